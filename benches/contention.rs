@@ -9,8 +9,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use benches as _;
-use menshen_metrics::{Count, Kind, Ledger, Metrics};
-use menshen_proxy::limit::{Buckets, Key, Leases, Limiters, Plan, Seats, Sender};
+use menshen_metrics::{Count, Kind, UsageCounters, Metrics};
+use menshen_proxy::limit::{TokenBuckets, Key, Leases, Limiters, LimitPlan, ConcurrencyLimit, RequestSource};
 use proxy_config::{Config, Rate};
 
 const THREADS: [usize; 3] = [1, 2, 8];
@@ -127,13 +127,13 @@ impl Locked {
 fn bucket(name: &str, rate: Rate, read: impl Fn(&Clock) -> u64 + Copy + Sync) {
     let admits = rate == ENDLESS;
     let ours = |threads| {
-        let buckets = Arc::new(Buckets::new(rate, 1, threads));
+        let buckets = Arc::new(TokenBuckets::new(rate, 1, threads));
         Leases::new(buckets.clone()).take(Key(0), 1, 0).unwrap();
         measure(threads, |_| {
             let leases = Leases::new(buckets.clone());
             move |clock: &Clock| {
                 let (key, now) = (black_box(Key(0)), read(clock));
-                (leases.wait(key, now) == 0 && leases.take(key, 1, now).is_ok()) == admits
+                (leases.wait_time(key, now) == 0 && leases.take(key, 1, now).is_ok()) == admits
             }
         })
     };
@@ -157,9 +157,9 @@ const HIT: [(Count, u64); 4] = [
 
 fn metering() {
     let ours = |threads| {
-        let ledger = Ledger::default();
+        let ledger = UsageCounters::default();
         measure(threads, |_| {
-            let tally = ledger.tally(Kind::Site, "hot");
+            let tally = ledger.shard(Kind::Site, "hot");
             move |_: &Clock| {
                 HIT.into_iter()
                     .for_each(|(count, amount)| tally.add(count, amount));
@@ -184,7 +184,7 @@ fn metering() {
 
 fn seats() {
     let ours = |threads| {
-        let seats = &Seats::test_data(1000, threads);
+        let seats = &ConcurrencyLimit::shared(1000, threads);
         measure(threads, |worker| {
             move |_: &Clock| {
                 seats
@@ -213,14 +213,14 @@ fn limiter(name: &str, rate: &str, admits: bool) {
     );
     let config = &Config::parse(&text, "".as_ref()).unwrap();
     let rates = THREADS.map(|threads| {
-        let (plan, metrics) = (Plan::new(config, threads), Metrics::default());
+        let (plan, metrics) = (LimitPlan::new(config, threads), Metrics::default());
         let headers = &Default::default();
         let mut rates = [(); RUNS].map(|()| {
             measure(threads, |worker| {
                 let limiter = Limiters::new(worker, &metrics)
-                    .of(&plan, &plan.node, "")
+                    .build(&plan, &plan.node, "")
                     .unwrap();
-                let sender = Sender {
+                let sender = RequestSource {
                     peer: [192, 0, 2, 1].into(),
                     headers,
                     gate: None,

@@ -20,11 +20,11 @@ REQUESTS = 4000
 PROTOCOLS = {"HTTP/1.1": "http/1.1", "HTTP/2": "h2", "HTTP/3": "h3"}
 # Every way in from the request path, and the two threads' work. A call from one to another counts once.
 METERING = re.compile(
-    r"meter::tab::Tab::(open|charge|count_upload|answer|sent)$"
-    r"|meter::origin::(count|FromOrigin::note)$"
-    r"|drop_in_place<menshen::proxy::meter::tab::Tab>$"
-    r"|exchange::trail::Trail::(start|lap)$"
-    r"|telemetry::service::Telemetry::(record|keep_saving)$"
+    r"meter::request_meter::RequestMeter::(start|set_site|meter_request_body|on_response|on_data)$"
+    r"|meter::origin::(meter_body|\w+::record_poll)$"
+    r"|drop_in_place<menshen_proxy::meter::request_meter::RequestMeter>$"
+    r"|exchange::request_context::RequestContext::(start|lap)$"
+    r"|diagnostics::service::Telemetry::(run_recorder|run_saver)$"
 )
 
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use benches as _;
 use menshen_access::PersonKey;
 use menshen_recognition::Gallery;
-use models::Direction;
+use models::QuantisedEmbedding;
 
 const WIDTH: usize = 256;
 const BATCH: usize = 16;
@@ -20,7 +20,7 @@ fn main() -> Result<()> {
     let mut face = || {
         // The sum of three even numbers is near enough to a bell curve.
         let number = |_| rng.f32() + rng.f32() + rng.f32() - 1.5;
-        Direction::of(&(0..WIDTH).map(number).collect::<Vec<_>>()).context("no direction")
+        QuantisedEmbedding::new(&(0..WIDTH).map(number).collect::<Vec<_>>()).context("no direction")
     };
     let probes = (0..BATCH).map(|_| face()).collect::<Result<Vec<_>>>()?;
     let probes: Vec<_> = probes.iter().collect();

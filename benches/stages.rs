@@ -34,7 +34,7 @@ fn main() -> Result<()> {
     table.time("decode", || Image::decode(&bytes, LIMITS))?;
     table.time("find faces", || engine.find_faces(&image))?;
     table.time("  of which shrinking", || Ok(image.shrink_to(320)))?;
-    table.time("quality", || Appearance::of(&image, &face))?;
+    table.time("quality", || Appearance::from_face(&image, &face))?;
     table.time("liveness, near", || {
         engine.liveness(&image, &face, LivenessNet::Near)
     })?;
@@ -48,7 +48,7 @@ fn main() -> Result<()> {
     table.time("all of these in turn", || {
         let image = Image::decode(&bytes, LIMITS)?;
         let face = subject(&image)?;
-        let looks = Appearance::of(&image, &face)?;
+        let looks = Appearance::from_face(&image, &face)?;
         let near = engine.liveness(&image, &face, LivenessNet::Near)?;
         let wide = engine.liveness(&image, &face, LivenessNet::Wide)?;
         Ok((looks, near, wide, engine.embed(&image, &face)?))

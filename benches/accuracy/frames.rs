@@ -159,7 +159,7 @@ fn crops(bench: &Bench, door: &Door<'_>) -> Result<()> {
         // It fills the height: grey on all sides looks like a print, and every verdict is `spoof`.
         let frame = scene(&own[3], [1280, 720], 2.9);
         let image = Image::decode(&frame, LIMITS)?;
-        let seen = bench.scout.look(&image, None, &mut Timings::start())?;
+        let seen = bench.scout.score(&image, None, &mut Timings::start())?;
         let seen = seen.context("no face")?;
         let crop = image
             .crop(seen.crop)

@@ -32,7 +32,7 @@ const SECTIONS: [(&str, Section); 7] = [
 pub struct Bench {
     photos: Photos,
     usual: Recognizer,
-    scout: Scout,
+    scout: FrameScorer,
     /// For each person and each of their photos, the templates of both embedders.
     staff: Vec<Vec<Vec<Template>>>,
     crowd: Vec<Vec<Template>>,
@@ -56,14 +56,14 @@ fn main() -> Result<()> {
     let usual = load(&config)?;
     let photos = Photos::read()?;
     let templates = |photo: &Bytes| {
-        let portrait = usual.portrait(photo, config.enrolment_image);
+        let portrait = usual.prepare_enrolment(photo, config.enrolment_image);
         portrait.map_or(Vec::new(), |portrait| portrait.templates)
     };
     let staff: Vec<Vec<_>> = each(&photos.staff, |_, own| own.iter().map(templates).collect());
     let crowd = each(&photos.crowd, |_, photo| templates(photo));
     let first = |count: usize| staff.iter().map(move |own| own[..count].concat());
     let bench = Bench {
-        scout: Scout::load(&test_data("models"), &config)?,
+        scout: FrameScorer::load(&test_data("models"), &config)?,
         one_photo: enrolled(first(1).enumerate()),
         three_photos: enrolled(first(3).enumerate()),
         with_crowd: enrolled(first(3).chain(crowd.clone()).enumerate()),

@@ -1,6 +1,6 @@
 //! Who is admitted: by each pass, over a whole approach, and at enrolment.
 
-use menshen_access::Finding;
+use menshen_access::MatchResult;
 use menshen_access::ZoneId;
 use menshen_access::Template;
 use menshen_access::Reason;
@@ -27,7 +27,7 @@ fn check_target(admitted: usize, approaches: usize) -> Result<()> {
     Ok(())
 }
 
-fn highest<'a>(found: impl IntoIterator<Item = &'a Finding>) -> f32 {
+fn highest<'a>(found: impl IntoIterator<Item = &'a MatchResult>) -> f32 {
     (found.into_iter().filter_map(|it| it.score)).fold(0.0, |most, it| it.0.max(most))
 }
 
@@ -46,7 +46,7 @@ pub fn cascade(bench: &Bench) -> Result<()> {
         .iter()
         .flat_map(|g| passes.map(|p| (*g, p)))
         .collect();
-    let show = |photo: &Bytes| -> Vec<Finding> {
+    let show = |photo: &Bytes| -> Vec<MatchResult> {
         let door = |&((_, gallery), (_, recognizer, look))| Door::new(recognizer, gallery, look);
         rows.iter().map(|row| door(row).show(photo)).collect()
     };
@@ -64,7 +64,7 @@ pub fn cascade(bench: &Bench) -> Result<()> {
             .map(|all| &all[row])
             .collect();
         let staff: Vec<_> = staff.iter().map(|all| &all[row]).collect();
-        let heavy = |set: &[&Finding]| count(set, |found| found.heavy_pass.is_some());
+        let heavy = |set: &[&MatchResult]| count(set, |found| found.heavy_pass.is_some());
         let (right, wrong) = right_and_wrong(staff.iter().copied());
         let admitted = count(others.iter().copied(), admits);
         let threshold = staff[0].threshold.map_or(0.0, |it| it.0);
@@ -106,7 +106,7 @@ pub fn approaches(bench: &Bench) -> Result<()> {
         let own = each(&bursts, |at, tries| {
             claiming(at).approach([tries[0].clone()])
         });
-        (0..people).for_each(|_| bench.usual.tidy(snapshot, *NOW));
+        (0..people).for_each(|_| bench.usual.maintain(snapshot, *NOW));
         let back = each(&photos.staff, |at, own| {
             door.show(&Variant::Moved(2.0).of(&bench.scout, &own[3], at + people))
         });
@@ -151,7 +151,7 @@ pub fn region(bench: &Bench) -> Result<()> {
     let limit = proxy_config::Recognition::default().enrolment_image;
     let photos = &bench.photos.region;
     let templates = each(photos, |_, photo| {
-        (bench.usual.portrait(photo, limit)).map_or(Vec::new(), |it| it.templates)
+        (bench.usual.prepare_enrolment(photo, limit)).map_or(Vec::new(), |it| it.templates)
     });
     let half = photos.len() / 2;
     for (inside, outside) in [(0..half, half..photos.len()), (half..photos.len(), 0..half)] {
@@ -180,7 +180,7 @@ pub fn migration(bench: &Bench) -> Result<()> {
         bench.usual.model(),
     );
     let remade = |photo: &Bytes| {
-        let crop = bench.usual.portrait(photo, limit).ok()?.crop;
+        let crop = bench.usual.prepare_enrolment(photo, limit).ok()?.crop;
         Some(
             bench
                 .usual
@@ -251,11 +251,11 @@ pub fn enrolment(bench: &Bench) -> Result<()> {
     let judge = |new: &[Template], person, own: &[Vec<Template>]| {
         bench
             .usual
-            .likeness(new, key(person), &own.concat(), false, &bench.three_photos)
+            .check_duplicates(new, key(person), &own.concat(), false, &bench.three_photos)
     };
-    let tally = |name: &str, all: Vec<Likeness>| {
-        let duplicate = count(&all, |found| matches!(found, Likeness::Duplicate(_)));
-        let different = count(&all, |found| *found == Likeness::Different);
+    let tally = |name: &str, all: Vec<DuplicateCheck>| {
+        let duplicate = count(&all, |found| matches!(found, DuplicateCheck::Duplicate(_)));
+        let different = count(&all, |found| *found == DuplicateCheck::DifferentPerson);
         println!(
             "{name}: {duplicate} duplicate_face, {different} different_face, of {}",
             all.len()

@@ -1,7 +1,7 @@
 //! The shared photos, galleries made of them, and approaches to a gate.
 
 use menshen_runtime::timings::Timings;
-use menshen_access::Finding;
+use menshen_access::MatchResult;
 use menshen_access::SecondLook;
 use menshen_access::GateKey;
 use menshen_access::Digest;
@@ -143,12 +143,12 @@ impl<'a> Door<'a> {
         }
     }
 
-    pub fn show(&self, frame: &Bytes) -> Finding {
+    pub fn show(&self, frame: &Bytes) -> MatchResult {
         self.approach([Input::Frames(vec![frame.clone()])])
     }
 
     /// Tries each in turn, until one opens the door.
-    pub fn approach(&self, tries: impl IntoIterator<Item = Input>) -> Finding {
+    pub fn approach(&self, tries: impl IntoIterator<Item = Input>) -> MatchResult {
         static GATES: AtomicU64 = AtomicU64::new(0);
         let number = GateKey(u128::from(GATES.fetch_add(1, Ordering::Relaxed)).to_le_bytes());
         let gate = Gate::new(
@@ -157,9 +157,9 @@ impl<'a> Door<'a> {
             Digest::of([]),
             Default::default(),
         );
-        let mut last = None::<Finding>;
+        let mut last = None::<MatchResult>;
         for input in tries {
-            let case = Case {
+            let case = Job {
                 input,
                 claim: self.claim,
                 gate: gate.clone(),
@@ -169,7 +169,7 @@ impl<'a> Door<'a> {
             };
             last = Some(
                 self.recognizer
-                    .examine_one(case, self.snapshot, *NOW)
+                    .recognize_one(case, self.snapshot, *NOW)
                     .finding
                     .unwrap(),
             );
@@ -181,7 +181,7 @@ impl<'a> Door<'a> {
     }
 }
 
-pub fn admits(finding: &Finding) -> bool {
+pub fn admits(finding: &MatchResult) -> bool {
     finding.reason == Reason::Matched
 }
 
@@ -193,7 +193,7 @@ pub fn count<T>(items: impl IntoIterator<Item = T>, wanted: impl Fn(T) -> bool) 
 }
 
 /// How many of the staff, in order, were admitted as themselves, and how many as someone else.
-pub fn right_and_wrong<'a>(staff: impl IntoIterator<Item = &'a Finding>) -> (usize, usize) {
+pub fn right_and_wrong<'a>(staff: impl IntoIterator<Item = &'a MatchResult>) -> (usize, usize) {
     let admitted = staff
         .into_iter()
         .enumerate()

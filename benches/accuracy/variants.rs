@@ -2,7 +2,7 @@
 
 use benches::LIMITS;
 use bytes::Bytes;
-use menshen_recognition::{Image, Rect, Scout};
+use menshen_recognition::{Image, Rect, FrameScorer};
 use menshen_runtime::timings::Timings;
 
 #[derive(Debug, Clone, Copy)]
@@ -23,10 +23,10 @@ pub enum Variant {
 const NOISE: f32 = 4.0;
 
 impl Variant {
-    pub fn of(self, scout: &Scout, photo: &[u8], seed: usize) -> Bytes {
+    pub fn of(self, scout: &FrameScorer, photo: &[u8], seed: usize) -> Bytes {
         let image = Image::decode(photo, LIMITS).expect("a shared photo");
         let seen = scout
-            .look(&image, None, &mut Timings::start())
+            .score(&image, None, &mut Timings::start())
             .ok()
             .flatten();
         jpeg(&self.paint(&image, seen.expect("a face").bounds, seed as u64))

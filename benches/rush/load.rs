@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use menshen_gate_client::{Attempt, Intent, Reply, SHOTS, Shot};
+use menshen_gate_client::{Attempt, Intent, Reply, MAX_PAYLOADS, Payload};
 use menshen_runtime::local_runtime;
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -68,7 +68,7 @@ pub struct Run {
 
 impl Bench {
     /// On a fresh node, so that no frame has been seen before.
-    pub fn run(&self, scenario: &Scenario, approaches: &[Approach], pace: Pace) -> Result<Run> {
+    pub fn run(&self, scenario: &Scenario, approaches: &[Approach], body_timeout: Pace) -> Result<Run> {
         let first_shots = self.shots.prepare(approaches, scenario.sends)?;
         let usual = first_shots
             .first()
@@ -87,7 +87,7 @@ impl Bench {
                     tokio::time::sleep(AFTER_WARM_UP).await;
                     let _ = ready.send(());
                     let visits = approaches.iter().cloned().zip(first_shots.iter().cloned());
-                    self.play(wires, scenario.sends, visits, pace).await
+                    self.play(wires, scenario.sends, visits, body_timeout).await
                 })
             });
             let _ = connected.blocking_recv();
@@ -107,7 +107,7 @@ impl Bench {
 
     /// Each connection has carried one upload of the usual size, which the node refused as no
     /// image, so none starts with a cold congestion window.
-    async fn connect(&self, scenario: &Scenario, usual: &Shot) -> Result<Vec<Rc<Wire>>> {
+    async fn connect(&self, scenario: &Scenario, usual: &Payload) -> Result<Vec<Rc<Wire>>> {
         let mut blank = usual.clone();
         blank.frames = vec![vec![0; usual.frames[0].len()].into()];
         let building = async |(building, tokens): (usize, &[String])| {
@@ -131,19 +131,19 @@ impl Bench {
         &self,
         wires: Vec<Rc<Wire>>,
         sends: Sends,
-        visits: impl Iterator<Item = (Approach, Shot)>,
-        pace: Pace,
+        visits: impl Iterator<Item = (Approach, Payload)>,
+        body_timeout: Pace,
     ) -> Result<Vec<Outcome>> {
         let start = Instant::now();
         let visits = visits.map(|(approach, shot)| {
             let (wire, shots) = (wires[approach.gate].clone(), self.shots.clone());
-            let due = match pace {
+            let due = match body_timeout {
                 Pace::Open => start + approach.at + work(&shot),
                 Pace::Closed(_) => Instant::now(),
             };
             spawn_local(visit(wire, shots, sends, approach, shot, due))
         });
-        let outcomes = match pace {
+        let outcomes = match body_timeout {
             Pace::Open => {
                 let mut outcomes = Vec::new();
                 for visit in visits.collect::<Vec<_>>() {
@@ -169,7 +169,7 @@ async fn visit(
     shots: Arc<Shots>,
     sends: Sends,
     approach: Approach,
-    mut shot: Shot,
+    mut shot: Payload,
     mut due: Instant,
 ) -> Result<Outcome> {
     let intent = Intent {
@@ -195,7 +195,7 @@ async fn visit(
             .answers
             .push(reply.map(|reply| reply.body).unwrap_or_default());
         let sent = outcome.answers.len();
-        if outcome.decision() != "retry" || sent == SHOTS {
+        if outcome.decision() != "retry" || sent == MAX_PAYLOADS {
             return Ok(outcome);
         }
         // Who will be asked to retry is not known beforehand. Making up the frames is not counted.
@@ -207,7 +207,7 @@ async fn visit(
     }
 }
 
-fn stages(shot: &Shot, reply: Option<&Reply>) -> impl Iterator<Item = (String, f64)> {
+fn stages(shot: &Payload, reply: Option<&Reply>) -> impl Iterator<Item = (String, f64)> {
     let timing = reply.and_then(|reply| reply.head.headers().get("server-timing")?.to_str().ok());
     let on_node = timing.unwrap_or_default().split(", ").filter_map(|stage| {
         let (name, spent) = stage.split_once(";dur=")?;

@@ -16,7 +16,7 @@ mod shots;
 mod tally;
 mod wire;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::{env, fs};

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use benches::test_data;
 use bytes::Bytes;
-use menshen_gate_client::{Burst, Camera, Format, Framing, Shot};
-use menshen_recognition::Scout;
+use menshen_gate_client::{Burst, Camera, Format, Framing, Payload};
+use menshen_recognition::FrameScorer;
 
 use crate::camera::{self, FULL_HD, VGA};
 use crate::pulse::Approach;
@@ -32,8 +32,8 @@ pub enum Sends {
 type Key = (u64, Sends, usize);
 
 pub struct Shots {
-    scout: Arc<Scout>,
-    made: Mutex<HashMap<Key, Option<Shot>>>,
+    scout: Arc<FrameScorer>,
+    made: Mutex<HashMap<Key, Option<Payload>>>,
 }
 
 /// The frames up to `last`. Only those that the client asks for are made.
@@ -64,20 +64,20 @@ impl Camera for Film {
     }
 }
 
-pub fn work(shot: &Shot) -> Duration {
+pub fn work(shot: &Payload) -> Duration {
     shot.stages.iter().map(|(_, spent)| *spent).sum()
 }
 
 impl Shots {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            scout: Arc::new(Scout::load(&test_data("models"), &Default::default())?),
+            scout: Arc::new(FrameScorer::load(&test_data("models"), &Default::default())?),
             made: Mutex::default(),
         })
     }
 
     /// Makes each approach's first shot, on two threads.
-    pub fn prepare(&self, approaches: &[Approach], sends: Sends) -> Result<Vec<Shot>> {
+    pub fn prepare(&self, approaches: &[Approach], sends: Sends) -> Result<Vec<Payload>> {
         let first = |approach| Ok(self.get(approach, sends, 0)?.expect("a burst has a shot"));
         let all = |half: &'_ [Approach]| {
             half.iter()
@@ -92,7 +92,7 @@ impl Shots {
     }
 
     /// `number` counts from 0; later shots follow a `retry`.
-    pub fn get(&self, approach: Approach, sends: Sends, number: usize) -> Result<Option<Shot>> {
+    pub fn get(&self, approach: Approach, sends: Sends, number: usize) -> Result<Option<Payload>> {
         let key = (approach.seed, sends, number);
         if let Some(shot) = self.lookup(key) {
             return Ok(shot);
@@ -105,11 +105,11 @@ impl Shots {
         Ok(shot)
     }
 
-    fn lookup(&self, key: Key) -> Option<Option<Shot>> {
+    fn lookup(&self, key: Key) -> Option<Option<Payload>> {
         self.made.lock().expect("no panic").get(&key).cloned()
     }
 
-    fn make(&self, approach: Approach, sends: Sends, number: usize) -> Result<Option<Shot>> {
+    fn make(&self, approach: Approach, sends: Sends, number: usize) -> Result<Option<Payload>> {
         let (size, back, frames) = match sends {
             Sends::FullFrame | Sends::ScaledFrame => (FULL_HD, number, 1),
             Sends::Crop => (FULL_HD, 0, BURST),
@@ -129,15 +129,15 @@ impl Shots {
             known,
         });
         match sends {
-            Sends::FullFrame => Ok(Some(Shot {
+            Sends::FullFrame => Ok(Some(Payload {
                 frames: vec![film.frame(0)?],
                 framing: Framing::Whole,
                 stages: Vec::new(),
             })),
-            Sends::ScaledFrame => Burst::new(film, None, Format::Jpeg).next_shot(),
+            Sends::ScaledFrame => Burst::new(film, None, Format::Jpeg).next_payload(),
             Sends::Crop | Sends::SmallCameraCrop => {
                 let mut burst = Burst::new(film, Some(self.scout.clone()), Format::Jpeg);
-                (0..=number).try_fold(None, |_, _| burst.next_shot())
+                (0..=number).try_fold(None, |_, _| burst.next_payload())
             }
         }
     }

@@ -64,11 +64,11 @@ impl Wire {
 
     pub async fn ask(&self, attempt: &Attempt) -> Result<Reply> {
         let (sender, node, authorization) = match self {
-            Self::Http3(link) => return link.ask(attempt).await,
+            Self::Http3(link) => return link.send_attempt(attempt).await,
             Self::Http2(sender, node, authorization) => (sender.clone(), node, authorization),
         };
         let exchange = async {
-            let head = attempt.head(node, Some(authorization), SystemTime::now())?;
+            let head = attempt.request_head(node, Some(authorization), SystemTime::now())?;
             let (response, mut upload) = sender.ready().await?.send_request(head, false)?;
             upload.send_data(attempt.body.clone(), true)?;
             let (mut response, mut body) = (response.await?, Vec::new());

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use menshen_proxy::cache::policy::Directives;
 use menshen_proxy::cache::policy::Lifetime;
-use menshen_proxy::cache::policy::Selector;
-use menshen_proxy::cache::policy::born_at;
+use menshen_proxy::cache::policy::VaryKey;
+use menshen_proxy::cache::policy::generation_time;
 use menshen_proxy::cache::policy::conditions;
 
 /// The input has a line for each.
@@ -45,17 +45,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     );
 
     if let Some(lifetime) =
-        Lifetime::of(StatusCode::OK, &fields, born_at(&fields, now, now), &rules)
+        Lifetime::from_response(StatusCode::OK, &fields, generation_time(&fields, now, now), &rules)
     {
-        assert!(!Directives::of_response(&fields).forbid_storing(StatusCode::OK));
-        lifetime.at(now, &Directives::of_request(&fields));
+        assert!(!Directives::from_response(&fields).forbid_storing(StatusCode::OK));
+        lifetime.at(now, &Directives::from_request(&fields));
         assert!(lifetime.ttl(now + Duration::from_secs(9)) <= lifetime.ttl(now));
     }
-    assert!(Selector::new(&fields, &fields, &rules).is_none_or(|it| it.matches(&fields, &fields)));
+    assert!(VaryKey::new(&fields, &fields, &rules).is_none_or(|it| it.matches(&fields, &fields)));
     conditions::is_not_modified(&fields, &fields);
     for length in [0, 1, 1000, u64::MAX] {
         let range =
-            conditions::Wanted::from_stored(&fields, &fields).and_then(|it| it.within(length));
+            conditions::ByteRange::for_stored(&fields, &fields).and_then(|it| it.resolve(length));
         assert!(range.is_none_or(|range| range.start < range.end && range.end <= length));
     }
     let told = conditions::content_range(&fields);

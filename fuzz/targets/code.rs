@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     });
     let holders = STORE
         .1
-        .read(move |db| Ok(shown.map(|it| db.holder(&it, jiff::Timestamp::UNIX_EPOCH))));
+        .read(move |db| Ok(shown.map(|it| db.credential_holder(&it, jiff::Timestamp::UNIX_EPOCH))));
     for holder in futures_executor::block_on(holders).unwrap() {
         assert!(holder.unwrap().is_err());
     }

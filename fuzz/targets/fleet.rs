@@ -2,11 +2,11 @@
 
 #![no_main]
 
-use menshen_fleet::wire::Answer;
-use menshen_fleet::wire::Ask;
+use menshen_fleet::wire::RpcResponse;
+use menshen_fleet::wire::RpcRequest;
 use menshen_fleet::wire::Batch;
-use menshen_fleet::wire::Invitation;
-use menshen_fleet::wire::Welcome;
+use menshen_fleet::wire::JoinToken;
+use menshen_fleet::wire::JoinResponse;
 use menshen_access::replica::Record;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -19,10 +19,10 @@ fn relay<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    relay::<Ask>(bytes);
-    relay::<Answer>(bytes);
+    relay::<RpcRequest>(bytes);
+    relay::<RpcResponse>(bytes);
     relay::<Batch>(bytes);
     relay::<Record>(bytes);
-    relay::<Welcome>(bytes);
-    let _ = Invitation::read(&String::from_utf8_lossy(bytes));
+    relay::<JoinResponse>(bytes);
+    let _ = JoinToken::decode(&String::from_utf8_lossy(bytes));
 });

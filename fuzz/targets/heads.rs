@@ -4,7 +4,7 @@
 #![no_main]
 
 use bytes::Bytes;
-use menshen_net::http3::qpack::Section;
+use menshen_net::http3::qpack::FieldSection;
 use menshen_exchange::Body;
 use menshen_exchange::Caller;
 use menshen_proxy::upstream::http1::head as http1;
@@ -12,7 +12,7 @@ use menshen_net::http3::heads as http3;
 use menshen_proxy::normalise;
 
 fn translate(wire: &[u8]) -> Option<()> {
-    let section = Section::decode(&Bytes::copy_from_slice(wire), 4096).ok()?;
+    let section = FieldSection::decode(&Bytes::copy_from_slice(wire), 4096).ok()?;
     let mut request = http3::request(section)?.map(|()| Body::default());
     let caller = Caller::new(([127, 0, 0, 1], 1).into(), true);
     normalise::request(&mut request, &caller, &Default::default()).ok()?;

@@ -3,19 +3,19 @@
 #![no_main]
 
 use bytes::Bytes;
-use menshen_net::http3::frames::Piece;
-use menshen_net::http3::qpack::Section;
-use menshen_net::http3::frames::Splitter;
+use menshen_net::http3::frames::FramePart;
+use menshen_net::http3::qpack::FieldSection;
+use menshen_net::http3::frames::FrameDecoder;
 
 fn read(wire: &[u8], step: usize) -> (Vec<u8>, Vec<bool>, bool) {
-    let (mut splitter, mut body, mut heads) = (Splitter::new(256), Vec::new(), Vec::new());
+    let (mut splitter, mut body, mut heads) = (FrameDecoder::new(256), Vec::new(), Vec::new());
     for chunk in wire.chunks(step) {
         let mut chunk = Bytes::copy_from_slice(chunk);
         while let Some(piece) = splitter.next(&mut chunk).transpose() {
             match piece {
-                Ok(Piece::Data(data)) => body.extend(data),
-                Ok(Piece::Frame { payload, .. }) => {
-                    heads.push(Section::decode(&payload, 4096).is_ok())
+                Ok(FramePart::Data(data)) => body.extend(data),
+                Ok(FramePart::Frame { payload, .. }) => {
+                    heads.push(FieldSection::decode(&payload, 4096).is_ok())
                 }
                 Err(_) => return (body, heads, false),
             }

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use fastrand::Rng;
-use models::internals::{self, Survey};
+use models::internals::{self, Calibrator};
 use models::{Detector, EmbedderModel, Engine, Image, ImageLimits, ModelSet, Precision, Rect};
 
 const LIMITS: ImageLimits = ImageLimits {
@@ -24,13 +24,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         precision: Precision::F32,
         ..ModelSet::in_dir(&dir)
     })?;
-    let mut detector = Survey::of_detector(&dir)?;
+    let mut detector = Calibrator::for_detector(&dir)?;
     let mut embedders = Vec::new();
     for (model, file) in [
         (EmbedderModel::SFace, "sface.txt"),
         (EmbedderModel::Intel, "intel.txt"),
     ] {
-        let survey = Survey::of_embedder(&dir, &model)?;
+        let survey = Calibrator::for_embedder(&dir, &model)?;
         embedders.push((engine.load_embedder(&model)?, survey, file));
     }
 
@@ -44,10 +44,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let photo = Image::decode(&fs::read(path)?, LIMITS)?;
         let faces = engine.find_faces(&photo)?;
         let photo = relit(&photo, &mut rng)?;
-        detector.watch(&reframed(&photo, &mut rng)?.shrink_to(Detector::USUAL_SIDE))?;
+        detector.observe(&reframed(&photo, &mut rng)?.shrink_to(Detector::DEFAULT_SIDE))?;
         if let Some(face) = faces.first() {
             for (embedder, survey, _) in &mut embedders {
-                survey.watch(&internals::align(embedder, &photo, face)?)?;
+                survey.observe(&internals::align(embedder, &photo, face)?)?;
             }
         }
     }

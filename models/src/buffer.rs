@@ -6,9 +6,9 @@ use std::mem;
 use std::ops::{Deref, DerefMut, RangeInclusive};
 
 /// The allocator handles smaller blocks well. The largest holds a 1920×1080 frame.
-const KEPT_SIZES: RangeInclusive<usize> = 4 << 10..=8 << 20;
+const POOLED_SIZES: RangeInclusive<usize> = 4 << 10..=8 << 20;
 /// For each thread.
-const MAX_KEPT_BYTES: usize = 32 << 20;
+const MAX_POOLED_BYTES: usize = 32 << 20;
 
 thread_local! {
     /// Lengths are powers of two. The most recently used block, likeliest to be cached, is last.
@@ -22,8 +22,8 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     pub fn zeroed(len: usize) -> Self {
-        let Some(mut buffer) = Self::spare(len) else {
-            return Self::fresh(len);
+        let Some(mut buffer) = Self::from_pool(len) else {
+            return Self::allocate(len);
         };
         buffer.fill(0);
         buffer
@@ -31,23 +31,23 @@ impl Buffer {
 
     /// May hold anything, such as part of an earlier frame. The caller must overwrite what it reads.
     pub fn dirty(len: usize) -> Self {
-        Self::spare(len).unwrap_or_else(|| Self::fresh(len))
+        Self::from_pool(len).unwrap_or_else(|| Self::allocate(len))
     }
 
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }
 
-    fn spare(len: usize) -> Option<Self> {
-        let size = KEPT_SIZES.contains(&len).then(|| len.next_power_of_two())?;
+    fn from_pool(len: usize) -> Option<Self> {
+        let size = POOLED_SIZES.contains(&len).then(|| len.next_power_of_two())?;
         SPARE.with_borrow_mut(|spare| {
             let block = spare.remove(spare.iter().rposition(|block| block.len() == size)?);
             Some(Self { block, len })
         })
     }
 
-    fn fresh(len: usize) -> Self {
-        let block = match KEPT_SIZES.contains(&len) {
+    fn allocate(len: usize) -> Self {
+        let block = match POOLED_SIZES.contains(&len) {
             true => vec![0; len.next_power_of_two()],
             false => vec![0; len],
         };
@@ -57,14 +57,14 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if !(KEPT_SIZES.contains(&self.block.len()) && self.block.len().is_power_of_two()) {
+        if !(POOLED_SIZES.contains(&self.block.len()) && self.block.len().is_power_of_two()) {
             return;
         }
         // This fails only while the thread is exiting, and then the block is freed.
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
             spare.push(mem::take(&mut self.block));
-            while spare.iter().map(Vec::len).sum::<usize>() > MAX_KEPT_BYTES {
+            while spare.iter().map(Vec::len).sum::<usize>() > MAX_POOLED_BYTES {
                 spare.remove(0);
             }
         });
@@ -133,6 +133,6 @@ mod tests {
         drop(many);
 
         let kept: usize = SPARE.with_borrow(|spare| spare.iter().map(Vec::len).sum());
-        assert!((1..=MAX_KEPT_BYTES).contains(&kept));
+        assert!((1..=MAX_POOLED_BYTES).contains(&kept));
     }
 }

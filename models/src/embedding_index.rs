@@ -16,19 +16,19 @@ use crate::kernels::{Kernels, vectorised};
 /// Added to each number, to make it unsigned.
 const OFFSET: i32 = 128;
 /// The midpoint of 0 to 15.
-const MIDDLE: f32 = 7.5;
+const NIBBLE_MIDPOINT: f32 = 7.5;
 /// Covers the rounding of a bound that is worked out in `f32`.
-const ROUNDING: f32 = 1e-3;
+const ROUNDING_MARGIN: f32 = 1e-3;
 /// The widest vector whose products fit an `i32` with room to spare.
 const MAX_WIDTH: usize = 16_384;
 /// Bounds are tested this many at a time, since nearly all of them fail.
-const RUN: usize = 16;
+const SCAN_GROUP: usize = 16;
 
 static FASTEST: LazyLock<Kernels> = LazyLock::new(Kernels::fastest);
 
 /// An embedding scaled to integers from -127 to 127. Only its direction is preserved.
 #[derive(Clone)]
-pub struct Direction {
+pub struct QuantisedEmbedding {
     /// Padded with zeros.
     chunks: Zeroizing<Vec<ProbeChunk>>,
     width: usize,
@@ -37,9 +37,9 @@ pub struct Direction {
     scale: f32,
 }
 
-impl Direction {
+impl QuantisedEmbedding {
     /// `None` if the vector is all zeros, is not finite, or has over 16,384 numbers.
-    pub fn of(vector: &[f32]) -> Option<Self> {
+    pub fn new(vector: &[f32]) -> Option<Self> {
         let (width, peak) = (vector.len(), vector.iter().fold(0.0, |a, v| v.abs().max(a)));
         if width > MAX_WIDTH || !peak.is_normal() || vector.iter().any(|v| v.is_nan()) {
             return None;
@@ -67,28 +67,28 @@ impl Direction {
     /// Differs between embeddings, barring collisions. It is only valid within this process.
     pub fn checksum(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.numbers().hash(&mut hasher);
+        self.values().hash(&mut hasher);
         hasher.finish()
     }
 
-    fn numbers(&self) -> &[i8] {
+    fn values(&self) -> &[i8] {
         &self.chunks.as_flattened().as_flattened()[..self.width]
     }
 }
 
 /// Up to [`Self::CAPACITY`] embeddings of one width. Memory is zeroed before it is freed.
 #[derive(Clone)]
-pub struct Rows {
+pub struct EmbeddingBlock {
     upper: Zeroizing<Vec<[u8; CHUNK]>>,
     lower: Zeroizing<Vec<[u8; CHUNK]>>,
     scales: Vec<f32>,
     /// The most that each row's lower bits can move a score.
-    slacks: Vec<f32>,
+    error_bounds: Vec<f32>,
     width: usize,
     kernels: Kernels,
 }
 
-impl Rows {
+impl EmbeddingBlock {
     /// Few enough to copy for each change, and to stay in the processor's cache for a batch.
     pub const CAPACITY: usize = 1024;
 
@@ -101,7 +101,7 @@ impl Rows {
             upper: Zeroizing::default(),
             lower: Zeroizing::default(),
             scales: Vec::new(),
-            slacks: Vec::new(),
+            error_bounds: Vec::new(),
             width,
             kernels,
         }
@@ -109,10 +109,10 @@ impl Rows {
 
     /// # Panics
     /// If it is full, or `row` has another width.
-    pub fn push(&mut self, row: &Direction) {
+    pub fn push(&mut self, row: &QuantisedEmbedding) {
         assert!(row.width == self.width && self.scales.len() < Self::CAPACITY);
         let unsigned = |number: i8| (i32::from(number) + OFFSET) as u8;
-        let span = self.span(self.scales.len());
+        let span = self.chunk_range(self.scales.len());
         if span.end > self.upper.len() {
             // Letting the `Vec` reallocate would free the old contents without zeroing them.
             for plane in [&mut self.upper, &mut self.lower] {
@@ -129,49 +129,49 @@ impl Rows {
                 lower[i] = first & 15 | second << 4;
             }
         }
-        let deviation = |number: &i8| (f32::from(unsigned(*number) & 15) - MIDDLE).powi(2);
-        let squares: f32 = row.numbers().iter().map(deviation).sum();
+        let deviation = |number: &i8| (f32::from(unsigned(*number) & 15) - NIBBLE_MIDPOINT).powi(2);
+        let squares: f32 = row.values().iter().map(deviation).sum();
         self.scales.push(row.scale);
-        self.slacks.push(squares.sqrt() * row.scale + ROUNDING);
+        self.error_bounds.push(squares.sqrt() * row.scale + ROUNDING_MARGIN);
     }
 
     /// The last row takes its place.
     pub fn swap_remove(&mut self, index: usize) {
         self.scales.swap_remove(index);
-        self.slacks.swap_remove(index);
-        let (last, start) = (self.span(self.scales.len()), self.span(index).start);
+        self.error_bounds.swap_remove(index);
+        let (last, start) = (self.chunk_range(self.scales.len()), self.chunk_range(index).start);
         for plane in [&mut self.upper, &mut self.lower] {
             plane.copy_within(last.clone(), start);
             plane[last.clone()].fill([0; CHUNK]);
         }
     }
 
-    pub fn get(&self, index: usize) -> Direction {
-        let planes = (self.upper[self.span(index)].iter()).zip(&self.lower[self.span(index)]);
+    pub fn get(&self, index: usize) -> QuantisedEmbedding {
+        let planes = (self.upper[self.chunk_range(index)].iter()).zip(&self.lower[self.chunk_range(index)]);
         let chunks = planes.map(|(upper, lower)| {
             [0, 4].map(|shift| {
                 let byte = |i: usize| (upper[i] >> shift) << 4 | lower[i] >> shift & 15;
                 std::array::from_fn(|i| (i32::from(byte(i)) - OFFSET) as i8)
             })
         });
-        let mut row = Direction {
+        let mut row = QuantisedEmbedding {
             chunks: Zeroizing::new(chunks.collect()),
             width: self.width,
             sum: 0,
             scale: self.scales[index],
         };
-        row.sum = row.numbers().iter().map(|number| i32::from(*number)).sum();
+        row.sum = row.values().iter().map(|number| i32::from(*number)).sum();
         row
     }
 
     /// The cosine of a row and a probe of the same width.
-    pub fn score(&self, index: usize, probe: &Direction) -> f32 {
+    pub fn score(&self, index: usize, probe: &QuantisedEmbedding) -> f32 {
         assert_eq!(probe.width, self.width);
         let [upper, lower] = [&self.upper, &self.lower].map(|plane| {
             let mut dot = [0];
             int4::dots(
                 self.kernels,
-                &plane[self.span(index)],
+                &plane[self.chunk_range(index)],
                 &probe.chunks,
                 &mut dot,
             );
@@ -182,37 +182,37 @@ impl Rows {
 
     /// Calls `found` with the index and [score](Self::score) of each row that scores over `floor`.
     /// `found` returns the floor for the remaining rows.
-    pub fn search(&self, probe: &Direction, floor: f32, found: &mut dyn FnMut(usize, f32) -> f32) {
+    pub fn search(&self, probe: &QuantisedEmbedding, floor: f32, found: &mut dyn FnMut(usize, f32) -> f32) {
         assert_eq!(probe.width, self.width);
         let count = self.scales.len();
         let (mut dots, mut bounds) = ([0; Self::CAPACITY], [f32::NEG_INFINITY; Self::CAPACITY]);
         int4::prefetch(&self.scales);
-        int4::prefetch(&self.slacks);
-        let upper = &self.upper[..self.span(count).start];
+        int4::prefetch(&self.error_bounds);
+        let upper = &self.upper[..self.chunk_range(count).start];
         int4::dots(self.kernels, upper, &probe.chunks, &mut dots[..count]);
         vectorised(
             #[inline(always)]
             || {
-                let (offset, middle) = (OFFSET * probe.sum, MIDDLE * probe.sum as f32);
-                let rows = dots.iter().zip(&self.scales).zip(&self.slacks);
-                for (bound, ((dot, scale), slack)) in bounds.iter_mut().zip(rows) {
-                    *bound = ((16 * dot - offset) as f32 + middle) * scale * probe.scale + slack;
+                let (offset, middle) = (OFFSET * probe.sum, NIBBLE_MIDPOINT * probe.sum as f32);
+                let rows = dots.iter().zip(&self.scales).zip(&self.error_bounds);
+                for (bound, ((dot, scale), error_bound)) in bounds.iter_mut().zip(rows) {
+                    *bound = ((16 * dot - offset) as f32 + middle) * scale * probe.scale + error_bound;
                 }
                 // Collect the candidates first, so that all their lower bits are prefetched.
-                let mut hopeful = Vec::new();
-                for (run, bounds) in bounds.as_chunks::<RUN>().0.iter().enumerate() {
+                let mut candidates = Vec::new();
+                for (run, bounds) in bounds.as_chunks::<SCAN_GROUP>().0.iter().enumerate() {
                     if bounds
                         .iter()
                         .fold(false, |any, bound| any | (*bound > floor))
                     {
-                        for (index, _) in (run * RUN..).zip(bounds).filter(|(_, b)| **b > floor) {
-                            int4::prefetch(&self.lower[self.span(index)]);
-                            hopeful.push(index);
+                        for (index, _) in (run * SCAN_GROUP..).zip(bounds).filter(|(_, b)| **b > floor) {
+                            int4::prefetch(&self.lower[self.chunk_range(index)]);
+                            candidates.push(index);
                         }
                     }
                 }
                 let mut floor = floor;
-                for index in hopeful {
+                for index in candidates {
                     if bounds[index] > floor
                         && let score = self.score(index, probe)
                         && score > floor
@@ -224,7 +224,7 @@ impl Rows {
         );
     }
 
-    fn span(&self, index: usize) -> std::ops::Range<usize> {
+    fn chunk_range(&self, index: usize) -> std::ops::Range<usize> {
         let chunks = self.width.div_ceil(2 * CHUNK);
         index * chunks..(index + 1) * chunks
     }
@@ -241,23 +241,23 @@ mod tests {
             .into_iter()
             .flat_map(|width| Kernels::available().into_iter().map(move |k| (width, k)))
         {
-            let (mut rows, mut kept) = (Rows::with_kernels(width, kernels), Vec::new());
-            for _ in 0..rng.usize(20..=Rows::CAPACITY) {
+            let (mut rows, mut kept) = (EmbeddingBlock::with_kernels(width, kernels), Vec::new());
+            for _ in 0..rng.usize(20..=EmbeddingBlock::CAPACITY) {
                 // A higher power gives one large value and many small: the widest error bound.
                 let power = [1, 3, 31][rng.usize(..3)];
                 let number = |_| ((0.1 + rng.f32()).copysign(rng.f32() - 0.5)).powi(power);
-                kept.push(Direction::of(&(0..width).map(number).collect::<Vec<_>>()).unwrap());
+                kept.push(QuantisedEmbedding::new(&(0..width).map(number).collect::<Vec<_>>()).unwrap());
                 rows.push(kept.last().unwrap());
             }
             rows.swap_remove(3);
             kept.swap_remove(3);
 
             for (index, row) in kept.iter().enumerate().take(20) {
-                let lower = |number: &i8| f32::from(*number as u8 & 15) - MIDDLE;
-                let worst = row.numbers().iter().map(lower).collect::<Vec<_>>();
-                let probe = Direction::of(&worst).unwrap();
-                let plain = |row: &Direction| {
-                    let pairs = row.numbers().iter().zip(probe.numbers());
+                let lower = |number: &i8| f32::from(*number as u8 & 15) - NIBBLE_MIDPOINT;
+                let worst = row.values().iter().map(lower).collect::<Vec<_>>();
+                let probe = QuantisedEmbedding::new(&worst).unwrap();
+                let plain = |row: &QuantisedEmbedding| {
+                    let pairs = row.values().iter().zip(probe.values());
                     let dot: i32 = pairs.map(|(a, b)| i32::from(*a) * i32::from(*b)).sum();
                     dot as f32 * row.scale * probe.scale
                 };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::face::{Canvas, Detector, Embedder, LivenessJudge};
+use crate::face::{Canvas, Detector, Embedder, LivenessModel};
 use crate::kernels::Kernels;
 use crate::{EmbedderModel, Face, Image, Liveness, LivenessNet, ModelError};
 
@@ -67,8 +67,8 @@ impl ModelSet {
 pub struct Engine {
     detector: Detector,
     embedder: Arc<Embedder>,
-    near: LivenessJudge,
-    wide: LivenessJudge,
+    near: LivenessModel,
+    wide: LivenessModel,
     dir: PathBuf,
     kernels: Kernels,
 }
@@ -83,12 +83,12 @@ impl Engine {
     }
 
     pub(crate) fn load_with(models: &ModelSet, kernels: Kernels) -> Result<Self, ModelError> {
-        let (dir, kernels) = (&models.dir, kernels.at(models.precision));
+        let (dir, kernels) = (&models.dir, kernels.with_precision(models.precision));
         Ok(Self {
             detector: Detector::load_with(dir, models.detector.as_deref(), kernels)?,
             embedder: Arc::new(Embedder::load(&models.embedder, dir, kernels)?),
-            near: LivenessJudge::load(dir, LivenessNet::Near, kernels)?,
-            wide: LivenessJudge::load(dir, LivenessNet::Wide, kernels)?,
+            near: LivenessModel::load(dir, LivenessNet::Near, kernels)?,
+            wide: LivenessModel::load(dir, LivenessNet::Wide, kernels)?,
             dir: dir.clone(),
             kernels,
         })
@@ -115,7 +115,7 @@ impl Engine {
 
     /// [`Detector::find_faces`] with the default side.
     pub fn find_faces(&self, image: &Image) -> Result<Vec<Face>, ModelError> {
-        self.detector.find_faces(image, Detector::USUAL_SIDE)
+        self.detector.find_faces(image, Detector::DEFAULT_SIDE)
     }
 
     /// A vector of unit length, with [`Self::embedding_len`] finite numbers.
@@ -130,8 +130,8 @@ impl Engine {
         net: LivenessNet,
     ) -> Result<Liveness, ModelError> {
         match net {
-            LivenessNet::Near => self.near.judge(image, face),
-            LivenessNet::Wide => self.wide.judge(image, face),
+            LivenessNet::Near => self.near.predict(image, face),
+            LivenessNet::Wide => self.wide.predict(image, face),
         }
     }
 

@@ -28,7 +28,7 @@ pub enum ModelError {
     #[error("model file {} cannot be used: {reason}", path.display())]
     Invalid { path: PathBuf, reason: String },
     #[error("model file {} gave no answer: {reason}", path.display())]
-    NoAnswer { path: PathBuf, reason: String },
+    InferenceFailed { path: PathBuf, reason: String },
     #[error("the GPU cannot be used: {reason}")]
     NoGpu { reason: String },
     #[error("the face cannot be used: it has no size, or lies outside the image")]
@@ -36,7 +36,7 @@ pub enum ModelError {
 }
 
 impl ModelError {
-    pub(crate) fn reading(path: impl Into<PathBuf>, cause: io::Error) -> Self {
+    pub(crate) fn from_io(path: impl Into<PathBuf>, cause: io::Error) -> Self {
         let path = path.into();
         match cause.kind() {
             io::ErrorKind::NotFound => Self::Missing { path },
@@ -98,7 +98,7 @@ macro_rules! ensure {
 pub(crate) use ensure;
 
 /// Turns a panic in third-party code into an error with the panic's message.
-pub(crate) fn contain_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         let message = (payload.downcast_ref::<String>().map(String::as_str))
             .or(payload.downcast_ref::<&str>().copied());

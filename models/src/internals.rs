@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-pub use crate::calibration::Survey;
+pub use crate::calibration::Calibrator;
 use crate::face::{Detector, Embedder};
 pub use crate::graph::Array;
 pub use crate::kernels::Kernels;
@@ -20,7 +20,7 @@ pub fn align(embedder: &Embedder, image: &Image, face: &Face) -> Result<Image, M
 
 /// Loads and uses a detector, with none of the other models.
 pub fn find_faces(detector: &Path, image: &Image) -> Result<Vec<Face>, ModelError> {
-    Detector::custom(detector, Kernels::fastest())?.find_faces(image, Detector::USUAL_SIDE)
+    Detector::load_custom(detector, Kernels::fastest())?.find_faces(image, Detector::DEFAULT_SIDE)
 }
 
 /// Loading also runs the embedder on two test images.

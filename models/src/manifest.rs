@@ -12,7 +12,7 @@ use crate::ModelError;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ModelFile {
     pub name: &'static str,
-    pub job: &'static str,
+    pub purpose: &'static str,
     pub licence: &'static str,
     /// The upstream download URL.
     pub url: &'static str,
@@ -32,7 +32,7 @@ pub const DEFAULT_FILES: [ModelFile; 6] = [
 
 pub(crate) const DETECTOR: ModelFile = ModelFile {
     name: "face_detection_yunet_2023mar.onnx",
-    job: "detector",
+    purpose: "detector",
     licence: "MIT",
     url: "https://huggingface.co/opencv/face_detection_yunet/resolve/main/face_detection_yunet_2023mar.onnx",
     sha256: "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
@@ -41,7 +41,7 @@ pub(crate) const DETECTOR: ModelFile = ModelFile {
 
 pub const SFACE: ModelFile = ModelFile {
     name: "face_recognition_sface_2021dec_int8bq.onnx",
-    job: "embedder",
+    purpose: "embedder",
     licence: "Apache-2.0",
     url: "https://huggingface.co/opencv/face_recognition_sface/resolve/main/face_recognition_sface_2021dec_int8bq.onnx",
     sha256: "fb143eea07838aa532d1c95df5f69899974ea0140e1fba05e94204be13ed74ee",
@@ -50,7 +50,7 @@ pub const SFACE: ModelFile = ModelFile {
 
 pub(crate) const INTEL_LAYERS: ModelFile = ModelFile {
     name: "face-reidentification-retail-0095.xml",
-    job: "second embedder (layers)",
+    purpose: "second embedder (layers)",
     licence: "Apache-2.0",
     url: "https://storage.openvinotoolkit.org/repositories/open_model_zoo/2022.1/models_bin/3/face-reidentification-retail-0095/FP16/face-reidentification-retail-0095.xml",
     sha256: "879662c555c826e7a07683f95bb4387b810ab679a8b8c64cc46e07016bb3da2b",
@@ -59,7 +59,7 @@ pub(crate) const INTEL_LAYERS: ModelFile = ModelFile {
 
 pub(crate) const INTEL_WEIGHTS: ModelFile = ModelFile {
     name: "face-reidentification-retail-0095.bin",
-    job: "second embedder (weights)",
+    purpose: "second embedder (weights)",
     licence: "Apache-2.0",
     url: "https://storage.openvinotoolkit.org/repositories/open_model_zoo/2022.1/models_bin/3/face-reidentification-retail-0095/FP16/face-reidentification-retail-0095.bin",
     sha256: "4d8cdfa9447ddd6d8b447f76c6eaaa2c9345c1ee0146b94900ee5267ffcb9307",
@@ -68,7 +68,7 @@ pub(crate) const INTEL_WEIGHTS: ModelFile = ModelFile {
 
 pub(crate) const LIVENESS_NEAR: ModelFile = ModelFile {
     name: "2.7_80x80_MiniFASNetV2.pth",
-    job: "liveness (near)",
+    purpose: "liveness (near)",
     licence: "Apache-2.0",
     url: "https://raw.githubusercontent.com/minivision-ai/Silent-Face-Anti-Spoofing/b6d5f04ad78778917853b25c778acef6d5626d15/resources/anti_spoof_models/2.7_80x80_MiniFASNetV2.pth",
     sha256: "a5eb02e1843f19b5386b953cc4c9f011c3f985d0ee2bb9819eea9a142099bec0",
@@ -77,7 +77,7 @@ pub(crate) const LIVENESS_NEAR: ModelFile = ModelFile {
 
 pub(crate) const LIVENESS_WIDE: ModelFile = ModelFile {
     name: "4_0_0_80x80_MiniFASNetV1SE.pth",
-    job: "liveness (wide)",
+    purpose: "liveness (wide)",
     licence: "Apache-2.0",
     url: "https://raw.githubusercontent.com/minivision-ai/Silent-Face-Anti-Spoofing/b6d5f04ad78778917853b25c778acef6d5626d15/resources/anti_spoof_models/4_0_0_80x80_MiniFASNetV1SE.pth",
     sha256: "84ee1d37d96894d5e82de5a57df044ef80a58be2b218b5ed7cdfd875ec2f5990",
@@ -92,7 +92,7 @@ impl ModelFile {
 
     /// The verified contents of `path`.
     pub(crate) fn read(&self, path: &Path) -> Result<Vec<u8>, ModelError> {
-        let failed = |cause| ModelError::reading(path, cause);
+        let failed = |cause| ModelError::from_io(path, cause);
         let file = File::open(path).map_err(failed)?;
         let found = file.metadata().map_err(failed)?.len();
         if found != self.bytes {

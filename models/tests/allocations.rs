@@ -25,7 +25,7 @@ fn after_the_first_frame_nothing_large_is_allocated() {
         let frame = || {
             let image = Image::decode(&jpeg, LIMITS).unwrap();
             let face = engine.find_faces(&image).unwrap()[0];
-            Appearance::of(&image, &face).unwrap();
+            Appearance::from_face(&image, &face).unwrap();
             for net in [LivenessNet::Near, LivenessNet::Wide] {
                 engine.liveness(&image, &face, net).unwrap();
             }

@@ -12,10 +12,10 @@ use toml::de::DeValue;
 use crate::headers::editable_list;
 use crate::section::Section;
 use crate::value::{Value, is_name, quoted};
-use crate::{Invalid, Origin, OriginHost, Upstream, secret};
+use crate::{InvalidValue, Origin, OriginHost, Upstream, secret};
 
 /// Tells the origin which API key a request had.
-pub const KEY_NAME: HeaderName = HeaderName::from_static("x-key-name");
+pub const KEY_NAME_HEADER: HeaderName = HeaderName::from_static("x-key-name");
 
 /// Each list is in order, and no two of its ranges overlap.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -27,7 +27,7 @@ pub struct AddressRules {
 
 impl AddressRules {
     /// An unknown client has the unspecified address, and is refused if there is any rule.
-    pub fn admit(&self, client: IpAddr) -> bool {
+    pub fn allows(&self, client: IpAddr) -> bool {
         let is_in = |list: &[IpNet]| {
             let after = list.partition_point(|range| range.network() <= client);
             list[..after]
@@ -52,12 +52,12 @@ impl AddressRules {
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let allow = section
             .key("allow", "Address ranges that may connect.")
-            .by_default("All")
-            .see("routes.md")
+            .describe_default("All")
+            .doc_link("routes.md")
             .list();
         let deny = section
             .key("deny", "Address ranges that get 403.")
-            .see("routes.md")
+            .doc_link("routes.md")
             .list();
         Self {
             allow: IpNet::aggregate(&allow).into(),
@@ -89,9 +89,9 @@ pub struct ForwardAuth {
 
 impl Auth {
     /// The request headers that tell the origin who the caller is.
-    pub fn told(&self) -> Vec<HeaderName> {
+    pub fn identity_headers(&self) -> Vec<HeaderName> {
         match self {
-            Self::Keys(_) => vec![KEY_NAME],
+            Self::Keys(_) => vec![KEY_NAME_HEADER],
             Self::Forward(auth) => auth.copy_headers.clone(),
         }
     }
@@ -105,12 +105,12 @@ impl Auth {
         }
         let keys = route
             .key("api_keys", "Names and hashes of the keys it admits.")
-            .see("routes.md#api-keys")
+            .doc_link("routes.md#api-keys")
             .entries(example, |name, value, folder| {
                 let key = ApiKey::read(name, &secret::read(value, folder)?)?;
                 match hashes.insert(key.sha256) {
                     true => Ok(key),
-                    false => Err(Invalid::new("two names have this key", "give each its own")),
+                    false => Err(InvalidValue::new("two names have this key", "give each its own")),
                 }
             });
         let forward = route
@@ -118,7 +118,7 @@ impl Auth {
                 "site.route.forward_auth",
                 "Another server approves each request.",
             )
-            .see("routes.md")
+            .doc_link("routes.md")
             .table(ForwardAuth::read);
         match forward.flatten() {
             Some(_) if !keys.is_empty() => {
@@ -133,19 +133,19 @@ impl Auth {
 }
 
 impl ApiKey {
-    pub fn check_name(name: &str) -> Result<String, Invalid> {
+    pub fn check_name(name: &str) -> Result<String, InvalidValue> {
         is_name(name).then(|| name.to_owned()).ok_or_else(|| {
             let suggestion = "use up to 64 letters, digits, dashes and underscores";
-            Invalid::new(format!("{name:?} cannot name a key"), suggestion)
+            InvalidValue::new(format!("{name:?} cannot name a key"), suggestion)
         })
     }
 
-    fn read(name: &str, hash: &str) -> Result<Self, Invalid> {
+    fn read(name: &str, hash: &str) -> Result<Self, InvalidValue> {
         let (name, mut sha256) = (Self::check_name(name)?, [0; 32]);
         let digits = hash.strip_prefix("sha256:").unwrap_or_default();
         match hex::decode_to_slice(digits, &mut sha256) {
             Ok(()) => Ok(Self { name, sha256 }),
-            Err(_) => Err(Invalid::new(
+            Err(_) => Err(InvalidValue::new(
                 format!("{name} is not \"sha256:\" and 64 hex digits"),
                 format!("give the key's hash, never the key; `menshen api-key {name}` makes both"),
             )),
@@ -161,7 +161,7 @@ impl ForwardAuth {
             .get();
         let ca = section
             .key("ca", "Certificates to trust.")
-            .by_default("The system's")
+            .describe_default("The system's")
             .file();
         let timeout = section
             .key("timeout", "The wait before 503.")
@@ -181,7 +181,7 @@ impl ForwardAuth {
                 host: OriginHost::Origin,
                 connect_timeout: timeout,
                 response_timeout: timeout,
-                ..Upstream::of(origin)
+                ..Upstream::from_origin(origin)
             },
             target,
             copy_headers,
@@ -195,7 +195,7 @@ struct Url(Origin, PathAndQuery);
 impl Value for Url {
     const EXAMPLE: &str = "\"http://127.0.0.1:9000/check\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let url = quoted::<Self>("a URL", value)?.parse::<Uri>().ok();
         let parts = url.as_ref().and_then(|url| {
             let origin = format!("{}://{}", url.scheme()?, url.authority()?);
@@ -204,7 +204,7 @@ impl Value for Url {
             Some((origin, target.parse().ok()?))
         });
         let suggestion = format!("write it like {}", Self::EXAMPLE);
-        let (origin, target) = parts.ok_or(Invalid::new("this is not a URL", suggestion))?;
+        let (origin, target) = parts.ok_or(InvalidValue::new("this is not a URL", suggestion))?;
         Ok(Self(origin.parse()?, target))
     }
 }

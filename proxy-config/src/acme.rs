@@ -20,7 +20,7 @@ impl Acme {
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let agreed = section
             .key("agree_to_terms", "`true` accepts its terms of service.")
-            .by_default("Required")
+            .describe_default("Required")
             .get();
         if agreed != Some(true) {
             let problem = "an authority issues nothing until its terms of service are accepted";
@@ -39,7 +39,7 @@ impl Acme {
             email: section.key("email", "The account's contact address.").get(),
             ca: section
                 .key("ca", "Certificates to trust.")
-                .by_default("The system's")
+                .describe_default("The system's")
                 .file(),
             dns_hook: section
                 .key(

@@ -9,14 +9,14 @@ use toml::de::DeValue;
 use crate::headers::field_name;
 use crate::section::Section;
 use crate::value::{ToToml, Value, choice, quoted, word_for};
-use crate::{HeaderEdits, Invalid, Origin};
+use crate::{HeaderEdits, InvalidValue, Origin};
 
 /// A request tracks the origins that it has tried in a 64-bit mask.
 pub const MAX_ORIGINS: usize = 64;
 
 /// One of a route's origins.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Member {
+pub struct UpstreamMember {
     pub origin: Origin,
     pub weight: usize,
     pub backup: bool,
@@ -43,7 +43,7 @@ pub enum HashOn {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct HealthCheck {
     pub path: PathAndQuery,
-    pub every: Duration,
+    pub interval: Duration,
     pub timeout: Duration,
     pub fall: usize,
     pub rise: usize,
@@ -52,11 +52,11 @@ pub struct HealthCheck {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Breaker {
     pub failures: usize,
-    pub rest: Duration,
+    pub cooldown: Duration,
     pub fail_fast: bool,
 }
 
-impl Member {
+impl UpstreamMember {
     const DEFAULT_WEIGHT: usize = 1;
 
     pub(crate) fn new(origin: Origin) -> Self {
@@ -74,8 +74,8 @@ impl Member {
                 "site.route.origins",
                 "`http://` or `https://` URLs without paths; or tables.",
             )
-            .by_default("Required to proxy")
-            .see("origins.md")
+            .describe_default("Required to proxy")
+            .doc_link("origins.md")
             .values_or_tables(Self::new, Self::read_table);
         let repeats = |(index, member): &(usize, &Self)| {
             (members[..*index].iter()).any(|earlier| earlier.origin == member.origin)
@@ -110,7 +110,7 @@ impl Member {
 }
 
 impl Balance {
-    fn words() -> [(&'static str, Self); 5] {
+    fn choices() -> [(&'static str, Self); 5] {
         [
             ("round_robin", Self::RoundRobin),
             ("latency", Self::Latency),
@@ -123,14 +123,14 @@ impl Balance {
 
 impl ToToml for Balance {
     fn to_toml(&self) -> String {
-        word_for(self, &Self::words())
+        word_for(self, &Self::choices())
     }
 }
 
 impl Value for Balance {
     const EXAMPLE: &str = "\"latency\" or \"hash:header:x-user\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a word in quotes", value)?;
         if let Some(name) = text.strip_prefix("hash:header:") {
             return Ok(Self::Hash(HashOn::Header(field_name(name)?)));
@@ -141,18 +141,18 @@ impl Value for Balance {
         {
             return Ok(Self::Hash(HashOn::Cookie(name.to_owned())));
         }
-        choice(value, &Self::words()).map_err(|invalid| {
+        choice(value, &Self::choices()).map_err(|invalid| {
             let more = "\"hash:header:NAME\" and \"hash:cookie:NAME\" work too";
-            Invalid::new(invalid.problem, format!("{} ({more})", invalid.suggestion))
+            InvalidValue::new(invalid.problem, format!("{} ({more})", invalid.suggestion))
         })
     }
 }
 
 impl HealthCheck {
-    fn at(path: PathAndQuery) -> Self {
+    fn with_path(path: PathAndQuery) -> Self {
         Self {
             path,
-            every: Duration::from_secs(2),
+            interval: Duration::from_secs(2),
             timeout: Duration::from_secs(2),
             fall: 2,
             rise: 2,
@@ -162,19 +162,19 @@ impl HealthCheck {
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
         route
             .key("site.route.health_check", "A path to probe; or a table.")
-            .see("origins.md#health")
-            .value_or_table(Self::at, Self::read_table)
+            .doc_link("origins.md#health")
+            .value_or_table(Self::with_path, Self::read_table)
     }
 
     fn read_table(section: &mut Section<'_>) -> Option<Self> {
         section.require("path", "path = \"/healthz\"");
         let path = section.key("path", "Passes on 2xx or 3xx.").get();
-        let default = Self::at(PathAndQuery::from_static("/"));
+        let default = Self::with_path(PathAndQuery::from_static("/"));
         let intervals = Duration::from_millis(50)..=Duration::from_secs(3600);
         Some(Self {
-            every: section
+            interval: section
                 .key("every", "The time between probes.")
-                .duration_or(intervals, default.every),
+                .duration_or(intervals, default.interval),
             timeout: section
                 .key("timeout", "The wait for each.")
                 .get_or(default.timeout),
@@ -192,12 +192,12 @@ impl HealthCheck {
 impl Value for PathAndQuery {
     const EXAMPLE: &str = "\"/healthz\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a path", value)?;
         let path = text.parse().ok().filter(|_| text.starts_with('/'));
         path.ok_or_else(|| {
             let suggestion = format!("write it like {}", Self::EXAMPLE);
-            Invalid::new(format!("{text:?} is not a path"), suggestion)
+            InvalidValue::new(format!("{text:?} is not a path"), suggestion)
         })
     }
 }
@@ -206,7 +206,7 @@ impl Default for Breaker {
     fn default() -> Self {
         Self {
             failures: 5,
-            rest: Duration::from_secs(5),
+            cooldown: Duration::from_secs(5),
             fail_fast: false,
         }
     }
@@ -222,9 +222,9 @@ impl Breaker {
                     "Consecutive failed requests that remove an origin.",
                 )
                 .count_or(1..=1_000_000, default.failures),
-            rest: section
+            cooldown: section
                 .key("rest", "The wait before a trial request.")
-                .get_or(default.rest),
+                .get_or(default.cooldown),
             fail_fast: section
                 .key("fail_fast", "Answers 503 when every origin is out.")
                 .get_or(default.fail_fast),

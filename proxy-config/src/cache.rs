@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::HeaderName;
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::headers::field_name;
 use crate::section::Section;
 use crate::value::{Value, quoted};
@@ -53,7 +53,7 @@ impl Cache {
             disk,
             dir: section
                 .key("dir", "The disk tier's folder.")
-                .by_default("`cache` in `data_dir`")
+                .describe_default("`cache` in `data_dir`")
                 .path(),
         }
     }
@@ -80,12 +80,12 @@ impl CacheRules {
     pub(crate) fn read(section: &mut Section<'_>) -> Option<Self> {
         let enabled = section
             .key("cache", "Caches responses.")
-            .see("cache.md")
+            .doc_link("cache.md")
             .get_or(false);
         let rules = Self {
             ttl: section
                 .key("cache_ttl", "The lifetime of responses that state none.")
-                .by_default("From `Last-Modified`")
+                .describe_default("From `Last-Modified`")
                 .get(),
             max_ttl: section.key("cache_max_ttl", "The longest lifetime.").get(),
             stale_while_revalidate: section
@@ -131,7 +131,7 @@ impl CacheRules {
 impl Value for HeaderName {
     const EXAMPLE: &str = "\"x-tenant\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         field_name(quoted::<Self>("a header's name", value)?)
     }
 }

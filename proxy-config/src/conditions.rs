@@ -5,7 +5,7 @@ use std::fmt;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::headers::{field_name, field_value};
 use crate::section::Section;
 use crate::value::{Value, quoted};
@@ -26,20 +26,20 @@ impl Conditions {
     }
 
     /// `GET` also matches `HEAD`.
-    pub fn allow(&self, method: &Method) -> bool {
+    pub fn allows_method(&self, method: &Method) -> bool {
         let listed = |method| self.methods.contains(method);
         self.methods.is_empty() || listed(method) || method == Method::HEAD && listed(&Method::GET)
     }
 
-    pub fn are_met_by(&self, method: &Method, headers: &HeaderMap) -> bool {
+    pub fn matches(&self, method: &Method, headers: &HeaderMap) -> bool {
         let has = |(name, wanted): &(HeaderName, Option<HeaderValue>)| {
             (headers.get_all(name).iter()).any(|value| wanted.as_ref().is_none_or(|it| it == value))
         };
-        self.allow(method) && self.headers.iter().all(has)
+        self.allows_method(method) && self.headers.iter().all(has)
     }
 
     /// Matches as loosely as an origin might: with `_` for `-`, in lists, and in any case.
-    pub fn may_be_met_by(&self, method: &Method, headers: &HeaderMap) -> bool {
+    pub fn matches_loosely(&self, method: &Method, headers: &HeaderMap) -> bool {
         let has = |(name, wanted): &(HeaderName, Option<HeaderValue>)| {
             let is_named = |it: &HeaderName| {
                 it.as_str()
@@ -55,27 +55,27 @@ impl Conditions {
                 is_named(it) && wanted.as_ref().is_none_or(|it| has_value(value, it))
             })
         };
-        self.allow(method) && self.headers.iter().all(has)
+        self.allows_method(method) && self.headers.iter().all(has)
     }
 
     pub(crate) fn read(route: &mut Section<'_>) -> Self {
         const EXAMPLE: &str = "{ x-canary = \"1\" }, or { x-canary = true } for any value";
         let mut methods: Vec<Method> = route
             .key("methods", "Methods that it matches.")
-            .by_default("All")
-            .see("routes.md#matching")
+            .describe_default("All")
+            .doc_link("routes.md#matching")
             .list();
         methods.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         let mut headers = route
             .key("match_headers", "Headers that a request must have.")
-            .see("routes.md#matching")
+            .doc_link("routes.md#matching")
             .entries(EXAMPLE, |name, value, _| {
                 let wanted = match (value.as_str(), value.as_bool()) {
                     (Some(text), _) => Some(field_value(text)?),
                     (_, Some(true)) => None,
                     _ => {
                         let suggestion = format!("write it like {EXAMPLE}");
-                        return Err(Invalid::new("expected text or true", suggestion));
+                        return Err(InvalidValue::new("expected text or true", suggestion));
                     }
                 };
                 Ok((field_name(name)?, wanted))
@@ -105,12 +105,12 @@ impl fmt::Display for Conditions {
 impl Value for Method {
     const EXAMPLE: &str = "\"GET\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a method", value)?;
         let method = text.to_ascii_uppercase().parse().ok();
         method.filter(|_| text != "*").ok_or_else(|| {
             let suggestion = "name each, like \"GET\", or leave the key out for all";
-            Invalid::new(format!("{text:?} is not a method"), suggestion)
+            InvalidValue::new(format!("{text:?} is not a method"), suggestion)
         })
     }
 }

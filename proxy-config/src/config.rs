@@ -54,7 +54,7 @@ pub struct Config {
 
 /// What `serve` takes in place of a file.
 #[derive(Debug, Default)]
-pub struct Flags {
+pub struct ServeFlags {
     pub origin: Option<Origin>,
     /// By default an HTTPS origin gets its own name, since it is most likely a virtual host.
     pub origin_host: Option<OriginHost>,
@@ -81,7 +81,7 @@ impl Config {
     }
 
     /// One site for every host: the gate API on `/v1/`, and the origin or a welcome page elsewhere.
-    pub fn from_flags(flags: Flags) -> Self {
+    pub fn from_flags(flags: ServeFlags) -> Self {
         let fallback = flags.origin.map_or(Service::Welcome, |origin| {
             let default_host = if origin.tls {
                 OriginHost::Origin
@@ -90,7 +90,7 @@ impl Config {
             };
             Service::Proxy(Box::new(Upstream {
                 host: flags.origin_host.unwrap_or(default_host),
-                ..Upstream::of(origin)
+                ..Upstream::from_origin(origin)
             }))
         });
         let mut gates = Route::new("/v1/", Service::Gates);
@@ -128,32 +128,32 @@ impl Config {
     pub(crate) fn read(top: &mut Section<'_>, folder: &Path) -> Self {
         let data_dir = top
             .key("data_dir", "Holds the node's CA, token and store.")
-            .see("store.md")
+            .doc_link("store.md")
             .get_or(DEFAULT_DATA_DIR.to_owned());
         let master_key_file = top
             .key("master_key_file", "The key that encrypts the store.")
-            .by_default("`master.key` in `data_dir`, unless moved")
-            .see("privacy.md#the-master-key")
+            .describe_default("`master.key` in `data_dir`, unless moved")
+            .doc_link("privacy.md#the-master-key")
             .path();
         let workers = top
             .key("workers", "Threads that serve clients.")
-            .by_default("The cores that recognition leaves")
+            .describe_default("The cores that recognition leaves")
             .count(1..=MAX_WORKERS);
         let trusted_proxies = top
             .key(
                 "trusted_proxies",
                 "Address ranges whose forwarding headers the node believes.",
             )
-            .see("proxy.md#headers")
+            .doc_link("proxy.md#headers")
             .list();
         let dns_servers = top
             .key("dns_servers", "Servers that resolve origins' names.")
-            .by_default("The system's")
-            .see("origins.md#names-and-tls")
+            .describe_default("The system's")
+            .doc_link("origins.md#names-and-tls")
             .list();
         let admin = top
             .key("admin", "The admin API.")
-            .see("admin-api.md")
+            .doc_link("admin-api.md")
             .table(|admin| {
                 admin
                     .key(
@@ -199,11 +199,11 @@ impl Config {
         let uplinks = Uplink::read_all(top);
         let acme = top
             .key("acme", "The authority for sites with `tls = \"acme\"`.")
-            .see("certificates.md#acme")
+            .doc_link("certificates.md#acme")
             .table(Acme::read);
         let fleet = top
             .key("fleet", "Makes the node a centre or an edge.")
-            .see("fleet.md#joining")
+            .doc_link("fleet.md#joining")
             .table(Fleet::read)
             .flatten();
         let context = SiteContext {
@@ -230,7 +230,7 @@ impl Config {
             fleet,
             warm_up: top
                 .key("warm_up", "Prepares the node for each peak.")
-                .see("fleet.md#before-the-peak")
+                .doc_link("fleet.md#before-the-peak")
                 .table(WarmUp::read),
             folder: folder.to_owned(),
             limits: top
@@ -240,19 +240,19 @@ impl Config {
             quotas: Quota::read_all(top, quota::NODE_TABLES),
             cache: top
                 .key("cache", "All routes share one cache.")
-                .see("cache.md")
+                .doc_link("cache.md")
                 .table(Cache::read)
                 .unwrap_or_default(),
             listeners,
             sites,
             recognition: top
                 .key("recognition", "Face recognition for gates.")
-                .see("recognition.md#settings")
+                .doc_link("recognition.md#settings")
                 .table(Recognition::read)
                 .unwrap_or_default(),
             telemetry: top
                 .key("telemetry", "Usage, logs and traces.")
-                .see("telemetry.md")
+                .doc_link("telemetry.md")
                 .table(Telemetry::read)
                 .unwrap_or_default(),
         }
@@ -283,7 +283,7 @@ impl Config {
         })
     }
 
-    pub fn is(&self, role: FleetRole) -> bool {
+    pub fn has_role(&self, role: FleetRole) -> bool {
         self.fleet.as_ref().is_some_and(|fleet| fleet.role == role)
     }
 
@@ -300,7 +300,7 @@ impl Config {
         self.routes().any(|route| route.service == Service::Gates)
     }
 
-    pub fn caches(&self) -> bool {
+    pub fn uses_cache(&self) -> bool {
         self.routes().any(
             |route| matches!(&route.service, Service::Proxy(upstream) if upstream.cache.is_some()),
         )

@@ -7,7 +7,7 @@ use toml::de::DeValue;
 
 use crate::section::Section;
 use crate::value::{Value, quoted};
-use crate::{Invalid, Origin};
+use crate::{InvalidValue, Origin};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cors {
@@ -22,7 +22,7 @@ pub struct Cors {
 }
 
 impl Cors {
-    pub fn is_open(&self) -> bool {
+    pub fn allows_any_origin(&self) -> bool {
         self.origins.iter().any(|origin| origin == "*")
     }
 
@@ -38,11 +38,11 @@ impl Cors {
             origins: origins.into_iter().map(|AllowedOrigin(it)| it).collect(),
             methods: section
                 .key("methods", "Methods that they may use.")
-                .by_default("All")
+                .describe_default("All")
                 .list(),
             headers: section
                 .key("headers", "Headers that they may send.")
-                .by_default("All")
+                .describe_default("All")
                 .list(),
             expose: section.key("expose", "Headers that they may read.").list(),
             credentials: section
@@ -52,7 +52,7 @@ impl Cors {
                 .key("max_age", "How long browsers cache a preflight.")
                 .get_or(Duration::from_secs(600)),
         };
-        if cors.credentials && cors.is_open() {
+        if cors.credentials && cors.allows_any_origin() {
             let problem = "any site could then act as a signed-in user";
             section.reject("credentials", problem, "list the origins in place of \"*\"");
         }
@@ -65,12 +65,12 @@ struct AllowedOrigin(String);
 impl Value for AllowedOrigin {
     const EXAMPLE: &str = "\"https://app.example.com\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let origin: Origin = match quoted::<Self>("a URL", value)? {
             "*" => return Ok(Self("*".to_owned())),
             text if text.contains('*') => {
                 let problem = format!("{text:?} has a wildcard");
-                return Err(Invalid::new(
+                return Err(InvalidValue::new(
                     problem,
                     "list each origin, or give \"*\" alone",
                 ));

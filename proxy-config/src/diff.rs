@@ -16,7 +16,7 @@ macro_rules! differing {
 
 impl Config {
     /// The changed settings that a reload cannot apply.
-    pub fn fixed_differences(&self, new: &Self) -> Vec<&'static str> {
+    pub fn changes_needing_restart(&self, new: &Self) -> Vec<&'static str> {
         differing!(self, new, Config {
             data_dir: "data_dir",
             master_key_file: "master_key_file",

@@ -6,7 +6,7 @@ use toml::de::DeValue;
 use crate::headers::field_value;
 use crate::section::Section;
 use crate::value::{Value, quoted};
-use crate::{Invalid, read_text};
+use crate::{InvalidValue, read_text};
 
 const PAGE: &str = "routes.md#answers-without-an-origin";
 const MAX_BODY: usize = 1 << 20;
@@ -20,7 +20,7 @@ pub struct Redirect {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Reply {
+pub struct FixedResponse {
     pub status: StatusCode,
     pub content_type: HeaderValue,
     pub body: String,
@@ -43,7 +43,7 @@ impl Redirect {
                 "site.route.redirect",
                 "Redirects to this URL or path; or a table.",
             )
-            .see(PAGE)
+            .doc_link(PAGE)
             .value_or_table(Self::to, Self::read_table)
     }
 
@@ -75,8 +75,8 @@ impl Redirect {
     }
 }
 
-impl Reply {
-    fn of(body: String) -> Self {
+impl FixedResponse {
+    fn with_body(body: String) -> Self {
         Self {
             status: StatusCode::OK,
             content_type: HeaderValue::from_static("text/plain; charset=utf-8"),
@@ -87,8 +87,8 @@ impl Reply {
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
         let reply = route
             .key("site.route.reply", "Answers with this text; or a table.")
-            .see(PAGE)
-            .value_or_table(Self::of, |section| Some(Self::read_table(section)))?;
+            .doc_link(PAGE)
+            .value_or_table(Self::with_body, |section| Some(Self::read_table(section)))?;
         if reply.body.len() > MAX_BODY {
             route.reject("reply", "its body is over 1 MiB", "serve it from an origin");
         }
@@ -99,7 +99,7 @@ impl Reply {
         let body = section
             .key("body", "Text of up to 1 MiB; or a table.")
             .value_or_table(|text| text, read_body_file);
-        let default = Self::of(body.unwrap_or_default());
+        let default = Self::with_body(body.unwrap_or_default());
         Self {
             status: read_status(section, "The status code.", default.status),
             content_type: section
@@ -131,7 +131,7 @@ fn read_status(section: &mut Section<'_>, description: &str, default: StatusCode
 impl Value for HeaderValue {
     const EXAMPLE: &str = "\"application/json\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         field_value(quoted::<Self>("text", value)?)
     }
 }
@@ -147,7 +147,7 @@ impl Location {
 impl Value for Location {
     const EXAMPLE: &str = "\"https://www.example.com/\" or \"/new/\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a URL", value)?;
         crate::foreign_syntax::reject_variables(
             text,
@@ -161,7 +161,7 @@ impl Value for Location {
             }
             Some(Some("http" | "https")) => Ok(Self(text.to_owned())),
             Some(None) if text.starts_with('/') && !text.starts_with("//") => Ok(Self(text.into())),
-            _ => Err(Invalid::new(
+            _ => Err(InvalidValue::new(
                 format!("{text:?} is not a URL or a path"),
                 format!(
                     "write it like {}, with spaces and all but ASCII escaped",

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 /// A config error without its position in the file.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{problem}; {suggestion}")]
-pub struct Invalid {
+pub struct InvalidValue {
     pub problem: String,
     pub suggestion: String,
 }
 
-impl Invalid {
+impl InvalidValue {
     pub(crate) fn new(problem: impl Into<String>, suggestion: impl Into<String>) -> Self {
         Self {
             problem: problem.into(),
@@ -30,7 +30,7 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    pub(crate) fn at(text: &str, offset: usize, invalid: Invalid) -> Self {
+    pub(crate) fn at(text: &str, offset: usize, invalid: InvalidValue) -> Self {
         let before = &text[..text.floor_char_boundary(offset)];
         let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
         Self {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::section::Section;
 use crate::value::{Choice, Value, quoted};
 
@@ -55,7 +55,7 @@ impl Fleet {
         Some(Self {
             nats_ca: section
                 .key("nats_ca", "Certificates to trust.")
-                .by_default("The system's")
+                .describe_default("The system's")
                 .file(),
             nats_login: user.zip(password.map(Password)),
             join_token_file: section
@@ -83,7 +83,7 @@ struct NatsUrl(String);
 impl Value for NatsUrl {
     const EXAMPLE: &str = "\"nats://127.0.0.1:4222\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a URL", value)?;
         let url = text
             .parse::<http::Uri>()
@@ -91,7 +91,7 @@ impl Value for NatsUrl {
             .filter(|_| !text.contains('@'));
         match url.as_ref().and_then(http::Uri::scheme_str) {
             Some("nats" | "tls") => Ok(Self(text.to_owned())),
-            _ => Err(Invalid::new(
+            _ => Err(InvalidValue::new(
                 "this is not a NATS server's URL",
                 format!(
                     "write it like {}, or with tls://; a login goes in nats_user",

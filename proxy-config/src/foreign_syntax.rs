@@ -1,6 +1,6 @@
 //! Rejects other proxies' variables and patterns, which would otherwise be taken as literal text.
 
-use crate::Invalid;
+use crate::InvalidValue;
 
 const NGINX_VARIABLE_PREFIXES: [&str; 18] = [
     "arg",
@@ -31,7 +31,7 @@ const OTHER_VARIABLE_PREFIXES: [(&str, &str); 6] = [
     ("%{", "Apache"),
 ];
 
-pub(crate) fn reject_variables(text: &str, suggestion: &str) -> Result<(), Invalid> {
+pub(crate) fn reject_variables(text: &str, suggestion: &str) -> Result<(), InvalidValue> {
     let is_nginx = text.split('$').skip(1).any(|name| {
         let name = name.trim_start_matches('{');
         NGINX_VARIABLE_PREFIXES
@@ -46,14 +46,14 @@ pub(crate) fn reject_variables(text: &str, suggestion: &str) -> Result<(), Inval
         .or(is_nginx.then_some("nginx"))
     {
         None => Ok(()),
-        Some(proxy) => Err(Invalid::new(
+        Some(proxy) => Err(InvalidValue::new(
             format!("this has a variable of {proxy}'s, which would be sent as it is written"),
             suggestion,
         )),
     }
 }
 
-pub(crate) fn reject_patterns(path: &str) -> Result<(), Invalid> {
+pub(crate) fn reject_patterns(path: &str) -> Result<(), InvalidValue> {
     let suggestion = "a path is a plain prefix: end it before that part";
     reject_variables(path, suggestion)?;
     let has_group = (path.split('$').skip(1)).any(|rest| rest.starts_with(['1', '2', '3']));
@@ -63,7 +63,7 @@ pub(crate) fn reject_patterns(path: &str) -> Result<(), Invalid> {
             .iter()
             .any(|it| path.contains(it));
     match has_group || is_pattern {
-        true => Err(Invalid::new(
+        true => Err(InvalidValue::new(
             format!("{path:?} is another server's pattern"),
             suggestion,
         )),

@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue};
 use toml::de::DeValue;
 
 use crate::section::Section;
-use crate::{Invalid, foreign_syntax, secret};
+use crate::{InvalidValue, foreign_syntax, secret};
 
 /// Framing and hop-by-hop headers, which only the node may write.
 const FRAMING_HEADERS: [&str; 8] = [
@@ -42,7 +42,7 @@ impl HeaderEdits {
     pub(crate) fn read(route: &mut Section<'_>, name: &'static str) -> Self {
         route
             .key(name, "Changes headers; an origin's own changes apply last.")
-            .see("routes.md#changing-a-request-or-a-response")
+            .doc_link("routes.md#changing-a-request-or-a-response")
             .table(Self::read_table)
             .unwrap_or_default()
     }
@@ -61,7 +61,7 @@ fn read_header(
     name: &str,
     value: &DeValue<'_>,
     folder: &Path,
-) -> Result<(HeaderName, HeaderValue), Invalid> {
+) -> Result<(HeaderName, HeaderValue), InvalidValue> {
     foreign_syntax::reject_variables(
         value.as_str().unwrap_or_default(),
         "leave it out: the origin is told the client in X-Forwarded-For, -Host and -Proto",
@@ -115,26 +115,26 @@ pub(crate) fn editable_list(
     names
 }
 
-fn editable(name: HeaderName) -> Result<HeaderName, Invalid> {
+fn editable(name: HeaderName) -> Result<HeaderName, InvalidValue> {
     let suggestion = match name.as_str() {
         "host" => "use origin_host",
         name if FRAMING_HEADERS.contains(&name) => "leave it out",
         _ => return Ok(name),
     };
     let problem = format!("the node itself writes {name}");
-    Err(Invalid::new(problem, suggestion))
+    Err(InvalidValue::new(problem, suggestion))
 }
 
-pub(crate) fn field_name(text: &str) -> Result<HeaderName, Invalid> {
+pub(crate) fn field_name(text: &str) -> Result<HeaderName, InvalidValue> {
     text.parse().map_err(|_| {
         let problem = format!("{text:?} is not a header's name");
-        Invalid::new(problem, "write it like \"x-tenant\"")
+        InvalidValue::new(problem, "write it like \"x-tenant\"")
     })
 }
 
-pub(crate) fn field_value(text: &str) -> Result<HeaderValue, Invalid> {
+pub(crate) fn field_value(text: &str) -> Result<HeaderValue, InvalidValue> {
     HeaderValue::from_bytes(text.trim().as_bytes()).map_err(|_| {
         let suggestion = "leave out line breaks and control characters";
-        Invalid::new("a header cannot hold this text", suggestion)
+        InvalidValue::new("a header cannot hold this text", suggestion)
     })
 }

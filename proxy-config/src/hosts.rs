@@ -19,7 +19,7 @@ impl HostMap {
             for host in &site.hosts {
                 match host {
                     HostPattern::Exact(name) => exact.insert(name.clone(), index),
-                    HostPattern::Under(name) => wildcard.insert(name.clone(), index),
+                    HostPattern::Wildcard(name) => wildcard.insert(name.clone(), index),
                     HostPattern::Any => any.replace(index),
                 };
             }
@@ -32,7 +32,7 @@ impl HostMap {
     }
 
     /// The site's index in the list. `host` has no port, and is otherwise as a client wrote it.
-    pub fn site_of(&self, host: &str) -> Option<usize> {
+    pub fn find_site(&self, host: &str) -> Option<usize> {
         if self.exact.is_empty() && self.wildcard.is_empty() {
             return self.any;
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::reference::Row;
 use crate::section::{Section, last_part};
 use crate::value::{DurationOrZero, Size, ToToml, Value, describe};
@@ -24,7 +24,7 @@ pub(crate) struct Key<'s, 'a> {
 /// Annotations for the config reference.
 impl Key<'_, '_> {
     /// Links to the page that explains more.
-    pub fn see(mut self, page: &'static str) -> Self {
+    pub fn doc_link(mut self, page: &'static str) -> Self {
         if let Some(row) = self.row() {
             row.link = Some(page);
         }
@@ -32,7 +32,7 @@ impl Key<'_, '_> {
     }
 
     /// Describes a default that is not a value.
-    pub fn by_default(mut self, words: &'static str) -> Self {
+    pub fn describe_default(mut self, words: &'static str) -> Self {
         if let Some(row) = self.row() {
             row.default = Some(words.to_owned());
         }
@@ -70,7 +70,7 @@ impl Key<'_, '_> {
 
     pub fn count(&mut self, range: RangeInclusive<usize>) -> Option<usize> {
         let number: i64 = self.get()?;
-        self.whole_in_range(number.into(), range, "")
+        self.integer_in_range(number.into(), range, "")
     }
 
     pub fn count_or(mut self, range: RangeInclusive<usize>, default: usize) -> usize {
@@ -80,7 +80,7 @@ impl Key<'_, '_> {
 
     pub fn size(&mut self, range: RangeInclusive<usize>) -> Option<usize> {
         let Size(bytes) = self.get()?;
-        self.whole_in_range(bytes.into(), range, " bytes")
+        self.integer_in_range(bytes.into(), range, " bytes")
     }
 
     pub fn size_or(mut self, range: RangeInclusive<usize>, default: usize) -> usize {
@@ -165,7 +165,7 @@ impl Key<'_, '_> {
     pub fn entries<T>(
         mut self,
         example: &str,
-        mut read: impl FnMut(&str, &DeValue<'_>, &Path) -> Result<T, Invalid>,
+        mut read: impl FnMut(&str, &DeValue<'_>, &Path) -> Result<T, InvalidValue>,
     ) -> Vec<T> {
         let table = match self.value.map(Spanned::get_ref) {
             None => return Vec::new(),
@@ -204,7 +204,7 @@ impl Key<'_, '_> {
         None
     }
 
-    fn whole_in_range(
+    fn integer_in_range(
         &mut self,
         number: i128,
         range: RangeInclusive<usize>,
@@ -224,7 +224,7 @@ impl Key<'_, '_> {
         self.checked(value, T::read(value.get_ref()))
     }
 
-    fn checked<T>(&mut self, at: &Spanned<DeValue<'_>>, result: Result<T, Invalid>) -> Option<T> {
+    fn checked<T>(&mut self, at: &Spanned<DeValue<'_>>, result: Result<T, InvalidValue>) -> Option<T> {
         let key = last_part(self.name);
         result
             .map_err(|invalid| self.section.report(at.span().start, key, invalid))
@@ -320,7 +320,7 @@ impl Key<'_, '_> {
         read: impl FnOnce(&mut Section<'_>) -> T,
     ) -> Option<T> {
         let table = value.get_ref().as_table().ok_or_else(|| {
-            Invalid::new(
+            InvalidValue::new(
                 format!("expected a table, found {}", describe(value.get_ref())),
                 format!("write its keys under {header}"),
             )

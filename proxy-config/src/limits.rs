@@ -50,7 +50,7 @@ impl Default for Limits {
 
 impl Limits {
     /// How long a client may be unreachable, as in a lift or a tunnel, before it is disconnected.
-    pub fn outage(&self) -> Duration {
+    pub fn client_outage_timeout(&self) -> Duration {
         10 * self.keep_alive
     }
 
@@ -108,7 +108,7 @@ impl Limits {
                     "min_read_rate",
                     "Bytes a second, for bodies of declared length; 0 for none.",
                 )
-                .see("proxy.md#slow-clients")
+                .doc_link("proxy.md#slow-clients")
                 .size_or(0..=1 << 30, default.min_read_rate),
             idle_timeout: section
                 .key("idle_timeout", "Closes a connection without requests.")
@@ -139,14 +139,14 @@ impl Limits {
                     "handover_timeout",
                     "How long old streams outlive an upgrade.",
                 )
-                .see("changing.md#upgrade")
+                .doc_link("changing.md#upgrade")
                 .get_or(default.handover_timeout),
             tracked_keys: section
                 .key(
                     "tracked_keys",
                     "Separate counts in each rate, stream or bandwidth limit.",
                 )
-                .see("limits.md#many-keys")
+                .doc_link("limits.md#many-keys")
                 .count_or(16..=100_000_000, default.tracked_keys),
             ipv6_prefix: section
                 .key("ipv6_prefix", "Address bits that identify one IPv6 client.")

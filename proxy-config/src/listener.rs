@@ -63,7 +63,7 @@ impl Listener {
             .get_or(default.tls);
         let quic = section
             .key("quic", "The QUIC stack; or `\"s2n-quic\"`, or `\"off\"`.")
-            .see("quic.md#the-two-stacks")
+            .doc_link("quic.md#the-two-stacks")
             .get_or(if tls { default.quic } else { QuicStack::Off });
         if !tls && quic != QuicStack::Off {
             section.reject("quic", "QUIC needs TLS", "remove this line, or tls = false");
@@ -79,7 +79,7 @@ impl Listener {
             .size_or(64 << 10..=1 << 29, default.udp_buffer);
         let dscp = section
             .key("dscp", "Marks every packet sent.")
-            .see("scheduling.md#dscp")
+            .doc_link("scheduling.md#dscp")
             .count(0..=63)
             .map(|mark| mark as u8);
         let client_certificates = section
@@ -87,7 +87,7 @@ impl Listener {
                 "client_certificates",
                 "Gates may authenticate by certificate.",
             )
-            .see("certificates.md#gates-certificates")
+            .doc_link("certificates.md#gates-certificates")
             .get_or(default.client_certificates);
         if client_certificates && !tls {
             section.reject(
@@ -100,7 +100,7 @@ impl Listener {
             client_certificates,
             proxy_protocol: section
                 .key("proxy_protocol", "Trusted proxies send a PROXY header.")
-                .see("routes.md#behind-a-balancer")
+                .doc_link("routes.md#behind-a-balancer")
                 .get_or(default.proxy_protocol),
             address: address?,
             tls,

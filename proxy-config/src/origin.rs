@@ -7,7 +7,7 @@ use http::Uri;
 use http::uri::Authority;
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::value::{Choice, ToToml, Value, quoted};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -28,11 +28,11 @@ pub enum OriginProtocol {
 }
 
 impl FromStr for Origin {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let invalid =
-            |suggestion: &str| Invalid::new(format!("{text:?} is not an origin"), suggestion);
+            |suggestion: &str| InvalidValue::new(format!("{text:?} is not an origin"), suggestion);
         let malformed = || invalid(&format!("write it like {}", Self::EXAMPLE));
         if !text.contains("://") {
             return Err(invalid(&format!(
@@ -53,7 +53,7 @@ impl FromStr for Origin {
         let authority = uri.authority().ok_or_else(malformed)?;
         if authority.as_str().contains('@') {
             // The error omits the URL, since it contains a password.
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "an origin cannot hold a user name or password",
                 "leave them out",
             ));
@@ -143,14 +143,14 @@ pub enum OriginHost {
 }
 
 impl FromStr for OriginHost {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         match (text, text.parse()) {
             ("client", _) => Ok(Self::Client),
             ("origin", _) => Ok(Self::Origin),
             (_, Ok(host)) if !text.contains('@') => Ok(Self::Named(host)),
-            _ => Err(Invalid::new(
+            _ => Err(InvalidValue::new(
                 format!("{text:?} is not a host"),
                 format!("use {}", Self::EXAMPLE),
             )),
@@ -161,7 +161,7 @@ impl FromStr for OriginHost {
 impl Value for OriginHost {
     const EXAMPLE: &str = "\"client\", \"origin\" or a name like \"app.example.com\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         quoted::<Self>("a host", value)?.parse()
     }
 }
@@ -180,7 +180,7 @@ impl ToToml for OriginHost {
 impl Value for Origin {
     const EXAMPLE: &str = "\"http://127.0.0.1:3000\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         quoted::<Self>("a URL", value)?.parse()
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::section::Section;
 use crate::value::{Value, quoted};
 
@@ -13,7 +13,7 @@ const MINUTES_IN_DAY: u16 = 24 * 60;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Peak {
-    pub schedule: Vec<Window>,
+    pub schedule: Vec<TimeWindow>,
     pub start_load: Option<f64>,
     pub end_load: f64,
     pub hold: Duration,
@@ -22,7 +22,7 @@ pub struct Peak {
 
 /// A span of local time. One that ends before it starts runs on into the next day.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Window {
+pub struct TimeWindow {
     /// The days on which it starts, from Monday.
     days: [bool; 7],
     start: u16,
@@ -52,14 +52,14 @@ impl Peak {
         }
         let schedule = section
             .key("schedule", "Times such as `\"mon-fri 07:30-09:00\"`.")
-            .by_default("Required without `start_load`")
+            .describe_default("Required without `start_load`")
             .list();
         let start_load = section
             .key("start_load", "The engine's busy share that starts it.")
             .get::<f64>();
         let end_load = section
             .key("end_load", "The share that ends it.")
-            .by_default("Half of `start_load`")
+            .describe_default("Half of `start_load`")
             .get::<f64>();
         match (start_load, end_load) {
             (Some(start), _) if start <= 0.0 || start > 1.0 => {
@@ -94,7 +94,7 @@ impl Peak {
     }
 }
 
-impl Window {
+impl TimeWindow {
     /// In minutes from midnight of the start day. The range may extend past the next midnight.
     pub fn minutes(&self) -> std::ops::Range<u16> {
         self.start..self.end + u16::from(self.end < self.start) * MINUTES_IN_DAY
@@ -115,13 +115,13 @@ impl Window {
     }
 }
 
-impl std::str::FromStr for Window {
-    type Err = Invalid;
+impl std::str::FromStr for TimeWindow {
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let invalid = |why: String| {
             let suggestion = format!("write it like {}", Self::EXAMPLE);
-            Invalid::new(format!("in {text:?}, {why}"), suggestion)
+            InvalidValue::new(format!("in {text:?}, {why}"), suggestion)
         };
         let (days, times) = text.split_at(text.find(char::is_numeric).unwrap_or(text.len()));
         let days = read_days(days.trim()).map_err(invalid)?;
@@ -166,10 +166,10 @@ fn read_minute(time: &str) -> Result<u16, String> {
     read().ok_or_else(|| format!("{:?} is not a time from 00:00 to 24:00", time.trim()))
 }
 
-impl Value for Window {
+impl Value for TimeWindow {
     const EXAMPLE: &str = "\"mon-fri 07:30-09:00\", \"sat,sun 22:00-02:00\" or \"17:30-19:00\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         quoted::<Self>("days and times", value)?.parse()
     }
 }

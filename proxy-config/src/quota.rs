@@ -5,7 +5,7 @@ use std::fmt;
 use http::HeaderName;
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::key::Key;
 use crate::section::Section;
 use crate::value::{Value, closest_match, quoted};
@@ -18,13 +18,13 @@ const MAX_REFILL_DAYS: f64 = 31.0;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Quota {
-    pub amount: Amount,
+    pub amount: LimitKind,
     /// `None` for one counter shared by the whole node, site or route.
-    pub by: Option<By>,
+    pub by: Option<LimitKey>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Amount {
+pub enum LimitKind {
     Requests(Rate),
     /// Requests in progress at once.
     Streams(usize),
@@ -40,7 +40,7 @@ pub struct Rate {
 
 /// What a limit counts separately.
 #[derive(Debug, Clone, PartialEq)]
-pub enum By {
+pub enum LimitKey {
     Client,
     Site,
     Route,
@@ -68,7 +68,7 @@ pub(crate) const ROUTE_TABLES: TableNames = TableNames([
 
 impl Quota {
     pub(crate) fn read_all(section: &mut Section<'_>, TableNames(names): TableNames) -> Vec<Self> {
-        let readers = [Amount::requests, Amount::streams, Amount::bytes];
+        let readers = [LimitKind::requests, LimitKind::streams, LimitKind::bytes];
         let descriptions = [
             "Limits requests; each level takes one table or a list.",
             "Limits requests in progress.",
@@ -76,7 +76,7 @@ impl Quota {
         ];
         let mut quotas = Vec::new();
         for ((name, read), description) in names.into_iter().zip(readers).zip(descriptions) {
-            let key = section.key(name, description).see("limits.md");
+            let key = section.key(name, description).doc_link("limits.md");
             quotas.extend(key.table_or_tables(|section| {
                 let amount = read(section);
                 let by = section
@@ -89,8 +89,8 @@ impl Quota {
     }
 }
 
-impl Amount {
-    pub fn setting(&self) -> &'static str {
+impl LimitKind {
+    pub fn config_key(&self) -> &'static str {
         let TableNames([requests, streams, bytes]) = NODE_TABLES;
         match self {
             Self::Requests(_) => requests,
@@ -137,7 +137,7 @@ impl Rate {
     fn burst_key<'s, 'a>(section: &'s mut Section<'a>) -> Key<'s, 'a> {
         section
             .key("burst", "The most at once.")
-            .by_default("A second's worth")
+            .describe_default("A second's worth")
     }
 
     fn checked(section: &mut Section<'_>, per_second: f64, burst: Option<usize>) -> Option<Self> {
@@ -151,11 +151,11 @@ impl Rate {
     }
 }
 
-impl By {
+impl LimitKey {
     const WORDS: [Self; 5] = [Self::Client, Self::Site, Self::Route, Self::Gate, Self::Key];
 }
 
-impl fmt::Display for By {
+impl fmt::Display for LimitKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Client => f.write_str("client"),
@@ -168,11 +168,11 @@ impl fmt::Display for By {
     }
 }
 
-impl Value for By {
+impl Value for LimitKey {
     const EXAMPLE: &str =
         "\"client\", \"site\", \"route\", \"gate\", \"key\" or \"header:x-api-key\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let written = quoted::<Self>("a word in quotes", value)?;
         let read = match written.strip_prefix("header:") {
             Some(name) => name.trim().parse().ok().map(Self::Header),
@@ -184,7 +184,7 @@ impl Value for By {
                 Some(word) => format!("did you mean {word:?}?"),
                 None => format!("use {}", Self::EXAMPLE),
             };
-            Invalid::new(format!("{written:?} is not a choice here"), suggestion)
+            InvalidValue::new(format!("{written:?} is not a choice here"), suggestion)
         })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::section::Section;
 use crate::value::Choice;
-use crate::{Peak, Schedule};
+use crate::{Peak, Scheduling};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Recognition {
@@ -24,7 +24,7 @@ pub struct Recognition {
     pub gate_quiet_after: Duration,
     pub time_zone: Option<String>,
     pub peak: Option<Peak>,
-    pub schedule: Schedule,
+    pub schedule: Scheduling,
     pub capture_storage: usize,
     pub gate_image: ImageLimit,
     pub enrolment_image: ImageLimit,
@@ -52,7 +52,7 @@ pub struct ImageLimit {
 }
 
 /// The default embedder's cosine at one false match in 10,000.
-pub const USUAL_STRANGER_SCORE: f32 = 0.455;
+pub const DEFAULT_STRANGER_SCORE: f32 = 0.455;
 /// High, so that an unmeasured model adds no false accepts. Small models can need 0.54.
 const SECOND_EMBEDDER_STRANGER_SCORE: f32 = 0.55;
 const OWN_MODELS_PAGE: &str = "engine.md#your-own-models";
@@ -78,7 +78,7 @@ impl ImageLimit {
     ) -> Self {
         let bytes = section
             .key(size, format!("The largest {image}."))
-            .see(page)
+            .doc_link(page)
             .size_or(1 << 10..=256 << 20, self.bytes);
         let megapixels = section
             .key(megapixels, "The same, in megapixels.")
@@ -131,7 +131,7 @@ impl Default for Recognition {
             gate_quiet_after: Duration::from_secs(60),
             time_zone: None,
             peak: None,
-            schedule: Schedule::default(),
+            schedule: Scheduling::default(),
             // About 40,000 face crops, or 6,000 full frames.
             capture_storage: 2 << 30,
             gate_image: ImageLimit {
@@ -158,45 +158,45 @@ impl Recognition {
         Self {
             models: section
                 .key("models", "The folder of model files.")
-                .by_default("`$MENSHEN_MODELS`, else the user's cache")
-                .see("serve.md#models")
+                .describe_default("`$MENSHEN_MODELS`, else the user's cache")
+                .doc_link("serve.md#models")
                 .path(),
             mirror: section
                 .key("mirror", "A base URL that holds them.")
-                .by_default("`$MENSHEN_MIRROR`, else their makers")
+                .describe_default("`$MENSHEN_MIRROR`, else their makers")
                 .get(),
             threads: section
                 .key("threads", "Threads that run the engine.")
                 .count_or(1..=256, default.threads),
             precision: section
                 .key("precision", "The default models' arithmetic; or `\"f32\"`.")
-                .see("engine.md#precision")
+                .doc_link("engine.md#precision")
                 .get_or(default.precision),
             device: section
                 .key("device", "Or `\"gpu\"`, in a `wgpu` build.")
-                .see("engine.md#on-a-gpu")
+                .doc_link("engine.md#on-a-gpu")
                 .get_or(default.device),
             detector: section
                 .key("detector", "Your own ONNX detector.")
-                .by_default("YuNet")
-                .see(OWN_MODELS_PAGE)
+                .describe_default("YuNet")
+                .doc_link(OWN_MODELS_PAGE)
                 .file(),
             embedder: section
                 .key("recognition.embedder", "Your own ONNX embedder.")
-                .see(OWN_MODELS_PAGE)
-                .table(|table| Embedder::read(table, USUAL_STRANGER_SCORE))
+                .doc_link(OWN_MODELS_PAGE)
+                .table(|table| Embedder::read(table, DEFAULT_STRANGER_SCORE))
                 .flatten(),
             second_embedder: section
                 .key(
                     "recognition.second_embedder",
                     "Replaces Intel's model for doubtful faces.",
                 )
-                .see("recognition.md#the-cascade")
+                .doc_link("recognition.md#the-cascade")
                 .table(|table| Embedder::read(table, SECOND_EMBEDDER_STRANGER_SCORE))
                 .flatten(),
             min_quality: section
                 .key("min_quality", "A frame that scores less gets `retry`.")
-                .see("recognition.md#quality")
+                .doc_link("recognition.md#quality")
                 .score_or(0.0..=0.9, default.min_quality),
             repeat_cache: section
                 .key("repeat_cache", "How long a repeated frame skips inference.")
@@ -206,25 +206,25 @@ impl Recognition {
                 .count_or(0..=65_536, default.hot_set),
             time_zone: section
                 .key("time_zone", "An IANA name.")
-                .by_default("The system's")
-                .see("rules.md#time-zones")
+                .describe_default("The system's")
+                .doc_link("rules.md#time-zones")
                 .get(),
             other_nodes: other_nodes(section),
             gate_quiet_after: section
                 .key("gate_quiet_after", "A gate silent this long is reported.")
-                .see("gate.md#health")
+                .doc_link("gate.md#health")
                 .duration_or(quiet_times, default.gate_quiet_after),
             peak: section
                 .key(
                     "recognition.peak",
                     "When the node uses the faster peak profile.",
                 )
-                .see("recognition.md#the-peak-profile")
+                .doc_link("recognition.md#the-peak-profile")
                 .table(Peak::read),
-            schedule: Schedule::read(section),
+            schedule: Scheduling::read(section),
             capture_storage: section
                 .key("capture_storage", "Disk for captures awaiting a match.")
-                .see("scheduling.md#attendance-always-completes")
+                .doc_link("scheduling.md#attendance-always-completes")
                 .size_or(1 << 20..=usize::MAX >> 1, default.capture_storage),
             gate_image: default.gate_image.read(
                 section,
@@ -240,18 +240,18 @@ impl Recognition {
             ),
             event_retention: section
                 .key("event_retention", "How long events are kept.")
-                .see(RETENTION_PAGE)
+                .doc_link(RETENTION_PAGE)
                 .retention_or(default.event_retention),
             audit_retention: section
                 .key("audit_retention", "How long audit records are kept.")
-                .see(RETENTION_PAGE)
+                .doc_link(RETENTION_PAGE)
                 .retention_or(default.audit_retention),
             expired_people_retention: section
                 .key(
                     "expired_people_retention",
                     "How long people are kept after `valid_until`.",
                 )
-                .see(RETENTION_PAGE)
+                .doc_link(RETENTION_PAGE)
                 .retention_or(default.expired_people_retention),
         }
     }
@@ -311,7 +311,7 @@ impl Choice for Channels {
 fn other_nodes(section: &mut Section<'_>) -> Vec<String> {
     let urls: Vec<String> = section
         .key("other_nodes", "Node URLs that gates learn.")
-        .see("gate.md#nodes-and-links")
+        .doc_link("gate.md#nodes-and-links")
         .list();
     let is_url = |url: &String| url.starts_with("https://") && url.parse::<http::Uri>().is_ok();
     if urls.len() > 16 || !urls.iter().all(is_url) {

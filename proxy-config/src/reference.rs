@@ -38,7 +38,7 @@ fn top_level() -> Table {
     document(|top| Config::read(top, Path::new("")))
 }
 
-pub(crate) fn lists(table: &'static str, key: &'static str) -> bool {
+pub(crate) fn has_key(table: &'static str, key: &'static str) -> bool {
     static KEYS: LazyLock<HashSet<(&str, &str)>> = LazyLock::new(|| {
         let (mut keys, mut tables) = (HashSet::new(), vec![top_level()]);
         while let Some(table) = tables.pop() {

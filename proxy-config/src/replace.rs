@@ -18,7 +18,7 @@ impl Replacement {
         let mut earlier = Vec::new();
         let rules = route
             .key("site.route.replace", "Rewrites text in response bodies.")
-            .see("compression.md")
+            .doc_link("compression.md")
             .tables(|section| {
                 let rule = Self::read(section)?;
                 if earlier.contains(&rule.from) {

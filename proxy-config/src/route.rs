@@ -5,7 +5,7 @@ use toml::de::DeValue;
 use crate::section::Section;
 use crate::value::{Choice, Value, quoted};
 use crate::{
-    AddressRules, Auth, Conditions, Cors, HeaderEdits, Invalid, Quota, Redirect, Reply, Uplink,
+    AddressRules, Auth, Conditions, Cors, HeaderEdits, InvalidValue, Quota, Redirect, FixedResponse, Uplink,
     Upstream, foreign_syntax, quota,
 };
 
@@ -29,7 +29,7 @@ pub enum Service {
     Proxy(Box<Upstream>),
     Gates,
     Redirect(Redirect),
-    Reply(Reply),
+    Reply(FixedResponse),
     /// The page that `serve` shows when it is given no origin.
     Welcome,
 }
@@ -61,22 +61,22 @@ impl Route {
     }
 
     /// Whether it gives a fixed error response to every request.
-    pub fn is_closed(&self) -> bool {
+    pub fn rejects_all(&self) -> bool {
         matches!(&self.service, Service::Reply(reply) if reply.status.as_u16() >= 400)
     }
 
     /// Whether it can reject any request.
-    pub fn restricts(&self) -> bool {
+    pub fn has_restrictions(&self) -> bool {
         self.auth.is_some()
             || !(self.addresses.is_empty() && self.quotas.is_empty())
             || self.max_body.is_some()
-            || self.is_closed()
+            || self.rejects_all()
     }
 
     /// Whether it certainly rejects every client that `other` rejects.
     pub fn is_as_strict_as(&self, other: &Self) -> bool {
-        self.is_closed()
-            || !other.is_closed()
+        self.rejects_all()
+            || !other.rejects_all()
                 && (other.auth.is_none() || self.auth == other.auth)
                 && (other.addresses.is_empty() || self.addresses == other.addresses)
     }
@@ -97,17 +97,17 @@ impl Route {
         section.require("path", "path = \"/\"");
         let path = section
             .key("path", "A prefix; the longest match wins.")
-            .see("routes.md#matching")
+            .doc_link("routes.md#matching")
             .get::<Prefix>();
         let (conditions, auth) = (Conditions::read(section), Auth::read(section));
         let addresses = AddressRules::read(section);
         let public = section
             .key("public", "Lets a reload remove the route's guard.")
-            .see("routes.md#guards")
+            .doc_link("routes.md#guards")
             .get_or(false);
         let max_body = section
             .key("max_body", "A larger request body gets 413.")
-            .see("routes.md")
+            .doc_link("routes.md")
             .size(0..=1 << 50);
         let mut service = Service::read(section, uplinks);
         match &mut service {
@@ -117,7 +117,7 @@ impl Route {
             }
             Some(Service::Proxy(upstream)) => upstream.cache.iter_mut().for_each(|rules| {
                 // The origin may answer each caller differently, and not say so in `Vary`.
-                rules.key_headers.extend(auth.iter().flat_map(Auth::told));
+                rules.key_headers.extend(auth.iter().flat_map(Auth::identity_headers));
                 rules.route = conditions.to_string();
             }),
             _ => {}
@@ -135,7 +135,7 @@ impl Route {
             max_body,
             cors: section
                 .key("site.route.cors", "The node answers CORS preflights.")
-                .see("routes.md")
+                .doc_link("routes.md")
                 .table(Cors::read),
             response_headers: HeaderEdits::read(section, "site.route.response_headers"),
             path: path?.0,
@@ -159,11 +159,11 @@ impl Service {
                     "service",
                     "`\"gates\"` serves the gate API, which has its own tokens.",
                 )
-                .see("gate-api.md")
+                .doc_link("gate-api.md")
                 .get()
                 .map(|BuiltInService::Gates| Self::Gates),
             Redirect::read(section).map(Self::Redirect),
-            Reply::read(section).map(Self::Reply),
+            FixedResponse::read(section).map(Self::Reply),
         ];
         if given.first().is_some_and(|key| *key != "origins") {
             return local.into_iter().flatten().next();
@@ -191,7 +191,7 @@ pub(crate) struct Prefix(pub String);
 impl Value for Prefix {
     const EXAMPLE: &str = "\"/api/\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let path = quoted::<Self>("a path", value)?;
         foreign_syntax::reject_patterns(path)?;
         let suggestion = if !path.starts_with('/') {
@@ -207,7 +207,7 @@ impl Value for Prefix {
         } else {
             return Ok(Self(path.to_owned()));
         };
-        Err(Invalid::new(
+        Err(InvalidValue::new(
             format!("{path:?} is not a path prefix"),
             suggestion,
         ))

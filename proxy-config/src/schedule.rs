@@ -9,8 +9,8 @@ const PAGE: &str = "scheduling.md";
 const MAX_DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Schedule {
-    pub order: Order,
+pub struct Scheduling {
+    pub order: QueueOrder,
     pub queue: usize,
     pub access_deadline: Duration,
     pub visitor_deadline: Duration,
@@ -19,16 +19,16 @@ pub struct Schedule {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Order {
+pub enum QueueOrder {
     Priority,
     /// First come, first served, with no deadline. Attempts are rejected only by a full queue.
     Arrival,
 }
 
-impl Default for Schedule {
+impl Default for Scheduling {
     fn default() -> Self {
         Self {
-            order: Order::Priority,
+            order: QueueOrder::Priority,
             queue: 500,
             access_deadline: Duration::from_millis(800),
             visitor_deadline: Duration::from_millis(1500),
@@ -39,7 +39,7 @@ impl Default for Schedule {
     }
 }
 
-impl Schedule {
+impl Scheduling {
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let default = Self::default();
         let deadlines = Duration::from_millis(1)..=MAX_DEADLINE;
@@ -49,33 +49,33 @@ impl Schedule {
                     "order",
                     "The queue's order; `\"arrival\"` has no deadlines.",
                 )
-                .see(PAGE)
+                .doc_link(PAGE)
                 .get_or(default.order),
             queue: section
                 .key("queue", "Attempts that may wait.")
-                .see(PAGE)
+                .doc_link(PAGE)
                 .count_or(1..=100_000, default.queue),
             access_deadline: section
                 .key("access_deadline", "The time to decide an access attempt.")
-                .see(PAGE)
+                .doc_link(PAGE)
                 .duration_or(deadlines.clone(), default.access_deadline),
             visitor_deadline: section
                 .key("visitor_deadline", "The same for a visitor.")
-                .see(PAGE)
+                .doc_link(PAGE)
                 .duration_or(deadlines, default.visitor_deadline),
             batch_size: section
                 .key("batch_size", "The most attempts in a batch.")
-                .see(PAGE)
+                .doc_link(PAGE)
                 .count_or(1..=64, default.batch_size),
             batch_wait: section
                 .key("batch_wait", "The wait to fill one.")
-                .see(PAGE)
+                .doc_link(PAGE)
                 .duration_or(Duration::ZERO..=MAX_DEADLINE, default.batch_wait),
         }
     }
 }
 
-impl Choice for Order {
+impl Choice for QueueOrder {
     const EXAMPLE: &str = "\"priority\"";
     const WORDS: &[(&str, Self)] = &[("priority", Self::Priority), ("arrival", Self::Arrival)];
 }

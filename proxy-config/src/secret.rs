@@ -4,15 +4,15 @@ use std::path::Path;
 
 use toml::de::DeValue;
 
-use crate::{Invalid, read_text};
+use crate::{InvalidValue, read_text};
 
 const SYNTAX_HINT: &str = "write \"text\", { file = \"name\" } or { env = \"NAME\" }; \
     the last two may add prefix = \"Bearer \"";
 
 /// No error includes the secret.
-pub(crate) fn read(value: &DeValue<'_>, folder: &Path) -> Result<String, Invalid> {
+pub(crate) fn read(value: &DeValue<'_>, folder: &Path) -> Result<String, InvalidValue> {
     let malformed = || {
-        Invalid::new(
+        InvalidValue::new(
             "this is neither text nor a place to read it from",
             SYNTAX_HINT,
         )
@@ -31,21 +31,21 @@ pub(crate) fn read(value: &DeValue<'_>, folder: &Path) -> Result<String, Invalid
         }
     }
     match found.ok_or_else(malformed)?.trim() {
-        "" => Err(Invalid::new("the secret is empty", "fill it in")),
+        "" => Err(InvalidValue::new("the secret is empty", "fill it in")),
         secret => Ok(format!("{prefix}{secret}")),
     }
 }
 
-fn from_file(file: &Path) -> Result<String, Invalid> {
+fn from_file(file: &Path) -> Result<String, InvalidValue> {
     read_text(file).map_err(|cause| {
         let problem = format!("cannot read {file:?}: {cause}");
-        Invalid::new(problem, "a relative path starts at the config's folder")
+        InvalidValue::new(problem, "a relative path starts at the config's folder")
     })
 }
 
-fn from_environment(name: &str) -> Result<String, Invalid> {
+fn from_environment(name: &str) -> Result<String, InvalidValue> {
     std::env::var(name).map_err(|_| {
         let problem = format!("the environment has no text in {name:?}");
-        Invalid::new(problem, "set it for `serve` and for `check`")
+        InvalidValue::new(problem, "set it for `serve` and for `check`")
     })
 }

@@ -10,14 +10,14 @@ use toml::de::DeTable;
 use crate::key::Key;
 use crate::reference::{self, Row, Table};
 use crate::value::closest_match;
-use crate::{Diagnostic, Invalid};
+use crate::{Diagnostic, InvalidValue};
 
 const MAX_REPORTS: usize = 100;
 
 #[derive(Default)]
 struct ParseState {
     /// Each with its byte offset.
-    mistakes: Vec<(usize, Invalid)>,
+    errors: Vec<(usize, InvalidValue)>,
     /// The name of every table that was read, with each key that it takes.
     known_keys: BTreeSet<(&'static str, &'static str)>,
     /// Offset, table and key.
@@ -49,14 +49,14 @@ pub(crate) fn read_document<T>(
 
     for (offset, table, key) in state.unknown_keys.iter().take(MAX_REPORTS) {
         let problem = format!("unknown key {key:?} {}", location(table));
-        let invalid = Invalid::new(problem, suggest_key(&state.known_keys, table, key));
-        state.mistakes.push((*offset, invalid));
+        let invalid = InvalidValue::new(problem, suggest_key(&state.known_keys, table, key));
+        state.errors.push((*offset, invalid));
     }
-    if state.mistakes.is_empty() {
+    if state.errors.is_empty() {
         return Ok(value);
     }
-    state.mistakes.sort_by_key(|(offset, _)| *offset);
-    let mistakes = state.mistakes.into_iter().take(MAX_REPORTS);
+    state.errors.sort_by_key(|(offset, _)| *offset);
+    let mistakes = state.errors.into_iter().take(MAX_REPORTS);
     Err(mistakes
         .map(|(offset, invalid)| Diagnostic::at(text, offset, invalid))
         .collect())
@@ -86,7 +86,7 @@ fn syntax_error(text: &str, error: &toml::de::Error) -> Diagnostic {
     } else {
         "write key = value, with text, addresses and durations in \"quotes\""
     };
-    Diagnostic::at(text, offset, Invalid::new(error.message(), suggestion))
+    Diagnostic::at(text, offset, InvalidValue::new(error.message(), suggestion))
 }
 
 fn location(table: &str) -> String {
@@ -168,7 +168,7 @@ impl<'a> Section<'a> {
     /// Accepts a key that is declared elsewhere, without reading it.
     pub fn accept(&mut self, key: &'static str) {
         debug_assert!(
-            self.reference.is_some() || reference::lists(self.name, key),
+            self.reference.is_some() || reference::has_key(self.name, key),
             "the reference lacks {key}: declare it whatever else its table holds"
         );
         self.visited_keys.push(key);
@@ -196,7 +196,7 @@ impl<'a> Section<'a> {
             .table
             .get(key)
             .map_or(self.start, |value| value.span().start);
-        self.report(offset, key, Invalid::new(problem, suggestion));
+        self.report(offset, key, InvalidValue::new(problem, suggestion));
     }
 
     /// Reports a missing key, unless a misspelling of it is there to be reported instead.
@@ -214,9 +214,9 @@ impl<'a> Section<'a> {
         }
     }
 
-    pub fn report(&mut self, offset: usize, key: &str, invalid: Invalid) {
-        let invalid = Invalid::new(format!("{key}: {}", invalid.problem), invalid.suggestion);
-        self.state.mistakes.push((offset, invalid));
+    pub fn report(&mut self, offset: usize, key: &str, invalid: InvalidValue) {
+        let invalid = InvalidValue::new(format!("{key}: {}", invalid.problem), invalid.suggestion);
+        self.state.errors.push((offset, invalid));
     }
 
     /// Reads a nested table, which begins at the offset `start`.

@@ -9,7 +9,7 @@ use toml::de::DeValue;
 
 use crate::section::Section;
 use crate::value::{Value, quoted, wrong_type};
-use crate::{Acme, AddressRules, Invalid, Quota, Route, Uplink, quota};
+use crate::{Acme, AddressRules, InvalidValue, Quota, Route, Uplink, quota};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Site {
@@ -23,7 +23,7 @@ pub struct Site {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum CertificateSource {
-    NodeAuthority,
+    NodeCa,
     Files(CertificateFiles),
     Acme,
 }
@@ -50,7 +50,7 @@ impl CertificateFiles {
 impl Value for CertificateSource {
     const EXAMPLE: &str = "\"acme\", or { cert = \"cert.pem\", key = \"key.pem\" }";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         match value.as_str() {
             Some("acme") => Ok(Self::Acme),
             _ => Err(wrong_type::<Self>("\"acme\" or a table", value)),
@@ -64,7 +64,7 @@ pub enum HostPattern {
     Any,
     Exact(String),
     /// One label before this name, as in a wildcard certificate.
-    Under(String),
+    Wildcard(String),
 }
 
 /// What a site may refer to.
@@ -85,7 +85,7 @@ impl Site {
     pub fn for_any_host(routes: Vec<Route>) -> Self {
         Self {
             hosts: vec![HostPattern::Any],
-            tls: CertificateSource::NodeAuthority,
+            tls: CertificateSource::NodeCa,
             https_only: false,
             addresses: AddressRules::default(),
             routes,
@@ -131,13 +131,13 @@ impl Site {
             |tls: &mut Section<'_>| CertificateFiles::read(tls).map(CertificateSource::Files);
         let tls = section
             .key("site.tls", "`\"acme\"`, or a table.")
-            .by_default("The node's CA")
-            .see("certificates.md")
+            .describe_default("The node's CA")
+            .doc_link("certificates.md")
             .value_or_table(|source| source, files);
         let has_hook = context.is_edge || context.acme.is_some_and(|acme| acme.dns_hook.is_some());
         let can_validate = |host: &HostPattern| match host {
             HostPattern::Exact(name) => name.parse::<IpAddr>().is_err(),
-            HostPattern::Under(_) => has_hook,
+            HostPattern::Wildcard(_) => has_hook,
             HostPattern::Any => false,
         };
         if tls == Some(CertificateSource::Acme) {
@@ -173,10 +173,10 @@ impl Site {
         });
         Self {
             hosts,
-            tls: tls.unwrap_or(CertificateSource::NodeAuthority),
+            tls: tls.unwrap_or(CertificateSource::NodeCa),
             https_only: section
                 .key("https_only", "Redirects plain HTTP.")
-                .see("routes.md#answers-without-an-origin")
+                .doc_link("routes.md#answers-without-an-origin")
                 .get_or(false),
             addresses: AddressRules::read(section),
             routes,
@@ -190,7 +190,7 @@ impl fmt::Display for HostPattern {
         match self {
             Self::Any => f.write_str("*"),
             Self::Exact(name) => f.write_str(name),
-            Self::Under(name) => write!(f, "*.{name}"),
+            Self::Wildcard(name) => write!(f, "*.{name}"),
         }
     }
 }
@@ -198,7 +198,7 @@ impl fmt::Display for HostPattern {
 impl Value for HostPattern {
     const EXAMPLE: &str = "\"example.com\", \"*.example.com\" or \"*\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let written = quoted::<Self>("a host name", value)?;
         if written == "*" {
             return Ok(Self::Any);
@@ -220,7 +220,7 @@ impl Value for HostPattern {
         };
         if name.len() <= 253 && name.split('.').all(is_label) {
             return Ok(if wildcard.is_some() {
-                Self::Under
+                Self::Wildcard
             } else {
                 Self::Exact
             }(name.to_owned()));
@@ -232,7 +232,7 @@ impl Value for HostPattern {
         } else {
             format!("write it like {}", Self::EXAMPLE)
         };
-        Err(Invalid::new(
+        Err(InvalidValue::new(
             format!("{written:?} is not a host name"),
             suggestion,
         ))

@@ -46,11 +46,11 @@ impl Telemetry {
                 .get_or(default.slow),
             usage_retention: section
                 .key("usage_retention", "How long usage is kept.")
-                .see("telemetry.md#usage")
+                .doc_link("telemetry.md#usage")
                 .retention_or(default.usage_retention),
             otlp: section
                 .key("telemetry.otlp", "Exports traces.")
-                .see("telemetry.md")
+                .doc_link("telemetry.md")
                 .table(Otlp::read)
                 .flatten(),
         }

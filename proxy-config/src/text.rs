@@ -11,17 +11,17 @@ const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line} is not {encoding} text")]
-pub struct NotText {
+pub struct DecodeTextError {
     line: usize,
     encoding: &'static str,
 }
 
 /// A byte order mark overrides `encoding`. Malformed bytes and NULs are errors.
-pub fn decode_text(bytes: &[u8], encoding: &'static Encoding) -> Result<String, NotText> {
+pub fn decode_text(bytes: &[u8], encoding: &'static Encoding) -> Result<String, DecodeTextError> {
     let (text, encoding, is_malformed) = encoding.decode(bytes);
     match text.find(|c| c == '\0' || is_malformed && c == char::REPLACEMENT_CHARACTER) {
         None => Ok(text.into_owned()),
-        Some(at) => Err(NotText {
+        Some(at) => Err(DecodeTextError {
             line: text[..at].replace("\r\n", "\n").split(['\r', '\n']).count(),
             encoding: encoding.name(),
         }),

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::section::Section;
 use crate::value::{Value, closest_match, is_name, quoted};
 
@@ -22,7 +22,7 @@ impl Uplink {
     pub(crate) fn read_all(top: &mut Section<'_>) -> Vec<Self> {
         let mut names = Vec::new();
         top.key("uplink", "A network path to origins.")
-            .see("origins.md#uplinks")
+            .doc_link("origins.md#uplinks")
             .tables(|section| {
                 section.require("name", "name = \"telecom\"");
                 if !section.has("interface") {
@@ -32,7 +32,7 @@ impl Uplink {
                 let uplink = Self {
                     source: section
                         .key("source", "The local address to bind.")
-                        .by_default("Required without `interface`")
+                        .describe_default("Required without `interface`")
                         .get(),
                     interface: section.key("interface", "The interface to bind.").get(),
                     backup: section
@@ -58,8 +58,8 @@ impl Uplink {
         let mut chosen = Vec::new();
         let names = route
             .key("uplinks", "Names of the uplinks to use.")
-            .by_default("The system's routing")
-            .see("origins.md#uplinks")
+            .describe_default("The system's routing")
+            .doc_link("origins.md#uplinks")
             .list::<String>();
         for name in names {
             match all.iter().find(|uplink| uplink.name == name) {
@@ -87,7 +87,7 @@ pub(crate) struct DnsServer(pub SocketAddr);
 impl Value for DnsServer {
     const EXAMPLE: &str = "\"192.0.2.53\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         match quoted::<Self>("an IP address", value)?.parse() {
             Ok(with_port) => Ok(Self(with_port)),
             Err(_) => Ok(Self((IpAddr::read(value)?, 53).into())),

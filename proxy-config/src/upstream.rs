@@ -9,8 +9,8 @@ use crate::route::Prefix;
 use crate::section::Section;
 use crate::value::{Value, quoted};
 use crate::{
-    Balance, Breaker, CacheRules, CertificateFiles, HeaderEdits, HealthCheck, HostPattern, Invalid,
-    Member, Origin, OriginHost, OriginProtocol, Replacement, Uplink,
+    Balance, Breaker, CacheRules, CertificateFiles, HeaderEdits, HealthCheck, HostPattern, InvalidValue,
+    UpstreamMember, Origin, OriginHost, OriginProtocol, Replacement, Uplink,
 };
 
 const TLS_PAGE: &str = "origins.md#names-and-tls";
@@ -20,7 +20,7 @@ const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Upstream {
-    pub members: Vec<Member>,
+    pub members: Vec<UpstreamMember>,
     pub balance: Balance,
     pub health_check: Option<HealthCheck>,
     pub breaker: Breaker,
@@ -53,8 +53,8 @@ pub struct Upstream {
 
 impl Upstream {
     /// One origin, with every default.
-    pub fn of(origin: Origin) -> Self {
-        Self::new(vec![Member::new(origin)])
+    pub fn from_origin(origin: Origin) -> Self {
+        Self::new(vec![UpstreamMember::new(origin)])
     }
 
     pub fn origins(&self) -> impl Iterator<Item = &Origin> + Clone {
@@ -70,7 +70,7 @@ impl Upstream {
         }
     }
 
-    fn new(members: Vec<Member>) -> Self {
+    fn new(members: Vec<UpstreamMember>) -> Self {
         Self {
             members,
             balance: Balance::RoundRobin,
@@ -105,7 +105,7 @@ impl Upstream {
     }
 
     pub(crate) fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Self {
-        let default = Self::new(Member::read_all(section));
+        let default = Self::new(UpstreamMember::read_all(section));
         let protocol = section
             .key(
                 "origin_protocol",
@@ -121,7 +121,7 @@ impl Upstream {
         }
         let request_headers = HeaderEdits::read(section, "site.route.request_headers");
         if let Some(name) = request_headers.first_credential() {
-            let receives_credential = |it: &&Member| {
+            let receives_credential = |it: &&UpstreamMember| {
                 let own = &it.request_headers;
                 !own.remove.contains(name) && own.set.iter().all(|(set, _)| set != name)
             };
@@ -139,7 +139,7 @@ impl Upstream {
         }
         let read_timeout = section
             .key("read_timeout", "Silence in an ordinary response.")
-            .see(TIMEOUTS_PAGE)
+            .doc_link(TIMEOUTS_PAGE)
             .get_or(default.read_timeout);
         Self {
             protocol,
@@ -149,41 +149,41 @@ impl Upstream {
                     "stream_idle_timeout",
                     "Silence in a stream; a longer `read_timeout` raises the default.",
                 )
-                .see(TIMEOUTS_PAGE)
+                .doc_link(TIMEOUTS_PAGE)
                 .get_or(read_timeout.max(default.stream_idle_timeout)),
             connect_timeout: section
                 .key(
                     "connect_timeout",
                     "For DNS, connection and handshake, per origin.",
                 )
-                .see(TIMEOUTS_PAGE)
+                .doc_link(TIMEOUTS_PAGE)
                 .get_or(default.connect_timeout),
             response_timeout: section
                 .key("response_timeout", "The wait for the response head.")
-                .see(TIMEOUTS_PAGE)
+                .doc_link(TIMEOUTS_PAGE)
                 .get_or(default.response_timeout),
             stream_types: section
                 .key("stream_types", "More media types that are streams.")
-                .see("proxy.md")
+                .doc_link("proxy.md")
                 .list()
                 .into_iter()
                 .map(|MediaType(name)| name)
                 .collect(),
             sse_heartbeat: section
                 .key("sse_heartbeat", "Sends an SSE comment after this silence.")
-                .see("proxy.md")
+                .doc_link("proxy.md")
                 .get(),
             pool_size: section
                 .key("pool_size", "Connections per origin and worker.")
-                .see(POOL_PAGE)
+                .doc_link(POOL_PAGE)
                 .count_or(1..=1_000_000, default.pool_size),
             pool_timeout: section
                 .key("pool_timeout", "The wait on a full pool; then 503.")
-                .see(POOL_PAGE)
+                .doc_link(POOL_PAGE)
                 .get_or(default.pool_timeout),
             balance: section
                 .key("balance", "How it chooses an origin.")
-                .see("origins.md")
+                .doc_link("origins.md")
                 .get_or(default.balance),
             health_check: HealthCheck::read(section),
             breaker: section
@@ -191,23 +191,23 @@ impl Upstream {
                     "site.route.breaker",
                     "Each worker stops using a failing origin.",
                 )
-                .see("origins.md#health")
+                .doc_link("origins.md#health")
                 .table(Breaker::read)
                 .unwrap_or_default(),
             slow_start: section
                 .key("slow_start", "A recovered origin's ramp to full share.")
-                .see("origins.md#health")
+                .doc_link("origins.md#health")
                 .duration_or(
                     Duration::ZERO..=Duration::from_secs(3600),
                     default.slow_start,
                 ),
             retries: section
                 .key("retries", "Retries per idempotent request.")
-                .see("origins.md")
+                .doc_link("origins.md")
                 .count_or(0..=10, default.retries),
             retry_budget: section
                 .key("retry_budget", "Retries as a share of requests.")
-                .see("origins.md")
+                .doc_link("origins.md")
                 .fraction_or(0.0..=1.0, default.retry_budget),
             uplinks: Uplink::read_named(section, uplinks),
             host: section
@@ -215,35 +215,35 @@ impl Upstream {
                     "origin_host",
                     "The `Host` sent; or `\"origin\"`, or a name.",
                 )
-                .see(TLS_PAGE)
+                .doc_link(TLS_PAGE)
                 .get_or(default.host),
             sni: read_sni(section),
             ca: section
                 .key("origin_ca", "Certificates to trust.")
-                .by_default("The system's")
-                .see(TLS_PAGE)
+                .describe_default("The system's")
+                .doc_link(TLS_PAGE)
                 .file(),
             client_certificate: section
                 .key(
                     "site.route.origin_cert",
                     "A client certificate for origins.",
                 )
-                .see(TLS_PAGE)
+                .doc_link(TLS_PAGE)
                 .table(CertificateFiles::read)
                 .flatten(),
             rewrite: section
                 .key("rewrite", "Replaces the path's prefix.")
-                .see("routes.md#changing-a-request-or-a-response")
+                .doc_link("routes.md#changing-a-request-or-a-response")
                 .get()
                 .map(|Prefix(path)| path),
             request_headers,
             early_data: section
                 .key("early_data", "The origins understand `Early-Data`.")
-                .see("quic.md#early-data")
+                .doc_link("quic.md#early-data")
                 .get_or(default.early_data),
             compress: section
                 .key("compress", "Compresses responses.")
-                .see("compression.md")
+                .doc_link("compression.md")
                 .get_or(default.compress),
             replace: Replacement::read_all(section),
             cache: CacheRules::read(section),
@@ -255,8 +255,8 @@ impl Upstream {
 fn read_sni(section: &mut Section<'_>) -> Option<String> {
     let host = section
         .key("origin_sni", "The TLS server name.")
-        .by_default("`origin_host`'s name, else the URL's")
-        .see(TLS_PAGE)
+        .describe_default("`origin_host`'s name, else the URL's")
+        .doc_link(TLS_PAGE)
         .get()?;
     let HostPattern::Exact(name) = host else {
         section.reject("origin_sni", "it has a wildcard", "give one name");
@@ -270,7 +270,7 @@ struct MediaType(String);
 impl Value for MediaType {
     const EXAMPLE: &str = "\"multipart/x-mixed-replace\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a media type", value)?;
         let essence = text.split(';').next().unwrap_or_default().trim();
         let is_name = |name: &str| {
@@ -283,7 +283,7 @@ impl Value for MediaType {
             Some((kind, subtype)) if is_name(kind) && is_name(subtype) => {
                 Ok(Self(essence.to_ascii_lowercase()))
             }
-            _ => Err(Invalid::new(
+            _ => Err(InvalidValue::new(
                 format!("{text:?} is not a media type"),
                 format!("write it like {}", Self::EXAMPLE),
             )),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use toml::de::DeValue;
 
-use crate::Invalid;
+use crate::InvalidValue;
 
 /// Longer waits are mistakes, and would overflow a deadline.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
@@ -15,7 +15,7 @@ pub(crate) trait Value: Sized {
     /// A valid value, as it would be written in the file.
     const EXAMPLE: &str;
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid>;
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue>;
 }
 
 /// A value that the reference can show as a default.
@@ -32,7 +32,7 @@ pub(crate) trait Choice: Clone + PartialEq + 'static {
 impl<T: Choice> Value for T {
     const EXAMPLE: &str = <T as Choice>::EXAMPLE;
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         choice(value, T::WORDS)
     }
 }
@@ -70,8 +70,8 @@ fn with_unit(amount: u128, units: &[(u128, &str)]) -> String {
     format!("\"{}{unit}\"", amount / size)
 }
 
-pub(crate) fn wrong_type<T: Value>(wanted: &str, found: &DeValue<'_>) -> Invalid {
-    Invalid::new(
+pub(crate) fn wrong_type<T: Value>(wanted: &str, found: &DeValue<'_>) -> InvalidValue {
+    InvalidValue::new(
         format!("expected {wanted}, found {}", describe(found)),
         format!("write it like {}", T::EXAMPLE),
     )
@@ -93,7 +93,7 @@ pub(crate) fn describe(value: &DeValue<'_>) -> &'static str {
 pub(crate) fn quoted<'a, T: Value>(
     wanted: &str,
     value: &'a DeValue<'_>,
-) -> Result<&'a str, Invalid> {
+) -> Result<&'a str, InvalidValue> {
     value.as_str().ok_or_else(|| wrong_type::<T>(wanted, value))
 }
 
@@ -115,7 +115,7 @@ pub(crate) fn closest_match<'a>(
 pub(crate) fn choice<T: Value + Clone>(
     value: &DeValue<'_>,
     words: &[(&str, T)],
-) -> Result<T, Invalid> {
+) -> Result<T, InvalidValue> {
     let written = quoted::<T>("a word in quotes", value)?;
     if let Some((_, chosen)) = words.iter().find(|(word, _)| *word == written) {
         return Ok(chosen.clone());
@@ -127,7 +127,7 @@ pub(crate) fn choice<T: Value + Clone>(
             format!("use {}", all.join(" or "))
         }
     };
-    Err(Invalid::new(
+    Err(InvalidValue::new(
         format!("{written:?} is not a choice here"),
         suggestion,
     ))
@@ -136,7 +136,7 @@ pub(crate) fn choice<T: Value + Clone>(
 impl Value for bool {
     const EXAMPLE: &str = "true or false, without quotes";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         value
             .as_bool()
             .ok_or_else(|| wrong_type::<Self>("true or false", value))
@@ -146,7 +146,7 @@ impl Value for bool {
 impl Value for String {
     const EXAMPLE: &str = "\"text\", in quotes";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         quoted::<Self>("text", value).map(str::to_owned)
     }
 }
@@ -154,24 +154,24 @@ impl Value for String {
 impl Value for i64 {
     const EXAMPLE: &str = "4, without quotes";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let number = value
             .as_integer()
             .ok_or_else(|| wrong_type::<Self>("a whole number", value))?;
         i64::from_str_radix(number.as_str(), number.radix())
-            .map_err(|_| Invalid::new("the number is too large", "use a smaller one"))
+            .map_err(|_| InvalidValue::new("the number is too large", "use a smaller one"))
     }
 }
 
 impl Value for f64 {
     const EXAMPLE: &str = "0.5, without quotes";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         match value {
             DeValue::Integer(_) => i64::read(value).map(|whole| whole as f64),
             DeValue::Float(number) => (number.as_str().parse().ok())
                 .filter(|number: &f64| number.is_finite())
-                .ok_or_else(|| Invalid::new("the number is not finite", "write it like 0.5")),
+                .ok_or_else(|| InvalidValue::new("the number is not finite", "write it like 0.5")),
             _ => Err(wrong_type::<Self>("a number", value)),
         }
     }
@@ -180,7 +180,7 @@ impl Value for f64 {
 impl Value for f32 {
     const EXAMPLE: &str = f64::EXAMPLE;
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         f64::read(value).map(|number| number as f32)
     }
 }
@@ -188,7 +188,7 @@ impl Value for f32 {
 impl Value for Duration {
     const EXAMPLE: &str = "\"10s\", \"500ms\" or \"5m\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a duration with its unit", value)?;
         let problem = match humantime::parse_duration(text) {
             Ok(Duration::ZERO) => "is no time at all",
@@ -196,7 +196,7 @@ impl Value for Duration {
             Ok(duration) => return Ok(duration),
             Err(_) => "is not a duration",
         };
-        Err(Invalid::new(
+        Err(InvalidValue::new(
             format!("{text:?} {problem}"),
             format!("write it like {}", Self::EXAMPLE),
         ))
@@ -225,7 +225,7 @@ pub(crate) struct DurationOrZero(pub Duration);
 impl Value for DurationOrZero {
     const EXAMPLE: &str = Duration::EXAMPLE;
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         match value.as_str().map(humantime::parse_duration) {
             Some(Ok(Duration::ZERO)) => Ok(Self(Duration::ZERO)),
             _ => Duration::read(value).map(Self),
@@ -246,7 +246,7 @@ pub(crate) struct Size(pub u64);
 impl Value for Size {
     const EXAMPLE: &str = "\"32KiB\" or \"8MiB\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = match value {
             DeValue::Integer(_) => &i64::read(value)?.to_string(),
             _ => quoted::<Self>("a size", value)?,
@@ -256,7 +256,7 @@ impl Value for Size {
             .unwrap_or(text.len());
         let written = text[digits..].trim();
         if matches!(written, "Kb" | "Mb" | "Gb" | "Kib" | "Mib" | "Gib") {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 format!("{text:?} could be bits or bytes"),
                 format!("give bytes, as in {}", Self::EXAMPLE),
             ));
@@ -274,7 +274,7 @@ impl Value for Size {
         unit.and_then(|unit| text[..digits].parse::<u64>().ok()?.checked_mul(unit))
             .map(Size)
             .ok_or_else(|| {
-                Invalid::new(
+                InvalidValue::new(
                     format!("{text:?} is not a size"),
                     format!("write it like {}", Self::EXAMPLE),
                 )
@@ -295,7 +295,7 @@ impl ToToml for Size {
 }
 
 /// Parses an address to listen on. `localhost` stands for 127.0.0.1.
-pub fn parse_address(text: &str) -> Result<SocketAddr, Invalid> {
+pub fn parse_address(text: &str) -> Result<SocketAddr, InvalidValue> {
     if let Ok(address) = text.parse() {
         return Ok(address);
     }
@@ -317,7 +317,7 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, Invalid> {
             SocketAddr::EXAMPLE
         ),
     };
-    Err(Invalid::new(
+    Err(InvalidValue::new(
         format!("{text:?} is not an address"),
         suggestion,
     ))
@@ -326,7 +326,7 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, Invalid> {
 impl Value for SocketAddr {
     const EXAMPLE: &str = "\"127.0.0.1:8443\" or \"[::]:443\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         parse_address(quoted::<Self>("an address", value)?)
     }
 }
@@ -334,12 +334,12 @@ impl Value for SocketAddr {
 impl Value for IpNet {
     const EXAMPLE: &str = "\"192.0.2.7\" or \"192.0.2.0/24\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("an address range", value)?;
         text.parse()
             .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
             .map_err(|_| {
-                Invalid::new(
+                InvalidValue::new(
                     format!("{text:?} is not an address range"),
                     format!("write it like {}", Self::EXAMPLE),
                 )
@@ -356,11 +356,11 @@ pub(crate) fn is_name(text: &str) -> bool {
 impl Value for IpAddr {
     const EXAMPLE: &str = "\"192.0.2.7\"";
 
-    fn read(value: &DeValue<'_>) -> Result<Self, Invalid> {
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("an IP address", value)?;
         text.parse().map_err(|_| {
             let suggestion = format!("write it like {}", Self::EXAMPLE);
-            Invalid::new(format!("{text:?} is not an IP address"), suggestion)
+            InvalidValue::new(format!("{text:?} is not an IP address"), suggestion)
         })
     }
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use crate::section::Section;
-use crate::{Password, Window};
+use crate::{Password, TimeWindow};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct WarmUp {
-    pub peaks: Vec<Window>,
+    pub peaks: Vec<TimeWindow>,
     pub lead: Duration,
     pub webhook: Option<String>,
     pub webhook_token: Option<Password>,

@@ -20,13 +20,13 @@ type Response = http::Response<ureq::Body>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The largest frame size that a node can be configured to accept.
-const MAX_REPLY: u64 = 256 << 20;
+const MAX_RESPONSE_BYTES: u64 = 256 << 20;
 /// Long enough for a 25 MiB photo on a slow link, queued behind other uploads.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The flags of every command that talks to a running node.
 #[derive(clap::Args)]
-pub struct Target {
+pub struct AdminArgs {
     /// The address of the node's admin API
     #[arg(long, global = true, value_name = "ADDR", default_value_t = DEFAULT_ADMIN, value_parser = address)]
     admin: SocketAddr,
@@ -54,7 +54,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 /// A problem document from the node.
 #[derive(Debug, thiserror::Error)]
 #[error("{} ({})", printable(detail), printable(code))]
-pub struct Refused {
+pub struct ApiError {
     pub status: u16,
     pub code: String,
     pub detail: String,
@@ -65,13 +65,13 @@ pub struct AdminClient {
     pub base: String,
     token: Zeroizing<String>,
     /// What to tell the user after a 401.
-    if_unauthorized: &'static str,
+    unauthorized_hint: &'static str,
     pub json: bool,
 }
 
 impl AdminClient {
-    pub fn new(target: &Target) -> anyhow::Result<Self> {
-        let (file, if_missing, if_unauthorized) = match &target.admin_token_file {
+    pub fn new(target: &AdminArgs) -> anyhow::Result<Self> {
+        let (file, if_missing, unauthorized_hint) = match &target.admin_token_file {
             Some(file) => (
                 file.clone(),
                 "make one with `menshen tokens add`",
@@ -94,7 +94,7 @@ impl AdminClient {
             .timeout_connect(Some(CONNECT_TIMEOUT));
         let (scheme, config) = match target.admin.ip().is_loopback() {
             true => ("http", config),
-            false => ("https", config.tls_config(trust(&target.data_dir)?)),
+            false => ("https", config.tls_config(node_tls_config(&target.data_dir)?)),
         };
         // A wildcard address means this machine, and the node's certificate covers localhost.
         let mut address = target.admin;
@@ -107,7 +107,7 @@ impl AdminClient {
             agent: config.build().new_agent(),
             base: format!("{scheme}://{address}"),
             token,
-            if_unauthorized,
+            unauthorized_hint,
             json: target.json,
         })
     }
@@ -127,7 +127,7 @@ impl AdminClient {
 
     /// Returns the status and JSON body on success, and an [`ApiError`] for a problem document.
     pub fn call(&self, method: Method, path: &str, body: &[u8]) -> anyhow::Result<(u16, Value)> {
-        self.interpret(self.send((method, path), None, body, Some(CALL_TIMEOUT))?)
+        self.parse_response(self.send((method, path), None, body, Some(CALL_TIMEOUT))?)
     }
 
     pub(super) fn send(
@@ -155,18 +155,18 @@ impl AdminClient {
             .agent
             .configure_request(request)
             .timeout_global(timeout);
-        (self.agent.run(request.build())).map_err(|error| self.no_answer(error))
+        (self.agent.run(request.build())).map_err(|error| self.connection_error(error))
     }
 
-    fn no_answer(&self, error: ureq::Error) -> anyhow::Error {
+    fn connection_error(&self, error: ureq::Error) -> anyhow::Error {
         let base = &self.base;
         anyhow!("no answer from the node at {base}: {error}; is it running, and is --admin right?")
     }
 
-    pub(super) fn interpret(&self, mut response: Response) -> anyhow::Result<(u16, Value)> {
+    pub(super) fn parse_response(&self, mut response: Response) -> anyhow::Result<(u16, Value)> {
         let (base, status) = (&self.base, response.status());
-        let body = response.body_mut().with_config().limit(MAX_REPLY);
-        let body = body.read_to_vec().map_err(|error| self.no_answer(error))?;
+        let body = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES);
+        let body = body.read_to_vec().map_err(|error| self.connection_error(error))?;
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         match (reply["code"].as_str(), reply["detail"].as_str()) {
             _ if status == 204 || status.is_success() && reply.is_object() => {
@@ -177,15 +177,15 @@ impl AdminClient {
             (Some("alters_the_past"), Some(detail)) => {
                 match self.json {
                     true => self.print(&reply, "")?,
-                    false => self.print_table(&reply["days"], &ALTERED)?,
+                    false => self.print_table(&reply["days"], &ALTERED_DAY_COLUMNS)?,
                 }
                 Err(anyhow!("{} (alters_the_past)", printable(detail)))
             }
-            (Some(code), Some(detail)) => Err(anyhow!(Refused {
+            (Some(code), Some(detail)) => Err(anyhow!(ApiError {
                 status: status.as_u16(),
                 code: code.to_owned(),
                 detail: match status.as_u16() {
-                    401 => format!("the node at {base} {}", self.if_unauthorized),
+                    401 => format!("the node at {base} {}", self.unauthorized_hint),
                     _ => detail.to_owned(),
                 },
             })),
@@ -213,7 +213,7 @@ impl AdminClient {
     }
 }
 
-fn trust(data_dir: &Path) -> anyhow::Result<TlsConfig> {
+fn node_tls_config(data_dir: &Path) -> anyhow::Result<TlsConfig> {
     let file = data_dir.join("ca.pem");
     let unusable = |cause: String| anyhow!("cannot use the node's CA {}: {cause}", file.display());
     let pem = proxy_config::read_bytes(&file).map_err(|error| unusable(error.to_string()))?;
@@ -236,4 +236,4 @@ pub fn query(route: &str, fields: Value) -> String {
 }
 
 /// The columns that preview the past days that a change would alter.
-pub const ALTERED: [&str; 5] = ["id", "name", "date", "was", "becomes"];
+pub const ALTERED_DAY_COLUMNS: [&str; 5] = ["id", "name", "date", "was", "becomes"];

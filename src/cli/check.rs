@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use menshen_net::tls;
-use menshen_proxy::Blueprint;
+use menshen_proxy::ProxyBuilder;
 use proxy_config::{
     CertificateFiles, CertificateSource, Config, ConfigError, Diagnostic, HostPattern, Route,
 };
@@ -16,9 +16,9 @@ use rustls::server::ParsedCertificate;
 use serde_json::{Value, json};
 
 use super::output::print_line;
-use crate::node::{Doors, Guards, Plugin};
+use crate::node::{Doors, GuardedRoutes, Plugin};
 
-const SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
+const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(14 * 24);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,14 +53,14 @@ fn check(args: &Args) -> Result<Vec<String>> {
     let config = Arc::new(Config::load(&args.file)?);
     let mut warnings = crate::node::warnings(&config);
     // The user who runs the check may lack access to the data folder.
-    warnings.extend(Guards::read(&config).unwrap_or_default().warnings(&config));
+    warnings.extend(GuardedRoutes::read(&config).unwrap_or_default().warnings(&config));
     let origins = config.routes().flat_map(Route::upstreams);
     for files in origins.filter_map(|upstream| upstream.client_certificate.as_ref()) {
-        warnings.extend(certificate(files, &[])?);
+        warnings.extend(check_certificate(files, &[])?);
     }
     for site in &config.sites {
         if let CertificateSource::Files(files) = &site.tls {
-            warnings.extend(certificate(files, &site.hosts)?);
+            warnings.extend(check_certificate(files, &site.hosts)?);
         }
     }
     // The data folder is created at startup.
@@ -77,14 +77,14 @@ fn check(args: &Args) -> Result<Vec<String>> {
         );
     }
     Doors::check(&config)?;
-    Blueprint::on_paper(config)?;
+    ProxyBuilder::for_dry_run(config)?;
     Ok(warnings)
 }
 
 /// Returns the warnings if the certificate is usable.
-fn certificate(files: &CertificateFiles, hosts: &[HostPattern]) -> Result<Vec<String>> {
+fn check_certificate(files: &CertificateFiles, hosts: &[HostPattern]) -> Result<Vec<String>> {
     let (key, file) = (tls::read_identity(files)?, files.cert.display());
-    let validity = tls::Validity::of(&key);
+    let validity = tls::Validity::from_chain(&key);
     validity.check(files)?;
     let own = ParsedCertificate::try_from(key.end_entity_cert()?)?;
     let is_missing = |host: &&HostPattern| {
@@ -94,7 +94,7 @@ fn certificate(files: &CertificateFiles, hosts: &[HostPattern]) -> Result<Vec<St
     let missing = hosts.iter().filter(is_missing);
     let mut warnings =
         Vec::from_iter(missing.map(|host| format!("the certificate in {file} is not for {host}")));
-    if validity.until.duration_since(Timestamp::now()) < SOON {
+    if validity.until.duration_since(Timestamp::now()) < EXPIRY_WARNING {
         warnings.push(format!(
             "the certificate in {file} expires at {}",
             validity.until

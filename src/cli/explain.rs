@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use http::Method;
-use menshen_proxy::{Blueprint, Explainer, Question};
+use menshen_proxy::{ProxyBuilder, Explainer, Question};
 use proxy_config::Config;
 use serde_json::Value;
 
-use super::admin_client::{AdminClient, Target};
+use super::admin_client::{AdminClient, AdminArgs};
 use super::output::{cell, print_line};
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Result<()> {
     let found = match &args.config {
         Some(file) => {
             let explainer =
-                Explainer::new(Blueprint::on_paper(Arc::new(Config::load(file)?))?.into());
+                Explainer::new(ProxyBuilder::for_dry_run(Arc::new(Config::load(file)?))?.into());
             // Only a node knows its gates' tokens.
             serde_json::to_value(explainer.explain(&question, |_| None)?)?
         }

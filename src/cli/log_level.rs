@@ -4,7 +4,7 @@ use anyhow::Result;
 use http::Method;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target};
+use super::admin_client::{AdminClient, AdminArgs};
 use super::output::cell;
 
 #[derive(clap::Args)]
@@ -13,7 +13,7 @@ pub struct Args {
     #[arg(value_parser = ["error", "warn", "info", "debug"], ignore_case = true)]
     level: Option<String>,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -2,7 +2,7 @@
 
 mod admin_client;
 mod api_key;
-mod change;
+mod reload;
 mod check;
 #[cfg(all(test, feature = "faces"))]
 mod command_reference;
@@ -34,9 +34,9 @@ enum Command {
     /// Validate a config file
     Check(check::Args),
     /// Reload a running node's config file
-    Reload(change::Args),
+    Reload(reload::Args),
     /// Switch a running node to its new binary without breaking connections
-    Upgrade(change::Args),
+    Upgrade(reload::Args),
     /// Show or set a running node's log level
     LogLevel(log_level::Args),
     /// Generate an API key for a route
@@ -68,8 +68,8 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
-        Command::Reload(args) => change::reload(args),
-        Command::Upgrade(args) => change::upgrade(args),
+        Command::Reload(args) => reload::reload(args),
+        Command::Upgrade(args) => reload::upgrade(args),
         Command::LogLevel(args) => log_level::run(args),
         Command::ApiKey(args) => api_key::run(args),
         Command::Explain(args) => explain::run(args),

@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, Target};
+use super::admin_client::{AdminClient, AdminArgs};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     soft: bool,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

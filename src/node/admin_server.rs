@@ -13,9 +13,9 @@ use http_body::Body as _;
 use http_body_util::{BodyExt, StreamBody};
 use menshen_admin::OverTls;
 use menshen_exchange::headers::expects_continue;
-use menshen_exchange::{Body, Caller, Failure, Handler, Pace, Problem, Request, Response};
+use menshen_exchange::{Body, Caller, Failure, Handler, BodyTimeout, Problem, Request, Response};
 use menshen_net::tls::Certificates;
-use menshen_proxy::SideDoor;
+use menshen_proxy::AdminGateApi;
 use proxy_config::Limits;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -23,42 +23,42 @@ use tower_service::Service;
 
 use super::Plugin;
 use super::services::Services;
-use super::upgrade_ipc::Kin;
+use super::upgrade_ipc::PeerProcesses;
 
 type Lazy<T> = LazyCell<T, Box<dyn FnOnce() -> T>>;
 
-pub struct Control {
+pub struct AdminServer {
     routes: Router,
     /// Created on first use, so that nodes which never use it omit it from usage and metrics.
-    side_door: Option<Lazy<SideDoor>>,
+    admin_gate_api: Option<Lazy<AdminGateApi>>,
     limits: Limits,
-    kin: Kin,
+    peers: PeerProcesses,
 }
 
-impl Control {
+impl AdminServer {
     pub fn new(
         services: Services,
         stop: CancellationToken,
         limits: Limits,
-        kin: Kin,
+        peers: PeerProcesses,
         certificates: Arc<Certificates>,
     ) -> Self {
         let telemetry = services.telemetry.clone();
         let (doors, api) = (services.doors.clone(), services.doors.admin_routes());
-        let side_door = (doors.local_service()).map(|gates| {
+        let admin_gate_api = (doors.local_service()).map(|gates| {
             let telemetry = telemetry.clone();
             LazyCell::new(
-                Box::new(move || SideDoor::new(gates, &telemetry)) as Box<dyn FnOnce() -> _>
+                Box::new(move || AdminGateApi::new(gates, &telemetry)) as Box<dyn FnOnce() -> _>
             )
         });
-        let obstacle = move || match stop.is_cancelled() {
+        let not_ready_reason = move || match stop.is_cancelled() {
             true => Some(("draining", "the node is stopping")),
             false => services.doors.why_not_ready(&certificates),
         };
         let ready = move || {
             let not_ready =
                 |(code, detail)| Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, detail));
-            std::future::ready(obstacle().map_or(Ok("ready\n"), not_ready))
+            std::future::ready(not_ready_reason().map_or(Ok("ready\n"), not_ready))
         };
         let scrape = move |request: axum::extract::Request| {
             let text = doors.may_scrape(&request).map(|()| telemetry.scrape());
@@ -81,9 +81,9 @@ impl Control {
             .fallback_service(api);
         Self {
             routes,
-            side_door,
+            admin_gate_api,
             limits,
-            kin,
+            peers,
         }
     }
 
@@ -95,29 +95,29 @@ impl Control {
             head.extensions.insert(OverTls);
         }
         let may_change = !head.method.is_safe();
-        let mut pace = Pace::of_request(&body, &self.limits);
-        let mut uninvited = expects_continue(&head.headers);
-        let (ask, mut asked) = mpsc::channel::<oneshot::Sender<_>>(1);
+        let mut body_timeout = BodyTimeout::for_request(&body, &self.limits);
+        let mut owes_continue = expects_continue(&head.headers);
+        let (frame_requests, mut frame_demand) = mpsc::channel::<oneshot::Sender<_>>(1);
         let remote = match body.is_end_stream() {
             true => axum::body::Body::empty(),
             false => axum::body::Body::new(StreamBody::new(futures_util::stream::unfold(
-                ask,
-                async |ask| {
+                frame_requests,
+                async |frame_requests| {
                     let (reply, frame) = oneshot::channel();
-                    ask.send(reply).await.ok()?;
+                    frame_requests.send(reply).await.ok()?;
                     Some((
                         frame.await.unwrap_or(Some(Err(Failure::ClientAborted)))?,
-                        ask,
+                        frame_requests,
                     ))
                 },
             ))),
         };
         let feed = async {
-            while let Some(reply) = asked.recv().await {
-                if std::mem::take(&mut uninvited) {
+            while let Some(reply) = frame_demand.recv().await {
+                if std::mem::take(&mut owes_continue) {
                     caller.send_continue();
                 }
-                let _ = reply.send(poll_fn(|cx| pace.poll_body(cx, &mut body)).await);
+                let _ = reply.send(poll_fn(|cx| body_timeout.poll_body(cx, &mut body)).await);
             }
             std::future::pending().await
         };
@@ -126,15 +126,15 @@ impl Control {
             never = feed => never,
         };
         if may_change && response.status().is_success() {
-            self.kin.agree().await;
+            self.peers.sync().await;
         }
         response.map(|body| Body::new(body.map_err(|_| Failure::OriginAborted)))
     }
 }
 
-impl Handler for Control {
+impl Handler for AdminServer {
     fn handle<'a>(&'a self, request: Request, caller: &'a Caller) -> LocalBoxFuture<'a, Response> {
-        match (&self.side_door, request.uri().path()) {
+        match (&self.admin_gate_api, request.uri().path()) {
             (Some(gates), "/v1/recognize") => {
                 Box::pin(gates.recognize(request, caller, &self.limits))
             }

@@ -6,18 +6,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use menshen_metrics::{Gauge, Metrics, UDP_BUFFER};
-use menshen_net::bind::{Sockets, granted_buffer};
+use menshen_net::bind::{Sockets, granted_buffer_size};
 use menshen_net::dscp::mark;
 use menshen_net::tls::{Authority, Certificates, Credentials};
 use menshen_net::{quic, tls};
 use proxy_config::{Limits, Listener, QuicStack};
 
-use super::worker::{Port, Share, Worker, Workers};
+use super::worker::{ListenerConfig, WorkerSockets, Worker, Workers};
 
 #[derive(Default)]
-pub struct Ports(pub Vec<Bound>);
+pub struct BoundListeners(pub Vec<BoundListener>);
 
-pub struct Bound {
+pub struct BoundListener {
     /// The address in the config, whose port may be 0.
     pub configured: SocketAddr,
     pub sockets: Sockets,
@@ -26,7 +26,7 @@ pub struct Bound {
     is_open: bool,
 }
 
-pub struct Fittings {
+pub struct ListenerResources {
     pub certificates: Arc<Certificates>,
     pub authority: Arc<Authority>,
     pub limits: Limits,
@@ -48,13 +48,13 @@ fn cannot_listen(address: SocketAddr, error: io::Error) -> anyhow::Error {
     anyhow!("cannot listen on {address}: {error}{advice}")
 }
 
-impl Ports {
+impl BoundListeners {
     /// Finds or binds each listener's sockets, and returns their actual addresses.
-    pub fn claim(&mut self, listeners: &[Listener]) -> Result<Vec<SocketAddr>> {
+    pub fn find_or_bind(&mut self, listeners: &[Listener]) -> Result<Vec<SocketAddr>> {
         let mut claimed = Vec::new();
         for listener in listeners {
             let asked = listener.address;
-            let fits = |bound: &Bound| {
+            let fits = |bound: &BoundListener| {
                 let served = bound.served.as_ref().map(|(it, _)| Listener {
                     address: asked,
                     ..it.clone()
@@ -77,7 +77,7 @@ impl Ports {
                 }
                 None => {
                     let sockets = bind(asked, listener.quic != QuicStack::Off)?;
-                    self.0.push_mut(Bound::new(asked, sockets)).sockets.address
+                    self.0.push_mut(BoundListener::new(asked, sockets)).sockets.address
                 }
             });
         }
@@ -89,13 +89,13 @@ impl Ports {
         &mut self,
         listeners: &[Listener],
         addresses: &[SocketAddr],
-        with: &Fittings,
+        resources: &ListenerResources,
         workers: &Workers,
     ) -> Result<()> {
         for (listener, address) in listeners.iter().zip(addresses) {
             let bound = self.0.iter_mut().find(|it| it.sockets.address == *address);
             if let Some(bound) = bound.filter(|bound| !bound.is_open) {
-                bound.open(listener, with, workers).await?;
+                bound.open(listener, resources, workers).await?;
             }
         }
         Ok(())
@@ -108,7 +108,7 @@ impl Ports {
                 bound.sockets.tcp.clear();
                 if std::mem::take(&mut bound.is_open) {
                     let _ = workers
-                        .each(|| move |it: &mut Worker| it.close(address))
+                        .run_on_each(|| move |it: &mut Worker| it.close(address))
                         .await;
                 }
             }
@@ -116,23 +116,23 @@ impl Ports {
     }
 
     /// Releases the sockets on which neither this process nor an older one has connections.
-    pub async fn sweep(&mut self, elders: &[u32], workers: &Workers) {
+    pub async fn release_unused(&mut self, draining_pids: &[u32], workers: &Workers) {
         let mut kept = Vec::new();
         for bound in &mut self.0 {
             let (address, own) = (bound.sockets.address, std::process::id());
             bound
                 .sockets
-                .keep_banks(|process| process == own || elders.contains(&process));
+                .retain_ranges(|process| process == own || draining_pids.contains(&process));
             let is_idle = async || {
                 let each = workers
-                    .each(|| move |it: &mut Worker| it.is_idle(address))
+                    .run_on_each(|| move |it: &mut Worker| it.is_idle(address))
                     .await;
                 each.is_ok_and(|each| !each.contains(&false))
             };
-            let is_ours_alone = bound.sockets.banks.iter().all(|bank| bank.process == own);
+            let is_ours_alone = bound.sockets.ranges.iter().all(|bank| bank.process == own);
             if !bound.is_open && is_ours_alone && is_idle().await {
                 let _ = workers
-                    .each(|| move |it: &mut Worker| it.forget(address))
+                    .run_on_each(|| move |it: &mut Worker| it.remove(address))
                     .await;
             } else {
                 kept.push(address);
@@ -142,7 +142,7 @@ impl Ports {
     }
 }
 
-impl Bound {
+impl BoundListener {
     pub fn new(configured: SocketAddr, sockets: Sockets) -> Self {
         Self {
             configured,
@@ -155,29 +155,29 @@ impl Bound {
     async fn open(
         &mut self,
         listener: &Listener,
-        with: &Fittings,
+        resources: &ListenerResources,
         workers: &Workers,
     ) -> Result<()> {
         let address = self.sockets.address;
         let credentials = Credentials {
-            certificates: with.certificates.clone(),
-            clients: listener
+            certificates: resources.certificates.clone(),
+            client_verifier: listener
                 .client_certificates
-                .then(|| with.authority.asking_clients(with.is_edge)),
+                .then(|| resources.authority.client_verifier(resources.is_edge)),
         };
         let quic = || {
-            let reset_key = with
+            let reset_key = resources
                 .authority
                 .derive_key(&format!("stateless reset on {address}"));
             quic::Settings::new(
                 listener,
-                with.limits,
+                resources.limits,
                 credentials.clone(),
                 reset_key,
-                with.metrics.clone(),
+                resources.metrics.clone(),
             )
         };
-        let port = Port {
+        let port = ListenerConfig {
             address,
             settings: listener.clone(),
             tls: listener
@@ -186,14 +186,14 @@ impl Bound {
                 .transpose()?,
             quic: (listener.quic != QuicStack::Off).then(quic).transpose()?,
         };
-        let shares = self.share(listener, workers.count());
-        let shares = shares.map_err(|error| cannot_listen(address, error))?;
+        let per_worker = self.distribute_sockets(listener, workers.count());
+        let per_worker = per_worker.map_err(|error| cannot_listen(address, error))?;
         self.served.get_or_insert_with(|| {
-            let granted = shares
+            let granted = per_worker
                 .first()
-                .and_then(|it| granted_buffer(&it.udp.as_ref()?.0).ok());
+                .and_then(|it| granted_buffer_size(&it.udp.as_ref()?.0).ok());
             let gauge = granted.map(|bytes| {
-                let gauge = with
+                let gauge = resources
                     .metrics
                     .gauge(UDP_BUFFER, &[("listener", &address.to_string())]);
                 gauge.set(bytes as i64);
@@ -202,9 +202,9 @@ impl Bound {
             (listener.clone(), gauge)
         });
         self.is_open = true;
-        let mut shares = shares.into_iter();
-        let opened = workers.each(|| {
-            let (port, share) = (port.clone(), shares.next().unwrap_or_default());
+        let mut per_worker = per_worker.into_iter();
+        let opened = workers.run_on_each(|| {
+            let (port, share) = (port.clone(), per_worker.next().unwrap_or_default());
             move |worker: &mut Worker| worker.open(port, share)
         });
         opened
@@ -215,23 +215,23 @@ impl Bound {
     }
 
     /// An inherited listener may have more TCP sockets than there are workers now.
-    fn share(&mut self, listener: &Listener, workers: usize) -> io::Result<Vec<Share>> {
-        let mut shares = Vec::from_iter((0..workers).map(|_| Share::default()));
+    fn distribute_sockets(&mut self, listener: &Listener, workers: usize) -> io::Result<Vec<WorkerSockets>> {
+        let mut per_worker = Vec::from_iter((0..workers).map(|_| WorkerSockets::default()));
         let dscp = listener.dscp.unwrap_or(0);
         self.sockets.grow_tcp(workers)?;
         for (index, socket) in self.sockets.tcp.iter().enumerate() {
             mark(socket, dscp)?;
-            shares[index % workers].tcp.push(socket.try_clone()?);
+            per_worker[index % workers].tcp.push(socket.try_clone()?);
         }
         if listener.quic != QuicStack::Off && self.served.is_none() {
             let bank = self
                 .sockets
-                .take_bank(std::process::id(), workers, listener.udp_buffer)?;
-            for (share, udp) in shares.iter_mut().zip(bank) {
+                .assign_to_workers(std::process::id(), workers, listener.udp_buffer)?;
+            for (share, udp) in per_worker.iter_mut().zip(bank) {
                 mark(&udp.0, dscp)?;
                 share.udp = Some(udp);
             }
         }
-        Ok(shares)
+        Ok(per_worker)
     }
 }

@@ -25,6 +25,6 @@ pub use plugin::Plugin;
 #[cfg(not(feature = "faces"))]
 pub use proxy_only::ProxyOnly as Doors;
 pub use reload::warnings;
-pub use route_guards::Guards;
-pub use socket_handoff::Inheritance;
+pub use route_guards::GuardedRoutes;
+pub use socket_handoff::InheritedSockets;
 pub use start::Node;

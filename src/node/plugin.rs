@@ -11,20 +11,20 @@ use menshen_admin::NodeHandles;
 use menshen_exchange::Problem;
 use menshen_exchange::local_service::LocalService;
 use menshen_net::tls::{Authority, Certificates, SiteCertificate};
-use menshen_proxy::Blueprint;
-use menshen_proxy::managed_sites::Adoption;
+use menshen_proxy::ProxyBuilder;
+use menshen_proxy::managed_sites::SitesUpdate;
 use proxy_config::Config;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 /// Handles that exist only once the node is serving.
 #[cfg_attr(not(feature = "faces"), expect(dead_code))]
-pub struct Serving {
-    pub blueprint: watch::Receiver<Arc<Blueprint>>,
+pub struct ServingContext {
+    pub builder: watch::Receiver<Arc<ProxyBuilder>>,
     pub certificates: Arc<Certificates>,
-    pub adoptions: mpsc::Sender<Adoption>,
+    pub site_updates: mpsc::Sender<SitesUpdate>,
     /// Tells the workers to connect to their origins.
-    pub warming: Rc<Notify>,
+    pub warm_origins: Rc<Notify>,
     /// Cancelled when this process stops or is replaced.
     pub retired: CancellationToken,
 }
@@ -60,7 +60,7 @@ pub trait Plugin: Clone + Send + Sync + Sized {
     }
 
     /// Starts the plugin's background tasks.
-    fn serve(&self, _node: Serving) -> Result<()> {
+    fn serve(&self, _node: ServingContext) -> Result<()> {
         Ok(())
     }
 
@@ -82,10 +82,10 @@ pub trait Plugin: Clone + Send + Sync + Sized {
     }
 
     /// Applies what this node's other processes have written to the store.
-    async fn catch_up(&self) {}
+    async fn sync_store(&self) {}
 
     /// Only one of a node's processes at a time may work through the stored captures.
-    fn own_backlog(&self, _owns: bool) {}
+    fn set_backlog_owner(&self, _owns: bool) {}
 
     /// Ends the streams that would otherwise outlast any drain.
     fn begin_drain(&self) {}

@@ -12,8 +12,8 @@ use menshen_proxy::{ValidKeys, managed_sites};
 use proxy_config::{Config, Route};
 
 use super::Plugin;
-use super::route_guards::Guards;
-use super::start::State;
+use super::route_guards::GuardedRoutes;
+use super::start::NodeState;
 use super::worker::Worker;
 
 /// Settings that are valid, but may not work as expected on this machine.
@@ -37,42 +37,42 @@ pub fn tls_port(config: &Config, addresses: &[SocketAddr]) -> Option<u16> {
 }
 
 /// The sites that an edge gets from its centre.
-pub(super) enum Sites {
-    Kept,
+pub(super) enum ManagedSites {
+    Current,
     /// `None` restores the sites in the edge's own config.
     New(Option<String>),
 }
 
-impl State {
+impl NodeState {
     #[tracing::instrument(skip_all)]
-    pub(super) async fn reload(&mut self, sites: Sites) -> Result<Reloaded> {
+    pub(super) async fn reload(&mut self, sites: ManagedSites) -> Result<Reloaded> {
         let outcome = self.try_reload(sites).await;
         // Closes the new listeners after a failed reload, and otherwise the removed ones.
-        self.ports
+        self.listeners
             .close_all_but(&self.addresses, &self.workers)
             .await;
-        self.sweep().await;
-        self.fittings.metrics.tidy();
+        self.release_unused().await;
+        self.resources.metrics.prune();
         outcome
     }
 
-    async fn try_reload(&mut self, sites: Sites) -> Result<Reloaded> {
+    async fn try_reload(&mut self, sites: ManagedSites) -> Result<Reloaded> {
         let (source, old, has_engine) = (
             self.source.clone(),
-            self.blueprint.clone(),
+            self.builder.clone(),
             self.services.doors.serves_gates(),
         );
         let (served, authority) = (
-            self.fittings.certificates.sites.load_full(),
-            self.fittings.authority.clone(),
+            self.resources.certificates.sites.load_full(),
+            self.resources.authority.clone(),
         );
         let prepared = tokio::task::spawn_blocking(move || {
             let config = Arc::new(match &sites {
-                Sites::Kept => managed_sites::in_force(source()?)?,
-                Sites::New(text) => managed_sites::replace(source()?, text.as_deref())?,
+                ManagedSites::Current => managed_sites::effective_config(source()?)?,
+                ManagedSites::New(text) => managed_sites::replace(source()?, text.as_deref())?,
             });
             super::Doors::check(&config)?;
-            let mut fixed = old.config.fixed_differences(&config);
+            let mut fixed = old.config.changes_needing_restart(&config);
             fixed.extend(
                 (config.serves_gates() && !has_engine)
                     .then_some("a first route with service = \"gates\""),
@@ -82,45 +82,45 @@ impl State {
                 "only a new process can take a change of {}; use `menshen upgrade`",
                 fixed.join(", ")
             );
-            Guards::of(&old.config).check(&config)?;
+            GuardedRoutes::from_config(&old.config).check(&config)?;
             let certificates = SiteCertificates::new(&config, &authority, Some(&served))?;
             let reloaded = Reloaded {
                 changes: old.config.changes(&config),
                 warnings: warnings(&config),
             };
-            Ok((old.next(config)?, certificates, reloaded, sites))
+            Ok((old.reload(config)?, certificates, reloaded, sites))
         });
-        let (mut blueprint, certificates, mut reloaded, sites) = prepared.await??;
+        let (mut builder, certificates, mut reloaded, sites) = prepared.await??;
         tracing::debug!("the config is valid; opening its listeners");
-        let config = blueprint.config.clone();
-        let addresses = self.ports.claim(&config.listeners)?;
+        let config = builder.config.clone();
+        let addresses = self.listeners.find_or_bind(&config.listeners)?;
         self.services.take_ownership(&config)?;
-        self.ports
-            .open(&config.listeners, &addresses, &self.fittings, &self.workers)
+        self.listeners
+            .open(&config.listeners, &addresses, &self.resources, &self.workers)
             .await?;
 
-        if let Sites::New(text) = sites {
-            managed_sites::keep(&config.data_dir, text.as_deref())?;
+        if let ManagedSites::New(text) = sites {
+            managed_sites::save(&config.data_dir, text.as_deref())?;
         }
 
-        blueprint.tls_port = tls_port(&config, &addresses);
-        let (blueprint, lookout) = (Arc::new(blueprint), self.lookout.clone());
-        let watched = blueprint.clone();
-        tokio::task::spawn_blocking(move || watched.atlas.keep_watch(&lookout)).await?;
-        self.fittings.certificates.sites.store(certificates);
-        let switched = self.workers.each(|| {
-            let blueprint = blueprint.clone();
-            move |worker: &mut Worker| worker.reload(&blueprint)
+        builder.tls_port = tls_port(&config, &addresses);
+        let (builder, monitor) = (Arc::new(builder), self.monitor.clone());
+        let watched = builder.clone();
+        tokio::task::spawn_blocking(move || watched.registry.start_monitoring(&monitor)).await?;
+        self.resources.certificates.sites.store(certificates);
+        let switched = self.workers.run_on_each(|| {
+            let builder = builder.clone();
+            move |worker: &mut Worker| worker.reload(&builder)
         });
         switched.await?;
         tracing::debug!("every worker has the new routes");
-        self.kin.tell_keys(ValidKeys::of(&config)).await;
-        tokio::task::spawn_blocking(move || Guards::save(&config)).await?;
-        self.explainer.follow(blueprint.clone());
+        self.peers.broadcast_keys(ValidKeys::from_config(&config)).await;
+        tokio::task::spawn_blocking(move || GuardedRoutes::save(&config)).await?;
+        self.explainer.reload(builder.clone());
         self.renewal
             .iter()
-            .for_each(|it| drop(it.send(blueprint.clone())));
-        self.blueprint = blueprint;
+            .for_each(|it| drop(it.send(builder.clone())));
+        self.builder = builder;
 
         for (verb, these, those) in [
             ("added", &addresses, &self.addresses),
@@ -136,10 +136,10 @@ impl State {
     }
 
     /// Releases what closed listeners and exited processes held. Returns the pids still draining.
-    pub(super) async fn sweep(&mut self) -> Vec<u32> {
-        let elders = Vec::from_iter(self.kin.elders().iter().map(|elder| elder.process));
-        self.ports.sweep(&elders, &self.workers).await;
-        self.elders.set(elders.len() as i64);
-        elders
+    pub(super) async fn release_unused(&mut self) -> Vec<u32> {
+        let draining_pids = Vec::from_iter(self.peers.draining().iter().map(|old_process| old_process.process));
+        self.listeners.release_unused(&draining_pids, &self.workers).await;
+        self.draining_gauge.set(draining_pids.len() as i64);
+        draining_pids
     }
 }

@@ -11,21 +11,21 @@ use anyhow::{Context, Result, anyhow};
 use menshen_metrics::{CERTIFICATE_EXPIRY, Gauge, Metrics, RENEWAL_FAILING};
 use menshen_net::tls::acme::ORDER_TIMEOUT;
 use menshen_net::tls::{Authority, Certificates, SiteCertificate, acme};
-use menshen_proxy::Blueprint;
-use menshen_runtime::panic_guard::Vital;
+use menshen_proxy::ProxyBuilder;
+use menshen_runtime::panic_guard::AbortOnPanic;
 use proxy_config::{Config, FleetRole, HostPattern};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Doors, Plugin};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const OWN_EVERY: Duration = Duration::from_secs(86_400);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const NODE_CA_RENEWAL_INTERVAL: Duration = Duration::from_secs(86_400);
 /// The backoff doubles within this range, which respects Let's Encrypt's five failures an hour.
-const RETRY: [Duration; 2] = [Duration::from_secs(120), Duration::from_secs(4 * 3600)];
+const RETRY_BACKOFF: [Duration; 2] = [Duration::from_secs(120), Duration::from_secs(4 * 3600)];
 
 /// Edges may retry sooner, because the centre enforces that limit for all of them.
-const RETRY_AT_CENTRE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
+const EDGE_RETRY_BACKOFF: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
 pub struct Renewal {
     pub doors: Doors,
@@ -33,7 +33,7 @@ pub struct Renewal {
     pub admin: Arc<Certificates>,
     pub authority: Arc<Authority>,
     /// The thread ends when the sender is dropped.
-    pub blueprint: watch::Receiver<Arc<Blueprint>>,
+    pub builder: watch::Receiver<Arc<ProxyBuilder>>,
     pub metrics: Metrics,
 }
 
@@ -42,14 +42,14 @@ type Gauges = HashMap<String, [Gauge; 2]>;
 
 impl Renewal {
     pub fn start(self) -> Result<()> {
-        let gauges = self.publish(Gauges::new());
+        let gauges = self.update_gauges(Gauges::new());
         let thread = std::thread::Builder::new().name("certificates".into());
         thread.spawn(move || match menshen_runtime::local_runtime() {
             Ok(runtime) => runtime.block_on(async {
-                let _vital = Vital;
+                let _abort_on_panic = AbortOnPanic;
                 tokio::select! {
-                    () = self.keep_looking(gauges) => {}
-                    () = self.keep_ordering() => {}
+                    () = self.watch_files(gauges) => {}
+                    () = self.renew_when_due() => {}
                 }
             }),
             Err(error) => tracing::error!("no certificate will be renewed: {error:#}"),
@@ -57,27 +57,27 @@ impl Renewal {
         Ok(())
     }
 
-    async fn keep_looking(&self, mut gauges: Gauges) {
-        let (mut reloads, mut renewed) = (self.blueprint.clone(), Instant::now());
-        while !matches!(timeout(LOOK_EVERY, reloads.changed()).await, Ok(Err(_))) {
-            let (sites, blueprint) = (self.sites.sites.load_full(), reloads.borrow().clone());
+    async fn watch_files(&self, mut gauges: Gauges) {
+        let (mut reloads, mut renewed) = (self.builder.clone(), Instant::now());
+        while !matches!(timeout(POLL_INTERVAL, reloads.changed()).await, Ok(Err(_))) {
+            let (sites, builder) = (self.sites.sites.load_full(), reloads.borrow().clone());
             let of_sites = sites.all.iter().map(|site| &site.identity);
             of_sites
-                .chain(blueprint.atlas.identities())
-                .for_each(|it| it.follow_files());
-            if renewed.elapsed() >= OWN_EVERY {
+                .chain(builder.registry.identities())
+                .for_each(|it| it.reload_if_changed());
+            if renewed.elapsed() >= NODE_CA_RENEWAL_INTERVAL {
                 renewed = Instant::now();
                 for certificates in [&self.sites, &self.admin] {
-                    if let Err(error) = certificates.renew_own(&self.authority) {
+                    if let Err(error) = certificates.renew_self_issued(&self.authority) {
                         tracing::warn!("cannot renew the node's certificates: {error:#}");
                     }
                 }
             }
-            gauges = self.publish(gauges);
+            gauges = self.update_gauges(gauges);
         }
     }
 
-    fn publish(&self, mut before: Gauges) -> Gauges {
+    fn update_gauges(&self, mut before: Gauges) -> Gauges {
         let sites = self.sites.sites.load_full();
         let gauges = sites.all.iter().filter_map(|site| {
             let name = site.hosts.first()?.to_string();
@@ -93,27 +93,27 @@ impl Renewal {
         gauges.collect()
     }
 
-    async fn keep_ordering(&self) {
+    async fn renew_when_due(&self) {
         // Per file: the time of the last failure, and the backoff. A reload retries all at once.
         let mut failed: HashMap<PathBuf, (Instant, Duration)> = HashMap::new();
-        let (mut reloads, mut renewed) = (self.blueprint.clone(), HashSet::new());
-        let retry = if reloads.borrow().config.is(FleetRole::Edge) {
-            RETRY_AT_CENTRE
+        let (mut reloads, mut renewed) = (self.builder.clone(), HashSet::new());
+        let retry = if reloads.borrow().config.has_role(FleetRole::Edge) {
+            EDGE_RETRY_BACKOFF
         } else {
-            RETRY
+            RETRY_BACKOFF
         };
         loop {
             let config = reloads.borrow_and_update().config.clone();
             for site in &self.sites.sites.load_full().all {
-                let Some(file) = &site.kept_file else {
+                let Some(file) = &site.stored_file else {
                     continue;
                 };
                 let before = failed.get(file).copied();
                 // The machine's addresses may have changed since the last start.
                 let is_in_doubt = site.hosts.contains(&HostPattern::Any) && !renewed.contains(file);
                 let is_due = is_in_doubt
-                    || site.is_own.load(Ordering::Relaxed)
-                    || site.identity.validity().is_due();
+                    || site.is_self_issued.load(Ordering::Relaxed)
+                    || site.identity.validity().is_due_for_renewal();
                 if !is_due || before.is_some_and(|(at, wait)| at.elapsed() < wait) {
                     continue;
                 }
@@ -136,10 +136,10 @@ impl Renewal {
                     Err(error) => {
                         let wait = before.map_or(retry[0], |(_, wait)| retry[1].min(2 * wait));
                         let wait = wait
-                            .min(site.identity.validity().life() / 20)
-                            .max(LOOK_EVERY);
+                            .min(site.identity.validity().lifetime() / 20)
+                            .max(POLL_INTERVAL);
                         failed.insert(file.clone(), (Instant::now(), wait));
-                        site.identity.fail();
+                        site.identity.mark_failing();
                         tracing::error!(
                             "site {name} keeps the certificate that it has, and tries again in {wait:?}: {error:#}"
                         );
@@ -147,7 +147,7 @@ impl Renewal {
                 }
             }
             tokio::select! {
-                () = sleep(LOOK_EVERY) => {}
+                () = sleep(POLL_INTERVAL) => {}
                 Ok(()) = reloads.changed() => failed.clear(),
             }
         }
@@ -160,11 +160,11 @@ impl Renewal {
             None => {
                 let settings = config.acme.as_ref().context("there is no [acme]")?;
                 acme::order(&site.names(), settings, &config.data_dir, async |it| {
-                    self.sites.show(it)
+                    self.sites.set_challenges(it)
                 })
                 .await?
             }
         };
-        site.take(&pem)
+        site.install(&pem)
     }
 }

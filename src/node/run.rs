@@ -4,64 +4,64 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use menshen_admin::{Order, Reloaded};
+use menshen_admin::{NodeCommand, Reloaded};
 use menshen_metrics::{CHANGES, Metrics};
-use menshen_proxy::listener::Parting;
-use menshen_proxy::managed_sites::Adoption;
+use menshen_proxy::listener::DrainReason;
+use menshen_proxy::managed_sites::SitesUpdate;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::reload::Sites;
-use super::start::{Node, State};
-use super::upgrade_ipc::{Relative, Word};
+use super::reload::ManagedSites;
+use super::start::{Node, NodeState};
+use super::upgrade_ipc::{PeerProcess, IpcMessage};
 use super::{Plugin, systemd};
 
 /// The admin address serves until the workers have drained, and then gets this long to drain.
-const ADMIN_DRAIN: Duration = Duration::from_secs(2);
+const ADMIN_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// A supervisor may signal both the process and its group, which must count as one signal.
-const ECHO: Duration = Duration::from_millis(200);
+const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_millis(200);
 /// The allocator returns freed memory only while it is busy, so an idle node would otherwise keep
 /// the memory of its last burst.
-const TIDY_EVERY: Duration = Duration::from_secs(1);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Events {
-    stop: Stop,
+pub(super) struct EventSources {
+    stop: StopSignals,
     reload: Signal,
     upgrade: Signal,
-    orders: mpsc::Receiver<Order>,
-    adoptions: mpsc::Receiver<Adoption>,
+    commands: mpsc::Receiver<NodeCommand>,
+    site_updates: mpsc::Receiver<SitesUpdate>,
 }
 
-struct Stop([Signal; 2]);
+struct StopSignals([Signal; 2]);
 
-impl Stop {
+impl StopSignals {
     async fn signalled(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     }
 }
 
-impl Events {
-    pub fn new(orders: mpsc::Receiver<Order>, adoptions: mpsc::Receiver<Adoption>) -> Result<Self> {
+impl EventSources {
+    pub fn new(commands: mpsc::Receiver<NodeCommand>, site_updates: mpsc::Receiver<SitesUpdate>) -> Result<Self> {
         Ok(Self {
-            stop: Stop([
+            stop: StopSignals([
                 signal(SignalKind::terminate())?,
                 signal(SignalKind::interrupt())?,
             ]),
             reload: signal(SignalKind::hangup())?,
             upgrade: signal(SignalKind::user_defined2())?,
-            orders,
-            adoptions,
+            commands,
+            site_updates,
         })
     }
 }
 
-enum End {
+enum ExitReason {
     Signalled,
     WorkerFailed,
-    Replaced(Rc<Relative>),
+    Replaced(Rc<PeerProcess>),
 }
 
 impl Node {
@@ -72,22 +72,22 @@ impl Node {
             let watchdog =
                 AbortOnDropHandle::new(tokio::task::spawn_local(systemd::feed_watchdog()));
             let end = state.serve(&mut events).await;
-            drop(events.orders);
+            drop(events.commands);
             state.retired.cancel();
             state.renewal = None;
             match &end {
-                End::Replaced(heir) => {
+                ExitReason::Replaced(successor) => {
                     drop(watchdog);
-                    state.linger(heir, &mut events.stop).await;
+                    state.finish_streams(successor, &mut events.stop).await;
                 }
                 _ => {
                     systemd::stopping();
-                    (state.kin.elders().iter()).for_each(|elder| elder.tell(&Word::Stop));
+                    (state.peers.draining().iter()).for_each(|old_process| old_process.send(&IpcMessage::Stop));
                 }
             }
             state.drain(&mut events.stop).await?;
             ensure!(
-                !matches!(end, End::WorkerFailed),
+                !matches!(end, ExitReason::WorkerFailed),
                 "a worker stopped unexpectedly"
             );
             Ok(())
@@ -98,11 +98,11 @@ impl Node {
     }
 }
 
-impl State {
-    async fn serve(&mut self, events: &mut Events) -> End {
-        let mut tidy = interval(TIDY_EVERY);
-        tidy.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let metrics = self.fittings.metrics.clone();
+impl NodeState {
+    async fn serve(&mut self, events: &mut EventSources) -> ExitReason {
+        let mut cleanup = interval(CLEANUP_INTERVAL);
+        cleanup.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let metrics = self.resources.metrics.clone();
         for (kind, outcome) in ["reload", "upgrade"]
             .into_iter()
             .flat_map(|it| [(it, "done"), (it, "refused")])
@@ -110,43 +110,43 @@ impl State {
             metrics.counter(CHANGES, &[("kind", kind), ("outcome", outcome)]);
         }
         loop {
-            let order = tokio::select! {
-                () = events.stop.signalled() => return End::Signalled,
-                () = self.stop.cancelled() => return End::WorkerFailed,
-                _ = events.reload.recv() => Order::Reload(oneshot::channel().0),
-                _ = events.upgrade.recv() => Order::Upgrade(oneshot::channel().0),
-                Some(order) = events.orders.recv() => order,
-                Some((text, reply)) = events.adoptions.recv() => {
-                    let _ = reply.send(self.reload_aloud(Sites::New(text)).await.map(drop));
+            let command = tokio::select! {
+                () = events.stop.signalled() => return ExitReason::Signalled,
+                () = self.stop.cancelled() => return ExitReason::WorkerFailed,
+                _ = events.reload.recv() => NodeCommand::Reload(oneshot::channel().0),
+                _ = events.upgrade.recv() => NodeCommand::Upgrade(oneshot::channel().0),
+                Some(command) = events.commands.recv() => command,
+                Some((text, reply)) = events.site_updates.recv() => {
+                    let _ = reply.send(self.reload_and_log(ManagedSites::New(text)).await.map(drop));
                     continue;
                 }
-                () = self.warming.notified() => {
-                    let _ = self.workers.each(|| super::worker::Worker::warm).await;
+                () = self.warm_origins.notified() => {
+                    let _ = self.workers.run_on_each(|| super::worker::Worker::warm).await;
                     continue;
                 }
-                _ = tidy.tick() => {
+                _ = cleanup.tick() => {
                     mimalloc::collect(true);
-                    self.sweep().await;
+                    self.release_unused().await;
                     continue;
                 }
             };
             systemd::reloading();
-            match order {
-                Order::Reload(reply) => drop(reply.send(self.reload_aloud(Sites::Kept).await)),
-                Order::Upgrade(reply) => {
+            match command {
+                NodeCommand::Reload(reply) => drop(reply.send(self.reload_and_log(ManagedSites::Current).await)),
+                NodeCommand::Upgrade(reply) => {
                     let outcome = tokio::select! {
-                        outcome = self.upgrade() => counted(&metrics, "upgrade", outcome),
+                        outcome = self.upgrade() => record_change(&metrics, "upgrade", outcome),
                         () = events.stop.signalled() => {
-                            self.ports.0.iter().for_each(|port| drop(port.sockets.steer()));
+                            self.listeners.0.iter().for_each(|port| drop(port.sockets.attach_steering()));
                             let _ = reply.send(Err(anyhow!("the node is stopping")));
-                            return End::Signalled;
+                            return ExitReason::Signalled;
                         }
                     };
                     match outcome {
-                        Ok((upgraded, heir)) => {
+                        Ok((upgraded, successor)) => {
                             systemd::replaced_by(upgraded.pid);
                             let _ = reply.send(Ok(upgraded));
-                            return End::Replaced(heir);
+                            return ExitReason::Replaced(successor);
                         }
                         Err(error) => drop(reply.send(Err(error))),
                     }
@@ -156,9 +156,9 @@ impl State {
         }
     }
 
-    async fn reload_aloud(&mut self, sites: Sites) -> Result<Reloaded> {
+    async fn reload_and_log(&mut self, sites: ManagedSites) -> Result<Reloaded> {
         let outcome = self.reload(sites).await;
-        let done = counted(&self.fittings.metrics, "reload", outcome)?;
+        let done = record_change(&self.resources.metrics, "reload", outcome)?;
         done.warnings
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
@@ -170,52 +170,52 @@ impl State {
     }
 
     /// After an upgrade, serves the open streams until they end, time out or the node stops.
-    async fn linger(&mut self, heir: &Relative, stop: &mut Stop) {
-        let (own, patience) = (
+    async fn finish_streams(&mut self, successor: &PeerProcess, stop: &mut StopSignals) {
+        let (own, handover_timeout) = (
             std::process::id(),
-            self.blueprint.config.limits.handover_timeout,
+            self.builder.config.limits.handover_timeout,
         );
         tracing::info!(
             "process {} serves now, and process {own} finishes its streams",
-            heir.process
+            successor.process
         );
-        self.kin.forget_elders();
+        self.peers.clear_draining();
         self.admin = None;
-        self.ports.0.clear();
-        let admin = self.admin_connections.part(Parting::HandOver);
-        let revoking = heir.follow_keys(async |valid| {
+        self.listeners.0.clear();
+        let admin = self.admin_connections.start_drain(DrainReason::HandOver);
+        let revoking = successor.follow_keys(async |valid| {
             let job = || {
                 let valid = valid.clone();
-                move |worker: &mut super::worker::Worker| worker.keep_only(&valid)
+                move |worker: &mut super::worker::Worker| worker.retain_keys(&valid)
             };
-            let _ = self.workers.each(job).await;
+            let _ = self.workers.run_on_each(job).await;
         });
         tokio::select! {
             () = revoking => {}
             _ = async { tokio::join!(admin, self.workers.hand_over()) } => {}
-            _ = heir.says(|word| *word == Word::Stop) => {}
+            _ = successor.wait_for(|word| *word == IpcMessage::Stop) => {}
             () = stop.signalled() => {}
-            () = sleep(patience) => {
-                tracing::warn!("process {own} still has streams after {patience:?} (limits.handover_timeout)");
+            () = sleep(handover_timeout) => {
+                tracing::warn!("process {own} still has streams after {handover_timeout:?} (limits.handover_timeout)");
             }
         }
     }
 
-    async fn drain(mut self, stop: &mut Stop) -> Result<()> {
+    async fn drain(mut self, stop: &mut StopSignals) -> Result<()> {
         tracing::info!(
             "process {} is draining; signal again to stop at once",
             std::process::id()
         );
         self.stop.cancel();
         // Refuse new connections, which would otherwise wait in an accept queue forever.
-        self.ports
+        self.listeners
             .0
             .iter_mut()
             .for_each(|port| port.sockets.tcp.clear());
         self.services.doors.begin_drain();
         let signalled_again = async {
             let first = Instant::now();
-            while first.elapsed() < ECHO {
+            while first.elapsed() < DUPLICATE_SIGNAL_WINDOW {
                 stop.signalled().await;
             }
         };
@@ -223,12 +223,12 @@ impl State {
             _ = tokio::task::spawn_blocking(|| self.workers.join()) => {}
             () = signalled_again => bail!("stopped before the requests in progress had ended"),
         }
-        self.admin_connections.drain(ADMIN_DRAIN).await;
+        self.admin_connections.drain(ADMIN_DRAIN_TIMEOUT).await;
         Ok(())
     }
 }
 
-fn counted<T>(metrics: &Metrics, kind: &str, outcome: Result<T>) -> Result<T> {
+fn record_change<T>(metrics: &Metrics, kind: &str, outcome: Result<T>) -> Result<T> {
     let word = if outcome.is_ok() { "done" } else { "refused" };
     metrics
         .counter(CHANGES, &[("kind", kind), ("outcome", word)])

@@ -19,22 +19,22 @@ pub struct Services {
 impl Services {
     /// Takes the disk cache and the backlog, which only one process may own at a time.
     pub fn take_ownership(&self, config: &Config) -> anyhow::Result<()> {
-        self.doors.own_backlog(true);
+        self.doors.set_backlog_owner(true);
         self.cache
-            .take_disk(config)
+            .open_disk(config)
             .context("cannot open the cache")
     }
 
     /// Blocks.
     pub fn give_up_ownership(&self) {
-        self.doors.own_backlog(false);
-        self.cache.release_disk();
+        self.doors.set_backlog_owner(false);
+        self.cache.close_disk();
     }
 
     /// Blocks until all queued writes are on disk.
     pub fn stop(&self) {
         self.doors.stop();
-        self.cache.release_disk();
+        self.cache.close_disk();
         self.telemetry.stop();
     }
 }

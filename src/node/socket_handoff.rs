@@ -10,53 +10,53 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use menshen_net::bind::{Bank, Sockets};
+use menshen_net::bind::{SocketRange, Sockets};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
 };
 use serde::{Deserialize, Serialize};
 
-use super::listeners::Bound;
+use super::listeners::BoundListener;
 use super::upgrade_ipc;
-use super::upgrade_ipc::Word;
+use super::upgrade_ipc::IpcMessage;
 
 /// Set in the new process of an upgrade.
-pub const VARIABLE: &str = "MENSHEN_HANDOVER";
+pub const HANDOFF_ENV: &str = "MENSHEN_HANDOVER";
 /// The kernel accepts at most 253.
-const AT_ONCE: usize = 200;
-const SPACE: usize = rustix::cmsg_space!(ScmRights(AT_ONCE));
+const FDS_PER_MESSAGE: usize = 200;
+const CMSG_SPACE: usize = rustix::cmsg_space!(ScmRights(FDS_PER_MESSAGE));
 
 #[derive(Serialize, Deserialize)]
-pub struct List {
+pub struct HandoffManifest {
     pub process: u32,
     pub data_dir: PathBuf,
     pub had_models: bool,
     /// The unhealthy origins, as pairs of route and origin.
     pub sick: Vec<[String; 2]>,
     /// The admin listener comes first.
-    ports: Vec<ListedPort>,
+    ports: Vec<ListenerEntry>,
     /// The pids of older processes that are still draining.
     elders: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct ListedPort {
+struct ListenerEntry {
     configured: SocketAddr,
     address: SocketAddr,
     tcp: usize,
     udp: usize,
-    banks: Vec<Bank>,
+    banks: Vec<SocketRange>,
 }
 
 /// The old process's side.
-pub struct Bequest(List, Vec<OwnedFd>);
+pub struct SocketHandoff(HandoffManifest, Vec<OwnedFd>);
 
-impl Bequest {
+impl SocketHandoff {
     pub fn new(data_dir: PathBuf, had_models: bool, sick: Vec<[String; 2]>) -> Self {
         let (process, ports, elders) = (std::process::id(), Vec::new(), Vec::new());
         Self(
-            List {
+            HandoffManifest {
                 process,
                 data_dir,
                 had_models,
@@ -68,20 +68,20 @@ impl Bequest {
         )
     }
 
-    pub fn add_port(
+    pub fn add_listener(
         &mut self,
-        Bound {
+        BoundListener {
             configured,
             sockets,
             ..
-        }: &Bound,
+        }: &BoundListener,
     ) -> io::Result<()> {
-        self.0.ports.push(ListedPort {
+        self.0.ports.push(ListenerEntry {
             configured: *configured,
             address: sockets.address,
             tcp: sockets.tcp.len(),
             udp: sockets.udp.len(),
-            banks: sockets.banks.clone(),
+            banks: sockets.ranges.clone(),
         });
         let mut all =
             (sockets.tcp.iter().map(AsFd::as_fd)).chain(sockets.udp.iter().map(AsFd::as_fd));
@@ -89,7 +89,7 @@ impl Bequest {
     }
 
     /// Call it after adding every listener.
-    pub fn add_elder(&mut self, process: u32, socket: &UnixStream) -> io::Result<()> {
+    pub fn add_draining(&mut self, process: u32, socket: &UnixStream) -> io::Result<()> {
         self.0.elders.push(process);
         self.add(socket.as_fd())
     }
@@ -100,15 +100,15 @@ impl Bequest {
 
     /// Blocks.
     pub fn send(self, mut socket: &UnixStream) -> io::Result<()> {
-        let list = serde_json::to_vec(&self.0)?;
-        socket.write_all(&[&(list.len() as u32).to_be_bytes()[..], &list].concat())?;
-        for some in self.1.chunks(AT_ONCE) {
-            let (some, mut space) = (
-                Vec::from_iter(some.iter().map(AsFd::as_fd)),
-                [MaybeUninit::uninit(); SPACE],
+        let manifest = serde_json::to_vec(&self.0)?;
+        socket.write_all(&[&(manifest.len() as u32).to_be_bytes()[..], &manifest].concat())?;
+        for fds in self.1.chunks(FDS_PER_MESSAGE) {
+            let (fds, mut space) = (
+                Vec::from_iter(fds.iter().map(AsFd::as_fd)),
+                [MaybeUninit::uninit(); CMSG_SPACE],
             );
             let mut control = SendAncillaryBuffer::new(&mut space);
-            control.push(SendAncillaryMessage::ScmRights(&some));
+            control.push(SendAncillaryMessage::ScmRights(&fds));
             sendmsg(
                 socket,
                 &[IoSlice::new(&[0])],
@@ -121,26 +121,26 @@ impl Bequest {
 }
 
 /// The new process's side.
-pub struct Inheritance {
-    pub(super) list: List,
-    pub(super) ports: Vec<Bound>,
-    pub(super) elders: Vec<(u32, UnixStream)>,
+pub struct InheritedSockets {
+    pub(super) manifest: HandoffManifest,
+    pub(super) listeners: Vec<BoundListener>,
+    pub(super) draining: Vec<(u32, UnixStream)>,
     pub(super) socket: UnixStream,
 }
 
 /// Tells the old process why this one cannot start.
-pub struct Complaint(UnixStream);
+pub struct FailureReporter(UnixStream);
 
-impl Complaint {
+impl FailureReporter {
     pub fn send(self, error: &anyhow::Error) {
-        let _ = upgrade_ipc::say(&self.0, &Word::Failed(format!("{error:#}")));
+        let _ = upgrade_ipc::write_message(&self.0, &IpcMessage::Failed(format!("{error:#}")));
     }
 }
 
-impl Inheritance {
+impl InheritedSockets {
     /// `None` unless an upgrade started this process.
     pub fn receive() -> Result<Option<Self>> {
-        let received = std::env::var_os(VARIABLE).map(|_| Self::read());
+        let received = std::env::var_os(HANDOFF_ENV).map(|_| Self::read());
         received
             .transpose()
             .context("cannot take over the old process's sockets")
@@ -153,56 +153,56 @@ impl Inheritance {
         (&socket)
             .take(u32::from_be_bytes(length).into())
             .read_to_end(&mut text)?;
-        let mut list: List = serde_json::from_slice(&text)?;
+        let mut manifest: HandoffManifest = serde_json::from_slice(&text)?;
 
-        let count = list.elders.len() + list.ports.iter().map(|it| it.tcp + it.udp).sum::<usize>();
+        let count = manifest.elders.len() + manifest.ports.iter().map(|it| it.tcp + it.udp).sum::<usize>();
         let mut all = Vec::new();
         while all.len() < count {
-            let (before, mut space) = (all.len(), [MaybeUninit::uninit(); SPACE]);
+            let (before, mut space) = (all.len(), [MaybeUninit::uninit(); CMSG_SPACE]);
             let mut control = RecvAncillaryBuffer::new(&mut space);
             recvmsg(
                 &socket,
                 &mut [IoSliceMut::new(&mut [0])],
                 &mut control,
-                menshen_runtime::platform::RECEIVE_PRIVATELY,
+                menshen_runtime::platform::RECV_CLOEXEC,
             )?;
             for message in control.drain() {
-                if let RecvAncillaryMessage::ScmRights(some) = message {
-                    all.extend(some);
+                if let RecvAncillaryMessage::ScmRights(fds) = message {
+                    all.extend(fds);
                 }
             }
             ensure!(
-                all.len() == count.min(before + AT_ONCE),
+                all.len() == count.min(before + FDS_PER_MESSAGE),
                 "some did not arrive"
             );
         }
         let mut all = all.into_iter();
-        let ports = list.ports.drain(..).map(|port| {
+        let ports = manifest.ports.drain(..).map(|port| {
             let tcp = all.by_ref().take(port.tcp).map(Into::into).collect();
             let udp = all.by_ref().take(port.udp).map(Into::into).collect();
-            Bound::new(
+            BoundListener::new(
                 port.configured,
                 Sockets {
                     address: port.address,
-                    banks: port.banks,
+                    ranges: port.banks,
                     tcp,
                     udp,
                 },
             )
         });
         Ok(Self {
-            ports: ports.collect(),
-            elders: list.elders.drain(..).zip(all.map(Into::into)).collect(),
-            list,
+            listeners: ports.collect(),
+            draining: manifest.elders.drain(..).zip(all.map(Into::into)).collect(),
+            manifest,
             socket,
         })
     }
 
     pub fn had_models(&self) -> bool {
-        self.list.had_models
+        self.manifest.had_models
     }
 
-    pub fn complaint(&self) -> Result<Complaint> {
-        Ok(Complaint(self.socket.try_clone()?))
+    pub fn failure_reporter(&self) -> Result<FailureReporter> {
+        Ok(FailureReporter(self.socket.try_clone()?))
     }
 }

@@ -16,60 +16,60 @@ use menshen_net::tls;
 use menshen_net::tls::{Authority, Certificates, Credentials, SiteCertificates};
 use menshen_proxy::cache::Storage;
 use menshen_proxy::listener::{Connections, Listener};
-use menshen_proxy::{Blueprint, Explainer, Lookout, ValidKeys, managed_sites};
+use menshen_proxy::{ProxyBuilder, Explainer, UpstreamMonitor, ValidKeys, managed_sites};
 use proxy_config::Config;
 use tokio::runtime::LocalRuntime;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
-use super::admin_server::Control;
-use super::listeners::{Bound, Fittings, Ports};
-use super::plugin::Serving;
+use super::admin_server::AdminServer;
+use super::listeners::{BoundListener, ListenerResources, BoundListeners};
+use super::plugin::ServingContext;
 use super::reload::{tls_port, warnings};
 use super::renewal::Renewal;
-use super::route_guards::Guards;
-use super::run::Events;
+use super::route_guards::GuardedRoutes;
+use super::run::EventSources;
 use super::services::Services;
-use super::socket_handoff::Inheritance;
-use super::upgrade_ipc::Kin;
+use super::socket_handoff::InheritedSockets;
+use super::upgrade_ipc::PeerProcesses;
 use super::worker::Workers;
 use super::{Doors, Plugin, listeners, systemd, };
 
 /// Reads the config at startup and on each reload.
-pub type Source = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
+pub type ConfigSource = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
 
 pub struct Node {
     pub services: Services,
-    pub(super) state: State,
-    pub(super) events: Events,
+    pub(super) state: NodeState,
+    pub(super) events: EventSources,
     pub(super) runtime: LocalRuntime,
-    inheritance: Option<Inheritance>,
+    handoff: Option<InheritedSockets>,
 }
 
 /// The state that reloads and upgrades change.
-pub(super) struct State {
-    pub source: Source,
-    pub blueprint: Arc<Blueprint>,
+pub(super) struct NodeState {
+    pub source: ConfigSource,
+    pub builder: Arc<ProxyBuilder>,
     pub explainer: Explainer,
-    pub lookout: Lookout,
+    pub monitor: UpstreamMonitor,
     pub services: Services,
     pub workers: Workers,
-    pub fittings: Fittings,
-    pub ports: Ports,
+    pub resources: ListenerResources,
+    pub listeners: BoundListeners,
     /// The listeners' bound addresses, in config order.
     pub addresses: Vec<SocketAddr>,
     /// `None` once it has been handed over.
-    pub admin: Option<Bound>,
+    pub admin: Option<BoundListener>,
     admin_address: SocketAddr,
     pub admin_connections: Connections,
-    pub renewal: Option<watch::Sender<Arc<Blueprint>>>,
+    pub renewal: Option<watch::Sender<Arc<ProxyBuilder>>>,
     /// Cancels the tasks that only the serving process runs.
     pub retired: CancellationToken,
-    pub adoptions: mpsc::Sender<managed_sites::Adoption>,
-    pub warming: Rc<tokio::sync::Notify>,
-    pub kin: Kin,
-    pub elders: Gauge,
+    pub site_updates: mpsc::Sender<managed_sites::SitesUpdate>,
+    pub warm_origins: Rc<tokio::sync::Notify>,
+    pub peers: PeerProcesses,
+    pub draining_gauge: Gauge,
     _engine_threads: Option<Gauge>,
     pub stop: CancellationToken,
 }
@@ -77,50 +77,50 @@ pub(super) struct State {
 impl Node {
     /// The node accepts no connections until [`Self::open`].
     pub fn prepare(
-        source: Source,
+        source: ConfigSource,
         key_dir: Option<&std::path::Path>,
-        mut inheritance: Option<Inheritance>,
+        mut handoff: Option<InheritedSockets>,
     ) -> Result<Self> {
         // Each stream to an HTTP/1.1 origin is a descriptor, and the usual soft limit is 1,024.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let (runtime, (orders, ordered)) = (menshen_runtime::local_runtime()?, mpsc::channel(1));
-        let (adoptions, adopted) = mpsc::channel(1);
-        let events = runtime.block_on(async { Events::new(ordered, adopted) })?;
+        let (runtime, (commands, command_receiver)) = (menshen_runtime::local_runtime()?, mpsc::channel(1));
+        let (site_updates, site_update_receiver) = mpsc::channel(1);
+        let events = runtime.block_on(async { EventSources::new(command_receiver, site_update_receiver) })?;
         let own = source()?;
         Doors::check(&own)?;
-        let config = managed_sites::in_force(own.clone()).or_else(|error| {
+        let config = managed_sites::effective_config(own.clone()).or_else(|error| {
             // Otherwise the edge could not start, and so could never receive fixed sites.
             tracing::error!("the sites from the centre cannot be used, so this edge starts with its own: {error:#}");
-            managed_sites::keep(&own.data_dir, None).map(|()| own)
+            managed_sites::save(&own.data_dir, None).map(|()| own)
         })?;
-        let guards = Guards::read(&config)?;
-        let config = Arc::new(match inheritance {
+        let guards = GuardedRoutes::read(&config)?;
+        let config = Arc::new(match handoff {
             Some(_) => guards.check(&config).map(|()| config)?,
-            None => guards.shut(config),
+            None => guards.close_exposed(config),
         });
         warnings(&config)
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
 
         // Bind first, so that a node started twice fails before it touches the data.
-        let (mut ports, mut admin) = (Ports::default(), None);
-        if let Some(inheritance) = &mut inheritance {
+        let (mut listeners, mut admin) = (BoundListeners::default(), None);
+        if let Some(handoff) = &mut handoff {
             ensure!(
-                inheritance.list.data_dir == config.data_dir,
+                handoff.manifest.data_dir == config.data_dir,
                 "data_dir has changed, which needs a restart"
             );
-            let mut inherited = inheritance.ports.drain(..);
+            let mut inherited = handoff.listeners.drain(..);
             admin = inherited
                 .next()
                 .filter(|it| [it.configured, it.sockets.address].contains(&config.admin));
-            ports.0.extend(inherited);
+            listeners.0.extend(inherited);
         }
-        let addresses = ports.claim(&config.listeners)?;
+        let addresses = listeners.find_or_bind(&config.listeners)?;
         let admin = match admin {
             Some(inherited) => inherited,
-            None => Bound::new(config.admin, listeners::bind(config.admin, false)?),
+            None => BoundListener::new(config.admin, listeners::bind(config.admin, false)?),
         };
 
         let data_dir = &config.data_dir;
@@ -132,18 +132,18 @@ impl Node {
         let authority = Arc::new(Authority::open(data_dir)?);
         let sites = SiteCertificates::new(&config, &authority, None)?;
         let count = worker_count(&config);
-        let mut blueprint = Blueprint::new(config.clone(), count, authority.derive_key("loops"))?;
-        blueprint.tls_port = tls_port(&config, &addresses);
-        let blueprint = Arc::new(blueprint);
+        let mut builder = ProxyBuilder::new(config.clone(), count, authority.derive_key("loops"))?;
+        builder.tls_port = tls_port(&config, &addresses);
+        let builder = Arc::new(builder);
         let telemetry = Telemetry::start(&config, tls::system_trust)?;
         let (metrics, stop) = (telemetry.metrics().clone(), CancellationToken::new());
-        let explainer = Explainer::new(blueprint.clone());
+        let explainer = Explainer::new(builder.clone());
         let cache = Storage::new(&config);
         let handles = NodeHandles {
             cache: cache.clone(),
             explainer: explainer.clone(),
             telemetry: telemetry.clone(),
-            orders,
+            commands,
         };
         let doors = runtime.block_on(Doors::start(&config, key_dir, handles, authority.clone()))?;
         let services = Services {
@@ -151,39 +151,39 @@ impl Node {
             telemetry,
             doors,
         };
-        let lookout = Lookout::start(config.limits, metrics.clone())?;
-        (inheritance.iter()).for_each(|it| blueprint.atlas.mark_sick(&it.list.sick));
-        blueprint.atlas.keep_watch(&lookout);
+        let monitor = UpstreamMonitor::start(config.limits, metrics.clone())?;
+        (handoff.iter()).for_each(|it| builder.registry.mark_unhealthy(&it.manifest.sick));
+        builder.registry.start_monitoring(&monitor);
 
         let engine_threads = config
             .needs_engine()
             .then(|| metrics.gauge(ENGINE_THREADS, &[]));
         (engine_threads.iter()).for_each(|gauge| gauge.set(config.recognition.threads as i64));
-        let state = State {
-            workers: Workers::start(count, &blueprint, &services, &stop)?,
+        let state = NodeState {
+            workers: Workers::start(count, &builder, &services, &stop)?,
             services: services.clone(),
             admin_address: admin.sockets.address,
             admin: Some(admin),
             admin_connections: Connections::new(&metrics),
             renewal: None,
             retired: CancellationToken::new(),
-            adoptions,
-            warming: Rc::default(),
-            kin: Kin::default(),
-            elders: metrics.gauge(DRAINING_PROCESSES, &[]),
+            site_updates,
+            warm_origins: Rc::default(),
+            peers: PeerProcesses::default(),
+            draining_gauge: metrics.gauge(DRAINING_PROCESSES, &[]),
             _engine_threads: engine_threads,
-            fittings: Fittings {
+            resources: ListenerResources {
                 certificates: Certificates::new(sites),
                 limits: config.limits,
-                is_edge: config.is(proxy_config::FleetRole::Edge),
+                is_edge: config.has_role(proxy_config::FleetRole::Edge),
                 authority,
                 metrics,
             },
             source,
-            blueprint,
+            builder,
             explainer,
-            lookout,
-            ports,
+            monitor,
+            listeners,
             addresses,
             stop,
         };
@@ -192,17 +192,17 @@ impl Node {
             state,
             events,
             runtime,
-            inheritance,
+            handoff,
         })
     }
 
     pub fn open(&mut self) -> Result<()> {
         self.runtime
-            .block_on(self.state.open(self.inheritance.take()))
+            .block_on(self.state.open(self.handoff.take()))
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.state.blueprint.config.clone()
+        self.state.builder.config.clone()
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -218,9 +218,9 @@ impl Node {
     }
 
     pub fn ca_file(&self) -> PathBuf {
-        let Fittings {
+        let ListenerResources {
             authority, is_edge, ..
-        } = &self.state.fittings;
+        } = &self.state.resources;
         match is_edge {
             true => authority.data_dir.join(tls::FLEET_FOLDER).join("ca.pem"),
             false => authority.certificate_file.clone(),
@@ -228,23 +228,23 @@ impl Node {
     }
 }
 
-impl State {
-    async fn open(&mut self, inheritance: Option<Inheritance>) -> Result<()> {
-        let (config, with) = (self.blueprint.config.clone(), &self.fittings);
-        let own = Certificates::of_this_machine(&with.authority)?;
+impl NodeState {
+    async fn open(&mut self, handoff: Option<InheritedSockets>) -> Result<()> {
+        let (config, resources) = (self.builder.config.clone(), &self.resources);
+        let own = Certificates::for_this_machine(&resources.authority)?;
         let credentials = Credentials {
             certificates: own.clone(),
-            clients: None,
+            client_verifier: None,
         };
-        let control = Control::new(
+        let admin_server = AdminServer::new(
             self.services.clone(),
             self.stop.clone(),
             config.limits,
-            self.kin.clone(),
-            with.certificates.clone(),
+            self.peers.clone(),
+            resources.certificates.clone(),
         );
         let listener = Rc::new(Listener {
-            handler: Rc::new(control),
+            handler: Rc::new(admin_server),
             limits: config.limits,
             tls: (!self.admin_address.ip().is_loopback())
                 .then(|| tls::tcp_server(credentials))
@@ -256,27 +256,27 @@ impl State {
             log: Default::default(),
         });
         // Wait until every worker has built its routes.
-        self.workers.each(|| |_: &mut _| ()).await?;
+        self.workers.run_on_each(|| |_: &mut _| ()).await?;
 
-        let serving = match inheritance {
-            Some(inheritance) => Some(self.take_over(inheritance).await?),
+        let serving = match handoff {
+            Some(handoff) => Some(self.take_over(handoff).await?),
             None => None,
         };
         self.services.take_ownership(&config)?;
-        self.ports
-            .open(&config.listeners, &self.addresses, with, &self.workers)
+        self.listeners
+            .open(&config.listeners, &self.addresses, resources, &self.workers)
             .await?;
-        let (renewal, blueprint) = watch::channel(self.blueprint.clone());
+        let (renewal, builder) = watch::channel(self.builder.clone());
         let (sites, authority, metrics) = (
-            with.certificates.clone(),
-            with.authority.clone(),
-            with.metrics.clone(),
+            resources.certificates.clone(),
+            resources.authority.clone(),
+            resources.metrics.clone(),
         );
-        self.services.doors.serve(Serving {
-            blueprint: blueprint.clone(),
+        self.services.doors.serve(ServingContext {
+            builder: builder.clone(),
             certificates: sites.clone(),
-            adoptions: self.adoptions.clone(),
-            warming: self.warming.clone(),
+            site_updates: self.site_updates.clone(),
+            warm_origins: self.warm_origins.clone(),
             retired: self.retired.clone(),
         })?;
         Renewal {
@@ -284,7 +284,7 @@ impl State {
             sites,
             admin: own,
             authority,
-            blueprint,
+            builder,
             metrics,
         }
         .start()?;
@@ -296,13 +296,13 @@ impl State {
                     .serve_tcp(tokio::net::TcpListener::from_std(socket.try_clone()?)?),
             );
         }
-        Guards::save(&config);
-        self.kin.tell_keys(ValidKeys::of(&config)).await;
+        GuardedRoutes::save(&config);
+        self.peers.broadcast_keys(ValidKeys::from_config(&config)).await;
         match serving {
-            Some(tell_old_process) => tell_old_process(),
+            Some(notify_old_process) => notify_old_process(),
             None => systemd::ready(),
         }
-        self.ports
+        self.listeners
             .close_all_but(&self.addresses, &self.workers)
             .await;
         Ok(())

@@ -19,11 +19,11 @@ use super::Plugin;
 use super::services::Services;
 
 /// A slower process catches up by itself, within 250 ms of running again.
-const AGREE_TIMEOUT: Duration = Duration::from_secs(2);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Word {
+pub enum IpcMessage {
     /// From the new process: it is ready to serve.
     Ready {
         version: String,
@@ -43,27 +43,27 @@ pub enum Word {
     Written(String),
 }
 
-pub fn say(mut socket: &UnixStream, word: &Word) -> io::Result<()> {
-    socket.write_all((serde_json::to_string(word)? + "\n").as_bytes())
+pub fn write_message(mut socket: &UnixStream, message: &IpcMessage) -> io::Result<()> {
+    socket.write_all((serde_json::to_string(message)? + "\n").as_bytes())
 }
 
 #[derive(Clone, Default)]
-struct Heard {
+struct Received {
     /// The last lifecycle message.
-    word: Option<Word>,
+    message: Option<IpcMessage>,
     caught_up: u64,
     keys: Option<ValidKeys>,
 }
 
-pub struct Relative {
+pub struct PeerProcess {
     pub process: u32,
     pub socket: UnixStream,
     /// The sender is dropped when the process exits.
-    heard: watch::Receiver<Heard>,
-    _listening: AbortOnDropHandle<()>,
+    received: watch::Receiver<Received>,
+    _reader_task: AbortOnDropHandle<()>,
 }
 
-impl Relative {
+impl PeerProcess {
     pub fn new(process: u32, socket: UnixStream, services: &Services) -> io::Result<Rc<Self>> {
         let (doors, cache) = (services.doors.clone(), services.cache.clone());
         socket.set_nonblocking(true)?;
@@ -71,63 +71,63 @@ impl Relative {
             tokio::net::UnixStream::from_std(socket.try_clone()?)?,
             socket.try_clone()?,
         );
-        let (hear, heard) = watch::channel(Heard::default());
+        let (publisher, received) = watch::channel(Received::default());
         let listening = tokio::task::spawn_local(async move {
             let mut lines = BufReader::new(reader).lines();
             while let Ok(Some(line)) = lines.next_line().await {
                 match serde_json::from_str(&line) {
-                    Ok(Word::CatchUp(number)) => {
-                        doors.catch_up().await;
-                        let _ = say(&writer, &Word::CaughtUp(number));
+                    Ok(IpcMessage::CatchUp(number)) => {
+                        doors.sync_store().await;
+                        let _ = write_message(&writer, &IpcMessage::CaughtUp(number));
                     }
-                    Ok(Word::CaughtUp(number)) => hear.send_modify(|it| it.caught_up = number),
-                    Ok(Word::Keys(keys)) => hear.send_modify(|it| it.keys = Some(keys)),
-                    Ok(Word::Written(url)) => cache.invalidate_url(&url),
-                    Ok(word) => hear.send_modify(|it| it.word = Some(word)),
+                    Ok(IpcMessage::CaughtUp(number)) => publisher.send_modify(|it| it.caught_up = number),
+                    Ok(IpcMessage::Keys(keys)) => publisher.send_modify(|it| it.keys = Some(keys)),
+                    Ok(IpcMessage::Written(url)) => cache.invalidate_url(&url),
+                    Ok(message) => publisher.send_modify(|it| it.message = Some(message)),
                     Err(_) => {}
                 }
             }
         });
-        let _listening = AbortOnDropHandle::new(listening);
+        let _reader_task = AbortOnDropHandle::new(listening);
         Ok(Rc::new(Self {
             process,
             socket,
-            heard,
-            _listening,
+            received,
+            _reader_task,
         }))
     }
 
     /// Errors are ignored, since the process may have exited.
-    pub fn tell(&self, word: &Word) {
-        let _ = say(&self.socket, word);
+    pub fn send(&self, message: &IpcMessage) {
+        let _ = write_message(&self.socket, message);
     }
 
     /// For messages that may exceed the socket buffer. Returns false on timeout or error.
-    pub async fn tell_patiently(&self, word: &Word) -> bool {
-        let telling = async {
-            let line = serde_json::to_string(word)? + "\n";
+    pub async fn send_with_timeout(&self, message: &IpcMessage) -> bool {
+        let sending = async {
+            let line = serde_json::to_string(message)? + "\n";
             let mut socket = tokio::net::UnixStream::from_std(self.socket.try_clone()?)?;
             socket.write_all(line.as_bytes()).await
         };
         matches!(
-            tokio::time::timeout(AGREE_TIMEOUT, telling).await,
+            tokio::time::timeout(SYNC_TIMEOUT, sending).await,
             Ok(Ok(()))
         )
     }
 
     /// Returns `None` if the process exits first.
-    pub async fn says(&self, wanted: impl Fn(&Word) -> bool) -> Option<Word> {
-        let mut heard = self.heard.clone();
-        let found = heard
-            .wait_for(|heard| heard.word.as_ref().is_some_and(&wanted))
+    pub async fn wait_for(&self, wanted: impl Fn(&IpcMessage) -> bool) -> Option<IpcMessage> {
+        let mut received = self.received.clone();
+        let found = received
+            .wait_for(|received| received.message.as_ref().is_some_and(&wanted))
             .await;
-        found.ok()?.word.clone()
+        found.ok()?.message.clone()
     }
 
     /// Calls `take` whenever the set of valid keys changes. Never returns.
     pub async fn follow_keys(&self, mut take: impl AsyncFnMut(ValidKeys)) {
-        let (mut heard, mut last) = (self.heard.clone(), None);
-        while let Ok(keys) = heard
+        let (mut received, mut last) = (self.received.clone(), None);
+        while let Ok(keys) = received
             .wait_for(|it| it.keys != last)
             .await
             .map(|it| it.keys.clone())
@@ -138,67 +138,67 @@ impl Relative {
         std::future::pending().await
     }
 
-    fn lives(&self) -> bool {
-        self.heard.has_changed().is_ok()
+    fn is_alive(&self) -> bool {
+        self.received.has_changed().is_ok()
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Kin(Rc<Family>);
+pub struct PeerProcesses(Rc<PeerState>);
 
 #[derive(Default)]
-struct Family {
-    elders: RefCell<Vec<Rc<Relative>>>,
-    heir: RefCell<Weak<Relative>>,
-    asked: Cell<u64>,
+struct PeerState {
+    draining: RefCell<Vec<Rc<PeerProcess>>>,
+    successor: RefCell<Weak<PeerProcess>>,
+    last_sync_id: Cell<u64>,
 }
 
-impl Kin {
-    pub fn add_elder(&self, elder: Rc<Relative>) {
-        self.0.elders.borrow_mut().push(elder);
+impl PeerProcesses {
+    pub fn add_draining(&self, old_process: Rc<PeerProcess>) {
+        self.0.draining.borrow_mut().push(old_process);
     }
 
     /// The older processes that are still running.
-    pub fn elders(&self) -> Vec<Rc<Relative>> {
-        self.0.elders.borrow_mut().retain(|elder| elder.lives());
-        self.0.elders.borrow().clone()
+    pub fn draining(&self) -> Vec<Rc<PeerProcess>> {
+        self.0.draining.borrow_mut().retain(|old_process| old_process.is_alive());
+        self.0.draining.borrow().clone()
     }
 
     /// The successor tracks them from now on.
-    pub fn forget_elders(&self) {
-        self.0.elders.take();
+    pub fn clear_draining(&self) {
+        self.0.draining.take();
     }
 
-    pub fn set_heir(&self, heir: &Rc<Relative>) {
-        self.0.heir.replace(Rc::downgrade(heir));
+    pub fn set_successor(&self, successor: &Rc<PeerProcess>) {
+        self.0.successor.replace(Rc::downgrade(successor));
     }
 
-    pub async fn tell_keys(&self, keys: ValidKeys) {
-        let word = Word::Keys(keys);
-        for elder in self.elders() {
-            if !elder.tell_patiently(&word).await && elder.lives() {
+    pub async fn broadcast_keys(&self, keys: ValidKeys) {
+        let message = IpcMessage::Keys(keys);
+        for old_process in self.draining() {
+            if !old_process.send_with_timeout(&message).await && old_process.is_alive() {
                 tracing::warn!(
                     "process {} has not heard which API keys hold",
-                    elder.process
+                    old_process.process
                 );
             }
         }
     }
 
     /// Waits until every process has applied this one's writes, such as a revocation.
-    pub async fn agree(&self) {
-        let mut all = self.elders();
-        all.extend(self.0.heir.borrow().upgrade());
+    pub async fn sync(&self) {
+        let mut all = self.draining();
+        all.extend(self.0.successor.borrow().upgrade());
         // Based on the clock, so that it exceeds the numbers that earlier processes sent.
         let now = jiff::Timestamp::now().as_microsecond().unsigned_abs();
-        let number = now.max(self.0.asked.get() + 1);
-        self.0.asked.set(number);
-        let each = all.iter().map(async |relative| {
-            relative.tell(&Word::CatchUp(number));
-            let mut heard = relative.heard.clone();
-            let answered = heard.wait_for(|heard| heard.caught_up >= number);
-            if tokio::time::timeout(AGREE_TIMEOUT, answered).await.is_err() {
-                tracing::warn!("process {} is slow to take in a change", relative.process);
+        let number = now.max(self.0.last_sync_id.get() + 1);
+        self.0.last_sync_id.set(number);
+        let each = all.iter().map(async |peer| {
+            peer.send(&IpcMessage::CatchUp(number));
+            let mut received = peer.received.clone();
+            let answered = received.wait_for(|received| received.caught_up >= number);
+            if tokio::time::timeout(SYNC_TIMEOUT, answered).await.is_err() {
+                tracing::warn!("process {} is slow to take in a change", peer.process);
             }
         });
         join_all(each).await;

@@ -14,10 +14,10 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use menshen_metrics::{Gauge, TASKS};
 use menshen_net::quic;
-use menshen_net::steering::Seat;
-use menshen_proxy::listener::{Connections, Listener, Parting};
-use menshen_proxy::{Blueprint, Proxy, ValidKeys};
-use menshen_runtime::panic_guard::Vital;
+use menshen_net::steering::WorkerId;
+use menshen_proxy::listener::{Connections, Listener, DrainReason};
+use menshen_proxy::{ProxyBuilder, Proxy, ValidKeys};
+use menshen_runtime::panic_guard::AbortOnPanic;
 use proxy_config::Limits;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
@@ -28,11 +28,11 @@ use super::Plugin;
 use super::services::Services;
 
 /// Time for QUIC's closing packets to be sent before their sockets close.
-const LAST_PACKETS: Duration = Duration::from_millis(20);
+const CLOSE_FLUSH_DELAY: Duration = Duration::from_millis(20);
 
 /// A listener's settings, the same for every worker.
 #[derive(Clone)]
-pub struct Port {
+pub struct ListenerConfig {
     pub address: SocketAddr,
     pub settings: proxy_config::Listener,
     pub tls: Option<Arc<rustls::ServerConfig>>,
@@ -41,15 +41,15 @@ pub struct Port {
 
 /// One worker's sockets. `udp` is `None` for a reopened listener, which still has its UDP socket.
 #[derive(Default)]
-pub struct Share {
+pub struct WorkerSockets {
     pub tcp: Vec<TcpListener>,
-    pub udp: Option<(UdpSocket, Seat)>,
+    pub udp: Option<(UdpSocket, WorkerId)>,
 }
 
-type Order = Box<dyn FnOnce(&mut Worker) + Send>;
+type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 
 pub struct Workers {
-    orders: Vec<mpsc::Sender<Order>>,
+    jobs: Vec<mpsc::Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -57,10 +57,10 @@ pub struct Worker {
     proxy: Proxy,
     limits: Limits,
     connections: Connections,
-    doors: HashMap<SocketAddr, Door>,
+    listeners: HashMap<SocketAddr, WorkerListener>,
 }
 
-struct Door {
+struct WorkerListener {
     listener: Rc<RefCell<Rc<Listener>>>,
     /// Keeps running while connections drain, because they share its socket.
     quic: Option<AbortOnDropHandle<()>>,
@@ -72,45 +72,45 @@ impl Workers {
     /// The workers drain when `stop` is cancelled. A worker that exits for any reason cancels it.
     pub fn start(
         count: usize,
-        blueprint: &Arc<Blueprint>,
+        builder: &Arc<ProxyBuilder>,
         services: &Services,
         stop: &CancellationToken,
     ) -> Result<Self> {
-        let (mut orders, mut threads) = (Vec::new(), Vec::new());
+        let (mut jobs, mut threads) = (Vec::new(), Vec::new());
         for index in 0..count {
-            let (blueprint, services, stop) = (blueprint.clone(), services.clone(), stop.clone());
+            let (builder, services, stop) = (builder.clone(), services.clone(), stop.clone());
             let (sender, receiver) = mpsc::channel(1);
             let thread = thread::Builder::new().name(format!("worker-{index}"));
             threads.push(thread.spawn(move || {
                 let _stop_all = stop.clone().drop_guard();
                 match menshen_runtime::local_runtime() {
                     Ok(runtime) => runtime.block_on(async {
-                        Worker::new(index, blueprint, &services)
+                        Worker::new(index, builder, &services)
                             .run(receiver, stop)
                             .await
                     }),
                     Err(error) => tracing::error!("{error:#}"),
                 }
             })?);
-            orders.push(sender);
+            jobs.push(sender);
         }
-        Ok(Self { orders, threads })
+        Ok(Self { jobs, threads })
     }
 
     pub fn count(&self) -> usize {
-        self.orders.len()
+        self.jobs.len()
     }
 
     /// Calls `job` once per worker, runs the closure on that worker, and collects the results.
-    pub async fn each<T, F>(&self, mut job: impl FnMut() -> F) -> Result<Vec<T>>
+    pub async fn run_on_each<T, F>(&self, mut job: impl FnMut() -> F) -> Result<Vec<T>>
     where
         T: Send + 'static,
         F: FnOnce(&mut Worker) -> T + Send + 'static,
     {
-        let asked = self.orders.iter().map(|orders| {
+        let asked = self.jobs.iter().map(|jobs| {
             let (job, (reply, answer)) = (job(), oneshot::channel());
             async move {
-                let _ = orders
+                let _ = jobs
                     .send(Box::new(|worker| drop(reply.send(job(worker)))))
                     .await;
                 answer.await.context("a worker has stopped")
@@ -121,20 +121,20 @@ impl Workers {
 
     /// Completes once every worker's clients have disconnected.
     pub async fn hand_over(&self) {
-        let parted = self.each(|| {
+        let parted = self.run_on_each(|| {
             |worker: &mut Worker| {
-                let doors = Vec::from_iter(
+                let listeners = Vec::from_iter(
                     worker
-                        .doors
+                        .listeners
                         .values_mut()
-                        .map(|it| it.part(Parting::HandOver)),
+                        .map(|it| it.close_connections(DrainReason::HandOver)),
                 );
-                spawn_local(async { drop(join_all(doors).await) })
+                spawn_local(async { drop(join_all(listeners).await) })
             }
         });
         join_all(parted.await.unwrap_or_default()).await;
         while !self
-            .each(|| |it: &mut Worker| it.doors.values().all(Door::is_idle))
+            .run_on_each(|| |it: &mut Worker| it.listeners.values().all(WorkerListener::is_idle))
             .await
             .unwrap_or_default()
             .iter()
@@ -160,9 +160,9 @@ async fn count_tasks(gauge: Gauge) {
     }
 }
 
-impl Door {
-    fn part(&mut self, parting: Parting) -> impl Future<Output = ()> + use<> {
-        self.listener.borrow().connections.part(parting)
+impl WorkerListener {
+    fn close_connections(&mut self, parting: DrainReason) -> impl Future<Output = ()> + use<> {
+        self.listener.borrow().connections.start_drain(parting)
     }
 
     fn is_idle(&self) -> bool {
@@ -171,39 +171,39 @@ impl Door {
 }
 
 impl Worker {
-    fn new(index: usize, blueprint: Arc<Blueprint>, services: &Services) -> Self {
+    fn new(index: usize, builder: Arc<ProxyBuilder>, services: &Services) -> Self {
         let (gates, telemetry) = (services.doors.local_service(), &services.telemetry);
         spawn_local(count_tasks(telemetry.metrics().gauge(TASKS, &[])));
         Self {
-            proxy: Proxy::new(&blueprint, index, gates, &services.cache, telemetry),
-            limits: blueprint.config.limits,
+            proxy: Proxy::new(&builder, index, gates, &services.cache, telemetry),
+            limits: builder.config.limits,
             connections: Connections::new(telemetry.metrics()),
-            doors: HashMap::new(),
+            listeners: HashMap::new(),
         }
     }
 
-    async fn run(mut self, mut orders: mpsc::Receiver<Order>, stop: CancellationToken) {
-        while let Some(Some(order)) = stop.run_until_cancelled(orders.recv()).await {
-            order(&mut self);
+    async fn run(mut self, mut jobs: mpsc::Receiver<Job>, stop: CancellationToken) {
+        while let Some(Some(job)) = stop.run_until_cancelled(jobs.recv()).await {
+            job(&mut self);
         }
-        drop(orders);
+        drop(jobs);
         self.connections.drain(self.limits.drain_timeout).await;
-        tokio::time::sleep(LAST_PACKETS).await;
+        tokio::time::sleep(CLOSE_FLUSH_DELAY).await;
     }
 
-    pub fn reload(&mut self, blueprint: &Blueprint) {
-        self.proxy.reload(blueprint);
+    pub fn reload(&mut self, builder: &ProxyBuilder) {
+        self.proxy.reload(builder);
     }
 
-    pub fn keep_only(&mut self, valid: &ValidKeys) {
-        self.proxy.keep_only(valid);
+    pub fn retain_keys(&mut self, valid: &ValidKeys) {
+        self.proxy.revoke_all_except(valid);
     }
 
     pub fn warm(&mut self) {
         self.proxy.warm();
     }
 
-    pub fn open(&mut self, port: Port, share: Share) -> Result<()> {
+    pub fn open(&mut self, port: ListenerConfig, sockets: WorkerSockets) -> Result<()> {
         let alt_svc = format!("h3=\":{}\"; ma=86400", port.address.port());
         let listener = Rc::new(Listener {
             handler: self.proxy.handler(),
@@ -212,29 +212,29 @@ impl Worker {
             alt_svc: port.quic.as_ref().and_then(|_| alt_svc.try_into().ok()),
             proxy_protocol: port.settings.proxy_protocol,
             client_certificates: port.settings.client_certificates,
-            connections: self.connections.beside(),
+            connections: self.connections.sibling(),
             log: Default::default(),
         });
-        let door = self.doors.entry(port.address).or_insert_with(|| Door {
+        let entry = self.listeners.entry(port.address).or_insert_with(|| WorkerListener {
             listener: Rc::new(listener.clone().into()),
             quic: None,
             closing: Rc::default(),
         });
-        door.listener.replace(listener.clone());
-        if let Some((quic, (socket, seat))) = port.quic.zip(share.udp) {
-            let incoming = quic.listen(socket, seat);
+        entry.listener.replace(listener.clone());
+        if let Some((quic, (socket, worker_id))) = port.quic.zip(sockets.udp) {
+            let incoming = quic.listen(socket, worker_id);
             let mut incoming =
                 incoming.with_context(|| format!("cannot serve QUIC on {}", port.address))?;
-            let present = door.listener.clone();
-            door.quic = Some(AbortOnDropHandle::new(spawn_local(async move {
-                let _vital = Vital;
+            let current = entry.listener.clone();
+            entry.quic = Some(AbortOnDropHandle::new(spawn_local(async move {
+                let _abort_on_panic = AbortOnPanic;
                 while let Some(connection) = incoming.next().await {
-                    let listener = present.borrow().clone();
-                    listener.admit_quic(connection);
+                    let listener = current.borrow().clone();
+                    listener.accept_quic(connection);
                 }
             })));
         }
-        for socket in share.tcp {
+        for socket in sockets.tcp {
             spawn_local(
                 listener
                     .clone()
@@ -246,11 +246,11 @@ impl Worker {
 
     /// Requests in progress are allowed to finish.
     pub fn close(&mut self, address: SocketAddr) {
-        if let Some(door) = self.doors.get_mut(&address) {
-            let (parted, closing) = (door.part(Parting::Close), door.closing.clone());
+        if let Some(entry) = self.listeners.get_mut(&address) {
+            let (parted, closing) = (entry.close_connections(DrainReason::Close), entry.closing.clone());
             spawn_local(async move {
                 parted.await;
-                tokio::time::sleep(LAST_PACKETS).await;
+                tokio::time::sleep(CLOSE_FLUSH_DELAY).await;
                 drop(closing);
             });
         }
@@ -258,10 +258,10 @@ impl Worker {
 
     /// Only meaningful for a closed listener.
     pub fn is_idle(&self, address: SocketAddr) -> bool {
-        self.doors.get(&address).is_none_or(Door::is_idle)
+        self.listeners.get(&address).is_none_or(WorkerListener::is_idle)
     }
 
-    pub fn forget(&mut self, address: SocketAddr) {
-        self.doors.remove(&address);
+    pub fn remove(&mut self, address: SocketAddr) {
+        self.listeners.remove(&address);
     }
 }

@@ -3,17 +3,17 @@
 
 use jiff::Timestamp;
 
-use crate::rules::{verdict, verdict_at_door};
+use crate::rules::{evaluate, evaluate_door_rules};
 use crate::{Direction, Passage, Profile, Purpose, Reason, Timetable, Zone};
 
 /// What the rules need to know of one person and one zone.
-pub struct Facts {
+pub struct AccessFacts {
     pub person: Profile,
     /// A visitor's host, unless they have been erased.
     pub host: Option<Profile>,
     pub zone: Zone,
     /// The zone's schedules that apply to this person.
-    pub hours: Vec<Timetable>,
+    pub timetables: Vec<Timetable>,
     /// The exit times in the request at which the person was inside the zone.
     pub inside_at: Vec<Timestamp>,
 }
@@ -26,7 +26,7 @@ pub struct AccessRequest {
     /// Timed by the node's clock, so that a wrong clock on a gate opens nothing.
     pub now: Passage,
     /// Timed as if the node's clock had not jumped, while a jump is unconfirmed.
-    pub by_other_clock: Option<Passage>,
+    pub by_pre_jump_clock: Option<Passage>,
     /// Timed by the gate's clock. Only attendance uses it.
     pub at_capture: Passage,
     /// The edge's replica is older than the zone allows.
@@ -42,15 +42,15 @@ pub struct Authorization {
     pub attendance: bool,
 }
 
-impl Facts {
+impl AccessFacts {
     /// Returns `Matched`, or the reason of the first rule that denies.
-    pub fn verdict(&self, passage: &Passage) -> Reason {
-        let reason = verdict(&self.person, &self.zone, &self.hours, passage);
+    pub fn evaluate(&self, passage: &Passage) -> Reason {
+        let reason = evaluate(&self.person, &self.zone, &self.timetables, passage);
         match (reason, passage.direction) {
             (Reason::Matched, Some(Direction::Out)) => reason,
             // Whoever was let in can get out, whatever has changed since.
             (_, Some(Direction::Out)) if self.inside_at.contains(&passage.at.timestamp()) => {
-                verdict_at_door(&self.zone, &self.hours, passage)
+                evaluate_door_rules(&self.zone, &self.timetables, passage)
             }
             (Reason::Matched, _) if self.person.visit.is_some() && !self.admits_host(passage) => {
                 Reason::NotInvited
@@ -61,8 +61,8 @@ impl Facts {
 
     fn admits_host(&self, passage: &Passage) -> bool {
         (self.host.as_ref()).is_some_and(|host| {
-            host.barred(&passage.at)
-                .or(self.zone.excludes(host))
+            host.barred_reason(&passage.at)
+                .or(self.zone.exclusion_reason(host))
                 .is_none()
         })
     }
@@ -71,7 +71,7 @@ impl Facts {
     /// since the person was at work.
     pub fn authorize_punch(&self, passage: &Passage) -> Authorization {
         use Reason::{Holiday, Matched, OutsideSchedule, Passback};
-        let reason = self.verdict(passage);
+        let reason = self.evaluate(passage);
         Authorization {
             reason,
             attendance: matches!(reason, Matched | OutsideSchedule | Holiday | Passback),
@@ -81,10 +81,10 @@ impl Facts {
 
 /// While a clock jump is unconfirmed, an entry must be valid by both times and an exit by either. A
 /// lockdown denies entries, never exits.
-pub fn authorize(facts: &Facts, request: &AccessRequest) -> Authorization {
+pub fn authorize(facts: &AccessFacts, request: &AccessRequest) -> Authorization {
     let is_exit = request.now.direction == Some(Direction::Out);
-    let by_other_clock = request.by_other_clock.as_ref().map(|it| facts.verdict(it));
-    let reason = match (facts.verdict(&request.now), by_other_clock) {
+    let by_pre_jump_clock = request.by_pre_jump_clock.as_ref().map(|it| facts.evaluate(it));
+    let reason = match (facts.evaluate(&request.now), by_pre_jump_clock) {
         (_, Some(Reason::Matched)) if is_exit => Reason::Matched,
         (
             Reason::Matched,
@@ -116,12 +116,12 @@ mod tests {
     const NOON: &str = "2026-06-01T12:00:00Z";
     const NEXT_YEAR: &str = "2027-06-01T12:00:00Z";
 
-    fn facts() -> Facts {
-        Facts {
+    fn facts() -> AccessFacts {
+        AccessFacts {
             person: Profile::new("ann".parse().unwrap(), "Ann".into()),
             host: None,
             zone: Zone::default(),
-            hours: vec![Timetable {
+            timetables: vec![Timetable {
                 hours: Schedule::default().hours,
                 calendar: Calendar::default(),
             }],
@@ -147,7 +147,7 @@ mod tests {
             purpose: Purpose::Access,
             counts_attendance: true,
             now: passage(NOON, direction),
-            by_other_clock: None,
+            by_pre_jump_clock: None,
             at_capture: passage(NOON, direction),
             is_stale: false,
             is_locked_down: false,
@@ -175,7 +175,7 @@ mod tests {
         let reason = |now, other, direction| {
             let request = AccessRequest {
                 now: passage(now, direction),
-                by_other_clock: Some(passage(other, direction)),
+                by_pre_jump_clock: Some(passage(other, direction)),
                 ..request(direction)
             };
             authorize(&facts, &request).reason

@@ -19,12 +19,12 @@ json_text!(Card, "1 to 64 letters, digits, hyphens and colons");
 
 impl Card {
     /// The form to compare by, since readers differ in case and leading zeros.
-    pub fn plain(&self) -> String {
+    pub fn normalized(&self) -> String {
         self.0.trim_start_matches('0').to_ascii_uppercase()
     }
 
     pub fn is_among<'a>(&self, cards: impl IntoIterator<Item = &'a Card>) -> bool {
-        cards.into_iter().any(|other| other.plain() == self.plain())
+        cards.into_iter().any(|other| other.normalized() == self.normalized())
     }
 }
 
@@ -32,7 +32,7 @@ impl FromStr for Card {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = &*menshen_text::appearance(text);
+        let text = &*menshen_text::confusable_skeleton(text);
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | ':');
         if !(1..=MAX_CARD_CHARS).contains(&text.len()) || !text.chars().all(is_allowed) {
             Err(format!(

@@ -20,9 +20,9 @@ pub struct Gate {
     pub counts_attendance: bool,
     pub region: Option<Region>,
     pub token_hash: Digest,
-    pub certificate: Option<Certified>,
+    pub certificate: Option<PinnedCertificate>,
     pub added_at: Timestamp,
-    pub door: Door,
+    pub door: DoorCommands,
     pub phone: Option<Phone>,
 }
 
@@ -33,11 +33,11 @@ const CODE_SECONDS: i64 = 30;
 pub const PHONE_PREFIX: &str = "phone-";
 
 /// Replaces a phone's id in records that outlast its holder.
-pub const ANY_PHONE: &str = "phone";
+pub const ANONYMOUS_PHONE_ID: &str = "phone";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Door {
+pub struct DoorCommands {
     pub lockdown: bool,
     pub held_until: Option<Timestamp>,
     /// A gate that receives this within seconds opens once.
@@ -60,7 +60,7 @@ pub struct Phone {
 
 /// A client certificate that authenticates a gate in place of its token.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Certified {
+pub struct PinnedCertificate {
     pub fingerprint: Digest,
     pub until: Timestamp,
 }
@@ -78,7 +78,7 @@ impl Gate {
             counts_attendance: false,
             region: None,
             certificate: None,
-            door: Door::default(),
+            door: DoorCommands::default(),
             phone: None,
             token_hash,
             added_at,
@@ -90,16 +90,16 @@ impl Gate {
     pub fn door_code(&self, now: Timestamp) -> (String, Timestamp) {
         let step = now.as_second().div_euclid(CODE_SECONDS);
         let next = Timestamp::from_second((step + 1) * CODE_SECONDS).unwrap_or(now);
-        (self.code_of(step), next)
+        (self.code_for_step(step), next)
     }
 
     /// Allows for the time to take a photo, and for a clock that is slightly ahead.
-    pub fn takes_door_code(&self, code: &str, now: Timestamp) -> bool {
+    pub fn accepts_door_code(&self, code: &str, now: Timestamp) -> bool {
         let step = now.as_second().div_euclid(CODE_SECONDS);
-        (step - 3..=step + 1).any(|step| self.code_of(step) == code)
+        (step - 3..=step + 1).any(|step| self.code_for_step(step) == code)
     }
 
-    fn code_of(&self, step: i64) -> String {
+    fn code_for_step(&self, step: i64) -> String {
         hex::encode(
             &Digest::of([&b"door code"[..], &self.token_hash.0, &step.to_be_bytes()]).0[..12],
         )

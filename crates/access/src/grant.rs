@@ -30,7 +30,7 @@ pub fn owner(token_hash: Digest) -> Self {
 }
 
 
-    pub fn reaches(&self, zone: &ZoneId) -> bool {
+    pub fn covers_zone(&self, zone: &ZoneId) -> bool {
         self.zones.is_empty() || self.zones.contains(zone)
     }
 }

@@ -91,8 +91,8 @@ text_id!(NodeId);
 
 impl PersonId {
     /// The usual spelling of this id, or the id itself if that spelling is invalid.
-    pub fn tidied(&self) -> Self {
-        (menshen_text::tidy(&self.0).try_into()).unwrap_or_else(|_| self.clone())
+    pub fn normalized(&self) -> Self {
+        (menshen_text::normalize_name(&self.0).try_into()).unwrap_or_else(|_| self.clone())
     }
 }
 

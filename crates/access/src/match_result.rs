@@ -15,7 +15,7 @@ pub struct Score(pub f32);
 sql_newtype!(Score);
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Finding {
+pub struct MatchResult {
     pub reason: Reason,
     pub person: Option<PersonKey>,
     /// The best candidate, even if rejected. Erasing them erases the attempt's retained frames.
@@ -39,7 +39,7 @@ pub struct Finding {
     pub repeated_spoofs: bool,
 }
 
-impl Finding {
+impl MatchResult {
     /// A result for which no stage has run yet.
     pub fn new(reason: Reason, as_of: ChangeNumber, model: Fingerprint) -> Self {
         Self {

@@ -14,7 +14,7 @@ json_text!(Month, "2026-12");
 crate::sql::sql_text!(Month);
 
 impl Month {
-    pub fn of(date: Date) -> Self {
+    pub fn containing(date: Date) -> Self {
         Self(date.first_of_month())
     }
 
@@ -35,9 +35,9 @@ impl Month {
     }
 
     /// Each that has one of these days.
-    pub fn all_of(dates: &RangeInclusive<Date>) -> impl Iterator<Item = Self> + use<> {
+    pub fn overlapping(dates: &RangeInclusive<Date>) -> impl Iterator<Item = Self> + use<> {
         let last = *dates.end();
-        std::iter::successors(Some(Self::of(*dates.start())), |it| it.next())
+        std::iter::successors(Some(Self::containing(*dates.start())), |it| it.next())
             .take_while(move |it| it.0 <= last)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use menshen_text::{appearance, is_slip, letters, nearest};
+use menshen_text::{confusable_skeleton, is_likely_typo, loose_key, closest_match};
 
 /// The limit on groups, and on campuses.
 const MOST: usize = 5000;
@@ -19,7 +19,7 @@ pub enum NameError {
         "the {kind} {name:?} would be new, and is nearly {nearest:?}; if it is meant, {}",
         if *kind == "zone" { "give it an id that differs more".to_owned() } else { how_to_add(kind) }
     )]
-    Nearly {
+    TooSimilar {
         kind: &'static str,
         name: String,
         nearest: String,
@@ -39,37 +39,37 @@ fn how_to_add(kind: &str) -> String {
 /// The names of one kind.
 pub struct Names<T> {
     kind: &'static str,
-    known: BTreeMap<T, Forms>,
+    known: BTreeMap<T, ComparisonKeys>,
 }
 
-struct Forms {
+struct ComparisonKeys {
     appearance: String,
     in_lower_case: String,
     letters: String,
 }
 
-impl Forms {
-    fn of(name: &str) -> Self {
+impl ComparisonKeys {
+    fn new(name: &str) -> Self {
         Self {
-            appearance: appearance(name),
-            in_lower_case: appearance(&name.to_lowercase()),
-            letters: letters(name),
+            appearance: confusable_skeleton(name),
+            in_lower_case: confusable_skeleton(&name.to_lowercase()),
+            letters: loose_key(name),
         }
     }
 }
 
 impl<T: AsRef<str> + Clone + Ord> Names<T> {
-    pub fn of(kind: &'static str, known: impl IntoIterator<Item = T>) -> Self {
-        let known = known.into_iter().map(|it| (Forms::of(it.as_ref()), it));
+    pub fn new(kind: &'static str, known: impl IntoIterator<Item = T>) -> Self {
+        let known = known.into_iter().map(|it| (ComparisonKeys::new(it.as_ref()), it));
         let known = known.map(|(forms, name)| (name, forms)).collect();
         Self { kind, known }
     }
 
-    fn find_by(&self, name: &T, form: fn(&Forms) -> &str) -> Option<T> {
+    fn find_by(&self, name: &T, form: fn(&ComparisonKeys) -> &str) -> Option<T> {
         if self.known.contains_key(name) {
             return Some(name.clone());
         }
-        let wanted = Forms::of(name.as_ref());
+        let wanted = ComparisonKeys::new(name.as_ref());
         let alike = self.known.iter().find(|(_, it)| form(it) == form(&wanted));
         alike.map(|(name, _)| name.clone())
     }
@@ -84,43 +84,43 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         self.find_by(name, |it| &it.in_lower_case)
     }
 
-    pub fn existing(&self, name: &T) -> Result<T, NameError> {
+    pub fn require(&self, name: &T) -> Result<T, NameError> {
         self.find(name).ok_or_else(|| NameError::Unknown {
             kind: self.kind,
             name: name.as_ref().to_owned(),
-            nearest: nearest(name.as_ref(), self.iter().map(T::as_ref)).map(str::to_owned),
+            nearest: closest_match(name.as_ref(), self.iter().map(T::as_ref)).map(str::to_owned),
         })
     }
 
     /// Resolves each name to its stored spelling. All must exist, except those in `unchecked`.
-    pub fn all_existing(
+    pub fn require_all(
         &self,
         names: &BTreeSet<T>,
-        kept: &BTreeSet<T>,
+        unchecked: &BTreeSet<T>,
     ) -> Result<BTreeSet<T>, NameError> {
         let one = |name| {
-            kept.get(name)
+            unchecked.get(name)
                 .cloned()
-                .map_or_else(|| self.existing(name), Ok)
+                .map_or_else(|| self.require(name), Ok)
         };
         names.iter().map(one).collect()
     }
 
     /// Returns the stored spelling, or adds the name and returns a notice that it is new.
-    pub fn begin(&mut self, name: &T) -> Result<(T, Option<String>), NameError> {
+    pub fn find_or_add(&mut self, name: &T) -> Result<(T, Option<String>), NameError> {
         if let Some(known) = self.find(name) {
             return Ok((known, None));
         }
         let (kind, text) = (self.kind, name.as_ref());
-        let forms = Forms::of(text);
+        let forms = ComparisonKeys::new(text);
         let mut close = self
             .known
             .iter()
             .filter(|(_, it)| strsim::osa_distance(&it.letters, &forms.letters) < 2);
-        self.check_room()?;
-        if let Some((near, _)) = close.find(|(it, _)| is_slip(text, it.as_ref())) {
+        self.check_capacity()?;
+        if let Some((near, _)) = close.find(|(it, _)| is_likely_typo(text, it.as_ref())) {
             let [name, nearest] = [text, near.as_ref()].map(str::to_owned);
-            return Err(NameError::Nearly {
+            return Err(NameError::TooSimilar {
                 kind,
                 name,
                 nearest,
@@ -132,16 +132,16 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
 
     /// Checks a new name that cannot be added any other way. It is rejected only if it differs from
     /// another just in case or punctuation; a near match gets a notice.
-    pub fn resemblance(&self, name: &T) -> Result<Option<String>, NameError> {
+    pub fn check_similar(&self, name: &T) -> Result<Option<String>, NameError> {
         let (kind, text) = (self.kind, name.as_ref());
-        let forms = Forms::of(text);
-        let distance = |it: &Forms| strsim::osa_distance(&it.letters, &forms.letters);
+        let forms = ComparisonKeys::new(text);
+        let distance = |it: &ComparisonKeys| strsim::osa_distance(&it.letters, &forms.letters);
         let Some((near, known)) = self.known.iter().min_by_key(|(_, it)| distance(it)) else {
             return Ok(None);
         };
         let [name, nearest] = [text, near.as_ref()].map(str::to_owned);
         match distance(known) {
-            0 if !forms.letters.is_empty() => Err(NameError::Nearly {
+            0 if !forms.letters.is_empty() => Err(NameError::TooSimilar {
                 kind,
                 name,
                 nearest,
@@ -154,7 +154,7 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
     }
 
     /// Fails if no further name may be added.
-    pub fn check_room(&self) -> Result<(), NameError> {
+    pub fn check_capacity(&self) -> Result<(), NameError> {
         (self.known.len() < MOST)
             .then_some(())
             .ok_or(NameError::TooMany(self.kind))
@@ -168,7 +168,7 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for name in self.iter().map(T::as_ref) {
             alike
-                .entry(appearance(name))
+                .entry(confusable_skeleton(name))
                 .or_default()
                 .push(name.to_owned());
         }

@@ -39,7 +39,7 @@ pub struct Profile {
     pub shift: Option<RuleId>,
     pub visit: Option<Visit>,
     #[serde(default)]
-    pub listing: Option<Box<Listing>>,
+    pub listing: Option<Box<RosterValues>>,
     #[serde(default, skip_serializing_if = "has_none")]
     pub history: Box<History>,
 }
@@ -52,7 +52,7 @@ fn has_none(history: &History) -> bool {
 /// edited by hand.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Listing {
+pub struct RosterValues {
     pub name: Option<String>,
     pub consent: Option<bool>,
     pub campuses: Option<BTreeSet<CampusId>>,
@@ -110,7 +110,7 @@ pub struct Person {
 }
 
 impl Profile {
-    pub fn for_a_gate(self) -> Self {
+    pub fn stripped_for_gate(self) -> Self {
         Self {
             listing: None,
             history: Box::default(),

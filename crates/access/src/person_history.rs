@@ -60,7 +60,7 @@ impl Profile {
             .map_or((self.valid_from, self.valid_until), |it| *it.on(date))
     }
 
-    pub fn days_of_change(&self) -> BTreeSet<Date> {
+    pub fn change_dates(&self) -> BTreeSet<Date> {
         fn days<T: Clone + PartialEq>(field: &Option<Dated<T>>) -> impl Iterator<Item = Date> {
             field
                 .iter()

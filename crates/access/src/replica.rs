@@ -6,7 +6,7 @@ use serde_bytes::ByteBuf;
 use crate::{Gate, Grant, PhotoKey, Profile, RecordKind, RecordState, Template, Zone};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Replica {
+pub struct RecordVersion {
     pub kind: RecordKind,
     /// The bytes of the record's key or id.
     pub subject: ByteBuf,
@@ -17,13 +17,13 @@ pub struct Replica {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
-    pub replica: Replica,
+    pub replica: RecordVersion,
     /// `None` unless it is live.
-    pub body: Option<Body>,
+    pub body: Option<RecordBody>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Body {
+pub enum RecordBody {
     Person {
         profile: Box<Profile>,
         /// Templates only, without crops. `None` if the campus enrols its own faces.
@@ -36,7 +36,7 @@ pub enum Body {
     Rule(String),
 }
 
-impl Replica {
+impl RecordVersion {
     pub fn key(&self) -> Result<[u8; 16], MalformedRecord> {
         (self.subject[..].try_into()).map_err(|_| MalformedRecord)
     }
@@ -49,7 +49,7 @@ impl Replica {
     }
 }
 
-pub struct CopyItem {
+pub struct GateRecord {
     /// Without photos.
     pub record: Record,
     /// One template for each model that the gate may use.

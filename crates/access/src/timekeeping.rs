@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use crate::{Direction, Part, RuleId, TokenId, ZoneId};
+use crate::{Direction, MinuteRange, RuleId, TokenId, ZoneId};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Punch {
@@ -35,7 +35,7 @@ pub struct Correction {
 
 impl Correction {
     /// If not, it only cancels the day's earlier corrections.
-    pub fn changes_any(&self) -> bool {
+    pub fn changes_anything(&self) -> bool {
         self.first_in.or(self.last_out).is_some() || self.excused || self.throughout
     }
 }
@@ -61,7 +61,7 @@ pub struct Assignment {
     /// The shift whose breaks and grace apply. `None` means the person's own.
     pub shift: Option<RuleId>,
     /// Empty on a day off. `None` means that shift's hours.
-    pub parts: Option<Vec<Part>>,
+    pub parts: Option<Vec<MinuteRange>>,
 }
 
 pub type DayRecords = BTreeMap<Date, DayRecord>;

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::{CampusId, GroupId, Liveness, RuleId, SecondLook, WhenStale, ZoneId};
 
-const LONG_WEEKEND: NonZeroU32 = NonZeroU32::new(72 * 3600).unwrap();
+const DEFAULT_MAX_STALE_SECONDS: NonZeroU32 = NonZeroU32::new(72 * 3600).unwrap();
 
 /// The settings that a group of gates share.
 // Stored as JSON, so a setting that is added later takes its default.
@@ -180,7 +180,7 @@ impl Zone {
             peak_liveness: None,
             peak_false_accept_target: None,
             keep_attempts_days: KeepDays(0),
-            max_stale_seconds: LONG_WEEKEND,
+            max_stale_seconds: DEFAULT_MAX_STALE_SECONDS,
             when_stale: WhenStale::ExitOnly,
             pass_first: false,
             time_zone: None,

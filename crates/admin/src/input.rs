@@ -9,7 +9,7 @@ use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use menshen_diagnostics::moment;
+use menshen_diagnostics::parse_time;
 use menshen_exchange::problem::{bad_request, internal};
 use menshen_exchange::{CollectError, Failure, Problem, collect};
 use serde::Serialize;
@@ -37,7 +37,7 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let body = read(request, MAX_JSON_BYTES, "a JSON body").await?;
+        let body = read_limited_body(request, MAX_JSON_BYTES, "a JSON body").await?;
         let text = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
         // serde would also fill a struct from a list, by position.
         if !text.trim_ascii_start().starts_with(b"{") {
@@ -45,14 +45,14 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
         }
         let mut json = serde_json::Deserializer::from_slice(text);
         let value = serde_path_to_error::deserialize(&mut json);
-        let value = value.map_err(|error| wrong(error.to_string()))?;
-        json.end().map_err(|error| wrong(error.to_string()))?;
+        let value = value.map_err(|error| invalid_json(error.to_string()))?;
+        json.end().map_err(|error| invalid_json(error.to_string()))?;
         Ok(Self(value))
     }
 }
 
 /// Returns the record with these fields replaced. `id` may be present but must not change.
-pub fn overlay<T: Serialize + DeserializeOwned>(
+pub fn merge_fields<T: Serialize + DeserializeOwned>(
     record: &T,
     id: &str,
     fields: Map<String, Value>,
@@ -67,19 +67,19 @@ pub fn overlay<T: Serialize + DeserializeOwned>(
                 return Err(bad_request("an id cannot be changed"));
             }
             Some(own) => *own = value,
-            None => return Err(wrong(format!("unknown field `{name:.64}`; use {names}"))),
+            None => return Err(invalid_json(format!("unknown field `{name:.64}`; use {names}"))),
         }
     }
-    serde_path_to_error::deserialize(all).map_err(|error| wrong(error.to_string()))
+    serde_path_to_error::deserialize(all).map_err(|error| invalid_json(error.to_string()))
 }
 
-fn wrong(why: String) -> Problem {
+fn invalid_json(why: String) -> Problem {
     bad_request(format!("the JSON body is wrong: {why:.400}"))
 }
 
 /// Parses a duration ago, a time today or a date, in the given time zone.
-pub fn time(text: &str, zone: &TimeZone) -> Result<Timestamp, Problem> {
-    moment(text, &Timestamp::now().to_zoned_datetime(zone.clone())).map_err(bad_request)
+pub fn parse_time_param(text: &str, zone: &TimeZone) -> Result<Timestamp, Problem> {
+    parse_time(text, &Timestamp::now().to_zoned_datetime(zone.clone())).map_err(bad_request)
 }
 
 pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
@@ -90,7 +90,7 @@ pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
 }
 
 /// `what` names the kind of body in the 413 response.
-pub async fn read(request: Request, limit: usize, what: &str) -> Result<Bytes, Problem> {
+pub async fn read_limited_body(request: Request, limit: usize, what: &str) -> Result<Bytes, Problem> {
     let too_large = || {
         let detail = format!("{what} may have at most {limit} bytes");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
@@ -102,13 +102,13 @@ pub async fn read(request: Request, limit: usize, what: &str) -> Result<Bytes, P
     }
     let body = collect(request.into_body(), limit, |_| true).await;
     body.map_err(|error| match error {
-        CollectError::Failed(error) => broken(error),
-        CollectError::TooLarge | CollectError::NoRoom => too_large(),
+        CollectError::Failed(error) => body_error(error),
+        CollectError::TooLarge | CollectError::OutOfMemory => too_large(),
     })
 }
 
 /// The listener enforces `limits.body_timeout`, which arrives here as a `Failure`.
-fn broken(error: axum::Error) -> Problem {
+fn body_error(error: axum::Error) -> Problem {
     let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let failure = causes.find_map(|cause| cause.downcast_ref::<Failure>());
     failure.map_or_else(
@@ -136,7 +136,7 @@ mod tests {
         )])));
         let endless = Request::new(Body::from_stream(stream::repeat_with(|| Chunk::Ok("more"))));
 
-        assert_eq!(status(read(stalled, 100, "a body").await), 408);
-        assert_eq!(status(read(endless, 100, "a body").await), 413);
+        assert_eq!(status(read_limited_body(stalled, 100, "a body").await), 408);
+        assert_eq!(status(read_limited_body(endless, 100, "a body").await), 413);
     }
 }

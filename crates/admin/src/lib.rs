@@ -19,7 +19,7 @@ use menshen_exchange::{Problem, Request};
 use menshen_proxy::Explainer;
 use menshen_proxy::cache::{PurgeOrder, Storage};
 pub use owner::{check_owner, owner_only};
-pub use reload::{Order, Reloaded, Upgraded, gone};
+pub use reload::{NodeCommand, Reloaded, Upgraded, draining_problem};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use utoipa_axum::router::UtoipaMethodRouter;
@@ -38,7 +38,7 @@ pub struct NodeHandles {
     pub cache: Arc<Storage>,
     pub explainer: Explainer,
     pub telemetry: Telemetry,
-    pub orders: mpsc::Sender<Order>,
+    pub commands: mpsc::Sender<NodeCommand>,
 }
 
 /// What the store, gates and fleet add to these routes. The defaults suit a proxy-only node.
@@ -46,11 +46,11 @@ pub trait Hooks: Send + Sync {
     /// Records an action in the audit log, before it is performed.
     fn audit(
         &self,
-        by: Actor,
+        actor: Actor,
         action: &'static str,
         _detail: Value,
     ) -> BoxFuture<'_, Result<(), Problem>> {
-        tracing::info!("{action} by {}", by.0);
+        tracing::info!("{action} by {}", actor.0);
         Box::pin(async { Ok(()) })
     }
 
@@ -73,7 +73,7 @@ pub struct NodeAdmin {
     pub hooks: Arc<dyn Hooks>,
 }
 
-type Shared = State<Arc<NodeAdmin>>;
+type AdminState = State<Arc<NodeAdmin>>;
 pub type Route = UtoipaMethodRouter<Arc<NodeAdmin>>;
 
 pub fn report_routes() -> [Route; 6] {
@@ -100,7 +100,7 @@ pub fn owner_routes() -> [Route; 1] {
     [routes!(reload::upgrade)]
 }
 
-pub async fn wrong_method() -> Problem {
+pub async fn method_not_allowed() -> Problem {
     let detail = "this route does not take that method; see the Allow header";
     Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
 }

@@ -10,7 +10,7 @@ use tracing::level_filters::LevelFilter;
 use utoipa::ToSchema;
 
 use crate::input::JsonBody;
-use crate::{Actor, Shared};
+use crate::{Actor, AdminState};
 
 #[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -42,11 +42,11 @@ pub async fn get() -> Json<LogSettings> {
 /// Set the log level until the node restarts or is upgraded
 #[utoipa::path(put, path = "/v1/log-level", request_body = LogSettings, responses((status = 200, body = LogSettings)))]
 pub async fn put(
-    State(admin): Shared,
-    Extension(by): Extension<Actor>,
+    State(admin): AdminState,
+    Extension(actor): Extension<Actor>,
     JsonBody(settings): JsonBody<LogSettings>,
 ) -> Result<Json<LogSettings>, Problem> {
-    admin.hooks.audit(by, "node.log_level", json!(settings)).await?;
+    admin.hooks.audit(actor, "node.log_level", json!(settings)).await?;
     log::set_level(match settings.level {
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,

@@ -8,7 +8,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use http::header::{CACHE_CONTROL, WWW_AUTHENTICATE};
 use http::{HeaderMap, StatusCode};
-use menshen_exchange::headers::bearer;
+use menshen_exchange::headers::bearer_token;
 use menshen_exchange::problem::{Problem, not_found};
 use menshen_runtime::token::Token;
 use utoipa_axum::router::OpenApiRouter;
@@ -24,7 +24,7 @@ pub fn owner_only(node: NodeHandles, token: Arc<Token>) -> Router {
         .chain(crate::operator_routes())
         .chain(crate::owner_routes());
     Router::from(routes.fold(OpenApiRouter::new(), OpenApiRouter::routes))
-        .method_not_allowed_fallback(crate::wrong_method)
+        .method_not_allowed_fallback(crate::method_not_allowed)
         .fallback(async || not_found("this proxy-only build has no such route"))
         .layer(from_fn_with_state(token, authenticate))
         .with_state(Arc::new(NodeAdmin {
@@ -35,7 +35,7 @@ pub fn owner_only(node: NodeHandles, token: Arc<Token>) -> Router {
 
 pub fn check_owner(token: &Token, headers: &HeaderMap) -> Result<(), Problem> {
     let detail = "send the token in admin.token, as \"Authorization: Bearer TOKEN\"";
-    (bearer(headers).is_some_and(|offered| token.matches(offered)))
+    (bearer_token(headers).is_some_and(|offered| token.matches(offered)))
         .then_some(())
         .ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail))
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::input::JsonBody;
-use crate::{Actor, Shared};
+use crate::{Actor, AdminState};
 
 #[derive(Serialize, ToSchema)]
 pub struct Purged {
@@ -22,12 +22,12 @@ pub struct Purged {
 /// Purge objects from the cache; a centre also purges every edge
 #[utoipa::path(post, path = "/v1/purge", request_body = PurgeOrder, responses((status = 200, body = Purged)))]
 pub async fn post(
-    State(admin): Shared,
-    Extension(by): Extension<Actor>,
+    State(admin): AdminState,
+    Extension(actor): Extension<Actor>,
     JsonBody(order): JsonBody<PurgeOrder>,
 ) -> Result<Json<Purged>, Problem> {
-    let purge = order.purge().map_err(bad_request)?;
-    admin.hooks.audit(by, "cache.purge", json!(order)).await?;
+    let purge = order.to_purge().map_err(bad_request)?;
+    admin.hooks.audit(actor, "cache.purge", json!(order)).await?;
     admin.hooks.purge_edges(order).await?;
     let purged = tokio::task::spawn_blocking(move || admin.node.cache.purge(&purge)).await;
     let failed = |_| {
@@ -37,6 +37,6 @@ pub async fn post(
             "the purge did not finish",
         )
     };
-    let purged = purged.map_err(failed)?.ok_or_else(crate::reload::gone)?;
+    let purged = purged.map_err(failed)?.ok_or_else(crate::reload::draining_problem)?;
     Ok(Json(Purged { purged }))
 }

@@ -9,10 +9,10 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
-use crate::{Actor, NodeAdmin, Shared};
+use crate::{Actor, NodeAdmin, AdminState};
 
 /// A command for the node's main loop, which runs one at a time.
-pub enum Order {
+pub enum NodeCommand {
     Reload(oneshot::Sender<anyhow::Result<Reloaded>>),
     Upgrade(oneshot::Sender<anyhow::Result<Upgraded>>),
 }
@@ -34,33 +34,33 @@ pub struct Upgraded {
 /// Reload the config file; the change applies entirely or not at all
 #[utoipa::path(post, path = "/v1/reload", responses((status = 200, body = Reloaded)))]
 pub async fn reload(
-    State(admin): Shared,
-    Extension(by): Extension<Actor>,
+    State(admin): AdminState,
+    Extension(actor): Extension<Actor>,
 ) -> Result<Json<Reloaded>, Problem> {
-    let unlogged = log_if_possible(&admin, by, "node.reload").await?;
-    let mut reloaded: Json<Reloaded> = give(&admin, Order::Reload, "reload_refused").await?;
-    reloaded.warnings.extend(unlogged);
+    let audit_warning = try_audit(&admin, actor, "node.reload").await?;
+    let mut reloaded: Json<Reloaded> = send_command(&admin, NodeCommand::Reload, "reload_refused").await?;
+    reloaded.warnings.extend(audit_warning);
     Ok(reloaded)
 }
 
 /// Start a new process from the node's binary path, and hand it the sockets
 #[utoipa::path(post, path = "/v1/upgrade", responses((status = 200, body = Upgraded)))]
 pub async fn upgrade(
-    State(admin): Shared,
-    Extension(by): Extension<Actor>,
+    State(admin): AdminState,
+    Extension(actor): Extension<Actor>,
 ) -> Result<Json<Upgraded>, Problem> {
-    log_if_possible(&admin, by, "node.upgrade").await?;
-    give(&admin, Order::Upgrade, "upgrade_refused").await
+    try_audit(&admin, actor, "node.upgrade").await?;
+    send_command(&admin, NodeCommand::Upgrade, "upgrade_refused").await
 }
 
 /// A full disk must not block a reload or upgrade, so the entry then goes to the node's log.
-async fn log_if_possible(
+async fn try_audit(
     admin: &NodeAdmin,
-    by: Actor,
+    actor: Actor,
     action: &'static str,
 ) -> Result<Option<String>, Problem> {
-    let id = by.0.clone();
-    match admin.hooks.audit(by, action, json!({})).await {
+    let id = actor.0.clone();
+    match admin.hooks.audit(actor, action, json!({})).await {
         Err(problem) if problem.status() == StatusCode::INSUFFICIENT_STORAGE => {
             let error = problem.detail();
             let warning =
@@ -72,19 +72,19 @@ async fn log_if_possible(
     }
 }
 
-async fn give<T>(
+async fn send_command<T>(
     admin: &NodeAdmin,
-    order: fn(oneshot::Sender<anyhow::Result<T>>) -> Order,
-    refused: &'static str,
+    command: fn(oneshot::Sender<anyhow::Result<T>>) -> NodeCommand,
+    error_code: &'static str,
 ) -> Result<Json<T>, Problem> {
     let (reply, outcome) = oneshot::channel();
-    let _ = admin.node.orders.send(order(reply)).await;
-    let outcome = outcome.await.map_err(|_| gone())?;
-    let refusal = |error| Problem::new(StatusCode::CONFLICT, refused, format!("{error:#}"));
+    let _ = admin.node.commands.send(command(reply)).await;
+    let outcome = outcome.await.map_err(|_| draining_problem())?;
+    let refusal = |error| Problem::new(StatusCode::CONFLICT, error_code, format!("{error:#}"));
     outcome.map(Json).map_err(refusal)
 }
 
-pub fn gone() -> Problem {
+pub fn draining_problem() -> Problem {
     let detail = "this process is stopping or has been replaced; ask again";
     Problem::new(StatusCode::SERVICE_UNAVAILABLE, "draining", detail)
 }

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::input::Params;
-use crate::{NodeAdmin, Shared};
+use crate::{NodeAdmin, AdminState};
 
-const TRACES_LISTED: usize = 100;
+const MAX_TRACES: usize = 100;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Scope {
+pub struct ReportQuery {
     since: Option<String>,
     until: Option<String>,
     site: Option<String>,
@@ -27,8 +27,8 @@ pub struct Scope {
     by: Option<Kind>,
 }
 
-impl Scope {
-    fn by_site_name(mut self, admin: &NodeAdmin) -> Self {
+impl ReportQuery {
+    fn resolve_site(mut self, admin: &NodeAdmin) -> Self {
         self.site = self.site.map(|host| admin.node.explainer.site_name(&host));
         self
     }
@@ -39,16 +39,16 @@ impl Scope {
     }
 
     /// The kind to group by, and one name if the query selects a single subject.
-    fn among(&self, usual: Kind) -> Result<(Kind, Option<&str>), Problem> {
+    fn grouping(&self, default_kind: Kind) -> Result<(Kind, Option<&str>), Problem> {
         if let (Some(by), None, None) = (self.by, &self.site, &self.gate) {
             return Ok((by, None));
         }
         Ok(self
-            .only()?
-            .map_or((usual, None), |(kind, name)| (kind, Some(name))))
+            .subject_filter()?
+            .map_or((default_kind, None), |(kind, name)| (kind, Some(name))))
     }
 
-    fn only(&self) -> Result<Option<(Kind, &str)>, Problem> {
+    fn subject_filter(&self) -> Result<Option<(Kind, &str)>, Problem> {
         match (&self.site, &self.gate, self.by) {
             (None, None, None) => Ok(None),
             (Some(site), None, None) => Ok(Some((Kind::Site, site))),
@@ -60,7 +60,7 @@ impl Scope {
     }
 }
 
-async fn off_thread<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     read: impl FnOnce() -> Result<anyhow::Result<T>, Problem> + Send + 'static,
 ) -> Result<Json<T>, Problem> {
     let outcome = tokio::task::spawn_blocking(read).await.map_err(internal)?;
@@ -68,45 +68,45 @@ async fn off_thread<T: Send + 'static>(
 }
 
 /// Report usage totals and 95th-percentile bandwidth
-#[utoipa::path(get, path = "/v1/usage", params(Scope), responses((status = 200, body = Usage)))]
+#[utoipa::path(get, path = "/v1/usage", params(ReportQuery), responses((status = 200, body = Usage)))]
 pub async fn usage(
-    State(admin): Shared,
-    Params(scope): Params<Scope>,
+    State(admin): AdminState,
+    Params(scope): Params<ReportQuery>,
 ) -> Result<Json<Usage>, Problem> {
-    let scope = scope.by_site_name(&admin);
-    off_thread(move || {
+    let scope = scope.resolve_site(&admin);
+    run_blocking(move || {
         let period = scope.period(&ZonedDateTime::now().date().first_of_month().to_string())?;
-        let (by, name) = scope.among(Kind::Site)?;
+        let (by, name) = scope.grouping(Kind::Site)?;
         Ok(admin.node.telemetry.usage(period, by, name))
     })
     .await
 }
 
 /// Report each stage's latency percentiles by the minute
-#[utoipa::path(get, path = "/v1/stages", params(Scope), responses((status = 200, body = Minutes)))]
+#[utoipa::path(get, path = "/v1/stages", params(ReportQuery), responses((status = 200, body = Minutes)))]
 pub async fn stages(
-    State(admin): Shared,
-    Params(scope): Params<Scope>,
+    State(admin): AdminState,
+    Params(scope): Params<ReportQuery>,
 ) -> Result<Json<Minutes>, Problem> {
-    let scope = scope.by_site_name(&admin);
-    off_thread(move || {
+    let scope = scope.resolve_site(&admin);
+    run_blocking(move || {
         Ok(admin
             .node
             .telemetry
-            .minutes(scope.period("1h")?, scope.only()?))
+            .minutes(scope.period("1h")?, scope.subject_filter()?))
     })
     .await
 }
 
 /// Report percentiles and time per stage in at most 289 steps, for all gates by default
-#[utoipa::path(get, path = "/v1/timeline", params(Scope), responses((status = 200, body = Timeline)))]
+#[utoipa::path(get, path = "/v1/timeline", params(ReportQuery), responses((status = 200, body = Timeline)))]
 pub async fn timeline(
-    State(admin): Shared,
-    Params(scope): Params<Scope>,
+    State(admin): AdminState,
+    Params(scope): Params<ReportQuery>,
 ) -> Result<Json<Timeline>, Problem> {
-    let scope = scope.by_site_name(&admin);
-    off_thread(move || {
-        let (by, name) = scope.among(Kind::Gate)?;
+    let scope = scope.resolve_site(&admin);
+    run_blocking(move || {
+        let (by, name) = scope.grouping(Kind::Gate)?;
         Ok(admin
             .node
             .telemetry
@@ -121,19 +121,19 @@ pub struct Traces {
 }
 
 /// List slow and failed requests
-#[utoipa::path(get, path = "/v1/traces", params(Scope), responses((status = 200, body = Traces)))]
+#[utoipa::path(get, path = "/v1/traces", params(ReportQuery), responses((status = 200, body = Traces)))]
 pub async fn traces(
-    State(admin): Shared,
-    Params(scope): Params<Scope>,
+    State(admin): AdminState,
+    Params(scope): Params<ReportQuery>,
 ) -> Result<Json<Traces>, Problem> {
-    let scope = scope.by_site_name(&admin);
+    let scope = scope.resolve_site(&admin);
     let list = move || {
         Ok(admin
             .node
             .telemetry
-            .traces(scope.period("14d")?, scope.only()?, TRACES_LISTED))
+            .traces(scope.period("14d")?, scope.subject_filter()?, MAX_TRACES))
     };
-    let Json(traces) = off_thread(list).await?;
+    let Json(traces) = run_blocking(list).await?;
     Ok(Json(Traces { traces }))
 }
 
@@ -148,11 +148,11 @@ pub struct Requests {
 /// Show one request, stage by stage
 #[utoipa::path(get, path = "/v1/traces/{id}", responses((status = 200, body = Requests)))]
 pub async fn trace(
-    State(admin): Shared,
+    State(admin): AdminState,
     id: Result<Path<String>, axum::extract::rejection::PathRejection>,
 ) -> Result<Json<Requests>, Problem> {
     let id: TraceId = id.map_err(bad_request)?.parse().map_err(bad_request)?;
-    let mut found = off_thread(move || Ok(admin.node.telemetry.trace(id)))
+    let mut found = run_blocking(move || Ok(admin.node.telemetry.trace(id)))
         .await?
         .0
         .into_iter();
@@ -169,19 +169,19 @@ pub async fn trace(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct When {
+pub struct PeriodQuery {
     since: Option<String>,
     until: Option<String>,
 }
 
 /// Report where request time goes, and what to change
-#[utoipa::path(get, path = "/v1/doctor", params(When), responses((status = 200, body = Checkup)))]
+#[utoipa::path(get, path = "/v1/doctor", params(PeriodQuery), responses((status = 200, body = Checkup)))]
 pub async fn doctor(
-    State(admin): Shared,
-    Params(when): Params<When>,
+    State(admin): AdminState,
+    Params(when): Params<PeriodQuery>,
 ) -> Result<Json<Checkup>, Problem> {
     let hooks = admin.hooks.clone();
-    let mut checkup: Json<Checkup> = off_thread(move || {
+    let mut checkup: Json<Checkup> = run_blocking(move || {
         let since = when.since.as_deref().unwrap_or("1h");
         let period = Period::parse(since, when.until.as_deref(), &ZonedDateTime::now());
         Ok(admin.node.telemetry.checkup(period.map_err(bad_request)?))

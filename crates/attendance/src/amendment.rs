@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use menshen_access::{Correction, Moment, TokenId};
-use menshen_text::tidy;
+use menshen_text::normalize_name;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::add_days;
-use crate::month::{Facts, WorkingDay};
-use crate::pairing::{NEAR, SAME_PUNCH};
-use crate::plan::Rulebook;
+use crate::month::{MonthRecords, WorkingDay};
+use crate::pairing::{NEAR_SHIFT_MINUTES, DUPLICATE_PUNCH_WINDOW};
+use crate::plan::AttendanceRules;
 use crate::spans::minute;
 
 pub const MAX_NOTE_CHARS: usize = 500;
@@ -38,10 +38,10 @@ pub struct Amendment {
 
 impl Amendment {
     /// Validates it and merges it with the day's earlier corrections.
-    pub fn place(
+    pub fn resolve(
         self,
-        facts: &Facts,
-        rules: &Rulebook,
+        facts: &MonthRecords,
+        rules: &AttendanceRules,
         by: TokenId,
         now: Timestamp,
     ) -> Result<Correction, String> {
@@ -57,7 +57,7 @@ impl Amendment {
         else {
             return Err("there is no such day".to_owned());
         };
-        if self.date > own.plan.zone.to_datetime(now).date() {
+        if self.date > own.plan.time_zone.to_datetime(now).date() {
             return Err(
                 "that day has not come yet; `menshen leave add` takes future days".to_owned(),
             );
@@ -70,21 +70,21 @@ impl Amendment {
             .iter()
             .rfind(|it| it.date == self.date && names_any);
 
-        let earliest = own.bounds.start.min(own.plan.usual.start - NEAR);
+        let earliest = own.bounds.start.min(own.plan.usual.start - NEAR_SHIFT_MINUTES);
         let first_in = match &self.first_in {
             None => earlier.and_then(|it| it.first_in),
-            Some(text) => read(text, own, own.plan.usual.start, |all| {
+            Some(text) => parse_time(text, own, own.plan.usual.start, |all| {
                 all.iter().copied().find(|it| minute(*it) >= earliest)
             })?,
         };
         let came = first_in.or(own.paired.stays.first().and_then(|it| it.from));
         // Past this limit, a time before the entry is more likely a typo than the next day.
-        let latest = (after.plan.usual.start - NEAR)
+        let latest = (after.plan.usual.start - NEAR_SHIFT_MINUTES)
             .max(own.bounds.end)
-            .max(own.plan.usual.end + NEAR);
+            .max(own.plan.usual.end + NEAR_SHIFT_MINUTES);
         let last_out = match &self.last_out {
             None => earlier.and_then(|it| it.last_out),
-            Some(text) => read(text, own, own.plan.usual.end, |all| {
+            Some(text) => parse_time(text, own, own.plan.usual.end, |all| {
                 let possible = all
                     .iter()
                     .copied()
@@ -97,7 +97,7 @@ impl Amendment {
 
         let clock = |time: Timestamp| {
             own.plan
-                .zone
+                .time_zone
                 .to_datetime(time)
                 .strftime("%F %R")
                 .to_string()
@@ -120,7 +120,7 @@ impl Amendment {
         {
             return Err(format!("the day before lasted until {}", clock(time)));
         } else if let Some(time) = first_of_after
-            .filter(|it| last_out.is_some_and(|own| own.duration_since(*it) > SAME_PUNCH))
+            .filter(|it| last_out.is_some_and(|own| own.duration_since(*it) > DUPLICATE_PUNCH_WINDOW))
         {
             return Err(format!("the next day began at {}", clock(time)));
         }
@@ -141,13 +141,13 @@ impl Amendment {
 
 /// `choose` picks among that time of day on the previous, the same and the next day. `due` is the
 /// scheduled minute.
-fn read(
+fn parse_time(
     text: &str,
     day: &WorkingDay<'_>,
     due: i64,
     choose: impl Fn(&[Timestamp]) -> Option<Timestamp>,
 ) -> Result<Option<Timestamp>, String> {
-    let (text, date, zone) = (tidy(text), day.plan.date, &day.plan.zone);
+    let (text, date, zone) = (normalize_name(text), day.plan.date, &day.plan.time_zone);
     let on = |date: Date, time: Time| Moment::Clock(date.to_datetime(time)).start(zone);
     let unreadable = || format!("{text:.64} is not a time of day; write it like 08:55");
     if text == "none" {

@@ -14,9 +14,9 @@ use utoipa::ToSchema;
 
 use crate::gaps::Doubt;
 use crate::minutes::{Figures, MINUTES, with_figures};
-use crate::pairing::{Paired, Stay};
+use crate::pairing::{PairedPunches, Stay};
 use crate::plan::{DayKind, DayPlan};
-use crate::spans::{Span, Spans, minute, moment};
+use crate::spans::{Span, Spans, minute, minute_to_timestamp};
 
 /// The leave type of a day that a correction excuses.
 pub const EXCUSED: &str = "excused";
@@ -108,15 +108,15 @@ with_figures! {
 }
 
 /// The type of leave in each half of a day.
-pub type Halves<'a> = [Option<&'a str>; 2];
+pub type LeaveByHalf<'a> = [Option<&'a str>; 2];
 
 impl Day {
     /// `None` if nothing was due and nothing happened. `bounds` are the working day's.
-    pub fn judge(
+    pub fn compute(
         plan: &DayPlan,
         bounds: &Span,
-        paired: &Paired,
-        leave: Halves<'_>,
+        paired: &PairedPunches,
+        leave: LeaveByHalf<'_>,
         now: Timestamp,
     ) -> Option<Self> {
         let (stays, now) = (&paired.stays[..], minute(now));
@@ -143,15 +143,15 @@ impl Day {
         };
         let local = |time: Timestamp| {
             let whole = Timestamp::from_second(time.as_second()).unwrap_or(time);
-            LocalTime(whole, plan.zone.to_offset(time))
+            LocalTime(whole, plan.time_zone.to_offset(time))
         };
         let mut day = Self {
             date: plan.date,
             kind: plan.kind,
             campus: plan.campus.clone(),
             shift: plan.shift.clone(),
-            due_in: due.as_ref().map(|it| local(moment(it.start))),
-            due_out: due.as_ref().map(|it| local(moment(it.end))),
+            due_in: due.as_ref().map(|it| local(minute_to_timestamp(it.start))),
+            due_out: due.as_ref().map(|it| local(minute_to_timestamp(it.end))),
             first_in: stays.first().and_then(|it| it.from).map(local),
             last_out: stays.iter().rev().find_map(|it| it.to).map(local),
             unpaired_punches: paired.unpaired,
@@ -162,7 +162,7 @@ impl Day {
             status,
             ..Self::default()
         };
-        let owed = day.take_leave(plan, leave);
+        let owed = day.apply_leave(plan, leave);
         day.count_time(plan, stays, leave != [None; 2]);
         day.count_lateness(plan, &plan.core.within(&owed), stays, now);
         // With flexible hours, a half day has no fixed midday.
@@ -174,18 +174,18 @@ impl Day {
     }
 
     /// Returns the part of the day that is not on leave.
-    fn take_leave(&mut self, plan: &DayPlan, leave: Halves<'_>) -> Span {
+    fn apply_leave(&mut self, plan: &DayPlan, leave: LeaveByHalf<'_>) -> Span {
         let at_work = plan.hours.without(&plan.unpaid);
         self.due_minutes = (plan.daily_minutes).unwrap_or_else(|| {
             at_work.minutes()
-                - unpaid_rest(plan, at_work.minutes(), at_work.gaps().minutes(), false)
+                - unpaid_break_minutes(plan, at_work.minutes(), at_work.gaps().minutes(), false)
         });
         let judged = plan.core.without(&plan.unpaid);
         // A day with one break is split into halves at that break.
         let midday = match judged.gaps().hull().filter(|_| judged.count() == 2) {
             Some(gap) => gap.start,
             None => judged
-                .after(judged.minutes() / 2)
+                .minute_after(judged.minutes() / 2)
                 .unwrap_or(plan.midpoint()),
         };
         let first = match self.due_minutes == judged.minutes() {
@@ -210,7 +210,7 @@ impl Day {
         );
         let whole = on_site.hull().unwrap_or_default();
         let paid = on_site
-            .with(&plan.paid.within(&whole))
+            .union(&plan.paid.within(&whole))
             .without(&plan.unpaid);
         let stepped_out = paid.gaps().without(&plan.unpaid).minutes();
         let allowed = plan
@@ -220,7 +220,7 @@ impl Day {
         let worked = paid.minutes() + stepped_out.min(allowed.map(|it| it.minutes).sum());
         self.on_site_minutes = on_site.minutes();
         self.worked_minutes =
-            worked - unpaid_rest(plan, worked, whole.end - whole.start - worked, is_half_day);
+            worked - unpaid_break_minutes(plan, worked, whole.end - whole.start - worked, is_half_day);
 
         // Only what was missed is excused.
         if let Some(excused) = self.leave.get_mut(EXCUSED) {
@@ -301,7 +301,7 @@ impl Day {
     }
 }
 
-fn check(plan: &DayPlan, paired: &Paired) -> Option<Check> {
+fn check(plan: &DayPlan, paired: &PairedPunches) -> Option<Check> {
     let length = |it: &Stay| Some(minute(it.to?) - minute(it.from?));
     let is_long = paired.stays.iter().filter_map(length).max()
         > Some(plan.usual.end - plan.usual.start + LONG_STAY);
@@ -311,7 +311,7 @@ fn check(plan: &DayPlan, paired: &Paired) -> Option<Check> {
 }
 
 /// The minutes to deduct from `worked` for floating unpaid breaks, less those already `rested`.
-fn unpaid_rest(plan: &DayPlan, worked: i64, rested: i64, is_half_day: bool) -> i64 {
+fn unpaid_break_minutes(plan: &DayPlan, worked: i64, rested: i64, is_half_day: bool) -> i64 {
     let owed = plan.floating.iter().filter(|it| !it.is_paid).map(|it| {
         let minutes = it.minutes >> u8::from(is_half_day && it.after == 0);
         (minutes - rested).min(worked - it.after)

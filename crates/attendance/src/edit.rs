@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use jiff::civil::Date;
-use menshen_access::{Assignment, DayRecords, Leave, Names, RuleId, ShiftHours, write_parts};
-use menshen_text::{letters, tidy};
+use menshen_access::{Assignment, DayRecords, Leave, Names, RuleId, ShiftHours, format_ranges};
+use menshen_text::{loose_key, normalize_name};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -48,8 +48,8 @@ pub struct LeaveOrder {
 }
 
 impl LeaveOrder {
-    fn plain_kind(&self) -> String {
-        tidy(&self.kind)
+    fn normalized_kind(&self) -> String {
+        normalize_name(&self.kind)
             .trim_end_matches(['.', '。'])
             .to_lowercase()
     }
@@ -93,7 +93,7 @@ impl Edit {
         let Self::Leave(order) = self else {
             return Ok(());
         };
-        if !(1..=MAX_TYPE_CHARS).contains(&order.plain_kind().chars().count()) {
+        if !(1..=MAX_TYPE_CHARS).contains(&order.normalized_kind().chars().count()) {
             Err(format!(
                 "leave needs a type, such as annual, of up to {MAX_TYPE_CHARS} characters"
             ))
@@ -122,7 +122,7 @@ impl Edit {
                 Self::CancelLeave(_) => record.leave = [None, None],
                 Self::Assign(_, assignment) => record.assignment = assignment.clone(),
                 Self::Leave(order) => {
-                    let kind = order.plain_kind();
+                    let kind = order.normalized_kind();
                     let skipped = [
                         order.half == Some(Half::Second)
                             || order.starts_midday && date == *dates.start(),
@@ -170,40 +170,40 @@ impl std::fmt::Display for Edit {
                     (order.ends_midday, ", until midday"),
                 ];
                 let halves = String::from_iter(halves.iter().filter(|it| it.0).map(|it| it.1));
-                write!(f, "{dates} {}{halves}", order.plain_kind())
+                write!(f, "{dates} {}{halves}", order.normalized_kind())
             }
             Self::CancelLeave(_) => write!(f, "{dates} no leave"),
             Self::Assign(_, None) => write!(f, "{dates} usual"),
             Self::Assign(_, Some(Assignment { shift, parts })) => match (parts.as_deref(), shift) {
                 (None, Some(shift)) => write!(f, "{dates} {}", shift.as_str()),
                 (None | Some([]), _) => write!(f, "{dates} off"),
-                (Some(parts), _) => write!(f, "{dates} {}", write_parts(parts)),
+                (Some(parts), _) => write!(f, "{dates} {}", format_ranges(parts)),
             },
         }
     }
 }
 
 /// Parses a shift's id, hours or `off`. `usual` gives `None`.
-pub fn assignment_of(text: &str, shifts: &Names<RuleId>) -> Result<Option<Assignment>, String> {
+pub fn parse_assignment(text: &str, shifts: &Names<RuleId>) -> Result<Option<Assignment>, String> {
     let (id, word) = (
-        tidy(text).parse::<RuleId>().map_err(|it| it.to_string())?,
-        letters(text),
+        normalize_name(text).parse::<RuleId>().map_err(|it| it.to_string())?,
+        loose_key(text),
     );
     let (shift, parts) = match shifts.find_in_any_case(&id) {
         Some(shift) => (Some(shift), None),
         None if word == "usual" => return Ok(None),
-        None if word.is_empty() || DAYS_OFF.iter().any(|it| letters(it) == word) => {
+        None if word.is_empty() || DAYS_OFF.iter().any(|it| loose_key(it) == word) => {
             (None, Some(Vec::new()))
         }
         None if text.contains(char::is_numeric) && !text.starts_with(char::is_alphabetic) => {
             let hours = text.parse::<ShiftHours>()?;
             if hours.is_ambiguous {
-                return Err(format!("in {text:?}, {}", menshen_access::AMBIGUOUS));
+                return Err(format!("in {text:?}, {}", menshen_access::AMBIGUOUS_HOUR_ERROR));
             }
             (None, Some(ShiftHours::typical(&[hours])))
         }
         None => (
-            Some(shifts.existing(&id).map_err(|it| it.to_string())?),
+            Some(shifts.require(&id).map_err(|it| it.to_string())?),
             None,
         ),
     };

@@ -27,7 +27,7 @@ pub enum Doubt {
 }
 
 #[derive(Debug, Clone)]
-pub struct Gap {
+pub struct CoverageGap {
     /// `None` for every campus.
     pub campus: Option<CampusId>,
     pub time: Range<Timestamp>,
@@ -36,7 +36,7 @@ pub struct Gap {
     pub notice: Option<String>,
 }
 
-impl Gap {
+impl CoverageGap {
     pub fn span(&self) -> Span {
         minute(self.time.start)..minute(self.time.end) + 1
     }

@@ -18,12 +18,12 @@ use std::ops::RangeInclusive;
 
 pub use amendment::{Amendment, MAX_NOTE_CHARS};
 pub use day::{Day, DayStatus, LocalTime};
-pub use edit::{Edit, Half, LeaveOrder, LeaveSpan, assignment_of, leave_spans};
-pub use gaps::{Doubt, Gap};
+pub use edit::{Edit, Half, LeaveOrder, LeaveSpan, parse_assignment, leave_spans};
+pub use gaps::{Doubt, CoverageGap};
 use jiff::civil::Date;
 pub use minutes::{Figures, MINUTES};
-pub use month::Facts;
-pub use plan::{DayKind, Rulebook};
+pub use month::MonthRecords;
+pub use plan::{DayKind, AttendanceRules};
 pub use timesheet::{Adjustment, Attendance, Totals, adjustments};
 
 pub fn each_day(dates: &RangeInclusive<Date>) -> impl Iterator<Item = Date> + use<> {

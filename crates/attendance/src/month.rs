@@ -11,19 +11,19 @@ use menshen_access::{
 };
 
 use crate::day::{Day, DayStatus, EXCUSED};
-use crate::gaps::{Doubt, Gap};
-use crate::pairing::{Paired, SAME_PUNCH, Stay, pair};
-use crate::plan::{DayKind, DayPlan, Rulebook};
-use crate::spans::{Span, minute, moment};
+use crate::gaps::{Doubt, CoverageGap};
+use crate::pairing::{PairedPunches, DUPLICATE_PUNCH_WINDOW, Stay, pair};
+use crate::plan::{DayKind, DayPlan, AttendanceRules};
+use crate::spans::{Span, minute, minute_to_timestamp};
 use crate::{add_days, each_day};
 
 const MARGIN_DAYS: i64 = 3;
 /// Anyone added this soon after a campus's first attendance gate is part of its initial import.
-const FIRST_ROSTER: SignedDuration = SignedDuration::from_hours(24);
+const INITIAL_IMPORT_WINDOW: SignedDuration = SignedDuration::from_hours(24);
 
 /// What is recorded of one person around one month.
 #[derive(Debug, Clone)]
-pub struct Facts {
+pub struct MonthRecords {
     pub month: Month,
     pub profile: Profile,
     pub added_at: Timestamp,
@@ -40,19 +40,19 @@ pub struct WorkingDay<'a> {
     pub plan: DayPlan,
     /// Punches in this span belong to the day, unless they begin or end another day's stay.
     pub bounds: Span,
-    pub paired: Paired,
+    pub paired: PairedPunches,
     pub correction: Option<&'a Correction>,
 }
 
-impl Facts {
+impl MonthRecords {
     /// The dates whose records are needed.
-    pub fn dates(month: Month) -> RangeInclusive<Date> {
+    pub fn date_range(month: Month) -> RangeInclusive<Date> {
         add_days(month.first(), -MARGIN_DAYS)..=add_days(month.last(), MARGIN_DAYS)
     }
 
     /// The period whose punches are needed.
-    pub fn time(month: Month) -> Range<Timestamp> {
-        let (first, last) = Self::dates(month).into_inner();
+    pub fn time_range(month: Month) -> Range<Timestamp> {
+        let (first, last) = Self::date_range(month).into_inner();
         Moment::Day(first).start(&TimeZone::UTC)..Moment::Day(last).end(&TimeZone::UTC)
     }
 
@@ -63,7 +63,7 @@ impl Facts {
     }
 
     /// The days on which they were due or came.
-    pub fn days(&self, rules: &Rulebook, now: Timestamp) -> Vec<Day> {
+    pub fn days(&self, rules: &AttendanceRules, now: Timestamp) -> Vec<Day> {
         let judge = |working: WorkingDay<'_>| {
             let WorkingDay {
                 plan,
@@ -88,11 +88,11 @@ impl Facts {
             // Leave applies only to due days, but without a shift those are unknown.
             let leave = leave
                 .map(|it| it.filter(|_| plan.kind != DayKind::Unscheduled || plan.shift.is_none()));
-            let mut day = Day::judge(&plan, &bounds, &paired, leave, now)?;
+            let mut day = Day::compute(&plan, &bounds, &paired, leave, now)?;
             day.groups = self.profile.groups_on(plan.date).iter().cloned().collect();
             day.correction = correction.map(|it| it.note.clone());
             day.check
-                .take_if(|_| correction.is_some_and(Correction::changes_any));
+                .take_if(|_| correction.is_some_and(Correction::changes_anything));
             day.doubt = self.doubt(rules, &plan, &bounds, day.status);
             if day.doubt.is_some() {
                 (day.status, day.short_minutes) = (DayStatus::Unknown, 0);
@@ -106,29 +106,29 @@ impl Facts {
     }
 
     /// Includes the margin on each side of the month.
-    pub fn working_days(&self, rules: &Rulebook) -> Vec<WorkingDay<'_>> {
+    pub fn working_days(&self, rules: &AttendanceRules) -> Vec<WorkingDay<'_>> {
         let plans = self.plans(rules);
-        let mut borders = Vec::<i64>::with_capacity(plans.len());
+        let mut boundaries = Vec::<i64>::with_capacity(plans.len());
         for (index, plan) in plans.iter().enumerate() {
-            let border = plan.border(plans.get(index + 1).unwrap_or(plan));
-            borders.push(border.max(borders.last().copied().unwrap_or(i64::MIN)));
+            let border = plan.day_boundary(plans.get(index + 1).unwrap_or(plan));
+            boundaries.push(border.max(boundaries.last().copied().unwrap_or(i64::MIN)));
         }
-        let (mut start, mut left_at) = (minute(Self::time(self.month).start), None);
-        let paired = pair(&plans, &borders, &self.punches);
+        let (mut start, mut left_at) = (minute(Self::time_range(self.month).start), None);
+        let paired = pair(&plans, &boundaries, &self.punches);
         let each = plans
             .into_iter()
-            .zip(borders)
+            .zip(boundaries)
             .zip(paired)
             .map(|((plan, end), mut paired)| {
                 let correction = self.corrections.iter().rfind(|it| it.date == plan.date);
                 correction
                     .into_iter()
-                    .for_each(|it| correct(&mut paired.stays, it));
+                    .for_each(|it| apply_correction(&mut paired.stays, it));
                 // No minute is in two days, whatever has been corrected.
                 if let Some(left_at) = left_at {
                     paired.stays.retain(|it| {
                         it.to
-                            .is_none_or(|to| to.duration_since(left_at) >= SAME_PUNCH)
+                            .is_none_or(|to| to.duration_since(left_at) >= DUPLICATE_PUNCH_WINDOW)
                     });
                     paired
                         .stays
@@ -147,7 +147,7 @@ impl Facts {
         each.collect()
     }
 
-    pub fn plans(&self, rules: &Rulebook) -> Vec<DayPlan> {
+    pub fn plans(&self, rules: &AttendanceRules) -> Vec<DayPlan> {
         let seen = std::cell::LazyCell::new(|| {
             let place = |it: &Punch| {
                 rules
@@ -167,7 +167,7 @@ impl Facts {
                 let before = self
                     .zone_before
                     .as_ref()
-                    .and_then(|it| rules.campus_of(it, Self::time(self.month).start));
+                    .and_then(|it| rules.campus_of(it, Self::time_range(self.month).start));
                 punched
                     .map(|(_, campus)| *campus)
                     .or(before.filter(|it| own.contains(it)))
@@ -181,24 +181,24 @@ impl Facts {
                 .and_then(|it| it.assignment.as_ref());
             rules.plan(&self.profile, date, campus_on(date), assignment)
         };
-        each_day(&Self::dates(self.month)).map(plan).collect()
+        each_day(&Self::date_range(self.month)).map(plan).collect()
     }
 
     /// `has_record` is whether anything is recorded for that day.
     pub fn is_employed(&self, plan: &DayPlan, has_record: bool) -> bool {
         let ((from, until), start) = (
             self.profile.employment_on(plan.date),
-            moment(plan.usual.start),
+            minute_to_timestamp(plan.usual.start),
         );
         from.map_or(has_record || self.known_since() <= start, |from| {
-            from.start(&plan.zone) <= start
-        }) && until.is_none_or(|until| start < until.end(&plan.zone))
+            from.start(&plan.time_zone) <= start
+        }) && until.is_none_or(|until| start < until.end(&plan.time_zone))
     }
 
     /// Why an apparent absence or missed punch may not be real.
     fn doubt(
         &self,
-        rules: &Rulebook,
+        rules: &AttendanceRules,
         plan: &DayPlan,
         bounds: &Span,
         status: DayStatus,
@@ -210,7 +210,7 @@ impl Facts {
             return None;
         }
         let campuses = self.profile.campuses_on(plan.date);
-        let hides = |gap: &&Gap| {
+        let hides = |gap: &&CoverageGap| {
             let span = gap.span();
             gap.doubt != Doubt::NoGate
                 && gap.campus.as_ref().is_none_or(|it| campuses.contains(it))
@@ -219,7 +219,7 @@ impl Facts {
         };
         let had_no_gate = |campus: &CampusId| {
             let covers =
-                |gap: &Gap| gap.span().start <= plan.usual.start && plan.usual.end < gap.span().end;
+                |gap: &CoverageGap| gap.span().start <= plan.usual.start && plan.usual.end < gap.span().end;
             (rules.gaps.iter()).any(|it| {
                 it.doubt == Doubt::NoGate && it.campus.as_ref() == Some(campus) && covers(it)
             })
@@ -228,7 +228,7 @@ impl Facts {
             rules
                 .counting_began
                 .get(campus)
-                .is_some_and(|it| self.added_at.duration_since(*it) > FIRST_ROSTER)
+                .is_some_and(|it| self.added_at.duration_since(*it) > INITIAL_IMPORT_WINDOW)
         };
         rules
             .gaps
@@ -249,7 +249,7 @@ impl Facts {
 }
 
 /// A corrected entry or exit replaces all punches beyond it.
-fn correct(stays: &mut Vec<Stay>, correction: &Correction) {
+fn apply_correction(stays: &mut Vec<Stay>, correction: &Correction) {
     if let Some(from) = correction.first_in {
         stays.retain(|it| it.to.is_none_or(|to| to > from));
         match stays.first_mut() {

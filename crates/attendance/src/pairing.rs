@@ -8,15 +8,15 @@ use crate::plan::DayPlan;
 use crate::spans::minute;
 
 /// Punches this close together are one passage, unless one is in and the other out.
-pub const SAME_PUNCH: SignedDuration = SignedDuration::from_mins(5);
+pub const DUPLICATE_PUNCH_WINDOW: SignedDuration = SignedDuration::from_mins(5);
 /// A punch within this many minutes of a shift's start or end is taken to be for it.
-pub const NEAR: i64 = 120;
+pub const NEAR_SHIFT_MINUTES: i64 = 120;
 /// The time allowed for the walk from a turnstile to a time clock.
-const WAY_IN: i64 = 30;
+const WALK_MINUTES: i64 = 30;
 /// How long after a shift a lone punch on a day off still counts as its exit.
-const LONGEST_OVERRUN: i64 = 8 * 60;
+const MAX_OVERRUN_MINUTES: i64 = 8 * 60;
 /// How far a stay that began the day before may exceed the shift's length.
-const LONGEST_EXTRA: i64 = 12 * 60;
+const MAX_EXTRA_STAY_MINUTES: i64 = 12 * 60;
 
 /// A period of presence. An end is `None` if its punch is missing.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Stay {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Paired {
+pub struct PairedPunches {
     pub stays: Vec<Stay>,
     /// The number of punches that suggest a missing one.
     pub unpaired: i64,
@@ -34,7 +34,7 @@ pub struct Paired {
 }
 
 /// One passage, which may have been several punches.
-struct Mark<'a> {
+struct PunchGroup<'a> {
     first: Timestamp,
     last: Timestamp,
     direction: Option<Direction>,
@@ -44,24 +44,24 @@ struct Mark<'a> {
     day: usize,
 }
 
-impl Mark<'_> {
+impl PunchGroup<'_> {
     fn minute(&self) -> i64 {
         minute(self.first)
     }
 
     fn is_near(&self, minute: i64) -> bool {
-        (self.minute() - minute).abs() <= NEAR
+        (self.minute() - minute).abs() <= NEAR_SHIFT_MINUTES
     }
 }
 
 /// Returns one entry for each plan. `boundaries` has the minute at which each day ends.
-pub fn pair(plans: &[DayPlan], borders: &[i64], punches: &[Punch]) -> Vec<Paired> {
-    let mut marks = marks(borders, punches);
+pub fn pair(plans: &[DayPlan], boundaries: &[i64], punches: &[Punch]) -> Vec<PairedPunches> {
+    let mut marks = marks(boundaries, punches);
     drop_repeats(plans, &mut marks);
     for last in 0..marks.len() {
-        cross_border(plans, &mut marks, last);
+        join_across_boundary(plans, &mut marks, last);
     }
-    let mut days = vec![Paired::default(); plans.len()];
+    let mut days = vec![PairedPunches::default(); plans.len()];
     for own in marks.chunk_by_mut(|a, b| a.day == b.day) {
         let (plan, day) = (&plans[own[0].day], &mut days[own[0].day]);
         day.remote = own.iter().filter(|it| it.is_remote).count() as i64;
@@ -71,11 +71,11 @@ pub fn pair(plans: &[DayPlan], borders: &[i64], punches: &[Punch]) -> Vec<Paired
     days
 }
 
-fn marks<'a>(borders: &[i64], punches: &'a [Punch]) -> Vec<Mark<'a>> {
-    let mut marks = Vec::<Mark<'_>>::with_capacity(punches.len());
+fn marks<'a>(boundaries: &[i64], punches: &'a [Punch]) -> Vec<PunchGroup<'a>> {
+    let mut marks = Vec::<PunchGroup<'_>>::with_capacity(punches.len());
     for punch in punches {
-        let is_same = |it: &&mut Mark<'_>| {
-            punch.at.duration_since(it.last) < SAME_PUNCH
+        let is_same = |it: &&mut PunchGroup<'_>| {
+            punch.at.duration_since(it.last) < DUPLICATE_PUNCH_WINDOW
                 && it
                     .direction
                     .zip(punch.direction)
@@ -87,28 +87,28 @@ fn marks<'a>(borders: &[i64], punches: &'a [Punch]) -> Vec<Mark<'a>> {
             mark.is_remote &= punch.is_remote;
             continue;
         }
-        marks.push(Mark {
+        marks.push(PunchGroup {
             first: punch.at,
             last: punch.at,
             direction: punch.direction,
             is_clocked: punch.is_clocked,
             is_remote: punch.is_remote,
             zone: &punch.zone,
-            day: borders
+            day: boundaries
                 .partition_point(|end| *end <= minute(punch.at))
-                .min(borders.len() - 1),
+                .min(boundaries.len() - 1),
         });
     }
     marks
 }
 
 /// Drops undirected punches just after an entry or before an exit, as part of the same passage.
-fn drop_repeats(plans: &[DayPlan], marks: &mut Vec<Mark<'_>>) {
+fn drop_repeats(plans: &[DayPlan], marks: &mut Vec<PunchGroup<'_>>) {
     let mut entry = None;
     marks.retain(|mark| {
         let is_arrival = entry.is_some_and(|entry| {
-            let is_before_work = mark.minute() <= plans[mark.day].usual.start + WAY_IN;
-            mark.minute() - entry <= if is_before_work { NEAR } else { WAY_IN }
+            let is_before_work = mark.minute() <= plans[mark.day].usual.start + WALK_MINUTES;
+            mark.minute() - entry <= if is_before_work { NEAR_SHIFT_MINUTES } else { WALK_MINUTES }
         });
         if mark.direction.is_some() {
             entry = (mark.direction == Some(In)).then(|| mark.minute());
@@ -119,8 +119,8 @@ fn drop_repeats(plans: &[DayPlan], marks: &mut Vec<Mark<'_>>) {
     let mut is_kept = Vec::from_iter(marks.iter().rev().map(|mark| {
         let is_departure = exit.is_some_and(|exit| {
             let is_after_work = mark.is_near(plans[mark.day].usual.end)
-                && mark.minute() >= plans[mark.day].usual.end - WAY_IN;
-            exit - mark.minute() <= if is_after_work { NEAR } else { WAY_IN }
+                && mark.minute() >= plans[mark.day].usual.end - WALK_MINUTES;
+            exit - mark.minute() <= if is_after_work { NEAR_SHIFT_MINUTES } else { WALK_MINUTES }
         });
         if mark.direction.is_some() {
             exit = (mark.direction == Some(Out)).then(|| mark.minute());
@@ -131,7 +131,7 @@ fn drop_repeats(plans: &[DayPlan], marks: &mut Vec<Mark<'_>>) {
 }
 
 /// If `last` ends a day and forms one stay with the next punch, moves both into the same day.
-fn cross_border(plans: &[DayPlan], marks: &mut [Mark<'_>], last: usize) {
+fn join_across_boundary(plans: &[DayPlan], marks: &mut [PunchGroup<'_>], last: usize) {
     let (done, later) = marks.split_at_mut(last + 1);
     let day = done[last].day;
     if later.first().is_some_and(|it| it.day == day) {
@@ -171,7 +171,7 @@ fn cross_border(plans: &[DayPlan], marks: &mut [Mark<'_>], last: usize) {
     }
 }
 
-fn ends_inside(plans: &[DayPlan], own: &[Mark<'_>]) -> bool {
+fn ends_inside(plans: &[DayPlan], own: &[PunchGroup<'_>]) -> bool {
     let run = &own[own
         .iter()
         .rposition(|it| it.direction.is_some())
@@ -192,8 +192,8 @@ fn ends_inside(plans: &[DayPlan], own: &[Mark<'_>]) -> bool {
 /// groups in the exit's day.
 fn day_of_stay(
     plans: &[DayPlan],
-    entry: &Mark<'_>,
-    exit: &Mark<'_>,
+    entry: &PunchGroup<'_>,
+    exit: &PunchGroup<'_>,
     count: usize,
 ) -> Option<usize> {
     let (stay, own, next) = (
@@ -210,8 +210,8 @@ fn day_of_stay(
             let ends_a_shift = spanned
                 .is_some_and(|day| plans[day].is_due() && exit.is_near(plans[day].usual.end));
             let overruns =
-                !next.is_due() && own.is_due() && exit.minute() <= own.usual.end + LONGEST_OVERRUN;
-            ends_a_shift || count % 2 == 1 && (overruns || exit.minute() < next.usual.start - NEAR)
+                !next.is_due() && own.is_due() && exit.minute() <= own.usual.end + MAX_OVERRUN_MINUTES;
+            ends_a_shift || count % 2 == 1 && (overruns || exit.minute() < next.usual.start - NEAR_SHIFT_MINUTES)
         },
         |direction| direction == Out,
     );
@@ -220,13 +220,13 @@ fn day_of_stay(
     let plan = &plans[day];
     let is_arrival =
         (!own.is_due() || stay.start >= own.usual.end || entry.is_near(plan.usual.start))
-            && stay.end - stay.start <= plan.usual.end - plan.usual.start + LONGEST_EXTRA;
+            && stay.end - stay.start <= plan.usual.end - plan.usual.start + MAX_EXTRA_STAY_MINUTES;
     (is_exit && (day == entry.day || is_arrival)).then_some(day)
 }
 
 /// Time clock punches alternate in and out. People pass a door many times, so only its first and
 /// last punch count. Returns how many time clock punches were left over.
-fn infer_directions(plan: &DayPlan, marks: &mut [Mark<'_>]) -> i64 {
+fn infer_directions(plan: &DayPlan, marks: &mut [PunchGroup<'_>]) -> i64 {
     let (total, mut left_over, mut start) = (marks.len(), 0, 0);
     while start < total {
         let length = marks[start..]
@@ -237,7 +237,7 @@ fn infer_directions(plan: &DayPlan, marks: &mut [Mark<'_>]) -> i64 {
         let next = marks.get(start + length).and_then(|it| it.direction);
         let (run, ends_inside) = (&mut marks[start..start + length], next == Some(Out));
         start += length + 1;
-        let Some(last) = run.last().map(Mark::minute) else {
+        let Some(last) = run.last().map(PunchGroup::minute) else {
             continue;
         };
 
@@ -272,16 +272,16 @@ fn infer_directions(plan: &DayPlan, marks: &mut [Mark<'_>]) -> i64 {
     left_over
 }
 
-fn add_stays(plan: &DayPlan, marks: &[Mark<'_>], day: &mut Paired) {
+fn add_stays(plan: &DayPlan, marks: &[PunchGroup<'_>], day: &mut PairedPunches) {
     // The zones that they have entered and not left, from the outermost.
     let (mut inside, mut left) = (Vec::<&ZoneId>::new(), None);
     // Time between two entries or two exits counts as present, but earns no overtime.
-    let is_off_duty = |from: Option<Timestamp>, mark: &Mark<'_>| {
+    let is_off_duty = |from: Option<Timestamp>, mark: &PunchGroup<'_>| {
         let Some(unseen) = from.map(|it| minute(it)..mark.minute()) else {
             return false;
         };
         let on_duty = unseen.end.min(plan.usual.end) - unseen.start.max(plan.usual.start);
-        plan.shift.is_some() && unseen.end - unseen.start - on_duty.max(0) > WAY_IN
+        plan.shift.is_some() && unseen.end - unseen.start - on_duty.max(0) > WALK_MINUTES
     };
     for mark in marks {
         match (mark.direction, day.stays.last_mut()) {
@@ -340,6 +340,6 @@ fn add_stays(plan: &DayPlan, marks: &[Mark<'_>], day: &mut Paired) {
     // at the end of the day.
     if let Some(stay) = day.stays.last_mut().filter(|_| !inside.is_empty()) {
         stay.to
-            .take_if(|to| plan.is_due() && minute(*to) < plan.usual.end - NEAR);
+            .take_if(|to| plan.is_due() && minute(*to) < plan.usual.end - NEAR_SHIFT_MINUTES);
     }
 }

@@ -6,20 +6,20 @@ use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{
-    Assignment, BreakTime, Calendar, CampusId, Dated, Moment, Part, Profile, RuleId, Shift,
+    Assignment, BreakTime, Calendar, CampusId, Dated, Moment, MinuteRange, Profile, RuleId, Shift,
     ShiftHours, ShiftRecord, ZoneId,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::gaps::Gap;
+use crate::gaps::CoverageGap;
 use crate::spans::{Span, Spans, minute};
 
 const DAY: i64 = 24 * 60;
 /// Used when there is no shift.
-const USUAL_HOURS: Part = 9 * 60..18 * 60;
+const DEFAULT_HOURS: MinuteRange = 9 * 60..18 * 60;
 /// The minimum rest assumed next to a day off.
-const REST: i64 = 6 * 60;
+const MIN_REST_MINUTES: i64 = 6 * 60;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -34,7 +34,7 @@ pub enum DayKind {
 
 /// Everything that a report depends on, besides each person's own records.
 #[derive(Debug, Clone, Default)]
-pub struct Rulebook {
+pub struct AttendanceRules {
     pub shifts: BTreeMap<RuleId, ShiftRecord>,
     pub calendars: BTreeMap<RuleId, Calendar>,
     pub time_zones: BTreeMap<CampusId, Dated<TimeZone>>,
@@ -42,7 +42,7 @@ pub struct Rulebook {
     pub campuses: BTreeMap<ZoneId, Vec<(Timestamp, CampusId)>>,
     /// When each campus first had a gate that counts attendance.
     pub counting_began: BTreeMap<CampusId, Timestamp>,
-    pub gaps: Vec<Gap>,
+    pub gaps: Vec<CoverageGap>,
 }
 
 #[derive(Debug, Clone)]
@@ -56,11 +56,11 @@ pub struct FloatingBreak {
 pub struct DayPlan {
     pub date: Date,
     pub campus: CampusId,
-    pub zone: TimeZone,
+    pub time_zone: TimeZone,
     pub shift: Option<RuleId>,
     pub kind: DayKind,
     /// The hours in local time. Empty on a day off.
-    pub parts: Vec<Part>,
+    pub parts: Vec<MinuteRange>,
     pub hours: Spans,
     /// From the shift's start to its end. On a day off, the hours that it would have had.
     pub usual: Span,
@@ -76,7 +76,7 @@ pub struct DayPlan {
     pub overtime_after: i64,
 }
 
-impl Rulebook {
+impl AttendanceRules {
     pub fn time_zone(&self, campus: &CampusId, date: Date) -> TimeZone {
         let zones =
             (self.time_zones.get(campus)).or_else(|| self.time_zones.get(&CampusId::default()));
@@ -116,14 +116,14 @@ impl Rulebook {
         assignment: Option<&Assignment>,
     ) -> DayPlan {
         let named =
-            assignment.and_then(|it| Some(self.shifts.get(it.shift.as_ref()?)?.around(date)));
+            assignment.and_then(|it| Some(self.shifts.get(it.shift.as_ref()?)?.on_or_latest(date)));
         let shift = named.or_else(|| self.shift_of(person, date));
         let calendar = shift.and_then(|it| self.calendars.get(it.calendar.as_ref()?));
         let own_weekday = date.weekday().to_monday_zero_offset() as usize;
-        let weekday = calendar.map_or(Some(own_weekday), |it| it.day(date));
+        let weekday = calendar.map_or(Some(own_weekday), |it| it.effective_weekday(date));
         let (is_holiday, weekday) = (weekday.is_none(), weekday.unwrap_or(own_weekday));
 
-        let usual = shift.map_or_else(|| vec![USUAL_HOURS], |it| it.usual_parts(date, weekday));
+        let usual = shift.map_or_else(|| vec![DEFAULT_HOURS], |it| it.usual_parts(date, weekday));
         let parts = match (assignment, shift) {
             (Some(given), _) => given.parts.clone().unwrap_or_else(|| usual.clone()),
             (None, Some(shift))
@@ -135,7 +135,7 @@ impl Rulebook {
         };
         let zone = self.time_zone(&campus, date);
         let place =
-            |parts: &[Part]| Spans::from_iter(parts.iter().map(|it| span_on(date, it, &zone)));
+            |parts: &[MinuteRange]| Spans::from_iter(parts.iter().map(|it| span_on(date, it, &zone)));
         let (hours, basis) = (
             place(&parts),
             if parts.is_empty() { &usual } else { &parts },
@@ -167,7 +167,7 @@ impl Rulebook {
         }
         let usual = pattern
             .hull()
-            .unwrap_or_else(|| span_on(date, &USUAL_HOURS, &zone));
+            .unwrap_or_else(|| span_on(date, &DEFAULT_HOURS, &zone));
         let [unpaid, paid] = fixed.map(|parts| place(&parts).within(&usual));
         // Hours assigned for one day are never flexible.
         let flexible = shift.filter(|it| {
@@ -188,7 +188,7 @@ impl Rulebook {
                 |it| place(&ShiftHours::on(&it.core, weekday)),
             ),
             daily_minutes: flexible.and_then(|it| it.daily_minutes).map(Into::into),
-            unpaid: unpaid.with(&pattern.gaps()).without(&paid),
+            unpaid: unpaid.union(&pattern.gaps()).without(&paid),
             grace: shift.map_or(0, |it| it.grace_minutes.into()),
             overtime_after: shift.map_or(0, |it| it.overtime_after_minutes.into()),
             date,
@@ -198,12 +198,12 @@ impl Rulebook {
             usual,
             paid,
             floating,
-            zone,
+            time_zone: zone,
         }
     }
 }
 
-fn span_on(date: Date, part: &Part, zone: &TimeZone) -> Span {
+fn span_on(date: Date, part: &MinuteRange, zone: &TimeZone) -> Span {
     let at = |since_midnight: i32| {
         let clock = date
             .to_datetime(Time::midnight())
@@ -225,10 +225,10 @@ impl DayPlan {
     /// The minute from which punches belong to the next day: two thirds through the rest period,
     /// since people stay late more than they come early. A late start on the next day does not move
     /// it.
-    pub fn border(&self, next: &Self) -> i64 {
+    pub fn day_boundary(&self, next: &Self) -> i64 {
         let before = |start: i64, end: i64| start - (start - end).max(0) / 3;
         let own = before(
-            (self.usual.start + DAY).max(self.usual.end + REST),
+            (self.usual.start + DAY).max(self.usual.end + MIN_REST_MINUTES),
             self.usual.end,
         );
         match (self.is_due(), next.is_due()) {
@@ -236,7 +236,7 @@ impl DayPlan {
             (true, true) => own.min(before(next.usual.start, self.usual.end)),
             (false, true) => own.min(before(
                 next.usual.start,
-                self.usual.end.min(next.usual.start - REST),
+                self.usual.end.min(next.usual.start - MIN_REST_MINUTES),
             )),
         }
     }

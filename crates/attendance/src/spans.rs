@@ -12,7 +12,7 @@ pub fn minute(time: Timestamp) -> i64 {
     time.as_second().div_euclid(60)
 }
 
-pub fn moment(minute: i64) -> Timestamp {
+pub fn minute_to_timestamp(minute: i64) -> Timestamp {
     Timestamp::from_second(60 * minute).unwrap_or(Timestamp::MAX)
 }
 
@@ -66,7 +66,7 @@ impl Spans {
             .collect()
     }
 
-    pub fn with(&self, other: &Self) -> Self {
+    pub fn union(&self, other: &Self) -> Self {
         self.iter().chain(other.iter()).collect()
     }
 
@@ -83,7 +83,7 @@ impl Spans {
     }
 
     /// The minute at which this many of the set's minutes have elapsed.
-    pub fn after(&self, mut minutes: i64) -> Option<i64> {
+    pub fn minute_after(&self, mut minutes: i64) -> Option<i64> {
         self.iter().find_map(|span| {
             minutes -= span.end - span.start;
             (minutes <= 0).then_some(span.end + minutes)

@@ -36,21 +36,21 @@ fn at(clock: &str) -> Timestamp {
     clock.parse::<Moment>().unwrap().start(&berlin())
 }
 
-fn rules(shift: Value) -> Rulebook {
+fn rules(shift: Value) -> AttendanceRules {
     let shift = match shift {
         Value::String(hours) => json!({ "hours": [hours] }),
         other => other,
     };
-    Rulebook {
+    AttendanceRules {
         shifts: [(RuleId::default(), from_value(shift).unwrap())].into(),
         time_zones: [(CampusId::default(), Dated::new(berlin()))].into(),
-        ..Rulebook::default()
+        ..AttendanceRules::default()
     }
 }
 
 /// Each is a time on that Monday, with a `+` before it for each day later. `>` is an entrance, `<`
 /// an exit and `|` a door with no direction, and anything else a time clock. `'` is an inner zone.
-fn facts(list: &str) -> Facts {
+fn facts(list: &str) -> MonthRecords {
     let punch = |text: &str| Punch {
         at: at(&format!(
             "{}T{}",
@@ -70,8 +70,8 @@ fn facts(list: &str) -> Facts {
         .parse()
         .unwrap(),
     };
-    Facts {
-        month: Month::of(MONDAY),
+    MonthRecords {
+        month: Month::containing(MONDAY),
         profile: Profile::new("a".parse().unwrap(), "A".into()),
         added_at: Timestamp::UNIX_EPOCH,
         first_punch: None,
@@ -82,14 +82,14 @@ fn facts(list: &str) -> Facts {
     }
 }
 
-fn day_of(facts: &Facts, rules: &Rulebook, date: Date) -> Option<Day> {
+fn day_of(facts: &MonthRecords, rules: &AttendanceRules, date: Date) -> Option<Day> {
     facts
         .days(rules, Timestamp::MAX)
         .into_iter()
         .find(|it| it.date == date)
 }
 
-fn gist(day: Option<Day>) -> (DayStatus, i64, i64, i64) {
+fn status_and_minutes(day: Option<Day>) -> (DayStatus, i64, i64, i64) {
     day.map(|it| {
         (
             it.status,
@@ -138,7 +138,7 @@ fn a_day_is_the_time_between_its_entries_and_exits() {
             (Present, 0, 0, 540),
         ),
     ] {
-        assert_eq!(gist(day_of(&facts(list), &rules, MONDAY)), judged, "{list}");
+        assert_eq!(status_and_minutes(day_of(&facts(list), &rules, MONDAY)), judged, "{list}");
     }
 }
 
@@ -206,7 +206,7 @@ fn a_stay_is_one_days_however_long_it_is_and_two_missed_punches_make_none() {
         ),
     ] {
         let judged = [0, 1].map(|later| {
-            gist(day_of(
+            status_and_minutes(day_of(
                 &facts(list),
                 &rules(hours.into()),
                 add_days(MONDAY, later),
@@ -279,7 +279,7 @@ fn each_part_of_a_shift_is_judged_and_breaks_come_off() {
     ] {
         let day = day_of(&facts(list), &rules(shift.clone()), MONDAY);
         assert_eq!(
-            (day.as_ref().unwrap().due_minutes, gist(day)),
+            (day.as_ref().unwrap().due_minutes, status_and_minutes(day)),
             (due, judged),
             "{shift}: {list}"
         );
@@ -304,14 +304,14 @@ fn a_day_that_may_hide_a_missed_punch_is_marked_until_it_is_corrected() {
             from_value(json!({ "date": MONDAY, "throughout": true, "note": "so it was" })).unwrap();
         facts.corrections.push(
             amendment
-                .place(&facts, &rules, TokenId::owner(), at("2026-07-01"))
+                .resolve(&facts, &rules, TokenId::owner(), at("2026-07-01"))
                 .unwrap(),
         );
         assert_eq!(day_of(&facts, &rules, MONDAY).unwrap().check, None);
     }
     let duty = self::rules("mon 08:00-08:00".into());
     assert_eq!(
-        gist(day_of(&facts("08:00 +14:00"), &duty, MONDAY)),
+        status_and_minutes(day_of(&facts("08:00 +14:00"), &duty, MONDAY)),
         (Present, 0, 0, 1800)
     );
 }
@@ -357,7 +357,7 @@ fn a_shift_that_cannot_be_what_was_meant_has_a_flaw() {
     ] {
         let found = from_value::<Shift>(json!({ "hours": [hours], "breaks": [rest] }))
             .unwrap()
-            .flaw();
+            .validation_error();
         assert_eq!(
             found.map(|it| it.contains(flaw.unwrap_or("?"))),
             flaw.map(|_| true),
@@ -395,8 +395,8 @@ fn a_night_counts_the_hours_that_passed_when_the_clocks_change() {
         (date(2026, 10, 24), 9),
         (date(2026, 10, 31), 8),
     ] {
-        let mut facts = Facts {
-            month: Month::of(evening),
+        let mut facts = MonthRecords {
+            month: Month::containing(evening),
             ..facts("22:00 +06:00")
         };
         facts.punches[0].at = at(&format!("{evening}T22:00"));
@@ -405,7 +405,7 @@ fn a_night_counts_the_hours_that_passed_when_the_clocks_change() {
         let day = day_of(&facts, &rules("sat 22:00-06:00".into()), evening);
 
         assert_eq!(
-            (day.as_ref().unwrap().due_minutes, gist(day)),
+            (day.as_ref().unwrap().due_minutes, status_and_minutes(day)),
             (hours * 60, (Present, 0, 0, hours * 60))
         );
     }
@@ -418,14 +418,14 @@ fn a_correction_changes_what_it_names_and_the_impossible_is_refused() {
         for mut amendment in from_value::<Vec<Value>>(amendments).unwrap() {
             (amendment["date"], amendment["note"]) = (json!(MONDAY), json!("forgot"));
             let amendment = from_value::<Amendment>(amendment).unwrap();
-            facts.corrections.push(amendment.place(
+            facts.corrections.push(amendment.resolve(
                 &facts,
                 &rules,
                 TokenId::owner(),
                 at("2026-06-09T08:30"),
             )?);
         }
-        Ok::<_, String>(gist(day_of(&facts, &rules, MONDAY)))
+        Ok::<_, String>(status_and_minutes(day_of(&facts, &rules, MONDAY)))
     };
     let day = "09:00-18:00";
     for (hours, list, amendments, judged) in [
@@ -551,7 +551,7 @@ fn any_shift() -> impl Strategy<Value = Value> {
 }
 
 /// In the ten days from that Monday.
-fn any_punches() -> impl Strategy<Value = Facts> {
+fn any_punches() -> impl Strategy<Value = MonthRecords> {
     prop::collection::btree_map(0..14_400i64, "[<>|]?", 0..40).prop_map(|all| {
         let text = all.iter().map(|(it, mark)| {
             format!(
@@ -576,8 +576,8 @@ proptest! {
         let (date, start) = (add_days(MONDAY, corrected.0), spans::minute(at(&MONDAY.to_string())) + 1440 * corrected.0 + corrected.1);
         facts.corrections.push(Correction {
             date,
-            first_in: Some(spans::moment(start)),
-            last_out: Some(spans::moment(start + corrected.2)),
+            first_in: Some(spans::minute_to_timestamp(start)),
+            last_out: Some(spans::minute_to_timestamp(start + corrected.2)),
             excused: false,
             throughout: false,
             note: String::new(),
@@ -610,7 +610,7 @@ proptest! {
         rules.calendars.insert(RuleId::default(), from_value(json!({ "holidays": [add_days(MONDAY, 1)] })).unwrap());
         // A stay that runs up to the change may be for the new hours.
         facts.punches.retain(|it| it.at < at(&add_days(today, -2).to_string()) || it.at > at(&add_days(today, 2).to_string()));
-        let past = |facts: &Facts, rules: &Rulebook| {
+        let past = |facts: &MonthRecords, rules: &AttendanceRules| {
             let days = facts.days(rules, Timestamp::MAX).into_iter().filter(|it| it.date < today);
             Vec::from_iter(days.map(|it| (it.date, it.status, it.groups.clone(), Vec::from_iter(MINUTES.into_iter().zip(it.minutes())))))
         };
@@ -632,7 +632,7 @@ proptest! {
             2 => facts.profile.history.groups = Some(dated(Default::default(), period, other.groups)),
             3 => {
                 let next: Calendar = from_value(json!({ "holidays": [format!("{MONDAY}..2026-06-30")] })).unwrap();
-                rules.calendars.insert(id.clone(), next.since(today, &rules.calendars[&id]));
+                rules.calendars.insert(id.clone(), next.effective_from(today, &rules.calendars[&id]));
             }
             _ => drop(rules.time_zones.insert(CampusId::default(), dated(berlin(), period, TimeZone::get("Asia/Shanghai").unwrap()))),
         }

@@ -92,7 +92,7 @@ impl Attendance {
         }
     }
 
-    pub fn summed(mut self) -> Self {
+    pub fn with_totals(mut self) -> Self {
         let count =
             |is: &dyn Fn(&Day) -> bool| self.days.iter().filter(|day| is(day)).count() as i64;
         let with = |status| count(&|day| day.status == status);

@@ -15,7 +15,7 @@ pub(super) struct AccessLog {
     path: PathBuf,
     file: File,
     /// The last write may have stopped inside a line.
-    torn: bool,
+    partial_line: bool,
 }
 
 fn append_to(path: &Path) -> Result<File> {
@@ -29,26 +29,26 @@ impl AccessLog {
         Ok(Self {
             path: path.to_owned(),
             file: append_to(path)?,
-            torn: false,
+            partial_line: false,
         })
     }
 
     pub fn write(&mut self, records: &[Record]) -> Result<()> {
-        if self.has_moved() {
+        if self.was_rotated() {
             self.file = append_to(&self.path)?;
         }
-        let mut lines = Vec::from_iter(self.torn.then_some(b'\n'));
+        let mut lines = Vec::from_iter(self.partial_line.then_some(b'\n'));
         for record in records {
             serde_json::to_writer(&mut lines, &Trace::from(record))?;
             lines.push(b'\n');
         }
         let written = self.file.write_all(&lines);
-        self.torn = written.is_err();
+        self.partial_line = written.is_err();
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     /// Detects log rotation, so logrotate need not send a signal.
-    fn has_moved(&self) -> bool {
+    fn was_rotated(&self) -> bool {
         let identity = |of: io::Result<fs::Metadata>| of.map(|of| (of.dev(), of.ino())).ok();
         identity(fs::metadata(&self.path)) != identity(self.file.metadata())
     }

@@ -2,27 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use menshen_metrics::Extra;
+use menshen_metrics::RecordDetails;
 use menshen_runtime::timings::Stage;
 
-use crate::histogram::Sketch;
+use crate::histogram::LatencyHistogram;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Activity {
     #[prost(message, required, tag = "1")]
-    pub latency: Sketch,
+    pub latency: LatencyHistogram,
     /// Keyed by the stage's number.
     #[prost(btree_map = "uint32, message", tag = "2")]
-    pub stages: BTreeMap<u32, Sketch>,
+    pub stages: BTreeMap<u32, LatencyHistogram>,
     #[prost(uint64, tag = "3")]
     pub failed: u64,
     /// Keyed by decision and reason, separated by a space.
     #[prost(btree_map = "string, uint64", tag = "4")]
     pub verdicts: BTreeMap<String, u64>,
     #[prost(message, required, tag = "5")]
-    pub round_trip: Sketch,
+    pub round_trip: LatencyHistogram,
     #[prost(message, required, tag = "6")]
-    pub jitter: Sketch,
+    pub jitter: LatencyHistogram,
     #[prost(uint64, tag = "7")]
     pub packets_sent: u64,
     #[prost(uint64, tag = "8")]
@@ -33,20 +33,20 @@ pub(super) struct Activity {
 }
 
 impl Activity {
-    pub fn observe(&mut self, extra: &Extra, with_stages: bool) {
+    pub fn observe(&mut self, extra: &RecordDetails, with_stages: bool) {
         for span in extra.spans.iter().filter(|_| with_stages) {
             self.stages
                 .entry(span.stage as u32)
                 .or_default()
                 .observe(span.spent);
         }
-        if let Some((decision, reason)) = extra.verdict {
+        if let Some((decision, reason)) = extra.decision {
             *self
                 .verdicts
                 .entry(format!("{decision} {reason}"))
                 .or_default() += 1;
         }
-        if let Some(link) = extra.link {
+        if let Some(link) = extra.connection {
             self.round_trip.observe(link.round_trip);
             self.jitter.observe(link.jitter);
             self.packets_sent += link.sent;
@@ -55,16 +55,16 @@ impl Activity {
         self.skew_seconds = extra.skew_seconds.or(self.skew_seconds);
     }
 
-    pub fn absorb(&mut self, later: &Self) {
-        self.latency.absorb(&later.latency);
+    pub fn merge(&mut self, later: &Self) {
+        self.latency.merge(&later.latency);
         for (stage, times) in &later.stages {
-            self.stages.entry(*stage).or_default().absorb(times);
+            self.stages.entry(*stage).or_default().merge(times);
         }
         for (verdict, count) in &later.verdicts {
             *self.verdicts.entry(verdict.clone()).or_default() += count;
         }
-        self.round_trip.absorb(&later.round_trip);
-        self.jitter.absorb(&later.jitter);
+        self.round_trip.merge(&later.round_trip);
+        self.jitter.merge(&later.jitter);
         self.failed += later.failed;
         self.packets_sent += later.packets_sent;
         self.packets_lost += later.packets_lost;
@@ -72,16 +72,16 @@ impl Activity {
     }
 
     /// The stages that ran, in pipeline order.
-    pub fn stages(&self) -> impl Iterator<Item = (Stage, &Sketch)> {
+    pub fn stages(&self) -> impl Iterator<Item = (Stage, &LatencyHistogram)> {
         let times = |stage: &Stage| Some((*stage, self.stages.get(&(*stage as u32))?));
         Stage::ALL.iter().filter_map(times)
     }
 
     /// Each stage's share of the total client wait time, largest first.
-    pub fn shares(&self) -> Vec<(Stage, f64, &Sketch)> {
+    pub fn stage_shares(&self) -> Vec<(Stage, f64, &LatencyHistogram)> {
         let at_gates = self.stages().filter(|(stage, _)| stage.is_at_gate());
         let whole = self.latency.sum + at_gates.map(|(_, times)| times.sum).sum::<u64>();
-        let share = |times: &Sketch| (times.sum as f64 / whole.max(1) as f64).min(1.0);
+        let share = |times: &LatencyHistogram| (times.sum as f64 / whole.max(1) as f64).min(1.0);
         let mut shares: Vec<_> = (self
             .stages()
             .map(|(stage, times)| (stage, share(times), times)))

@@ -20,6 +20,6 @@ pub use history::FILE as HISTORY_FILE;
 pub use history::activity::Minutes;
 pub use history::timeline::Timeline;
 pub use history::usage::{Usage, UsageLine, UsageRow};
-pub use period::{Period, moment};
+pub use period::{Period, parse_time};
 pub use service::Telemetry;
 pub use trace::Trace;

@@ -38,10 +38,10 @@ impl Period {
     ) -> Result<Self, InvalidPeriod> {
         let through_now = minute_of(now.timestamp()) + 1;
         let end = match until {
-            Some(until) => (moment(until, now)?.as_second() + 59).div_euclid(60),
+            Some(until) => (parse_time(until, now)?.as_second() + 59).div_euclid(60),
             None => through_now,
         };
-        let (first, end) = (minute_of(moment(since, now)?), end.min(through_now));
+        let (first, end) = (minute_of(parse_time(since, now)?), end.min(through_now));
         match first < end {
             true => Ok(Self { first, end }),
             false => Err(InvalidPeriod::Backwards(start_of(first))),
@@ -58,7 +58,7 @@ impl Period {
 }
 
 /// Parses a duration ago, a time today or a date, in the time zone of `now`.
-pub fn moment(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidPeriod> {
+pub fn parse_time(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidPeriod> {
     let written = text.trim();
     let local = |time: DateTime| time.to_zoned_datetime(now.time_zone().clone()).ok();
     let on_a_clock = written.contains(':') && !written.contains('-');

@@ -6,23 +6,23 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use menshen_exchange::TraceId;
-use menshen_metrics::{Chute, Counter, Metrics, Notable, Part, Record, Subject};
+use menshen_metrics::{RecordQueue, Counter, Metrics, RetentionReason, RecordKind, Record, Subject};
 use rtrb::Consumer;
 
 use crate::Trace;
 use crate::activity::Activity;
-use crate::export_queue::Outlet;
-use crate::request_metrics::Figures;
-use crate::window::Fresh;
+use crate::export_queue::ExportQueue;
+use crate::request_metrics::RequestMetrics;
+use crate::window::Window;
 
 /// Traces held in memory: this many that clients started, and as many that the node started.
-const RECENT: usize = 4096;
+const RECENT_TRACES: usize = 4096;
 /// The most traces queued between two saves. Without a limit, an outage would evict two weeks of
 /// traces within a minute.
-const fn unsaved_limit(why: Notable) -> usize {
-    match why {
-        Notable::Failed | Notable::Slow => 100,
-        Notable::Gate => 4000,
+const fn unsaved_limit(reason: RetentionReason) -> usize {
+    match reason {
+        RetentionReason::Failed | RetentionReason::Slow => 100,
+        RetentionReason::Gate => 4000,
     }
 }
 
@@ -38,7 +38,7 @@ pub(super) struct BySubject<T>(Vec<Option<Box<(&'static Subject, T)>>>);
 
 impl<T: Default> BySubject<T> {
     #[inline]
-    fn of(&mut self, subject: &'static Subject) -> &mut T {
+    fn entry(&mut self, subject: &'static Subject) -> &mut T {
         if self.0.len() <= subject.index {
             self.0.resize_with(subject.index + 1, || None);
         }
@@ -53,24 +53,24 @@ impl<T: Default> BySubject<T> {
 }
 
 pub(super) struct Recorder {
-    chutes: Vec<Consumer<Record>>,
+    queues: Vec<Consumer<Record>>,
     slow_micros: u64,
     /// Not yet in the Prometheus series.
-    fresh: BySubject<Fresh>,
-    figures: Figures,
+    windows: BySubject<Window>,
+    request_metrics: RequestMetrics,
     unsaved: Unsaved,
     recent: [VecDeque<Record>; 2],
-    pub access_log: Option<Outlet>,
-    pub exporter: Option<Outlet>,
+    pub access_log: Option<ExportQueue>,
+    pub exporter: Option<ExportQueue>,
 }
 
 impl Recorder {
     pub fn new(slow: Duration, metrics: Metrics) -> Self {
         Self {
-            chutes: Vec::new(),
+            queues: Vec::new(),
             slow_micros: slow.as_micros() as u64,
-            fresh: BySubject::default(),
-            figures: Figures::new(metrics),
+            windows: BySubject::default(),
+            request_metrics: RequestMetrics::new(metrics),
             unsaved: Unsaved::default(),
             recent: Default::default(),
             access_log: None,
@@ -79,45 +79,45 @@ impl Recorder {
     }
 
     /// `recorder` is the thread that calls [`Self::drain_queues`].
-    pub fn chute(&mut self, recorder: Thread, dropped: Counter) -> Chute {
-        let (queue, consumer) = Chute::new(recorder, dropped);
-        self.chutes.push(consumer);
+    pub fn record_queue(&mut self, recorder: Thread, dropped: Counter) -> RecordQueue {
+        let (queue, consumer) = RecordQueue::new(recorder, dropped);
+        self.queues.push(consumer);
         queue
     }
 
-    pub fn gather(&mut self) {
-        let mut chutes = std::mem::take(&mut self.chutes);
-        for chute in &mut chutes {
-            if let Ok(waiting) = chute.read_chunk(chute.slots()) {
-                waiting.into_iter().for_each(|record| self.sort(record));
+    pub fn drain_queues(&mut self) {
+        let mut queues = std::mem::take(&mut self.queues);
+        for record_queue in &mut queues {
+            if let Ok(waiting) = record_queue.read_chunk(record_queue.slots()) {
+                waiting.into_iter().for_each(|record| self.dispatch(record));
             }
         }
-        self.chutes = chutes;
+        self.queues = queues;
     }
 
     #[inline]
-    fn sort(&mut self, record: Record) {
+    fn dispatch(&mut self, record: Record) {
         let subject = record.gate.unwrap_or(record.site);
-        let notable = record.notable(self.slow_micros);
-        self.fresh
-            .of(subject)
-            .observe(&record, notable == Some(Notable::Failed));
+        let notable = record.retention_reason(self.slow_micros);
+        self.windows
+            .entry(subject)
+            .observe(&record, notable == Some(RetentionReason::Failed));
 
-        if let Some(why) = notable {
-            self.keep(why, &record);
+        if let Some(reason) = notable {
+            self.retain_trace(reason, &record);
         }
-        if record.part != Part::Opening {
+        if record.kind != RecordKind::StreamStart {
             if let Some(log) = &self.access_log {
-                log.offer(&record);
+                log.push(&record);
             }
             if let Some(exporter) = &self.exporter
-                && (notable.is_some() || record.context.is_sampled())
+                && (notable.is_some() || record.trace.is_sampled())
             {
-                exporter.offer(&record);
+                exporter.push(&record);
             }
         }
-        let recent = &mut self.recent[usize::from(record.context.parent != 0)];
-        if recent.len() == RECENT {
+        let recent = &mut self.recent[usize::from(record.trace.parent != 0)];
+        if recent.len() == RECENT_TRACES {
             recent.pop_front();
         }
         recent.push_back(record);
@@ -125,11 +125,11 @@ impl Recorder {
 
     /// When the list is full, slower requests replace faster ones.
     #[cold]
-    fn keep(&mut self, why: Notable, record: &Record) {
-        let kept = &mut self.unsaved.traces[why as usize];
-        if kept.len() < unsaved_limit(why) {
-            kept.push(record.clone());
-        } else if let Some(other) = kept.get_mut(fastrand::usize(..unsaved_limit(why)))
+    fn retain_trace(&mut self, reason: RetentionReason, record: &Record) {
+        let retained = &mut self.unsaved.traces[reason as usize];
+        if retained.len() < unsaved_limit(reason) {
+            retained.push(record.clone());
+        } else if let Some(other) = retained.get_mut(fastrand::usize(..unsaved_limit(reason)))
             && other.latency < record.latency
         {
             *other = record.clone();
@@ -138,11 +138,11 @@ impl Recorder {
 
     /// Brings the Prometheus series up to date.
     pub fn publish(&mut self) {
-        self.gather();
-        for (subject, fresh) in self.fresh.drain() {
+        self.drain_queues();
+        for (subject, fresh) in self.windows.drain() {
             let activity = fresh.into_activity();
-            self.figures.add(subject, &activity);
-            self.unsaved.activity.of(subject).absorb(&activity);
+            self.request_metrics.add(subject, &activity);
+            self.unsaved.activity.entry(subject).merge(&activity);
         }
     }
 
@@ -152,10 +152,10 @@ impl Recorder {
     }
 
     /// The newest first.
-    pub fn recent(&mut self, id: TraceId, most: usize) -> Vec<Trace> {
-        self.gather();
+    pub fn recent(&mut self, id: TraceId, limit: usize) -> Vec<Trace> {
+        self.drain_queues();
         let records = self.recent.iter().flatten().rev();
-        let wanted = records.filter(|record| record.context.id == id);
-        wanted.take(most).map(Trace::from).collect()
+        let wanted = records.filter(|record| record.trace.id == id);
+        wanted.take(limit).map(Trace::from).collect()
     }
 }

@@ -6,11 +6,11 @@ use menshen_metrics::families::*;
 use menshen_metrics::{Counter, Gauge, Histogram, Kind, Metrics, Subject};
 
 use crate::activity::Activity;
-use crate::histogram::Sketch;
+use crate::histogram::LatencyHistogram;
 
 type Series<T> = HashMap<(&'static str, Vec<String>), T>;
 
-pub(super) struct Figures {
+pub(super) struct RequestMetrics {
     metrics: Metrics,
     histograms: Series<Histogram>,
     counters: Series<Counter>,
@@ -30,7 +30,7 @@ fn series<'a, T>(
         .or_insert_with(make)
 }
 
-impl Figures {
+impl RequestMetrics {
     pub fn new(metrics: Metrics) -> Self {
         Self {
             metrics,
@@ -46,18 +46,18 @@ impl Figures {
             Kind::Site | Kind::Key => (REQUEST_TIME, [("clients", "sites")]),
             Kind::Gate => (DECISION_TIME, [("clients", "gates")]),
         };
-        self.times(latency, &[own], &activity.latency);
+        self.add_histogram(latency, &[own], &activity.latency);
         for (stage, times) in activity.stages() {
-            self.times(STAGE_TIME, &[clients[0], ("stage", stage.name())], times);
+            self.add_histogram(STAGE_TIME, &[clients[0], ("stage", stage.name())], times);
         }
         for (decision, reason, count) in activity.verdicts() {
             let labels = [own, ("decision", decision), ("reason", reason)];
-            self.count(DECISIONS, &labels, count);
+            self.add_count(DECISIONS, &labels, count);
         }
-        self.times(ROUND_TRIP, &clients, &activity.round_trip);
-        self.times(JITTER, &clients, &activity.jitter);
-        self.count(PACKETS_SENT, &clients, activity.packets_sent);
-        self.count(PACKETS_LOST, &clients, activity.packets_lost);
+        self.add_histogram(ROUND_TRIP, &clients, &activity.round_trip);
+        self.add_histogram(JITTER, &clients, &activity.jitter);
+        self.add_count(PACKETS_SENT, &clients, activity.packets_sent);
+        self.add_count(PACKETS_LOST, &clients, activity.packets_lost);
         if let Some(seconds) = activity.skew_seconds {
             let make = || self.metrics.gauge(GATE_CLOCK_SKEW, &[own]);
             series(&mut self.gauges, GATE_CLOCK_SKEW, &[own], make)
@@ -65,12 +65,12 @@ impl Figures {
         }
     }
 
-    fn times(&mut self, family: Family, labels: &[(&str, &str)], sketch: &Sketch) {
+    fn add_histogram(&mut self, family: Family, labels: &[(&str, &str)], histogram: &LatencyHistogram) {
         let make = || self.metrics.histogram(family, labels);
-        series(&mut self.histograms, family, labels, make).add(sketch.times(), sketch.sum);
+        series(&mut self.histograms, family, labels, make).add(histogram.bucket_counts(), histogram.sum);
     }
 
-    fn count(&mut self, family: Family, labels: &[(&str, &str)], count: u64) {
+    fn add_count(&mut self, family: Family, labels: &[(&str, &str)], count: u64) {
         let make = || self.metrics.counter(family, labels);
         series(&mut self.counters, family, labels, make).add(count);
     }

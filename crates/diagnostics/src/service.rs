@@ -12,32 +12,32 @@ use jiff::Timestamp;
 use menshen_exchange::TraceId;
 use menshen_metrics::exposition::Exposition;
 use menshen_metrics::families::*;
-use menshen_metrics::{Chute, Counter, Kind, Ledger, Metrics, Notable, RecordSink, Vitals};
+use menshen_metrics::{RecordQueue, Counter, Kind, UsageCounters, Metrics, RetentionReason, RecordSink, HealthSummary};
 use menshen_runtime::log;
-use menshen_runtime::panic_guard::Vital;
+use menshen_runtime::panic_guard::AbortOnPanic;
 use proxy_config::Config;
 use rusqlite::Connection;
 
 use crate::access_log::AccessLog;
-use crate::export_queue::Outlet;
-use crate::history::{History, SAVE_EVERY};
+use crate::export_queue::ExportQueue;
+use crate::history::{History, SAVE_INTERVAL};
 use crate::otlp::Exporter;
 use crate::recorder::Recorder;
 use crate::{Checkup, Minutes, Period, Trace, Usage, UsageLine, doctor, history};
 
 const USAGE_LINES: usize = 2000;
 /// The longest that a record stays queued on a quiet node.
-const GATHER_EVERY: Duration = Duration::from_millis(200);
-const REQUESTS_IN_A_TRACE: usize = 32;
+const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
+const MAX_REQUESTS_PER_TRACE: usize = 32;
 
 /// Every method except the accessors for metrics and usage counters may block, so the request path
 /// must not call them.
 #[derive(Clone)]
-pub struct Telemetry(Arc<Parts>);
+pub struct Telemetry(Arc<Inner>);
 
-struct Parts {
+struct Inner {
     metrics: Metrics,
-    ledger: Ledger,
+    counters: UsageCounters,
     file: PathBuf,
     recorder: Mutex<Recorder>,
     recorder_thread: OnceLock<Thread>,
@@ -55,27 +55,27 @@ impl Telemetry {
     /// `trust` gives the roots for a collector's certificate.
     pub fn start(config: &Config, trust: fn() -> ureq::tls::TlsConfig) -> Result<Self> {
         let (settings, file) = (&config.telemetry, config.data_dir.join(history::FILE));
-        let (metrics, ledger) = (Metrics::default(), Ledger::default());
+        let (metrics, ledger) = (Metrics::default(), UsageCounters::default());
         let dropped = |output| metrics.counter(DROPPED, &[("output", output)]);
-        metrics.reading(DROPPED, &[("output", "log")], || log::dropped() as i64);
+        metrics.register_callback(DROPPED, &[("output", "log")], || log::dropped_lines() as i64);
 
         let mut recorder = Recorder::new(settings.slow, metrics.clone());
         if let Some(path) = &settings.access_log {
             let mut log = AccessLog::open(path)?;
             let write = move |records: &[_]| log.write(records);
-            recorder.access_log = Some(Outlet::start("access log", dropped("access_log"), write)?);
+            recorder.access_log = Some(ExportQueue::start("access log", dropped("access_log"), write)?);
         }
         if let Some(otlp) = &settings.otlp {
             let exporter = Exporter::new(otlp, trust(), dropped("otlp"))?;
             let export = move |records: &[_]| exporter.export(records);
-            recorder.exporter = Some(Outlet::start("OTLP", dropped("otlp"), export)?);
+            recorder.exporter = Some(ExportQueue::start("OTLP", dropped("otlp"), export)?);
         }
         let sources = (ledger.clone(), metrics.clone());
         let history = History::open(&file, sources, settings.usage_retention, Timestamp::now())?;
-        let telemetry = Self(Arc::new(Parts {
+        let telemetry = Self(Arc::new(Inner {
             saves_failed: metrics.counter(SAVES_FAILED, &[]),
             metrics,
-            ledger,
+            counters: ledger,
             file,
             recorder: recorder.into(),
             recorder_thread: OnceLock::new(),
@@ -83,9 +83,9 @@ impl Telemetry {
             may_prune: false.into(),
             stopped: false.into(),
         }));
-        let recording = telemetry.spawn("recorder", Self::record)?;
+        let recording = telemetry.spawn("recorder", Self::run_recorder)?;
         telemetry.0.recorder_thread.get_or_init(|| recording);
-        telemetry.spawn("history", Self::keep_saving)?;
+        telemetry.spawn("history", Self::run_saver)?;
         Ok(telemetry)
     }
 
@@ -93,22 +93,22 @@ impl Telemetry {
         let (telemetry, thread) = (self.clone(), thread::Builder::new().name(name.into()));
         Ok(thread
             .spawn(move || {
-                let _vital = Vital;
+                let _abort_on_panic = AbortOnPanic;
                 work(&telemetry)
             })?
             .thread()
             .clone())
     }
 
-    fn record(&self) {
+    fn run_recorder(&self) {
         while !self.0.stopped.load(Ordering::Relaxed) {
-            thread::park_timeout(GATHER_EVERY);
-            lock(&self.0.recorder).gather();
+            thread::park_timeout(DRAIN_INTERVAL);
+            lock(&self.0.recorder).drain_queues();
         }
     }
 
-    fn keep_saving(&self) {
-        let (every, mut failing) = (SAVE_EVERY.as_millis() as i64, false);
+    fn run_saver(&self) {
+        let (every, mut failing) = (SAVE_INTERVAL.as_millis() as i64, false);
         while !self.0.stopped.load(Ordering::Relaxed) {
             let wait = every - Timestamp::now().as_millisecond().rem_euclid(every);
             thread::sleep(Duration::from_millis(wait as u64));
@@ -120,11 +120,11 @@ impl Telemetry {
         }
     }
 
-    fn save(&self, all: bool) -> Result<()> {
+    fn save(&self, flush_all: bool) -> Result<()> {
         let mut history = lock(&self.0.history);
         let unsaved = lock(&self.0.recorder).take_unsaved();
         history.may_prune = self.0.may_prune.load(Ordering::Relaxed);
-        let saved = history.save(unsaved, Timestamp::now(), all);
+        let saved = history.save(unsaved, Timestamp::now(), flush_all);
         saved.inspect_err(|_| self.0.saves_failed.increment())
     }
 
@@ -135,8 +135,8 @@ impl Telemetry {
             tracing::error!("the last usage is lost, as it cannot be saved: {error:#}");
         }
         let mut recorder = lock(&self.0.recorder);
-        let outlets = [recorder.access_log.take(), recorder.exporter.take()];
-        outlets.into_iter().flatten().for_each(Outlet::close);
+        let queues = [recorder.access_log.take(), recorder.exporter.take()];
+        queues.into_iter().flatten().for_each(ExportQueue::close);
     }
 
     pub fn allow_pruning(&self, allows: bool) {
@@ -151,30 +151,30 @@ impl Telemetry {
     pub fn scrape(&self) -> String {
         lock(&self.0.recorder).publish();
         let mut out = Exposition::default();
-        self.0.ledger.render(&mut out);
+        self.0.counters.render(&mut out);
         self.0.metrics.render(&mut out);
         out.finish()
     }
 
     /// Reads use their own connection, so a slow query does not delay saves.
-    fn history(&self) -> Result<Connection> {
+    fn flush_and_open_reader(&self) -> Result<Connection> {
         // What is on disk is still worth reading when the disk is full.
         let _ = self.save(true);
-        Ok(history::reader(&self.0.file)?)
+        Ok(history::open_reader(&self.0.file)?)
     }
 
     /// The requests that carried this id, the latest first.
     pub fn trace(&self, id: TraceId) -> Result<Vec<Trace>> {
-        let mut traces = lock(&self.0.recorder).recent(id, REQUESTS_IN_A_TRACE);
+        let mut traces = lock(&self.0.recorder).recent(id, MAX_REQUESTS_PER_TRACE);
         traces.extend(history::traces::with_id(
-            &self.history()?,
+            &self.flush_and_open_reader()?,
             id,
-            REQUESTS_IN_A_TRACE,
+            MAX_REQUESTS_PER_TRACE,
         )?);
         traces.sort_by_key(|trace| (trace.span_id.clone(), trace.outcome == "open"));
         traces.dedup_by(|a, b| a.span_id == b.span_id);
         traces.sort_by_key(|trace| std::cmp::Reverse(trace.started_at));
-        traces.truncate(REQUESTS_IN_A_TRACE);
+        traces.truncate(MAX_REQUESTS_PER_TRACE);
         Ok(traces)
     }
 
@@ -182,29 +182,29 @@ impl Telemetry {
     pub fn traces(
         &self,
         period: Period,
-        only: Option<(Kind, &str)>,
-        most: usize,
+        filter: Option<(Kind, &str)>,
+        limit: usize,
     ) -> Result<Vec<Trace>> {
-        let kinds = match only {
-            Some((Kind::Gate, _)) => &Notable::ALL[..],
-            _ => &[Notable::Failed, Notable::Slow],
+        let kinds = match filter {
+            Some((Kind::Gate, _)) => &RetentionReason::ALL[..],
+            _ => &[RetentionReason::Failed, RetentionReason::Slow],
         };
         Ok(history::traces::list(
-            &self.history()?,
+            &self.flush_and_open_reader()?,
             period,
             kinds,
-            only,
-            most,
+            filter,
+            limit,
         )?)
     }
 
     pub fn usage(&self, period: Period, by: Kind, name: Option<&str>) -> Result<Usage> {
-        Ok(history::usage::report(&self.history()?, period, by, name)?)
+        Ok(history::usage::report(&self.flush_and_open_reader()?, period, by, name)?)
     }
 
     pub fn usage_after(&self, minute: i64) -> Result<Vec<UsageLine>> {
         Ok(history::usage::lines_after(
-            &history::reader(&self.0.file)?,
+            &history::open_reader(&self.0.file)?,
             minute,
             USAGE_LINES,
         )?)
@@ -215,13 +215,13 @@ impl Telemetry {
     }
 
     /// Totals since the node started.
-    pub fn vitals(&self) -> Vitals {
+    pub fn health_summary(&self) -> HealthSummary {
         lock(&self.0.recorder).publish();
-        Vitals::of(&self.0.ledger, &self.0.metrics)
+        HealthSummary::collect(&self.0.counters, &self.0.metrics)
     }
 
-    pub fn minutes(&self, period: Period, only: Option<(Kind, &str)>) -> Result<Minutes> {
-        Ok(history::activity::minutes(&self.history()?, period, only)?)
+    pub fn minutes(&self, period: Period, filter: Option<(Kind, &str)>) -> Result<Minutes> {
+        Ok(history::activity::minutes(&self.flush_and_open_reader()?, period, filter)?)
     }
 
     pub fn timeline(
@@ -231,7 +231,7 @@ impl Telemetry {
         name: Option<&str>,
     ) -> Result<crate::Timeline> {
         Ok(history::timeline::timeline(
-            &self.history()?,
+            &self.flush_and_open_reader()?,
             period,
             kind,
             name,
@@ -239,8 +239,8 @@ impl Telemetry {
     }
 
     pub fn checkup(&self, period: Period) -> Result<Checkup> {
-        Ok(doctor::examine(
-            &self.history()?,
+        Ok(doctor::diagnose(
+            &self.flush_and_open_reader()?,
             &self.0.metrics,
             period,
             Timestamp::now(),
@@ -253,12 +253,12 @@ impl RecordSink for Telemetry {
         &self.0.metrics
     }
 
-    fn ledger(&self) -> &Ledger {
-        &self.0.ledger
+    fn usage_counters(&self) -> &UsageCounters {
+        &self.0.counters
     }
 
-    fn record_queue(&self) -> Chute {
+    fn record_queue(&self) -> RecordQueue {
         let dropped = self.0.metrics.counter(DROPPED, &[("output", "recorder")]);
-        lock(&self.0.recorder).chute(self.0.recorder_thread.wait().clone(), dropped)
+        lock(&self.0.recorder).record_queue(self.0.recorder_thread.wait().clone(), dropped)
     }
 }

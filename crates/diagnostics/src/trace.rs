@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use http::Version;
 use jiff::Timestamp;
-use menshen_exchange::Leg;
-use menshen_metrics::{Part, Record};
+use menshen_exchange::Phase;
+use menshen_metrics::{RecordKind, Record};
 use menshen_runtime::timings::Stage;
 use serde::{Deserialize, Serialize};
 
@@ -61,22 +61,22 @@ pub(super) fn wall_time(instant: Instant) -> Timestamp {
 
 impl From<&Record> for Trace {
     fn from(record: &Record) -> Self {
-        let extra = record.extra.as_deref().cloned().unwrap_or_default();
+        let extra = record.details.as_deref().cloned().unwrap_or_default();
         let stage = |stage: Stage, start_ms, duration_ms| StageTime {
             name: stage.name().into(),
             start_ms,
             duration_ms,
         };
-        let legs =
-            (Leg::STAGES.into_iter().zip(record.legs.0)).filter(|(_, (_, spent))| *spent > 0);
-        let legs =
-            legs.map(|(leg, (began, spent))| stage(leg, began as f64 / 1e3, spent as f64 / 1e3));
+        let phases =
+            (Phase::STAGES.into_iter().zip(record.phases.0)).filter(|(_, (_, spent))| *spent > 0);
+        let phases =
+            phases.map(|(phase, (began, spent))| stage(phase, began as f64 / 1e3, spent as f64 / 1e3));
         let spans = extra.spans.iter().map(|span| {
             let start_ms =
                 millis(span.began - record.started) - millis(record.started - span.began);
             stage(span.stage, start_ms, millis(span.spent))
         });
-        let mut stages: Vec<_> = legs.chain(spans).collect();
+        let mut stages: Vec<_> = phases.chain(spans).collect();
         stages.sort_by(|a, b| a.start_ms.total_cmp(&b.start_ms));
         let slowest = stages
             .iter()
@@ -89,8 +89,8 @@ impl From<&Record> for Trace {
         let started_at = wall_time(record.started).as_microsecond();
         Self {
             started_at: Timestamp::from_microsecond(started_at).unwrap_or_default(),
-            trace_id: record.context.id.to_string(),
-            span_id: format!("{:016x}", record.context.span),
+            trace_id: record.trace.id.to_string(),
+            span_id: format!("{:016x}", record.trace.span),
             site: record.site.name.clone(),
             gate: record.gate.map(|gate| gate.name.clone()),
             client: record.client.to_string(),
@@ -105,20 +105,20 @@ impl From<&Record> for Trace {
             host: host.into(),
             path: path.into(),
             status: record.status.map(u16::from),
-            outcome: match record.part {
-                Part::Opening => "open",
+            outcome: match record.kind {
+                RecordKind::StreamStart => "open",
                 _ => record.outcome.name(),
             }
             .into(),
             error: record.error.map(Into::into),
             cache: record.cache.map(|outcome| outcome.name().into()),
-            decision: extra.verdict.map(|(decision, _)| decision.into()),
-            reason: extra.verdict.map(|(_, reason)| reason.into()),
+            decision: extra.decision.map(|(decision, _)| decision.into()),
+            reason: extra.decision.map(|(_, reason)| reason.into()),
             bytes_in: record.bytes_in,
             bytes_out: record.bytes_out,
             latency_ms: record.latency as f64 / 1e3,
             duration_ms: record.duration as f64 / 1e3,
-            round_trip_ms: extra.link.map(|link| millis(link.round_trip)),
+            round_trip_ms: extra.connection.map(|link| millis(link.round_trip)),
             slowest: slowest.map(|stage| stage.name.clone()),
             stages,
         }

@@ -16,7 +16,7 @@ const FORMAT: i64 = 2;
 const PAGE: usize = 4096;
 /// The write-ahead log is emptied at this size.
 const LOG: usize = 4 << 20;
-const HEAD: &str = "head";
+const HEAD_NAME: &str = "head";
 
 /// Identifies a response's body, along with its head and all of its parts.
 pub type BodyId = [u8; 16];
@@ -36,15 +36,15 @@ pub enum Selection<'a> {
     Tag(&'a [u8]),
 }
 
-pub struct KeptHead {
+pub struct StoredHead {
     pub record: Bytes,
     pub expired_at: Option<SystemTime>,
 }
 
 pub struct Db {
     sql: Connection,
-    budget: i64,
-    uses: i64,
+    page_budget: i64,
+    lru_clock: i64,
 }
 
 /// Removes the files, if there are any.
@@ -86,41 +86,41 @@ impl Db {
         ))?;
         let mut db = Self {
             sql,
-            budget: ((size - size / 8 - LOG) / PAGE) as i64,
-            uses: 0,
+            page_budget: ((size - size / 8 - LOG) / PAGE) as i64,
+            lru_clock: 0,
         };
-        if db.number("PRAGMA user_version")? == 0 {
+        if db.query_i64("PRAGMA user_version")? == 0 {
             db.sql
                 .execute_batch(concat!("BEGIN;", include_str!("schema.sql"), "COMMIT"))?;
         }
         ensure!(
-            db.number("PRAGMA user_version")? == FORMAT,
+            db.query_i64("PRAGMA user_version")? == FORMAT,
             "it is in another release's format"
         );
         ensure!(
-            db.number("PRAGMA page_count")? <= ((size - LOG) / PAGE) as i64,
+            db.query_i64("PRAGMA page_count")? <= ((size - LOG) / PAGE) as i64,
             "it is larger than cache.disk"
         );
-        db.uses = db.number("SELECT coalesce(max(used), 0) FROM entries")?;
+        db.lru_clock = db.query_i64("SELECT coalesce(max(used), 0) FROM entries")?;
         Ok(db)
     }
 
-    fn number(&self, sql: &str) -> Result<i64> {
+    fn query_i64(&self, sql: &str) -> Result<i64> {
         Ok(self
             .sql
             .prepare_cached(sql)?
             .query_row([], |row| row.get(0))?)
     }
 
-    fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
+    fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
         Ok(self.sql.prepare_cached(sql)?.execute(values)?)
     }
 
     /// After an error the whole file is discarded, so there is nothing to roll back.
     pub fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.run("BEGIN", [])?;
+        self.execute("BEGIN", [])?;
         let result = work(self)?;
-        self.run("COMMIT", [])?;
+        self.execute("COMMIT", [])?;
         Ok(result)
     }
 
@@ -133,19 +133,19 @@ impl Db {
             .query_row([entry], |row| row.try_into())
             .optional()?;
         let Some((_, bytes)) = found.filter(|(sum, bytes)| *sum == checksum(address, bytes)) else {
-            self.run("DELETE FROM entries WHERE number = ?", [entry])?;
+            self.execute("DELETE FROM entries WHERE number = ?", [entry])?;
             return Ok(None);
         };
-        self.uses += 1;
-        self.run(
+        self.lru_clock += 1;
+        self.execute(
             "UPDATE entries SET used = ? WHERE number = ?",
-            [self.uses, entry],
+            [self.lru_clock, entry],
         )?;
         Ok(Some(bytes.into()))
     }
 
     /// The newest first.
-    pub fn heads(&mut self, key: &[u8]) -> Result<Vec<KeptHead>> {
+    pub fn heads(&mut self, key: &[u8]) -> Result<Vec<StoredHead>> {
         let sql = "SELECT number, expired_at FROM entries WHERE key = ? ORDER BY number DESC";
         let rows: Vec<(i64, Option<i64>)> = self
             .sql
@@ -158,7 +158,7 @@ impl Db {
                 expired_at.map(|millis| UNIX_EPOCH + Duration::from_millis(millis.max(0) as u64));
             heads.extend(
                 self.read(entry, [key, b""])?
-                    .map(|record| KeptHead { record, expired_at }),
+                    .map(|record| StoredHead { record, expired_at }),
             );
         }
         Ok(heads)
@@ -203,14 +203,14 @@ impl Db {
             DELETE FROM entries WHERE body_id <> ?3 AND body_id IN (
                 SELECT body_id FROM entries WHERE key = ?1 AND (selector = ?2 OR number NOT IN (
                     SELECT number FROM entries WHERE key = ?1 ORDER BY number DESC LIMIT ?4)))";
-        self.run(sql, (key, selector, id, max_variants as i64 - 1))?;
-        self.run(
+        self.execute(sql, (key, selector, id, max_variants as i64 - 1))?;
+        self.execute(
             "DELETE FROM entries WHERE body_id = ? AND name = ?",
-            (id, HEAD),
+            (id, HEAD_NAME),
         )?;
-        let entry = self.insert(id, HEAD, Some((key, selector)), record)?;
+        let entry = self.insert(id, HEAD_NAME, Some((key, selector)), record)?;
         for tag in tags {
-            self.run("INSERT OR IGNORE INTO tags VALUES (?, ?)", (tag, entry))?;
+            self.execute("INSERT OR IGNORE INTO tags VALUES (?, ?)", (tag, entry))?;
         }
         Ok(())
     }
@@ -227,33 +227,33 @@ impl Db {
             "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count";
         let evict =
             "DELETE FROM entries WHERE number = (SELECT number FROM entries ORDER BY used LIMIT 1)";
-        while self.number(in_use)? + needed > self.budget && self.run(evict, [])? > 0 {}
+        while self.query_i64(in_use)? + needed > self.page_budget && self.execute(evict, [])? > 0 {}
 
-        self.uses += 1;
+        self.lru_clock += 1;
         let (key, selector) = keyed.unzip();
         let sql = "INSERT INTO entries (body_id, name, key, selector, used) VALUES (?, ?, ?, ?, ?)";
-        self.run(sql, (id, name, key, selector, self.uses))?;
+        self.execute(sql, (id, name, key, selector, self.lru_clock))?;
         let entry = self.sql.last_insert_rowid();
         let address = key.map_or([&id, name.as_bytes()], |key| [key, b""]);
-        self.run(
+        self.execute(
             "INSERT INTO contents VALUES (?, ?, ?)",
             (entry, checksum(address, bytes), bytes),
         )?;
         Ok(entry)
     }
 
-    pub fn forget_body(&self, id: BodyId) -> Result<()> {
-        self.run("DELETE FROM entries WHERE body_id = ?", [id])
+    pub fn remove_body(&self, id: BodyId) -> Result<()> {
+        self.execute("DELETE FROM entries WHERE body_id = ?", [id])
             .map(drop)
     }
 
     /// Removes the matching objects or, with `soft`, marks them as expired at that time.
     pub fn purge(
         &mut self,
-        selection: Selection<'_>,
+        target: Selection<'_>,
         soft: Option<SystemTime>,
     ) -> Result<Vec<BodyId>> {
-        let (sql, values) = match selection {
+        let (sql, values) = match target {
             // The byte 0xff never occurs in a UTF-8 URL, nor at the start of a header name.
             Selection::KeyPrefix(start) => (
                 "SELECT body_id FROM entries WHERE key >= ? AND key < ?",
@@ -275,8 +275,8 @@ impl Db {
         self.transaction(|db| {
             let expire = "UPDATE entries SET expired_at = coalesce(expired_at, ?) WHERE body_id = ? AND name = ?";
             ids.iter().try_for_each(|id| match expired_at {
-                Some(moment) => db.run(expire, (moment, id, HEAD)).map(drop),
-                None => db.forget_body(*id),
+                Some(moment) => db.execute(expire, (moment, id, HEAD_NAME)).map(drop),
+                None => db.remove_body(*id),
             })
         })?;
         Ok(ids)
@@ -284,6 +284,6 @@ impl Db {
 
     /// Checkpoints the log into the file, where damage to one entry cannot undo later changes.
     pub fn sync(&self) -> Result<()> {
-        self.number("PRAGMA wal_checkpoint(TRUNCATE)").map(drop)
+        self.query_i64("PRAGMA wal_checkpoint(TRUNCATE)").map(drop)
     }
 }

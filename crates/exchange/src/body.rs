@@ -21,7 +21,7 @@ pub struct Body(Source);
 enum Source {
     #[default]
     Empty,
-    Whole(Bytes),
+    Full(Bytes),
     Streamed(Pin<Box<dyn HttpBody<Data = Bytes, Error = Failure>>>),
     Throttled(Pin<Box<dyn Throttled>>),
 }
@@ -29,7 +29,7 @@ enum Source {
 /// A body that the node itself rate-limits, so a wait for it must not count against the peer.
 pub trait Throttled: HttpBody<Data = Bytes, Error = Failure> {
     /// When the bytes that have already arrived will be released.
-    fn held_until(&self) -> Option<Instant>;
+    fn throttled_until(&self) -> Option<Instant>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +37,7 @@ pub enum CollectError<E = Failure> {
     #[error("the body is too large")]
     TooLarge,
     #[error("there is no memory for the body")]
-    NoRoom,
+    OutOfMemory,
     #[error(transparent)]
     Failed(#[from] E),
 }
@@ -62,9 +62,9 @@ impl Body {
     }
 
     /// Only the outermost body is checked, so apply timeouts before wrapping a throttled body.
-    pub fn held_until(&self) -> Option<Instant> {
+    pub fn throttled_until(&self) -> Option<Instant> {
         match &self.0 {
-            Source::Throttled(body) => body.held_until(),
+            Source::Throttled(body) => body.throttled_until(),
             _ => None,
         }
     }
@@ -74,28 +74,28 @@ impl Body {
     }
 
     /// The chunks must add up to `length`, if it is given.
-    pub fn of_pieces(
-        pieces: LocalBoxStream<'static, Result<Bytes, Failure>>,
+    pub fn from_chunks(
+        chunks: LocalBoxStream<'static, Result<Bytes, Failure>>,
         length: Option<u64>,
     ) -> Self {
-        Self::new(Pieces {
-            pieces,
+        Self::new(ChunkStream {
+            chunks,
             remaining: length,
         })
     }
 
     pub fn failed(failure: Failure) -> Self {
-        Self::of_pieces(
+        Self::from_chunks(
             futures_util::stream::iter([Err(failure)]).boxed_local(),
             None,
         )
     }
 
     /// The length, if the whole body is in memory.
-    pub fn in_memory(&self) -> Option<usize> {
+    pub fn buffered_len(&self) -> Option<usize> {
         match &self.0 {
             Source::Empty => Some(0),
-            Source::Whole(bytes) => Some(bytes.len()),
+            Source::Full(bytes) => Some(bytes.len()),
             _ => None,
         }
     }
@@ -110,30 +110,30 @@ impl Body {
 pub async fn collect<B: HttpBody<Data = Bytes> + Unpin>(
     mut body: B,
     limit: usize,
-    mut room: impl FnMut(usize) -> bool,
+    mut reserve: impl FnMut(usize) -> bool,
 ) -> Result<Bytes, CollectError<B::Error>> {
     if body.size_hint().lower() > limit as u64 {
         return Err(CollectError::TooLarge);
     }
     // Grown as bytes arrive, since a declared length costs its sender nothing.
-    let mut whole = Vec::new();
+    let mut buffer = Vec::new();
     while let Some(frame) = body.frame().await {
         if let Ok(data) = frame?.into_data() {
-            if data.len() > limit - whole.len() {
+            if data.len() > limit - buffer.len() {
                 return Err(CollectError::TooLarge);
             }
-            if !room(data.len()) {
-                return Err(CollectError::NoRoom);
+            if !reserve(data.len()) {
+                return Err(CollectError::OutOfMemory);
             }
-            whole.extend_from_slice(&data);
+            buffer.extend_from_slice(&data);
         }
     }
-    Ok(whole.into())
+    Ok(buffer.into())
 }
 
 /// Copies a small frame out of its connection's read buffer. Otherwise the frame would keep the
 /// whole buffer alive while it is queued behind a slow peer.
-pub fn detach_small(frame: Frame<Bytes>) -> Frame<Bytes> {
+pub fn copy_if_small(frame: Frame<Bytes>) -> Frame<Bytes> {
     /// Less than one QUIC packet's payload, so that bulk transfers are never copied.
     const SMALL: usize = 1 << 10;
     frame.map_data(|data| match data.len() {
@@ -142,12 +142,12 @@ pub fn detach_small(frame: Frame<Bytes>) -> Frame<Bytes> {
     })
 }
 
-struct Pieces {
-    pieces: LocalBoxStream<'static, Result<Bytes, Failure>>,
+struct ChunkStream {
+    chunks: LocalBoxStream<'static, Result<Bytes, Failure>>,
     remaining: Option<u64>,
 }
 
-impl HttpBody for Pieces {
+impl HttpBody for ChunkStream {
     type Data = Bytes;
     type Error = Failure;
 
@@ -158,7 +158,7 @@ impl HttpBody for Pieces {
         if self.is_end_stream() {
             return Poll::Ready(None);
         }
-        self.pieces.poll_next_unpin(cx).map_ok(|data| {
+        self.chunks.poll_next_unpin(cx).map_ok(|data| {
             self.remaining = self
                 .remaining
                 .map(|remaining| remaining.saturating_sub(data.len() as u64));
@@ -180,7 +180,7 @@ impl From<Bytes> for Body {
     fn from(bytes: Bytes) -> Self {
         match bytes.is_empty() {
             true => Self::empty(),
-            false => Self(Source::Whole(bytes)),
+            false => Self(Source::Full(bytes)),
         }
     }
 }
@@ -196,10 +196,10 @@ impl HttpBody for Body {
         match &mut self.0 {
             Source::Streamed(body) => return body.as_mut().poll_frame(cx),
             Source::Throttled(body) => return body.as_mut().poll_frame(cx),
-            Source::Empty | Source::Whole(_) => {}
+            Source::Empty | Source::Full(_) => {}
         }
         Poll::Ready(match std::mem::take(&mut self.0) {
-            Source::Whole(bytes) => Some(Ok(Frame::data(bytes))),
+            Source::Full(bytes) => Some(Ok(Frame::data(bytes))),
             _ => None,
         })
     }
@@ -207,7 +207,7 @@ impl HttpBody for Body {
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Source::Empty => true,
-            Source::Whole(_) => false,
+            Source::Full(_) => false,
             Source::Streamed(body) => body.is_end_stream(),
             Source::Throttled(body) => body.is_end_stream(),
         }
@@ -216,7 +216,7 @@ impl HttpBody for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Source::Empty => SizeHint::with_exact(0),
-            Source::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Source::Full(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Source::Streamed(body) => body.size_hint(),
             Source::Throttled(body) => body.size_hint(),
         }
@@ -237,6 +237,6 @@ mod tests {
         );
 
         assert!(matches!(too_large.await, Err(CollectError::TooLarge)));
-        assert!(matches!(no_room.await, Err(CollectError::NoRoom)));
+        assert!(matches!(no_room.await, Err(CollectError::OutOfMemory)));
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::{ClientCertificate, Throughput};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct LinkSample {
+pub struct ConnectionSample {
     /// Smoothed.
     pub round_trip: Duration,
     /// The round trip's mean deviation (RFC 6298's RTTVAR).
@@ -17,47 +17,47 @@ pub struct LinkSample {
 }
 
 /// Shared by all requests on one connection.
-pub struct Link {
+pub struct ConnectionInfo {
     pub certificate: Cell<Option<ClientCertificate>>,
-    pub is_signed_in: Cell<bool>,
+    pub has_connection_auth: Cell<bool>,
     pub throughput: Rc<Throughput>,
     /// Returns totals since the connection began, or `None` once it has closed.
-    read: Box<dyn Fn() -> Option<LinkSample>>,
-    next: Cell<Option<Instant>>,
-    counted: Cell<(u64, u64)>,
+    read_stats: Box<dyn Fn() -> Option<ConnectionSample>>,
+    next_sample_at: Cell<Option<Instant>>,
+    last_totals: Cell<(u64, u64)>,
 }
 
-impl Link {
+impl ConnectionInfo {
     const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
     pub fn new(
         throughput: Rc<Throughput>,
-        read: impl Fn() -> Option<LinkSample> + 'static,
+        read_stats: impl Fn() -> Option<ConnectionSample> + 'static,
     ) -> Rc<Self> {
         Rc::new(Self {
             certificate: None.into(),
-            is_signed_in: false.into(),
+            has_connection_auth: false.into(),
             throughput,
-            read: Box::new(read),
-            next: None.into(),
-            counted: (0, 0).into(),
+            read_stats: Box::new(read_stats),
+            next_sample_at: None.into(),
+            last_totals: (0, 0).into(),
         })
     }
 
     /// Sampling may cost a system call, so most requests skip it.
-    pub fn is_due(&self, now: Instant) -> bool {
-        self.next.get().is_none_or(|next| now >= next)
+    pub fn is_sample_due(&self, now: Instant) -> bool {
+        self.next_sample_at.get().is_none_or(|next| now >= next)
     }
 
     /// The packet counts are those since the previous sample.
-    pub fn sample(&self, now: Instant) -> Option<LinkSample> {
-        self.next.set(Some(now + Self::SAMPLE_EVERY));
-        let whole = (self.read)()?;
-        let (sent, lost) = self.counted.replace((whole.sent, whole.lost));
-        Some(LinkSample {
-            sent: whole.sent.saturating_sub(sent),
-            lost: whole.lost.saturating_sub(lost),
-            ..whole
+    pub fn sample(&self, now: Instant) -> Option<ConnectionSample> {
+        self.next_sample_at.set(Some(now + Self::SAMPLE_EVERY));
+        let totals = (self.read_stats)()?;
+        let (sent, lost) = self.last_totals.replace((totals.sent, totals.lost));
+        Some(ConnectionSample {
+            sent: totals.sent.saturating_sub(sent),
+            lost: totals.lost.saturating_sub(lost),
+            ..totals
         })
     }
 }

@@ -11,7 +11,7 @@ use crate::{Body, Failure};
 
 /// The last bytes are held back until the end of the stream. An HTTP/1.1 receiver treats a body as
 /// complete once it has counted them, and would never learn that there were more.
-pub struct Declared {
+pub struct ContentLength {
     body: Body,
     /// Bytes not yet forwarded.
     remaining: u64,
@@ -21,14 +21,14 @@ pub struct Declared {
     mismatch: Failure,
 }
 
-impl Declared {
+impl ContentLength {
     /// `make_error` attributes a mismatch to the client or to the origin.
-    pub fn hold(
+    pub fn enforce(
         body: Body,
         length: Option<u64>,
-        blame: fn(&'static str) -> Failure,
+        make_error: fn(&'static str) -> Failure,
     ) -> Result<Body, Failure> {
-        let mismatch = blame("the body's length differs from Content-Length");
+        let mismatch = make_error("the body's length differs from Content-Length");
         match length {
             None => Ok(body),
             Some(1..) if body.is_end_stream() => Err(mismatch),
@@ -45,7 +45,7 @@ impl Declared {
     }
 }
 
-impl HttpBody for Declared {
+impl HttpBody for ContentLength {
     type Data = Bytes;
     type Error = Failure;
 
@@ -55,7 +55,7 @@ impl HttpBody for Declared {
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let this = self.get_mut();
         while !this.ended {
-            let due = if this.last.is_some() {
+            let expected = if this.last.is_some() {
                 0
             } else {
                 this.remaining
@@ -63,16 +63,16 @@ impl HttpBody for Declared {
             let frame = ready!(Pin::new(&mut this.body).poll_frame(cx)).transpose()?;
             match frame.map(Frame::into_data) {
                 Some(Ok(data)) if data.is_empty() => {}
-                Some(Ok(data)) if (data.len() as u64) < due => {
+                Some(Ok(data)) if (data.len() as u64) < expected => {
                     this.remaining -= data.len() as u64;
                     return Poll::Ready(Some(Ok(Frame::data(data))));
                 }
-                Some(Ok(data)) if data.len() as u64 == due => this.last = Some(data),
-                Some(Err(trailers)) if due == 0 => {
+                Some(Ok(data)) if data.len() as u64 == expected => this.last = Some(data),
+                Some(Err(trailers)) if expected == 0 => {
                     this.trailers = trailers.into_trailers().ok();
                     this.ended = true;
                 }
-                None if due == 0 => this.ended = true,
+                None if expected == 0 => this.ended = true,
                 _ => return Poll::Ready(Some(Err(this.mismatch.clone()))),
             }
         }
@@ -113,7 +113,7 @@ mod tests {
             let whole = sizes.iter().sum::<usize>() == declared;
             let chunks = sizes.into_iter().map(|size| Bytes::from(vec![7; size]));
             let body = Body::stream(stream::iter(chunks));
-            let mut body = Declared::hold(body, Some(declared as u64), Failure::Malformed).unwrap();
+            let mut body = ContentLength::enforce(body, Some(declared as u64), Failure::Malformed).unwrap();
 
             let mut received = 0;
             let failed = loop {

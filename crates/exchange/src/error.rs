@@ -35,7 +35,7 @@ pub enum Failure {
     #[error("the request says only-if-cached, and no usable response is stored")]
     NotCached,
     #[error("the request is over a limit ({setting})")]
-    Limited {
+    RateLimited {
         setting: &'static str,
         retry_after: Duration,
     },
@@ -43,7 +43,7 @@ pub enum Failure {
     #[error("this address may not use this site or route")]
     AddressDenied,
     #[error("{0}")]
-    BadKey(&'static str),
+    InvalidApiKey(&'static str),
     #[error("the server that authorises requests gave no verdict (forward_auth)")]
     AuthUnavailable,
     #[error("the request body is over {0} bytes (max_body)")]
@@ -52,7 +52,7 @@ pub enum Failure {
     #[error("every origin is failing, so none was tried (breaker.fail_fast)")]
     OriginsDown,
     #[error("the node has run out of file descriptors")]
-    Exhausted,
+    OutOfDescriptors,
     #[error("the origin's name does not resolve")]
     Dns,
     #[error("the origin cannot be reached: {0}")]
@@ -82,9 +82,9 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn of_dialling(error: io::Error) -> Self {
+    pub fn from_connect_error(error: io::Error) -> Self {
         match error.raw_os_error() {
-            Some(libc::EMFILE | libc::ENFILE) => Self::Exhausted,
+            Some(libc::EMFILE | libc::ENFILE) => Self::OutOfDescriptors,
             _ => Self::Unreachable(error.kind()),
         }
     }

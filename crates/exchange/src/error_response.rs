@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use http_body::{Body as HttpBody, Frame};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::headers::{GRPC_STATUS, Grpc};
+use crate::headers::{GRPC_STATUS, GrpcKind};
 use crate::{Body, Failure, Problem, Request, Response};
 
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
@@ -19,13 +19,13 @@ const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-m
 const ESCAPED_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Dialect {
+pub enum ErrorFormat {
     Http,
     Grpc,
 }
 
-impl Dialect {
-    pub fn of(request: &Request) -> Self {
+impl ErrorFormat {
+    pub fn for_request(request: &Request) -> Self {
         match request.version() >= Version::HTTP_2 && is_grpc(request.headers()) {
             true => Self::Grpc,
             false => Self::Http,
@@ -62,11 +62,11 @@ impl Dialect {
         if let Failure::MethodNotAllowed(others) = failure {
             (response.headers_mut()).extend(others.parse().map(|others| (ALLOW, others)));
         }
-        if let Failure::BadKey(_) = failure {
+        if let Failure::InvalidApiKey(_) = failure {
             let challenge = HeaderValue::from_static("Bearer");
             response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
         }
-        if let Failure::Limited { retry_after, .. } = failure {
+        if let Failure::RateLimited { retry_after, .. } = failure {
             let seconds = retry_after.as_micros().div_ceil(1_000_000) as u64;
             response.headers_mut().insert(RETRY_AFTER, seconds.into());
         }
@@ -75,10 +75,10 @@ impl Dialect {
 
     /// Makes a gRPC response whose body fails end with a status trailer. Other responses are
     /// aborted.
-    pub fn guard(self, response: Response) -> Response {
+    pub fn wrap_body_errors(self, response: Response) -> Response {
         let headers = response.headers();
         match self == Self::Grpc && is_grpc(headers) && !headers.contains_key(CONTENT_LENGTH) {
-            true => response.map(|body| Body::new(EndsWithStatus(body))),
+            true => response.map(|body| Body::new(GrpcErrorTrailers(body))),
             false => response,
         }
     }
@@ -103,7 +103,7 @@ impl From<&Failure> for Problem {
 }
 
 fn is_grpc(headers: &HeaderMap) -> bool {
-    Grpc::of(headers) == Some(Grpc::Native)
+    GrpcKind::from_headers(headers) == Some(GrpcKind::Native)
 }
 
 /// The status, the problem's `code`, and the error type of RFC 9209 §2.3.
@@ -124,13 +124,13 @@ fn classify(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         ConditionUnmet => (404, "no_route", "destination_not_found"),
         Loop => (508, "loop", "proxy_loop_detected"),
         NotCached => (504, "not_cached", "proxy_internal_response"),
-        Limited { .. } => (429, "rate_limited", REQUEST),
+        RateLimited { .. } => (429, "rate_limited", REQUEST),
         AddressDenied => (403, "address_denied", "http_request_denied"),
-        BadKey(_) => (401, "unauthorized", "http_request_denied"),
+        InvalidApiKey(_) => (401, "unauthorized", "http_request_denied"),
         AuthUnavailable => (503, "auth_unavailable", "proxy_internal_error"),
         BodyTooLarge(_) => (413, "too_large", REQUEST),
         OriginsDown => (503, "origins_down", "destination_unavailable"),
-        Exhausted => (503, "overloaded", "proxy_internal_error"),
+        OutOfDescriptors => (503, "overloaded", "proxy_internal_error"),
         Dns => (502, "origin_unreachable", "dns_error"),
         Unreachable(ErrorKind::ConnectionRefused) => {
             (502, "origin_unreachable", "connection_refused")
@@ -155,14 +155,14 @@ fn grpc_status(failure: &Failure) -> HeaderMap {
         ClientAborted => 1,                                                   // CANCELLED
         Deadline(_) | ResponseTimeout(_) | HeadTimeout(_) | BodyTimeout => 4, // DEADLINE_EXCEEDED
         AddressDenied => 7,                                                   // PERMISSION_DENIED
-        BadKey(_) => 16,                                                      // UNAUTHENTICATED
-        HeadTooLarge(_) | TooManyFields(_) | BodyTooLarge(_) | Limited { .. } => 8, // RESOURCE_EXHAUSTED
+        InvalidApiKey(_) => 16,                                                      // UNAUTHENTICATED
+        HeadTooLarge(_) | TooManyFields(_) | BodyTooLarge(_) | RateLimited { .. } => 8, // RESOURCE_EXHAUSTED
         UnknownHost | NoRoute | ConditionUnmet | MethodNotAllowed(_) | Unsupported(_) => 12, // UNIMPLEMENTED
         Malformed(_) | OriginMalformed(_) | Loop => 13, // INTERNAL
         _ => 14,                                        // UNAVAILABLE
     };
-    let mut fields = grpc_fields(status, &failure.to_string());
-    if let Limited { retry_after, .. } = failure {
+    let mut fields = grpc_status_headers(status, &failure.to_string());
+    if let RateLimited { retry_after, .. } = failure {
         let millis = retry_after.as_micros().div_ceil(1000) as u64;
         fields.insert(GRPC_PUSHBACK, millis.into());
     }
@@ -170,7 +170,7 @@ fn grpc_status(failure: &Failure) -> HeaderMap {
 }
 
 /// A gRPC status, for trailers or for a trailers-only response.
-pub fn grpc_fields(status: u16, message: &str) -> HeaderMap {
+pub fn grpc_status_headers(status: u16, message: &str) -> HeaderMap {
     let mut fields = HeaderMap::from_iter([(GRPC_STATUS, status.into())]);
     let message = utf8_percent_encode(message, ESCAPED_IN_GRPC_MESSAGE).to_string();
     if let Ok(message) = HeaderValue::try_from(message) {
@@ -179,9 +179,9 @@ pub fn grpc_fields(status: u16, message: &str) -> HeaderMap {
     fields
 }
 
-struct EndsWithStatus(Body);
+struct GrpcErrorTrailers(Body);
 
-impl HttpBody for EndsWithStatus {
+impl HttpBody for GrpcErrorTrailers {
     type Data = Bytes;
     type Error = Failure;
 

@@ -10,7 +10,7 @@ use http::StatusCode;
 use tokio_util::sync::CancellationToken;
 
 use crate::headers::expects_continue;
-use crate::{Body, Failure, Head, Link, Pace, Request, Response, Throughput, Trail};
+use crate::{Body, Failure, Head, ConnectionInfo, BodyTimeout, Request, Response, Throughput, RequestContext};
 
 /// Interim responses are only hints, so any beyond this number are dropped.
 const MAX_INTERIM: usize = 16;
@@ -40,12 +40,12 @@ pub struct Caller {
     pub tls: bool,
     /// Set for a 0-RTT request, which may be a replay or have a spoofed address. The token is
     /// cancelled when the handshake completes.
-    pub early: Option<CancellationToken>,
+    pub early_data: Option<CancellationToken>,
     /// The request is a `GET` that opens a WebSocket. Status 101 accepts it, and the two bodies
     /// then carry its two directions.
     pub websocket: bool,
-    pub trail: Rc<Trail>,
-    pub link: Option<Rc<Link>>,
+    pub context: Rc<RequestContext>,
+    pub connection: Option<Rc<ConnectionInfo>>,
     /// For a detached fetch, the throughput of the client that triggered it.
     throughput: Option<Rc<Throughput>>,
     interim: RefCell<(Vec<Head>, usize)>,
@@ -58,10 +58,10 @@ impl Caller {
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
             client: address.ip().to_canonical().into(),
             tls,
-            early: None,
+            early_data: None,
             websocket: false,
-            trail: Rc::new(Trail::start()),
-            link: None,
+            context: Rc::new(RequestContext::start()),
+            connection: None,
             throughput: None,
             interim: RefCell::default(),
         }
@@ -70,26 +70,26 @@ impl Caller {
     /// A caller for a background fetch that this request triggers, and that may outlive it.
     pub fn detached(&self) -> Self {
         let mut detached = Self::new(self.address, self.tls);
-        detached.early = self.early.clone();
+        detached.early_data = self.early_data.clone();
         detached.throughput = self.throughput().cloned();
-        detached.trail.payer.replace(Some(self.trail.clone()));
+        detached.context.parent.replace(Some(self.context.clone()));
         detached.client.set(self.client.get());
-        detached.trail.context.set(self.trail.context.get());
+        detached.context.trace.set(self.context.trace.get());
         detached
     }
 
     pub fn throughput(&self) -> Option<&Rc<Throughput>> {
-        let own = self.link.as_ref().map(|link| &link.throughput);
+        let own = self.connection.as_ref().map(|connection| &connection.throughput);
         own.or(self.throughput.as_ref())
     }
 
-    pub fn is_unproven(&self) -> bool {
-        self.early.as_ref().is_some_and(|it| !it.is_cancelled())
+    pub fn is_handshake_pending(&self) -> bool {
+        self.early_data.as_ref().is_some_and(|it| !it.is_cancelled())
     }
 
     /// Returns at once unless the request arrived as early data.
-    pub async fn prove(&self) -> Result<(), Failure> {
-        let Some(ended) = self.early.as_ref().filter(|it| !it.is_cancelled()) else {
+    pub async fn wait_for_handshake(&self) -> Result<(), Failure> {
+        let Some(ended) = self.early_data.as_ref().filter(|it| !it.is_cancelled()) else {
             return Ok(());
         };
         let wait = Box::pin(tokio::time::timeout(HANDSHAKE_WAIT, ended.cancelled()));
@@ -97,10 +97,10 @@ impl Caller {
     }
 
     /// Whether the client has authenticated its whole connection to an origin, as with NTLM.
-    pub fn is_signed_in(&self) -> bool {
-        self.link
+    pub fn has_connection_auth(&self) -> bool {
+        self.connection
             .as_ref()
-            .is_some_and(|link| link.is_signed_in.get())
+            .is_some_and(|connection| connection.has_connection_auth.get())
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -127,10 +127,10 @@ impl Caller {
     }
 
     /// Prepares a request for a local service: sends `100 Continue` if needed, and times the body.
-    pub fn admit_body(&self, request: Request, pace: impl FnOnce(&Body) -> Pace) -> Request {
+    pub fn accept_body(&self, request: Request, body_timeout: impl FnOnce(&Body) -> BodyTimeout) -> Request {
         if expects_continue(request.headers()) {
             self.send_continue();
         }
-        request.map(|body| pace(&body).watch(body))
+        request.map(|body| body_timeout(&body).wrap(body))
     }
 }

@@ -26,7 +26,7 @@ pub fn is_connection_specific(name: &HeaderName) -> bool {
 }
 
 /// Headers that the node adds to describe one client or request to an origin.
-pub fn introduces_client(name: &HeaderName) -> bool {
+pub fn is_per_client_header(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
         "forwarded" | "x-forwarded-for" | "traceparent" | "tracestate"
@@ -47,7 +47,7 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
         return;
     }
     // A peer that lists these two would have the next hop route or frame the message differently.
-    let listed = items(headers, CONNECTION)
+    let listed = list_items(headers, CONNECTION)
         .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"))
         .filter_map(|item| HeaderName::from_bytes(item).ok())
         .filter(|name| ![HOST, CONTENT_LENGTH].contains(name));
@@ -58,7 +58,7 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// The items of a comma-separated header, across all its lines.
-pub fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+pub fn list_items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     headers
         .get_all(name)
         .into_iter()
@@ -66,24 +66,24 @@ pub fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8
         .map(<[u8]>::trim_ascii)
 }
 
-pub fn lists(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
-    items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
+pub fn list_contains(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
+    list_items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
 }
 
 /// RFC 6750 §2.1.
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 /// Whether `Authorization` authenticates the whole connection, not one request (RFC 4559).
-pub fn signs_in_connection(headers: &HeaderMap) -> bool {
-    let is_it = |scheme: &[u8]| {
+pub fn is_connection_auth(headers: &HeaderMap) -> bool {
+    let is_match = |scheme: &[u8]| {
         ["ntlm", "negotiate", "kerberos"]
             .iter()
             .any(|it| scheme.eq_ignore_ascii_case(it.as_bytes()))
     };
-    scheme(headers).is_some_and(is_it)
+    scheme(headers).is_some_and(is_match)
 }
 
 fn scheme(headers: &HeaderMap) -> Option<&[u8]> {
@@ -115,7 +115,7 @@ pub fn is_signed<B>(request: &http::Request<B>) -> bool {
 }
 
 /// The method that a CORS preflight asks about.
-pub fn preflight_for<B>(request: &http::Request<B>) -> Option<Method> {
+pub fn preflight_method<B>(request: &http::Request<B>) -> Option<Method> {
     let headers = request.headers();
     let is_preflight = request.method() == Method::OPTIONS && headers.contains_key(ORIGIN);
     let asked = is_preflight.then(|| headers.get(ACCESS_CONTROL_REQUEST_METHOD))??;
@@ -123,33 +123,33 @@ pub fn preflight_for<B>(request: &http::Request<B>) -> Option<Method> {
 }
 
 /// Removes this header and its aliases with `_` for `-`, which many servers treat as the same.
-pub fn remove_any_spelling(headers: &mut HeaderMap, name: &HeaderName) {
+pub fn remove_with_aliases(headers: &mut HeaderMap, name: &HeaderName) {
     let plain = |byte| if byte == b'_' { b'-' } else { byte };
-    let is_it = |other: &&HeaderName| {
+    let is_match = |other: &&HeaderName| {
         (other.as_str().bytes().map(plain)).eq(name.as_str().bytes().map(plain))
     };
-    while let Some(found) = headers.keys().find(is_it).cloned() {
+    while let Some(found) = headers.keys().find(is_match).cloned() {
         headers.remove(found);
     }
 }
 
-pub fn edit(headers: &mut HeaderMap, edits: &HeaderEdits) {
+pub fn apply_edits(headers: &mut HeaderMap, edits: &HeaderEdits) {
     for name in edits.set.iter().map(|(name, _)| name).chain(&edits.remove) {
-        remove_any_spelling(headers, name);
+        remove_with_aliases(headers, name);
     }
     headers.extend(edits.set.iter().cloned());
 }
 
 pub fn expects_continue(headers: &HeaderMap) -> bool {
-    lists(headers, EXPECT, "100-continue")
+    list_contains(headers, EXPECT, "100-continue")
 }
 
 /// Tests the media type, in lower case and without its parameters.
-pub fn has_type(headers: &HeaderMap, test: impl FnOnce(&str) -> bool) -> bool {
-    read_type(headers, test).unwrap_or(false)
+pub fn has_content_type(headers: &HeaderMap, test: impl FnOnce(&str) -> bool) -> bool {
+    with_content_type(headers, test).unwrap_or(false)
 }
 
-fn read_type<T>(headers: &HeaderMap, read: impl FnOnce(&str) -> T) -> Option<T> {
+fn with_content_type<T>(headers: &HeaderMap, read: impl FnOnce(&str) -> T) -> Option<T> {
     let essence = headers
         .get(CONTENT_TYPE)
         .and_then(|value| value.as_bytes().split(|byte| *byte == b';').next())
@@ -160,8 +160,8 @@ fn read_type<T>(headers: &HeaderMap, read: impl FnOnce(&str) -> T) -> Option<T> 
     })
 }
 
-pub fn accepts_events(headers: &HeaderMap) -> bool {
-    items(headers, ACCEPT).any(|item| {
+pub fn accepts_event_stream(headers: &HeaderMap) -> bool {
+    list_items(headers, ACCEPT).any(|item| {
         let name = item.split(|byte| *byte == b';').next().unwrap_or_default();
         name.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
     })
@@ -169,20 +169,20 @@ pub fn accepts_events(headers: &HeaderMap) -> bool {
 
 /// The kind of gRPC that a media type indicates.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Grpc {
+pub enum GrpcKind {
     /// Its status is in the trailers.
     Native,
     /// gRPC-Web, whose status is inside the body.
     Web,
 }
 
-impl Grpc {
-    pub fn of(headers: &HeaderMap) -> Option<Self> {
-        read_type(headers, Self::named).flatten()
+impl GrpcKind {
+    pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
+        with_content_type(headers, Self::from_media_type).flatten()
     }
 
     /// `name` is in lower case, without parameters.
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn from_media_type(name: &str) -> Option<Self> {
         match name.strip_prefix("application/grpc")?.as_bytes() {
             [] | [b'+', ..] => Some(Self::Native),
             _ => Some(Self::Web),
@@ -192,7 +192,7 @@ impl Grpc {
 
 /// How long a gRPC call's client will wait.
 pub fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
-    Grpc::of(headers)?;
+    GrpcKind::from_headers(headers)?;
     let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
     if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
         return None;
@@ -212,9 +212,9 @@ pub fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
 
 /// Whether a response is a stream of messages, each to be flushed at once, with idle gaps of any
 /// length. `extra_types` are the route's `stream_types`.
-pub fn is_stream(headers: &HeaderMap, added: &[String]) -> bool {
-    has_type(headers, |name| {
-        Grpc::named(name).is_some()
+pub fn is_stream(headers: &HeaderMap, extra_types: &[String]) -> bool {
+    has_content_type(headers, |name| {
+        GrpcKind::from_media_type(name).is_some()
             || matches!(
                 name,
                 "text/event-stream"
@@ -228,7 +228,7 @@ pub fn is_stream(headers: &HeaderMap, added: &[String]) -> bool {
                     | "multipart/x-mixed-replace"
             )
             || name.starts_with("application/connect+")
-            || added.iter().any(|added| added == name)
+            || extra_types.iter().any(|extra_types| extra_types == name)
     })
 }
 
@@ -238,7 +238,7 @@ pub struct InvalidLength;
 /// Reads `Content-Length`, and leaves it as one number if it was repeated (RFC 9110 §8.6).
 pub fn content_length(headers: &mut HeaderMap) -> Result<Option<u64>, InvalidLength> {
     let (mut length, mut count) = (None, 0);
-    for item in items(headers, CONTENT_LENGTH) {
+    for item in list_items(headers, CONTENT_LENGTH) {
         let number = str::from_utf8(item)
             .ok()
             .filter(|_| item.iter().all(u8::is_ascii_digit))
@@ -279,7 +279,7 @@ mod tests {
 
     #[test]
     fn an_event_stream_is_accepted_in_any_case_and_only_by_its_whole_name() {
-        let accepts = |value| accepts_events(&headers(&[("accept", value)]));
+        let accepts = |value| accepts_event_stream(&headers(&[("accept", value)]));
         assert!(accepts("text/html, Text/Event-Stream ;q=0.9"));
         assert!(!accepts("text/event-streams") && !accepts("*/*"));
     }

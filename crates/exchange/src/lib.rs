@@ -18,19 +18,19 @@ mod throughput;
 mod timeouts;
 mod trace;
 
-pub use body::{Body, CollectError, Throttled, collect, detach_small};
-pub use connection_info::{Link, LinkSample};
-pub use content_length::Declared;
+pub use body::{Body, CollectError, Throttled, collect, copy_if_small};
+pub use connection_info::{ConnectionInfo, ConnectionSample};
+pub use content_length::ContentLength;
 pub use error::Failure;
-pub use error_response::{Dialect, grpc_fields};
-pub use fetch::{Fetch, FromOrigin, Renditions, Stored};
+pub use error_response::{ErrorFormat, grpc_status_headers};
+pub use fetch::{Fetch, PinnedOrigin, Renditions, RenditionCache};
 pub use handler::{Caller, ClientCertificate, Handler};
-pub use phase_timings::{Leg, Legs};
+pub use phase_timings::{Phase, PhaseTimings};
 pub use problem::Problem;
-pub use request_context::{CacheOutcome, Decided, Trail};
-pub use sink::{Closed, Cut, Flushed, Sink, send_body};
+pub use request_context::{CacheOutcome, GateDecision, RequestContext};
+pub use sink::{Closed, SendError, Flushed, Sink, send_body};
 pub use throughput::Throughput;
-pub use timeouts::{Pace, Timer};
+pub use timeouts::{BodyTimeout, Timer};
 pub use trace::{TraceContext, TraceId};
 
 /// After normalisation, the URI holds only the path and query, and `Host` holds the authority.

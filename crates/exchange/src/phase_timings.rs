@@ -4,7 +4,7 @@
 use menshen_runtime::timings::Stage;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Leg {
+pub enum Phase {
     Edge,
     OriginConnect,
     Upload,
@@ -13,7 +13,7 @@ pub enum Leg {
     Delivery,
 }
 
-impl Leg {
+impl Phase {
     /// In the order of the variants.
     pub const STAGES: [Stage; 6] = [
         Stage::Edge,
@@ -25,7 +25,7 @@ impl Leg {
     ];
 
     /// Shorter spans are not recorded. The node's own work is nearly always shorter.
-    fn least(self) -> u64 {
+    fn min_micros(self) -> u64 {
         match self {
             Self::Edge | Self::Delivery => 250,
             _ => 1,
@@ -35,24 +35,24 @@ impl Leg {
 
 /// Each phase's first start and total duration, which is 0 if the phase never ran.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Legs(pub [(u64, u64); 6]);
+pub struct PhaseTimings(pub [(u64, u64); 6]);
 
-impl Legs {
+impl PhaseTimings {
     #[inline]
-    pub fn add(&mut self, leg: Leg, began: u64, spent: u64) {
-        if spent >= leg.least() {
-            match &mut self.0[leg as usize] {
+    pub fn add(&mut self, phase: Phase, began: u64, spent: u64) {
+        if spent >= phase.min_micros() {
+            match &mut self.0[phase as usize] {
                 unused @ (_, 0) => *unused = (began, spent),
                 (_, total) => *total += spent,
             }
         }
     }
 
-    pub fn spent(&self, leg: Leg) -> u64 {
-        self.0[leg as usize].1
+    pub fn duration(&self, phase: Phase) -> u64 {
+        self.0[phase as usize].1
     }
 
-    pub fn clear(&mut self, leg: Leg) {
-        self.0[leg as usize] = (0, 0);
+    pub fn clear(&mut self, phase: Phase) {
+        self.0[phase as usize] = (0, 0);
     }
 }

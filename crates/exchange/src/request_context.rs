@@ -6,26 +6,26 @@ use std::time::Instant;
 
 use menshen_runtime::timings::Timings;
 
-use crate::{Leg, Legs, TraceContext, TraceId};
+use crate::{Phase, PhaseTimings, TraceContext, TraceId};
 
-pub struct Trail {
-    pub context: Cell<TraceContext>,
+pub struct RequestContext {
+    pub trace: Cell<TraceContext>,
     pub started: Instant,
     /// When the last phase ended. This and similar times are microseconds since `started`.
-    lapped: Cell<u64>,
-    legs: RefCell<Legs>,
+    last_lap: Cell<u64>,
+    phases: RefCell<PhaseTimings>,
     /// `None` on a route without a cache.
     pub cache: Cell<Option<CacheOutcome>>,
-    pub received: Cell<u64>,
+    pub request_body_bytes: Cell<u64>,
     /// Bytes read from origins and not yet counted towards the API key's usage.
-    pub fetched: Cell<u64>,
+    pub origin_bytes: Cell<u64>,
     /// For a background fetch, the request that triggered it.
-    pub(super) payer: RefCell<Option<Rc<Trail>>>,
+    pub(super) parent: RefCell<Option<Rc<RequestContext>>>,
     /// Once this is set, the rest of an upload no longer counts as latency.
-    pub answered: Cell<bool>,
+    pub response_started: Cell<bool>,
     /// The listener gave up on a client that read too slowly.
-    pub stalled: Cell<bool>,
-    decisions: RefCell<Vec<Decided>>,
+    pub client_stalled: Cell<bool>,
+    decisions: RefCell<Vec<GateDecision>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -39,89 +39,89 @@ pub enum CacheOutcome {
 }
 
 /// The result of one attempt at a gate. A gRPC stream carries many.
-pub struct Decided {
+pub struct GateDecision {
     pub trace_id: TraceId,
     pub timings: Timings,
     pub decision: &'static str,
     pub reason: &'static str,
 }
 
-impl Trail {
+impl RequestContext {
     #[inline(never)]
     pub(super) fn start() -> Self {
         Self {
-            context: TraceContext::NONE.into(),
+            trace: TraceContext::NONE.into(),
             started: Instant::now(),
-            lapped: 0.into(),
-            legs: RefCell::default(),
+            last_lap: 0.into(),
+            phases: RefCell::default(),
             cache: None.into(),
-            received: 0.into(),
-            fetched: 0.into(),
-            payer: None.into(),
-            answered: false.into(),
-            stalled: false.into(),
+            request_body_bytes: 0.into(),
+            origin_bytes: 0.into(),
+            parent: None.into(),
+            response_started: false.into(),
+            client_stalled: false.into(),
             decisions: RefCell::default(),
         }
     }
 
-    pub fn count_fetched(&self, bytes: u64) {
-        match &*self.payer.borrow() {
-            Some(payer) => payer.count_fetched(bytes),
-            None => self.fetched.update(|sum| sum + bytes),
+    pub fn add_origin_bytes(&self, bytes: u64) {
+        match &*self.parent.borrow() {
+            Some(parent) => parent.add_origin_bytes(bytes),
+            None => self.origin_bytes.update(|sum| sum + bytes),
         }
     }
 
     pub fn trace_id(&self) -> TraceId {
-        self.context.get().id
+        self.trace.get().id
     }
 
-    pub fn now(&self) -> u64 {
-        self.micros_to(Instant::now())
+    pub fn elapsed_micros(&self) -> u64 {
+        self.micros_at(Instant::now())
     }
 
     #[inline]
-    pub fn micros_to(&self, now: Instant) -> u64 {
+    pub fn micros_at(&self, now: Instant) -> u64 {
         (now - self.started).as_micros() as u64
     }
 
-    pub fn lapped(&self) -> u64 {
-        self.lapped.get()
+    pub fn last_lap(&self) -> u64 {
+        self.last_lap.get()
     }
 
-    pub fn legs(&self) -> RefMut<'_, Legs> {
-        self.legs.borrow_mut()
+    pub fn phases(&self) -> RefMut<'_, PhaseTimings> {
+        self.phases.borrow_mut()
     }
 
     /// Attributes the time since the last lap to `phase`.
     #[inline(never)]
-    pub fn lap(&self, leg: Leg) {
-        self.lap_at(leg, self.now());
+    pub fn lap(&self, phase: Phase) {
+        self.lap_at(phase, self.elapsed_micros());
     }
 
     #[inline]
-    pub fn lap_at(&self, leg: Leg, now: u64) {
-        let began = self.lapped.replace(now);
-        self.legs().add(leg, began, now - began);
+    pub fn lap_at(&self, phase: Phase, now: u64) {
+        let began = self.last_lap.replace(now);
+        self.phases().add(phase, began, now - began);
     }
 
     /// The phase ends when the guard is dropped, so a cancelled request's wait is counted too.
-    pub fn enter(&self, leg: Leg) -> OnLeg<'_> {
-        OnLeg(self, leg)
+    pub fn enter(&self, phase: Phase) -> InPhase<'_> {
+        InPhase(self, phase)
     }
 
     /// Call this just before sending the response, which is when the meter collects decisions.
-    pub fn decided(&self, attempt: Decided) {
+    pub fn record_decision(&self, attempt: GateDecision) {
         self.decisions.borrow_mut().push(attempt);
     }
 
-    pub fn take_decisions(&self) -> Vec<Decided> {
+    pub fn take_decisions(&self) -> Vec<GateDecision> {
         self.decisions.take()
     }
 }
 
-pub struct OnLeg<'a>(&'a Trail, Leg);
+pub struct InPhase<'a>(&'a RequestContext, Phase);
 
-impl Drop for OnLeg<'_> {
+impl Drop for InPhase<'_> {
     fn drop(&mut self) {
         self.0.lap(self.1);
     }

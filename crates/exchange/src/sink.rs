@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Body as _;
 
-use crate::{Body, Pace};
+use crate::{Body, BodyTimeout};
 
 /// The peer has closed or reset the stream.
 #[derive(Debug)]
@@ -16,7 +16,7 @@ pub struct Closed;
 
 pub enum Flushed {
     All,
-    Part,
+    Partial,
 }
 
 /// The sending half of a stream. If dropped before its end, it must signal an error to the peer.
@@ -40,13 +40,13 @@ pub trait Sink {
 
 /// Why a body was not sent completely.
 #[derive(Debug, PartialEq)]
-pub enum Cut {
+pub enum SendError {
     BodyFailed,
     Cancelled,
-    TooSlow,
+    TimedOut,
 }
 
-impl From<Closed> for Cut {
+impl From<Closed> for SendError {
     fn from(_: Closed) -> Self {
         Self::Cancelled
     }
@@ -55,8 +55,8 @@ impl From<Closed> for Cut {
 pub fn send_body(
     sink: &mut impl Sink,
     mut body: Body,
-    mut pace: Pace,
-) -> impl Future<Output = Result<(), Cut>> + Unpin {
+    mut body_timeout: BodyTimeout,
+) -> impl Future<Output = Result<(), SendError>> + Unpin {
     let (mut data, mut ended) = (Bytes::new(), false);
     poll_fn(move |cx| {
         loop {
@@ -68,7 +68,7 @@ pub fn send_body(
                 {
                     break;
                 }
-                pace.moved(before - data.len());
+                body_timeout.progress(before - data.len());
                 continue;
             }
             if !ended && let Poll::Ready(frame) = Pin::new(&mut body).poll_frame(cx) {
@@ -76,7 +76,7 @@ pub fn send_body(
                     Some(Ok(Ok(next))) => data = next,
                     Some(Err(_)) => {
                         let _ = sink.poll_flush(cx);
-                        return Poll::Ready(Err(Cut::BodyFailed));
+                        return Poll::Ready(Err(SendError::BodyFailed));
                     }
                     last => {
                         let mut trailers =
@@ -93,13 +93,13 @@ pub fn send_body(
             let Poll::Ready(flushed) = sink.poll_flush(cx)? else {
                 break;
             };
-            pace.moved(0);
+            body_timeout.progress(0);
             match flushed {
-                Flushed::Part => {}
+                Flushed::Partial => {}
                 Flushed::All if ended => return Poll::Ready(Ok(())),
-                Flushed::All => return sink.poll_closed(cx).map(|()| Err(Cut::Cancelled)),
+                Flushed::All => return sink.poll_closed(cx).map(|()| Err(SendError::Cancelled)),
             }
         }
-        pace.poll_expired(cx).map(|()| Err(Cut::TooSlow))
+        body_timeout.poll_expired(cx).map(|()| Err(SendError::TimedOut))
     })
 }

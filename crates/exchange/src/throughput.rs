@@ -5,48 +5,48 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_millis(50);
-const SHARE: usize = 16;
+const CHUNKS_PER_PERIOD: usize = 16;
 
 #[derive(Default)]
 pub struct Throughput {
-    period_began: Cell<Option<Instant>>,
+    period_start: Cell<Option<Instant>>,
     /// In this period, and in the previous one.
-    taken: Cell<(usize, usize)>,
+    bytes_sent: Cell<(usize, usize)>,
 }
 
 impl Throughput {
     /// One TLS record.
-    pub const SMALLEST_PIECE: usize = 16 << 10;
-    pub const LARGEST_PIECE: usize = 256 << 10;
+    pub const MIN_CHUNK: usize = 16 << 10;
+    pub const MAX_CHUNK: usize = 256 << 10;
 
     /// Small writes are ignored, to avoid reading the clock.
     pub fn add(&self, bytes: usize) {
-        if bytes >= Self::SMALLEST_PIECE / 4 {
+        if bytes >= Self::MIN_CHUNK / 4 {
             self.add_at(bytes, Instant::now());
         }
     }
 
-    pub fn piece(&self) -> usize {
-        if self.taken.get() != (0, 0) {
+    pub fn chunk_size(&self) -> usize {
+        if self.bytes_sent.get() != (0, 0) {
             self.add_at(0, Instant::now());
         }
-        self.earned()
+        self.current_chunk_size()
     }
 
     fn add_at(&self, bytes: usize, now: Instant) {
-        let age = self.period_began.get().map(|began| now - began);
-        let (this, last) = self.taken.get();
+        let age = self.period_start.get().map(|began| now - began);
+        let (this, last) = self.bytes_sent.get();
         if age.is_some_and(|age| age < PERIOD) {
-            return self.taken.set((this + bytes, last));
+            return self.bytes_sent.set((this + bytes, last));
         }
         let follows = age.is_some_and(|age| age < 2 * PERIOD);
-        self.taken.set((bytes, if follows { this } else { 0 }));
-        self.period_began.set(Some(now));
+        self.bytes_sent.set((bytes, if follows { this } else { 0 }));
+        self.period_start.set(Some(now));
     }
 
-    fn earned(&self) -> usize {
-        let (this, last) = self.taken.get();
-        let share = (this.max(last) / SHARE).clamp(Self::SMALLEST_PIECE, Self::LARGEST_PIECE);
+    fn current_chunk_size(&self) -> usize {
+        let (this, last) = self.bytes_sent.get();
+        let share = (this.max(last) / CHUNKS_PER_PERIOD).clamp(Self::MIN_CHUNK, Self::MAX_CHUNK);
         1 << share.ilog2()
     }
 }
@@ -60,7 +60,7 @@ mod tests {
         let (throughput, start) = (Throughput::default(), Instant::now());
         let after = |millis, bytes| {
             throughput.add_at(bytes, start + Duration::from_millis(millis));
-            throughput.earned() >> 10
+            throughput.current_chunk_size() >> 10
         };
         assert_eq!(after(0, 300_000), 16);
         assert_eq!(after(10, 1_000_000), 64);

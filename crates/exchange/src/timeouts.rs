@@ -34,38 +34,38 @@ impl Timer {
 /// Times one transfer, counting only the time spent waiting for the peer. No single wait may exceed
 /// the timeout. With a minimum rate, the total wait may not exceed the timeout plus the time that
 /// the transferred bytes would take at that rate.
-pub struct Pace {
+pub struct BodyTimeout {
     timeout: Duration,
     /// Bytes a second, or 0 for no minimum.
     min_rate: usize,
-    moved: u64,
+    progress: u64,
     waited: Duration,
     waiting_since: Option<Instant>,
     timer: Timer,
 }
 
-impl Pace {
+impl BodyTimeout {
     pub fn new(timeout: Duration) -> Self {
         Self {
             timeout,
             min_rate: 0,
-            moved: 0,
+            progress: 0,
             waited: Duration::ZERO,
             waiting_since: None,
             timer: Timer::default(),
         }
     }
 
-    pub fn of_request(body: &Body, limits: &Limits) -> Self {
-        Self::of(body, limits.body_timeout, limits)
+    pub fn for_request(body: &Body, limits: &Limits) -> Self {
+        Self::for_body(body, limits.body_timeout, limits)
     }
 
-    pub fn of_response(body: &Body, limits: &Limits) -> Self {
-        Self::of(body, limits.write_timeout, limits)
+    pub fn for_response(body: &Body, limits: &Limits) -> Self {
+        Self::for_body(body, limits.write_timeout, limits)
     }
 
     /// For one message of a stream, which has declared its length.
-    pub fn of_message(limits: &Limits) -> Self {
+    pub fn for_message(limits: &Limits) -> Self {
         Self {
             min_rate: limits.min_read_rate,
             ..Self::new(limits.body_timeout)
@@ -73,7 +73,7 @@ impl Pace {
     }
 
     /// A stream is only as fast as its events, so the minimum rate applies only to a known length.
-    fn of(body: &Body, timeout: Duration, limits: &Limits) -> Self {
+    fn for_body(body: &Body, timeout: Duration, limits: &Limits) -> Self {
         Self {
             min_rate: body.size_hint().exact().map_or(0, |_| limits.min_read_rate),
             ..Self::new(timeout)
@@ -81,8 +81,8 @@ impl Pace {
     }
 
     /// Records transferred bytes, and ends the current wait.
-    pub fn moved(&mut self, bytes: usize) {
-        self.moved += bytes as u64;
+    pub fn progress(&mut self, bytes: usize) {
+        self.progress += bytes as u64;
         if let Some(since) = self.waiting_since.take() {
             self.waited += since.elapsed();
         }
@@ -92,7 +92,7 @@ impl Pace {
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
         let debt = match self
-            .moved
+            .progress
             .saturating_mul(1000)
             .checked_div(self.min_rate as u64)
         {
@@ -110,8 +110,8 @@ impl Pace {
         body: &mut Body,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
-            if body.held_until().is_some() {
-                self.moved(0);
+            if body.throttled_until().is_some() {
+                self.progress(0);
                 return Poll::Pending;
             }
             ready!(self.poll_expired(cx));
@@ -120,18 +120,18 @@ impl Pace {
         let data = frame
             .as_ref()
             .and_then(|frame| frame.as_ref().ok()?.data_ref());
-        self.moved(data.map_or(0, Bytes::len));
+        self.progress(data.map_or(0, Bytes::len));
         Poll::Ready(frame)
     }
 
-    pub(super) fn watch(self, body: Body) -> Body {
-        Body::new(Paced(self, body))
+    pub(super) fn wrap(self, body: Body) -> Body {
+        Body::new(WithBodyTimeout(self, body))
     }
 }
 
-struct Paced(Pace, Body);
+struct WithBodyTimeout(BodyTimeout, Body);
 
-impl HttpBody for Paced {
+impl HttpBody for WithBodyTimeout {
     type Data = Bytes;
     type Error = Failure;
 
@@ -139,8 +139,8 @@ impl HttpBody for Paced {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let Self(pace, body) = self.get_mut();
-        pace.poll_body(cx, body)
+        let Self(body_timeout, body) = self.get_mut();
+        body_timeout.poll_body(cx, body)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -162,46 +162,46 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn declared() -> Pace {
-        Pace::of_response(&Bytes::from("x").into(), &Limits::default())
+    fn declared() -> BodyTimeout {
+        BodyTimeout::for_response(&Bytes::from("x").into(), &Limits::default())
     }
 
-    fn streamed() -> Pace {
+    fn streamed() -> BodyTimeout {
         let body = Body::stream(futures_util::stream::pending());
-        Pace::of_response(&body, &Limits::default())
+        BodyTimeout::for_response(&body, &Limits::default())
     }
 
     /// For a peer that reads `bytes` after each `wait`. The result is capped at an hour.
-    async fn lasts(mut pace: Pace, wait: Duration, bytes: usize) -> u64 {
+    async fn seconds_until_timeout(mut body_timeout: BodyTimeout, wait: Duration, bytes: usize) -> u64 {
         let start = Instant::now();
         while start.elapsed() < 3600 * SECOND
-            && timeout(wait, poll_fn(|cx| pace.poll_expired(cx)))
+            && timeout(wait, poll_fn(|cx| body_timeout.poll_expired(cx)))
                 .await
                 .is_err()
         {
-            pace.moved(bytes);
+            body_timeout.progress(bytes);
         }
         start.elapsed().as_secs()
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_a_declared_length_is_judged_by_its_rate() {
-        assert_eq!(lasts(declared(), 10 * SECOND, 1).await, 60);
-        assert_eq!(lasts(declared(), 10 * SECOND, 10 << 10).await, 3600);
-        assert_eq!(lasts(streamed(), 10 * SECOND, 1).await, 3600);
+        assert_eq!(seconds_until_timeout(declared(), 10 * SECOND, 1).await, 60);
+        assert_eq!(seconds_until_timeout(declared(), 10 * SECOND, 10 << 10).await, 3600);
+        assert_eq!(seconds_until_timeout(streamed(), 10 * SECOND, 1).await, 3600);
     }
 
     #[tokio::test(start_paused = true)]
     async fn no_credit_stretches_a_single_wait() {
-        let mut pace = declared();
-        pace.moved(1 << 30);
-        assert_eq!(lasts(pace, 61 * SECOND, 1 << 30).await, 60);
+        let mut body_timeout = declared();
+        body_timeout.progress(1 << 30);
+        assert_eq!(seconds_until_timeout(body_timeout, 61 * SECOND, 1 << 30).await, 60);
     }
 
     #[tokio::test(start_paused = true)]
     async fn time_with_nothing_to_send_is_not_counted() {
-        let pace = declared();
+        let body_timeout = declared();
         sleep(600 * SECOND).await;
-        assert_eq!(lasts(pace, 61 * SECOND, 0).await, 60);
+        assert_eq!(seconds_until_timeout(body_timeout, 61 * SECOND, 0).await, 60);
     }
 }

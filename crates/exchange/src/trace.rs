@@ -45,7 +45,7 @@ impl TraceContext {
     };
 
     /// Joins the request's trace, or starts one. `sample` is the fraction of new traces to sample.
-    pub fn of(headers: &HeaderMap, sample: f64) -> Self {
+    pub fn from_headers(headers: &HeaderMap, sample: f64) -> Self {
         let span = fastrand::u64(..) | 1;
         // A linear search is cheaper than hashing a non-standard header name.
         let field = headers.iter().find(|(name, _)| **name == TRACEPARENT);
@@ -145,10 +145,10 @@ mod tests {
     #[test]
     fn the_next_hop_keeps_the_id_and_flags_under_a_new_parent() {
         let mut headers = headers(&format!("00-{ID}-00f067aa0ba902b7-01"));
-        let here = TraceContext::of(&headers, 0.0);
+        let here = TraceContext::from_headers(&headers, 0.0);
         here.propagate(&mut headers);
 
-        let next = TraceContext::of(&headers, 0.0);
+        let next = TraceContext::from_headers(&headers, 0.0);
         assert_eq!(here.parent, 0x00f067aa0ba902b7);
         assert_eq!((next.id.to_string(), next.parent), (ID.into(), here.span));
         assert!(next.is_sampled());
@@ -163,7 +163,7 @@ mod tests {
             format!("00-{}-00f067aa0ba902b7-01", ID.to_uppercase()),
             format!("00-{ID}"),
         ] {
-            assert_ne!(TraceContext::of(&headers(&invalid), 0.0).id.to_string(), ID, "{invalid}");
+            assert_ne!(TraceContext::from_headers(&headers(&invalid), 0.0).id.to_string(), ID, "{invalid}");
         }
     }
 
@@ -171,7 +171,7 @@ mod tests {
     fn new_traces_are_sampled_at_the_given_share() {
         fastrand::seed(1);
         let sampled = |share| {
-            let new = (0..1000).map(|_| TraceContext::of(&HeaderMap::new(), share));
+            let new = (0..1000).map(|_| TraceContext::from_headers(&HeaderMap::new(), share));
             new.filter(|context| context.is_sampled()).count()
         };
         assert_eq!((sampled(0.0), sampled(1.0)), (0, 1000));

@@ -9,8 +9,8 @@ use async_nats::{Client, ConnectOptions, RequestErrorKind};
 use bytes::Bytes;
 use menshen_access::{CampusId, Digest};
 
-pub const UP: &str = "MENSHEN_UP";
-pub const MODELS: &str = "MENSHEN_MODELS";
+pub const UPLOAD_STREAM: &str = "MENSHEN_UP";
+pub const MODELS_BUCKET: &str = "MENSHEN_MODELS";
 /// Records that may revoke rights also go in the `first` lane, so they never queue behind an
 /// import.
 pub const LANES: [&str; 2] = ["first", "all"];
@@ -19,7 +19,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(3);
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// Encodes a campus id so that it is safe as one subject token and in a stream name.
-pub fn word(campus: &CampusId) -> String {
+pub fn campus_token(campus: &CampusId) -> String {
     let id = campus.as_str();
     let is_plain = id
         .bytes()
@@ -30,25 +30,25 @@ pub fn word(campus: &CampusId) -> String {
     }
 }
 
-pub fn down(campus: &CampusId) -> String {
-    format!("MENSHEN_DOWN_{}", word(campus))
+pub fn replication_stream(campus: &CampusId) -> String {
+    format!("MENSHEN_DOWN_{}", campus_token(campus))
 }
 
 pub fn lane(campus: &CampusId, lane: &str, rest: &str) -> String {
-    format!("menshen.down.{}.{lane}.{rest}", word(campus))
+    format!("menshen.down.{}.{lane}.{rest}", campus_token(campus))
 }
 
 /// `verb` is `join`, `ask` or `up`.
-pub fn from_edge(verb: &str, campus: &CampusId, serial: u32) -> String {
-    format!("menshen.{verb}.{}.{serial}", word(campus))
+pub fn edge_subject(verb: &str, campus: &CampusId, serial: u32) -> String {
+    format!("menshen.{verb}.{}.{serial}", campus_token(campus))
 }
 
-pub fn serial_in(subject: &str) -> Option<u32> {
+pub fn parse_serial(subject: &str) -> Option<u32> {
     subject.rsplit('.').next()?.parse().ok()
 }
 
 pub fn inbox(campus: &CampusId) -> String {
-    format!("_INBOX_{}", word(campus))
+    format!("_INBOX_{}", campus_token(campus))
 }
 
 /// After the first successful connection, the client reconnects automatically and indefinitely.
@@ -79,10 +79,10 @@ pub fn jetstream(client: &Client) -> async_nats::jetstream::Context {
 }
 
 /// The stream yields an error if the server or the consumer disappears.
-pub async fn messages(consumer: &PullConsumer, most: usize) -> Result<pull::Stream> {
+pub async fn messages(consumer: &PullConsumer, batch_size: usize) -> Result<pull::Stream> {
     let stream = consumer
         .stream()
-        .max_messages_per_batch(most)
+        .max_messages_per_batch(batch_size)
         .heartbeat(HEARTBEAT);
     Ok(stream.expires(5 * HEARTBEAT).messages().await?)
 }
@@ -93,8 +93,8 @@ pub async fn request(client: &Client, subject: String, sealed: Bytes) -> Result<
         client.connection_state() == State::Connected,
         "NATS is out of reach"
     );
-    let asked = tokio::time::timeout(TIMEOUT, client.request(subject, sealed)).await;
-    match asked {
+    let result = tokio::time::timeout(TIMEOUT, client.request(subject, sealed)).await;
+    match result {
         Ok(Ok(answer)) => Ok(answer.payload),
         Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
             Err(anyhow!("no centre is connected to NATS"))
@@ -112,12 +112,12 @@ mod tests {
 
     #[test]
     fn no_campus_can_name_anothers_subjects() {
-        let of = |id: &str| word(&id.parse().unwrap());
+        let of = |id: &str| campus_token(&id.parse().unwrap());
         assert_eq!(of("north_2-B"), "north_2-B");
         for odd in ["a.b", "*", ">", "a b", "上海", "a/b", &"a".repeat(65)] {
-            let word = of(odd);
-            assert!(word.len() == 18 && word[2..].bytes().all(|it| it.is_ascii_hexdigit()));
-            assert_ne!(of(&word), word);
+            let campus_token = of(odd);
+            assert!(campus_token.len() == 18 && campus_token[2..].bytes().all(|it| it.is_ascii_hexdigit()));
+            assert_ne!(of(&campus_token), campus_token);
         }
     }
 }

@@ -13,7 +13,7 @@ use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as X25519;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, PskBundle, Serializable};
-use menshen_access::replica::{Record, Replica};
+use menshen_access::replica::{Record, RecordVersion};
 use menshen_access::{CampusId, Digest};
 use menshen_store::{Db, Key, Store};
 use serde::Serialize;
@@ -25,12 +25,12 @@ type PublicKey = <X25519 as Kem>::PublicKey;
 
 /// A message's first byte. The encapsulated key and the ciphertext follow.
 const VERSION: u8 = 2;
-const SIGNATURE: usize = 64;
+const SIGNATURE_LEN: usize = 64;
 const JOIN: &[u8] = b"join";
 
 /// A message's purpose. Decryption succeeds only with the same label.
 pub enum Label<'a> {
-    Welcome,
+    JoinResponse,
     Request,
     /// Bound to the request's nonce, so that an old response cannot be replayed.
     Response(&'a [u8; 16]),
@@ -40,7 +40,7 @@ pub enum Label<'a> {
 impl Label<'_> {
     fn to_bytes(&self) -> Vec<u8> {
         match self {
-            Self::Welcome => b"welcome".into(),
+            Self::JoinResponse => b"welcome".into(),
             Self::Request => b"request".into(),
             Self::Response(nonce) => [&b"response"[..], *nonce].concat(),
             Self::Batch => b"batch".into(),
@@ -50,20 +50,20 @@ impl Label<'_> {
 
 /// Authenticated encryption between one edge and the centre.
 pub struct Channel {
-    own: (PrivateKey, PublicKey),
+    keypair: (PrivateKey, PublicKey),
     peer: PublicKey,
     serial: u32,
 }
 
 impl Channel {
     pub fn seal(&self, label: Label<'_>, message: &impl Serialize) -> Result<Bytes> {
-        let mode = OpModeS::Auth(self.own.clone());
+        let mode = OpModeS::Auth(self.keypair.clone());
         seal(&mode, &self.peer, self.serial, &label.to_bytes(), message)
     }
 
     pub fn open<T: DeserializeOwned>(&self, label: Label<'_>, sealed: &[u8]) -> Result<T> {
         let mode = OpModeR::Auth(self.peer.clone());
-        open(&mode, &self.own.0, self.serial, &label.to_bytes(), sealed)
+        open(&mode, &self.keypair.0, self.serial, &label.to_bytes(), sealed)
     }
 }
 
@@ -92,15 +92,15 @@ fn open<T: DeserializeOwned>(mode: &OpModeR<'_, X25519>, own: &PrivateKey, seria
 }
 
 /// Derived from the store's keys, so a backup includes them.
-pub struct Secrets {
+pub struct NodeKeys {
     private: PrivateKey,
     pub public: [u8; 32],
     signing: Ed25519KeyPair,
     subjects: hmac::Key,
 }
 
-impl Secrets {
-    pub async fn of(store: &Store) -> Result<Self> {
+impl NodeKeys {
+    pub async fn load(store: &Store) -> Result<Self> {
         let seeds = |db: &Db| {
             Ok(["fleet agreement", "fleet signing", "fleet subjects"].map(|it| db.secret_for(it)))
         };
@@ -116,7 +116,7 @@ impl Secrets {
 
     pub fn channel(&self, peer: &[u8; 32], serial: u32) -> Result<Channel> {
         Ok(Channel {
-            own: (self.private.clone(), PublicKey::from_bytes(&self.public)?),
+            keypair: (self.private.clone(), PublicKey::from_bytes(&self.public)?),
             peer: PublicKey::from_bytes(peer)?,
             serial,
         })
@@ -134,13 +134,13 @@ impl Secrets {
         open(&mode, &self.private, serial, JOIN, sealed)
     }
 
-    pub fn signer(&self) -> Vec<u8> {
+    pub fn verifying_key(&self) -> Vec<u8> {
         self.signing.public_key().as_ref().to_vec()
     }
 
     /// The same for every version of a record, so that each replaces the last. It differs by
     /// campus.
-    pub fn subject_of(&self, campus: &CampusId, replica: &Replica) -> String {
+    pub fn record_subject(&self, campus: &CampusId, replica: &RecordVersion) -> String {
         let whole = Digest::of([
             campus.as_str().as_bytes(),
             replica.kind.as_str().as_bytes(),
@@ -149,11 +149,11 @@ impl Secrets {
         hex::encode(&hmac::sign(&self.subjects, &whole.0).as_ref()[..12])
     }
 
-    pub fn publish(&self, campus: &CampusId, key: &Key, record: &Record) -> Result<Bytes> {
+    pub fn seal_record(&self, campus: &CampusId, key: &Key, record: &Record) -> Result<Bytes> {
         let plain = Zeroizing::new(rmp_serde::to_vec_named(record)?);
         let sealed = key.seal("record", campus.as_str().as_bytes(), &plain)?;
         Ok([
-            self.signing.sign(&signed(campus, &sealed).0).as_ref(),
+            self.signing.sign(&signing_digest(campus, &sealed).0).as_ref(),
             &sealed,
         ]
         .concat()
@@ -161,23 +161,23 @@ impl Secrets {
     }
 }
 
-fn signed(campus: &CampusId, sealed: &[u8]) -> Digest {
+fn signing_digest(campus: &CampusId, sealed: &[u8]) -> Digest {
     Digest::of([campus.as_str().as_bytes(), sealed])
 }
 
 /// Returns `None` for an authentic record encrypted under another of the campus's keys. The centre
 /// republishes such records.
-pub fn receive(
+pub fn open_record(
     campus: &CampusId,
     key: &Key,
     signer: &[u8],
     message: &[u8],
 ) -> Result<Option<Record>> {
     let (signature, sealed) = message
-        .split_at_checked(SIGNATURE)
+        .split_at_checked(SIGNATURE_LEN)
         .context("it is too short")?;
     let checked =
-        UnparsedPublicKey::new(&ED25519, signer).verify(&signed(campus, sealed).0, signature);
+        UnparsedPublicKey::new(&ED25519, signer).verify(&signing_digest(campus, sealed).0, signature);
     checked
         .ok()
         .context("the centre did not sign it for this campus")?;
@@ -194,8 +194,8 @@ mod tests {
 
     use super::*;
 
-    async fn secrets() -> Secrets {
-        Secrets::of(&testing::open(|_| {}).1).await.unwrap()
+    async fn secrets() -> NodeKeys {
+        NodeKeys::load(&testing::open(|_| {}).1).await.unwrap()
     }
 
     #[tokio::test]
@@ -203,7 +203,7 @@ mod tests {
         let (centre, edge) = (secrets().await, secrets().await);
         let [north, south]: [CampusId; 2] = ["north", "south"].map(|it| it.parse().unwrap());
         let [key, other_key] = [[1; 32], [2; 32]].map(|it| Key::new(&it).unwrap());
-        let replica = Replica {
+        let replica = RecordVersion {
             kind: RecordKind::Gate,
             subject: vec![7; 16].into(),
             version: 1,
@@ -215,44 +215,44 @@ mod tests {
             body: None,
         };
         let (sent, signer) = (
-            centre.publish(&north, &key, &record).unwrap(),
-            centre.signer(),
+            centre.seal_record(&north, &key, &record).unwrap(),
+            centre.verifying_key(),
         );
 
         assert_eq!(
-            receive(&north, &key, &signer, &sent)
+            open_record(&north, &key, &signer, &sent)
                 .unwrap()
                 .unwrap()
                 .replica,
             record.replica
         );
         assert!(
-            receive(&north, &other_key, &signer, &sent)
+            open_record(&north, &other_key, &signer, &sent)
                 .unwrap()
                 .is_none()
         );
-        assert!(receive(&south, &key, &signer, &sent).is_err());
+        assert!(open_record(&south, &key, &signer, &sent).is_err());
         assert!(
-            receive(
+            open_record(
                 &north,
                 &key,
                 &signer,
-                &edge.publish(&north, &key, &record).unwrap()
+                &edge.seal_record(&north, &key, &record).unwrap()
             )
             .is_err()
         );
         for at in 0..sent.len() {
             let mut changed = sent.to_vec();
             changed[at] ^= 1;
-            assert!(receive(&north, &key, &signer, &changed).is_err());
-            assert!(receive(&north, &key, &signer, &sent[..at]).is_err());
+            assert!(open_record(&north, &key, &signer, &changed).is_err());
+            assert!(open_record(&north, &key, &signer, &sent[..at]).is_err());
         }
     }
 
     #[tokio::test]
     async fn a_message_opens_only_from_its_sender_under_its_label() {
         let (centre, edge, other) = (secrets().await, secrets().await, secrets().await);
-        let from = |sender: &Secrets| sender.channel(&centre.public, 5).unwrap().seal(Label::Request, &7).unwrap();
+        let from = |sender: &NodeKeys| sender.channel(&centre.public, 5).unwrap().seal(Label::Request, &7).unwrap();
         let (sealed, channel) = (from(&edge), centre.channel(&edge.public, 5).unwrap());
 
         assert_eq!(channel.open::<u8>(Label::Request, &sealed).unwrap(), 7);
@@ -289,6 +289,6 @@ mod tests {
         let seed = store.read(|db: &Db| Ok(db.secret_for("fleet agreement"))).await.unwrap();
         let released = agreement::PrivateKey::from_private_key(&agreement::X25519, &seed).unwrap();
 
-        assert_eq!(Secrets::of(&store).await.unwrap().public, released.compute_public_key().unwrap().as_ref());
+        assert_eq!(NodeKeys::load(&store).await.unwrap().public, released.compute_public_key().unwrap().as_ref());
     }
 }

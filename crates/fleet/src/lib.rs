@@ -13,11 +13,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use menshen_diagnostics::Telemetry;
-use menshen_gate_server::{Referred, Referrer};
+use menshen_gate_server::{RemoteSearchCall, RemoteSearchClient};
 use menshen_net::tls::{Authority, Certificates};
 use menshen_people::Enroller;
 use menshen_people::migration::Migration;
-use menshen_proxy::Blueprint;
+use menshen_proxy::ProxyBuilder;
 use menshen_proxy::cache::Storage;
 use menshen_recognition::LiveSnapshot;
 use menshen_store::Store;
@@ -28,12 +28,12 @@ use tokio_util::sync::CancellationToken;
 pub use self::centre::Centre;
 pub use self::edge::Edge;
 
-const AFTER_FAILURE: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The node's services that both roles use.
-pub struct Parts {
+pub struct FleetServices {
     pub store: Store,
-    pub monitor: menshen_gate_server::Monitor,
+    pub monitor: menshen_gate_server::GateMonitor,
     pub snapshot: LiveSnapshot,
     pub telemetry: Telemetry,
     pub cache: Arc<Storage>,
@@ -43,15 +43,15 @@ pub struct Parts {
 }
 
 /// Handles that exist only once the node is serving.
-pub struct Running {
-    pub blueprint: watch::Receiver<Arc<Blueprint>>,
+pub struct ProxyHandles {
+    pub builder: watch::Receiver<Arc<ProxyBuilder>>,
     pub certificates: Arc<Certificates>,
-    pub adoptions: mpsc::Sender<menshen_proxy::managed_sites::Adoption>,
+    pub adoptions: mpsc::Sender<menshen_proxy::managed_sites::SitesUpdate>,
 }
 
 #[derive(Clone)]
 pub enum Fleet {
-    Alone,
+    Standalone,
     Centre(Arc<Centre>),
     Edge(Arc<Edge>),
 }
@@ -60,25 +60,25 @@ impl Fleet {
     /// Does no network I/O.
     pub async fn open(
         config: &Config,
-        parts: Parts,
-        referrals: (Referrer, mpsc::Receiver<Referred>),
+        services: FleetServices,
+        referrals: (RemoteSearchClient, mpsc::Receiver<RemoteSearchCall>),
     ) -> Result<Self> {
         let Some(settings) = config.fleet.clone() else {
-            return Ok(Self::Alone);
+            return Ok(Self::Standalone);
         };
         Ok(match settings.role {
-            FleetRole::Centre => Self::Centre(Centre::open(settings, parts).await?.into()),
-            FleetRole::Edge => Self::Edge(Edge::open(settings, parts, referrals).await?.into()),
+            FleetRole::Centre => Self::Centre(Centre::open(settings, services).await?.into()),
+            FleetRole::Edge => Self::Edge(Edge::open(settings, services, referrals).await?.into()),
         })
     }
 
     #[tracing::instrument(name = "fleet", skip_all)]
-    pub async fn run(self, running: Running, stop: CancellationToken) {
+    pub async fn run(self, handles: ProxyHandles, stop: CancellationToken) {
         let work = async {
             match self {
-                Self::Alone => {}
-                Self::Centre(centre) => centre.run(running).await,
-                Self::Edge(edge) => edge.run(running).await,
+                Self::Standalone => {}
+                Self::Centre(centre) => centre.run(handles).await,
+                Self::Edge(edge) => edge.run(handles).await,
             }
         };
         stop.run_until_cancelled(work).await;
@@ -86,7 +86,7 @@ impl Fleet {
 }
 
 /// Retries until success. Each distinct error is logged at most once a minute.
-async fn keep_trying<T>(job: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
+async fn retry_forever<T>(job: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
     let mut logged: Vec<(String, tokio::time::Instant)> = Vec::new();
     loop {
         let cause = match attempt().await {
@@ -99,6 +99,6 @@ async fn keep_trying<T>(job: &str, mut attempt: impl AsyncFnMut() -> Result<T>) 
             tracing::warn!("cannot {job}, and will keep trying: {cause}");
             logged.push((cause, tokio::time::Instant::now()));
         }
-        tokio::time::sleep(AFTER_FAILURE.mul_f32(0.5 + fastrand::f32())).await;
+        tokio::time::sleep(RETRY_DELAY.mul_f32(0.5 + fastrand::f32())).await;
     }
 }

@@ -8,20 +8,20 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use menshen_access::{CampusId, Digest, Faces, NodeId};
 use menshen_diagnostics::UsageLine;
-use menshen_gate_server::{Opinion, Referral};
-use menshen_metrics::Vitals;
+use menshen_gate_server::{RemoteSearchResult, RemoteSearch};
+use menshen_metrics::HealthSummary;
 use menshen_net::tls::acme::Challenges;
 use menshen_people::GatePhoto;
-use menshen_people::migration::Choice;
+use menshen_people::migration::EmbedderChoice;
 use menshen_proxy::cache::PurgeOrder;
-use menshen_store::fleet::{Inventory, Journal, KeptFrames, Mark, Rows, Tally};
+use menshen_store::fleet::{Inventory, Journal, RetainedFrames, JournalPosition, JournalRows, ReplicaChecksum};
 use serde::{Deserialize, Serialize};
 
-pub const PING_EVERY: Duration = Duration::from_secs(2);
+pub const PING_INTERVAL: Duration = Duration::from_secs(2);
 const TOKEN_PREFIX: &str = "msj_";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Invitation {
+pub struct JoinToken {
     pub serial: u32,
     pub campus: CampusId,
     #[serde(with = "serde_bytes")]
@@ -30,12 +30,12 @@ pub struct Invitation {
     pub centre: [u8; 32],
 }
 
-impl Invitation {
-    pub fn token(&self) -> Result<String> {
+impl JoinToken {
+    pub fn encode(&self) -> Result<String> {
         Ok(TOKEN_PREFIX.to_owned() + &URL_SAFE_NO_PAD.encode(rmp_serde::to_vec(self)?))
     }
 
-    pub fn read(token: &str) -> Result<Self> {
+    pub fn decode(token: &str) -> Result<Self> {
         let read = || {
             rmp_serde::from_slice(
                 &URL_SAFE_NO_PAD
@@ -49,7 +49,7 @@ impl Invitation {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Welcome {
+pub struct JoinResponse {
     pub id: NodeId,
     /// The centre's public key for verifying records.
     pub signer: Vec<u8>,
@@ -58,22 +58,22 @@ pub struct Welcome {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Ask {
+pub enum RpcRequest {
     Ping(Box<Ping>),
     Inventory(Inventory),
     Sites(Digest),
     Certificate { names: Vec<String>, is_public: bool },
-    Refer(Box<Referral>),
+    Refer(Box<RemoteSearch>),
     Learn(Box<GatePhoto>),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Answer {
+pub enum RpcResponse {
     Pong(Box<Pong>),
     Done,
     /// Sites, or a certificate with its key.
     Text(String),
-    Opinion(Opinion),
+    Opinion(RemoteSearchResult),
     /// The edge should retry soon.
     Later,
     Refused(String),
@@ -84,7 +84,7 @@ pub enum Answer {
 #[serde(default)]
 pub struct Ping {
     pub version: String,
-    pub tally: Tally,
+    pub tally: ReplicaChecksum,
     pub unarchived: i64,
     /// Captures that are waiting to be matched.
     pub pending: i64,
@@ -93,11 +93,11 @@ pub struct Ping {
     /// `None` if it serves the sites in its own config file.
     pub sites: Option<Digest>,
     pub refused_sites: Option<(Option<Digest>, String)>,
-    pub trial: Trial,
+    pub trial: CanaryStats,
     /// The number of the last purge that it applied.
     pub purged: i64,
     pub challenges: Challenges,
-    pub embedder: Choice,
+    pub embedder: EmbedderChoice,
     /// Why it lacks the centre's embedder or a certificate.
     pub obstacle: Option<String>,
     pub gates: Vec<(menshen_access::GateKey, menshen_gate_server::Health)>,
@@ -105,11 +105,11 @@ pub struct Ping {
 
 /// An edge's health before and since it applied its current sites.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Trial {
+pub struct CanaryStats {
     /// Time since it applied the sites, or since it started.
     pub age: Duration,
-    pub before: Vitals,
-    pub since: Vitals,
+    pub before: HealthSummary,
+    pub since: HealthSummary,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -120,7 +120,7 @@ pub struct Pong {
     /// The campus's time zone.
     #[serde(default)]
     pub time_zone: Option<String>,
-    pub archived: [Mark; 4],
+    pub archived: [JournalPosition; 4],
     /// How long ago the edge's replica matched the centre's, if it is known to have matched.
     pub behind: Option<Duration>,
     pub wants_inventory: bool,
@@ -128,7 +128,7 @@ pub struct Pong {
     /// Numbered purges. `None` purges everything, for an edge that has missed too many.
     pub purges: Vec<(i64, Option<PurgeOrder>)>,
     pub challenges: Challenges,
-    pub embedder: Choice,
+    pub embedder: EmbedderChoice,
     pub force_embedder: bool,
 }
 
@@ -136,15 +136,15 @@ pub struct Pong {
 pub struct Batch {
     pub journal: Journal,
     pub after: i64,
-    pub through: Mark,
-    pub load: Load,
+    pub through: JournalPosition,
+    pub load: BatchPayload,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Load {
-    Events(Rows),
-    Audit(Rows),
-    Kept(Box<KeptFrames>),
+pub enum BatchPayload {
+    Events(JournalRows),
+    Audit(JournalRows),
+    Kept(Box<RetainedFrames>),
     /// Carries the edge's first serial, so that usage is not counted twice after it rejoins.
     Usage(u32, Vec<UsageLine>),
 }

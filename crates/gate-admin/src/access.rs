@@ -7,10 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use menshen_access::{
     Decision, Direction, GateId, Moment, Passage, PersonId, Profile, Reason, ZoneId,
 };
-use menshen_admin::input::{JsonBody, Params, time};
+use menshen_admin::input::{JsonBody, Params, parse_time_param};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal};
-use menshen_people::Reach;
+use menshen_people::TokenScope;
 use menshen_store::local_time;
 use qrcode::QrCode;
 use qrcode::render::svg;
@@ -23,15 +23,15 @@ use crate::path_id::Id;
 use crate::people::check_version;
 use crate::versions::IfMatch;
 use crate::zones::find_zone;
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
-const USUAL_CODE_LIFE: SignedDuration = SignedDuration::from_hours(24);
+const DEFAULT_CODE_TTL: SignedDuration = SignedDuration::from_hours(24);
 const MAX_CODE_DAYS: i64 = 91;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Question {
+pub struct AccessQuery {
     /// Give this or `zone`.
     gate: Option<GateId>,
     zone: Option<ZoneId>,
@@ -54,39 +54,39 @@ pub struct Access {
 }
 
 /// Check whether a person would be admitted under the current rules
-#[utoipa::path(get, path = "/v1/people/{id}/access", params(Question), responses((status = 200, body = Access)))]
+#[utoipa::path(get, path = "/v1/people/{id}/access", params(AccessQuery), responses((status = 200, body = Access)))]
 pub async fn check(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
-    Params(question): Params<Question>,
+    Params(query): Params<AccessQuery>,
 ) -> Result<Json<Access>, Problem> {
     let checked = admin.store.read_bulk(move |db| {
-        let (zone, direction) = match (question.gate, question.zone) {
+        let (zone, direction) = match (query.gate, query.zone) {
             (Some(gate), None) => find_gate(db, &by, &gate).map(|it| (it.zone, it.direction))?,
             (None, Some(zone)) => (zone, None),
             _ => return Err(bad_request("give one of gate and zone")),
         };
         let (zone, person) = (
             find_zone(db, &by, &zone)?,
-            Reach::of(db, &by)?.to_see(db, &id)?,
+            TokenScope::load(db, &by)?.get_for_read(db, &id)?,
         );
         let time_zone = db.time_zone_of(&zone)?;
-        let at = question
+        let at = query
             .at
             .as_deref()
-            .map(|at| time(at, &time_zone))
+            .map(|at| parse_time_param(at, &time_zone))
             .transpose()?;
         let passage = Passage {
             at: at
                 .unwrap_or_else(Timestamp::now)
                 .to_zoned_datetime(time_zone),
-            direction: question.direction.or(direction),
+            direction: query.direction.or(direction),
             with_face: person.photos > 0,
             with_card: true,
             inside_until: db.inside_until(person.key, &zone)?.filter(|_| at.is_none()),
         };
-        let reason = db.verdict(&person, &zone, &passage)?;
+        let reason = db.evaluate_access(&person, &zone, &passage)?;
         Ok(Json(Access {
             decision: reason.decision(),
             reason,
@@ -125,33 +125,33 @@ pub struct Code {
 /// Issue a signed QR code
 #[utoipa::path(post, path = "/v1/people/{id}/codes", request_body = CodeOrder, responses((status = 201, body = Code)))]
 pub async fn issue_code(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     condition: IfMatch,
     JsonBody(order): JsonBody<CodeOrder>,
 ) -> Result<(StatusCode, Json<Code>), Problem> {
     let issued = admin.store.write(move |db| {
         // Only the centre may issue codes, because edges verify only its signature.
-        db.check_licence()?;
+        db.check_writable()?;
         check_version(db, &id, &condition)?;
-        let (person, now) = (Reach::of(db, &by)?.to_change(db, &id)?, Timestamp::now());
+        let (person, now) = (TokenScope::load(db, &by)?.get_for_update(db, &id)?, Timestamp::now());
         let follows_visit = person.profile.visit.is_some() && order.valid_until.is_none();
         let valid_until = order
             .valid_until
             .or(person.profile.valid_until.filter(|_| follows_visit));
-        let until = db.end_of(&Profile {
+        let until = db.validity_end(&Profile {
             valid_until,
             ..person.profile.clone()
         })?;
-        let until = until.unwrap_or(now + USUAL_CODE_LIFE);
+        let until = until.unwrap_or(now + DEFAULT_CODE_TTL);
         if until <= now || until.duration_since(now).as_hours() >= 24 * MAX_CODE_DAYS {
             return Err(bad_request(format!(
                 "a code's valid_until is in the next {MAX_CODE_DAYS} days"
             )));
         }
         let expires_at = local_time(until, 0);
-        log(
+        write_audit(
             db,
             &by,
             "code.issue",
@@ -177,17 +177,17 @@ pub async fn issue_code(
 /// Revoke all of a person's QR codes
 #[utoipa::path(delete, path = "/v1/people/{id}/codes", responses((status = 204)))]
 pub async fn revoke_codes(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<StatusCode, Problem> {
     let revoked = admin.store.write(move |db| {
-        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        let person = TokenScope::load(db, &by)?.get_for_update(db, &id)?;
         db.put_person(Profile {
             code_serial: person.profile.code_serial.wrapping_add(1),
             ..person.profile
         })?;
-        log(db, &by, "code.revoke", Some(person.key), json!({}))?;
+        write_audit(db, &by, "code.revoke", Some(person.key), json!({}))?;
         Ok(StatusCode::NO_CONTENT)
     });
     revoked.await
@@ -196,16 +196,16 @@ pub async fn revoke_codes(
 /// Reset anti-passback for a person who left without passing a gate
 #[utoipa::path(delete, path = "/v1/people/{id}/passback", responses((status = 204)))]
 pub async fn reset_passback(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<StatusCode, Problem> {
     let reset = admin.store.write(move |db| {
-        let person = Reach::of(db, &by)?.to_see(db, &id)?;
-        for zone in db.zones()?.iter().filter(|zone| by.reaches(&zone.id)) {
+        let person = TokenScope::load(db, &by)?.get_for_read(db, &id)?;
+        for zone in db.zones()?.iter().filter(|zone| by.covers_zone(&zone.id)) {
             db.mark_outside(person.key, zone)?;
         }
-        log(db, &by, "passback.reset", Some(person.key), json!({}))?;
+        write_audit(db, &by, "passback.reset", Some(person.key), json!({}))?;
         Ok(StatusCode::NO_CONTENT)
     });
     reset.await

@@ -12,18 +12,18 @@ use jiff::civil::Date;
 use menshen_access::{Person, PersonId, PersonKey};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::internal;
-use menshen_gate_server::Published;
-use menshen_people::Reach;
-use menshen_store::{Db, EventQuery, KeptAttempt, StoreError, local_time};
+use menshen_gate_server::PublishedEvent;
+use menshen_people::TokenScope;
+use menshen_store::{Db, EventQuery, RetainedAttempt, StoreError, local_time};
 use serde_json::{Value, json};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use crate::path_id::Id;
-use crate::{By, Shared, attempts, attendance, audit, people, phones};
+use crate::{CallerGrant, AdminState, attempts, attendance, audit, people, phones};
 
 const MAX_BYTES: usize = 256 << 20;
-const EVENTS_AT_ONCE: usize = 5000;
+const EVENTS_PAGE_SIZE: usize = 5000;
 
 /// Paths in the zip, with their contents.
 type Files = Vec<(String, Vec<u8>)>;
@@ -35,30 +35,30 @@ fn json_file(name: &str, value: Value) -> (String, Vec<u8>) {
 /// Export all data held on a person, including photos, as a zip
 #[utoipa::path(get, path = "/v1/people/{id}/archive", responses((status = 200, content_type = "application/zip")))]
 pub async fn export(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<impl IntoResponse, Problem> {
-    let (_turn, grant) = (admin.sheets.acquire().await, by.clone());
+    let (_permit, grant) = (admin.file_permit.acquire().await, by.clone());
     let read = admin.store.read_bulk(move |db| {
-        let person = Reach::of(db, &grant)?.to_see(db, &id)?;
+        let person = TokenScope::load(db, &grant)?.get_for_read(db, &id)?;
         Ok::<_, Problem>((
             person.key,
-            db.kept_attempts_of(person.key)?,
-            records(db, person)?,
+            db.retained_attempts_of(person.key)?,
+            collect_files(db, person)?,
         ))
     });
-    let (key, kept, mut files): (_, Vec<KeptAttempt>, _) = read.await?;
+    let (key, kept, mut files): (_, Vec<RetainedAttempt>, _) = read.await?;
     let mut attempts = Vec::new();
     for attempt in kept {
-        let frames = admin.store.unspool(attempt.capture.frames.clone()).await?;
+        let frames = admin.store.read_spooled(attempt.capture.frames.clone()).await?;
         for (frame, count) in frames.iter().zip(1..) {
-            let ending = attempts::image_type(frame)
+            let extension = attempts::image_type(frame)
                 .rsplit('/')
                 .next()
                 .unwrap_or_default();
             files.push((
-                format!("attempts/{}-{count}.{ending}", attempt.number.0),
+                format!("attempts/{}-{count}.{extension}", attempt.number.0),
                 frame.to_vec(),
             ));
         }
@@ -67,14 +67,14 @@ pub async fn export(
             return Err(Problem::new(StatusCode::CONFLICT, "too_large", detail));
         }
         // The person must not learn who else the attempt resembles.
-        attempts.push(attempts::show(KeptAttempt {
+        attempts.push(attempts::to_view(RetainedAttempt {
             resembles: None,
             ..attempt
         }));
     }
     files.push(json_file("attempts", json!(attempts)));
     admin
-        .log(by, "person.archive", Some(key), json!({}))
+        .write_audit(by, "person.archive", Some(key), json!({}))
         .await?;
     let zipped = tokio::task::spawn_blocking(move || zip(files))
         .await
@@ -86,15 +86,15 @@ pub async fn export(
     Ok((headers, zipped.map_err(internal)?))
 }
 
-fn records(db: &Db, person: Person) -> Result<Files, StoreError> {
+fn collect_files(db: &Db, person: Person) -> Result<Files, StoreError> {
     let (key, profile) = (person.key, person.profile.clone());
-    let corrections = attendance::corrections::all_of(db, &person)?;
-    let mut record = json!(people::show(db, person)?);
+    let corrections = attendance::corrections::list_for_person(db, &person)?;
+    let mut record = json!(people::to_view(db, person)?);
     record["consent_withdrawn_at"] = json!(profile.withdrawn_at);
     record["learning_consented_at"] = json!(profile.learning_consented_at);
     record["former_cards"] = json!(profile.former_cards);
     record["last_roster"] = json!(profile.listing);
-    record["history"] = json!(crate::history::of(&profile))["history"].take();
+    record["history"] = json!(crate::history::person_history(&profile))["history"].take();
     let mut closed = Vec::new();
     for month in db.months_naming(&profile.id)? {
         closed.extend(
@@ -108,7 +108,7 @@ fn records(db: &Db, person: Person) -> Result<Files, StoreError> {
         .into_iter()
         .filter_map(|it| Some((it.phone.clone()?, it)));
     let phones: Vec<_> = own
-        .map(|(phone, gate)| phones::show(db, gate, phone))
+        .map(|(phone, gate)| phones::to_view(db, gate, phone))
         .collect::<Result<_, _>>()?;
     let templates = db
         .templates(key)?
@@ -140,13 +140,13 @@ fn events(db: &Db, person: PersonKey) -> Result<Vec<Value>, StoreError> {
         gate: None,
         zones: Vec::new(),
         decision: None,
-        limit: EVENTS_AT_ONCE,
+        limit: EVENTS_PAGE_SIZE,
     };
     let (mut all, mut after) = (Vec::new(), None);
     loop {
         let page;
         (page, after) = db.find_events(&query, after)?;
-        all.extend(page.iter().map(|event| json!(Published::of(event, true))));
+        all.extend(page.iter().map(|event| json!(PublishedEvent::from_event(event, true))));
         if after.is_none() {
             return Ok(all);
         }
@@ -158,7 +158,7 @@ fn audit_entries(db: &Db, person: PersonKey) -> Result<Vec<Value>, StoreError> {
     while let Some(after) = next {
         let page;
         (page, next) = db.audit_entries(after, Timestamp::MIN, Some(person))?;
-        all.extend(page.into_iter().map(|entry| json!(audit::show(entry))));
+        all.extend(page.into_iter().map(|entry| json!(audit::to_view(entry))));
     }
     Ok(all)
 }

@@ -9,18 +9,18 @@ use menshen_access::{GateId, Grant, Purpose, Reason, ZoneId};
 use menshen_admin::input::Params;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, not_found};
-use menshen_store::{CaptureNumber, Identity, KeptAttempt, Store, local_time};
+use menshen_store::{CaptureNumber, Identity, RetainedAttempt, Store, local_time};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
-type Segment = Result<Path<String>, axum::extract::rejection::PathRejection>;
+type IdSegment = Result<Path<String>, axum::extract::rejection::PathRejection>;
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = KeptAttempt)]
-pub struct Shown {
+pub struct AttemptView {
     id: String,
     #[schema(format = DateTime)]
     captured_at: String,
@@ -49,42 +49,42 @@ pub fn image_type(image: &[u8]) -> &'static str {
     }
 }
 
-pub fn show(kept: KeptAttempt) -> Shown {
-    let occasion = kept.capture.occasion;
-    Shown {
+pub fn to_view(kept: RetainedAttempt) -> AttemptView {
+    let context = kept.capture.context;
+    AttemptView {
         id: kept.number.0.to_string(),
-        captured_at: local_time(occasion.captured_at, 3),
-        gate: occasion.gate.id,
-        zone: occasion.gate.zone,
-        purpose: occasion.purpose,
+        captured_at: local_time(context.captured_at, 3),
+        gate: context.gate.id,
+        zone: context.gate.zone,
+        purpose: context.purpose,
         reason: kept.reason,
-        trace_id: occasion.trace_id.to_string(),
-        looked: kept.looked,
+        trace_id: context.trace_id.to_string(),
+        looked: kept.is_reviewed,
         resembles: kept.resembles,
         kept_until: local_time(kept.until, 0),
         frames: None,
     }
 }
 
-fn is_seen(by: &Grant, kept: &KeptAttempt) -> bool {
-    by.reaches(&kept.capture.occasion.gate.zone)
+fn is_visible(by: &Grant, kept: &RetainedAttempt) -> bool {
+    by.covers_zone(&kept.capture.context.gate.zone)
 }
 
-fn number(id: Segment) -> Result<CaptureNumber, Problem> {
+fn number(id: IdSegment) -> Result<CaptureNumber, Problem> {
     let number = id.ok().and_then(|Path(id)| id.parse().ok());
     number
         .map(CaptureNumber)
         .ok_or_else(|| bad_request("an attempt's id is a number"))
 }
 
-fn missing(CaptureNumber(number): CaptureNumber) -> Problem {
+fn attempt_not_found(CaptureNumber(number): CaptureNumber) -> Problem {
     not_found(format!("no attempt {number} is kept"))
 }
 
-async fn find(store: &Store, by: &Grant, id: Segment) -> Result<KeptAttempt, Problem> {
+async fn find(store: &Store, by: &Grant, id: IdSegment) -> Result<RetainedAttempt, Problem> {
     let number = number(id)?;
-    let kept = store.read_bulk(move |db| db.kept_attempt(number)).await?;
-    (kept.filter(|kept| is_seen(by, kept))).ok_or_else(|| missing(number))
+    let kept = store.read_bulk(move |db| db.retained_attempt(number)).await?;
+    (kept.filter(|kept| is_visible(by, kept))).ok_or_else(|| attempt_not_found(number))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -97,63 +97,63 @@ pub struct Paging {
 
 #[derive(Serialize, ToSchema)]
 pub struct AttemptsPage {
-    attempts: Vec<Shown>,
+    attempts: Vec<AttemptView>,
     next: Option<String>,
 }
 
 /// List the uncertain and failed attempts that zones retain
 #[utoipa::path(get, path = "/v1/attempts", params(Paging), responses((status = 200, body = AttemptsPage)))]
 pub async fn list(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Params(Paging { after }): Params<Paging>,
 ) -> Result<Json<AttemptsPage>, Problem> {
-    admin.log_read(&by, "attempts.list").await?;
-    let page = (admin.store).read_bulk(move |db| db.kept_attempts(after.unwrap_or_default()));
+    admin.audit_read(&by, "attempts.list").await?;
+    let page = (admin.store).read_bulk(move |db| db.retained_attempts(after.unwrap_or_default()));
     let (kept, next) = page.await?;
     Ok(Json(AttemptsPage {
         attempts: kept
             .into_iter()
-            .filter(|it| is_seen(&by, it))
-            .map(show)
+            .filter(|it| is_visible(&by, it))
+            .map(to_view)
             .collect(),
         next: next.map(|number| number.0.to_string()),
     }))
 }
 
 /// Show a retained attempt
-#[utoipa::path(get, path = "/v1/attempts/{id}", responses((status = 200, body = Shown)))]
+#[utoipa::path(get, path = "/v1/attempts/{id}", responses((status = 200, body = AttemptView)))]
 pub async fn get(
-    State(admin): Shared,
-    Extension(by): By,
-    id: Segment,
-) -> Result<Json<Shown>, Problem> {
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    id: IdSegment,
+) -> Result<Json<AttemptView>, Problem> {
     let kept = find(&admin.store, &by, id).await?;
-    let frames = admin.store.unspool(kept.capture.frames.clone()).await?;
-    Ok(Json(Shown {
+    let frames = admin.store.read_spooled(kept.capture.frames.clone()).await?;
+    Ok(Json(AttemptView {
         frames: Some(frames.len()),
-        ..show(kept)
+        ..to_view(kept)
     }))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Which {
+pub struct FrameQuery {
     /// The frame number, starting at 1.
     frame: Option<usize>,
 }
 
 /// Download a frame as the gate sent it
-#[utoipa::path(get, path = "/v1/attempts/{id}/image", params(Which), responses((status = 200, description = "The image")))]
+#[utoipa::path(get, path = "/v1/attempts/{id}/image", params(FrameQuery), responses((status = 200, description = "The image")))]
 pub async fn image(
-    State(admin): Shared,
-    Extension(by): By,
-    id: Segment,
-    Params(Which { frame }): Params<Which>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    id: IdSegment,
+    Params(FrameQuery { frame }): Params<FrameQuery>,
 ) -> Result<impl IntoResponse, Problem> {
     let kept = find(&admin.store, &by, id).await?;
-    let frames = admin.store.unspool(kept.capture.frames).await?;
+    let frames = admin.store.read_spooled(kept.capture.frames).await?;
     let image = frame
         .unwrap_or(1)
         .checked_sub(1)
@@ -161,7 +161,7 @@ pub async fn image(
     let image = image.ok_or_else(|| not_found(format!("its frames are 1 to {}", frames.len())))?;
     let kind = image_type(image);
     let detail = json!({ "id": kept.number.0.to_string() });
-    admin.log(by, "attempt.export", None, detail).await?;
+    admin.write_audit(by, "attempt.export", None, detail).await?;
     // The bytes come from a gate and are untrusted, so browsers must not execute them.
     let fields = [
         (CONTENT_TYPE, kind),
@@ -174,16 +174,16 @@ pub async fn image(
 /// Delete an attempt's frames, and keep its event
 #[utoipa::path(delete, path = "/v1/attempts/{id}", responses((status = 204)))]
 pub async fn delete(
-    State(admin): Shared,
-    Extension(by): By,
-    id: Segment,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    id: IdSegment,
 ) -> Result<StatusCode, Problem> {
     let number = find(&admin.store, &by, id).await?.number;
     let deleted = admin.store.write(move |db| {
-        if !db.delete_kept(number)? {
-            return Err(missing(number));
+        if !db.delete_retained(number)? {
+            return Err(attempt_not_found(number));
         }
-        log(
+        write_audit(
             db,
             &by,
             "attempt.delete",

@@ -5,21 +5,21 @@ use axum::extract::State;
 use http::StatusCode;
 use jiff::Timestamp;
 use menshen_access::{Digest, PersonId};
-use menshen_admin::input::{Params, time};
+use menshen_admin::input::{Params, parse_time_param};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_people::PeopleError;
-use menshen_store::{AuditEntry, Identity, Link, Name, Tampering, local_time};
+use menshen_store::{AuditEntry, Identity, ChainLink, StoredName, Tampering, local_time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::Shared;
+use crate::AdminState;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Search {
+pub struct AuditQuery {
     person: Option<PersonId>,
     since: Option<String>,
     /// The `next` value of the previous page.
@@ -29,7 +29,7 @@ pub struct Search {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = AuditEntry)]
-pub struct Shown {
+pub struct AuditEntryView {
     number: i64,
     #[schema(format = DateTime)]
     at: String,
@@ -44,12 +44,12 @@ pub struct Shown {
 
 #[derive(Serialize, ToSchema)]
 pub struct AuditPage {
-    entries: Vec<Shown>,
+    entries: Vec<AuditEntryView>,
     next: Option<String>,
 }
 
-pub fn show(entry: AuditEntry) -> Shown {
-    Shown {
+pub fn to_view(entry: AuditEntry) -> AuditEntryView {
+    AuditEntryView {
         number: entry.number,
         at: local_time(entry.at, 0),
         by: entry.actor,
@@ -60,13 +60,13 @@ pub fn show(entry: AuditEntry) -> Shown {
 }
 
 /// List changes and exports, oldest first
-#[utoipa::path(get, path = "/v1/audit", params(Search), responses((status = 200, body = AuditPage)))]
+#[utoipa::path(get, path = "/v1/audit", params(AuditQuery), responses((status = 200, body = AuditPage)))]
 pub async fn list(
-    State(admin): Shared,
-    Params(search): Params<Search>,
+    State(admin): AdminState,
+    Params(search): Params<AuditQuery>,
 ) -> Result<Json<AuditPage>, Problem> {
     let listed = admin.store.read_bulk(move |db| {
-        let since = search.since.map(|since| time(&since, db.time_zone()));
+        let since = search.since.map(|since| parse_time_param(&since, db.time_zone()));
         let since = since.transpose()?.unwrap_or(Timestamp::MIN);
         let person = search.person.map(|id| {
             db.person_key(&id.as_stored(db)?)?
@@ -75,7 +75,7 @@ pub async fn list(
         let after = search.after.unwrap_or(0);
         let (entries, next) = db.audit_entries(after, since, person.transpose()?)?;
         Ok(Json(AuditPage {
-            entries: entries.into_iter().map(show).collect(),
+            entries: entries.into_iter().map(to_view).collect(),
             next: next.map(|number| number.to_string()),
         }))
     });
@@ -85,7 +85,7 @@ pub async fn list(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Noted {
+pub struct VerifyQuery {
     /// The `head` from an earlier check. The log must still contain it.
     head: Option<String>,
 }
@@ -98,26 +98,26 @@ pub struct Verified {
 }
 
 /// Verify the audit log's integrity; returns 409 `tampered` if it fails
-#[utoipa::path(get, path = "/v1/audit/verify", params(Noted), responses((status = 200, body = Verified)))]
+#[utoipa::path(get, path = "/v1/audit/verify", params(VerifyQuery), responses((status = 200, body = Verified)))]
 pub async fn verify(
-    State(admin): Shared,
-    Params(Noted { head }): Params<Noted>,
+    State(admin): AdminState,
+    Params(VerifyQuery { head }): Params<VerifyQuery>,
 ) -> Result<Json<Verified>, Problem> {
     let read = |head: String| {
         let (number, mac) = head.split_once(':')?;
-        Some(Link {
+        Some(ChainLink {
             number: number.parse().ok()?,
             mac: Digest(hex::decode(mac).ok()?.try_into().ok()?),
         })
     };
-    let noted = head.map(|it| read(it).ok_or_else(|| bad_request("that is not a head of the log")));
-    let noted = noted.transpose()?;
+    let expected_head = head.map(|it| read(it).ok_or_else(|| bad_request("that is not a head of the log")));
+    let expected_head = expected_head.transpose()?;
     let detail = match admin
         .store
-        .read_bulk(move |db| db.verify_audit(noted))
+        .read_bulk(move |db| db.verify_audit(expected_head))
         .await?
     {
-        Ok((entries, Link { number, mac })) => {
+        Ok((entries, ChainLink { number, mac })) => {
             let head = format!("{number}:{}", hex::encode(mac.0));
             return Ok(Json(Verified { entries, head }));
         }

@@ -10,20 +10,20 @@ use menshen_access::{Grant, Role, ZoneId};
 use menshen_admin::Actor;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::forbidden;
-use menshen_gate_server::auth::{Authenticator, Caller, Proof, SessionKey, Unauthorized};
+use menshen_gate_server::auth::{Authenticator, Caller, CallerCredential, SessionKey, Unauthorized};
 
-use crate::{Admin, Shared, csrf};
+use crate::{Admin, AdminState, csrf};
 
 #[derive(Clone, Copy)]
-pub struct Allowed {
+pub struct RoutePolicy {
     /// The owner is always allowed.
     pub roles: &'static [Role],
     /// The route affects every zone, so zone-limited tokens may not call it.
     pub is_node_wide: bool,
 }
 
-impl Allowed {
-    pub const fn to(roles: &'static [Role]) -> Self {
+impl RoutePolicy {
+    pub const fn allow(roles: &'static [Role]) -> Self {
         Self {
             roles,
             is_node_wide: false,
@@ -38,17 +38,17 @@ impl Allowed {
     }
 }
 
-pub async fn authenticate(State(admin): Shared, mut request: Request, next: Next) -> Response {
-    let proof = Proof::of(&request);
+pub async fn authenticate(State(admin): AdminState, mut request: Request, next: Next) -> Response {
+    let proof = CallerCredential::from_request(&request);
     let by = match (proof, csrf::session_key(&request)) {
-        (Proof::None, Some(key)) => match csrf::check_sender(&request) {
-            Ok(()) => session_holder(&admin, key).await,
+        (CallerCredential::None, Some(key)) => match csrf::check_same_origin(&request) {
+            Ok(()) => session_grant(&admin, key).await,
             Err(problem) => Err(problem),
         },
         _ if request.uri().path() == "/v1/events" => {
-            staff(admin.auth.subscriber(request.uri(), proof))
+            require_staff(admin.auth.authenticate_subscriber(request.uri(), proof))
         }
-        _ => staff(admin.auth.caller(proof)),
+        _ => require_staff(admin.auth.authenticate(proof)),
     };
     let mut response = match by {
         Ok(grant) => {
@@ -68,16 +68,16 @@ pub async fn authenticate(State(admin): Shared, mut request: Request, next: Next
     response
 }
 
-async fn session_holder(admin: &Admin, key: SessionKey) -> Result<Grant, Problem> {
+async fn session_grant(admin: &Admin, key: SessionKey) -> Result<Grant, Problem> {
     let hash = admin
         .store
         .read(move |db| key.token_hash(db, Timestamp::now()))
         .await?;
     let hash = hash.ok_or(Unauthorized::BadSession);
-    staff(hash.and_then(|hash| admin.auth.caller(Proof::Token(hash))))
+    require_staff(hash.and_then(|hash| admin.auth.authenticate(CallerCredential::Token(hash))))
 }
 
-pub fn staff(caller: Result<Caller, Unauthorized>) -> Result<Grant, Problem> {
+pub fn require_staff(caller: Result<Caller, Unauthorized>) -> Result<Grant, Problem> {
     match caller? {
         Caller::Staff(grant) => Ok(grant),
         Caller::Gate(_) => Err(forbidden(
@@ -87,8 +87,8 @@ pub fn staff(caller: Result<Caller, Unauthorized>) -> Result<Grant, Problem> {
 }
 
 pub async fn authorise(
-    State(allowed): State<Allowed>,
-    axum::Extension(by): crate::By,
+    State(allowed): State<RoutePolicy>,
+    axum::Extension(by): crate::CallerGrant,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
@@ -104,14 +104,14 @@ pub async fn authorise(
 }
 
 pub fn check_zone(by: &Grant, zone: &ZoneId) -> Result<(), Problem> {
-    match by.reaches(zone) {
+    match by.covers_zone(zone) {
         true => Ok(()),
         false => Err(forbidden(format!("this token is not for zone {zone}"))),
     }
 }
 
 /// Metrics reveal key and origin names, so they need a token except on loopback.
-pub fn may_scrape(auth: &Authenticator, request: &Request) -> Result<(), Problem> {
+pub fn authorise_metrics(auth: &Authenticator, request: &Request) -> Result<(), Problem> {
     if request
         .extensions()
         .get::<menshen_admin::OverTls>()
@@ -119,7 +119,7 @@ pub fn may_scrape(auth: &Authenticator, request: &Request) -> Result<(), Problem
     {
         return Ok(());
     }
-    let by = staff(auth.caller(Proof::of(request)))?;
+    let by = require_staff(auth.authenticate(CallerCredential::from_request(request)))?;
     let may = matches!(
         by.role,
         Role::Owner | Role::Operator | Role::Auditor | Role::Monitor

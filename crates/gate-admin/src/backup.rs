@@ -20,11 +20,11 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use crate::{By, Shared};
+use crate::{CallerGrant, AdminState};
 
-struct Pipe(mpsc::Sender<io::Result<Bytes>>);
+struct ChannelWriter(mpsc::Sender<io::Result<Bytes>>);
 
-impl Write for Pipe {
+impl Write for ChannelWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes)));
         sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
@@ -39,24 +39,24 @@ impl Write for Pipe {
 /// Make a backup, encrypted under the master key
 #[utoipa::path(post, path = "/v1/backup", responses((status = 200, content_type = "application/octet-stream")))]
 pub async fn download(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
 ) -> Result<impl IntoResponse, Problem> {
-    let turn = (admin.backups.clone().try_acquire_owned())
+    let permit = (admin.backup_permit.clone().try_acquire_owned())
         .map_err(|_| Problem::new(StatusCode::CONFLICT, "busy", "another backup is being made"))?;
-    admin.log(by, "backup", None, json!({})).await?;
+    admin.write_audit(by, "backup", None, json!({})).await?;
     let others = [
         &AUTHORITY_FILES[..],
         &[OWNER_TOKEN_FILE, HISTORY_FILE, EMBEDDERS_FOLDER],
     ]
     .concat();
-    let copied = spawn_blocking(move || admin.store.backup(&others).map(|it| (it, turn)));
-    let (backup, turn) = copied.await.map_err(internal)??;
+    let copied = spawn_blocking(move || admin.store.backup(&others).map(|it| (it, permit)));
+    let (backup, permit) = copied.await.map_err(internal)??;
 
     let (send, mut chunks) = mpsc::channel(2);
     spawn_blocking(move || {
-        let written = backup.write_to(Pipe(send.clone()));
-        drop(turn);
+        let written = backup.write_to(ChannelWriter(send.clone()));
+        drop(permit);
         if let Err(error) = written {
             tracing::error!("a backup broke off: {error}");
             let _ = send.blocking_send(Err(error));

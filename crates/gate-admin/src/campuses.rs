@@ -10,21 +10,21 @@ use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use};
 use menshen_fleet::centre::nats_name;
 use menshen_spreadsheet::Encoding;
-use menshen_store::fleet::Campus;
+use menshen_store::fleet::FleetCampus;
 use menshen_store::{CampusSettings, Db, StoreError, named_time_zone};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::attendance::effective_dates::{Dating, Noted, refuse_if_any};
+use crate::attendance::effective_dates::{EffectiveDates, WithNotices, reject_if_past_altered};
 use crate::path_id::Id;
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
 /// Omitted fields keep their values.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = CampusSettings)]
-pub struct Update {
+pub struct CampusUpdate {
     /// Can be set only on a centre, and only before the campus has edges.
     faces: Option<Faces>,
     #[serde(default, deserialize_with = "nullable")]
@@ -37,7 +37,7 @@ pub struct Update {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Campus)]
-pub struct Shown {
+pub struct CampusView {
     id: CampusId,
     faces: Faces,
     /// The time zone for its access rules and attendance, such as Asia/Shanghai.
@@ -48,14 +48,14 @@ pub struct Shown {
     nats_name: String,
 }
 
-fn show(db: &Db, id: &CampusId) -> Result<Shown, StoreError> {
+fn to_view(db: &Db, id: &CampusId) -> Result<CampusView, StoreError> {
     let CampusSettings {
         id,
         time_zone,
         encoding,
         ..
     } = db.campus_settings(id)?;
-    Ok(Shown {
+    Ok(CampusView {
         faces: db.campus_or_new(&id)?.faces,
         nats_name: nats_name(&id),
         id,
@@ -66,16 +66,16 @@ fn show(db: &Db, id: &CampusId) -> Result<Shown, StoreError> {
 
 #[derive(Serialize, ToSchema)]
 pub struct Campuses {
-    campuses: Vec<Shown>,
+    campuses: Vec<CampusView>,
 }
 
 /// List the campuses
 #[utoipa::path(get, path = "/v1/campuses", responses((status = 200, body = Campuses)))]
-pub async fn list(State(admin): Shared) -> Result<Json<Campuses>, Problem> {
+pub async fn list(State(admin): AdminState) -> Result<Json<Campuses>, Problem> {
     let read = |db: &Db| {
         db.campus_names()?
             .iter()
-            .map(|id| show(db, id))
+            .map(|id| to_view(db, id))
             .collect::<Result<_, _>>()
     };
     let campuses = admin.store.read_bulk(read).await?;
@@ -83,59 +83,59 @@ pub async fn list(State(admin): Shared) -> Result<Json<Campuses>, Problem> {
 }
 
 /// Add a campus, or set its time zone, the encoding of its files, or where its faces are kept
-#[utoipa::path(put, path = "/v1/campuses/{id}", params(Dating), request_body = Update, responses((status = 200, body = Shown)))]
+#[utoipa::path(put, path = "/v1/campuses/{id}", params(EffectiveDates), request_body = CampusUpdate, responses((status = 200, body = CampusView)))]
 pub async fn put(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<CampusId>,
-    Params(dating): Params<Dating>,
-    JsonBody(update): JsonBody<Update>,
-) -> Result<Json<Noted<Shown>>, Problem> {
+    Params(effective_dates): Params<EffectiveDates>,
+    JsonBody(update): JsonBody<CampusUpdate>,
+) -> Result<Json<WithNotices<CampusView>>, Problem> {
     if update.faces.is_some() {
         admin.centre()?;
     }
     let named = update
         .time_zone
-        .map(|it| it.map(known_time_zone).transpose())
+        .map(|it| it.map(canonical_time_zone).transpose())
         .transpose()?;
-    if let Some((from, name)) = dating
+    if let Some((from, name)) = effective_dates
         .from
-        .filter(|_| !dating.is_confirmed())
+        .filter(|_| !effective_dates.is_confirmed())
         .zip(named.clone())
     {
         let own = id.clone();
         let new = admin
             .store
-            .read_bulk(move |db| with_time_zone(db, &own, name, dating))
+            .read_bulk(move |db| with_time_zone(db, &own, name, effective_dates))
             .await?;
         let names = new.earlier_time_zones.or(new.time_zone.map(Dated::new));
         if let Some(zones) = names
             .map(|it| it.try_map(|name| named_time_zone(name)))
             .transpose()?
         {
-            let adopt = move |rules: &mut menshen_attendance::Rulebook| {
+            let adopt = move |rules: &mut menshen_attendance::AttendanceRules| {
                 drop(rules.time_zones.insert(new.id.clone(), zones.clone()))
             };
-            refuse_if_any(admin.alterations(from, adopt).await?)?;
+            reject_if_past_altered(admin.preview_rule_change(from, adopt).await?)?;
         }
     }
     let saved = admin.store.write(move |db| {
         let old = db.campus_settings(&id)?;
-        let mut new = named.map_or(Ok(old.clone()), |name| with_time_zone(db, &id, name, dating))?;
-        let is_from_today = new.earlier_time_zones != old.earlier_time_zones && dating.from.is_none();
+        let mut new = named.map_or(Ok(old.clone()), |name| with_time_zone(db, &id, name, effective_dates))?;
+        let is_from_today = new.earlier_time_zones != old.earlier_time_zones && effective_dates.from.is_none();
         let notices = is_from_today.then(|| "the days before today keep the time zone that they had; --from names an earlier day".to_owned());
         if let Some(encoding) = update.encoding {
             new.encoding = encoding.map(|it| it.to_string());
         }
         db.put_campus_settings(&new)?;
-        db.store_time_zones()?;
-        dating.from.map_or(Ok(()), |from| db.mark_revised(None, from..=Date::MAX))?;
+        db.fill_missing_time_zones()?;
+        effective_dates.from.map_or(Ok(()), |from| db.mark_revised(None, from..=Date::MAX))?;
         update
             .faces
-            .map_or(Ok(()), |faces| place_faces(db, &id, faces))?;
-        let shown = show(db, &id)?;
-        log(db, &by, "campus.put", None, json!(shown))?;
-        Ok(Json(Noted { record: shown, notices: Vec::from_iter(notices) }))
+            .map_or(Ok(()), |faces| set_face_location(db, &id, faces))?;
+        let view = to_view(db, &id)?;
+        write_audit(db, &by, "campus.put", None, json!(view))?;
+        Ok(Json(WithNotices { record: view, notices: Vec::from_iter(notices) }))
     });
     saved.await
 }
@@ -146,10 +146,10 @@ fn with_time_zone(
     db: &Db,
     id: &CampusId,
     name: Option<String>,
-    dating: Dating,
+    effective_dates: EffectiveDates,
 ) -> Result<CampusSettings, Problem> {
     let (old, today) = (db.campus_settings(id)?, db.today_at(id)?);
-    let period = dating.period(today)?.unwrap_or(Period::starting(today));
+    let period = effective_dates.period(today)?.unwrap_or(Period::starting(today));
     if period.from > today || period.until.is_some() {
         return Err(bad_request(
             "doors change their time zone at once, so it takes no `until`, and no `from` after today",
@@ -173,7 +173,7 @@ fn with_time_zone(
     })
 }
 
-fn known_time_zone(name: String) -> Result<String, Problem> {
+fn canonical_time_zone(name: String) -> Result<String, Problem> {
     let known = TimeZone::get(&name)
         .ok()
         .and_then(|it| it.iana_name().map(str::to_owned));
@@ -184,10 +184,10 @@ fn known_time_zone(name: String) -> Result<String, Problem> {
     })
 }
 
-fn place_faces(db: &Db, id: &CampusId, faces: Faces) -> Result<(), Problem> {
+fn set_face_location(db: &Db, id: &CampusId, faces: Faces) -> Result<(), Problem> {
     let old = db.campus_or_new(id)?;
     let has_joined = db
-        .members()?
+        .edge_nodes()?
         .iter()
         .any(|it| it.campus == *id && it.public_key.is_some() && !it.revoked);
     if has_joined && old.faces != faces {
@@ -195,5 +195,5 @@ fn place_faces(db: &Db, id: &CampusId, faces: Faces) -> Result<(), Problem> {
             "campus {id} has edges, which would lose or keep faces against the new setting; revoke them first"
         )));
     }
-    Ok(db.put_campus(&Campus { faces, ..old })?)
+    Ok(db.put_campus(&FleetCampus { faces, ..old })?)
 }

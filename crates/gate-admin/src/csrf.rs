@@ -12,12 +12,12 @@ use menshen_gate_server::auth::SessionKey;
 
 const CSRF_HEADER: &str = "x-csrf-token";
 
-fn text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+fn header_text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
     Some(request.headers().get(name)?.to_str().unwrap_or_default())
 }
 
 fn authority(request: &Request) -> Option<Authority> {
-    (request.uri().authority().cloned()).or_else(|| text(request, HOST.as_str())?.parse().ok())
+    (request.uri().authority().cloned()).or_else(|| header_text(request, HOST.as_str())?.parse().ok())
 }
 
 /// Prevents DNS rebinding to loopback. Over TLS, the browser's certificate check already does.
@@ -37,18 +37,18 @@ pub fn check_host(request: &Request) -> Result<(), Problem> {
 }
 
 /// SameSite is not enough: cookies treat a page on another port of this host as the same site.
-pub fn check_sender(request: &Request) -> Result<(), Problem> {
+pub fn check_same_origin(request: &Request) -> Result<(), Problem> {
     check_host(request)?;
-    let is_own = match (
-        text(request, "sec-fetch-site"),
-        text(request, ORIGIN.as_str()),
+    let is_same_origin = match (
+        header_text(request, "sec-fetch-site"),
+        header_text(request, ORIGIN.as_str()),
     ) {
         (Some(site), _) => site == "same-origin",
         (None, Some(origin)) => (origin.split_once("://").zip(authority(request)))
             .is_some_and(|((_, from), to)| to == from),
         (None, None) => true,
     };
-    is_own
+    is_same_origin
         .then_some(())
         .ok_or_else(|| forbidden("a session is for the console's own pages"))
 }
@@ -64,7 +64,7 @@ fn cookie_name(request: &Request) -> String {
 /// Returns a function that builds `Set-Cookie` from a value and a lifetime in seconds.
 pub fn cookie_writer(request: &Request) -> impl Fn(&str, i64) -> String + use<> {
     let is_secure = request.extensions().get::<OverTls>().is_some()
-        || text(request, ORIGIN.as_str()).is_some_and(|it| it.starts_with("https:"));
+        || header_text(request, ORIGIN.as_str()).is_some_and(|it| it.starts_with("https:"));
     let (name, secure) = (
         cookie_name(request),
         if is_secure { "; Secure" } else { "" },
@@ -76,7 +76,7 @@ pub fn cookie_writer(request: &Request) -> impl Fn(&str, i64) -> String + use<> 
 
 /// `None` unless the request has both the cookie and the CSRF header.
 pub fn session_key(request: &Request) -> Option<SessionKey> {
-    let (name, csrf) = (cookie_name(request), text(request, CSRF_HEADER)?);
+    let (name, csrf) = (cookie_name(request), header_text(request, CSRF_HEADER)?);
     let lines = request.headers().get_all(COOKIE).iter();
     let mut cookies = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     let value = cookies.find_map(|cookie| {
@@ -85,5 +85,5 @@ pub fn session_key(request: &Request) -> Option<SessionKey> {
             .strip_prefix(name.as_bytes())?
             .strip_prefix(b"=")
     })?;
-    Some(SessionKey::of(value, csrf))
+    Some(SessionKey::new(value, csrf))
 }

@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::{Door, Gate, GateId};
+use menshen_access::{DoorCommands, Gate, GateId};
 use menshen_admin::input::JsonBody;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::gates::{Shown, find_gate};
+use crate::gates::{GateView, find_gate};
 use crate::path_id::Id;
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
 const MAX_HOLD_MINUTES: u16 = 24 * 60;
 
@@ -39,13 +39,13 @@ pub struct DoorOrder {
 }
 
 /// Open a door once, hold it open, lock it down, release it, or clear its spoofs
-#[utoipa::path(post, path = "/v1/gates/{id}/door", request_body = DoorOrder, responses((status = 200, body = Shown)))]
+#[utoipa::path(post, path = "/v1/gates/{id}/door", request_body = DoorOrder, responses((status = 200, body = GateView)))]
 pub async fn order(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<GateId>,
     JsonBody(DoorOrder { action, minutes }): JsonBody<DoorOrder>,
-) -> Result<Json<Shown>, Problem> {
+) -> Result<Json<GateView>, Problem> {
     if (action == DoorAction::Hold) != minutes.is_some()
         || minutes.is_some_and(|it| !(1..=MAX_HOLD_MINUTES).contains(&it))
     {
@@ -63,45 +63,45 @@ pub async fn order(
                 format!("gate {id} {why}"),
             ))
         };
-        let released = Door {
+        let released = DoorCommands {
             spoofs_cleared_at: gate.door.spoofs_cleared_at,
             ordered_at: Some(now),
-            ..Door::default()
+            ..DoorCommands::default()
         };
         let door = match action {
             DoorAction::Open | DoorAction::Hold if gate.door.lockdown => {
                 return refuse("lockdown", "is in lockdown; release it first");
             }
-            DoorAction::Open if monitor.of(gate.key).is_none_or(|it| it.quiet) => {
+            DoorAction::Open if monitor.health(gate.key).is_none_or(|it| it.quiet) => {
                 return refuse(
                     "gate_quiet",
                     "is not reporting, so it would not hear; is `menshen gate run` running on it?",
                 );
             }
-            DoorAction::Open => Door {
+            DoorAction::Open => DoorCommands {
                 opened_at: Some(now),
                 ordered_at: Some(now),
                 ..gate.door
             },
-            DoorAction::Hold => Door {
+            DoorAction::Hold => DoorCommands {
                 held_until: minutes.map(|it| {
                     now + SignedDuration::new(60 * i64::from(it), -now.subsec_nanosecond())
                 }),
                 ..released
             },
-            DoorAction::Lockdown => Door {
+            DoorAction::Lockdown => DoorCommands {
                 lockdown: true,
                 ..released
             },
             DoorAction::Release => released,
-            DoorAction::ClearSpoofs => Door {
+            DoorAction::ClearSpoofs => DoorCommands {
                 spoofs_cleared_at: Some(now),
                 ..gate.door
             },
         };
         let gate = Gate { door, ..gate };
         db.put_gate(&gate)?;
-        log(
+        write_audit(
             db,
             &by,
             "gate.door",
@@ -123,8 +123,8 @@ pub struct DoorCode {
 /// Show the current code that phones scan at this door
 #[utoipa::path(get, path = "/v1/gates/{id}/code", responses((status = 200, body = DoorCode)))]
 pub async fn code(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<GateId>,
 ) -> Result<Json<DoorCode>, Problem> {
     let gate = admin

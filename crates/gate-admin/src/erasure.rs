@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use menshen_access::{ErasureCause, Month, Person, PersonId, home_campus};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
-use menshen_people::{PeopleError, Reach};
+use menshen_people::{PeopleError, TokenScope};
 use menshen_store::{Db, Receipt, StoreError};
 use serde::Serialize;
 use serde_json::json;
@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 use crate::path_id::Id;
 use crate::people::check_version;
 use crate::versions::IfMatch;
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
 #[derive(Serialize, ToSchema)]
 pub struct HoursAtStake {
@@ -33,7 +33,7 @@ pub struct HoursAtStake {
 fn hours(db: &Db, person: &Person) -> Result<HoursAtStake, StoreError> {
     let (closed, always) = (db.closed_months()?, Date::ZERO..=Date::MAX);
     let zone = db.campus_time_zone(&home_campus(&person.profile.campuses))?;
-    let month_of = |time: Timestamp| Month::of(zone.to_datetime(time).date());
+    let month_of = |time: Timestamp| Month::containing(zone.to_datetime(time).date());
     let is_open = |month: &Month| closed.iter().all(|it| it.month != *month);
     let punches = db.punches(person.key, Timestamp::MIN..Timestamp::MAX)?;
     let punched = Vec::from_iter(punches.iter().map(|it| month_of(it.at)).filter(is_open));
@@ -52,12 +52,12 @@ fn hours(db: &Db, person: &Person) -> Result<HoursAtStake, StoreError> {
     let months = std::collections::BTreeSet::from_iter(
         corrected
             .chain(planned)
-            .map(Month::of)
+            .map(Month::containing)
             .filter(is_open)
             .chain(punched.clone())
             .chain(adjusted),
     );
-    let last = month_of(db.end_of(&person.profile)?.map_or(Timestamp::now(), |end| {
+    let last = month_of(db.validity_end(&person.profile)?.map_or(Timestamp::now(), |end| {
         end.saturating_sub(jiff::SignedDuration::from_secs(1))
             .unwrap_or(end)
             .min(Timestamp::now())
@@ -76,33 +76,33 @@ fn hours(db: &Db, person: &Person) -> Result<HoursAtStake, StoreError> {
 /// Preview the attendance data that erasing a person would remove
 #[utoipa::path(get, path = "/v1/people/{id}/erasure", responses((status = 200, body = HoursAtStake)))]
 pub async fn preview(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<Json<HoursAtStake>, Problem> {
     (admin
         .store
-        .read_bulk(move |db| Ok(Json(hours(db, &Reach::of(db, &by)?.to_see(db, &id)?)?))))
+        .read_bulk(move |db| Ok(Json(hours(db, &TokenScope::load(db, &by)?.get_for_read(db, &id)?)?))))
     .await
 }
 
 /// Erase a leaver's face, cards and phones now, and the rest when their last month is closed
 #[utoipa::path(post, path = "/v1/people/{id}/erasure", responses((status = 200, body = HoursAtStake)))]
 pub async fn keep_hours(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     condition: IfMatch,
 ) -> Result<Json<HoursAtStake>, Problem> {
     let kept = admin.store.write(move |db| {
         check_version(db, &id, &condition)?;
-        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        let person = TokenScope::load(db, &by)?.get_for_update(db, &id)?;
         if person.profile.visit.is_some() {
             return Err(bad_request("a visitor has no hours to keep"));
         }
         let (key, hours) = (person.key, hours(db, &person)?);
         db.erase_after_closing(person, hours.kept_until)?;
-        log(
+        write_audit(
             db,
             &by,
             "person.erase_later",
@@ -124,8 +124,8 @@ pub struct Erased {
 /// Erase a person permanently
 #[utoipa::path(delete, path = "/v1/people/{id}", responses((status = 200, body = Erased)))]
 pub async fn erase(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     condition: IfMatch,
 ) -> Result<Json<Erased>, Problem> {
@@ -133,7 +133,7 @@ pub async fn erase(
         check_version(db, &id, &condition)?;
         // An unrestricted token skips reading the record, so a damaged one can be erased too.
         if !by.zones.is_empty() {
-            Reach::of(db, &by)?.to_change(db, &id)?;
+            TokenScope::load(db, &by)?.get_for_update(db, &id)?;
         }
         let receipt = match db.person_key(&id)? {
             Some(key) => db.erase_person(key, ErasureCause::Request, &by.id)?,
@@ -153,7 +153,7 @@ pub struct Receipts {
 /// List the erasure receipts for this id
 #[utoipa::path(get, path = "/v1/people/{id}/receipts", responses((status = 200, body = Receipts)))]
 pub async fn receipts(
-    State(admin): Shared,
+    State(admin): AdminState,
     Id(id): Id<PersonId>,
 ) -> Result<Json<Receipts>, Problem> {
     let receipts = admin.store.read_bulk(move |db| db.receipts(&id)).await?;

@@ -12,18 +12,18 @@ use http::{HeaderMap, Uri};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{Decision, GateId, PersonId, ZoneId};
-use menshen_admin::input::{Params, page_size, time};
+use menshen_admin::input::{Params, page_size, parse_time_param};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
-use menshen_gate_server::Published;
+use menshen_gate_server::PublishedEvent;
 use menshen_gate_server::auth::{Caller, Ticket};
-use menshen_people::Reach;
+use menshen_people::TokenScope;
 use menshen_store::EventQuery;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::auth::check_zone;
-use crate::{By, Shared};
+use crate::{CallerGrant, AdminState};
 
 /// Follow decisions, as server-sent events whose data is an Event
 #[utoipa::path(get, path = "/v1/events",
@@ -36,8 +36,8 @@ use crate::{By, Shared};
     ),
     responses((status = 200, content_type = "text/event-stream")))]
 pub async fn follow(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
@@ -45,20 +45,20 @@ pub async fn follow(
         .feed
         .subscribe(&uri, &headers, Caller::Staff(by.clone()))
         .await?;
-    admin.log_read(&by, "events.follow").await?;
+    admin.audit_read(&by, "events.follow").await?;
     Ok(response.map(|events| Body::from_stream(events.map(Ok::<_, Infallible>))))
 }
 
 /// Issue a ticket, with which a browser's EventSource can subscribe
 #[utoipa::path(post, path = "/v1/tickets", responses((status = 200, body = Ticket)))]
-pub async fn ticket(State(admin): Shared, Extension(by): By) -> Result<Json<Ticket>, Problem> {
-    Ok(Json(admin.auth.ticket(&Caller::Staff(by))?))
+pub async fn ticket(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<Ticket>, Problem> {
+    Ok(Json(admin.auth.issue_ticket(&Caller::Staff(by))?))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Search {
+pub struct EventsQuery {
     person: Option<PersonId>,
     gate: Option<GateId>,
     zone: Option<ZoneId>,
@@ -74,9 +74,9 @@ pub struct Search {
     after: Option<String>,
 }
 
-impl Search {
-    fn time(&self, zone: &TimeZone) -> Result<Range<Timestamp>, Problem> {
-        let read = |text: &Option<String>| text.as_deref().map(|it| time(it, zone)).transpose();
+impl EventsQuery {
+    fn time_range(&self, zone: &TimeZone) -> Result<Range<Timestamp>, Problem> {
+        let read = |text: &Option<String>| text.as_deref().map(|it| parse_time_param(it, zone)).transpose();
         let shift = |time: Timestamp, minutes| {
             time.checked_add(SignedDuration::from_mins(minutes))
                 .unwrap_or(time)
@@ -97,26 +97,26 @@ impl Search {
 
 #[derive(Serialize, ToSchema)]
 pub struct EventsPage {
-    events: Vec<Found>,
+    events: Vec<FoundEvent>,
     /// The cursor of the next page; null on the last. Earlier pages may be short or empty.
     next: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = FoundEvent)]
-struct Found {
+struct FoundEvent {
     /// The same id as in the event stream.
     id: String,
     #[serde(flatten)]
-    event: Published,
+    event: PublishedEvent,
 }
 
 /// Search events, ordered by capture time
-#[utoipa::path(get, path = "/v1/events/search", params(Search), responses((status = 200, body = EventsPage)))]
+#[utoipa::path(get, path = "/v1/events/search", params(EventsQuery), responses((status = 200, body = EventsPage)))]
 pub async fn search(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(search): Params<Search>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(search): Params<EventsQuery>,
 ) -> Result<Json<EventsPage>, Problem> {
     let after = search.after.as_ref().map(|after| {
         let parts = after.split_once('_');
@@ -124,17 +124,17 @@ pub async fn search(
         cursor.ok_or_else(|| bad_request("after is the next of the page before"))
     });
     let after = after.transpose()?;
-    admin.log_read(&by, "events.search").await?;
+    admin.audit_read(&by, "events.search").await?;
     let found = admin.store.read_bulk(move |db| {
-        let reach = Reach::of(db, &by)?;
-        let person = search.person.as_ref().map(|id| reach.to_see(db, id));
+        let token_scope = TokenScope::load(db, &by)?;
+        let person = search.person.as_ref().map(|id| token_scope.get_for_read(db, id));
         let query = EventQuery {
-            time: search.time(db.time_zone())?,
+            time: search.time_range(db.time_zone())?,
             person: person.transpose()?.map(|person| person.key),
-            gate: search.gate.map(|it| db.gate_of_events(&it)).transpose()?,
+            gate: search.gate.map(|it| db.resolve_gate_filter(&it)).transpose()?,
             zones: match search.zone {
                 Some(zone) => {
-                    let zone = db.zone_of_events(&zone)?;
+                    let zone = db.resolve_zone_filter(&zone)?;
                     check_zone(&by, &zone).map(|()| vec![zone])?
                 }
                 None => by.zones.iter().cloned().collect(),
@@ -143,9 +143,9 @@ pub async fn search(
             limit: page_size(search.limit)?,
         };
         let (events, next) = db.find_events(&query, after)?;
-        let events = events.iter().map(|event| Found {
+        let events = events.iter().map(|event| FoundEvent {
             id: event.number.0.to_string(),
-            event: Published::of(event, true),
+            event: PublishedEvent::from_event(event, true),
         });
         Ok(Json(EventsPage {
             events: events.collect(),

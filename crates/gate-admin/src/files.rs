@@ -37,11 +37,11 @@ impl Format {
         let file = tokio::task::spawn_blocking(write)
             .await
             .map_err(internal)??;
-        let (kind, ending) = match self {
+        let (kind, extension) = match self {
             Self::Csv => ("text/csv; charset=utf-8", "csv"),
             Self::Xlsx => (XLSX, "xlsx"),
         };
-        let name = format!("attachment; filename=\"{name}.{ending}\"");
+        let name = format!("attachment; filename=\"{name}.{extension}\"");
         Ok(([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, &name)], file).into_response())
     }
 }

@@ -16,7 +16,7 @@ use menshen_exchange::problem::{bad_request, not_found};
 use menshen_gate_protocol::wire::DoorState;
 use menshen_gate_server::{Health, OrderState};
 use menshen_runtime::token::Token;
-use menshen_store::{Db, Name, random};
+use menshen_store::{Db, StoredName, random};
 use menshen_store::name_problem;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -24,9 +24,9 @@ use utoipa::ToSchema;
 
 use crate::auth::check_zone;
 use crate::path_id::Id;
-use crate::versions::{IfMatch, Tagged, version};
-use crate::zones::lacks_direction;
-use crate::{By, Shared, log};
+use crate::versions::{IfMatch, WithEtag, version};
+use crate::zones::missing_direction_error;
+use crate::{CallerGrant, AdminState, write_audit};
 
 /// Omitted fields keep their values, or take their defaults for a new gate.
 #[derive(Deserialize, ToSchema)]
@@ -46,7 +46,7 @@ pub struct GateUpdate {
 }
 
 impl GateUpdate {
-    fn save(self, db: &Db, by: &Grant, action: &'static str, old: Gate) -> Result<Shown, Problem> {
+    fn save(self, db: &Db, by: &Grant, action: &'static str, old: Gate) -> Result<GateView, Problem> {
         if self.id.is_some_and(|id| id != old.id) {
             return Err(bad_request("a gate's id cannot be changed"));
         }
@@ -61,10 +61,10 @@ impl GateUpdate {
             ..old
         };
         check_zone(by, &gate.zone)?;
-        let zone = db.zone(&db.zone_names()?.existing(&gate.zone).map_err(name_problem)?)?;
+        let zone = db.zone(&db.zone_names()?.require(&gate.zone).map_err(name_problem)?)?;
         if let Some(why) = zone
             .filter(|_| is_placed)
-            .and_then(|it| lacks_direction(&it, &gate))
+            .and_then(|it| missing_direction_error(&it, &gate))
         {
             return Err(bad_request(why));
         }
@@ -72,15 +72,15 @@ impl GateUpdate {
             let detail = format!("gate {} exists; for a new token, revoke it first", gate.id);
             return Err(Problem::new(StatusCode::CONFLICT, "gate_exists", detail));
         }
-        let shown = Shown::from(gate);
-        log(db, by, action, None, json!(shown))?;
-        Ok(shown)
+        let view = GateView::from(gate);
+        write_audit(db, by, action, None, json!(view))?;
+        Ok(view)
     }
 }
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Gate)]
-pub struct Shown {
+pub struct GateView {
     id: GateId,
     zone: ZoneId,
     rights: BTreeSet<Right>,
@@ -107,7 +107,7 @@ pub struct Shown {
     token: Option<String>,
 }
 
-impl From<Gate> for Shown {
+impl From<Gate> for GateView {
     fn from(gate: Gate) -> Self {
         Self {
             version: version_of(&gate),
@@ -140,14 +140,14 @@ fn version_of(gate: &Gate) -> String {
     })
 }
 
-fn with_health(admin: &crate::Admin, gate: Gate) -> Shown {
-    let health = admin.monitor.of(gate.key);
-    Shown {
+fn with_health(admin: &crate::Admin, gate: Gate) -> GateView {
+    let health = admin.monitor.health(gate.key);
+    GateView {
         door: health
             .as_ref()
             .filter(|it| !it.quiet)
             .and_then(|it| it.report.door),
-        order: OrderState::of(&gate.door, health.as_ref()),
+        order: OrderState::from_report(&gate.door, health.as_ref()),
         health,
         ..gate.into()
     }
@@ -156,21 +156,21 @@ fn with_health(admin: &crate::Admin, gate: Gate) -> Shown {
 pub fn find_gate(db: &Db, by: &Grant, id: &GateId) -> Result<Gate, Problem> {
     let gate = db
         .gate_by_id(&id.as_stored(db)?)?
-        .filter(|gate| by.reaches(&gate.zone) && gate.phone.is_none());
+        .filter(|gate| by.covers_zone(&gate.zone) && gate.phone.is_none());
     gate.ok_or_else(|| not_found(format!("there is no gate {id}")))
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Gates {
-    gates: Vec<Shown>,
+    gates: Vec<GateView>,
 }
 
 /// List the gates
 #[utoipa::path(get, path = "/v1/gates", responses((status = 200, body = Gates)))]
-pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Gates>, Problem> {
+pub async fn list(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<Gates>, Problem> {
     let gates = admin.store.read_bulk(Db::gates).await?.into_iter();
     let gates = gates
-        .filter(|gate| by.reaches(&gate.zone) && gate.phone.is_none())
+        .filter(|gate| by.covers_zone(&gate.zone) && gate.phone.is_none())
         .map(|it| with_health(&admin, it));
     Ok(Json(Gates {
         gates: gates.collect(),
@@ -178,29 +178,29 @@ pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Gates>
 }
 
 /// Show a gate
-#[utoipa::path(get, path = "/v1/gates/{id}", responses((status = 200, body = Shown)))]
+#[utoipa::path(get, path = "/v1/gates/{id}", responses((status = 200, body = GateView)))]
 pub async fn get(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<GateId>,
-) -> Result<Tagged<Shown>, Problem> {
+) -> Result<WithEtag<GateView>, Problem> {
     let gate = admin
         .store
         .read_bulk(move |db| find_gate(db, &by, &id))
         .await?;
-    Ok(Tagged(version_of(&gate), with_health(&admin, gate)))
+    Ok(WithEtag(version_of(&gate), with_health(&admin, gate)))
 }
 
 /// Add a gate; its token is returned only once
-#[utoipa::path(post, path = "/v1/gates", request_body = GateUpdate, responses((status = 201, body = Shown)))]
+#[utoipa::path(post, path = "/v1/gates", request_body = GateUpdate, responses((status = 201, body = GateView)))]
 pub async fn add(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     JsonBody(mut new): JsonBody<GateUpdate>,
-) -> Result<(StatusCode, Json<Shown>), Problem> {
+) -> Result<(StatusCode, Json<GateView>), Problem> {
     let id = (new.id.take()).ok_or_else(|| bad_request("a gate needs an \"id\""))?;
     if id.as_str().starts_with(menshen_access::PHONE_PREFIX)
-        || id.as_str() == menshen_access::ANY_PHONE
+        || id.as_str() == menshen_access::ANONYMOUS_PHONE_ID
     {
         return Err(bad_request(
             "\"phone\" and ids that start with \"phone-\" are for phones",
@@ -223,14 +223,14 @@ pub async fn add(
 }
 
 /// Change a gate; its token remains valid
-#[utoipa::path(patch, path = "/v1/gates/{id}", request_body = GateUpdate, responses((status = 200, body = Shown)))]
+#[utoipa::path(patch, path = "/v1/gates/{id}", request_body = GateUpdate, responses((status = 200, body = GateView)))]
 pub async fn change(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<GateId>,
     condition: IfMatch,
     JsonBody(update): JsonBody<GateUpdate>,
-) -> Result<Json<Shown>, Problem> {
+) -> Result<Json<GateView>, Problem> {
     let change = move |db: &Db| {
         let gate = find_gate(db, &by, &id)?;
         condition.check(Some(version_of(&gate)))?;
@@ -242,13 +242,13 @@ pub async fn change(
 /// Revoke a gate immediately
 #[utoipa::path(delete, path = "/v1/gates/{id}", responses((status = 204)))]
 pub async fn revoke(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<GateId>,
 ) -> Result<StatusCode, Problem> {
     let revoked = admin.store.write(move |db| {
         db.revoke_gate(&find_gate(db, &by, &id)?.id)?;
-        log(db, &by, "gate.revoke", None, json!({ "id": id }))?;
+        write_audit(db, &by, "gate.revoke", None, json!({ "id": id }))?;
         Ok(StatusCode::NO_CONTENT)
     });
     revoked.await

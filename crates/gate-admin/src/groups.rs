@@ -15,7 +15,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::path_id::Id;
-use crate::{By, Shared, created_or_ok, log};
+use crate::{CallerGrant, AdminState, created_or_ok, write_audit};
 
 #[derive(Serialize, ToSchema)]
 pub struct Groups {
@@ -30,7 +30,7 @@ struct Group {
 
 /// List the groups
 #[utoipa::path(get, path = "/v1/groups", responses((status = 200, body = Groups)))]
-pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Groups>, Problem> {
+pub async fn list(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<Groups>, Problem> {
     let known = admin.store.read_bulk(Db::group_names).await?;
     let mut counts = BTreeMap::from_iter(
         known
@@ -38,7 +38,7 @@ pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Groups
             .filter(|_| by.zones.is_empty())
             .map(|id| (id.clone(), 0)),
     );
-    for person in admin.everyone(&by, |it| !it.groups.is_empty()).await? {
+    for person in admin.visible_people(&by, |it| !it.groups.is_empty()).await? {
         for group in person.profile.groups {
             *counts.entry(group).or_default() += 1;
         }
@@ -52,17 +52,17 @@ pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Groups
 /// Add an empty group, even if its name resembles another's
 #[utoipa::path(put, path = "/v1/groups/{id}", responses((status = 200), (status = 201)))]
 pub async fn add(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<GroupId>,
 ) -> Result<(StatusCode, Json<serde_json::Value>), Problem> {
     let added = admin.store.write(move |db| {
-        db.check_licence()?;
+        db.check_writable()?;
         let is_new = db.group_names()?.find(&id).is_none();
         if is_new {
-            db.group_names()?.check_room().map_err(name_problem)?;
+            db.group_names()?.check_capacity().map_err(name_problem)?;
             db.add_groups([&id].into_iter())?;
-            log(db, &by, "group.add", None, json!({ "id": id }))?;
+            write_audit(db, &by, "group.add", None, json!({ "id": id }))?;
         }
         Ok((created_or_ok(is_new), Json(json!({ "id": id }))))
     });
@@ -72,21 +72,21 @@ pub async fn add(
 /// Delete a group that is empty and not used by any rule
 #[utoipa::path(delete, path = "/v1/groups/{id}", responses((status = 204)))]
 pub async fn delete(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<GroupId>,
 ) -> Result<StatusCode, Problem> {
     let wanted = id.clone();
     if let Some(member) = admin
-        .everyone(&by, move |it| it.groups.contains(&wanted))
+        .visible_people(&by, move |it| it.groups.contains(&wanted))
         .await?
         .first()
     {
         return Err(in_use(format!("{} is in group {id}", member.profile.id)));
     }
     let deleted = admin.store.write(move |db| {
-        db.check_licence()?;
-        db.group_names()?.existing(&id).map_err(name_problem)?;
+        db.check_writable()?;
+        db.group_names()?.require(&id).map_err(name_problem)?;
         let zones = db
             .zones()?
             .into_iter()
@@ -95,7 +95,7 @@ pub async fn delete(
             db.rules::<ShiftRecord>()?,
             crate::attendance::effective_dates::today(db)?,
         );
-        let shifts = (records.iter().flat_map(|it| it.since(today)))
+        let shifts = (records.iter().flat_map(|it| it.versions_since(today)))
             .map(|(_, it)| it)
             .filter(|it| it.groups.contains(&id));
         let mut users = zones
@@ -105,7 +105,7 @@ pub async fn delete(
             return Err(in_use(format!("group {id} is named by {user}")));
         }
         db.delete_group(&id)?;
-        log(db, &by, "group.delete", None, json!({ "id": id }))?;
+        write_audit(db, &by, "group.delete", None, json!({ "id": id }))?;
         Ok(StatusCode::NO_CONTENT)
     });
     deleted.await

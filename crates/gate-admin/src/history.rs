@@ -9,14 +9,14 @@ use menshen_access::{CampusId, DatedFields, GroupId, Moment, PersonId, Profile, 
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_people::timesheets::Reporter;
-use menshen_people::{PersonUpdate, Plan, Reach};
+use menshen_people::{PersonUpdate, PersonChange, TokenScope};
 use menshen_store::Db;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::attendance::effective_dates::{Dating, count, refuse_if_any};
+use crate::attendance::effective_dates::{EffectiveDates, count, reject_if_past_altered};
 use crate::path_id::Id;
-use crate::{By, Shared};
+use crate::{CallerGrant, AdminState};
 
 #[derive(Serialize, ToSchema)]
 pub struct Placement {
@@ -34,7 +34,7 @@ pub struct PersonHistory {
     history: Vec<Placement>,
 }
 
-pub fn of(person: &Profile) -> PersonHistory {
+pub fn person_history(person: &Profile) -> PersonHistory {
     let placement = |from: Option<Date>| {
         let day = from.unwrap_or(Date::MIN);
         let (valid_from, valid_until) = person.employment_on(day);
@@ -49,7 +49,7 @@ pub fn of(person: &Profile) -> PersonHistory {
     };
     let days = [None]
         .into_iter()
-        .chain(person.days_of_change().into_iter().map(Some));
+        .chain(person.change_dates().into_iter().map(Some));
     PersonHistory {
         history: days.map(placement).collect(),
     }
@@ -58,29 +58,29 @@ pub fn of(person: &Profile) -> PersonHistory {
 /// List a person's shifts, groups, campuses and employment by date, including future changes
 #[utoipa::path(get, path = "/v1/people/{id}/history", responses((status = 200, body = PersonHistory)))]
 pub async fn get(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<Json<PersonHistory>, Problem> {
     (admin
         .store
-        .read_bulk(move |db| Ok(Json(of(&Reach::of(db, &by)?.to_see(db, &id)?.profile)))))
+        .read_bulk(move |db| Ok(Json(person_history(&TokenScope::load(db, &by)?.get_for_read(db, &id)?.profile)))))
     .await
 }
 
 /// A first or last day of employment in the past needs no confirmation, because access must change
 /// without waiting for one. It returns a notice instead.
-pub fn date(
+pub fn apply_effective_dates(
     db: &Db,
-    plan: &mut Plan,
+    plan: &mut PersonChange,
     update: &PersonUpdate,
-    dating: Dating,
+    effective_dates: EffectiveDates,
 ) -> Result<Option<String>, Problem> {
     let blank = Profile::new(plan.new.id.clone(), String::new());
     let old = plan.old.as_ref().map_or(&blank, |it| &it.profile);
     let today = db.today_of(old)?;
     let (period, mut fields) = (
-        dating.period(today)?,
+        effective_dates.period(today)?,
         DatedFields::differing(old, &plan.new),
     );
     if period.is_some() {
@@ -109,12 +109,12 @@ pub fn date(
     };
     // A group named in a future change is created now, so that rules can refer to it.
     db.add_groups(plan.new.groups.difference(&old.groups))?;
-    let Some(from) = db.date_changes(Some(person.key), (old, &mut plan.new), fields, period)?
+    let Some(from) = db.record_dated_changes(Some(person.key), (old, &mut plan.new), fields, period)?
     else {
         return Ok(None);
     };
     db.mark_revised(Some(person.key), from..=Date::MAX)?;
-    if from >= today || dating.is_confirmed() || old.visit.is_some() {
+    if from >= today || effective_dates.is_confirmed() || old.visit.is_some() {
         return Ok(None);
     }
     let reporter = Reporter::new(db, &[])?;
@@ -122,7 +122,7 @@ pub fn date(
         facts.profile = plan.new.clone()
     })?;
     match period {
-        Some(_) => refuse_if_any(days).map(|()| None),
+        Some(_) => reject_if_past_altered(days).map(|()| None),
         None => Ok((!days.is_empty())
             .then(|| format!("this has altered {} of their attendance", count(&days)))),
     }

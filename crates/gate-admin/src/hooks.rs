@@ -6,10 +6,10 @@ use menshen_diagnostics::{Checkup, Finding};
 use menshen_exchange::Request;
 use menshen_exchange::problem::{Problem, internal};
 use menshen_fleet::Fleet;
-use menshen_gate_server::auth::{Caller, Proof};
+use menshen_gate_server::auth::{Caller, CallerCredential};
 use menshen_proxy::cache::PurgeOrder;
-use menshen_recognition::{NoModels, RecognizerSlot};
-use menshen_store::Deed;
+use menshen_recognition::{NoModels, ModelHandle};
+use menshen_store::AuditAction;
 use serde_json::Value;
 
 use crate::Admin;
@@ -24,12 +24,12 @@ impl Hooks for Admin {
     ) -> BoxFuture<'_, Result<(), Problem>> {
         Box::pin(async move {
             let by = by.0.try_into().map_err(internal)?;
-            let deed = Deed {
+            let audited = AuditAction {
                 action,
                 person: None,
                 detail,
             };
-            Ok(self.store.write(move |db| db.audit(&by, deed)).await?)
+            Ok(self.store.write(move |db| db.audit(&by, audited)).await?)
         })
     }
 
@@ -43,7 +43,7 @@ impl Hooks for Admin {
     }
 
     fn principal(&self, request: &Request) -> Option<String> {
-        match self.auth.caller(Proof::of(request)) {
+        match self.auth.authenticate(CallerCredential::from_request(request)) {
             Ok(Caller::Gate(gate)) => Some(gate.id.as_str().to_owned()),
             _ => None,
         }
@@ -54,10 +54,10 @@ impl Hooks for Admin {
             let gates = self.store.read_bulk(menshen_store::Db::gates).await?;
             let reported = gates
                 .iter()
-                .filter_map(|gate| Some(self.monitor.of(gate.key)?.findings(&gate.id)));
+                .filter_map(|gate| Some(self.monitor.health(gate.key)?.findings(&gate.id)));
             let mut reported = Vec::from_iter(reported.flatten());
             reported.sort_by(|a, b| a.rule.cmp(&b.rule));
-            let no_models = match self.recognizer.as_ref().map(RecognizerSlot::get) {
+            let no_models = match self.recognizer.as_ref().map(ModelHandle::get) {
                 Some(Err(NoModels::Unavailable(why))) => Some(Finding {
                     rule: "no_models".into(),
                     subject: "engine".into(),
@@ -67,7 +67,7 @@ impl Hooks for Admin {
                 _ => None,
             };
             let (recognition, of_store) =
-                (Recognition::of(self).await?, self.store_findings().await?);
+                (Recognition::collect(self).await?, self.store_findings().await?);
 
             checkup
                 .findings

@@ -46,7 +46,7 @@ use axum::routing::get;
 use axum::{Extension, Json, Router, middleware};
 use http::StatusCode;
 use menshen_access::{Grant, PersonKey};
-use menshen_admin::{NodeAdmin, NodeHandles, wrong_method};
+use menshen_admin::{NodeAdmin, NodeHandles, method_not_allowed};
 use menshen_exchange::Problem;
 use menshen_fleet::{Centre, Fleet};
 use menshen_gate_server::Feed;
@@ -54,58 +54,58 @@ use menshen_gate_server::auth::Authenticator;
 use menshen_net::tls::Authority;
 use menshen_people::Enroller;
 use menshen_people::migration::Migration;
-use menshen_store::{Db, Deed, Store, StoreError};
+use menshen_store::{Db, AuditAction, Store, StoreError};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-pub use self::auth::may_scrape;
+pub use self::auth::authorise_metrics;
 
 /// Bounds the photos held in memory. Further uploads wait with their bodies unread.
-const UPLOADS: usize = 8;
+const MAX_CONCURRENT_UPLOADS: usize = 8;
 
 /// The node's services that the routes use.
-pub struct Parts {
+pub struct AdminServices {
     pub store: Store,
     pub enroller: Arc<Enroller>,
     /// `None` on a node that needs no models.
-    pub recognizer: Option<menshen_recognition::RecognizerSlot>,
+    pub recognizer: Option<menshen_recognition::ModelHandle>,
     pub snapshot: menshen_recognition::LiveSnapshot,
     pub feed: Feed,
     pub node: NodeHandles,
     pub auth: Authenticator,
     pub fleet: Fleet,
-    pub monitor: menshen_gate_server::Monitor,
+    pub monitor: menshen_gate_server::GateMonitor,
     pub migration: Arc<Migration>,
     pub authority: Arc<Authority>,
 }
 
 struct Admin {
-    parts: Parts,
-    uploads: Semaphore,
+    services: AdminServices,
+    upload_permits: Semaphore,
     /// Only one roster, spreadsheet or other large file is in memory at a time.
-    sheets: Semaphore,
-    backups: Arc<Semaphore>,
-    reads: reads::Reads,
+    file_permit: Semaphore,
+    backup_permit: Arc<Semaphore>,
+    audited_reads: reads::AuditedReads,
 }
 
 impl std::ops::Deref for Admin {
-    type Target = Parts;
+    type Target = AdminServices;
 
-    fn deref(&self) -> &Parts {
-        &self.parts
+    fn deref(&self) -> &AdminServices {
+        &self.services
     }
 }
 
-type Shared = State<Arc<Admin>>;
-type By = Extension<Grant>;
+type AdminState = State<Arc<Admin>>;
+type CallerGrant = Extension<Grant>;
 
-pub fn routes(parts: Parts) -> Router {
+pub fn routes(services: AdminServices) -> Router {
     let admin = Arc::new(Admin {
-        parts,
-        uploads: Semaphore::new(UPLOADS),
-        sheets: Semaphore::new(1),
-        reads: Default::default(),
-        backups: Arc::new(Semaphore::new(1)),
+        services,
+        upload_permits: Semaphore::new(MAX_CONCURRENT_UPLOADS),
+        file_permit: Semaphore::new(1),
+        audited_reads: Default::default(),
+        backup_permit: Arc::new(Semaphore::new(1)),
     });
     let node = Arc::new(NodeAdmin {
         node: admin.node.clone(),
@@ -119,30 +119,30 @@ pub fn routes(parts: Parts) -> Router {
     };
     let guard = middleware::from_fn_with_state(admin.clone(), auth::authenticate);
     Router::from(all)
-        .method_not_allowed_fallback(wrong_method)
+        .method_not_allowed_fallback(method_not_allowed)
         .fallback(async || menshen_exchange::problem::not_found("the admin API has no such route"))
         .layer(guard)
         .merge(Router::from(routes::public()))
         .merge(console::routes())
         .route("/v1/openapi.json", get(describe))
-        .method_not_allowed_fallback(wrong_method)
+        .method_not_allowed_fallback(method_not_allowed)
         .with_state(admin)
 }
 
 /// Adds an audit entry in the same transaction as the change that it describes.
-fn log(
+fn write_audit(
     db: &Db,
     by: &Grant,
     action: &'static str,
     person: Option<PersonKey>,
     detail: Value,
 ) -> Result<(), StoreError> {
-    let deed = Deed {
+    let audited = AuditAction {
         action,
         person,
         detail,
     };
-    db.audit(&by.id, deed)
+    db.audit(&by.id, audited)
 }
 
 impl Admin {
@@ -158,7 +158,7 @@ impl Admin {
     }
 
     /// Audits an action that writes nothing else to the store. Call it before the action.
-    async fn log(
+    async fn write_audit(
         &self,
         by: Grant,
         action: &'static str,
@@ -167,7 +167,7 @@ impl Admin {
     ) -> Result<(), StoreError> {
         (self
             .store
-            .write(move |db| log(db, &by, action, person, detail)))
+            .write(move |db| write_audit(db, &by, action, person, detail)))
         .await
     }
 }

@@ -9,8 +9,8 @@ use menshen_admin::input::{JsonBody, Params, page_size};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal, not_found};
 use menshen_fleet::Centre;
-use menshen_fleet::centre::{NodeState, Sighting};
-use menshen_store::fleet::Member;
+use menshen_fleet::centre::{NodeState, LastHeartbeat};
+use menshen_store::fleet::EdgeNode;
 use menshen_store::{Db, StoreError, local_time, random};
 use menshen_store::name_problem;
 use serde::{Deserialize, Serialize};
@@ -18,9 +18,9 @@ use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::path_id::Id;
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
-const TOKEN_LIFE: SignedDuration = SignedDuration::from_hours(24);
+const JOIN_TOKEN_TTL: SignedDuration = SignedDuration::from_hours(24);
 const MAX_NODES: usize = 10_000;
 const MAX_NAMES: usize = 1000;
 
@@ -61,21 +61,21 @@ pub struct Node {
     token: Option<String>,
 }
 
-fn show(centre: &Centre, member: Member, last_purge: i64) -> Node {
-    let seen = centre.sighting(&member);
+fn to_view(centre: &Centre, member: EdgeNode, last_purge: i64) -> Node {
+    let seen = centre.last_heartbeat(&member);
     let ping = seen.as_ref().map(|it| &it.ping);
     Node {
-        state: NodeState::of(&member, seen.as_ref()),
+        state: NodeState::classify(&member, seen.as_ref()),
         heard_at: seen
             .as_ref()
-            .map(|it| local_time(Timestamp::now() - it.at.elapsed(), 0)),
+            .map(|it| local_time(Timestamp::now() - it.received_at.elapsed(), 0)),
         lag_seconds: seen
             .as_ref()
             .and_then(|it| Some(it.synced?.0.elapsed().as_secs())),
         unarchived_events: ping.map(|it| it.unarchived),
         has_purged: ping.map(|it| it.purged >= last_purge),
         version: ping.map(|it| it.version.clone()),
-        sites: ping.and_then(|it| it.sites).map(crate::rollout::name),
+        sites: ping.and_then(|it| it.sites).map(crate::rollout::short_digest),
         embedder: ping.and_then(|it| Some(it.embedder.as_ref()?.sha256.clone())),
         problem: ping.and_then(|it| {
             it.refused_sites
@@ -97,16 +97,16 @@ pub struct Nodes {
 
 /// List a centre's edges
 #[utoipa::path(get, path = "/v1/nodes", responses((status = 200, body = Nodes)))]
-pub async fn list(State(admin): Shared) -> Result<Json<Nodes>, Problem> {
+pub async fn list(State(admin): AdminState) -> Result<Json<Nodes>, Problem> {
     let centre = admin.centre()?;
     let (mut members, last_purge) = (
-        admin.store.read_bulk(Db::members).await?,
+        admin.store.read_bulk(Db::edge_nodes).await?,
         centre.last_purge().await,
     );
     members.sort_by_key(|it| (it.revoked, it.id.clone()));
     let nodes = members
         .into_iter()
-        .map(|it| show(centre, it, last_purge))
+        .map(|it| to_view(centre, it, last_purge))
         .collect();
     Ok(Json(Nodes { nodes }))
 }
@@ -114,8 +114,8 @@ pub async fn list(State(admin): Shared) -> Result<Json<Nodes>, Problem> {
 /// Invite an edge; its join token is returned only once
 #[utoipa::path(post, path = "/v1/nodes", request_body = NodeOrder, responses((status = 201, body = Node)))]
 pub async fn add(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     JsonBody(order): JsonBody<NodeOrder>,
 ) -> Result<(StatusCode, Json<Node>), Problem> {
     let centre = admin.centre()?;
@@ -135,14 +135,14 @@ pub async fn add(
     }
     let added = admin.store.write(move |db| {
         let (members, id) = (
-            db.members()?,
-            menshen_store::Name::as_stored(&order.id, db)?,
+            db.edge_nodes()?,
+            menshen_store::StoredName::as_stored(&order.id, db)?,
         );
         let (campus, _) = db
             .campus_names()?
-            .begin(&order.campus.unwrap_or_default()).map_err(name_problem)?;
-        let namesake = members.iter().find(|it| it.id == id && !it.revoked);
-        if namesake.is_some_and(|it| it.public_key.is_some()) {
+            .find_or_add(&order.campus.unwrap_or_default()).map_err(name_problem)?;
+        let existing = members.iter().find(|it| it.id == id && !it.revoked);
+        if existing.is_some_and(|it| it.public_key.is_some()) {
             return Err(Problem::new(
                 StatusCode::CONFLICT,
                 "node_exists",
@@ -154,19 +154,19 @@ pub async fn add(
             )));
         }
         // An edge that has not joined gets a new token, which invalidates the old one.
-        let member = Member {
-            serial: namesake.map_or_else(|| db.unused_serial(), |it| Ok(it.serial))?,
+        let member = EdgeNode {
+            serial: existing.map_or_else(|| db.unused_serial(), |it| Ok(it.serial))?,
             id,
             campus,
-            invitation: (random()?, Timestamp::now() + TOKEN_LIFE),
+            invitation: (random()?, Timestamp::now() + JOIN_TOKEN_TTL),
             public_key: None,
             revoked: false,
             names,
         };
         db.put_campus(&db.campus_or_new(&member.campus)?)?;
-        db.store_time_zones()?;
-        db.put_member(&member)?;
-        log(
+        db.fill_missing_time_zones()?;
+        db.put_edge_node(&member)?;
+        write_audit(
             db,
             &by,
             "node.add",
@@ -181,7 +181,7 @@ pub async fn add(
         StatusCode::CREATED,
         Json(Node {
             token,
-            ..show(centre, member, 0)
+            ..to_view(centre, member, 0)
         }),
     ))
 }
@@ -189,23 +189,23 @@ pub async fn add(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Revoking {
+pub struct RevokeQuery {
     /// Required for an edge of a pinned campus, which holds the only copy of its faces.
     erase_faces: Option<bool>,
 }
 
 /// Revoke an edge, and replace its campus's key
-#[utoipa::path(delete, path = "/v1/nodes/{id}", params(Revoking), responses((status = 204)))]
+#[utoipa::path(delete, path = "/v1/nodes/{id}", params(RevokeQuery), responses((status = 204)))]
 pub async fn revoke(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<NodeId>,
-    Params(Revoking { erase_faces }): Params<Revoking>,
+    Params(RevokeQuery { erase_faces }): Params<RevokeQuery>,
 ) -> Result<StatusCode, Problem> {
     admin.centre()?;
     let revoked = admin.store.write(move |db| {
         let member = db
-            .members()?
+            .edge_nodes()?
             .into_iter()
             .find(|it| it.id == id && !it.revoked);
         let member = member.ok_or_else(|| not_found(format!("there is no edge {id}")))?;
@@ -214,8 +214,8 @@ pub async fn revoke(
             let detail = format!("{id} has the only copy of its faces, and would erase them; to go on, add --erase-faces, or ?erase_faces=true");
             return Err(Problem::new(StatusCode::CONFLICT, "campus_pinned", detail));
         }
-        db.revoke_member(member)?;
-        log(db, &by, "node.revoke", None, json!({ "id": id }))?;
+        db.revoke_edge_node(member)?;
+        write_audit(db, &by, "node.revoke", None, json!({ "id": id }))?;
         Ok(StatusCode::NO_CONTENT)
     });
     revoked.await
@@ -224,7 +224,7 @@ pub async fn revoke(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Latest {
+pub struct ChangesQuery {
     limit: Option<usize>,
 }
 
@@ -248,29 +248,29 @@ pub struct Changes {
 }
 
 /// List recent changes that may revoke rights, and which edges have applied each
-#[utoipa::path(get, path = "/v1/changes", params(Latest), responses((status = 200, body = Changes)))]
+#[utoipa::path(get, path = "/v1/changes", params(ChangesQuery), responses((status = 200, body = Changes)))]
 pub async fn changes(
-    State(admin): Shared,
-    Params(Latest { limit }): Params<Latest>,
+    State(admin): AdminState,
+    Params(ChangesQuery { limit }): Params<ChangesQuery>,
 ) -> Result<Json<Changes>, Problem> {
     let (centre, most) = (admin.centre()?, page_size(limit)? as u32);
     // Route pending changes first, so that the list includes them.
     admin.store.write(Db::route_changes).await?;
     let read = admin
         .store
-        .read_bulk(move |db| Ok::<_, StoreError>((db.members()?, db.latest_restrictions(most)?)));
+        .read_bulk(move |db| Ok::<_, StoreError>((db.edge_nodes()?, db.latest_restrictions(most)?)));
     let (mut members, latest) = read.await?;
     members.retain(|it| it.public_key.is_some() && !it.revoked);
     members.sort_by_key(|it| it.id.clone());
-    let reached = Vec::from_iter(members.iter().map(|it| {
+    let synced_versions = Vec::from_iter(members.iter().map(|it| {
         centre
-            .sighting(it)
-            .and_then(|seen: Sighting| Some(seen.synced?.1))
+            .last_heartbeat(it)
+            .and_then(|seen: LastHeartbeat| Some(seen.synced?.1))
     }));
     let changes = latest.into_iter().map(|(campus, replica, id)| {
         let own = members
             .iter()
-            .zip(&reached)
+            .zip(&synced_versions)
             .filter(|(it, _)| it.campus == campus);
         let those = |has: bool| {
             own.clone()

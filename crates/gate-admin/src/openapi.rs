@@ -9,7 +9,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, OpenApi, Ref, Required, ResponseBuilder};
 use utoipa::{PartialSchema, ToSchema};
 
-use crate::auth::Allowed;
+use crate::auth::RoutePolicy;
 use crate::files::Format;
 
 const TOKEN: &str = "token";
@@ -32,13 +32,13 @@ struct Problem {
     servers((url = "http://127.0.0.1:9901")),
     components(schemas(Problem, DateOrder, Format)),
 )]
-struct Frame;
+struct BaseDocument;
 
 pub fn document(admin: OpenApi) -> OpenApi {
-    let frame = <Frame as utoipa::OpenApi>::openapi();
-    let mut all = frame
+    let base = <BaseDocument as utoipa::OpenApi>::openapi();
+    let mut all = base
         .merge_from(admin)
-        .merge_from(menshen_gate_server::documented());
+        .merge_from(menshen_gate_server::openapi_document());
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     (all.components.get_or_insert_default()).add_security_scheme(TOKEN, bearer);
     all.security = Some(vec![SecurityRequirement::new(TOKEN, [""; 0])]);
@@ -46,7 +46,7 @@ pub fn document(admin: OpenApi) -> OpenApi {
 }
 
 /// Adds the operation id, `{id}` parameter, roles and error response to each operation.
-pub fn complete(paths: &mut Paths, allowed: Allowed) {
+pub fn complete_operations(paths: &mut Paths, allowed: RoutePolicy) {
     for (path, item) in &mut paths.paths {
         let words: Vec<_> = path.split('/').skip(2).collect();
         for (method, operation) in [

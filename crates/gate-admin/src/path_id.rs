@@ -6,14 +6,14 @@ use axum::extract::{FromRequestParts, Path};
 use http::request::Parts;
 use menshen_access::InvalidId;
 use menshen_exchange::problem::{Problem, bad_request};
-use menshen_store::Name;
+use menshen_store::StoredName;
 
 use crate::Admin;
 
 /// An id, normalised to its stored spelling.
 pub struct Id<T>(pub T);
 
-impl<T: TryFrom<String, Error = InvalidId> + Name> FromRequestParts<Arc<Admin>> for Id<T> {
+impl<T: TryFrom<String, Error = InvalidId> + StoredName> FromRequestParts<Arc<Admin>> for Id<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Problem> {

@@ -12,20 +12,20 @@ use menshen_access::{
 use menshen_admin::input::{JsonBody, Params, page_size};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::in_use;
-use menshen_people::{Invitation, PersonUpdate, Plan, Reach};
+use menshen_people::{Invitation, PersonUpdate, PersonChange, TokenScope};
 use menshen_store::{Db, LearnedPhoto, PeopleCursor, StoreError};
 use menshen_store::name_problem;
-use menshen_text::letters;
+use menshen_text::loose_key;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::path_id::Id;
-use crate::versions::{IfMatch, Tagged, version_of_person};
-use crate::{Admin, By, Shared, created_or_ok};
+use crate::versions::{IfMatch, WithEtag, version_of_person};
+use crate::{Admin, CallerGrant, AdminState, created_or_ok};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Person)]
-pub struct Shown {
+pub struct PersonView {
     id: PersonId,
     name: String,
     consent: bool,
@@ -66,7 +66,7 @@ pub fn check_version(db: &Db, id: &PersonId, condition: &IfMatch) -> Result<(), 
     condition.check(current.as_ref().map(version_of_person))
 }
 
-pub fn show(db: &Db, person: Person) -> Result<Shown, StoreError> {
+pub fn to_view(db: &Db, person: Person) -> Result<PersonView, StoreError> {
     let version = version_of_person(&person);
     let Person {
         key,
@@ -78,14 +78,14 @@ pub fn show(db: &Db, person: Person) -> Result<Shown, StoreError> {
         let zones = visit.zones;
         Ok::<_, StoreError>(Visit { host, zones })
     });
-    Ok(Shown {
+    Ok(PersonView {
         id: profile.id,
         name: profile.name,
         consent: profile.consented_at.is_some(),
         consented_at: profile.consented_at,
         learning_consent: profile.learning_consented_at.is_some(),
         photos,
-        learned: db.learned(key)?,
+        learned: db.learned_photos(key)?,
         campuses: profile.campuses,
         groups: profile.groups,
         cards: profile.cards,
@@ -102,7 +102,7 @@ pub fn show(db: &Db, person: Person) -> Result<Shown, StoreError> {
 
 impl Admin {
     /// Everyone who matches `is_wanted` and is visible to the caller, read a page at a time.
-    pub(super) async fn everyone(
+    pub(super) async fn visible_people(
         &self,
         by: &Grant,
         is_wanted: impl Fn(&Profile) -> bool + Clone + Send + 'static,
@@ -111,8 +111,8 @@ impl Admin {
         while let Some(after) = next {
             let (by, is_wanted, page) = (by.clone(), is_wanted.clone(), 2000);
             let read = self.store.read_bulk(move |db| {
-                let reach = Reach::of(db, &by)?;
-                db.people(after, page, |it| is_wanted(it) && reach.sees(it))
+                let token_scope = TokenScope::load(db, &by)?;
+                db.people(after, page, |it| is_wanted(it) && token_scope.can_see(it))
             });
             let (people, more) = read.await?;
             all.extend(people);
@@ -125,7 +125,7 @@ impl Admin {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Search {
+pub struct PeopleQuery {
     /// Part of an id, a name or a card number. Case-insensitive.
     search: Option<String>,
     group: Option<GroupId>,
@@ -140,17 +140,17 @@ pub struct Search {
 
 #[derive(Serialize, ToSchema)]
 pub struct PeoplePage {
-    people: Vec<Shown>,
+    people: Vec<PersonView>,
     /// The cursor of the next page; null on the last. Earlier pages may be short or empty.
     next: Option<String>,
 }
 
 /// List or search people
-#[utoipa::path(get, path = "/v1/people", params(Search), responses((status = 200, body = PeoplePage)))]
+#[utoipa::path(get, path = "/v1/people", params(PeopleQuery), responses((status = 200, body = PeoplePage)))]
 pub async fn list(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(mut query): Params<Search>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(mut query): Params<PeopleQuery>,
 ) -> Result<Json<PeoplePage>, Problem> {
     let limit = page_size(query.limit)?;
     if let Some(group) = query.group.take() {
@@ -159,11 +159,11 @@ pub async fn list(
                 .store
                 .read_bulk(Db::group_names)
                 .await?
-                .existing(&group).map_err(name_problem)?,
+                .require(&group).map_err(name_problem)?,
         );
     }
-    admin.log_read(&by, "people.list").await?;
-    let text = query.search.map(|text| letters(&text));
+    admin.audit_read(&by, "people.list").await?;
+    let text = query.search.map(|text| loose_key(&text));
     let is_wanted = move |person: &Profile| {
         let cards = person.cards.iter().map(Card::to_string);
         let mut texts = [person.id.as_str().to_owned(), person.name.clone()]
@@ -177,15 +177,15 @@ pub async fn list(
             && query
                 .visitors
                 .is_none_or(|wanted| wanted == person.visit.is_some())
-            && (text.as_ref()).is_none_or(|text| texts.any(|it| letters(&it).contains(text)))
+            && (text.as_ref()).is_none_or(|text| texts.any(|it| loose_key(&it).contains(text)))
     };
     let page = admin.store.read_bulk(move |db| {
-        let (reach, after) = (Reach::of(db, &by)?, query.after.unwrap_or_default());
-        let (people, next) = db.people(after, limit, |it| reach.sees(it) && is_wanted(it))?;
+        let (token_scope, after) = (TokenScope::load(db, &by)?, query.after.unwrap_or_default());
+        let (people, next) = db.people(after, limit, |it| token_scope.can_see(it) && is_wanted(it))?;
         Ok(Json(PeoplePage {
             people: people
                 .into_iter()
-                .map(|it| show(db, it))
+                .map(|it| to_view(db, it))
                 .collect::<Result<_, _>>()?,
             next: next.map(|cursor| cursor.0.to_string()),
         }))
@@ -194,21 +194,21 @@ pub async fn list(
 }
 
 /// Show a person
-#[utoipa::path(get, path = "/v1/people/{id}", responses((status = 200, body = Shown)))]
+#[utoipa::path(get, path = "/v1/people/{id}", responses((status = 200, body = PersonView)))]
 pub async fn get(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
-) -> Result<Tagged<Shown>, Problem> {
-    let read = move |db: &Db| Ok::<_, Problem>(show(db, Reach::of(db, &by)?.to_see(db, &id)?)?);
-    let shown = admin.store.read_bulk(read).await?;
-    Ok(Tagged(shown.version.clone(), shown))
+) -> Result<WithEtag<PersonView>, Problem> {
+    let read = move |db: &Db| Ok::<_, Problem>(to_view(db, TokenScope::load(db, &by)?.get_for_read(db, &id)?)?);
+    let view = admin.store.read_bulk(read).await?;
+    Ok(WithEtag(view.version.clone(), view))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Adding {
+pub struct PutPersonQuery {
     /// Fail if the id already exists.
     only_new: Option<bool>,
     /// The first day of a change of shift, groups or campuses. Default: today.
@@ -220,38 +220,38 @@ pub struct Adding {
 }
 
 /// Add or change a person
-#[utoipa::path(put, path = "/v1/people/{id}", params(Adding), request_body = PersonUpdate,
-    responses((status = 200, body = Shown), (status = 201, body = Shown)))]
+#[utoipa::path(put, path = "/v1/people/{id}", params(PutPersonQuery), request_body = PersonUpdate,
+    responses((status = 200, body = PersonView), (status = 201, body = PersonView)))]
 pub async fn put(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
-    Params(Adding {
+    Params(PutPersonQuery {
         only_new,
         from,
         until,
         confirm,
-    }): Params<Adding>,
+    }): Params<PutPersonQuery>,
     condition: IfMatch,
     JsonBody(update): JsonBody<PersonUpdate>,
-) -> Result<(StatusCode, Json<Shown>), Problem> {
+) -> Result<(StatusCode, Json<PersonView>), Problem> {
     let put = admin.store.write(move |db| {
         check_version(db, &id, &condition)?;
-        let mut plan = Plan::of(db, &id, update.clone())?;
+        let mut plan = PersonChange::prepare(db, &id, update.clone())?;
         let mut notices = plan.resolve_names(db)?;
-        plan.check(db, &Reach::of(db, &by)?, |_, _| Ok(false))?;
+        plan.check(db, &TokenScope::load(db, &by)?, |_, _| Ok(false))?;
         if only_new == Some(true) && plan.old.is_some() {
             return Err(menshen_people::PeopleError::Exists(id).into());
         }
-        let dating = crate::attendance::effective_dates::Dating {
+        let effective_dates = crate::attendance::effective_dates::EffectiveDates {
             from,
             until,
             confirm,
         };
-        notices.extend(crate::history::date(db, &mut plan, &update, dating)?);
+        notices.extend(crate::history::apply_effective_dates(db, &mut plan, &update, effective_dates)?);
         let status = created_or_ok(plan.old.is_none());
-        let shown = show(db, plan.commit(db, &by.id)?)?;
-        Ok((status, Json(Shown { notices, ..shown })))
+        let view = to_view(db, plan.commit(db, &by.id)?)?;
+        Ok((status, Json(PersonView { notices, ..view })))
     });
     put.await
 }
@@ -259,12 +259,12 @@ pub async fn put(
 /// Remove a person whom this token has just added, and who has no history yet
 #[utoipa::path(post, path = "/v1/people/{id}/discard", responses((status = 204)))]
 pub async fn discard(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<StatusCode, Problem> {
     let discarded = admin.store.write(move |db| {
-        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        let person = TokenScope::load(db, &by)?.get_for_update(db, &id)?;
         match db.discard_person(person.key, &by.id)? {
             true => Ok(StatusCode::NO_CONTENT),
             false => Err(in_use(format!(
@@ -276,15 +276,15 @@ pub async fn discard(
 }
 
 /// Register a visitor, who is erased when the visit ends
-#[utoipa::path(post, path = "/v1/visitors", request_body = Invitation, responses((status = 201, body = Shown)))]
+#[utoipa::path(post, path = "/v1/visitors", request_body = Invitation, responses((status = 201, body = PersonView)))]
 pub async fn invite(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     JsonBody(invitation): JsonBody<Invitation>,
-) -> Result<(StatusCode, Json<Shown>), Problem> {
+) -> Result<(StatusCode, Json<PersonView>), Problem> {
     let invited = admin.store.write(move |db| {
-        let visitor = invitation.register(db, &Reach::of(db, &by)?)?;
-        Ok((StatusCode::CREATED, Json(show(db, visitor)?)))
+        let visitor = invitation.register(db, &TokenScope::load(db, &by)?)?;
+        Ok((StatusCode::CREATED, Json(to_view(db, visitor)?)))
     });
     invited.await
 }

@@ -12,7 +12,7 @@ use menshen_access::{
 use menshen_admin::input::{JsonBody, Params};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal, not_found};
-use menshen_people::Reach;
+use menshen_people::TokenScope;
 use menshen_runtime::token::Token;
 use menshen_store::{Db, Identity, StoreError, random};
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::path_id::Id;
 use crate::zones::find_zone;
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
 const MAX_NETWORKS: usize = 64;
 
@@ -45,7 +45,7 @@ pub struct PhoneOrder {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Phone)]
-pub struct Shown {
+pub struct PhoneView {
     /// Its events have this as their `gate`.
     id: GateId,
     person: Option<Identity>,
@@ -59,9 +59,9 @@ pub struct Shown {
     token: Option<String>,
 }
 
-pub fn show(db: &Db, gate: Gate, phone: Phone) -> Result<Shown, StoreError> {
+pub fn to_view(db: &Db, gate: Gate, phone: Phone) -> Result<PhoneView, StoreError> {
     let person = db.identity(Some(PersonKey(phone.holder)))?;
-    Ok(Shown {
+    Ok(PhoneView {
         id: gate.id,
         zone: gate.zone,
         remote: phone.networks.is_empty() && !phone.needs_door_code,
@@ -75,36 +75,36 @@ pub fn show(db: &Db, gate: Gate, phone: Phone) -> Result<Shown, StoreError> {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Whose {
+pub struct PhonesQuery {
     person: Option<PersonId>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Phones {
-    phones: Vec<Shown>,
+    phones: Vec<PhoneView>,
 }
 
 /// List the phones
-#[utoipa::path(get, path = "/v1/phones", params(Whose), responses((status = 200, body = Phones)))]
+#[utoipa::path(get, path = "/v1/phones", params(PhonesQuery), responses((status = 200, body = Phones)))]
 pub async fn list(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(whose): Params<Whose>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(query): Params<PhonesQuery>,
 ) -> Result<Json<Phones>, Problem> {
-    admin.log_read(&by, "phones.list").await?;
+    admin.audit_read(&by, "phones.list").await?;
     let listed = admin.store.read_bulk(move |db| {
-        let reach = Reach::of(db, &by)?;
-        let holder = whose.person.map(|id| reach.to_see(db, &id)).transpose()?;
+        let token_scope = TokenScope::load(db, &by)?;
+        let holder = query.person.map(|id| token_scope.get_for_read(db, &id)).transpose()?;
         let all = db
             .gates()?
             .into_iter()
-            .filter(|it| by.reaches(&it.zone))
+            .filter(|it| by.covers_zone(&it.zone))
             .filter_map(|it| Some((it.phone.clone()?, it)));
         let own =
             all.filter(|(phone, _)| holder.as_ref().is_none_or(|it| it.key.0 == phone.holder));
         Ok(Json(Phones {
             phones: own
-                .map(|(phone, gate)| show(db, gate, phone))
+                .map(|(phone, gate)| to_view(db, gate, phone))
                 .collect::<Result<_, _>>()?,
         }))
     });
@@ -112,20 +112,20 @@ pub async fn list(
 }
 
 /// Add a person's phone; its token is returned only once
-#[utoipa::path(post, path = "/v1/phones", request_body = PhoneOrder, responses((status = 201, body = Shown)))]
+#[utoipa::path(post, path = "/v1/phones", request_body = PhoneOrder, responses((status = 201, body = PhoneView)))]
 pub async fn add(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     JsonBody(order): JsonBody<PhoneOrder>,
-) -> Result<(StatusCode, Json<Shown>), Problem> {
+) -> Result<(StatusCode, Json<PhoneView>), Problem> {
     if order.networks.len() > MAX_NETWORKS {
         return Err(bad_request(format!(
             "a phone has at most {MAX_NETWORKS} networks"
         )));
     }
     // A /0 network would be no restriction.
-    let is_held = order.needs_door_code || !order.networks.is_empty();
-    if is_held == order.remote || order.networks.iter().any(|it| it.prefix_len() == 0) {
+    let is_restricted = order.needs_door_code || !order.networks.is_empty();
+    if is_restricted == order.remote || order.networks.iter().any(|it| it.prefix_len() == 0) {
         return Err(bad_request(
             "restrict a phone to its campus with --networks or --needs-door-code, or else let it punch from anywhere with --remote",
         ));
@@ -137,7 +137,7 @@ pub async fn add(
     let gate = Gate::new(key, id, Digest::of_token(token.reveal()), Timestamp::now());
     let added = admin.store.write(move |db| {
         let (person, zone) = (
-            Reach::of(db, &by)?.to_change(db, &order.person)?,
+            TokenScope::load(db, &by)?.get_for_update(db, &order.person)?,
             find_zone(db, &by, &order.zone.unwrap_or_default())?,
         );
         let phone = Phone {
@@ -155,19 +155,19 @@ pub async fn add(
         if !db.put_gate(&gate)? {
             return Err(internal("its random id is taken; try again"));
         }
-        log(
+        write_audit(
             db,
             &by,
             "phone.add",
             Some(person.key),
             json!({ "zone": gate.zone }),
         )?;
-        Ok(show(db, gate, phone)?)
+        Ok(to_view(db, gate, phone)?)
     });
     let token = Some(token.reveal().to_owned());
     Ok((
         StatusCode::CREATED,
-        Json(Shown {
+        Json(PhoneView {
             token,
             ..added.await?
         }),
@@ -177,18 +177,18 @@ pub async fn add(
 /// Revoke a phone's token immediately
 #[utoipa::path(delete, path = "/v1/phones/{id}", responses((status = 204)))]
 pub async fn revoke(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<GateId>,
 ) -> Result<StatusCode, Problem> {
     let revoked = admin.store.write(move |db| {
         let phone = db
             .gate_by_id(&id)?
-            .filter(|it| by.reaches(&it.zone))
+            .filter(|it| by.covers_zone(&it.zone))
             .and_then(|it| it.phone);
         let phone = phone.ok_or_else(|| not_found(format!("there is no phone {id}")))?;
         db.revoke_gate(&id)?;
-        log(
+        write_audit(
             db,
             &by,
             "phone.revoke",

@@ -7,23 +7,23 @@ use menshen_access::{Faces, Grant, Person, PersonId, Reason};
 use menshen_admin::input;
 use menshen_admin::input::Params;
 use menshen_exchange::Problem;
-use menshen_people::{Placing, Reach};
+use menshen_people::{EnrolOptions, TokenScope};
 use menshen_store::{Db, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::path_id::Id;
-use crate::people::{Shown, check_version, show};
+use crate::people::{PersonView, check_version, to_view};
 use crate::versions::IfMatch;
-use crate::{Admin, By, Shared, log};
+use crate::{Admin, CallerGrant, AdminState, write_audit};
 
-const PHOTO: &str = "a photo (recognition.enrolment_image_size)";
+const PHOTO_LIMIT_LABEL: &str = "a photo (recognition.enrolment_image_size)";
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Options {
+pub struct PhotoQuery {
     /// Enrol the face even though it matches another person's.
     twin: Option<bool>,
     /// Skip the photo if the person had it before and it was erased or replaced.
@@ -31,31 +31,31 @@ pub struct Options {
 }
 
 /// Enrol a photo
-#[utoipa::path(post, path = "/v1/people/{id}/photos", params(Options),
-    request_body(content_type = "image/*"), responses((status = 201, body = Shown)))]
+#[utoipa::path(post, path = "/v1/people/{id}/photos", params(PhotoQuery),
+    request_body(content_type = "image/*"), responses((status = 201, body = PersonView)))]
 pub async fn add(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
-    Params(options): Params<Options>,
+    Params(options): Params<PhotoQuery>,
     condition: IfMatch,
     request: Request,
-) -> Result<(StatusCode, Json<Shown>), Problem> {
+) -> Result<(StatusCode, Json<PersonView>), Problem> {
     let person = enrol(&admin, by, (id, condition), options, false, request).await?;
     Ok((StatusCode::CREATED, person))
 }
 
 /// Replace all of a person's photos with this one; they are kept if it is rejected
-#[utoipa::path(put, path = "/v1/people/{id}/photos", params(Options),
-    request_body(content_type = "image/*"), responses((status = 200, body = Shown)))]
+#[utoipa::path(put, path = "/v1/people/{id}/photos", params(PhotoQuery),
+    request_body(content_type = "image/*"), responses((status = 200, body = PersonView)))]
 pub async fn replace(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
-    Params(options): Params<Options>,
+    Params(options): Params<PhotoQuery>,
     condition: IfMatch,
     request: Request,
-) -> Result<Json<Shown>, Problem> {
+) -> Result<Json<PersonView>, Problem> {
     enrol(&admin, by, (id, condition), options, true, request).await
 }
 
@@ -63,16 +63,16 @@ async fn enrol(
     admin: &Admin,
     by: Grant,
     (id, condition): (PersonId, IfMatch),
-    Options {
+    PhotoQuery {
         twin,
         unless_erased,
-    }: Options,
+    }: PhotoQuery,
     replace: bool,
     request: Request,
-) -> Result<Json<Shown>, Problem> {
-    let _upload = admin.uploads.acquire().await;
+) -> Result<Json<PersonView>, Problem> {
+    let _upload = admin.upload_permits.acquire().await;
     let [twin, unless_erased] = [twin, unless_erased].map(|it| it == Some(true));
-    let photo = input::read(request, admin.enroller.limit().bytes, PHOTO).await?;
+    let photo = input::read_limited_body(request, admin.enroller.limit().bytes, PHOTO_LIMIT_LABEL).await?;
     let wanted = id.clone();
     admin
         .store
@@ -82,35 +82,35 @@ async fn enrol(
         by,
         id,
         photo,
-        Placing {
+        EnrolOptions {
             twin,
             replace,
             unless_erased,
         },
     ))
     .await?;
-    Ok(Json(admin.store.read_bulk(|db| show(db, person)).await?))
+    Ok(Json(admin.store.read_bulk(|db| to_view(db, person)).await?))
 }
 
 /// Erase a person's face, and keep their other data
-#[utoipa::path(delete, path = "/v1/people/{id}/photos", responses((status = 200, body = Shown)))]
+#[utoipa::path(delete, path = "/v1/people/{id}/photos", responses((status = 200, body = PersonView)))]
 pub async fn delete(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     condition: IfMatch,
-) -> Result<Json<Shown>, Problem> {
+) -> Result<Json<PersonView>, Problem> {
     let erased = admin.store.write(move |db| {
-        let person = whose_face_to_erase(db, &by, &id, &condition)?;
+        let person = authorise_face_erasure(db, &by, &id, &condition)?;
         db.erase_face(person.key)?;
-        log(
+        write_audit(
             db,
             &by,
             "photos.erase",
             Some(person.key),
             json!({ "photos": person.photos }),
         )?;
-        Ok(Json(show(
+        Ok(Json(to_view(
             db,
             Person {
                 photos: 0,
@@ -122,20 +122,20 @@ pub async fn delete(
 }
 
 /// Erase the photos learned at gates, and keep the enrolled ones
-#[utoipa::path(delete, path = "/v1/people/{id}/learned", responses((status = 200, body = Shown)))]
+#[utoipa::path(delete, path = "/v1/people/{id}/learned", responses((status = 200, body = PersonView)))]
 pub async fn delete_learned(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     condition: IfMatch,
-) -> Result<Json<Shown>, Problem> {
+) -> Result<Json<PersonView>, Problem> {
     let erased = admin.store.write(move |db| {
-        let mut person = whose_face_to_erase(db, &by, &id, &condition)?;
-        if !db.enrols()? {
-            return Err(StoreError::Managed.into());
+        let mut person = authorise_face_erasure(db, &by, &id, &condition)?;
+        if !db.enrols_locally()? {
+            return Err(StoreError::ManagedByCentre.into());
         }
         let photos = db.erase_learned(person.key)?;
-        log(
+        write_audit(
             db,
             &by,
             "photos.erase_learned",
@@ -143,21 +143,21 @@ pub async fn delete_learned(
             json!({ "photos": photos }),
         )?;
         person.photos -= photos as u32;
-        Ok(Json(show(db, person)?))
+        Ok(Json(to_view(db, person)?))
     });
     erased.await
 }
 
 /// Returns the person if `If-Match` holds, the caller may change them and their face is stored
 /// here.
-fn whose_face_to_erase(
+fn authorise_face_erasure(
     db: &Db,
     by: &Grant,
     id: &PersonId,
     condition: &IfMatch,
 ) -> Result<Person, Problem> {
     check_version(db, id, condition)?;
-    let person = Reach::of(db, by)?.to_change(db, id)?;
+    let person = TokenScope::load(db, by)?.get_for_update(db, id)?;
     for campus in &person.profile.campuses {
         if db
             .campus(campus)?
@@ -181,9 +181,9 @@ pub struct PhotoAdvice {
 /// Check whether a photo is good enough to enrol; it is neither matched nor stored
 #[utoipa::path(post, path = "/v1/photos/check",
     request_body(content_type = "image/*"), responses((status = 200, body = PhotoAdvice)))]
-pub async fn check(State(admin): Shared, request: Request) -> Result<Json<PhotoAdvice>, Problem> {
-    let _upload = admin.uploads.acquire().await;
-    let photo = input::read(request, admin.enroller.limit().bytes, PHOTO).await?;
-    let flaw = admin.enroller.flaw(photo).await?;
+pub async fn check(State(admin): AdminState, request: Request) -> Result<Json<PhotoAdvice>, Problem> {
+    let _upload = admin.upload_permits.acquire().await;
+    let photo = input::read_limited_body(request, admin.enroller.limit().bytes, PHOTO_LIMIT_LABEL).await?;
+    let flaw = admin.enroller.check_quality(photo).await?;
     Ok(Json(PhotoAdvice { flaw }))
 }

@@ -11,11 +11,11 @@ use menshen_store::{Identity, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{Admin, Shared};
+use crate::{Admin, AdminState};
 
-const PAIRS_LISTED: usize = 200;
+const MAX_PAIRS: usize = 200;
 /// A threshold this far above the model's own rejects noticeably more faces.
-const RAISED: f32 = 0.03;
+const THRESHOLD_WARNING_MARGIN: f32 = 0.03;
 
 #[derive(Default, Serialize, ToSchema)]
 pub struct Recognition {
@@ -50,20 +50,20 @@ struct LookAlike {
 
 /// Show each zone's expected false accepts, and the pairs of look-alikes
 #[utoipa::path(get, path = "/v1/recognition", responses((status = 200, body = Recognition)))]
-pub async fn get(State(admin): Shared) -> Result<Json<Recognition>, Problem> {
-    Recognition::of(&admin).await.map(Json)
+pub async fn get(State(admin): AdminState) -> Result<Json<Recognition>, Problem> {
+    Recognition::collect(&admin).await.map(Json)
 }
 
 impl Recognition {
     /// Empty on a node with no models.
-    pub(super) async fn of(admin: &Admin) -> Result<Self, Problem> {
+    pub(super) async fn collect(admin: &Admin) -> Result<Self, Problem> {
         let Some(recognizer) = admin.recognizer.as_ref().and_then(|it| it.get().ok()) else {
             return Ok(Self::default());
         };
-        let (found, snapshot) = (admin.enroller.look_alikes().await, admin.snapshot.now());
+        let (found, snapshot) = (admin.enroller.look_alikes().await, admin.snapshot.load());
         let look_alikes = admin.store.read_bulk(move |db| {
             let mut named = Vec::new();
-            for pair in found.pairs.into_iter().take(PAIRS_LISTED) {
+            for pair in found.pairs.into_iter().take(MAX_PAIRS) {
                 let [person, other] = pair.people.map(|key| db.identity(Some(key)));
                 named.extend(person?.zip(other?).map(|(person, other)| LookAlike {
                     campus: pair.campus,
@@ -88,7 +88,7 @@ impl Recognition {
                 [vec![recognizer.model()], recognizer.deciding_models()]
                     .map(|models| snapshot.enrolled_by_other_models(&models));
             Self {
-                missing_embedder: recognizer.lacks_sface().map(str::to_owned),
+                missing_embedder: recognizer.sface_error().map(str::to_owned),
                 awaiting_templates: unknown_to_first - unknown_to_all,
                 unchecked: found.unchecked,
                 zones,
@@ -124,12 +124,12 @@ impl Recognition {
         }
         for ZoneFalseAccepts { zone, expected, .. } in &self.zones {
             let [raised, own] = [expected.threshold.0, expected.model_threshold.0];
-            findings.extend((raised >= own + RAISED).then(|| {
+            findings.extend((raised >= own + THRESHOLD_WARNING_MARGIN).then(|| {
                 finding(
                     "raised_threshold",
                     format!("zone {zone}"),
                     format!("its people resemble each other more than usual, so a match needs {raised:.2}, not {own:.2}"),
-                    "More faces are refused at first. Enrol three photos of each person, or ask for their consent to gain photos at the gate.",
+                    "More faces are refused on their first try. Enrol three photos of each person, or ask for their consent to gain photos at the gate.",
                 )
             }));
         }

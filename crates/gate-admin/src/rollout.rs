@@ -6,26 +6,26 @@ use axum::extract::{Request, State};
 use axum::{Extension, Json};
 use http::StatusCode;
 use menshen_access::{CampusId, Digest, NodeId};
-use menshen_admin::input::{Params, read};
+use menshen_admin::input::{Params, read_limited_body};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, not_found};
-use menshen_fleet::centre::{Rollout, RolloutState, Stage, Terms};
+use menshen_fleet::centre::{Rollout, RolloutState, Stage, RolloutOptions};
 use menshen_store::{Db, local_time};
 use proxy_config::{Config, ConfigError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
 /// Fits in one message at NATS's default size limit.
-const MAX_SITES: usize = 900 << 10;
-const MAX_SOAK: u32 = 86_400;
+const MAX_SITES_BYTES: usize = 900 << 10;
+const MAX_SOAK_SECONDS: u32 = 86_400;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Asked {
+pub struct RolloutQuery {
     /// Default: every campus.
     campus: Option<CampusId>,
     /// The percentage of edges in the second stage. Default: 25.
@@ -36,7 +36,7 @@ pub struct Asked {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Rollout)]
-pub struct Shown {
+pub struct RolloutView {
     sites: String,
     campus: Option<CampusId>,
     #[schema(format = DateTime)]
@@ -49,18 +49,18 @@ pub struct Shown {
     reason: Option<String>,
 }
 
-pub fn name(sites: Digest) -> String {
+pub fn short_digest(sites: Digest) -> String {
     hex::encode(&sites.0[..6])
 }
 
-fn show(db: &Db, rollout: Rollout) -> Result<Json<Shown>, Problem> {
+fn to_view(db: &Db, rollout: Rollout) -> Result<Json<RolloutView>, Problem> {
     let members = rollout
         .nodes
         .iter()
-        .map(|serial| db.member(*serial))
+        .map(|serial| db.edge_node(*serial))
         .collect::<Result<Vec<_>, _>>()?;
-    Ok(Json(Shown {
-        sites: name(rollout.sites),
+    Ok(Json(RolloutView {
+        sites: short_digest(rollout.sites),
         campus: rollout.terms.campus,
         started_at: local_time(rollout.started_at, 0),
         state: rollout.state,
@@ -71,32 +71,32 @@ fn show(db: &Db, rollout: Rollout) -> Result<Json<Shown>, Problem> {
 }
 
 /// Show the latest rollout
-#[utoipa::path(get, path = "/v1/rollout", responses((status = 200, body = Shown)))]
-pub async fn get(State(admin): Shared) -> Result<Json<Shown>, Problem> {
+#[utoipa::path(get, path = "/v1/rollout", responses((status = 200, body = RolloutView)))]
+pub async fn get(State(admin): AdminState) -> Result<Json<RolloutView>, Problem> {
     admin.centre()?;
     let none = || not_found("there has been no rollout");
     admin
         .store
-        .read_bulk(move |db| show(db, Rollout::latest(db)?.ok_or_else(none)?))
+        .read_bulk(move |db| to_view(db, Rollout::latest(db)?.ok_or_else(none)?))
         .await
 }
 
 /// Start a staged rollout of these `[[site]]` tables to the edges
-#[utoipa::path(post, path = "/v1/rollout", params(Asked), request_body(content_type = "application/toml"), responses((status = 202, body = Shown)))]
+#[utoipa::path(post, path = "/v1/rollout", params(RolloutQuery), request_body(content_type = "application/toml"), responses((status = 202, body = RolloutView)))]
 pub async fn start(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(asked): Params<Asked>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(query): Params<RolloutQuery>,
     request: Request,
-) -> Result<(StatusCode, Json<Shown>), Problem> {
+) -> Result<(StatusCode, Json<RolloutView>), Problem> {
     admin.centre()?;
-    let (share, soak) = (asked.share.unwrap_or(25), asked.soak_seconds.unwrap_or(120));
-    if !(1..=100).contains(&share) || !(1..=MAX_SOAK).contains(&soak) {
+    let (share, soak) = (query.share.unwrap_or(25), query.soak_seconds.unwrap_or(120));
+    if !(1..=100).contains(&share) || !(1..=MAX_SOAK_SECONDS).contains(&soak) {
         return Err(bad_request(format!(
-            "share is 1 to 100, and soak_seconds 1 to {MAX_SOAK}"
+            "share is 1 to 100, and soak_seconds 1 to {MAX_SOAK_SECONDS}"
         )));
     }
-    let body = read(request, MAX_SITES, "a rollout's sites").await?;
+    let body = read_limited_body(request, MAX_SITES_BYTES, "a rollout's sites").await?;
     let text =
         String::from_utf8(body.into()).map_err(|_| bad_request("the body is TOML, in UTF-8"))?;
     let text = text.trim_start_matches('\u{feff}').to_owned();
@@ -106,14 +106,14 @@ pub async fn start(
             mistakes,
         })
     })?;
-    let terms = Terms {
-        campus: asked.campus,
+    let terms = RolloutOptions {
+        campus: query.campus,
         share,
         soak: Duration::from_secs(soak.into()),
     };
     let started = admin.store.write(move |db| {
         let members = db
-            .members()?
+            .edge_nodes()?
             .into_iter()
             .filter(|it| it.public_key.is_some() && !it.revoked);
         if Rollout::latest(db)?.is_some_and(|it| it.is_running()) {
@@ -135,33 +135,33 @@ pub async fn start(
             ));
         }
         let rollout = Rollout::start(db, &text, terms)?;
-        log(
+        write_audit(
             db,
             &by,
             "rollout.start",
             None,
-            json!({ "sites": name(rollout.sites), "campus": rollout.terms.campus }),
+            json!({ "sites": short_digest(rollout.sites), "campus": rollout.terms.campus }),
         )?;
-        show(db, rollout)
+        to_view(db, rollout)
     });
     Ok((StatusCode::ACCEPTED, started.await?))
 }
 
 /// Stop the rollout in progress, and roll it back
-#[utoipa::path(delete, path = "/v1/rollout", responses((status = 200, body = Shown)))]
-pub async fn stop(State(admin): Shared, Extension(by): By) -> Result<Json<Shown>, Problem> {
+#[utoipa::path(delete, path = "/v1/rollout", responses((status = 200, body = RolloutView)))]
+pub async fn stop(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<RolloutView>, Problem> {
     admin.centre()?;
     let stopped = admin.store.write(move |db| {
         let running = Rollout::latest(db)?.filter(Rollout::is_running);
         let running = running.ok_or_else(|| not_found("no rollout is under way"))?;
-        log(
+        write_audit(
             db,
             &by,
             "rollout.stop",
             None,
-            json!({ "sites": name(running.sites) }),
+            json!({ "sites": short_digest(running.sites) }),
         )?;
-        show(db, running.roll_back(db, format!("{} stopped it", by.id))?)
+        to_view(db, running.roll_back(db, format!("{} stopped it", by.id))?)
     });
     stopped.await
 }

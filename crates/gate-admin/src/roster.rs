@@ -10,7 +10,7 @@ use menshen_admin::input::Params;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal};
 use menshen_people::roster;
-use menshen_people::roster::{Reading, Report, Roster, Terms};
+use menshen_people::roster::{ReadOptions, Report, Roster, ImportOptions};
 use menshen_spreadsheet::{Encoding, Encodings};
 use menshen_store::Db;
 use menshen_store::name_problem;
@@ -20,12 +20,12 @@ use serde_json::json;
 use utoipa::IntoParams;
 
 use crate::files::Format;
-use crate::{By, Shared};
+use crate::{CallerGrant, AdminState};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Options {
+pub struct ImportQuery {
     /// Report what would happen, and change nothing.
     dry_run: Option<bool>,
     /// The sheet to read, if several in the workbook have a roster.
@@ -49,27 +49,27 @@ pub struct Options {
 }
 
 /// Add and change people from a CSV, TSV or xlsx file
-#[utoipa::path(post, path = "/v1/roster", params(Options),
+#[utoipa::path(post, path = "/v1/roster", params(ImportQuery),
     request_body(content_type = "application/octet-stream"), responses((status = 200, body = Report)))]
 #[tracing::instrument(skip_all)]
 pub async fn import(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(options): Params<Options>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(options): Params<ImportQuery>,
     request: Request,
 ) -> Result<Json<Report>, Problem> {
-    let _turn = admin.sheets.acquire().await;
-    let file = input::read(request, menshen_spreadsheet::MAX_BYTES, "a roster").await?;
+    let _permit = admin.file_permit.acquire().await;
+    let file = input::read_limited_body(request, menshen_spreadsheet::MAX_BYTES, "a roster").await?;
     let named = options.campus.unwrap_or_default();
     let campus =
-        move |db: &Db| Ok::<_, Problem>(db.campus_settings(&db.campus_names()?.existing(&named).map_err(name_problem)?)?);
+        move |db: &Db| Ok::<_, Problem>(db.campus_settings(&db.campus_names()?.require(&named).map_err(name_problem)?)?);
     let campus = admin.store.read_bulk(campus).await?;
-    let reading = Reading {
+    let read_options = ReadOptions {
         sheet: options.sheet,
         date_order: options.date_order,
         encodings: Encodings {
-            named: options.encoding,
-            usual: campus.encoding.and_then(|label| label.parse().ok()),
+            explicit: options.encoding,
+            fallback: campus.encoding.and_then(|label| label.parse().ok()),
         },
         mapping: options
             .columns
@@ -77,7 +77,7 @@ pub async fn import(
             .parse()
             .map_err(bad_request)?,
     };
-    let roster = tokio::task::spawn_blocking(move || Roster::read(&file, &reading));
+    let roster = tokio::task::spawn_blocking(move || Roster::read(&file, &read_options));
     let roster = roster.await.map_err(internal)?.map_err(|error| {
         Problem::new(
             StatusCode::UNPROCESSABLE_ENTITY,
@@ -86,7 +86,7 @@ pub async fn import(
         )
     })?;
     tracing::debug!(rows = roster.rows.len(), "read the roster; applying it");
-    let terms = Terms {
+    let import_options = ImportOptions {
         dry_run: options.dry_run == Some(true),
         allow_widening: options.allow_widening == Some(true),
         overwrite: options.overwrite == Some(true),
@@ -96,35 +96,35 @@ pub async fn import(
     };
     // Audited even in a dry run, because the report contains personal data.
     admin
-        .log(
+        .write_audit(
             by.clone(),
             "people.import",
             None,
-            json!({ "rows": roster.rows.len(), "terms": terms }),
+            json!({ "rows": roster.rows.len(), "terms": import_options }),
         )
         .await?;
-    Ok(Json(roster::import(&admin.store, roster, by, terms).await?))
+    Ok(Json(roster::import(&admin.store, roster, by, import_options).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Writing {
+pub struct ExportQuery {
     /// Default: csv.
     format: Option<Format>,
 }
 
 /// Export everyone but visitors, as a roster
-#[utoipa::path(get, path = "/v1/roster", params(Writing), responses((status = 200, description = "The file")))]
+#[utoipa::path(get, path = "/v1/roster", params(ExportQuery), responses((status = 200, description = "The file")))]
 pub async fn export(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(Writing { format }): Params<Writing>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(ExportQuery { format }): Params<ExportQuery>,
 ) -> Result<Response, Problem> {
-    let (_turn, format) = (admin.sheets.acquire().await, format.unwrap_or(Format::Csv));
-    let mut people = admin.everyone(&by, |it| it.visit.is_none()).await?;
+    let (_permit, format) = (admin.file_permit.acquire().await, format.unwrap_or(Format::Csv));
+    let mut people = admin.visible_people(&by, |it| it.visit.is_none()).await?;
     let detail = json!({ "format": format, "people": people.len() });
-    admin.log(by, "people.export", None, detail).await?;
+    admin.write_audit(by, "people.export", None, detail).await?;
     people.sort_by(|a, b| a.profile.id.cmp(&b.profile.id));
     let file = format.send(("people", &admin.store), people, |it| {
         vec![roster::sheet(it)]

@@ -9,32 +9,32 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use super::*;
-use crate::auth::{Allowed, authorise};
+use crate::auth::{RoutePolicy, authorise};
 
-const ANYONE: Allowed = Allowed::to(&[Operator, Enroller, Auditor, Subscriber]);
-const VIEW: Allowed = Allowed::to(&[Operator, Enroller, Auditor]);
-const ENROL: Allowed = Allowed::to(&[Operator, Enroller]);
-const REVIEW: Allowed = Allowed::to(&[Operator, Auditor]);
-const OPERATE: Allowed = Allowed::to(&[Operator]);
-const FOLLOW: Allowed = Allowed::to(&[Operator, Auditor, Subscriber]);
-const AUDIT: Allowed = Allowed::to(&[Auditor]);
-const OWN: Allowed = Allowed::to(&[]);
+const ANY_STAFF: RoutePolicy = RoutePolicy::allow(&[Operator, Enroller, Auditor, Subscriber]);
+const VIEW: RoutePolicy = RoutePolicy::allow(&[Operator, Enroller, Auditor]);
+const ENROL: RoutePolicy = RoutePolicy::allow(&[Operator, Enroller]);
+const REVIEW: RoutePolicy = RoutePolicy::allow(&[Operator, Auditor]);
+const OPERATE: RoutePolicy = RoutePolicy::allow(&[Operator]);
+const FOLLOW: RoutePolicy = RoutePolicy::allow(&[Operator, Auditor, Subscriber]);
+const AUDIT: RoutePolicy = RoutePolicy::allow(&[Auditor]);
+const OWNER_ONLY: RoutePolicy = RoutePolicy::allow(&[]);
 
 /// The routes that need no token.
 pub fn public() -> OpenApiRouter<Arc<Admin>> {
     let (schemas, mut paths, methods) = routes!(session::open);
-    openapi::complete(&mut paths, ANYONE);
+    openapi::complete_operations(&mut paths, ANY_STAFF);
     OpenApiRouter::new().routes((schemas, paths, methods))
 }
 
 pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
-    let of_every_node = group(REVIEW.node_wide(), menshen_admin::report_routes())
+    let node_routes = group(REVIEW.node_wide(), menshen_admin::report_routes())
         .merge(group(OPERATE.node_wide(), menshen_admin::operator_routes()))
-        .merge(group(OWN, menshen_admin::owner_routes()));
-    of_every_node
+        .merge(group(OWNER_ONLY, menshen_admin::owner_routes()));
+    node_routes
         .with_state(node.clone())
         .merge(group(
-            ANYONE,
+            ANY_STAFF,
             [
                 routes!(session::get),
                 routes!(session::close),
@@ -163,7 +163,7 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
             [routes!(audit::list), routes!(audit::verify)],
         ))
         .merge(group(
-            OWN,
+            OWNER_ONLY,
             [
                 routes!(tokens::list),
                 routes!(tokens::add),
@@ -183,11 +183,11 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
 }
 
 fn group<S: Clone + Send + Sync + 'static, const N: usize>(
-    allowed: Allowed,
+    allowed: RoutePolicy,
     routes: [UtoipaMethodRouter<S>; N],
 ) -> OpenApiRouter<S> {
     let add = |router: OpenApiRouter<_>, (schemas, mut paths, methods): UtoipaMethodRouter<_>| {
-        openapi::complete(&mut paths, allowed);
+        openapi::complete_operations(&mut paths, allowed);
         let guarded = methods.route_layer(from_fn_with_state(allowed, authorise));
         router.routes((schemas, paths, guarded))
     };

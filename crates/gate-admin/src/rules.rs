@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use menshen_access::{Calendar, Grant, RuleId, Schedule, ShiftRecord};
-use menshen_admin::input::{JsonBody, overlay};
+use menshen_admin::input::{JsonBody, merge_fields};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use, not_found};
 use menshen_store::{Db, Rule, Store};
@@ -17,21 +17,21 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::path_id::Id;
-use crate::versions::{IfMatch, Tagged, version};
-use crate::{By, Shared, created_or_ok, log};
+use crate::versions::{IfMatch, WithEtag, version};
+use crate::{CallerGrant, AdminState, created_or_ok, write_audit};
 
 const MAX_RULES: usize = 1000;
 const MAX_HOURS: usize = 64;
 
-trait Checked: Rule {
-    const DELETE: &str;
+trait DeletableRule: Rule {
+    const DELETE_ACTION: &str;
 
     /// Describes something that refers to the rule, and so prevents its deletion.
-    fn user(db: &Db, id: &RuleId) -> Result<Option<String>, Problem>;
+    fn used_by(db: &Db, id: &RuleId) -> Result<Option<String>, Problem>;
 }
 
 /// Also normalises the calendar's name to its stored spelling.
-fn check(db: &Db, schedule: &mut Schedule) -> Result<(), Problem> {
+fn validate_schedule(db: &Db, schedule: &mut Schedule) -> Result<(), Problem> {
     if schedule.id == RuleId::always() {
         return Err(in_use("schedule \"always\" is built in; make another"));
     } else if !(1..=MAX_HOURS).contains(&schedule.hours.len()) {
@@ -40,13 +40,13 @@ fn check(db: &Db, schedule: &mut Schedule) -> Result<(), Problem> {
         )));
     }
     if let Some(id) = &mut schedule.calendar {
-        *id = db.rule_names::<Calendar>()?.existing(id).map_err(name_problem)?;
+        *id = db.rule_names::<Calendar>()?.require(id).map_err(name_problem)?;
     }
     Ok(())
 }
 
 /// Fails if no more rules of this kind can be added.
-pub fn check_room<R: Rule>(db: &Db) -> Result<(), Problem> {
+pub fn check_rule_limit<R: Rule>(db: &Db) -> Result<(), Problem> {
     match db.rule_names::<R>()?.iter().count() {
         MAX_RULES.. => Err(bad_request(format!(
             "a node has at most {MAX_RULES} {}s",
@@ -56,10 +56,10 @@ pub fn check_room<R: Rule>(db: &Db) -> Result<(), Problem> {
     }
 }
 
-impl Checked for Schedule {
-    const DELETE: &str = "schedule.delete";
+impl DeletableRule for Schedule {
+    const DELETE_ACTION: &str = "schedule.delete";
 
-    fn user(db: &Db, id: &RuleId) -> Result<Option<String>, Problem> {
+    fn used_by(db: &Db, id: &RuleId) -> Result<Option<String>, Problem> {
         let zone = (db.zones()?.into_iter())
             .find(|zone| zone.schedule == *id || zone.group_schedules.values().any(|it| it == id));
         let built_in = (*id == RuleId::always()).then(|| "every new zone".to_owned());
@@ -67,16 +67,16 @@ impl Checked for Schedule {
     }
 }
 
-impl Checked for Calendar {
-    const DELETE: &str = "calendar.delete";
+impl DeletableRule for Calendar {
+    const DELETE_ACTION: &str = "calendar.delete";
 
-    fn user(db: &Db, id: &RuleId) -> Result<Option<String>, Problem> {
+    fn used_by(db: &Db, id: &RuleId) -> Result<Option<String>, Problem> {
         let schedules = db.rules::<Schedule>()?.into_iter();
         let schedules = schedules.map(|it| (it.calendar, format!("schedule {}", it.id)));
         let records = db.rules::<ShiftRecord>()?;
         let versions = records
             .iter()
-            .flat_map(|it| it.since(jiff::civil::Date::MIN));
+            .flat_map(|it| it.versions_since(jiff::civil::Date::MIN));
         let shifts = versions.map(|(_, it)| {
             (
                 it.calendar.clone(),
@@ -97,8 +97,8 @@ fn find<R: Rule>(db: &Db, id: &RuleId) -> Result<R, Problem> {
 #[utoipa::path(put, path = "/v1/schedules/{id}", request_body = Schedule,
     responses((status = 200, body = Schedule), (status = 201, body = Schedule)))]
 pub async fn put_schedule(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<RuleId>,
     condition: IfMatch,
     JsonBody(fields): JsonBody<Map<String, Value>>,
@@ -107,17 +107,17 @@ pub async fn put_schedule(
         let known = db.rule::<Schedule>(&id)?;
         condition.check(known.as_ref().map(version))?;
         if known.is_none() {
-            check_room::<Schedule>(db)?;
+            check_rule_limit::<Schedule>(db)?;
         }
-        let mut schedule = overlay(
+        let mut schedule = merge_fields(
             &known.clone().unwrap_or_default(),
             id.as_str(),
             fields.clone(),
         )?;
         if known.as_ref() != Some(&schedule) {
-            check(db, &mut schedule)?;
+            validate_schedule(db, &mut schedule)?;
             db.put_rule(&id, &schedule)?;
-            log(
+            write_audit(
                 db,
                 &by,
                 "schedule.set",
@@ -130,9 +130,9 @@ pub async fn put_schedule(
     saved.await
 }
 
-fn check_unused<R: Checked>(db: &Db, id: &RuleId) -> Result<(), Problem> {
+fn check_unused<R: DeletableRule>(db: &Db, id: &RuleId) -> Result<(), Problem> {
     find::<R>(db, id)?;
-    match R::user(db, id)? {
+    match R::used_by(db, id)? {
         Some(user) => Err(in_use(format!("{} {id} is used by {user}", R::KIND))),
         None => Ok(()),
     }
@@ -152,7 +152,7 @@ macro_rules! routes_of {
 
             /// List them
             #[utoipa::path(get, path = $all, responses((status = 200, body = $list)))]
-            pub async fn list(State(admin): Shared) -> Result<Json<$list>, Problem> {
+            pub async fn list(State(admin): AdminState) -> Result<Json<$list>, Problem> {
                 let $module: Vec<$rule> = admin.store.read_bulk(Db::rules).await?;
                 let versions = $module.iter().map(|it| (it.id.clone(), version(it)));
                 let versions = versions.collect();
@@ -162,18 +162,18 @@ macro_rules! routes_of {
             /// Show one
             #[utoipa::path(get, path = $one, responses((status = 200, body = $rule)))]
             pub async fn get(
-                State(admin): Shared,
+                State(admin): AdminState,
                 Id(id): Id<RuleId>,
-            ) -> Result<Tagged<$rule>, Problem> {
+            ) -> Result<WithEtag<$rule>, Problem> {
                 let rule: $rule = admin.store.read_bulk(move |db| find(db, &id)).await?;
-                Ok(Tagged(version(&rule), rule))
+                Ok(WithEtag(version(&rule), rule))
             }
 
             /// Delete one that nothing uses
             #[utoipa::path(delete, path = $one, responses((status = 204)))]
             pub async fn delete(
-                State(admin): Shared,
-                Extension(by): By,
+                State(admin): AdminState,
+                Extension(by): CallerGrant,
                 Id(id): Id<RuleId>,
             ) -> Result<StatusCode, Problem> {
                 remove::<$rule>(&admin.store, by, id).await
@@ -182,11 +182,11 @@ macro_rules! routes_of {
     };
 }
 
-async fn remove<R: Checked>(store: &Store, by: Grant, id: RuleId) -> Result<StatusCode, Problem> {
+async fn remove<R: DeletableRule>(store: &Store, by: Grant, id: RuleId) -> Result<StatusCode, Problem> {
     let deleted = store.write(move |db| {
         check_unused::<R>(db, &id)?;
         db.delete_rule::<R>(&id)?;
-        log(db, &by, R::DELETE, None, json!({ "id": id }))?;
+        write_audit(db, &by, R::DELETE_ACTION, None, json!({ "id": id }))?;
         Ok(StatusCode::NO_CONTENT)
     });
     deleted.await

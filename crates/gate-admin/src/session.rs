@@ -11,13 +11,13 @@ use menshen_admin::input::JsonBody;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, forbidden};
 use menshen_fleet::Fleet;
-use menshen_gate_server::auth::{Proof, SESSION_LIFE, SessionKey, SignInLink, Unauthorized};
+use menshen_gate_server::auth::{CallerCredential, SESSION_LIFETIME, SessionKey, SignInLink, Unauthorized};
 use menshen_runtime::token::Token;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::{By, Shared, auth, csrf, log};
+use crate::{CallerGrant, AdminState, auth, csrf, write_audit};
 
 /// Give either `token` or `code`.
 #[derive(Deserialize, ToSchema)]
@@ -36,8 +36,8 @@ pub struct SignedIn {
 
 /// Open a session, and set its cookie
 #[utoipa::path(post, path = "/v1/session", request_body = SignIn, security(()), responses((status = 201, body = SignedIn)))]
-pub async fn open(State(admin): Shared, request: Request) -> Result<Response, Problem> {
-    csrf::check_sender(&request)?;
+pub async fn open(State(admin): AdminState, request: Request) -> Result<Response, Problem> {
+    csrf::check_same_origin(&request)?;
     let set_cookie = csrf::cookie_writer(&request);
     let (JsonBody(SignIn { token, code }), now) = (
         JsonBody::from_request(request, &()).await?,
@@ -54,18 +54,18 @@ pub async fn open(State(admin): Shared, request: Request) -> Result<Response, Pr
         _ => return Err(bad_request("give a token or a code")),
     };
     let caller = hash.ok_or(Unauthorized::BadLink);
-    let by = auth::staff(caller.and_then(|hash| admin.auth.caller(Proof::Token(hash))))?;
+    let by = auth::require_staff(caller.and_then(|hash| admin.auth.authenticate(CallerCredential::Token(hash))))?;
     let (cookie, csrf) = (Token::generate(), Token::generate());
-    let key = SessionKey::of(cookie.reveal().as_bytes(), csrf.reveal());
+    let key = SessionKey::new(cookie.reveal().as_bytes(), csrf.reveal());
     let opened = admin.store.write(move |db| {
         key.open(db, by.token_hash, now)?;
-        log(db, &by, "session.open", None, json!({}))
+        write_audit(db, &by, "session.open", None, json!({}))
     });
     opened.await?;
     let headers = [
         (
             SET_COOKIE,
-            set_cookie(cookie.reveal(), SESSION_LIFE.as_secs()),
+            set_cookie(cookie.reveal(), SESSION_LIFETIME.as_secs()),
         ),
         (CACHE_CONTROL, "no-store".to_owned()),
     ];
@@ -86,7 +86,7 @@ pub struct Session {
 
 /// Show the caller's identity
 #[utoipa::path(get, path = "/v1/session", responses((status = 200, body = Session)))]
-pub async fn get(State(admin): Shared, Extension(by): By) -> Json<Session> {
+pub async fn get(State(admin): AdminState, Extension(by): CallerGrant) -> Json<Session> {
     Json(Session {
         id: by.id,
         role: by.role,
@@ -98,7 +98,7 @@ pub async fn get(State(admin): Shared, Extension(by): By) -> Json<Session> {
 
 /// End the caller's session
 #[utoipa::path(delete, path = "/v1/session", responses((status = 204)))]
-pub async fn close(State(admin): Shared, request: Request) -> Result<Response, Problem> {
+pub async fn close(State(admin): AdminState, request: Request) -> Result<Response, Problem> {
     let removal = csrf::cookie_writer(&request)("", 0);
     if let Some(key) = csrf::session_key(&request) {
         admin.store.write(move |db| key.close(db)).await?;
@@ -109,11 +109,11 @@ pub async fn close(State(admin): Shared, request: Request) -> Result<Response, P
 /// Issue a single-use link that signs a browser in with the caller's token
 #[utoipa::path(post, path = "/v1/session/links", responses((status = 201, body = SignInLink)))]
 pub async fn link(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     request: Request,
 ) -> Result<(StatusCode, Json<SignInLink>), Problem> {
-    if let Proof::None = Proof::of(&request) {
+    if let CallerCredential::None = CallerCredential::from_request(&request) {
         return Err(forbidden("a session cannot renew itself; send the token"));
     }
     let issued = admin

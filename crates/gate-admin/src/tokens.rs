@@ -12,16 +12,16 @@ use menshen_admin::input::JsonBody;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, not_found};
 use menshen_runtime::token::Token;
-use menshen_store::{Db, Name, local_time};
+use menshen_store::{Db, StoredName, local_time};
 use menshen_store::name_problem;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::path_id::Id;
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
-const USUAL_LIFE: SignedDuration = SignedDuration::from_hours(90 * 24);
+const DEFAULT_TTL: SignedDuration = SignedDuration::from_hours(90 * 24);
 const MAX_DAYS: i64 = 5 * 366;
 
 #[derive(Deserialize, ToSchema)]
@@ -38,7 +38,7 @@ pub struct TokenOrder {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Token)]
-pub struct Shown {
+pub struct TokenView {
     id: TokenId,
     role: Role,
     zones: BTreeSet<ZoneId>,
@@ -49,8 +49,8 @@ pub struct Shown {
     token: Option<String>,
 }
 
-fn show(grant: Grant) -> Shown {
-    Shown {
+fn to_view(grant: Grant) -> TokenView {
+    TokenView {
         id: grant.id,
         role: grant.role,
         zones: grant.zones,
@@ -61,24 +61,24 @@ fn show(grant: Grant) -> Shown {
 
 #[derive(Serialize, ToSchema)]
 pub struct Tokens {
-    tokens: Vec<Shown>,
+    tokens: Vec<TokenView>,
 }
 
 /// List the tokens
 #[utoipa::path(get, path = "/v1/tokens", responses((status = 200, body = Tokens)))]
-pub async fn list(State(admin): Shared) -> Result<Json<Tokens>, Problem> {
+pub async fn list(State(admin): AdminState) -> Result<Json<Tokens>, Problem> {
     let grants = admin.store.read_bulk(Db::grants).await?;
-    let tokens = grants.into_iter().map(show).collect();
+    let tokens = grants.into_iter().map(to_view).collect();
     Ok(Json(Tokens { tokens }))
 }
 
 /// Add a token; it is returned only once
-#[utoipa::path(post, path = "/v1/tokens", request_body = TokenOrder, responses((status = 201, body = Shown)))]
+#[utoipa::path(post, path = "/v1/tokens", request_body = TokenOrder, responses((status = 201, body = TokenView)))]
 pub async fn add(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     JsonBody(order): JsonBody<TokenOrder>,
-) -> Result<(StatusCode, Json<Shown>), Problem> {
+) -> Result<(StatusCode, Json<TokenView>), Problem> {
     let (token, now) = (Token::generate(), Timestamp::now());
     let until = order
         .valid_until
@@ -88,7 +88,7 @@ pub async fn add(
         role: order.role,
         zones: order.zones.unwrap_or_default(),
         token_hash: Digest::of_token(token.reveal()),
-        expires_at: until.unwrap_or(now + USUAL_LIFE),
+        expires_at: until.unwrap_or(now + DEFAULT_TTL),
     };
     if grant.expires_at <= now || grant.expires_at.duration_since(now).as_hours() > 24 * MAX_DAYS {
         return Err(bad_request(
@@ -102,33 +102,33 @@ pub async fn add(
     let added = admin.store.write(move |db| {
         grant.zones = db
             .zone_names()?
-            .all_existing(&grant.zones, &BTreeSet::new()).map_err(name_problem)?;
+            .require_all(&grant.zones, &BTreeSet::new()).map_err(name_problem)?;
         grant.id = grant.id.as_stored(db)?;
         if [TokenId::owner(), TokenId::node()].contains(&grant.id) || !db.add_grant(&grant)? {
             let detail = format!("the id {} is taken", grant.id);
             return Err(Problem::new(StatusCode::CONFLICT, "token_exists", detail));
         }
-        let shown = show(grant);
-        log(db, &by, "token.add", None, json!(shown))?;
-        Ok(shown)
+        let view = to_view(grant);
+        write_audit(db, &by, "token.add", None, json!(view))?;
+        Ok(view)
     });
-    let mut shown = added.await?;
-    shown.token = Some(token.reveal().to_owned());
-    Ok((StatusCode::CREATED, Json(shown)))
+    let mut view = added.await?;
+    view.token = Some(token.reveal().to_owned());
+    Ok((StatusCode::CREATED, Json(view)))
 }
 
 /// Revoke a token, and end its streams
 #[utoipa::path(delete, path = "/v1/tokens/{id}", responses((status = 204)))]
 pub async fn revoke(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<TokenId>,
 ) -> Result<StatusCode, Problem> {
     let revoked = admin.store.write(move |db| {
         if !db.revoke_grant(&id)? {
             return Err(not_found(format!("there is no token {id}")));
         }
-        log(db, &by, "token.revoke", None, json!({ "id": id }))?;
+        write_audit(db, &by, "token.revoke", None, json!({ "id": id }))?;
         Ok(StatusCode::NO_CONTENT)
     });
     revoked.await

@@ -30,9 +30,9 @@ pub fn version_of_person(person: &Person) -> String {
 }
 
 /// A record, with its version as its `ETag`.
-pub struct Tagged<T>(pub String, pub T);
+pub struct WithEtag<T>(pub String, pub T);
 
-impl<T: Serialize> IntoResponse for Tagged<T> {
+impl<T: Serialize> IntoResponse for WithEtag<T> {
     fn into_response(self) -> Response {
         ([(ETAG, format!("\"{}\"", self.0))], Json(self.1)).into_response()
     }

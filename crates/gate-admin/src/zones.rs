@@ -6,10 +6,10 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use menshen_access::{Gate, Grant, Schedule, Zone, ZoneId};
-use menshen_admin::input::{JsonBody, overlay};
+use menshen_admin::input::{JsonBody, merge_fields};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, forbidden, in_use, not_found};
-use menshen_store::{Db, Name};
+use menshen_store::{Db, StoredName};
 use menshen_store::name_problem;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -17,8 +17,8 @@ use utoipa::ToSchema;
 
 use crate::auth::check_zone;
 use crate::path_id::Id;
-use crate::versions::{IfMatch, Tagged, version};
-use crate::{By, Shared, created_or_ok, log};
+use crate::versions::{IfMatch, WithEtag, version};
+use crate::{CallerGrant, AdminState, created_or_ok, write_audit};
 
 const MAX_GROUPS: usize = 256;
 
@@ -26,13 +26,13 @@ pub fn find_zone(db: &Db, by: &Grant, id: &ZoneId) -> Result<Zone, Problem> {
     let id = id.as_stored(db)?;
     check_zone(by, &id)?;
     db.zone_names()?
-        .existing(&id)
+        .require(&id)
         .map_err(|error| not_found(error.to_string()))?;
     (db.zone(&id)?).ok_or_else(|| not_found(format!("there is no zone {id}")))
 }
 
 /// An error message if the zone uses anti-passback and this gate has no direction.
-pub fn lacks_direction(zone: &Zone, gate: &Gate) -> Option<String> {
+pub fn missing_direction_error(zone: &Zone, gate: &Gate) -> Option<String> {
     let is_door = gate.zone == zone.id && gate.phone.is_none();
     (is_door && gate.direction.is_none() && zone.anti_passback_minutes.get().is_some()).then(|| {
         format!("anti-passback in zone {} needs a direction on gate {}; give it one with `menshen gates set`", zone.id, gate.id)
@@ -48,7 +48,7 @@ pub struct Zones {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = SavedZone)]
-pub struct Saved {
+pub struct SavedZone {
     #[serde(flatten)]
     zone: Zone,
     /// Only if the change created a campus.
@@ -59,9 +59,9 @@ pub struct Saved {
 
 /// List the zones
 #[utoipa::path(get, path = "/v1/zones", responses((status = 200, body = Zones)))]
-pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Zones>, Problem> {
+pub async fn list(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<Zones>, Problem> {
     let mut zones = admin.store.read_bulk(Db::zones).await?;
-    zones.retain(|zone| by.reaches(&zone.id));
+    zones.retain(|zone| by.covers_zone(&zone.id));
     let versions = zones
         .iter()
         .map(|it| (it.id.clone(), version(it)))
@@ -72,53 +72,53 @@ pub async fn list(State(admin): Shared, Extension(by): By) -> Result<Json<Zones>
 /// Show a zone
 #[utoipa::path(get, path = "/v1/zones/{id}", responses((status = 200, body = Zone)))]
 pub async fn get(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<ZoneId>,
-) -> Result<Tagged<Zone>, Problem> {
+) -> Result<WithEtag<Zone>, Problem> {
     let zone = admin
         .store
         .read_bulk(move |db| find_zone(db, &by, &id))
         .await?;
-    Ok(Tagged(version(&zone), zone))
+    Ok(WithEtag(version(&zone), zone))
 }
 
 /// Create or change a zone; omitted fields keep their values
 #[utoipa::path(put, path = "/v1/zones/{id}", request_body = Zone,
-    responses((status = 200, body = Saved), (status = 201, body = Saved)))]
+    responses((status = 200, body = SavedZone), (status = 201, body = SavedZone)))]
 pub async fn put(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<ZoneId>,
     condition: IfMatch,
     JsonBody(fields): JsonBody<Map<String, Value>>,
-) -> Result<(StatusCode, Json<Saved>), Problem> {
+) -> Result<(StatusCode, Json<SavedZone>), Problem> {
     check_zone(&by, &id)?;
     let put = admin.store.write(move |db| {
         let known = db.zone(&id)?;
         condition.check(known.as_ref().map(version))?;
         let notice = match known {
-            None => db.zone_names()?.resemblance(&id).map_err(name_problem)?,
+            None => db.zone_names()?.check_similar(&id).map_err(name_problem)?,
             Some(_) => None,
         };
         let old = known.clone().unwrap_or_else(|| Zone::new(id.clone()));
-        let mut zone = overlay(&old, id.as_str(), fields.clone())?;
+        let mut zone = merge_fields(&old, id.as_str(), fields.clone())?;
         if zone.campus != old.campus && !by.zones.is_empty() {
             return Err(forbidden(
                 "a token that is limited to zones cannot change their campus",
             ));
         }
         let notices = Vec::from_iter(
-            place_on_campus(db, &old, &mut zone)?
+            resolve_campus(db, &old, &mut zone)?
                 .into_iter()
                 .chain(notice),
         );
-        check(db, &old, &mut zone)?;
+        validate_zone(db, &old, &mut zone)?;
         if known.as_ref() != Some(&zone) {
             db.put_zone(&zone)?;
-            db.store_time_zones()?;
+            db.fill_missing_time_zones()?;
             zone = db.zone(&id)?.unwrap_or(zone);
-            log(
+            write_audit(
                 db,
                 &by,
                 "zone.set",
@@ -128,27 +128,27 @@ pub async fn put(
         }
         Ok((
             created_or_ok(known.is_none()),
-            Json(Saved { zone, notices }),
+            Json(SavedZone { zone, notices }),
         ))
     });
     put.await
 }
 
 /// Returns a notice if the campus is new.
-fn place_on_campus(db: &Db, old: &Zone, zone: &mut Zone) -> Result<Option<String>, Problem> {
+fn resolve_campus(db: &Db, old: &Zone, zone: &mut Zone) -> Result<Option<String>, Problem> {
     if zone.time_zone != old.time_zone {
         return Err(bad_request(
             "a time zone is a whole campus's; set it with `menshen campuses set`",
         ));
     }
     let notice;
-    (zone.campus, notice) = db.campus_names()?.begin(&zone.campus).map_err(name_problem)?;
+    (zone.campus, notice) = db.campus_names()?.find_or_add(&zone.campus).map_err(name_problem)?;
     zone.time_zone = db.campus_settings(&zone.campus)?.time_zone;
     Ok(notice)
 }
 
 /// Also normalises each name to its stored spelling.
-fn check(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
+fn validate_zone(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
     if zone.groups.len().max(zone.group_schedules.len()) > MAX_GROUPS {
         return Err(bad_request(format!(
             "a zone admits at most {MAX_GROUPS} groups"
@@ -156,16 +156,16 @@ fn check(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
     }
     let (groups, schedules) = (db.group_names()?, db.rule_names::<Schedule>()?);
     let named = BTreeSet::from_iter(old.groups.iter().chain(old.group_schedules.keys()).cloned());
-    zone.groups = groups.all_existing(&zone.groups, &named).map_err(name_problem)?;
-    zone.schedule = schedules.existing(&zone.schedule).map_err(name_problem)?;
+    zone.groups = groups.require_all(&zone.groups, &named).map_err(name_problem)?;
+    zone.schedule = schedules.require(&zone.schedule).map_err(name_problem)?;
     for (group, schedule) in std::mem::take(&mut zone.group_schedules) {
         let group = if named.contains(&group) {
             group
         } else {
-            groups.existing(&group).map_err(name_problem)?
+            groups.require(&group).map_err(name_problem)?
         };
         zone.group_schedules
-            .insert(group, schedules.existing(&schedule).map_err(name_problem)?);
+            .insert(group, schedules.require(&schedule).map_err(name_problem)?);
     }
     let mut scheduled = zone.group_schedules.keys();
     if let Some(group) = scheduled.find(|it| !zone.groups.is_empty() && !zone.groups.contains(it)) {
@@ -177,7 +177,7 @@ fn check(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
         && let Some(why) = db
             .gates()?
             .iter()
-            .find_map(|gate| lacks_direction(zone, gate))
+            .find_map(|gate| missing_direction_error(zone, gate))
     {
         return Err(bad_request(why));
     }
@@ -187,8 +187,8 @@ fn check(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
 /// Delete a zone that has no gates
 #[utoipa::path(delete, path = "/v1/zones/{id}", responses((status = 204)))]
 pub async fn delete(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<ZoneId>,
 ) -> Result<StatusCode, Problem> {
     let deleted = admin.store.write(move |db| {
@@ -199,7 +199,7 @@ pub async fn delete(
                 "zone {id} still has a gate, or a stored attempt"
             )));
         }
-        log(db, &by, "zone.delete", None, json!({ "id": id }))?;
+        write_audit(db, &by, "zone.delete", None, json!({ "id": id }))?;
         Ok(StatusCode::NO_CONTENT)
     });
     deleted.await

@@ -14,21 +14,21 @@ use futures_util::future::LocalBoxFuture;
 use menshen_access::{
     CODE_PREFIX, Credential, CredentialKind, Direction, Liveness, Purpose, Reason, Zone,
 };
-use menshen_recognition::{Case, Input};
+use menshen_recognition::{Job, Input};
 use menshen_runtime::timings::Timings;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::controller::{Post, fallback, is_challenge, reason_of};
+use crate::controller::{Controller, fallback, is_challenge, reason_of};
 pub use crate::error::Error;
 use crate::presence::{Presence, Vector};
 use crate::recording::{Progress, Recording};
 pub use crate::settings::Settings;
 use crate::{Camera, Intent};
 
-const WAITING: usize = 64;
+const QUEUE_CAPACITY: usize = 64;
 /// The time allowed for flushing the outbox when a gate is dropped.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// An operator's command for the door.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,13 +84,13 @@ impl Request {
 
     /// A card number from a card reader.
     pub fn card(number: &str) -> Self {
-        Self::showing(CredentialKind::Card, number)
+        Self::with_credential(CredentialKind::Card, number)
     }
 
     /// Text from a QR scanner. Anyone can print a card's number as a QR code, so it is never
     /// treated as a card.
     pub fn qr(text: &str) -> Self {
-        Self::showing(CredentialKind::Qr, text)
+        Self::with_credential(CredentialKind::Qr, text)
     }
 
     /// Text from a device that reads both cards and QR codes, and forwards only Menshen's QR codes.
@@ -101,7 +101,7 @@ impl Request {
         }
     }
 
-    fn showing(kind: CredentialKind, text: &str) -> Self {
+    fn with_credential(kind: CredentialKind, text: &str) -> Self {
         let credential = Some(Credential {
             kind,
             text: text.trim().to_owned(),
@@ -163,7 +163,7 @@ impl Answer {
         Self { json, expiry }
     }
 
-    pub(crate) fn for_lack_of_one(error: &Error, began: Instant) -> Self {
+    pub(crate) fn from_error(error: &Error, began: Instant) -> Self {
         Self::new(
             fallback(Reason::Unavailable, &format!("Ask a guard: {error}")),
             None,
@@ -223,12 +223,12 @@ impl fmt::Display for Answer {
     }
 }
 
-type Job = Box<dyn FnOnce(Rc<Post>) -> LocalBoxFuture<'static, ()> + Send>;
+type Task = Box<dyn FnOnce(Rc<Controller>) -> LocalBoxFuture<'static, ()> + Send>;
 
 /// A running gate. It maintains its connections, its offline copy and its outbox on its own
 /// threads, until it is dropped.
 pub struct Gate {
-    jobs: Option<mpsc::Sender<Job>>,
+    tasks: Option<mpsc::Sender<Task>>,
     orders: Mutex<blocking::Receiver<Order>>,
     presence: Mutex<Presence>,
     recording: Mutex<Option<Recording>>,
@@ -242,28 +242,28 @@ impl Gate {
     }
 
     #[doc(hidden)]
-    pub fn open(settings: &Settings, stays: bool) -> Result<Self, Error> {
-        let (settings, (jobs, mut queue)) = (settings.clone(), mpsc::channel::<Job>(WAITING));
+    pub fn open(settings: &Settings, is_long_running: bool) -> Result<Self, Error> {
+        let (settings, (tasks, mut queue)) = (settings.clone(), mpsc::channel::<Task>(QUEUE_CAPACITY));
         let ((order, orders), (started, outcome)) =
-            (blocking::sync_channel(WAITING), oneshot::channel());
+            (blocking::sync_channel(QUEUE_CAPACITY), oneshot::channel());
         let runs = async move || {
-            let post = match Post::open(&settings, stays).await {
-                Ok(post) => Rc::new(post),
+            let controller = match Controller::open(&settings, is_long_running).await {
+                Ok(controller) => Rc::new(controller),
                 Err(error) => return drop(started.send(Err(error))),
             };
-            if stays {
-                post.start_upkeep(move |it| _ = order.try_send(it));
+            if is_long_running {
+                controller.start_background_tasks(move |it| _ = order.try_send(it));
             }
             let _ = started.send(Ok(()));
-            while let Some(job) = queue.recv().await {
-                tokio::task::spawn_local(job(post.clone()));
+            while let Some(task) = queue.recv().await {
+                tokio::task::spawn_local(task(controller.clone()));
             }
-            let nearest = post.nodes.in_order().remove(0);
+            let nearest = controller.nodes.ranked().remove(0);
             if nearest.link.current().is_some() {
-                let _ = tokio::time::timeout(LAST_WORDS, post.deliver(&nearest)).await;
+                let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, controller.flush_outbox(&nearest)).await;
             }
-            let _ = post.state.tidy(true).await;
-            drop((nearest, post));
+            let _ = controller.state.maintain(true).await;
+            drop((nearest, controller));
             // Lets the closing packet leave, so that the node need not time the connection out.
             tokio::time::sleep(Duration::from_millis(1)).await;
         };
@@ -284,7 +284,7 @@ impl Gate {
         };
         Ok(Self {
             thread: Some(start().map_err(Error)?),
-            jobs: Some(jobs),
+            tasks: Some(tasks),
             orders: orders.into(),
             presence: Mutex::default(),
             recording: Mutex::default(),
@@ -294,10 +294,10 @@ impl Gate {
     /// Returns how many events it delivered, and how many people the replica then has.
     #[doc(hidden)]
     pub fn sync(&self) -> Result<(u64, Option<i64>), Error> {
-        self.run(async |post| {
-            let delivered = post.sync().await?;
-            let people = match post.state.copy() {
-                Some(copy) => Some(copy.store.read(menshen_store::Db::people_count).await?),
+        self.run(async |controller| {
+            let delivered = controller.sync().await?;
+            let people = match controller.state.replica() {
+                Some(replica) => Some(replica.store.read(menshen_store::Db::people_count).await?),
                 None => None,
             };
             Ok((delivered, people))
@@ -306,11 +306,11 @@ impl Gate {
 
     pub(crate) fn run<T: Send + 'static>(
         &self,
-        job: impl AsyncFnOnce(Rc<Post>) -> anyhow::Result<T> + Send + 'static,
+        task: impl AsyncFnOnce(Rc<Controller>) -> anyhow::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         let (reply, replied) = oneshot::channel();
-        let job: Job = Box::new(|post| Box::pin(async { drop(reply.send(job(post).await)) }));
-        let _ = self.jobs.as_ref().map(|jobs| jobs.blocking_send(job));
+        let task: Task = Box::new(|controller| Box::pin(async { drop(reply.send(task(controller).await)) }));
+        let _ = self.tasks.as_ref().map(|tasks| tasks.blocking_send(task));
         replied
             .blocking_recv()
             .unwrap_or_else(|_| Err(anyhow!("the gate has stopped")))
@@ -327,9 +327,9 @@ impl Gate {
         }: Request,
     ) -> Result<Answer, Error> {
         let asked = intent.clone();
-        let answer = self.run(async move |post| {
-            let json = post.decide(&intent, camera, began.into()).await?;
-            let expiry = post.expiry_of(&json, began.into()).map(Into::into);
+        let answer = self.run(async move |controller| {
+            let json = controller.decide(&intent, camera, began.into()).await?;
+            let expiry = controller.expiry_of(&json, began.into()).map(Into::into);
             Ok(Answer::new(json, expiry, began))
         })?;
         // Any other answer, such as to a card shown instead, ends the recording.
@@ -349,24 +349,24 @@ impl Gate {
     /// arrives, someone who was not admitted has waited a moment, or a challenge's time is up. It
     /// needs the models.
     pub fn observe(&self, frame: Vec<u8>) -> Result<Option<Answer>, Error> {
-        self.glance(frame)?
+        self.prepare_attempt(frame)?
             .map(|attempt| attempt(Intent::default()))
             .transpose()
     }
 
     /// Returns a closure that makes the attempt, if the frame calls for one.
-    pub(crate) fn glance(
+    pub(crate) fn prepare_attempt(
         &self,
         frame: Vec<u8>,
     ) -> Result<Option<impl FnOnce(Intent) -> Result<Answer, Error>>, Error> {
         let mut presence = self.presence.lock().unwrap_or_else(PoisonError::into_inner);
         let frame = Bytes::from(frame);
         let (now, mut recording) = (Instant::now(), self.recording());
-        let progress = recording.take().map(|it| it.take(frame.clone(), now));
+        let progress = recording.take().map(|it| it.push(frame.clone(), now));
         let (movement, frames) = match progress {
-            Some(Progress::Going(going)) => {
+            Some(Progress::Unfinished(going)) => {
                 *recording = Some(going);
-                presence.stay(now);
+                presence.mark_present(now);
                 return Ok(None);
             }
             Some(Progress::Done(intent, frames)) => (Some(intent), frames),
@@ -374,20 +374,20 @@ impl Gate {
         };
         drop(recording);
         let request = Request::new(Some(Box::new(Frames(frames))), Intent::default());
-        let is_due = movement.is_some() || presence.see(&self.face_in(frame)?, Instant::now());
+        let is_due = movement.is_some() || presence.should_attempt(&self.embed_face(frame)?, Instant::now());
         Ok(is_due.then_some(move |intent| {
             let intent = movement.unwrap_or(intent);
             let answer = self.decide(Request { intent, ..request });
             let reason = answer.as_ref().ok().and_then(|it| reason_of(&it.json));
-            presence.answered(reason.unwrap_or(Reason::Unavailable), Instant::now());
+            presence.record_answer(reason.unwrap_or(Reason::Unavailable), Instant::now());
             answer
         }))
     }
 
     /// The embedding of the frame's primary face, or why there is none.
-    fn face_in(&self, frame: Bytes) -> Result<Result<Vector, Reason>, Error> {
-        let face = self.run(async |post| {
-            let engine = post
+    fn embed_face(&self, frame: Bytes) -> Result<Result<Vector, Reason>, Error> {
+        let face = self.run(async |controller| {
+            let engine = controller
                 .engine
                 .clone()
                 .context("watching a camera needs the model files; see `menshen models pull`")?;
@@ -395,57 +395,57 @@ impl Gate {
                 liveness: Liveness::Off,
                 ..Zone::new(Default::default())
             };
-            let nobodys = menshen_access::Gate::new(
+            let placeholder = menshen_access::Gate::new(
                 menshen_access::GateKey([0; 16]),
                 "gate".parse()?,
                 menshen_access::Digest([0; 32]),
                 Default::default(),
             );
-            let case = Case {
+            let job = Job {
                 input: Input::Frames(vec![frame]),
                 claim: None,
                 gate: menshen_access::Gate {
-                    region: post.region.get(),
-                    ..nobodys
+                    region: controller.region.get(),
+                    ..placeholder
                 },
                 settings: menshen_recognition::Settings::new(&zone, Purpose::Access, None),
                 late: false,
                 timings: Timings::start(),
             };
-            Ok(tokio::task::spawn_blocking(move || engine.face_in(case)).await??)
+            Ok(tokio::task::spawn_blocking(move || engine.extract_probe(job)).await??)
         })?;
         Ok(face.and_then(|mut it| Ok(it.templates.pop().ok_or(Reason::NoFace)?.vector)))
     }
 
     /// Whether the zone, as last synced, requires a credential and a face together.
     pub fn needs_both(&self) -> bool {
-        self.run(async |post| Ok(post.state.terms().is_some_and(|it| it.zone.card_and_face)))
+        self.run(async |controller| Ok(controller.state.gate_config().is_some_and(|it| it.zone.card_and_face)))
             .unwrap_or(false)
     }
 
     /// Waits up to `max_wait` for the next order.
-    pub fn next_order(&self, patience: Duration) -> Option<Order> {
-        self.orders.lock().ok()?.recv_timeout(patience).ok()
+    pub fn next_order(&self, max_wait: Duration) -> Option<Order> {
+        self.orders.lock().ok()?.recv_timeout(max_wait).ok()
     }
 
     /// Reports that an order has been carried out, or why not. Until then operators see it as
     /// unconfirmed.
     pub fn confirm(&self, order: Order, outcome: Result<(), String>) {
-        self.report(move |condition| condition.confirm(order, outcome));
+        self.update_status(move |device_status| device_status.confirm(order, outcome));
     }
 
     /// Also reports the change to the node at once.
-    pub(crate) fn report(
+    pub(crate) fn update_status(
         &self,
-        change: impl FnOnce(&mut crate::device_status::Condition) + Send + 'static,
+        change: impl FnOnce(&mut crate::device_status::DeviceStatus) + Send + 'static,
     ) {
-        let _ = self.run(async |post| {
-            change(&mut post.condition.borrow_mut());
-            post.nodes
-                .in_order()
+        let _ = self.run(async |controller| {
+            change(&mut controller.device_status.borrow_mut());
+            controller.nodes
+                .ranked()
                 .iter()
                 .take(1)
-                .for_each(|peer| peer.trouble.notify_one());
+                .for_each(|peer| peer.check_now.notify_one());
             Ok(())
         });
     }
@@ -453,7 +453,7 @@ impl Gate {
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        self.jobs = None;
+        self.tasks = None;
         self.thread.take().map(thread::JoinHandle::join);
     }
 }

@@ -8,9 +8,9 @@ use http::{HeaderValue, Request};
 use menshen_access::{Credential, Digest, Direction, PersonId, Purpose, Region};
 use menshen_recognition::Probe;
 
-use crate::{Framing, NodeUrl, Shot};
+use crate::{Framing, NodeUrl, Payload};
 
-const VECTOR: &str = "application/json";
+const VECTOR_CONTENT_TYPE: &str = "application/json";
 
 /// The attempt's parameters. Those left out default to the gate's settings on the node.
 #[derive(Debug, Clone, Default)]
@@ -42,9 +42,9 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(intent: &Intent, shot: &Shot) -> Self {
+    pub fn new(intent: &Intent, payload: &Payload) -> Self {
         let [key, trace_id] = [(); 2].map(|()| format!("{:032x}", fastrand::u128(1..)));
-        let (content_type, body) = match &shot.frames[..] {
+        let (content_type, body) = match &payload.frames[..] {
             [] => ("application/octet-stream".to_owned(), Bytes::new()),
             [only] => ("application/octet-stream".to_owned(), only.clone()),
             frames => (
@@ -52,14 +52,14 @@ impl Attempt {
                 multipart(frames, &key),
             ),
         };
-        let stages = shot.stages.iter();
+        let stages = payload.stages.iter();
         let stages = stages.map(|(name, t)| format!("{name};dur={:.2}", t.as_secs_f64() * 1e3));
         Self {
             trace_id,
             captured_at: None,
             until: None,
             body,
-            query: match shot.framing {
+            query: match payload.framing {
                 Framing::Whole => query(intent, false, None),
                 Framing::Crop(region) => query(intent, true, region),
             },
@@ -85,7 +85,7 @@ impl Attempt {
             body: body.to_string().into(),
             captured_at: self.captured_at.or(Some(jiff::Timestamp::now())),
             query: query(intent, false, region),
-            content_type: VECTOR.to_owned(),
+            content_type: VECTOR_CONTENT_TYPE.to_owned(),
             trace_id: self.trace_id.clone(),
             key: self.key.clone(),
             timing: self.timing.clone(),
@@ -94,7 +94,7 @@ impl Attempt {
     }
 
     pub fn is_vector(&self) -> bool {
-        self.content_type == VECTOR
+        self.content_type == VECTOR_CONTENT_TYPE
     }
 
     /// The idempotency key's hash, as a node stores it.
@@ -102,7 +102,7 @@ impl Attempt {
         Digest::of([self.key.as_bytes()])
     }
 
-    pub fn head(
+    pub fn request_head(
         &self,
         node: &NodeUrl,
         authorization: Option<&HeaderValue>,

@@ -9,67 +9,67 @@ use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{Decision, Liveness, Purpose, Reason, Region, Right, Zone};
 use menshen_gate_protocol::hint;
-use menshen_recognition::{MOVEMENT_FRAMES, Recognizer, Scout};
+use menshen_recognition::{MOVEMENT_FRAMES, Recognizer, FrameScorer};
 use proxy_config::Recognition;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use crate::net::{Nodes, Outcome, Unanswered};
-use crate::offline::{Judge, Local, Outbox, State};
+use crate::net::{Nodes, Outcome, AttemptError};
+use crate::offline::{LocalDecider, LocalDecision, Outbox, State};
 use crate::settings::Settings;
-use crate::{Attempt, Burst, Camera, Format, Framing, Intent, Shot};
+use crate::{Attempt, Burst, Camera, Format, Framing, Intent, Payload};
 
 /// The most payloads sent from one burst after a `retry`. A third would fare no better, and each
 /// uses up one of the person's tries.
-pub const SHOTS: usize = 2;
+pub const MAX_PAYLOADS: usize = 2;
 /// The same limit while liveness asks for more frames, which are sent several at a time.
-const SHOTS_FOR_LIVENESS: usize = 5;
+const MAX_LIVENESS_PAYLOADS: usize = 5;
 /// An attempt that answers a challenge gets this many times the deadline.
-const FOR_MOVEMENT: u32 = 3;
-const DEADLINE: Duration = Duration::from_millis(800);
+const MOVEMENT_DEADLINE_FACTOR: u32 = 3;
+const DEFAULT_DEADLINE: Duration = Duration::from_millis(800);
 /// For a single attempt that has nothing to fall back on.
-const PATIENT: Duration = Duration::from_secs(10);
+const ONE_OFF_DEADLINE: Duration = Duration::from_secs(10);
 /// Fractions of the deadline: when a gate with a replica stops waiting for nodes, and when the
 /// whole attempt times out.
-const FOR_NODES: f64 = 0.6;
-const FOR_ALL: f64 = 0.95;
+const NODE_FRACTION: f64 = 0.6;
+const TOTAL_FRACTION: f64 = 0.95;
 /// However long the deadline, a gate with a replica must still decide within `VALIDITY`.
-const MOST_FOR_NODES: Duration = Duration::from_secs(3);
+const MAX_NODE_WAIT: Duration = Duration::from_secs(3);
 /// The same as for a node's answers.
 const VALIDITY: SignedDuration = SignedDuration::from_secs(5);
-const REMEMBERED: usize = 50;
+const RECENT_ATTEMPTS: usize = 50;
 
-pub struct Post {
+pub struct Controller {
     pub nodes: Nodes,
     pub state: State,
     pub outbox: Outbox,
     pub engine: Option<Arc<Recognizer>>,
-    scout: Option<Arc<Scout>>,
+    scorer: Option<Arc<FrameScorer>>,
     format: Format,
     deadline: Duration,
     /// As last received from a node.
     pub region: Cell<Option<Region>>,
     /// For each recent face attempt: whether it got `retry`, and its frame's quality.
     pub recent: RefCell<VecDeque<(bool, Option<f32>)>>,
-    pub condition: RefCell<crate::device_status::Condition>,
+    pub device_status: RefCell<crate::device_status::DeviceStatus>,
 }
 
 /// When an attempt began, and by when it must end.
 #[derive(Clone, Copy)]
-struct Span {
+struct TimeBudget {
     began: Instant,
     time: Duration,
 }
 
-impl Span {
+impl TimeBudget {
     fn at(self, part: f64) -> Instant {
         self.began + self.time.mul_f64(part)
     }
 }
 
-impl Post {
+impl Controller {
     /// Starts the handshakes, and then blocks. `is_long_running` is false for a single attempt.
-    pub async fn open(settings: &Settings, stays: bool) -> Result<Self> {
+    pub async fn open(settings: &Settings, is_long_running: bool) -> Result<Self> {
         let link = settings.link()?;
         link.uplinks
             .iter()
@@ -84,9 +84,9 @@ impl Post {
         {
             nodes.add(url);
         }
-        let (terms, models) = (state.terms(), settings.models.clone());
-        let needs_engine = stays
-            || terms.as_ref().is_some_and(|it| {
+        let (gate_config, models) = (state.gate_config(), settings.models.clone());
+        let needs_engine = is_long_running
+            || gate_config.as_ref().is_some_and(|it| {
                 [Right::Offline, Right::Vectors]
                     .iter()
                     .any(|right| it.gate.rights.contains(right))
@@ -96,14 +96,14 @@ impl Post {
                 hot_set: 0,
                 ..Recognition::default()
             };
-            let scout = Scout::load(models.as_ref()?, &config)
+            let scorer = FrameScorer::load(models.as_ref()?, &config)
                 .inspect_err(|error| tracing::warn!("sending whole frames: {error}"))
                 .ok()?;
             let engine = models
                 .filter(|_| needs_engine)
                 .map(|dir| Recognizer::load(&dir, &config));
             Some((
-                scout,
+                scorer,
                 engine.and_then(|it| {
                     it.inspect_err(|error| {
                         tracing::warn!("this gate cannot recognise faces itself: {error}")
@@ -112,25 +112,25 @@ impl Post {
                 }),
             ))
         });
-        let (scout, engine) = loading.await?.unzip();
-        if let Some(why) = engine.iter().flatten().find_map(Recognizer::lacks_sface) {
+        let (scorer, engine) = loading.await?.unzip();
+        if let Some(why) = engine.iter().flatten().find_map(Recognizer::sface_error) {
             tracing::warn!(
                 "{why}, so offline this gate admits fewer faces; get it with `menshen models pull`"
             );
         }
         Ok(Self {
             outbox: Outbox::open(settings.state_dir.as_deref(), settings.key_file.clone())?,
-            deadline: deadline.unwrap_or(if stays || state.copy().is_some() {
-                DEADLINE
+            deadline: deadline.unwrap_or(if is_long_running || state.replica().is_some() {
+                DEFAULT_DEADLINE
             } else {
-                PATIENT
+                ONE_OFF_DEADLINE
             }),
-            region: terms.and_then(|it| it.gate.region).into(),
-            scout: scout.map(Arc::new),
+            region: gate_config.and_then(|it| it.gate.region).into(),
+            scorer: scorer.map(Arc::new),
             engine: engine.flatten().map(Arc::new),
             format: settings.format,
             recent: RefCell::default(),
-            condition: RefCell::default(),
+            device_status: RefCell::default(),
             nodes,
             state,
         })
@@ -143,10 +143,10 @@ impl Post {
         camera: Option<Box<dyn Camera>>,
         began: Instant,
     ) -> Result<Value> {
-        let span = Span {
+        let budget = TimeBudget {
             began,
             time: match intent.is_movement {
-                true => (self.deadline * FOR_MOVEMENT).min(self.deadline.max(MOST_FOR_NODES)),
+                true => (self.deadline * MOVEMENT_DEADLINE_FACTOR).min(self.deadline.max(MAX_NODE_WAIT)),
                 false => self.deadline,
             },
         };
@@ -155,20 +155,20 @@ impl Post {
                 Some(camera) => {
                     self.decide_face(
                         intent,
-                        Burst::new(camera, self.scout.clone(), self.format),
-                        span,
+                        Burst::new(camera, self.scorer.clone(), self.format),
+                        budget,
                     )
                     .await
                 }
                 None => match self
                     .attempt(
                         intent,
-                        &Shot {
+                        &Payload {
                             frames: Vec::new(),
                             framing: Framing::Whole,
                             stages: Vec::new(),
                         },
-                        span,
+                        budget,
                     )
                     .await?
                 {
@@ -177,7 +177,7 @@ impl Post {
                 },
             }
         };
-        timeout_at(span.at(FOR_ALL), deciding)
+        timeout_at(budget.at(TOTAL_FRACTION), deciding)
             .await
             .unwrap_or_else(|_| {
                 Ok(fallback(
@@ -189,22 +189,22 @@ impl Post {
 
     /// After a `retry` it sends the next best frame, or more frames if liveness is in doubt, while
     /// frames and time remain.
-    async fn decide_face(&self, intent: &Intent, mut burst: Burst, span: Span) -> Result<Value> {
+    async fn decide_face(&self, intent: &Intent, mut burst: Burst, budget: TimeBudget) -> Result<Value> {
         for _ in 0..2 {
             let mut retry: Option<Value> = None;
-            burst = burst.within(self.region.get());
-            for sent in 1..=SHOTS_FOR_LIVENESS {
+            burst = burst.with_region(self.region.get());
+            for sent in 1..=MAX_LIVENESS_PAYLOADS {
                 let next = match &retry {
                     _ if intent.is_movement => Burst::movement,
                     Some(answer) if doubts_liveness(answer) => Burst::more_frames,
-                    _ => Burst::next_shot,
+                    _ => Burst::next_payload,
                 };
-                let shot;
-                (burst, shot) = tokio::task::spawn_blocking(move || (next(&mut burst), burst))
+                let payload;
+                (burst, payload) = tokio::task::spawn_blocking(move || (next(&mut burst), burst))
                     .await
-                    .map(|(shot, burst)| (burst, shot))?;
-                let outcome = match shot.and_then(|it| it.context("the burst has no frames")) {
-                    Ok(shot) => self.attempt(intent, &shot, span).await,
+                    .map(|(payload, burst)| (burst, payload))?;
+                let outcome = match payload.and_then(|it| it.context("the burst has no frames")) {
+                    Ok(payload) => self.attempt(intent, &payload, budget).await,
                     Err(error) => Err(error),
                 };
                 let answer = match outcome {
@@ -218,15 +218,15 @@ impl Post {
                 };
                 let (is_retry, mut recent) =
                     (answer["decision"] == "retry", self.recent.borrow_mut());
-                recent.truncate(REMEMBERED - 1);
+                recent.truncate(RECENT_ATTEMPTS - 1);
                 let is_unsettled = reason_of(&answer) == Some(Reason::MoreFrames);
                 let is_unusable = is_retry && !is_unsettled && !is_challenge(&answer);
                 recent.push_front((is_unusable, burst.quality()));
                 let wants_more = match is_unsettled {
                     true => true,
-                    false => sent < SHOTS && (is_unusable || doubts_liveness(&answer)),
+                    false => sent < MAX_PAYLOADS && (is_unusable || doubts_liveness(&answer)),
                 };
-                if intent.is_movement || !wants_more || Instant::now() > span.at(FOR_NODES / 2.0) {
+                if intent.is_movement || !wants_more || Instant::now() > budget.at(NODE_FRACTION / 2.0) {
                     return Ok(answer);
                 }
                 retry = Some(answer);
@@ -238,78 +238,78 @@ impl Post {
         Err(anyhow!("the nodes disagree on this gate's region"))
     }
 
-    async fn attempt(&self, intent: &Intent, shot: &Shot, span: Span) -> Result<Outcome> {
-        let (terms, mut attempt, copy) = (
-            self.state.terms(),
-            Attempt::new(intent, shot),
-            self.state.copy(),
+    async fn attempt(&self, intent: &Intent, payload: &Payload, budget: TimeBudget) -> Result<Outcome> {
+        let (gate_config, mut attempt, replica) = (
+            self.state.gate_config(),
+            Attempt::new(intent, payload),
+            self.state.replica(),
         );
-        let captured_at = self.state.now().map(|now| now - span.began.elapsed());
+        let captured_at = self.state.now().map(|now| now - budget.began.elapsed());
         // Leaves a little time to report why there was no answer.
-        let until = match copy {
-            Some(_) => span.at(FOR_NODES).min(span.began + MOST_FOR_NODES),
-            None => span.at(FOR_ALL - 0.02),
+        let until = match replica {
+            Some(_) => budget.at(NODE_FRACTION).min(budget.began + MAX_NODE_WAIT),
+            None => budget.at(TOTAL_FRACTION - 0.02),
         };
-        attempt.captured_at = captured_at.filter(|_| self.state.is_in_step());
-        attempt.until = (span.time < PATIENT).then_some(until.into());
-        let judge = terms.as_ref().map(|terms| Judge {
-            terms,
+        attempt.captured_at = captured_at.filter(|_| self.state.is_clock_synced());
+        attempt.until = (budget.time < ONE_OFF_DEADLINE).then_some(until.into());
+        let decider = gate_config.as_ref().map(|gate_config| LocalDecider {
+            gate_config,
             intent,
-            shot,
+            payload,
             attempt: &attempt,
             captured_at: captured_at.unwrap_or_else(Timestamp::now),
         });
-        let by_copy = async || {
+        let decide_offline = async || {
             // It may have been wiped while the nodes were asked.
-            let (copy, judge, now) = (self.state.copy()?, judge.as_ref()?, self.state.times()?);
-            Some(judge.rule(&copy, self.engine.clone(), now).await)
+            let (replica, decider, now) = (self.state.replica()?, decider.as_ref()?, self.state.times()?);
+            Some(decider.decide(&replica, self.engine.clone(), now).await)
         };
 
-        let (mut ruled, is_alone) = (None, copy.is_some() && self.nodes.are_all_down());
+        let (mut offline_result, is_offline) = (None, replica.is_some() && self.nodes.are_all_down());
         // Otherwise the gate and the node would each set a challenge, and either could be met.
         let passes_first = |zone: &Zone| {
             zone.pass_first && zone.liveness != Liveness::Challenge && !intent.is_movement
         };
-        if is_alone || terms.as_ref().is_some_and(|it| passes_first(&it.zone)) {
-            ruled = by_copy().await;
-            if let Some(Ok(local)) = ruled.take_if(|it| {
+        if is_offline || gate_config.as_ref().is_some_and(|it| passes_first(&it.zone)) {
+            offline_result = decide_offline().await;
+            if let Some(Ok(local)) = offline_result.take_if(|it| {
                 it.as_ref()
-                    .is_ok_and(|it| is_alone || it.event.reason.decision() == Decision::Allow)
+                    .is_ok_and(|it| is_offline || it.event.reason.decision() == Decision::Allow)
             }) {
                 return self.commit(local).await;
             }
         }
         let mut outcome = Ok(Outcome::NoVectors);
-        if let Some(judge) = judge.as_ref().filter(|it| {
-            it.terms.gate.rights.contains(&Right::Vectors)
-                && (1..MOVEMENT_FRAMES).contains(&shot.frames.len())
+        if let Some(decider) = decider.as_ref().filter(|it| {
+            it.gate_config.gate.rights.contains(&Right::Vectors)
+                && (1..MOVEMENT_FRAMES).contains(&payload.frames.len())
         }) && let Some(engine) = self
             .engine
             .clone()
-            .filter(|it| Some(it.model()) == judge.terms.model.as_ref())
+            .filter(|it| Some(it.model()) == decider.gate_config.model.as_ref())
         {
-            let region = if let Framing::Crop(region) = shot.framing {
+            let region = if let Framing::Crop(region) = payload.framing {
                 region
             } else {
-                judge.terms.gate.region
+                decider.gate_config.gate.region
             };
-            outcome = match judge.embed(engine).await? {
+            outcome = match decider.embed(engine).await? {
                 Ok(face) => {
                     self.nodes
-                        .ask(&attempt.with_vector(&face, intent, region), until)
+                        .send_attempt(&attempt.with_vector(&face, intent, region), until)
                         .await
                 }
                 Err(refusal) => return self.commit(refusal).await,
             };
         }
         if matches!(outcome, Ok(Outcome::NoVectors)) {
-            outcome = self.nodes.ask(&attempt, until).await;
+            outcome = self.nodes.send_attempt(&attempt, until).await;
         }
         let (why, shed) = match outcome {
             Ok(outcome) => return Ok(outcome),
-            Err(Unanswered::Away(why, shed)) => (why, shed),
-            Err(Unanswered::Refused(why)) => bail!(why),
-            Err(Unanswered::Unauthorized(why)) => {
+            Err(AttemptError::Unavailable(why, shed)) => (why, shed),
+            Err(AttemptError::Invalid(why)) => bail!(why),
+            Err(AttemptError::Unauthorized(why)) => {
                 return self.state.wipe().await.and(Err(anyhow!(why)));
             }
         };
@@ -317,15 +317,15 @@ impl Post {
         let is_limited = shed
             .as_ref()
             .is_some_and(|it| it["reason"] == "rate_limited");
-        let ruled = if ruled.is_some() || is_limited {
-            ruled
+        let offline_result = if offline_result.is_some() || is_limited {
+            offline_result
         } else {
-            by_copy().await
+            decide_offline().await
         };
-        let purpose = intent.purpose.or(terms.as_ref().map(|it| it.gate.purpose));
+        let purpose = intent.purpose.or(gate_config.as_ref().map(|it| it.gate.purpose));
         let can_wait =
-            purpose == Some(Purpose::Attendance) && !is_limited && self.outbox.takes_attempts();
-        match (ruled, shed) {
+            purpose == Some(Purpose::Attendance) && !is_limited && self.outbox.can_store_attempts();
+        match (offline_result, shed) {
             (Some(Ok(local)), _) => self.commit(local).await,
             _ if can_wait => {
                 self.defer(&attempt, captured_at.unwrap_or_else(Timestamp::now))
@@ -337,7 +337,7 @@ impl Post {
                 &format!("Use a card or QR code: no node answers, and {error:#}"),
             ))),
             // The gate had a replica, which has expired.
-            _ if terms.is_some_and(|it| it.gate.rights.contains(&Right::Offline)) => {
+            _ if gate_config.is_some_and(|it| it.gate.rights.contains(&Right::Offline)) => {
                 Ok(Outcome::Decided(fallback(
                     Reason::Unavailable,
                     "Ask a guard: no node answers, and the gate has no current offline copy",
@@ -365,11 +365,11 @@ impl Post {
     /// Writes the event to disk before the answer is returned.
     async fn commit(
         &self,
-        Local {
+        LocalDecision {
             event,
             person,
             alarm,
-        }: Local,
+        }: LocalDecision,
     ) -> Result<Outcome> {
         for event in [&event].into_iter().chain(&alarm) {
             self.outbox.push(event).await?;

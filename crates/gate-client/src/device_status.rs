@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use menshen_gate_protocol::wire::{DoorState, Obeyed, Part};
+use menshen_gate_protocol::wire::{DoorState, OrderResult, Component};
 
 use crate::api::Order;
 
 #[derive(Default)]
-pub struct Condition {
+pub struct DeviceStatus {
     pub door: Option<DoorState>,
-    pub obeyed: Option<Obeyed>,
+    pub last_order: Option<OrderResult>,
     /// The latest order that was passed on, and when a node gave it.
-    pub awaited: Option<(Order, Timestamp)>,
+    pub pending_order: Option<(Order, Timestamp)>,
     /// By part, and by its name where there are several.
-    faults: BTreeMap<(Part, String), String>,
+    faults: BTreeMap<(Component, String), String>,
 }
 
-impl Condition {
+impl DeviceStatus {
     pub fn confirm(&mut self, order: Order, outcome: Result<(), String>) {
         let failure = outcome.err();
         self.door = match (order, &failure) {
@@ -27,22 +27,22 @@ impl Condition {
             (Order::Lockdown, _) => Some(DoorState::LockedDown),
             (Order::Release, _) => Some(DoorState::Normal),
         };
-        if let Some((_, ordered_at)) = self.awaited.filter(|(awaited, _)| *awaited == order) {
-            self.obeyed = Some(Obeyed {
+        if let Some((_, ordered_at)) = self.pending_order.filter(|(pending_order, _)| *pending_order == order) {
+            self.last_order = Some(OrderResult {
                 ordered_at,
                 failure,
             });
         }
     }
 
-    pub fn note(&mut self, part: (Part, String), fault: Option<String>) {
+    pub fn set_fault(&mut self, part: (Component, String), fault: Option<String>) {
         match fault {
             Some(cause) => self.faults.insert(part, cause),
             None => self.faults.remove(&part),
         };
     }
 
-    pub fn faults(&self) -> BTreeMap<Part, String> {
+    pub fn faults(&self) -> BTreeMap<Component, String> {
         let short = |cause: &String| cause[..cause.floor_char_boundary(200)].to_owned();
         self.faults
             .iter()

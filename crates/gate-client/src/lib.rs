@@ -21,7 +21,7 @@ pub mod unattended;
 
 pub use attempt::{Attempt, Intent};
 pub use burst::{Burst, Camera};
-pub use controller::SHOTS;
+pub use controller::MAX_PAYLOADS;
 pub use net::{Link, LinkSettings, Reply, diagnostics};
 pub use node_url::NodeUrl;
-pub use payload::{Format, Framing, Shot};
+pub use payload::{Format, Framing, Payload};

@@ -46,14 +46,14 @@ pub enum Framing {
 }
 
 #[derive(Debug, Clone)]
-pub struct Shot {
+pub struct Payload {
     pub frames: Vec<Bytes>,
     pub framing: Framing,
     /// The gate's stage timings, by their names in `Gate-Timing`.
     pub stages: Vec<(&'static str, Duration)>,
 }
 
-impl Shot {
+impl Payload {
     pub(super) fn new(frames: Vec<Bytes>, framing: Framing, mut timings: Timings) -> Self {
         let name = |stage| match stage {
             Stage::GateEncode => "encode",

@@ -10,9 +10,9 @@ use crate::Intent;
 /// Time to read the hint, and to turn one way and the other.
 const LENGTH: Duration = Duration::from_secs(4);
 /// This gives sixteen frames, the most that an attempt may have.
-const APART: Duration = Duration::from_millis(250);
+const FRAME_INTERVAL: Duration = Duration::from_millis(250);
 /// The node's challenge expires after this, allowing for the upload.
-const TOO_LATE: Duration = Duration::from_secs(8);
+const MAX_AGE: Duration = Duration::from_secs(8);
 
 pub struct Recording {
     /// Of the attempt that was challenged.
@@ -24,7 +24,7 @@ pub struct Recording {
 }
 
 pub enum Progress {
-    Going(Recording),
+    Unfinished(Recording),
     Done(Intent, Vec<Bytes>),
     /// The camera gave too few frames.
     Abandoned,
@@ -40,15 +40,15 @@ impl Recording {
         }
     }
 
-    pub fn take(mut self, frame: Bytes, now: Instant) -> Progress {
+    pub fn push(mut self, frame: Bytes, now: Instant) -> Progress {
         if now < self.began + LENGTH {
             if now >= self.due {
                 self.frames.push(frame);
                 self.due = self.began
-                    + APART * (1 + ((now - self.began).as_nanos() / APART.as_nanos()) as u32);
+                    + FRAME_INTERVAL * (1 + ((now - self.began).as_nanos() / FRAME_INTERVAL.as_nanos()) as u32);
             }
-            Progress::Going(self)
-        } else if now < self.began + TOO_LATE && self.frames.len() >= MOVEMENT_FRAMES {
+            Progress::Unfinished(self)
+        } else if now < self.began + MAX_AGE && self.frames.len() >= MOVEMENT_FRAMES {
             self.intent.is_movement = true;
             Progress::Done(self.intent, self.frames)
         } else {
@@ -67,8 +67,8 @@ mod tests {
         let mut recording = Recording::begin(Intent::default(), now);
         loop {
             now += Duration::from_millis(milliseconds);
-            match recording.take(Bytes::new(), now) {
-                Progress::Going(going) => recording = going,
+            match recording.push(Bytes::new(), now) {
+                Progress::Unfinished(going) => recording = going,
                 Progress::Done(_, frames) => return Some(frames.len()),
                 Progress::Abandoned => return None,
             }

@@ -7,66 +7,66 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
-use menshen_gate_protocol::wire::{Hello, NEWS_EVERY, News, Report};
+use menshen_gate_protocol::wire::{HelloResponse, WATCH_HEARTBEAT, WatchUpdate, Report};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::Order;
-use crate::controller::Post;
-use crate::net::{Peer, Pulse};
+use crate::controller::Controller;
+use crate::net::{Peer, PeerStatus};
 
 /// For the node in use, for that node over a backup link, and for standby nodes.
-const BEATS: [Duration; 3] = [
+const HEARTBEAT_INTERVALS: [Duration; 3] = [
     Duration::from_secs(1),
     Duration::from_secs(2),
     Duration::from_secs(5),
 ];
-const LEAST_PATIENCE: Duration = Duration::from_millis(400);
-const MOST_REST: Duration = Duration::from_secs(5);
-const FAR: Duration = Duration::from_millis(20);
+const MIN_HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(400);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const HIGH_RTT: Duration = Duration::from_millis(20);
 /// Probes in a row that a better path must pass, so that a flapping one is not used.
-const STEADY: u32 = 3;
+const STABLE_PROBES: u32 = 3;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_LINE: usize = 16 << 20;
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// After this, the person that a remote opening was meant for may have left.
-const OPEN_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+const REMOTE_OPEN_TTL: SignedDuration = SignedDuration::from_secs(5);
 
 /// So that gates which lost their node together do not come back together.
 fn jittered(time: Duration) -> Duration {
     time.mul_f32(0.75 + fastrand::f32() / 2.0)
 }
 
-impl Post {
-    pub fn start_upkeep(self: &Rc<Self>, order: impl Fn(Order) + 'static) {
+impl Controller {
+    pub fn start_background_tasks(self: &Rc<Self>, order: impl Fn(Order) + 'static) {
         self.nodes
-            .in_order()
+            .ranked()
             .into_iter()
-            .for_each(|peer| drop(spawn_local(self.clone().keep(peer))));
+            .for_each(|peer| drop(spawn_local(self.clone().heartbeat_loop(peer))));
         let this = self.clone();
         spawn_local(async move {
             tokio::join!(
-                this.keep_following(),
-                this.keep_delivering(),
-                this.mind_the_door(order)
+                this.watch_loop(),
+                this.outbox_loop(),
+                this.door_order_loop(order)
             )
         });
     }
 
     fn report(&self, peer: &Rc<Peer>) -> Report {
-        let (link, on_backup, http3) = peer.link.way().unwrap_or_default();
+        let (link, on_backup, http3) = peer.link.path().unwrap_or_default();
         let recent = self.recent.borrow();
         let mean = |values: Vec<f32>| {
             (!values.is_empty())
                 .then(|| (100.0 * values.iter().sum::<f32>() / values.len() as f32).round() / 100.0)
         };
-        let condition = self.condition.borrow();
+        let device_status = self.device_status.borrow();
         Report {
-            door: condition.door,
-            order: condition.obeyed.clone(),
-            faults: condition.faults(),
+            door: device_status.door,
+            order: device_status.last_order.clone(),
+            faults: device_status.faults(),
             link: link.to_owned(),
-            round_trip_ms: if let Pulse::Up { round_trip, .. } = peer.pulse.get() {
+            round_trip_ms: if let PeerStatus::Up { round_trip, .. } = peer.status.get() {
                 crate::diagnostics::milliseconds(round_trip) as f32
             } else {
                 0.0
@@ -81,23 +81,23 @@ impl Post {
             clock_skew_ms: self.state.skew_ms(),
             sync_age_seconds: self.state.age().map(|it| it.as_secs()),
             outbox: self.outbox.len(),
-            is_here: Rc::ptr_eq(peer, &self.nodes.in_order()[0]),
+            is_here: Rc::ptr_eq(peer, &self.nodes.ranked()[0]),
             on_backup,
             http3,
         }
     }
 
-    async fn keep(self: Rc<Self>, peer: Rc<Peer>) {
-        let (link, mut misses, mut told) = (&peer.link, 0, String::new());
-        let (mut better, mut steady, mut beats, mut smooth) = (None, 0, 0u32, None);
+    async fn heartbeat_loop(self: Rc<Self>, peer: Rc<Peer>) {
+        let (link, mut misses, mut last_logged) = (&peer.link, 0, String::new());
+        let (mut better, mut steady, mut beats, mut smoothed_rtt) = (None, 0, 0u32, None);
         loop {
-            let (mut rest, mut trouble) = (Duration::ZERO, None);
-            match self.beat(&peer, &mut smooth).await {
+            let (mut delay, mut failure) = (Duration::ZERO, None);
+            match self.heartbeat(&peer, &mut smoothed_rtt).await {
                 Ok(report) => {
-                    (misses, beats, rest) = (
+                    (misses, beats, delay) = (
                         0,
                         beats.wrapping_add(1),
-                        BEATS[if report.is_here {
+                        HEARTBEAT_INTERVALS[if report.is_here {
                             usize::from(report.on_backup)
                         } else {
                             2
@@ -105,44 +105,44 @@ impl Post {
                     );
                     // A path that was just found unreachable is not probed again for a while.
                     if better.is_some() || beats % 3 == 0 {
-                        let now = link.better_way().await;
+                        let now = link.better_path().await;
                         (steady, better) = (if now == better { steady + 1 } else { 1 }, now);
                     }
-                    if let Some(way) = better.take_if(|_| steady >= STEADY) {
-                        let _ = link.move_to(way).await;
+                    if let Some(path) = better.take_if(|_| steady >= STABLE_PROBES) {
+                        let _ = link.move_to(path).await;
                     }
                 }
-                Err(error) if peer.pulse.get() == Pulse::Refused => {
-                    (rest, trouble) = (MOST_REST, Some(error))
+                Err(error) if peer.status.get() == PeerStatus::Unauthorized => {
+                    (delay, failure) = (MAX_BACKOFF, Some(error))
                 }
                 Err(_) => {
                     misses += 1;
-                    if let Err(error) = link.mend(misses).await {
-                        (rest, trouble) = (MOST_REST.min(LEAST_PATIENCE * misses), Some(error));
+                    if let Err(error) = link.recover(misses).await {
+                        (delay, failure) = (MAX_BACKOFF.min(MIN_HEARTBEAT_TIMEOUT * misses), Some(error));
                     } else if misses > 3 {
-                        rest = MOST_REST.min(LEAST_PATIENCE * misses);
+                        delay = MAX_BACKOFF.min(MIN_HEARTBEAT_TIMEOUT * misses);
                     }
                 }
             }
-            self.tell(&peer, trouble, &mut told);
-            let _ = timeout(jittered(rest), peer.trouble.notified()).await;
+            self.log_status_change(&peer, failure, &mut last_logged);
+            let _ = timeout(jittered(delay), peer.check_now.notified()).await;
         }
     }
 
     /// Logs each change in how a node is reached.
-    fn tell(&self, peer: &Rc<Peer>, trouble: Option<anyhow::Error>, told: &mut String) {
-        let (node, is_used) = (&peer.link.node, Rc::ptr_eq(peer, &self.nodes.in_order()[0]));
-        let (news, is_bad) = match (trouble, peer.pulse.get(), peer.link.way()) {
-            (Some(error), ..) if peer.pulse.get() == Pulse::Refused => (error.to_string(), true),
+    fn log_status_change(&self, peer: &Rc<Peer>, failure: Option<anyhow::Error>, last_logged: &mut String) {
+        let (node, is_used) = (&peer.link.node, Rc::ptr_eq(peer, &self.nodes.ranked()[0]));
+        let (news, is_bad) = match (failure, peer.status.get(), peer.link.path()) {
+            (Some(error), ..) if peer.status.get() == PeerStatus::Unauthorized => (error.to_string(), true),
             (Some(error), ..) => (format!("{node}: {error:#}"), true),
-            (_, Pulse::Up { round_trip, .. }, Some((link, _, http3))) => {
+            (_, PeerStatus::Up { round_trip, .. }, Some((link, _, http3))) => {
                 // Hysteresis: once far, a node stays so until it is well under the limit.
                 let is_far = is_used
                     && round_trip
-                        > if told.contains("away") {
-                            FAR * 3 / 4
+                        > if last_logged.contains("away") {
+                            HIGH_RTT * 3 / 4
                         } else {
-                            FAR
+                            HIGH_RTT
                         };
                 let [role, far] = [
                     if is_used { "using" } else { "standing by with" },
@@ -162,57 +162,57 @@ impl Post {
             }
             _ => return,
         };
-        match std::mem::replace(told, news) == *told {
+        match std::mem::replace(last_logged, news) == *last_logged {
             true => {}
-            false if is_bad => tracing::warn!("{told}"),
-            false => tracing::info!("{told}"),
+            false if is_bad => tracing::warn!("{last_logged}"),
+            false => tracing::info!("{last_logged}"),
         }
     }
 
-    async fn beat(
+    async fn heartbeat(
         self: &Rc<Self>,
         peer: &Rc<Peer>,
-        smooth: &mut Option<Duration>,
+        smoothed_rtt: &mut Option<Duration>,
     ) -> Result<Report> {
         let asking = async {
             // Only the first handshake is awaited here. `recover` makes the later ones.
-            if peer.pulse.get() == Pulse::Unknown {
+            if peer.status.get() == PeerStatus::Unknown {
                 peer.link.connect().await?;
             }
-            let (report, began, patience) = (
+            let (report, began, max_wait) = (
                 self.report(peer),
                 Instant::now(),
-                LEAST_PATIENCE.max(4 * smooth.unwrap_or(LEAST_PATIENCE)),
+                MIN_HEARTBEAT_TIMEOUT.max(4 * smoothed_rtt.unwrap_or(MIN_HEARTBEAT_TIMEOUT)),
             );
             anyhow::Ok((
-                timeout(patience, peer.link.call("hello", &report)).await??,
+                timeout(max_wait, peer.link.call("hello", &report)).await??,
                 began.elapsed(),
                 report,
             ))
         };
         let asked = asking.await;
-        peer.pulse.set(Pulse::Down);
+        peer.status.set(PeerStatus::Down);
         let (reply, took, report) = asked?;
         if reply.body["code"] == "unauthorized" {
-            peer.pulse.set(Pulse::Refused);
+            peer.status.set(PeerStatus::Unauthorized);
             // One misconfigured node cannot wipe the replica, unless it is the replica's source.
-            let is_shunned = self
+            let is_rejected_everywhere = self
                 .nodes
-                .in_order()
+                .ranked()
                 .iter()
-                .all(|it| matches!(it.pulse.get(), Pulse::Refused | Pulse::Down));
-            if self.state.terms().is_some()
-                && (is_shunned || self.state.source() == Some(peer.link.node.to_string()))
+                .all(|it| matches!(it.status.get(), PeerStatus::Unauthorized | PeerStatus::Down));
+            if self.state.gate_config().is_some()
+                && (is_rejected_everywhere || self.state.source_node() == Some(peer.link.node.to_string()))
             {
                 self.state.wipe().await?;
             }
         }
-        let hello: Hello = serde_json::from_value(reply.body.clone())
+        let hello: HelloResponse = serde_json::from_value(reply.body.clone())
             .ok()
-            .with_context(|| reply.refusal(&peer.link.node))?;
+            .with_context(|| reply.error_message(&peer.link.node))?;
         // It falls at once and rises slowly, since one slow answer is mostly a lost packet.
-        let round_trip = *smooth.insert(smooth.map_or(took, |old| took.min((3 * old + took) / 4)));
-        peer.pulse.set(Pulse::Up {
+        let round_trip = *smoothed_rtt.insert(smoothed_rtt.map_or(took, |old| took.min((3 * old + took) / 4)));
+        peer.status.set(PeerStatus::Up {
             round_trip,
             has_models: hello.has_models,
         });
@@ -222,58 +222,58 @@ impl Post {
                 .other_nodes
                 .iter()
                 .filter_map(|url| self.nodes.add(url.parse().ok()?));
-            new.for_each(|peer| drop(spawn_local(self.clone().keep(peer))));
+            new.for_each(|peer| drop(spawn_local(self.clone().heartbeat_loop(peer))));
             if !hello.other_nodes.is_empty() {
-                self.state.learn_nodes(hello.other_nodes);
+                self.state.set_nodes(hello.other_nodes);
             }
         }
         Ok(report)
     }
 
     /// Prefers the replica's source, since any other node would send the whole replica again.
-    fn node_to_follow(&self) -> Option<Rc<Peer>> {
-        let (mut up, source) = (self.nodes.in_order(), self.state.source());
+    fn node_to_watch(&self) -> Option<Rc<Peer>> {
+        let (mut up, source) = (self.nodes.ranked(), self.state.source_node());
         let is_source = |it: &Rc<Peer>| Some(it.link.node.to_string()) == source;
         if up
             .iter()
-            .any(|it| is_source(it) && it.pulse.get() == Pulse::Unknown)
+            .any(|it| is_source(it) && it.status.get() == PeerStatus::Unknown)
         {
             return None;
         }
-        up.retain(|it| matches!(it.pulse.get(), Pulse::Up { .. }));
+        up.retain(|it| matches!(it.status.get(), PeerStatus::Up { .. }));
         up.iter().find(|it| is_source(it)).or(up.first()).cloned()
     }
 
-    async fn keep_following(&self) {
-        let mut told = String::new();
+    async fn watch_loop(&self) {
+        let mut last_logged = String::new();
         loop {
-            let Some(peer) = self.node_to_follow() else {
-                sleep(LOOK_EVERY).await;
+            let Some(peer) = self.node_to_watch() else {
+                sleep(POLL_INTERVAL).await;
                 continue;
             };
-            if let Err(error) = self.follow(&peer, false).await
-                && std::mem::replace(&mut told, format!("{error:#}")) != told
+            if let Err(error) = self.watch(&peer, false).await
+                && std::mem::replace(&mut last_logged, format!("{error:#}")) != last_logged
             {
-                tracing::warn!("the news from {} stopped: {told}", peer.link.node);
+                tracing::warn!("the news from {} stopped: {last_logged}", peer.link.node);
             }
-            sleep(jittered(BEATS[0])).await;
+            sleep(jittered(HEARTBEAT_INTERVALS[0])).await;
         }
     }
 
     /// With `once`, it returns as soon as the gate is fully synced.
-    pub async fn follow(&self, peer: &Peer, once: bool) -> Result<()> {
+    pub async fn watch(&self, peer: &Peer, once: bool) -> Result<()> {
         let node = peer.link.node.to_string();
         let (connection, response) = timeout(
             CALL_TIMEOUT,
-            peer.link.open("watch", &self.state.place(&node)),
+            peer.link.open("watch", &self.state.cursor(&node)),
         )
         .await??;
         if !response.status().is_success() {
-            peer.trouble.notify_one();
+            peer.check_now.notify_one();
             if once && response.status() == 401 {
-                peer.pulse.set(Pulse::Refused);
+                peer.status.set(PeerStatus::Unauthorized);
             }
-            return Err(peer.link.refusal(response).await);
+            return Err(peer.link.read_error(response).await);
         }
         let (mut body, mut line, mut heard_at) = (
             response.into_body(),
@@ -281,14 +281,14 @@ impl Post {
             Instant::now(),
         );
         loop {
-            let data = match timeout(BEATS[0], body.frame()).await {
+            let data = match timeout(HEARTBEAT_INTERVALS[0], body.frame()).await {
                 Ok(frame) => frame
                     .context("the node ended it")?
                     .ok()
                     .context("it broke off")?
                     .into_data()
                     .unwrap_or_default(),
-                Err(_) if heard_at.elapsed() > 3 * NEWS_EVERY => bail!("the node has gone silent"),
+                Err(_) if heard_at.elapsed() > 3 * WATCH_HEARTBEAT => bail!("the node has gone silent"),
                 Err(_)
                     if peer
                         .link
@@ -297,7 +297,7 @@ impl Post {
                 {
                     return Ok(());
                 }
-                Err(_) if heard_at.elapsed() > NEWS_EVERY && peer.pulse.get() == Pulse::Down => {
+                Err(_) if heard_at.elapsed() > WATCH_HEARTBEAT && peer.status.get() == PeerStatus::Down => {
                     bail!("the node is out of reach")
                 }
                 Err(_) => continue,
@@ -306,9 +306,9 @@ impl Post {
                 line.extend(piece);
                 ensure!(line.len() <= MAX_LINE, "the node sent too long a line");
                 if piece.ends_with(b"\n") {
-                    let news: News = serde_json::from_slice(&std::mem::take(&mut line))?;
+                    let news: WatchUpdate = serde_json::from_slice(&std::mem::take(&mut line))?;
                     self.region.set(news.terms.gate.region);
-                    if self.state.take(news, &node).await? && once {
+                    if self.state.apply_update(news, &node).await? && once {
                         return Ok(());
                     }
                 }
@@ -317,45 +317,45 @@ impl Post {
         }
     }
 
-    async fn keep_delivering(&self) {
-        let mut told = String::new();
+    async fn outbox_loop(&self) {
+        let mut last_logged = String::new();
         loop {
-            let nearest = self.nodes.in_order().remove(0);
+            let nearest = self.nodes.ranked().remove(0);
             if self.outbox.len() > 0
-                && matches!(nearest.pulse.get(), Pulse::Up { .. })
-                && let Err(error) = self.deliver(&nearest).await
-                && std::mem::replace(&mut told, format!("{error:#}")) != told
+                && matches!(nearest.status.get(), PeerStatus::Up { .. })
+                && let Err(error) = self.flush_outbox(&nearest).await
+                && std::mem::replace(&mut last_logged, format!("{error:#}")) != last_logged
             {
-                tracing::warn!("{} events wait in the outbox: {told}", self.outbox.len());
+                tracing::warn!("{} events wait in the outbox: {last_logged}", self.outbox.len());
             }
-            let _ = timeout(jittered(BEATS[0]), self.outbox.filled.notified()).await;
+            let _ = timeout(jittered(HEARTBEAT_INTERVALS[0]), self.outbox.pushed.notified()).await;
         }
     }
 
-    pub async fn deliver(&self, peer: &Peer) -> Result<u64> {
+    pub async fn flush_outbox(&self, peer: &Peer) -> Result<u64> {
         let send = async |events| {
             let reply = timeout(CALL_TIMEOUT, peer.link.call("outbox", &events)).await??;
             ensure!(
                 reply.head.status() == 200 && reply.body.is_object(),
-                reply.refusal(&peer.link.node)
+                reply.error_message(&peer.link.node)
             );
             Ok(())
         };
         let resend = async |attempt: crate::Attempt| {
-            let reply = timeout(CALL_TIMEOUT, peer.link.ask(&attempt)).await??;
+            let reply = timeout(CALL_TIMEOUT, peer.link.send_attempt(&attempt)).await??;
             match (reply.head.status().as_u16(), reply.body["code"].as_str()) {
                 (200 | 202, _) if reply.body["decision"].is_string() => {}
                 // The node has already recorded it, but the response was lost.
                 (_, Some("idempotency_key_reused")) => {}
                 (400 | 409 | 413, Some(_)) => tracing::error!(
                     "an attendance attempt is lost: {}",
-                    reply.refusal(&peer.link.node)
+                    reply.error_message(&peer.link.node)
                 ),
-                _ => bail!(reply.refusal(&peer.link.node)),
+                _ => bail!(reply.error_message(&peer.link.node)),
             }
             Ok(())
         };
-        Ok(self.outbox.empty(send).await? + self.outbox.empty_attempts(resend).await?)
+        Ok(self.outbox.flush_events(send).await? + self.outbox.flush_attempts(resend).await?)
     }
 
     /// Flushes the outbox and updates the replica, with the first node that responds. Returns how
@@ -363,41 +363,41 @@ impl Post {
     pub async fn sync(&self) -> Result<u64> {
         self.nodes.measure(Instant::now() + CALL_TIMEOUT).await;
         let (mut peers, source, mut faults) =
-            (self.nodes.in_order(), self.state.source(), Vec::new());
+            (self.nodes.ranked(), self.state.source_node(), Vec::new());
         peers.sort_by_key(|it| Some(it.link.node.to_string()) != source);
         for peer in &peers {
-            match self.follow(peer, true).await {
-                Ok(()) => return self.state.tidy(true).await.and(self.deliver(peer).await),
+            match self.watch(peer, true).await {
+                Ok(()) => return self.state.maintain(true).await.and(self.flush_outbox(peer).await),
                 Err(error) => faults.push(format!("{}: {error:#}", peer.link.node)),
             }
         }
-        if peers.iter().any(|it| it.pulse.get() == Pulse::Refused) {
+        if peers.iter().any(|it| it.status.get() == PeerStatus::Unauthorized) {
             self.state.wipe().await?;
         }
         bail!(faults.join("; "))
     }
 
     /// The gate ends a hold by its own clock, with or without a node.
-    async fn mind_the_door(&self, order: impl Fn(Order)) {
+    async fn door_order_loop(&self, order: impl Fn(Order)) {
         let door = || {
             self.state
-                .terms()
+                .gate_config()
                 .map(|it| it.gate.door)
                 .unwrap_or_default()
         };
         // The previous run may have left the door held.
-        let mut standing =
+        let mut current_order =
             (door().held_until.is_none() && !door().lockdown).then_some(Order::Release);
-        if standing.is_some() {
-            let mut condition = self.condition.borrow_mut();
+        if current_order.is_some() {
+            let mut device_status = self.device_status.borrow_mut();
             let released_at = door().ordered_at.filter(|at| Some(*at) != door().opened_at);
-            condition.awaited = released_at.map(|at| (Order::Release, at));
-            condition.confirm(Order::Release, Ok(()));
+            device_status.pending_order = released_at.map(|at| (Order::Release, at));
+            device_status.confirm(Order::Release, Ok(()));
         }
         let (mut opened_at, mut is_failing) = (door().opened_at, false);
         let mut ordered_at = door().ordered_at;
         let order = |it, at: Option<Timestamp>| {
-            self.condition.borrow_mut().awaited = at.map(|at| (it, at));
+            self.device_status.borrow_mut().pending_order = at.map(|at| (it, at));
             order(it);
         };
         loop {
@@ -413,23 +413,23 @@ impl Post {
             let is_opening = door.opened_at == door.ordered_at;
             let is_new =
                 std::mem::replace(&mut ordered_at, door.ordered_at) != ordered_at && !is_opening;
-            if standing.replace(wanted) != standing || is_new {
+            if current_order.replace(wanted) != current_order || is_new {
                 order(wanted, door.ordered_at.filter(|_| !is_opening));
             }
             if std::mem::replace(&mut opened_at, door.opened_at) != opened_at
-                && is_before(opened_at.map(|at| at + OPEN_WITHIN))
-                && self.state.is_in_step()
+                && is_before(opened_at.map(|at| at + REMOTE_OPEN_TTL))
+                && self.state.is_clock_synced()
             {
                 order(Order::Open, door.ordered_at.filter(|_| is_opening));
             }
-            match self.state.tidy(false).await {
+            match self.state.maintain(false).await {
                 Err(error) if !std::mem::replace(&mut is_failing, true) => {
                     tracing::error!("{error:#}")
                 }
                 Err(_) => {}
                 Ok(_) => is_failing = false,
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use menshen_access::{CODE_PREFIX, CredentialKind};
 use crate::Intent;
 use crate::api::{Answer, Error, Gate, Order, Request, Settings};
-use menshen_gate_protocol::wire::Part;
+use menshen_gate_protocol::wire::Component;
 use menshen_runtime::log::Throttle;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,30 +22,30 @@ use crate::devices::camera::{Source, is_device};
 use crate::devices::readers;
 use crate::devices::relay::Relay;
 
-const AFTER_FAILURE: Duration = Duration::from_secs(1);
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A card that lies on its reader, or is shown together with a face, opens the door once.
-const REPEAT: Duration = Duration::from_secs(3);
+const DEBOUNCE: Duration = Duration::from_secs(3);
 /// The maximum age of a frame that is sent with a card.
-const FRESH: Duration = Duration::from_secs(2);
+const MAX_FRAME_AGE: Duration = Duration::from_secs(2);
 
-enum Work {
+enum RelayCommand {
     Admit(Answer),
     Order(Order),
     Stop,
 }
 
-struct Post {
+struct Runner {
     gate: Gate,
     intent: Intent,
-    work: mpsc::SyncSender<Work>,
+    relay_commands: mpsc::SyncSender<RelayCommand>,
     /// The newest frame, when it arrived, and whether it has been processed.
     latest: Mutex<Option<(Vec<u8>, Instant, bool)>>,
-    framed: Condvar,
+    frame_changed: Condvar,
     /// By person: when they were last admitted.
     admitted: Mutex<HashMap<String, Instant>>,
     /// As last reported to the node.
-    faults: Mutex<HashMap<(Part, String), String>>,
+    faults: Mutex<HashMap<(Component, String), String>>,
     prints_to_journal: bool,
 }
 
@@ -67,10 +67,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Returns when every input has ended, which a device, a folder or a URL never does.
 pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
     let (source, relay) = (
-        settings.frames.as_deref().map(Source::of).transpose()?,
-        Relay::of(settings)?,
+        settings.frames.as_deref().map(Source::parse).transpose()?,
+        Relay::from_settings(settings)?,
     );
-    let readers = readers::of(settings);
+    let readers = readers::from_settings(settings);
     ensure!(
         source.is_some() || !readers.is_empty(),
         "give it --frames, --reader or --scanner"
@@ -79,8 +79,8 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         !(readers.contains_key(Path::new("-")) && settings.frames.as_deref() == Some("-")),
         "only one input can be standard input"
     );
-    let (gate, (work, queue)) = (Gate::start(settings)?, mpsc::sync_channel(16));
-    let has_engine = gate.run(async |post| Ok(post.engine.is_some()))?;
+    let (gate, (relay_commands, queue)) = (Gate::start(settings)?, mpsc::sync_channel(16));
+    let has_engine = gate.run(async |runner| Ok(runner.engine.is_some()))?;
     ensure!(
         source.is_none() || has_engine,
         "watching a camera needs the model files; get them with `menshen models pull`"
@@ -89,35 +89,35 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         // Without saved state, the previous run may have left the door held.
         release(&relay);
     }
-    stop_at_signal(work.clone())?;
-    let post = Post {
+    stop_at_signal(relay_commands.clone())?;
+    let runner = Runner {
         gate,
         intent,
-        work,
+        relay_commands,
         latest: Mutex::default(),
-        framed: Condvar::new(),
+        frame_changed: Condvar::new(),
         admitted: Mutex::default(),
         faults: Mutex::default(),
         prints_to_journal: prints_to_journal(),
     };
-    let (post, has_ended) = (&post, &AtomicBool::new(false));
-    post.note(Part::Relay, "", relay.check());
+    let (runner, has_ended) = (&runner, &AtomicBool::new(false));
+    runner.set_fault(Component::Relay, "", relay.check());
     tracing::info!("the gate is running");
     thread::scope(|scope| {
-        scope.spawn(move || work_the_relay(post, &relay, &queue, has_ended));
+        scope.spawn(move || run_relay(runner, &relay, &queue, has_ended));
         scope.spawn(|| {
             while !has_ended.load(Ordering::Relaxed) {
-                post.gate
-                    .next_order(LOOK_EVERY)
-                    .map(|order| post.work.send(Work::Order(order)));
+                runner.gate
+                    .next_order(POLL_INTERVAL)
+                    .map(|order| runner.relay_commands.send(RelayCommand::Order(order)));
             }
         });
         thread::scope(|inputs| {
             source
                 .as_ref()
-                .map(|source| inputs.spawn(|| post.watch(source, settings.delete_frames)));
+                .map(|source| inputs.spawn(|| runner.read_camera(source, settings.delete_frames)));
             for (path, kind) in &readers {
-                inputs.spawn(|| post.listen(path, *kind));
+                inputs.spawn(|| runner.read_credentials(path, *kind));
             }
         });
         has_ended.store(true, Ordering::Relaxed);
@@ -125,7 +125,7 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
     Ok(())
 }
 
-fn stop_at_signal(work: mpsc::SyncSender<Work>) -> Result<()> {
+fn stop_at_signal(relay_commands: mpsc::SyncSender<RelayCommand>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .build()?;
@@ -140,13 +140,13 @@ fn stop_at_signal(work: mpsc::SyncSender<Work>) -> Result<()> {
         runtime.block_on(async {
             tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
         });
-        work.send(Work::Stop)
+        relay_commands.send(RelayCommand::Stop)
     });
     Ok(())
 }
 
 /// The relay action, and the JSON line that is printed for it.
-fn words_of(order: Order) -> (String, String) {
+fn action_and_line(order: Order) -> (String, String) {
     let action = format!("{order:?}").to_lowercase();
     let line = json!({ "order": action }).to_string();
     (action, line)
@@ -159,39 +159,39 @@ fn release(relay: &Relay) {
 }
 
 /// Releases a held door on exit, since nothing else would end the hold.
-fn work_the_relay(
-    post: &Post,
+fn run_relay(
+    runner: &Runner,
     relay: &Relay,
-    queue: &mpsc::Receiver<Work>,
+    queue: &mpsc::Receiver<RelayCommand>,
     has_ended: &AtomicBool,
 ) {
     // `pending_order` is a failed lockdown or release, and when it was last tried.
-    let (mut is_held, mut owed) = (false, None);
+    let (mut is_held, mut pending_order) = (false, None);
     let is_signalled = loop {
         let is_last = has_ended.load(Ordering::Relaxed);
-        match queue.recv_timeout(if is_last { Duration::ZERO } else { LOOK_EVERY }) {
-            Ok(Work::Admit(answer)) => {
+        match queue.recv_timeout(if is_last { Duration::ZERO } else { POLL_INTERVAL }) {
+            Ok(RelayCommand::Admit(answer)) => {
                 let (is_called, done) = (answer.opens_door(), relay.admit(&answer));
                 if is_called {
-                    post.note(Part::Relay, "", done);
+                    runner.set_fault(Component::Relay, "", done);
                 }
             }
-            Ok(Work::Order(order)) => {
-                print_line(&words_of(order).1);
-                let is_done = post.obey(relay, order);
+            Ok(RelayCommand::Order(order)) => {
+                print_line(&action_and_line(order).1);
+                let is_done = runner.execute_order(relay, order);
                 if order != Order::Open {
                     is_held = order == Order::Hold || is_held && !is_done;
-                    owed = (!is_done && order != Order::Hold).then(|| (order, Instant::now()));
+                    pending_order = (!is_done && order != Order::Hold).then(|| (order, Instant::now()));
                 }
             }
-            Ok(Work::Stop) => break true,
+            Ok(RelayCommand::Stop) => break true,
             Err(_) if is_last => break false,
             Err(_) => {}
         }
-        if let Some((order, _)) = owed.take_if(|(_, at)| at.elapsed() > AFTER_FAILURE) {
-            match post.obey(relay, order) {
+        if let Some((order, _)) = pending_order.take_if(|(_, at)| at.elapsed() > RETRY_DELAY) {
+            match runner.execute_order(relay, order) {
                 true => is_held = false,
-                false => owed = Some((order, Instant::now())),
+                false => pending_order = Some((order, Instant::now())),
             }
         }
     };
@@ -204,9 +204,9 @@ fn work_the_relay(
     }
 }
 
-impl Post {
+impl Runner {
     /// Logs and reports to the node when a part fails or recovers.
-    fn note(&self, part: Part, name: &str, outcome: Result<()>) {
+    fn set_fault(&self, part: Component, name: &str, outcome: Result<()>) {
         let (key, fault) = (
             (part, name.to_owned()),
             outcome.err().map(|it| format!("{it:#}")),
@@ -218,27 +218,27 @@ impl Post {
         if known != fault {
             fault.iter().for_each(|cause| tracing::error!("{cause}"));
             self.gate
-                .report(move |condition| condition.note(key, fault));
+                .update_status(move |device_status| device_status.set_fault(key, fault));
         }
     }
 
     /// Returns whether the relay call succeeded.
-    fn obey(&self, relay: &Relay, order: Order) -> bool {
-        let (action, line) = words_of(order);
+    fn execute_order(&self, relay: &Relay, order: Order) -> bool {
+        let (action, line) = action_and_line(order);
         let done = relay.call(&action, &line);
         let is_done = done.is_ok();
         let outcome = match &done {
             Err(error) => Err(format!("{error:#}")),
             _ if order == Order::Hold
-                && !relay.knows_actions()
+                && !relay.supports_actions()
                 && !matches!(relay, Relay::None) =>
             {
                 Err("the door is not held, as its relay has no {action} in it".to_owned())
             }
             _ => Ok(()),
         };
-        if order == Order::Open || relay.knows_actions() {
-            self.note(Part::Relay, "", done);
+        if order == Order::Open || relay.supports_actions() {
+            self.set_fault(Component::Relay, "", done);
         }
         self.gate.confirm(order, outcome);
         is_done
@@ -247,53 +247,53 @@ impl Post {
     /// Keeps reopening an input that has been unplugged.
     fn keep_open(
         &self,
-        (part, name): (Part, &str),
-        comes_back: bool,
+        (part, name): (Component, &str),
+        can_reopen: bool,
         mut read: impl FnMut() -> Result<()>,
     ) {
         loop {
             let read = read().with_context(|| format!("cannot read {name}"));
-            let rest = if read.is_ok() {
-                LOOK_EVERY / 4
+            let delay = if read.is_ok() {
+                POLL_INTERVAL / 4
             } else {
-                AFTER_FAILURE
+                RETRY_DELAY
             };
             if read.is_err() {
-                self.note(part, name, read);
+                self.set_fault(part, name, read);
             }
-            if !comes_back {
+            if !can_reopen {
                 return;
             }
-            thread::sleep(rest);
+            thread::sleep(delay);
         }
     }
 
-    fn watch(&self, source: &Source, deletes: bool) {
+    fn read_camera(&self, source: &Source, deletes: bool) {
         let (has_ended, is_live) = (AtomicBool::new(false), source.is_live());
         thread::scope(|scope| {
-            scope.spawn(|| self.look(&has_ended));
+            scope.spawn(|| self.process_frames(&has_ended));
             let (name, has_frames) = ("the frames", AtomicBool::new(false));
             let take = |frame: Result<Vec<u8>>| {
                 let frame = match frame {
                     Ok(frame) => frame,
                     Err(error) => {
-                        self.note(Part::Camera, name, Err(error));
+                        self.set_fault(Component::Camera, name, Err(error));
                         return true;
                     }
                 };
                 has_frames.store(true, Ordering::Relaxed);
-                self.note(Part::Camera, name, Ok(()));
+                self.set_fault(Component::Camera, name, Ok(()));
                 let is_unseen = |it: &mut Option<(_, _, bool)>| {
                     !is_live && it.as_ref().is_some_and(|(.., is_seen)| !is_seen)
                 };
                 *self
-                    .framed
+                    .frame_changed
                     .wait_while(lock(&self.latest), is_unseen)
                     .unwrap_or_else(PoisonError::into_inner) = Some((frame, Instant::now(), false));
-                self.framed.notify_all();
+                self.frame_changed.notify_all();
                 true
             };
-            self.keep_open((Part::Camera, name), source.comes_back(), || {
+            self.keep_open((Component::Camera, name), source.can_reopen(), || {
                 source.read(deletes, take)?;
                 // Catches, for example, a sign-in page.
                 let is_empty =
@@ -305,7 +305,7 @@ impl Post {
         });
     }
 
-    fn look(&self, has_ended: &AtomicBool) {
+    fn process_frames(&self, has_ended: &AtomicBool) {
         let log = Throttle::default();
         loop {
             let (is_last, mut latest) = (has_ended.load(Ordering::Relaxed), lock(&self.latest));
@@ -313,30 +313,30 @@ impl Post {
                 if is_last {
                     return;
                 }
-                drop(self.framed.wait_timeout(latest, LOOK_EVERY));
+                drop(self.frame_changed.wait_timeout(latest, POLL_INTERVAL));
                 continue;
             };
             let (frame, began) = (frame.clone(), Instant::now());
             *is_seen = true;
             drop(latest);
-            self.framed.notify_all();
+            self.frame_changed.notify_all();
             if self.gate.needs_both() && self.gate.recording().is_none() {
                 continue;
             }
-            match self.gate.glance(frame) {
-                Ok(Some(attempt)) => self.show(attempt(self.intent.clone()), began),
+            match self.gate.prepare_attempt(frame) {
+                Ok(Some(attempt)) => self.handle_answer(attempt(self.intent.clone()), began),
                 Err(error) if log.allows() => tracing::warn!("a frame was passed over: {error}"),
                 _ => {}
             }
         }
     }
 
-    fn listen(&self, path: &Path, kind: Option<CredentialKind>) {
+    fn read_credentials(&self, path: &Path, kind: Option<CredentialKind>) {
         let name = format!("the reader {path:?}");
         let mut last: Option<(String, Instant)> = None;
         let mut take = |text: String| {
             let before = last.replace((text.clone(), Instant::now()));
-            if before.is_some_and(|(same, at)| same == text && at.elapsed() < REPEAT) {
+            if before.is_some_and(|(same, at)| same == text && at.elapsed() < DEBOUNCE) {
                 return;
             }
             let mut request = match kind {
@@ -344,7 +344,7 @@ impl Post {
                     let why = anyhow!(
                         "{name} gave a QR code; name it under `scanners`, and not `readers`"
                     );
-                    self.note(Part::Reader, &name, Err(why));
+                    self.set_fault(Component::Reader, &name, Err(why));
                     Request::card(&text)
                 }
                 Some(CredentialKind::Card) => Request::card(&text),
@@ -355,7 +355,7 @@ impl Post {
                 (self.intent.purpose, self.intent.direction);
             let frame = lock(&self.latest)
                 .clone()
-                .filter(|(_, at, _)| at.elapsed() < FRESH);
+                .filter(|(_, at, _)| at.elapsed() < MAX_FRAME_AGE);
             if let Some((frame, ..)) = frame.filter(|_| self.gate.needs_both()) {
                 request = request.with_frames([frame]);
             }
@@ -366,25 +366,25 @@ impl Post {
                     .as_ref()
                     .is_ok_and(|it| matches!(it.decision(), "allow" | "deny"))
             });
-            self.show(answer, began);
+            self.handle_answer(answer, began);
         };
-        let comes_back = path != Path::new("-") && (is_device(path) || !path.exists());
-        self.keep_open((Part::Reader, &name), comes_back, || {
+        let can_reopen = path != Path::new("-") && (is_device(path) || !path.exists());
+        self.keep_open((Component::Reader, &name), can_reopen, || {
             let input = readers::open(path)?;
-            self.note(Part::Reader, &name, Ok(()));
+            self.set_fault(Component::Reader, &name, Ok(()));
             Ok(readers::lines(input, &mut take)?)
         });
     }
 
-    fn show(&self, answer: Result<Answer, Error>, began: Instant) {
-        let answer = answer.unwrap_or_else(|error| Answer::for_lack_of_one(&error, began));
+    fn handle_answer(&self, answer: Result<Answer, Error>, began: Instant) {
+        let answer = answer.unwrap_or_else(|error| Answer::from_error(&error, began));
         if let Some(person) = answer.person().filter(|_| answer.decision() == "allow") {
             let mut admitted = lock(&self.admitted);
-            admitted.retain(|_, at| at.elapsed() < REPEAT);
+            admitted.retain(|_, at| at.elapsed() < DEBOUNCE);
             // An `allow` that expired before it opened the door must not block another try.
             let is_new = !answer.opens_door()
                 || admitted.insert(person.to_owned(), Instant::now()).is_none();
-            if is_new && self.work.try_send(Work::Admit(answer.clone())).is_err() {
+            if is_new && self.relay_commands.try_send(RelayCommand::Admit(answer.clone())).is_err() {
                 tracing::error!("the relay is too slow, and the door was not opened");
             }
         }

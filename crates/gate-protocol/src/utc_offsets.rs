@@ -6,7 +6,7 @@ use jiff::{Timestamp, civil};
 const YEARS_AHEAD: i16 = 5;
 
 /// Each offset in seconds, with when it begins, from last year on.
-pub fn list(zone: &TimeZone, now: Timestamp) -> Vec<(Timestamp, i32)> {
+pub fn from_time_zone(zone: &TimeZone, now: Timestamp) -> Vec<(Timestamp, i32)> {
     let new_year = |years: i16| {
         let day = civil::Date::new(TimeZone::UTC.to_datetime(now).year() + years, 1, 1);
         day.and_then(|day| TimeZone::UTC.to_timestamp(day.into()))
@@ -61,7 +61,7 @@ mod tests {
             "CST-8",
         ] {
             let own = TimeZone::posix(rule).unwrap();
-            let sent = zone(&list(&own, now)).unwrap();
+            let sent = zone(&from_time_zone(&own, now)).unwrap();
             for at in (-9000..30_000).map(|hours| now + SignedDuration::from_hours(hours)) {
                 assert_eq!(sent.to_offset(at), own.to_offset(at), "{rule} {at}");
             }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::replica::{Body, CopyItem, Record};
+use menshen_access::replica::{RecordBody, GateRecord, Record};
 use menshen_access::{CampusFit, Digest, Fingerprint, Gate, Template, Zone};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 /// The longest that a `watch` stream stays silent.
-pub const NEWS_EVERY: Duration = Duration::from_secs(5);
+pub const WATCH_HEARTBEAT: Duration = Duration::from_secs(5);
 pub const MAX_EVENTS: usize = 200;
 
 /// A gate's health, as it reports it.
@@ -41,9 +41,9 @@ pub struct Report {
     pub is_here: bool,
     /// The door's state, as last confirmed by the relay.
     pub door: Option<DoorState>,
-    pub order: Option<Obeyed>,
+    pub order: Option<OrderResult>,
     /// The cause of each failed part's failure.
-    pub faults: BTreeMap<Part, String>,
+    pub faults: BTreeMap<Component, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -57,7 +57,7 @@ pub enum DoorState {
 /// The latest order that the gate has carried out, or tried to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(as = GateOrder)]
-pub struct Obeyed {
+pub struct OrderResult {
     pub ordered_at: Timestamp,
     pub failure: Option<String>,
 }
@@ -77,14 +77,14 @@ pub struct Obeyed {
 )]
 #[serde(rename_all = "snake_case")]
 #[schema(as = GatePart)]
-pub enum Part {
+pub enum Component {
     Camera,
     Reader,
     Relay,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Hello {
+pub struct HelloResponse {
     pub now: Timestamp,
     /// How far `now` is ahead of the store's own time, while a jump of the node's clock is in
     /// doubt.
@@ -95,7 +95,7 @@ pub struct Hello {
 
 /// All that a gate's offline decisions depend on, except people and schedules.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct GateConfig {
     pub gate: Gate,
     pub zone: Zone,
     pub model: Option<Fingerprint>,
@@ -114,25 +114,25 @@ pub struct Terms {
 
 /// One line of the `watch` stream.
 #[derive(Serialize, Deserialize)]
-pub struct News {
+pub struct WatchUpdate {
     pub now: Timestamp,
     pub clock_step: Option<SignedDuration>,
-    pub terms: Terms,
-    pub page: Option<Page>,
+    pub terms: GateConfig,
+    pub page: Option<WatchPage>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Page {
+pub struct WatchPage {
     /// An epoch other than the replica's starts a new replica.
     pub epoch: String,
     pub through: i64,
-    pub items: Vec<Item>,
+    pub items: Vec<WatchItem>,
     /// Set once nothing is left to send: the time as of which the replica is current.
     pub fresh_at: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Item {
+pub struct WatchItem {
     record: Record,
     /// From [`GateConfig::model`], with one byte per dimension, as in a gallery.
     face: Option<Zeroizing<String>>,
@@ -140,8 +140,8 @@ pub struct Item {
     fallback_face: Option<Zeroizing<String>>,
 }
 
-impl Item {
-    pub fn new(CopyItem { record, faces }: CopyItem, terms: &Terms) -> Self {
+impl WatchItem {
+    pub fn new(GateRecord { record, faces }: GateRecord, terms: &GateConfig) -> Self {
         let [face, fallback_face] = [&terms.model, &terms.fallback_model].map(|model| {
             let vector = &faces
                 .iter()
@@ -163,13 +163,13 @@ impl Item {
         }
     }
 
-    pub fn into_record(self, terms: &Terms) -> Record {
+    pub fn into_record(self, terms: &GateConfig) -> Record {
         let Self {
             mut record,
             face,
             fallback_face,
         } = self;
-        if let Some(Body::Person { photos, .. }) = &mut record.body {
+        if let Some(RecordBody::Person { photos, .. }) = &mut record.body {
             let faces = [
                 (&face, &terms.model),
                 (&fallback_face, &terms.fallback_model),

@@ -10,7 +10,7 @@ use menshen_access::{Fingerprint, Template};
 use menshen_recognition::BadImage;
 use serde::Deserialize;
 
-use crate::{Evidence, Refusal};
+use crate::{Evidence, GateError};
 
 pub const MAX_FRAMES: usize = 16;
 /// Frames and other fields together.
@@ -18,11 +18,11 @@ pub const MAX_PARTS: usize = 64;
 
 /// Detects the format from the content, since devices declare any type or none. No image format
 /// starts like JSON or a multipart body.
-pub fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Evidence, Refusal> {
+pub fn parse_body(body: Bytes, content_type: Option<&str>) -> Result<Evidence, GateError> {
     let text = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body);
     let text = text.trim_ascii_start();
     let boundary = content_type.and_then(|kind| multer::parse_boundary(kind).ok());
-    let opens_a_part = |boundary: &String| {
+    let starts_with_boundary = |boundary: &String| {
         let mut lines = text[..text.len().min(1024)].split(|byte| *byte == b'\n');
         lines.any(|line| line.starts_with(format!("--{boundary}").as_bytes()))
     };
@@ -31,42 +31,42 @@ pub fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Evidence, Refus
             Evidence::Frames(frames) => frames,
             vector => return Ok(vector),
         }
-    } else if let Some(boundary) = boundary.filter(opens_a_part) {
+    } else if let Some(boundary) = boundary.filter(starts_with_boundary) {
         // All of the body is here, so the parser never has to wait.
         let parsed = from_multipart(body, boundary).now_or_never();
-        parsed.unwrap_or_else(|| Err(bad("the multipart body is cut short")))?
+        parsed.unwrap_or_else(|| Err(bad_request("the multipart body is cut short")))?
     } else if text.starts_with(b"--") {
-        return Err(bad(
+        return Err(bad_request(
             "the body looks like multipart, but Content-Type does not name its boundary",
         ));
     } else {
         vec![body]
     };
     match frames.len() {
-        0 => Err(bad(
+        0 => Err(bad_request(
             "the body has no frame; send each as a file part, or in JSON as \"image\"",
         )),
         1..=MAX_FRAMES => Ok(Evidence::Frames(frames)),
-        _ => Err(too_many()),
+        _ => Err(too_many_frames()),
     }
 }
 
-fn bad(detail: impl Into<String>) -> Refusal {
-    Refusal::BadRequest(detail.into())
+fn bad_request(detail: impl Into<String>) -> GateError {
+    GateError::BadRequest(detail.into())
 }
 
-pub fn too_many() -> Refusal {
+pub fn too_many_frames() -> GateError {
     let limit = format!("an attempt has at most {MAX_FRAMES} frames, and {MAX_PARTS} parts");
     BadImage::TooLarge(limit).into()
 }
 
-async fn from_multipart(body: Bytes, boundary: String) -> Result<Vec<Bytes>, Refusal> {
-    let malformed = |error: multer::Error| bad(format!("the multipart body is malformed: {error}"));
+async fn from_multipart(body: Bytes, boundary: String) -> Result<Vec<Bytes>, GateError> {
+    let malformed = |error: multer::Error| bad_request(format!("the multipart body is malformed: {error}"));
     let mut parts = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary);
     let mut frames = Vec::new();
     while let Some(part) = parts.next_field().await.map_err(malformed)? {
         if part.index() == MAX_PARTS {
-            return Err(too_many());
+            return Err(too_many_frames());
         }
         let is_file = part.file_name().is_some() || part.name() == Some("image");
         let bytes = part.bytes().await.map_err(malformed)?;
@@ -80,9 +80,9 @@ async fn from_multipart(body: Bytes, boundary: String) -> Result<Vec<Bytes>, Ref
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Json {
+struct JsonBody {
     image: Option<String>,
-    #[serde(default, deserialize_with = "first_frames")]
+    #[serde(default, deserialize_with = "deserialize_frames")]
     images: Vec<String>,
     vector: Option<Vec<f32>>,
     model: Option<String>,
@@ -92,7 +92,7 @@ struct Json {
 }
 
 /// Keeps one frame past the limit and skips the rest, so a list of millions costs no memory.
-fn first_frames<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<String>, D::Error> {
+fn deserialize_frames<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<String>, D::Error> {
     struct List;
 
     impl<'de> serde::de::Visitor<'de> for List {
@@ -119,10 +119,10 @@ fn first_frames<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<String>
     list.deserialize_seq(List)
 }
 
-fn from_json(text: &[u8]) -> Result<Evidence, Refusal> {
-    let json: Json = serde_json::from_slice(text).map_err(|error| {
+fn from_json(text: &[u8]) -> Result<Evidence, GateError> {
+    let json: JsonBody = serde_json::from_slice(text).map_err(|error| {
         // The parser quotes a value of the wrong type, which here could be a whole image.
-        bad(format!(
+        bad_request(format!(
             "the JSON body is wrong: {:.200}",
             error.to_string()
         ))
@@ -142,14 +142,14 @@ fn from_json(text: &[u8]) -> Result<Evidence, Refusal> {
                 liveness: json.liveness,
             })
         }
-        _ => Err(bad(
+        _ => Err(bad_request(
             "send either images, or all of \"vector\", \"model\" and \"nonce\"",
         )),
     }
 }
 
 /// Either alphabet, with or without padding, line breaks or a `data:` prefix.
-fn from_base64(text: &str) -> Result<Bytes, Refusal> {
+fn from_base64(text: &str) -> Result<Bytes, GateError> {
     let text = text.split_once(";base64,").map_or(text, |(_, data)| data);
     let compact: String = text.split_ascii_whitespace().collect();
     let alphabet = match compact.contains(['-', '_']) {
@@ -169,8 +169,8 @@ mod tests {
 
     const MULTIPART: Option<&str> = Some("multipart/form-data; boundary=cut");
 
-    fn unpack(body: Bytes, content_type: Option<&str>) -> Result<Vec<Bytes>, Refusal> {
-        super::unpack(body, content_type).map(|evidence| match evidence {
+    fn parse_body(body: Bytes, content_type: Option<&str>) -> Result<Vec<Bytes>, GateError> {
+        super::parse_body(body, content_type).map(|evidence| match evidence {
             Evidence::Frames(frames) => frames,
             _ => Vec::new(),
         })
@@ -186,8 +186,8 @@ mod tests {
         [&body[..], b"--cut--\r\n"].concat()
     }
 
-    fn complaint(body: impl Into<Bytes>, content_type: Option<&str>) -> String {
-        format!("{:?}", unpack(body.into(), content_type).unwrap_err())
+    fn error_text(body: impl Into<Bytes>, content_type: Option<&str>) -> String {
+        format!("{:?}", parse_body(body.into(), content_type).unwrap_err())
     }
 
     #[test]
@@ -196,17 +196,17 @@ mod tests {
         for count in 1..=MAX_FRAMES {
             let mut frame = || (0..rng.usize(..300)).map(|_| rng.u8(..)).collect();
             let frames: Vec<Vec<u8>> = (0..count).map(|_| frame()).collect();
-            let spell = |(index, frame): (usize, &Vec<u8>)| match index % 3 {
+            let encode = |(index, frame): (usize, &Vec<u8>)| match index % 3 {
                 0 => STANDARD.encode(frame).replace('A', "\r\nA"),
                 1 => URL_SAFE_NO_PAD.encode(frame),
                 _ => format!("data:image/jpeg;base64,{}", STANDARD.encode(frame)),
             };
-            let images: Vec<_> = frames.iter().enumerate().map(spell).collect();
+            let images: Vec<_> = frames.iter().enumerate().map(encode).collect();
             let json = format!("\u{feff}\r\n{}", json!({ "images": images }));
 
-            assert_eq!(unpack(json.into(), None).unwrap(), frames);
+            assert_eq!(parse_body(json.into(), None).unwrap(), frames);
             assert_eq!(
-                unpack(multipart(&frames).into(), MULTIPART).unwrap(),
+                parse_body(multipart(&frames).into(), MULTIPART).unwrap(),
                 frames
             );
         }
@@ -216,32 +216,32 @@ mod tests {
     fn image_bytes_are_one_frame_whatever_their_declared_type() {
         let jpeg = Bytes::from_static(b"\xff\xd8\xff\xe0 and so on");
         for kind in [None, Some("application/json"), Some("?"), MULTIPART] {
-            assert_eq!(unpack(jpeg.clone(), kind).unwrap(), [&jpeg[..]]);
+            assert_eq!(parse_body(jpeg.clone(), kind).unwrap(), [&jpeg[..]]);
         }
     }
 
     #[test]
     fn a_part_with_no_file_name_is_a_frame_unless_it_is_text() {
         let body = b"--cut\r\nA: b\r\n\r\ntext\r\n--cut\r\nA: b\r\n\r\n\xff\xd8\r\n--cut--";
-        let frames = unpack(Bytes::from_static(body), MULTIPART).unwrap();
+        let frames = parse_body(Bytes::from_static(body), MULTIPART).unwrap();
         assert_eq!(frames, [&b"\xff\xd8"[..]]);
     }
 
     #[test]
     fn a_wrong_body_is_refused_with_its_cause() {
-        let too_many = vec![vec![1]; MAX_FRAMES + 1];
+        let too_many_frames = vec![vec![1]; MAX_FRAMES + 1];
         let long_list = json!({ "images": vec![""; 1000] }).to_string();
-        for (complaint, cause) in [
-            (complaint("{}", None), "no frame"),
-            (complaint(r#"{"photo": ""}"#, None), "unknown field `photo`"),
-            (complaint(r#"{"image": "*"}"#, None), "not base64"),
-            (complaint(r#"{"vector": [1]}"#, None), "or all of"),
-            (complaint(long_list, None), "at most 16 frames"),
-            (complaint(multipart(&[]), MULTIPART), "no frame"),
-            (complaint(multipart(&too_many), MULTIPART), "at most 16"),
-            (complaint(multipart(&too_many), None), "name its boundary"),
+        for (error_text, cause) in [
+            (error_text("{}", None), "no frame"),
+            (error_text(r#"{"photo": ""}"#, None), "unknown field `photo`"),
+            (error_text(r#"{"image": "*"}"#, None), "not base64"),
+            (error_text(r#"{"vector": [1]}"#, None), "or all of"),
+            (error_text(long_list, None), "at most 16 frames"),
+            (error_text(multipart(&[]), MULTIPART), "no frame"),
+            (error_text(multipart(&too_many_frames), MULTIPART), "at most 16"),
+            (error_text(multipart(&too_many_frames), None), "name its boundary"),
         ] {
-            assert!(complaint.contains(cause), "{complaint}");
+            assert!(error_text.contains(cause), "{error_text}");
         }
     }
 
@@ -250,7 +250,7 @@ mod tests {
         let body = multipart(&[vec![1; 20], vec![2; 20]]);
         for length in 2..body.len() - "\r\n".len() {
             let cut = Bytes::copy_from_slice(&body[..length]);
-            assert!(unpack(cut, MULTIPART).is_err(), "{length}");
+            assert!(parse_body(cut, MULTIPART).is_err(), "{length}");
         }
     }
 
@@ -264,7 +264,7 @@ mod tests {
                 for _ in 0..rng.usize(1..4) {
                     body[rng.usize(..whole.len())] = rng.u8(..);
                 }
-                assert!(unpack(body.into(), MULTIPART).map_or(0, |frames| frames.len()) <= 3);
+                assert!(parse_body(body.into(), MULTIPART).map_or(0, |frames| frames.len()) <= 3);
             }
         }
     }

@@ -14,12 +14,12 @@ use crate::auth::Unauthorized;
 use crate::response::Answer;
 
 #[derive(Debug)]
-pub enum Refusal {
+pub enum GateError {
     Unauthorized(Unauthorized),
     Forbidden(&'static str),
     NotFound,
     /// Holds the allowed method.
-    Method(&'static str),
+    MethodNotAllowed(&'static str),
     BadRequest(String),
     KeyReused,
     Upload(Failure),
@@ -38,13 +38,13 @@ pub enum Refusal {
     Unrecorded(&'static str),
 }
 
-impl Refusal {
+impl GateError {
     /// The node is at fault, and not the request.
     pub(super) fn is_fallback(&self) -> bool {
-        self.cause().is_some()
+        self.fallback_cause().is_some()
     }
 
-    fn cause(&self) -> Option<(Reason, &'static str)> {
+    fn fallback_cause(&self) -> Option<(Reason, &'static str)> {
         Some(match self {
             Self::Overloaded => (Reason::Overloaded, "the node is overloaded"),
             Self::StorageFull => (
@@ -63,7 +63,7 @@ impl Refusal {
             Self::Unrecorded(_) => "Ask a guard",
             _ => "Use a card or QR code",
         };
-        let (reason, cause) = self.cause().ok_or(self)?;
+        let (reason, cause) = self.fallback_cause().ok_or(self)?;
         Ok(Answer::fallback(
             reason,
             format!("{advice}: {cause}."),
@@ -77,7 +77,7 @@ impl Refusal {
             Self::Unauthorized(cause) => {
                 problem(StatusCode::UNAUTHORIZED, "unauthorized", &cause.to_string())
             }
-            Self::Method(allowed) => problem(
+            Self::MethodNotAllowed(allowed) => problem(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "method_not_allowed",
                 &format!("use {allowed}"),
@@ -116,7 +116,7 @@ impl Refusal {
             | Self::StorageFull
             | Self::Unavailable(_)
             | Self::Unrecorded(_) => {
-                let (reason, cause) = self.cause().unwrap_or((Reason::Unavailable, ""));
+                let (reason, cause) = self.fallback_cause().unwrap_or((Reason::Unavailable, ""));
                 problem(StatusCode::SERVICE_UNAVAILABLE, reason.as_str(), cause)
             }
         }
@@ -125,7 +125,7 @@ impl Refusal {
     pub fn into_response(self, trace_id: TraceId) -> Response {
         let allowed = match self {
             Self::Unauthorized(cause) => return cause.into_response(),
-            Self::Method(allowed) => Some(HeaderValue::from_static(allowed)),
+            Self::MethodNotAllowed(allowed) => Some(HeaderValue::from_static(allowed)),
             _ => None,
         };
         let problem = self.into_problem().with("trace_id", trace_id.to_string());
@@ -137,25 +137,25 @@ impl Refusal {
     }
 }
 
-impl From<Unauthorized> for Refusal {
+impl From<Unauthorized> for GateError {
     fn from(cause: Unauthorized) -> Self {
         Self::Unauthorized(cause)
     }
 }
 
-impl From<Problem> for Refusal {
+impl From<Problem> for GateError {
     fn from(problem: Problem) -> Self {
         Self::Problem(problem)
     }
 }
 
-impl From<BadImage> for Refusal {
+impl From<BadImage> for GateError {
     fn from(error: BadImage) -> Self {
         Self::Problem(image_problem(error))
     }
 }
 
-impl From<NoModels> for Refusal {
+impl From<NoModels> for GateError {
     fn from(cause: NoModels) -> Self {
         Self::Unavailable(match cause {
             NoModels::Loading => "the node is still loading its models",
@@ -164,7 +164,7 @@ impl From<NoModels> for Refusal {
     }
 }
 
-impl From<RecognizeError> for Refusal {
+impl From<RecognizeError> for GateError {
     fn from(error: RecognizeError) -> Self {
         match error {
             RecognizeError::Image(error) => error.into(),
@@ -179,7 +179,7 @@ impl From<RecognizeError> for Refusal {
     }
 }
 
-impl From<PoolError> for Refusal {
+impl From<PoolError> for GateError {
     fn from(error: PoolError) -> Self {
         match error {
             PoolError::Full => Self::Overloaded,
@@ -188,7 +188,7 @@ impl From<PoolError> for Refusal {
     }
 }
 
-impl From<StoreError> for Refusal {
+impl From<StoreError> for GateError {
     fn from(error: StoreError) -> Self {
         tracing::error!("an attempt was not recorded: {error}");
         Self::Unrecorded(match error {

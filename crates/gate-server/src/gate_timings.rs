@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use http::header::DATE;
 use http::{HeaderMap, HeaderName};
-use menshen_exchange::headers::items;
+use menshen_exchange::headers::list_items;
 use menshen_runtime::timings::{Span, Stage};
 
 const GATE_TIMING: HeaderName = HeaderName::from_static("gate-timing");
@@ -14,18 +14,18 @@ const STAGES: [(&str, Stage); 4] = [
     ("quality", Stage::GateQuality),
     ("encode", Stage::GateEncode),
 ];
-const LONGEST_MS: f64 = 60_000.0;
+const MAX_STAGE_MS: f64 = 60_000.0;
 
 /// The stages are placed back to back, ending at the request's arrival, since the gate's clock may
 /// differ from ours. Malformed values are ignored: they must not keep a door shut.
 pub fn stages(headers: &HeaderMap, arrived: Instant) -> Vec<Span> {
     let duration = |name: &str| {
-        let millis = items(headers, GATE_TIMING).find_map(|item| {
+        let millis = list_items(headers, GATE_TIMING).find_map(|item| {
             let mut parts = str::from_utf8(item).ok()?.split(';').map(str::trim);
             parts.next().filter(|given| *given == name)?;
             parts.find_map(|part| part.strip_prefix("dur=")?.parse::<f64>().ok())
         });
-        let millis = millis.filter(|millis| (0.0..=LONGEST_MS).contains(millis))?;
+        let millis = millis.filter(|millis| (0.0..=MAX_STAGE_MS).contains(millis))?;
         Some(Duration::from_secs_f64(millis / 1e3))
     };
     let mut began = arrived;
@@ -42,7 +42,7 @@ pub fn stages(headers: &HeaderMap, arrived: Instant) -> Vec<Span> {
 }
 
 /// How many seconds the gate's clock is ahead.
-pub fn skew(headers: &HeaderMap, now: SystemTime) -> Option<i64> {
+pub fn clock_skew(headers: &HeaderMap, now: SystemTime) -> Option<i64> {
     let theirs = httpdate::parse_http_date(headers.get(DATE)?.to_str().ok()?).ok()?;
     Some(match theirs.duration_since(now) {
         Ok(ahead) => ahead.as_secs() as i64 + 1,

@@ -19,81 +19,81 @@ mod scheduler;
 
 use std::sync::Arc;
 
-pub use device_api::{Health, Monitor, Office, OrderState};
-pub use dispatcher::{Desk, Opinion, Referral, Referred, Referrer};
-use error::Refusal;
+pub use device_api::{Health, GateMonitor, DeviceApi, OrderState};
+pub use dispatcher::{Dispatcher, RemoteSearchResult, RemoteSearch, RemoteSearchCall, RemoteSearchClient};
+use error::GateError;
 pub use feed::Feed;
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue, Method};
 use menshen_access::Gate;
-use menshen_exchange::{Body, Decided, Request, Response, TraceId, Trail};
-use menshen_runtime::memory_budget::Share;
+use menshen_exchange::{Body, GateDecision, Request, Response, TraceId, RequestContext};
+use menshen_runtime::memory_budget::Reservation;
 use menshen_runtime::timings::Timings;
-pub use recognize::documented;
-use request::{Ask, Evidence};
+pub use recognize::openapi_document;
+use request::{AttemptRequest, Evidence};
 use response::Answer;
-pub use response::Published;
+pub use response::PublishedEvent;
 
-use crate::auth::{Authenticator, Caller, Proof};
+use crate::auth::{Authenticator, Caller, CallerCredential};
 
-const HOUSEKEEPING: [&str; 3] = ["hello", "watch", "outbox"];
+const DEVICE_ENDPOINTS: [&str; 3] = ["hello", "watch", "outbox"];
 
 #[derive(Clone)]
-pub struct GateApi(Arc<Parts>);
+pub struct GateApi(Arc<Inner>);
 
-struct Parts {
+struct Inner {
     auth: Authenticator,
     feed: Feed,
-    desk: Arc<Desk>,
-    office: Office,
+    dispatcher: Arc<Dispatcher>,
+    device_api: DeviceApi,
     snapshot: menshen_recognition::LiveSnapshot,
 }
 
 impl GateApi {
     pub fn new(
-        desk: Desk,
+        dispatcher: Dispatcher,
         auth: Authenticator,
         feed: Feed,
-        office: Office,
+        device_api: DeviceApi,
         snapshot: menshen_recognition::LiveSnapshot,
     ) -> Self {
-        let desk = Arc::new(desk);
-        Self(Arc::new(Parts {
+        let dispatcher = Arc::new(dispatcher);
+        Self(Arc::new(Inner {
             auth,
             feed,
-            desk,
-            office,
+            dispatcher,
+            device_api,
             snapshot,
         }))
     }
 
     /// Call it on a worker's runtime.
     pub fn for_this_thread(&self) -> Self {
-        Self(Arc::new(Parts {
+        Self(Arc::new(Inner {
             auth: self.0.auth.clone(),
             feed: self.0.feed.for_this_thread(),
-            desk: self.0.desk.clone(),
-            office: self.0.office.clone(),
+            dispatcher: self.0.dispatcher.clone(),
+            device_api: self.0.device_api.clone(),
             snapshot: self.0.snapshot.clone(),
         }))
     }
 
-    pub fn desk(&self) -> &Desk {
-        &self.0.desk
+    pub fn dispatcher(&self) -> &Dispatcher {
+        &self.0.dispatcher
     }
 
     /// Rejects a phone.
-    fn gate(&self, proof: Proof) -> Result<Gate, Refusal> {
-        let gate = Some(self.gate_or_phone(proof)?).filter(|gate| gate.phone.is_none());
-        gate.ok_or(Refusal::Forbidden(
+    fn authenticate_gate(&self, credential: CallerCredential) -> Result<Gate, GateError> {
+        let gate = Some(self.authenticate_gate_or_phone(credential)?).filter(|gate| gate.phone.is_none());
+        gate.ok_or(GateError::Forbidden(
             "a phone may use only recognize, events and tickets, over plain HTTP calls",
         ))
     }
 
-    fn gate_or_phone(&self, proof: Proof) -> Result<Gate, Refusal> {
-        match self.0.auth.caller(proof)? {
+    fn authenticate_gate_or_phone(&self, credential: CallerCredential) -> Result<Gate, GateError> {
+        match self.0.auth.authenticate(credential)? {
             Caller::Gate(gate) => Ok(gate),
-            Caller::Staff(_) => Err(Refusal::Forbidden(
+            Caller::Staff(_) => Err(GateError::Forbidden(
                 "this is an admin token; a gate has its own, from `menshen gates add`",
             )),
         }
@@ -105,14 +105,14 @@ impl GateApi {
     async fn decide(
         &self,
         gate: Gate,
-        ask: Ask,
-        memory: Share,
-        trail: &Trail,
+        attempt_request: AttemptRequest,
+        memory: Reservation,
+        context: &RequestContext,
         timings: &mut Timings,
-    ) -> Result<Answer, Refusal> {
-        let trace_id = ask.trace_id;
-        let outcome = self.0.desk.decide(gate, ask, memory, timings).await;
-        conclude(outcome, trace_id, trail, timings)
+    ) -> Result<Answer, GateError> {
+        let trace_id = attempt_request.trace_id;
+        let outcome = self.0.dispatcher.decide(gate, attempt_request, memory, timings).await;
+        finish_attempt(outcome, trace_id, context, timings)
     }
 
     /// `prefix` is the path of the route that chose this service, such as `/v1/`.
@@ -122,12 +122,12 @@ impl GateApi {
         prefix: &str,
         caller: &menshen_exchange::Caller,
     ) -> Response {
-        let trail = &caller.trail;
+        let context = &caller.context;
         let mut timings = Timings::start();
-        let trace_id = trail.trace_id();
+        let trace_id = context.trace_id();
         let outcome = self.route(request, prefix, caller, &mut timings).await;
-        let mut response = outcome.unwrap_or_else(|refusal| refusal.into_response(trace_id));
-        stamp(response.headers_mut(), &timings);
+        let mut response = outcome.unwrap_or_else(|error| error.into_response(trace_id));
+        add_common_headers(response.headers_mut(), &timings);
         response
     }
 
@@ -137,59 +137,59 @@ impl GateApi {
         prefix: &str,
         caller: &menshen_exchange::Caller,
         timings: &mut Timings,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, GateError> {
         let (
-            Parts {
+            Inner {
                 auth,
                 feed,
-                desk,
-                office,
+                dispatcher,
+                device_api,
                 snapshot,
             },
-            trail,
-        ) = (&*self.0, &*caller.trail);
-        let proof = Proof::of(&request);
+            context,
+        ) = (&*self.0, &*caller.context);
+        let credential = CallerCredential::from_request(&request);
         match (endpoint(request.uri().path(), prefix), request.method()) {
             (Some("recognize"), &Method::POST) => {
-                let (gate, trace_id) = (self.gate_or_phone(proof)?, trail.trace_id());
-                let query = query::Query::of(request.uri())?;
-                phone::admit(&gate, caller.client.get(), query.door.as_deref(), snapshot)?;
-                let answer = match recognize::read(desk, &gate, (query, request), trace_id).await {
-                    Ok((ask, memory)) => self.decide(gate, ask, memory, trail, timings).await,
-                    Err(refusal) => conclude(Err(refusal), trace_id, trail, timings),
+                let (gate, trace_id) = (self.authenticate_gate_or_phone(credential)?, context.trace_id());
+                let query = query::Query::parse(request.uri())?;
+                phone::authorize(&gate, caller.client.get(), query.door.as_deref(), snapshot)?;
+                let answer = match recognize::read(dispatcher, &gate, (query, request), trace_id).await {
+                    Ok((attempt_request, memory)) => self.decide(gate, attempt_request, memory, context, timings).await,
+                    Err(error) => finish_attempt(Err(error), trace_id, context, timings),
                 };
                 answer.map(Answer::into_response)
             }
             (Some("events"), &Method::GET) => {
-                let caller = auth.subscriber(request.uri(), proof)?;
+                let caller = auth.authenticate_subscriber(request.uri(), credential)?;
                 let events = feed.subscribe(request.uri(), request.headers(), caller);
                 Ok(events.await?.map(Body::stream))
             }
             (Some("tickets"), &Method::POST) => {
-                let caller = auth.caller(proof)?;
-                feed::admit(&caller)?;
-                Ok(response::json_response(&auth.ticket(&caller)?))
+                let caller = auth.authenticate(credential)?;
+                feed::authorize(&caller)?;
+                Ok(response::json_response(&auth.issue_ticket(&caller)?))
             }
-            (Some(name), &Method::POST) if HOUSEKEEPING.contains(&name) => {
+            (Some(name), &Method::POST) if DEVICE_ENDPOINTS.contains(&name) => {
                 let name = name.to_owned();
-                office.serve(&name, self.gate(proof)?, request, feed).await
+                device_api.serve(&name, self.authenticate_gate(credential)?, request, feed).await
             }
-            (Some("recognize" | "tickets"), _) => Err(Refusal::Method("POST")),
-            (Some("events"), _) => Err(Refusal::Method("GET")),
-            _ => Err(Refusal::NotFound),
+            (Some("recognize" | "tickets"), _) => Err(GateError::MethodNotAllowed("POST")),
+            (Some("events"), _) => Err(GateError::MethodNotAllowed("GET")),
+            _ => Err(GateError::NotFound),
         }
     }
 }
 
 /// Turns the node's own failure into a `fallback`, and adds the decision to the request's record.
-fn conclude(
-    outcome: Result<Answer, Refusal>,
+fn finish_attempt(
+    outcome: Result<Answer, GateError>,
     trace_id: TraceId,
-    trail: &Trail,
+    context: &RequestContext,
     timings: &Timings,
-) -> Result<Answer, Refusal> {
-    let answer = outcome.or_else(|refusal| refusal.into_answer(trace_id))?;
-    trail.decided(Decided {
+) -> Result<Answer, GateError> {
+    let answer = outcome.or_else(|error| error.into_answer(trace_id))?;
+    context.record_decision(GateDecision {
         trace_id,
         timings: timings.clone(),
         decision: answer.decision().as_str(),
@@ -208,7 +208,7 @@ fn endpoint<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
     }
 }
 
-fn stamp(headers: &mut HeaderMap, timings: &Timings) {
+fn add_common_headers(headers: &mut HeaderMap, timings: &Timings) {
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     if let Ok(value) = HeaderValue::try_from(timings.to_string()) {
         headers.insert("server-timing", value);

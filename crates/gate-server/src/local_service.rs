@@ -4,13 +4,13 @@ use std::time::{Instant, SystemTime};
 
 use futures_util::future::LocalBoxFuture;
 use http::HeaderMap;
-use menshen_access::{ANY_PHONE, PHONE_PREFIX};
+use menshen_access::{ANONYMOUS_PHONE_ID, PHONE_PREFIX};
 use menshen_exchange::local_service::{ClientTimings, LocalService, Principal};
-use menshen_exchange::{Caller, Dialect, Failure, Pace, Request, Response, Trail};
+use menshen_exchange::{Caller, ErrorFormat, Failure, BodyTimeout, Request, Response, RequestContext};
 use proxy_config::Limits;
 
-use crate::auth::Proof;
-use crate::{GateApi, HOUSEKEEPING, gate_timings, rate_limited};
+use crate::auth::CallerCredential;
+use crate::{GateApi, DEVICE_ENDPOINTS, gate_timings, rate_limited};
 
 impl LocalService for GateApi {
     fn handle<'a>(
@@ -20,37 +20,37 @@ impl LocalService for GateApi {
         limits: &'a Limits,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Response> {
-        match Dialect::of(&request) {
-            Dialect::Grpc => Box::pin(self.handle_grpc(request, limits, &caller.trail)),
+        match ErrorFormat::for_request(&request) {
+            ErrorFormat::Grpc => Box::pin(self.handle_grpc(request, limits, &caller.context)),
             _ => {
-                let request = caller.admit_body(request, |body| Pace::of_request(body, limits));
+                let request = caller.accept_body(request, |body| BodyTimeout::for_request(body, limits));
                 Box::pin(self.handle_http(request, prefix, caller))
             }
         }
     }
 
     fn is_authenticated(&self, request: &Request) -> bool {
-        self.gate_or_phone(Proof::of(request)).is_ok()
+        self.authenticate_gate_or_phone(CallerCredential::from_request(request)).is_ok()
     }
 
     /// The device endpoints count towards neither a gate's limits nor its latency.
     fn principal(&self, request: &Request) -> Option<Principal> {
-        let gate = self.gate_or_phone(Proof::of(request)).ok()?;
+        let gate = self.authenticate_gate_or_phone(CallerCredential::from_request(request)).ok()?;
         let (id, endpoint) = (gate.id.as_str(), request.uri().path().rsplit('/').next());
-        (!endpoint.is_some_and(|it| HOUSEKEEPING.contains(&it))).then(|| Principal {
+        (!endpoint.is_some_and(|it| DEVICE_ENDPOINTS.contains(&it))).then(|| Principal {
             id: id.to_owned(),
-            pseudonym: id.starts_with(PHONE_PREFIX).then_some(ANY_PHONE),
+            pseudonym: id.starts_with(PHONE_PREFIX).then_some(ANONYMOUS_PHONE_ID),
         })
     }
 
     fn client_timings(&self, headers: &HeaderMap, arrived: Instant) -> ClientTimings {
         ClientTimings {
             spans: gate_timings::stages(headers, arrived),
-            skew_seconds: gate_timings::skew(headers, SystemTime::now()),
+            skew_seconds: gate_timings::clock_skew(headers, SystemTime::now()),
         }
     }
 
-    fn rate_limited(&self, failure: &Failure, dialect: Dialect, trail: &Trail) -> Response {
-        rate_limited::response(failure, dialect, trail)
+    fn rate_limited(&self, failure: &Failure, dialect: ErrorFormat, context: &RequestContext) -> Response {
+        rate_limited::response(failure, dialect, context)
     }
 }

@@ -8,7 +8,7 @@ use http::Uri;
 use jiff::Timestamp;
 use menshen_access::{Direction, PersonId, Purpose, Region};
 
-use crate::Refusal;
+use crate::GateError;
 
 const NAMES: &str =
     "purpose, direction, card, qr, claim, crop, region, captured_at, deadline_ms and door";
@@ -32,7 +32,7 @@ pub struct Query {
 
 impl Query {
     /// A misspelt parameter is rejected, or attendance would silently be recorded as access.
-    pub fn of(uri: &Uri) -> Result<Self, Refusal> {
+    pub fn parse(uri: &Uri) -> Result<Self, GateError> {
         let mut query = Self::default();
         for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
             let read = match &*name {
@@ -50,7 +50,7 @@ impl Query {
                 _ => Err(format!("there is none such; the parameters are {NAMES}")),
             };
             let name: String = name.chars().take(64).collect();
-            read.map_err(|why| Refusal::BadRequest(format!("parameter {name:?}: {why:.200}")))?;
+            read.map_err(|why| GateError::BadRequest(format!("parameter {name:?}: {why:.200}")))?;
         }
         Ok(query)
     }
@@ -71,8 +71,8 @@ fn set<T: FromStr<Err: Display>>(slot: &mut Option<T>, value: &str) -> Result<()
 mod tests {
     use super::*;
 
-    fn parse(query: &str) -> Result<Query, Refusal> {
-        Query::of(&format!("/?{query}").parse().unwrap())
+    fn parse(query: &str) -> Result<Query, GateError> {
+        Query::parse(&format!("/?{query}").parse().unwrap())
     }
 
     #[test]
@@ -93,8 +93,8 @@ mod tests {
             ("deadline_ms=-1", "deadline_ms"),
             ("captured_at=2026-12-25T08:41:03", "offset"),
         ] {
-            let complaint = format!("{:?}", parse(query).unwrap_err());
-            assert!(complaint.contains(cause), "{complaint}");
+            let message = format!("{:?}", parse(query).unwrap_err());
+            assert!(message.contains(cause), "{message}");
         }
     }
 }

@@ -2,20 +2,20 @@
 //! that the gate can tell the person what to do.
 
 use jiff::Timestamp;
-use menshen_exchange::{Decided, Dialect, Failure, Response, Trail};
+use menshen_exchange::{GateDecision, ErrorFormat, Failure, Response, RequestContext};
 use menshen_runtime::timings::Timings;
 use serde_json::Value;
 
-use crate::stamp;
+use crate::add_common_headers;
 
-pub fn response(failure: &Failure, dialect: Dialect, trail: &Trail) -> Response {
+pub fn response(failure: &Failure, dialect: ErrorFormat, context: &RequestContext) -> Response {
     let (decision, reason) = ("fallback", "rate_limited");
     let mut response = dialect.render_with(failure, |problem| {
         problem
             .with("decision", decision)
             .with("reason", reason)
             .with("person", Value::Null)
-            .with("trace_id", trail.trace_id().to_string())
+            .with("trace_id", context.trace_id().to_string())
             .with("expires_at", format!("{:.0}", Timestamp::now()))
             .with(
                 "hint",
@@ -23,9 +23,9 @@ pub fn response(failure: &Failure, dialect: Dialect, trail: &Trail) -> Response 
             )
     });
     let timings = Timings::start();
-    stamp(response.headers_mut(), &timings);
-    trail.decided(Decided {
-        trace_id: trail.trace_id(),
+    add_common_headers(response.headers_mut(), &timings);
+    context.record_decision(GateDecision {
+        trace_id: context.trace_id(),
         timings,
         decision,
         reason,

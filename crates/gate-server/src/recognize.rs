@@ -6,13 +6,13 @@ use http::header::CONTENT_TYPE;
 use menshen_access::Gate;
 use menshen_exchange::{CollectError, Request, TraceId, collect};
 use menshen_recognition::BadImage;
-use menshen_runtime::memory_budget::Share;
+use menshen_runtime::memory_budget::Reservation;
 
 use crate::query::Query;
-use crate::response::Written;
-use crate::{Ask, Desk, Evidence, Refusal, body_parser};
+use crate::response::DecisionResponse;
+use crate::{AttemptRequest, Dispatcher, Evidence, GateError, body_parser};
 
-pub fn documented() -> utoipa::openapi::OpenApi {
+pub fn openapi_document() -> utoipa::openapi::OpenApi {
     #[derive(utoipa::OpenApi)]
     #[openapi(paths(read))]
     struct GateApi;
@@ -31,52 +31,52 @@ pub fn documented() -> utoipa::openapi::OpenApi {
     params(Query, ("Idempotency-Key" = Option<String>, Header)),
     request_body(content_type = "application/octet-stream", description = "An image, or several as multipart or JSON. Empty for a card or QR code alone."),
     responses(
-        (status = 200, body = Written, description = "A decision"),
-        (status = 202, body = Written, description = "Pending"),
-        (status = 503, body = Written, description = "Fallback"),
+        (status = 200, body = DecisionResponse, description = "A decision"),
+        (status = 202, body = DecisionResponse, description = "Pending"),
+        (status = 503, body = DecisionResponse, description = "Fallback"),
     ),
 )]
 /// Returns the attempt, and the memory reserved for its body.
 pub async fn read(
-    desk: &Desk,
+    dispatcher: &Dispatcher,
     gate: &Gate,
     (query, request): (Query, Request),
     trace_id: TraceId,
-) -> Result<(Ask, Share), Refusal> {
+) -> Result<(AttemptRequest, Reservation), GateError> {
     let (head, body) = request.into_parts();
     let idempotency_key = idempotency_key(&head.headers)?;
     let kind = head.headers.get(CONTENT_TYPE);
     let kind = kind.and_then(|kind| kind.to_str().ok()).map(str::to_owned);
     let limit = match kind.as_ref().is_some_and(|kind| kind.starts_with("image/")) {
-        true => desk.limit().bytes,
-        false => desk.limit().for_attempt().bytes,
+        true => dispatcher.image_limit().bytes,
+        false => dispatcher.image_limit().for_attempt().bytes,
     };
 
-    let mut memory = desk.memory(gate, query.purpose.unwrap_or(gate.purpose));
+    let mut memory = dispatcher.reserve_memory(gate, query.purpose.unwrap_or(gate.purpose));
     let body = collect(body, limit, |more| memory.grow(more)).await;
     let body = body.map_err(|error| match error {
         CollectError::TooLarge => {
             let cause = format!("the body is over {limit} bytes; see recognition.gate_image_size");
             BadImage::TooLarge(cause).into()
         }
-        CollectError::NoRoom => Refusal::Overloaded,
-        CollectError::Failed(failure) => Refusal::Upload(failure),
+        CollectError::OutOfMemory => GateError::Overloaded,
+        CollectError::Failed(failure) => GateError::Upload(failure),
     })?;
-    let is_bare = body.is_empty() && (query.card.is_some() || query.qr.is_some());
-    let unpacked = desk.crunch(body.len(), move || match is_bare {
+    let is_credential_only = body.is_empty() && (query.card.is_some() || query.qr.is_some());
+    let unpacked = dispatcher.offload(body.len(), move || match is_credential_only {
         true => Ok(Evidence::Frames(Vec::new())),
-        false => body_parser::unpack(body, kind.as_deref()),
+        false => body_parser::parse_body(body, kind.as_deref()),
     });
     let evidence = match (unpacked.await??, query.crop) {
         (Evidence::Frames(crops), Some(true)) => Evidence::Crops(crops),
         (_, Some(true)) => {
-            return Err(Refusal::BadRequest(
+            return Err(GateError::BadRequest(
                 "a crop is an image, not a vector".to_owned(),
             ));
         }
         (evidence, _) => evidence,
     };
-    let ask = Ask {
+    let attempt_request = AttemptRequest {
         evidence,
         deadline: query.deadline(),
         purpose: query.purpose,
@@ -89,13 +89,13 @@ pub async fn read(
         idempotency_key,
         trace_id,
     };
-    Ok((ask, memory))
+    Ok((attempt_request, memory))
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<Bytes>, Refusal> {
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<Bytes>, GateError> {
     let mut keys = headers.get_all("idempotency-key").iter();
     match (keys.next(), keys.next()) {
         (key, None) => Ok(key.map(|key| Bytes::copy_from_slice(key.as_bytes()))),
-        _ => Err(Refusal::BadRequest("send one Idempotency-Key".to_owned())),
+        _ => Err(GateError::BadRequest("send one Idempotency-Key".to_owned())),
     }
 }

@@ -9,12 +9,12 @@ use menshen_access::{
     Region, Right, Template,
 };
 use menshen_exchange::TraceId;
-use menshen_recognition::{BadImage, Input, Probe, Signs};
-use menshen_store::Occasion;
+use menshen_recognition::{BadImage, Input, Probe, LivenessSignals};
+use menshen_store::AttemptContext;
 use proxy_config::ImageLimit;
 
 use crate::body_parser::MAX_FRAMES;
-use crate::{Refusal, body_parser};
+use crate::{GateError, body_parser};
 
 const MAX_KEY_BYTES: usize = 255;
 const NONCE_BYTES: std::ops::RangeInclusive<usize> = 16..=128;
@@ -24,9 +24,9 @@ const MAX_MODEL_BYTES: usize = 256;
 /// Longer than any likely outage, and far shorter than an unset clock's error.
 const MAX_AGE_DAYS: i64 = 31;
 /// How far the region that a gate applied may differ from the configured one.
-const SAME_REGION: f32 = 0.001;
+const REGION_TOLERANCE: f32 = 0.001;
 
-pub struct Ask {
+pub struct AttemptRequest {
     pub evidence: Evidence,
     /// By default the gate's own, as is `direction`.
     pub purpose: Option<Purpose>,
@@ -57,8 +57,8 @@ pub enum Evidence {
     },
 }
 
-pub(super) struct Checked {
-    pub occasion: Occasion,
+pub(super) struct ValidatedAttempt {
+    pub context: AttemptContext,
     /// The evidence as it is hashed and stored.
     pub parts: Vec<Bytes>,
     pub claim: Option<PersonId>,
@@ -68,29 +68,29 @@ pub(super) struct Checked {
     pub key: Option<Digest>,
 }
 
-fn bad(detail: impl Into<String>) -> Refusal {
-    Refusal::BadRequest(detail.into())
+fn bad_request(detail: impl Into<String>) -> GateError {
+    GateError::BadRequest(detail.into())
 }
 
-impl Ask {
-    pub(super) fn check(
+impl AttemptRequest {
+    pub(super) fn validate(
         self,
         gate: Gate,
         limit: ImageLimit,
         now: Timestamp,
-    ) -> Result<Checked, Refusal> {
+    ) -> Result<ValidatedAttempt, GateError> {
         if gate.phone.is_some() {
             crate::phone::check(&self)?;
         }
         let key = self.idempotency_key.as_deref();
         if key.is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
-            return Err(bad(format!(
+            return Err(bad_request(format!(
                 "an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes"
             )));
         }
         let captured_at = self.captured_at.unwrap_or(now);
         if now.duration_since(captured_at) > SignedDuration::from_hours(24 * MAX_AGE_DAYS) {
-            return Err(bad(format!(
+            return Err(bad_request(format!(
                 "captured_at is over {MAX_AGE_DAYS} days ago; set the gate's clock"
             )));
         }
@@ -99,32 +99,32 @@ impl Ask {
             Evidence::Frames(frames) if frames.is_empty() && credential.is_some() => {
                 (InputKind::Credential, frames, None)
             }
-            Evidence::Frames(frames) => (InputKind::Frames, within(frames, limit)?, None),
-            Evidence::Crops(crops) => (InputKind::Crop, within(crops, limit)?, None),
+            Evidence::Frames(frames) => (InputKind::Frames, check_frame_limits(frames, limit)?, None),
+            Evidence::Crops(crops) => (InputKind::Crop, check_frame_limits(crops, limit)?, None),
             Evidence::Vector {
                 template,
                 nonce,
                 liveness,
             } => {
                 if liveness.len() > MAX_FRAMES || liveness.iter().any(|it| !it.is_finite()) {
-                    return Err(bad(format!(
+                    return Err(bad_request(format!(
                         "liveness has at most {MAX_FRAMES} numbers, all finite"
                     )));
                 }
                 check_vector(&gate, &template, &nonce, self.captured_at, now)?;
-                let mut parts = vec![packed(&template.vector), template.model.0.into()];
-                parts.extend((!liveness.is_empty()).then(|| packed(&liveness)));
+                let mut parts = vec![f32s_to_bytes(&template.vector), template.model.0.into()];
+                parts.extend((!liveness.is_empty()).then(|| f32s_to_bytes(&liveness)));
                 let nonce = Digest::of([&gate.key.0[..], nonce.as_bytes()]);
                 (InputKind::Vector, parts, Some(nonce))
             }
         };
         // Otherwise a passer-by outside the region, whom the node would ignore, could open the
         // door.
-        if matches!(input, InputKind::Crop | InputKind::Vector) && !same(self.region, gate.region) {
-            return Err(Refusal::WrongRegion(gate.region));
+        if matches!(input, InputKind::Crop | InputKind::Vector) && !is_same_region(self.region, gate.region) {
+            return Err(GateError::WrongRegion(gate.region));
         }
-        Ok(Checked {
-            occasion: Occasion {
+        Ok(ValidatedAttempt {
+            context: AttemptContext {
                 purpose: self.purpose.unwrap_or(gate.purpose),
                 direction: self.direction.or(gate.direction),
                 gate,
@@ -147,33 +147,33 @@ fn credential(
     card: Option<String>,
     qr: Option<String>,
     claims: bool,
-) -> Result<Option<Credential>, Refusal> {
+) -> Result<Option<Credential>, GateError> {
     let (kind, text) = match (card, qr, claims) {
         (None, None, _) => return Ok(None),
         (Some(text), None, false) => (CredentialKind::Card, text),
         (None, Some(text), false) => (CredentialKind::Qr, text),
-        _ => return Err(bad("give only one of card, qr and claim")),
+        _ => return Err(bad_request("give only one of card, qr and claim")),
     };
     match text.len() {
         1..=MAX_CREDENTIAL_BYTES => Ok(Some(Credential { kind, text })),
-        _ => Err(bad(format!("{kind} has 1 to {MAX_CREDENTIAL_BYTES} bytes"))),
+        _ => Err(bad_request(format!("{kind} has 1 to {MAX_CREDENTIAL_BYTES} bytes"))),
     }
 }
 
-fn within(frames: Vec<Bytes>, limit: ImageLimit) -> Result<Vec<Bytes>, Refusal> {
-    let too_large = |what: &str, most| {
-        let cause = format!("{what} over {most} bytes; see recognition.gate_image_size");
+fn check_frame_limits(frames: Vec<Bytes>, limit: ImageLimit) -> Result<Vec<Bytes>, GateError> {
+    let too_large = |what: &str, limit_bytes| {
+        let cause = format!("{what} over {limit_bytes} bytes; see recognition.gate_image_size");
         Err(BadImage::TooLarge(cause).into())
     };
-    let in_all = limit.for_attempt().bytes;
+    let max_total = limit.for_attempt().bytes;
     if frames.is_empty() {
-        Err(bad("an attempt needs a frame, a card or a QR code"))
+        Err(bad_request("an attempt needs a frame, a card or a QR code"))
     } else if frames.len() > MAX_FRAMES {
-        Err(body_parser::too_many())
+        Err(body_parser::too_many_frames())
     } else if let Some(index) = frames.iter().position(|frame| frame.len() > limit.bytes) {
         too_large(&format!("frame {}: the image has", index + 1), limit.bytes)
-    } else if frames.iter().map(Bytes::len).sum::<usize>() > in_all {
-        too_large("the frames have", in_all)
+    } else if frames.iter().map(Bytes::len).sum::<usize>() > max_total {
+        too_large("the frames have", max_total)
     } else {
         Ok(frames)
     }
@@ -185,40 +185,40 @@ fn check_vector(
     nonce: &str,
     captured_at: Option<Timestamp>,
     now: Timestamp,
-) -> Result<(), Refusal> {
+) -> Result<(), GateError> {
     if !gate.rights.contains(&Right::Vectors) {
-        Err(Refusal::Forbidden("this gate lacks the right \"vectors\""))
+        Err(GateError::Forbidden("this gate lacks the right \"vectors\""))
     } else if template.vector.len() > MAX_VECTOR || template.model.0.len() > MAX_MODEL_BYTES {
-        Err(bad(format!(
+        Err(bad_request(format!(
             "a vector has at most {MAX_VECTOR} numbers, and its model {MAX_MODEL_BYTES} bytes"
         )))
     } else if !NONCE_BYTES.contains(&nonce.len()) {
-        let (least, most) = NONCE_BYTES.into_inner();
-        Err(bad(format!(
-            "a vector needs a random nonce of {least} to {most} bytes"
+        let (least, limit_bytes) = NONCE_BYTES.into_inner();
+        Err(bad_request(format!(
+            "a vector needs a random nonce of {least} to {limit_bytes} bytes"
         )))
     } else {
         match captured_at {
-            None => Err(bad("a vector needs captured_at")),
+            None => Err(bad_request("a vector needs captured_at")),
             // A time far ahead would still be fresh when its nonce had been forgotten.
-            Some(time) if time.duration_since(now) > crate::dispatcher::FRESH => {
-                Err(Refusal::StaleVector)
+            Some(time) if time.duration_since(now) > crate::dispatcher::MAX_VECTOR_AGE => {
+                Err(GateError::StaleVector)
             }
             Some(_) => Ok(()),
         }
     }
 }
 
-fn same(applied: Option<Region>, set: Option<Region>) -> bool {
+fn is_same_region(applied: Option<Region>, set: Option<Region>) -> bool {
     let sides = |region: Option<Region>| {
         region.map_or([0.0, 0.0, 1.0, 1.0], |region| {
             [region.x, region.y, region.width, region.height]
         })
     };
-    (sides(applied).iter().zip(sides(set))).all(|(a, b)| (a - b).abs() <= SAME_REGION)
+    (sides(applied).iter().zip(sides(set))).all(|(a, b)| (a - b).abs() <= REGION_TOLERANCE)
 }
 
-impl Checked {
+impl ValidatedAttempt {
     pub fn bytes(&self) -> usize {
         self.parts.iter().map(Bytes::len).sum()
     }
@@ -226,20 +226,20 @@ impl Checked {
     /// Hashes what an idempotent retry must repeat. It leaves out the encoding, the times and the
     /// nonce.
     pub fn digest(&self) -> impl FnOnce() -> Digest + Send + use<> {
-        let Occasion {
+        let AttemptContext {
             purpose,
             direction,
             input,
             ..
-        } = self.occasion;
+        } = self.context;
         let (parts, claim) = (self.parts.clone(), self.claim.clone());
         let credential = self.credential.clone();
         move || {
-            let shown = credential
+            let credential_fields = credential
                 .iter()
                 .flat_map(|it| [it.kind.as_str(), &it.text]);
             let claim = claim.as_ref().map_or("", PersonId::as_str);
-            let words = [
+            let fields = [
                 purpose.as_str(),
                 direction.map_or("", Direction::as_str),
                 input.as_str(),
@@ -249,20 +249,20 @@ impl Checked {
                 parts
                     .iter()
                     .map(|part| &part[..])
-                    .chain(words.into_iter().chain(shown).map(str::as_bytes)),
+                    .chain(fields.into_iter().chain(credential_fields).map(str::as_bytes)),
             )
         }
     }
 }
 
-fn packed(numbers: &[f32]) -> Bytes {
+fn f32s_to_bytes(numbers: &[f32]) -> Bytes {
     numbers
         .iter()
         .flat_map(|value| value.to_le_bytes())
         .collect()
 }
 
-fn unpacked(bytes: &Bytes) -> Vec<f32> {
+fn bytes_to_f32s(bytes: &Bytes) -> Vec<f32> {
     bytes
         .as_chunks()
         .0
@@ -279,10 +279,10 @@ pub(super) fn input(kind: InputKind, parts: &[Bytes]) -> Input {
         (InputKind::Vector, [values, model, liveness @ ..]) => Input::Vector(Probe {
             templates: vec![Template {
                 model: Fingerprint(String::from_utf8_lossy(model).into_owned()),
-                vector: unpacked(values).into(),
+                vector: bytes_to_f32s(values).into(),
             }],
-            signs: liveness.first().map(|log_odds| Signs {
-                log_odds: unpacked(log_odds),
+            signs: liveness.first().map(|log_odds| LivenessSignals {
+                log_odds: bytes_to_f32s(log_odds),
                 movement: None,
             }),
         }),

@@ -24,7 +24,7 @@ pub struct Answer {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Answer)]
-pub struct Written {
+pub struct DecisionResponse {
     decision: Decision,
     reason: Reason,
     person: Option<Identity>,
@@ -36,7 +36,7 @@ pub struct Written {
     hint: Option<String>,
 }
 
-impl From<Answer> for Written {
+impl From<Answer> for DecisionResponse {
     fn from(answer: Answer) -> Self {
         Self {
             decision: answer.decision(),
@@ -51,9 +51,9 @@ impl From<Answer> for Written {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Event)]
-pub struct Published {
+pub struct PublishedEvent {
     #[serde(flatten)]
-    answer: Written,
+    answer: DecisionResponse,
     gate: GateId,
     zone: ZoneId,
     purpose: Purpose,
@@ -75,7 +75,7 @@ pub struct Published {
 }
 
 impl Answer {
-    pub(super) fn of(event: &Event) -> Self {
+    pub(super) fn from_event(event: &Event) -> Self {
         Self {
             reason: event.reason,
             person: event.person.clone(),
@@ -103,7 +103,7 @@ impl Answer {
     }
 
     pub fn into_response(self) -> Response {
-        let (reason, mut response) = (self.reason, json_response(&Written::from(self)));
+        let (reason, mut response) = (self.reason, json_response(&DecisionResponse::from(self)));
         match reason {
             Reason::Queued => *response.status_mut() = StatusCode::ACCEPTED,
             Reason::Overloaded | Reason::Deadline | Reason::Unavailable => {
@@ -116,11 +116,11 @@ impl Answer {
     }
 }
 
-impl Published {
+impl PublishedEvent {
     /// The details include the threshold, which neither gates nor subscribers may see.
-    pub fn of(event: &Event, with_ran: bool) -> Self {
+    pub fn from_event(event: &Event, with_details: bool) -> Self {
         Self {
-            answer: Answer::of(event).into(),
+            answer: Answer::from_event(event).into(),
             gate: event.gate.clone(),
             zone: event.zone.clone(),
             purpose: event.purpose,
@@ -131,7 +131,7 @@ impl Published {
             late: event.late,
             offline: event.offline,
             remote: event.remote,
-            ran: event.ran.clone().filter(|_| with_ran),
+            ran: event.ran.clone().filter(|_| with_details),
             node: event.node.clone(),
         }
     }

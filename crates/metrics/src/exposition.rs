@@ -6,7 +6,7 @@ use crate::{Family, families};
 
 /// Every histogram's upper bounds, in microseconds. They are densest around a gate's P95 and P99,
 /// and include its two deadlines.
-pub const BOUNDS: [u64; 29] = [
+pub const BUCKET_BOUNDS: [u64; 29] = [
     100, 250, 500, 1_000, 2_500, 5_000, 7_500, 10_000, 15_000, 20_000, 30_000, 50_000, 75_000,
     100_000, 150_000, 200_000, 300_000, 400_000, 600_000, 800_000, 1_000_000, 1_500_000, 2_000_000,
     3_000_000, 5_000_000, 10_000_000, 20_000_000, 30_000_000, 60_000_000,
@@ -15,12 +15,12 @@ pub const BOUNDS: [u64; 29] = [
 #[derive(Default)]
 pub struct Exposition {
     text: String,
-    begun: Vec<Family>,
+    described: Vec<Family>,
 }
 
 impl Exposition {
     pub fn begin(&mut self, family: Family) {
-        self.begun.push(family);
+        self.described.push(family);
         let (name, help, kind) = (family.name, family.help, family.kind);
         let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
     }
@@ -28,7 +28,7 @@ impl Exposition {
     /// Adds the descriptions of families that have no series yet.
     pub fn finish(mut self) -> String {
         for family in families::ALL {
-            if !self.begun.contains(family) {
+            if !self.described.contains(family) {
                 self.begin(*family);
             }
         }
@@ -46,13 +46,13 @@ impl Exposition {
         &mut self,
         family: Family,
         labels: &str,
-        counts: [u64; BOUNDS.len() + 1],
+        counts: [u64; BUCKET_BOUNDS.len() + 1],
         micros: u64,
     ) {
         if counts.iter().all(|count| *count == 0) {
             return;
         }
-        let bounds = BOUNDS.iter().map(|bound| (*bound as f64 / 1e6).to_string());
+        let bounds = BUCKET_BOUNDS.iter().map(|bound| (*bound as f64 / 1e6).to_string());
         let (comma, mut total) = (if labels.is_empty() { "" } else { "," }, 0);
         for (bound, count) in bounds.chain(["+Inf".to_owned()]).zip(counts) {
             total += count;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::exposition::BOUNDS;
-use crate::{Count, Kind, Ledger, Metrics, REQUEST_TIME};
+use crate::exposition::BUCKET_BOUNDS;
+use crate::{Count, Kind, UsageCounters, Metrics, REQUEST_TIME};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Vitals {
+pub struct HealthSummary {
     pub responses: u64,
     /// With a status of 500 or more.
     pub errors: u64,
@@ -19,10 +19,10 @@ pub struct Vitals {
     pub times: Vec<u64>,
 }
 
-impl Vitals {
-    pub fn of(ledger: &Ledger, metrics: &Metrics) -> Self {
+impl HealthSummary {
+    pub fn collect(usage: &UsageCounters, metrics: &Metrics) -> Self {
         use Count::*;
-        let totals = ledger.totals();
+        let totals = usage.totals();
         let sum = |counts: &[Count]| {
             let sites = totals
                 .iter()
@@ -41,28 +41,28 @@ impl Vitals {
     }
 
     pub fn plus(&self, other: &Self) -> Self {
-        self.with(other, u64::saturating_add)
+        self.combine(other, u64::saturating_add)
     }
 
     pub fn since(&self, earlier: &Self) -> Self {
-        self.with(earlier, u64::saturating_sub)
+        self.combine(earlier, u64::saturating_sub)
     }
 
-    fn with(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
-        let time = |vitals: &Self, bucket| vitals.times.get(bucket).copied().unwrap_or(0);
+    fn combine(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
+        let time = |summary: &Self, bucket| summary.times.get(bucket).copied().unwrap_or(0);
         Self {
             responses: join(self.responses, other.responses),
             errors: join(self.errors, other.errors),
             streams: join(self.streams, other.streams),
             broken_streams: join(self.broken_streams, other.broken_streams),
-            times: (0..=BOUNDS.len())
+            times: (0..=BUCKET_BOUNDS.len())
                 .map(|it| join(time(self, it), time(other, it)))
                 .collect(),
         }
     }
 
     /// The upper bound of the P95's bucket, or `None` with fewer than `min_requests` requests.
-    pub fn p95(&self, least: u64) -> Option<Duration> {
+    pub fn p95(&self, min_requests: u64) -> Option<Duration> {
         let total = self
             .times
             .iter()
@@ -72,7 +72,7 @@ impl Vitals {
             left = left.saturating_sub(*count);
             left == 0
         });
-        let bound = BOUNDS.get(bucket?).or(BOUNDS.last())?;
-        (total >= least).then_some(Duration::from_micros(*bound))
+        let bound = BUCKET_BOUNDS.get(bucket?).or(BUCKET_BOUNDS.last())?;
+        (total >= min_requests).then_some(Duration::from_micros(*bound))
     }
 }

@@ -9,8 +9,8 @@ mod registry;
 mod usage_counters;
 
 pub use families::*;
-pub use health_summary::Vitals;
-pub use record::{Extra, Notable, Outcome, Part, Record};
-pub use record_queue::{Chute, RecordSink};
+pub use health_summary::HealthSummary;
+pub use record::{RecordDetails, RetentionReason, Outcome, RecordKind, Record};
+pub use record_queue::{RecordQueue, RecordSink};
 pub use registry::{Counter, Gauge, Histogram, Metrics};
-pub use usage_counters::{Count, Kind, Ledger, Subject, Tally, USAGE_COUNTS};
+pub use usage_counters::{Count, Kind, UsageCounters, Subject, UsageShard, USAGE_COUNTS};

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use http::header::HOST;
 use http::{HeaderValue, Method, StatusCode, Version};
-use menshen_exchange::{CacheOutcome, Caller, Legs, LinkSample, Request, TraceContext};
+use menshen_exchange::{CacheOutcome, Caller, PhaseTimings, ConnectionSample, Request, TraceContext};
 use menshen_runtime::timings::Span;
 use smallvec::SmallVec;
 
@@ -18,8 +18,8 @@ const MAX_PATH: usize = 512;
 /// It holds no query, body or header other than the host, and so no token, image or name.
 #[derive(Debug, Clone)]
 pub struct Record {
-    pub part: Part,
-    pub context: TraceContext,
+    pub kind: RecordKind,
+    pub trace: TraceContext,
     pub site: &'static Subject,
     pub gate: Option<&'static Subject>,
     pub client: IpAddr,
@@ -39,28 +39,28 @@ pub struct Record {
     /// Microseconds until the response ended, or until a stream's first data.
     pub latency: u64,
     pub duration: u64,
-    pub legs: Legs,
+    pub phases: PhaseTimings,
     /// Boxed, since few records have details.
-    pub extra: Option<Box<Extra>>,
+    pub details: Option<Box<RecordDetails>>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Extra {
+pub struct RecordDetails {
     /// The stages of an attempt, on the gate and on the node.
     pub spans: Vec<Span>,
     /// A decision and its reason.
-    pub verdict: Option<(&'static str, &'static str)>,
+    pub decision: Option<(&'static str, &'static str)>,
     /// How far the gate's clock is ahead of ours.
     pub skew_seconds: Option<i64>,
-    pub link: Option<LinkSample>,
+    pub connection: Option<ConnectionSample>,
 }
 
 /// A stream may last for days, so it is recorded at its first data and again at its end.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Part {
-    Whole,
-    Opening,
-    Closing,
+pub enum RecordKind {
+    Complete,
+    StreamStart,
+    StreamEnd,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -98,13 +98,13 @@ impl Outcome {
 
 /// Why a trace is stored on disk.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Notable {
+pub enum RetentionReason {
     Failed,
     Slow,
     Gate,
 }
 
-impl Notable {
+impl RetentionReason {
     pub const ALL: [Self; 3] = [Self::Failed, Self::Slow, Self::Gate];
 
     pub fn name(self) -> &'static str {
@@ -131,8 +131,8 @@ impl Record {
         let mut target = SmallVec::from_slice(if host.len() > MAX_HOST { &[] } else { host });
         target.extend_from_slice(&path[..path.len().min(MAX_PATH)]);
         Self {
-            part: Part::Whole,
-            context: caller.trail.context.get(),
+            kind: RecordKind::Complete,
+            trace: caller.context.trace.get(),
             site,
             gate: None,
             client: caller.address.ip(),
@@ -145,11 +145,11 @@ impl Record {
             cache: None,
             bytes_in: 0,
             bytes_out: 0,
-            started: caller.trail.started,
+            started: caller.context.started,
             latency: 0,
             duration: 0,
-            legs: Legs::default(),
-            extra: None,
+            phases: PhaseTimings::default(),
+            details: None,
         }
     }
 
@@ -159,13 +159,13 @@ impl Record {
             || self.status.is_some_and(|status| status.is_server_error())
     }
 
-    pub fn notable(&self, slow_micros: u64) -> Option<Notable> {
+    pub fn retention_reason(&self, slow_micros: u64) -> Option<RetentionReason> {
         if self.has_failed() {
-            Some(Notable::Failed)
+            Some(RetentionReason::Failed)
         } else if self.latency >= slow_micros {
-            Some(Notable::Slow)
+            Some(RetentionReason::Slow)
         } else {
-            self.gate.map(|_| Notable::Gate)
+            self.gate.map(|_| RetentionReason::Gate)
         }
     }
 }

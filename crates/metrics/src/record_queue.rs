@@ -4,33 +4,33 @@ use std::thread::Thread;
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use crate::{Counter, Ledger, Metrics, Record};
+use crate::{Counter, UsageCounters, Metrics, Record};
 
 /// Per worker. The reader is woken each time a quarter of this many have been sent.
-const BACKLOG: usize = 4096;
+const CAPACITY: usize = 4096;
 
 /// Where a worker sends its counts and records. It hides the telemetry crate from the proxy.
 pub trait RecordSink {
     fn metrics(&self) -> &Metrics;
 
-    fn ledger(&self) -> &Ledger;
+    fn usage_counters(&self) -> &UsageCounters;
 
     /// A new queue, for the calling thread. It may block.
-    fn record_queue(&self) -> Chute;
+    fn record_queue(&self) -> RecordQueue;
 }
 
 /// A worker's end of the queue. It never blocks: when full, it drops the record and counts that.
-pub struct Chute {
+pub struct RecordQueue {
     records: Producer<Record>,
     sent: usize,
     recorder: Thread,
     dropped: Counter,
 }
 
-impl Chute {
+impl RecordQueue {
     /// `recorder` is the thread that reads the other end.
     pub fn new(recorder: Thread, dropped: Counter) -> (Self, Consumer<Record>) {
-        let (records, consumer) = RingBuffer::new(BACKLOG);
+        let (records, consumer) = RingBuffer::new(CAPACITY);
         (
             Self {
                 records,
@@ -48,7 +48,7 @@ impl Chute {
             self.dropped.increment();
         }
         self.sent = self.sent.wrapping_add(1);
-        if self.sent.is_multiple_of(BACKLOG / 4) {
+        if self.sent.is_multiple_of(CAPACITY / 4) {
             self.recorder.unpark();
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use crate::Family;
-use crate::exposition::{BOUNDS, Exposition, labels_text};
+use crate::exposition::{BUCKET_BOUNDS, Exposition, labels_text};
 
 #[derive(Clone, Default)]
 pub struct Counter(Arc<CachePadded<AtomicI64>>);
@@ -49,7 +49,7 @@ pub struct Histogram(Arc<CachePadded<Buckets>>);
 
 #[derive(Default)]
 struct Buckets {
-    counts: [AtomicU64; BOUNDS.len() + 1],
+    counts: [AtomicU64; BUCKET_BOUNDS.len() + 1],
     micros: AtomicU64,
 }
 
@@ -62,7 +62,7 @@ impl Histogram {
     /// Adds a batch of `(microseconds, count)` pairs, and their sum in microseconds.
     pub fn add(&self, times: impl IntoIterator<Item = (u64, u64)>, sum: u64) {
         for (micros, count) in times {
-            let bucket = BOUNDS.partition_point(|bound| *bound < micros);
+            let bucket = BUCKET_BOUNDS.partition_point(|bound| *bound < micros);
             self.0.counts[bucket].fetch_add(count, Relaxed);
         }
         self.0.micros.fetch_add(sum, Relaxed);
@@ -72,46 +72,46 @@ impl Histogram {
 enum Shard {
     Counter(Counter),
     Gauge(Gauge),
-    Read(Box<dyn Fn() -> i64 + Send>),
+    Callback(Box<dyn Fn() -> i64 + Send>),
     Histogram(Histogram),
 }
 
 #[derive(Default)]
 struct Series {
-    values: Vec<String>,
+    label_values: Vec<String>,
     shards: Vec<Shard>,
 }
 
 impl Series {
     /// Drops the shards that have no other owner. Counters' values are merged into one shard.
-    fn tidy(&mut self) {
-        let mut kept: Option<Counter> = None;
+    fn prune(&mut self) {
+        let mut merged: Option<Counter> = None;
         self.shards.retain_mut(|shard| match shard {
             Shard::Gauge(Gauge(number)) => Arc::get_mut(number).is_none(),
-            Shard::Counter(counter) => match (Arc::get_mut(&mut counter.0), &kept) {
-                (Some(count), Some(kept)) => {
-                    kept.0.fetch_add(*count.get_mut(), Relaxed);
+            Shard::Counter(counter) => match (Arc::get_mut(&mut counter.0), &merged) {
+                (Some(count), Some(merged)) => {
+                    merged.0.fetch_add(*count.get_mut(), Relaxed);
                     false
                 }
-                (Some(_), None) => kept.replace(counter.clone()).is_none(),
+                (Some(_), None) => merged.replace(counter.clone()).is_none(),
                 (None, _) => true,
             },
             _ => true,
         });
     }
 
-    fn number(&self) -> i64 {
+    fn value(&self) -> i64 {
         let read = |shard: &Shard| match shard {
             Shard::Counter(Counter(number)) | Shard::Gauge(Gauge(number)) => number.load(Relaxed),
-            Shard::Read(read) => read(),
+            Shard::Callback(read) => read(),
             Shard::Histogram(_) => 0,
         };
         self.shards.iter().map(read).sum()
     }
 
     /// The count in each bucket and the sum, if this is a histogram.
-    fn buckets(&self) -> Option<([u64; BOUNDS.len() + 1], u64)> {
-        let (mut counts, mut micros) = ([0; BOUNDS.len() + 1], 0);
+    fn buckets(&self) -> Option<([u64; BUCKET_BOUNDS.len() + 1], u64)> {
+        let (mut counts, mut micros) = ([0; BUCKET_BOUNDS.len() + 1], 0);
         for shard in &self.shards {
             let Shard::Histogram(Histogram(buckets)) = shard else {
                 return None;
@@ -153,34 +153,34 @@ impl Metrics {
     }
 
     /// Registers a value that is computed on each scrape.
-    pub fn reading(
+    pub fn register_callback(
         &self,
         family: Family,
         labels: &[(&str, &str)],
         read: impl Fn() -> i64 + Send + 'static,
     ) {
-        self.register(family, labels, Shard::Read(Box::new(read)));
+        self.register(family, labels, Shard::Callback(Box::new(read)));
     }
 
     fn register(&self, family: Family, labels: &[(&str, &str)], shard: Shard) {
         let mut families = self.families();
         let all = families.entry(family).or_default();
         let series = all.entry(labels_text(labels)).or_default();
-        series.values = labels.iter().map(|(_, value)| (*value).into()).collect();
+        series.label_values = labels.iter().map(|(_, value)| (*value).into()).collect();
         series.shards.push(shard);
     }
 
     /// The label values and current value of each series of a counter or gauge.
     pub fn read(&self, family: Family) -> Vec<(Vec<String>, i64)> {
-        let families = self.tidied();
+        let families = self.lock_pruned();
         let all = families.get(&family).into_iter().flat_map(BTreeMap::values);
-        all.map(|series| (series.values.clone(), series.number()))
+        all.map(|series| (series.label_values.clone(), series.value()))
             .collect()
     }
 
     /// The count in each bucket, over all of a family's series.
     pub fn buckets(&self, family: Family) -> Vec<u64> {
-        let (families, mut sums) = (self.families(), vec![0; BOUNDS.len() + 1]);
+        let (families, mut sums) = (self.families(), vec![0; BUCKET_BOUNDS.len() + 1]);
         let all = families.get(&family).into_iter().flat_map(BTreeMap::values);
         for (counts, _) in all.filter_map(Series::buckets) {
             sums.iter_mut()
@@ -191,26 +191,26 @@ impl Metrics {
     }
 
     pub fn render(&self, out: &mut Exposition) {
-        for (family, all) in self.tidied().iter() {
+        for (family, all) in self.lock_pruned().iter() {
             out.begin(*family);
             for (labels, series) in all {
                 match series.buckets() {
                     Some((counts, micros)) => out.histogram(*family, labels, counts, micros),
-                    None => out.number(*family, labels, series.number()),
+                    None => out.number(*family, labels, series.value()),
                 }
             }
         }
     }
 
     /// Frees the shards that a reload leaves behind.
-    pub fn tidy(&self) {
-        drop(self.tidied());
+    pub fn prune(&self) {
+        drop(self.lock_pruned());
     }
 
-    fn tidied(&self) -> MutexGuard<'_, Families> {
+    fn lock_pruned(&self) -> MutexGuard<'_, Families> {
         let mut families = self.families();
         for all in families.values_mut() {
-            all.values_mut().for_each(Series::tidy);
+            all.values_mut().for_each(Series::prune);
             all.retain(|_, series| !series.shards.is_empty());
         }
         families

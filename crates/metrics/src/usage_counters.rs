@@ -93,13 +93,13 @@ pub const USAGE_COUNTS: usize = Count::StreamsOpen as usize;
 type Cells = CachePadded<[AtomicU64; COUNTS]>;
 
 /// One thread's counts for one subject. It is not `Sync`, so adding needs no locked instruction.
-pub struct Tally {
+pub struct UsageShard {
     pub subject: &'static Subject,
     cells: Arc<Cells>,
     one_writer: PhantomData<Cell<()>>,
 }
 
-impl Tally {
+impl UsageShard {
     #[inline]
     pub fn add(&self, count: Count, amount: u64) {
         self.set(count, self.get(count).wrapping_add(amount));
@@ -122,19 +122,19 @@ struct Account {
 }
 
 #[derive(Clone, Default)]
-pub struct Ledger(Arc<Books>);
+pub struct UsageCounters(Arc<UsageTable>);
 
 #[derive(Default)]
-struct Books {
+struct UsageTable {
     accounts: DashMap<(Kind, String), Account>,
-    subjects: AtomicUsize,
-    counts: [AtomicUsize; 3],
+    next_index: AtomicUsize,
+    accounts_by_kind: [AtomicUsize; 3],
 }
 
 /// A family, and each of its series: the second label, if it has one, and the count.
-type Shown = (Family, &'static [(&'static str, Count)]);
+type FamilySeries = (Family, &'static [(&'static str, Count)]);
 
-const BY_SITE: &[Shown] = &[
+const BY_SITE: &[FamilySeries] = &[
     (REQUESTS, &[("", Count::Requests)]),
     (RECEIVED_BYTES, &[("", Count::BytesIn)]),
     (SENT_BYTES, &[("", Count::BytesOut)]),
@@ -180,25 +180,25 @@ const BY_SITE: &[Shown] = &[
     ),
 ];
 
-const BY_GATE: &[Shown] = &[
+const BY_GATE: &[FamilySeries] = &[
     (GATE_REQUESTS, &[("", Count::Requests)]),
     (GATE_RECEIVED_BYTES, &[("", Count::BytesIn)]),
     (GATE_SENT_BYTES, &[("", Count::BytesOut)]),
     (GATE_STREAM_TIME, &[("", Count::StreamMicros)]),
 ];
 
-const BY_KEY: &[Shown] = &[
+const BY_KEY: &[FamilySeries] = &[
     (KEY_REQUESTS, &[("", Count::Requests)]),
     (KEY_RECEIVED_BYTES, &[("", Count::BytesIn)]),
     (KEY_SENT_BYTES, &[("", Count::BytesOut)]),
 ];
 
-impl Ledger {
+impl UsageCounters {
     /// Returns `name`, or the shared overflow account's name once `MAX_ACCOUNTS` is reached.
-    pub fn account<'a>(&self, kind: Kind, name: &'a str) -> &'a str {
+    pub fn account_name<'a>(&self, kind: Kind, name: &'a str) -> &'a str {
         let is_known = || self.0.accounts.contains_key(&(kind, name.to_owned()));
         match kind {
-            _ if self.0.counts[kind as usize].load(Relaxed) < MAX_ACCOUNTS || is_known() => name,
+            _ if self.0.accounts_by_kind[kind as usize].load(Relaxed) < MAX_ACCOUNTS || is_known() => name,
             Kind::Site => name,
             Kind::Gate => OTHER_GATES,
             Kind::Key => OTHER_KEYS,
@@ -206,13 +206,13 @@ impl Ledger {
     }
 
     /// This briefly takes a lock, so a worker calls it once and keeps the shard.
-    pub fn tally(&self, kind: Kind, name: &str) -> Tally {
-        let books = &*self.0;
-        let name = self.account(kind, name).to_owned();
+    pub fn shard(&self, kind: Kind, name: &str) -> UsageShard {
+        let table = &*self.0;
+        let name = self.account_name(kind, name).to_owned();
         let key = (kind, name.clone());
-        let mut account = books.accounts.entry(key).or_insert_with(|| {
-            books.counts[kind as usize].fetch_add(1, Relaxed);
-            let index = books.subjects.fetch_add(1, Relaxed);
+        let mut account = table.accounts.entry(key).or_insert_with(|| {
+            table.accounts_by_kind[kind as usize].fetch_add(1, Relaxed);
+            let index = table.next_index.fetch_add(1, Relaxed);
             Account {
                 subject: Box::leak(Box::new(Subject { kind, name, index })),
                 shards: Vec::new(),
@@ -220,7 +220,7 @@ impl Ledger {
         });
         let cells = Arc::<Cells>::default();
         account.shards.push(cells.clone());
-        Tally {
+        UsageShard {
             subject: account.subject,
             cells,
             one_writer: PhantomData,
@@ -242,7 +242,7 @@ impl Ledger {
     pub fn render(&self, out: &mut Exposition) {
         let mut totals = self.totals();
         totals.sort_by_key(|(subject, _)| &subject.name);
-        for (kind, shown) in [
+        for (kind, families) in [
             (Kind::Site, BY_SITE),
             (Kind::Gate, BY_GATE),
             (Kind::Key, BY_KEY),
@@ -251,7 +251,7 @@ impl Ledger {
             let labelled: Vec<_> = of_kind
                 .map(|(subject, counts)| (labels_text(&[(kind.name(), &subject.name)]), counts))
                 .collect();
-            for (family, series) in shown {
+            for (family, series) in families {
                 out.begin(*family);
                 for (label, counts) in &labelled {
                     for (second, count) in *series {
@@ -270,14 +270,14 @@ mod tests {
 
     #[test]
     fn what_many_threads_count_sums_exactly() {
-        let ledger = Ledger::default();
+        let usage = UsageCounters::default();
         std::thread::scope(|scope| {
             for _ in 0..8 {
-                let tally = ledger.tally(Kind::Site, "hot");
-                scope.spawn(move || (0..10_000).for_each(|_| tally.add(Count::BytesOut, 3)));
+                let shard = usage.shard(Kind::Site, "hot");
+                scope.spawn(move || (0..10_000).for_each(|_| shard.add(Count::BytesOut, 3)));
             }
         });
-        let [(subject, counts)] = ledger.totals()[..] else {
+        let [(subject, counts)] = usage.totals()[..] else {
             panic!("one site has one account");
         };
         assert_eq!(subject.name, "hot");
@@ -286,12 +286,12 @@ mod tests {
 
     #[test]
     fn gates_past_the_cap_share_an_account_and_lose_no_count() {
-        let ledger = Ledger::default();
+        let usage = UsageCounters::default();
         for gate in (0..MAX_ACCOUNTS + 50).chain([7]) {
-            let tally = ledger.tally(Kind::Gate, &gate.to_string());
-            tally.add(Count::Requests, 1);
+            let shard = usage.shard(Kind::Gate, &gate.to_string());
+            shard.add(Count::Requests, 1);
         }
-        let totals = ledger.totals();
+        let totals = usage.totals();
         let requests = |name| {
             let found = totals.iter().find(|(subject, _)| subject.name == name);
             found.unwrap().1[Count::Requests as usize]

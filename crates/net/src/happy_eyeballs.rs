@@ -9,7 +9,7 @@ use menshen_exchange::Failure;
 use tokio::time::timeout;
 
 /// How long an attempt runs before the next address is tried in parallel.
-pub const HEAD_START: Duration = Duration::from_millis(250);
+pub const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
 
 /// The caller applies the timeout.
@@ -21,11 +21,11 @@ where
     F: Future<Output = Result<T, Failure>>,
 {
     let (mut attempts, mut failure) = (FuturesUnordered::new(), Failure::Dns);
-    let mut addresses = in_turns(addresses).take(MAX_ADDRESSES).peekable();
+    let mut addresses = interleave_families(addresses).take(MAX_ADDRESSES).peekable();
     loop {
         attempts.extend(addresses.next().map(&connect));
         let outcome = match addresses.peek() {
-            Some(_) => timeout(HEAD_START, attempts.next()).await,
+            Some(_) => timeout(ATTEMPT_DELAY, attempts.next()).await,
             None => Ok(attempts.next().await),
         };
         match outcome {
@@ -40,10 +40,10 @@ where
 }
 
 /// Alternates IPv6 and IPv4, so that a broken family costs only one attempt delay.
-fn in_turns(addresses: impl IntoIterator<Item = SocketAddr>) -> impl Iterator<Item = SocketAddr> {
-    let (six, four): (Vec<_>, Vec<_>) = addresses.into_iter().partition(SocketAddr::is_ipv6);
-    (0..six.len().max(four.len()))
-        .flat_map(move |turn| [six.get(turn).copied(), four.get(turn).copied()])
+fn interleave_families(addresses: impl IntoIterator<Item = SocketAddr>) -> impl Iterator<Item = SocketAddr> {
+    let (ipv6, ipv4): (Vec<_>, Vec<_>) = addresses.into_iter().partition(SocketAddr::is_ipv6);
+    (0..ipv6.len().max(ipv4.len()))
+        .flat_map(move |turn| [ipv6.get(turn).copied(), ipv4.get(turn).copied()])
         .flatten()
 }
 
@@ -62,6 +62,6 @@ mod tests {
         };
         let start = Instant::now();
         let connected = first_to_connect(addresses.map(|it| it.parse().unwrap()), connect).await;
-        assert_eq!(connected, Ok(start + HEAD_START));
+        assert_eq!(connected, Ok(start + ATTEMPT_DELAY));
     }
 }

@@ -17,13 +17,13 @@ use menshen_exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
 pub const SEND_BUFFER: usize = 128 << 10;
 
 /// The body fails with `on_error` if the stream does not end cleanly.
-pub fn body(stream: RecvStream, broken: Failure) -> Body {
-    Body::new(Receiver { stream, broken })
+pub fn body(stream: RecvStream, on_error: Failure) -> Body {
+    Body::new(Receiver { stream, on_error })
 }
 
 struct Receiver {
     stream: RecvStream,
-    broken: Failure,
+    on_error: Failure,
 }
 
 impl HttpBody for Receiver {
@@ -42,7 +42,7 @@ impl HttpBody for Receiver {
             }),
             None => ready!(self.stream.poll_trailers(cx)).map(|fields| fields.map(Frame::trailers)),
         };
-        Poll::Ready(frame.map_err(|_| self.broken.clone()).transpose())
+        Poll::Ready(frame.map_err(|_| self.on_error.clone()).transpose())
     }
 
     fn is_end_stream(&self) -> bool {
@@ -54,21 +54,21 @@ impl HttpBody for Receiver {
 #[derive(Default)]
 struct Unsent {
     bytes: AtomicUsize,
-    sender: AtomicWaker,
+    waker: AtomicWaker,
 }
 
-struct Piece(Bytes, Arc<Unsent>);
+struct TrackedChunk(Bytes, Arc<Unsent>);
 
-impl AsRef<[u8]> for Piece {
+impl AsRef<[u8]> for TrackedChunk {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Piece {
+impl Drop for TrackedChunk {
     fn drop(&mut self) {
         self.1.bytes.fetch_sub(self.0.len(), Ordering::Relaxed);
-        self.1.sender.wake();
+        self.1.waker.wake();
     }
 }
 
@@ -79,7 +79,7 @@ pub struct Sender {
     unsent: Option<Arc<Unsent>>,
     ended: bool,
     /// Sent to the peer if this is dropped before the stream ends.
-    reason: Reason,
+    reset_reason: Reason,
 }
 
 impl Sender {
@@ -90,7 +90,7 @@ impl Sender {
             throughput: None,
             unsent: None,
             ended,
-            reason,
+            reset_reason: reason,
         }
     }
 }
@@ -103,9 +103,9 @@ impl Sink for Sender {
         last: bool,
     ) -> Poll<Result<(), Closed>> {
         if let Some((unsent, throughput)) = self.unsent.as_ref().zip(self.throughput.as_ref())
-            && 2 * unsent.bytes.load(Ordering::Relaxed) > throughput.piece()
+            && 2 * unsent.bytes.load(Ordering::Relaxed) > throughput.chunk_size()
         {
-            unsent.sender.register(cx.waker());
+            unsent.waker.register(cx.waker());
             return self.poll_closed(cx).map(|()| Err(Closed));
         }
         self.stream.reserve_capacity(data.len().min(SEND_BUFFER));
@@ -114,15 +114,15 @@ impl Sink for Sender {
                 return Poll::Ready(Err(Closed));
             }
         }
-        let mut piece = data.split_to(data.len().min(self.stream.capacity()));
+        let mut chunk = data.split_to(data.len().min(self.stream.capacity()));
         self.ended = last && data.is_empty();
         // The rest of the last chunk is in memory already, so throttling it would save nothing.
         if self.throughput.is_some() && !last {
             let unsent = self.unsent.get_or_insert_default();
-            unsent.bytes.fetch_add(piece.len(), Ordering::Relaxed);
-            piece = Bytes::from_owner(Piece(piece, unsent.clone()));
+            unsent.bytes.fetch_add(chunk.len(), Ordering::Relaxed);
+            chunk = Bytes::from_owner(TrackedChunk(chunk, unsent.clone()));
         }
-        Poll::Ready(self.stream.send_data(piece, self.ended).map_err(|_| Closed))
+        Poll::Ready(self.stream.send_data(chunk, self.ended).map_err(|_| Closed))
     }
 
     fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Closed> {
@@ -149,7 +149,7 @@ impl Sink for Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         if !self.ended {
-            self.stream.send_reset(self.reason);
+            self.stream.send_reset(self.reset_reason);
         }
     }
 }

@@ -12,9 +12,9 @@ const MASK: u32 = 0x6d73_6e71;
 
 /// The index of a worker's UDP socket in its `SO_REUSEPORT` group.
 #[derive(Debug, Clone, Copy)]
-pub struct Seat(pub(super) usize);
+pub struct WorkerId(pub(super) usize);
 
-impl Seat {
+impl WorkerId {
     pub fn connection_id(self) -> [u8; ID_LENGTH] {
         let mut id = [0; ID_LENGTH];
         if aws_lc_rs::rand::fill(&mut id).is_err() {
@@ -26,8 +26,8 @@ impl Seat {
 }
 
 /// Attaches the filter that sends each packet to the socket that its connection id names.
-pub(super) fn attach(socket: &impl AsRawFd, banks: &[Range<usize>]) -> io::Result<()> {
-    menshen_runtime::platform::steer(socket, banks, MASK)
+pub(super) fn attach(socket: &impl AsRawFd, ranges: &[Range<usize>]) -> io::Result<()> {
+    menshen_runtime::platform::attach_reuseport_filter(socket, ranges, MASK)
 }
 
 #[cfg(test)]
@@ -37,7 +37,7 @@ mod tests {
 
     use crate::bind::Sockets;
 
-    fn arrives(id: &[u8], at: &UdpSocket) {
+    fn assert_arrives(id: &[u8], at: &UdpSocket) {
         at.set_nonblocking(false).unwrap();
         at.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
         for header in [&[0x40][..], &[0xc0, 0, 0, 0, 1, 10]].repeat(10) {
@@ -53,16 +53,16 @@ mod tests {
     #[test]
     fn a_packet_from_any_port_reaches_the_socket_that_made_its_id_while_its_process_lives() {
         let mut sockets = Sockets::bind(([127, 0, 0, 1], 0).into(), true).unwrap();
-        let mut seats = Vec::new();
+        let mut assigned = Vec::new();
         for (process, workers) in [(1, 1), (2, 7), (3, 2)] {
-            seats.extend(sockets.take_bank(process, workers, 1 << 20).unwrap());
-            (seats.iter()).for_each(|(socket, seat)| arrives(&seat.connection_id(), socket));
+            assigned.extend(sockets.assign_to_workers(process, workers, 1 << 20).unwrap());
+            (assigned.iter()).for_each(|(socket, worker_id)| assert_arrives(&worker_id.connection_id(), socket));
         }
 
-        sockets.keep_banks(|process| process != 2);
-        let newest = sockets.take_bank(4, 1, 1 << 20).unwrap();
+        sockets.retain_ranges(|process| process != 2);
+        let newest = sockets.assign_to_workers(4, 1, 1 << 20).unwrap();
         assert_eq!(sockets.udp.len(), 10);
-        arrives(&seats[5].1.connection_id(), &newest[0].0);
-        arrives(b"any client", &newest[0].0);
+        assert_arrives(&assigned[5].1.connection_id(), &newest[0].0);
+        assert_arrives(b"any client", &newest[0].0);
     }
 }

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use menshen_exchange::{ClientCertificate, Link, Pace, Throughput};
+use menshen_exchange::{ClientCertificate, ConnectionInfo, BodyTimeout, Throughput};
 use menshen_runtime::platform;
 use proxy_config::Limits;
 use socket2::{SockRef, TcpKeepalive};
@@ -22,7 +22,7 @@ use crate::proxy_protocol;
 
 /// Unsent bytes that the kernel may buffer. Its default of megabytes would hide a stalled reader,
 /// and queue an event behind another stream's download.
-const UNSENT: u32 = 128 << 10;
+const NOTSENT_LOWAT: u32 = 128 << 10;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
 
@@ -32,13 +32,13 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 pub type Io = Box<dyn Duplex>;
 
 /// The peer is considered dead after `max_probes` unanswered keep-alive probes.
-pub fn tune(stream: &TcpStream, keep_alive: Duration, misses: u32) -> io::Result<()> {
+pub fn set_options(stream: &TcpStream, keep_alive: Duration, max_probes: u32) -> io::Result<()> {
     // The kernel counts these in whole seconds, up to about nine hours.
     let every = keep_alive.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
     let probes = TcpKeepalive::new()
         .with_time(every)
         .with_interval(every)
-        .with_retries(misses);
+        .with_retries(max_probes);
     SockRef::from(stream).set_tcp_keepalive(&probes)?;
     stream.set_nodelay(true)
 }
@@ -47,12 +47,12 @@ pub fn tune(stream: &TcpStream, keep_alive: Duration, misses: u32) -> io::Result
 pub fn poll_write(
     io: &mut (impl AsyncWrite + Unpin),
     cx: &mut Context<'_>,
-    pieces: &[IoSlice<'_>],
+    slices: &[IoSlice<'_>],
 ) -> Poll<io::Result<usize>> {
-    let mut filled = pieces.iter().filter(|piece| !piece.is_empty());
+    let mut filled = slices.iter().filter(|slice| !slice.is_empty());
     match (filled.next(), filled.next()) {
         (Some(only), None) => Pin::new(io).poll_write(cx, only),
-        _ => Pin::new(io).poll_write_vectored(cx, pieces),
+        _ => Pin::new(io).poll_write_vectored(cx, slices),
     }
 }
 
@@ -60,52 +60,52 @@ pub fn poll_write(
 pub struct ClientSocket {
     stream: TcpStream,
     unread: Bytes,
-    control: Rc<Control>,
+    control: Rc<SocketControl>,
 }
 
 /// Gives access to the socket underneath TLS and HTTP.
-pub struct Control {
-    pub pace: RefCell<Pace>,
+pub struct SocketControl {
+    pub body_timeout: RefCell<BodyTimeout>,
     pub throughput: Rc<Throughput>,
     /// Close with a reset, for a client that would take a plain close as the body's end.
-    pub reset: Cell<bool>,
+    pub reset_on_close: Cell<bool>,
     /// `None` once it is closed, since the descriptor may then be reused.
     descriptor: Cell<Option<RawFd>>,
     pub certificate: Cell<Option<ClientCertificate>>,
 }
 
-impl Control {
-    pub fn link(self: Rc<Self>) -> Rc<Link> {
+impl SocketControl {
+    pub fn connection_info(self: Rc<Self>) -> Rc<ConnectionInfo> {
         let certificate = self.certificate.get();
-        let link = Link::new(self.throughput.clone(), move || {
+        let connection_info = ConnectionInfo::new(self.throughput.clone(), move || {
             let info = platform::tcp_info(self.descriptor.get()?)?;
-            Some(menshen_exchange::LinkSample {
+            Some(menshen_exchange::ConnectionSample {
                 round_trip: info.round_trip,
                 jitter: info.jitter,
                 sent: info.packets_sent,
                 lost: info.packets_lost,
             })
         });
-        link.certificate.set(certificate);
-        link
+        connection_info.certificate.set(certificate);
+        connection_info
     }
 }
 
 impl ClientSocket {
-    pub fn new(stream: TcpStream, limits: &Limits) -> io::Result<(Self, Rc<Control>)> {
-        let misses = limits.outage().div_duration_f32(limits.keep_alive) as u32 - 1;
-        tune(&stream, limits.keep_alive, misses)?;
+    pub fn new(stream: TcpStream, limits: &Limits) -> io::Result<(Self, Rc<SocketControl>)> {
+        let max_probes = limits.client_outage_timeout().div_duration_f32(limits.keep_alive) as u32 - 1;
+        set_options(&stream, limits.keep_alive, max_probes)?;
         // Keep-alive pauses while data is unacknowledged, so that case needs its own timeout.
-        let unanswered = limits.outage().max(limits.write_timeout);
-        platform::bound_tcp(
+        let user_timeout = limits.client_outage_timeout().max(limits.write_timeout);
+        platform::set_tcp_limits(
             &SockRef::from(&stream),
-            UNSENT,
-            unanswered.min(Duration::from_secs(86_400)),
+            NOTSENT_LOWAT,
+            user_timeout.min(Duration::from_secs(86_400)),
         )?;
-        let control = Rc::new(Control {
-            pace: Pace::new(limits.write_timeout).into(),
+        let control = Rc::new(SocketControl {
+            body_timeout: BodyTimeout::new(limits.write_timeout).into(),
             throughput: Rc::default(),
-            reset: false.into(),
+            reset_on_close: false.into(),
             certificate: None.into(),
             descriptor: Some(stream.as_raw_fd()).into(),
         });
@@ -155,7 +155,7 @@ impl ClientSocket {
 impl Drop for ClientSocket {
     fn drop(&mut self) {
         self.control.descriptor.set(None);
-        if self.control.reset.get() {
+        if self.control.reset_on_close.get() {
             let _ = SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
         }
     }
@@ -191,13 +191,13 @@ impl AsyncWrite for ClientSocket {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = poll_write(&mut self.stream, cx, bufs)?;
-        let mut pace = self.control.pace.borrow_mut();
+        let mut body_timeout = self.control.body_timeout.borrow_mut();
         let Poll::Ready(written) = written else {
-            ready!(pace.poll_expired(cx));
-            self.control.reset.set(true);
+            ready!(body_timeout.poll_expired(cx));
+            self.control.reset_on_close.set(true);
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         };
-        pace.moved(written);
+        body_timeout.progress(written);
         self.control.throughput.add(written);
         Poll::Ready(Ok(written))
     }

@@ -14,7 +14,7 @@ use http_body_util::StreamBody;
 use menshen_exchange::{Body, Closed, Failure, Flushed, Sink, Throughput};
 use tokio::io::{AsyncWrite, WriteHalf};
 
-use crate::read_buffer::Inflow;
+use crate::read_buffer::ReadBuffer;
 use crate::tcp::Io;
 
 /// The `Sec-WebSocket-Accept` for a `Sec-WebSocket-Key` (RFC 6455 §4.2.2).
@@ -24,22 +24,22 @@ pub fn accept_key(key: &[u8]) -> Option<HeaderValue> {
     BASE64_STANDARD.encode(hash).try_into().ok()
 }
 
-pub fn add_upgrade_fields(headers: &mut HeaderMap) {
+pub fn add_upgrade_headers(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
 /// `unread` is the bytes read past the head. The body fails with `on_error` if the connection does.
-pub fn split(io: Io, unread: &[u8], broken: Failure) -> (Body, TunnelSink) {
+pub fn split(io: Io, unread: &[u8], on_error: Failure) -> (Body, TunnelSink) {
     let (mut reader, writer) = tokio::io::split(io);
-    let (mut unread, mut inflow) = (Bytes::copy_from_slice(unread), Inflow::default());
+    let (mut unread, mut read_buffer) = (Bytes::copy_from_slice(unread), ReadBuffer::default());
     // The other side consumes these bytes as fast as they are read.
-    let taken = Throughput::default();
+    let throughput = Throughput::default();
     let frames = stream::poll_fn(move |cx| {
         if unread.is_empty() {
-            unread = ready!(inflow.poll_read(cx, &mut reader, Some(&taken)))
-                .map_err(|_| broken.clone())?;
-            taken.add(unread.len());
+            unread = ready!(read_buffer.poll_read(cx, &mut reader, Some(&throughput)))
+                .map_err(|_| on_error.clone())?;
+            throughput.add(unread.len());
         }
         let data = std::mem::take(&mut unread);
         Poll::Ready((!data.is_empty()).then(|| Ok(Frame::data(data))))

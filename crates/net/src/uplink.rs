@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream};
 
 /// A source address can only reach its own address family.
-pub fn reaches(uplink: Option<&Uplink>, address: IpAddr) -> bool {
+pub fn can_reach(uplink: Option<&Uplink>, address: IpAddr) -> bool {
     (uplink.and_then(|uplink| uplink.source)).is_none_or(|it| it.is_ipv4() == address.is_ipv4())
 }
 

@@ -9,11 +9,11 @@ use menshen_store::{Db, PhotoCursor, StoreError};
 
 use crate::Enroller;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-const AFTER_FAILURE: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Pass {
+pub(super) struct BackfillProgress {
     after: PhotoCursor,
     done: usize,
     failed: usize,
@@ -27,26 +27,26 @@ impl Enroller {
             if let Ok(recognizer) = self.recognizer.get()
                 && !filled.ptr_eq(&Arc::downgrade(&recognizer))
             {
-                match self.fill_all(&recognizer).await {
+                match self.backfill_all(&recognizer).await {
                     Ok(()) => filled = Arc::downgrade(&recognizer),
                     Err(error) => {
                         tracing::error!(
                             "cannot make the templates that photos lack, and will try again: {error}"
                         );
-                        tokio::time::sleep(AFTER_FAILURE).await;
+                        tokio::time::sleep(RETRY_DELAY).await;
                     }
                 }
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn fill_all(&self, recognizer: &Arc<Recognizer>) -> Result<(), StoreError> {
-        let mut pass = Pass::default();
-        while self.store.read_bulk(Db::enrols).await?
-            && self.fill_some(recognizer, &mut pass).await?
+    async fn backfill_all(&self, recognizer: &Arc<Recognizer>) -> Result<(), StoreError> {
+        let mut pass = BackfillProgress::default();
+        while self.store.read_bulk(Db::enrols_locally).await?
+            && self.backfill_page(recognizer, &mut pass).await?
         {}
-        let Pass { done, failed, .. } = pass;
+        let BackfillProgress { done, failed, .. } = pass;
         if done + failed > 0 {
             tracing::info!(
                 "made new templates of {done} earlier photos, and could not of {failed}"
@@ -56,10 +56,10 @@ impl Enroller {
     }
 
     /// Returns false once the pass has ended.
-    pub(super) async fn fill_some(
+    pub(super) async fn backfill_page(
         &self,
         recognizer: &Arc<Recognizer>,
-        pass: &mut Pass,
+        pass: &mut BackfillProgress,
     ) -> Result<bool, StoreError> {
         let (models, after) = (
             Vec::from_iter(recognizer.all_models().into_iter().cloned()),
@@ -74,8 +74,8 @@ impl Enroller {
             pass.after = photo.cursor;
             let recognizer = recognizer.clone();
             let embed =
-                move || Some((recognizer.templates(&photo.crop, &photo.lacks).ok()?, photo));
-            match self.workshop.run(embed).await? {
+                move || Some((recognizer.templates(&photo.crop, &photo.missing_models).ok()?, photo));
+            match self.worker.run(embed).await? {
                 Some(both) => made.push(both),
                 None => pass.failed += 1,
             }

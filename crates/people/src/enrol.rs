@@ -3,43 +3,43 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use menshen_access::{Digest, Faces, Grant, Person, PersonId, Reason};
-use menshen_recognition::{Likeness, LiveSnapshot, RecognizerSlot};
+use menshen_recognition::{DuplicateCheck, LiveSnapshot, ModelHandle};
 use menshen_runtime::thread_pool::PoolError;
-use menshen_store::{Db, Deed, Store, StoreError};
+use menshen_store::{Db, AuditAction, Store, StoreError};
 use proxy_config::ImageLimit;
 use serde_json::json;
 use tokio::sync::{Mutex, watch};
 
-use crate::enrolment_worker::Workshop;
+use crate::enrolment_worker::EnrolmentWorker;
 use crate::look_alikes::LookAlikeSearch;
-use crate::{MAX_PHOTOS, PeopleError, Reach};
+use crate::{MAX_PHOTOS, PeopleError, TokenScope};
 
 pub struct Enroller {
     pub(super) store: Store,
     pub(super) snapshot: LiveSnapshot,
     pub(super) look_alikes: LookAlikeSearch,
-    pub(super) recognizer: RecognizerSlot,
+    pub(super) recognizer: ModelHandle,
     limit: ImageLimit,
-    pub(super) workshop: Workshop,
+    pub(super) worker: EnrolmentWorker,
     /// Held from the duplicate search to the commit, so that two ids cannot enrol the same face.
-    turn: Mutex<()>,
+    enrol_lock: Mutex<()>,
 }
 
 impl Enroller {
     pub fn start(
         store: Store,
         snapshot: LiveSnapshot,
-        recognizer: RecognizerSlot,
+        recognizer: ModelHandle,
         limit: ImageLimit,
-        lull: watch::Receiver<bool>,
+        engine_idle: watch::Receiver<bool>,
     ) -> Result<Self, PoolError> {
         Ok(Self {
             store,
             snapshot,
             recognizer,
             limit,
-            workshop: Workshop::start(lull)?,
-            turn: Mutex::new(()),
+            worker: EnrolmentWorker::start(engine_idle)?,
+            enrol_lock: Mutex::new(()),
             look_alikes: LookAlikeSearch::default(),
         })
     }
@@ -49,13 +49,13 @@ impl Enroller {
     }
 
     pub fn lacks_sface(&self) -> Option<String> {
-        Some(self.recognizer.get().ok()?.lacks_sface()?.to_owned())
+        Some(self.recognizer.get().ok()?.sface_error()?.to_owned())
     }
 
-    pub async fn flaw(&self, photo: Bytes) -> Result<Option<Reason>, PeopleError> {
+    pub async fn check_quality(&self, photo: Bytes) -> Result<Option<Reason>, PeopleError> {
         let (recognizer, limit) = (self.recognizer.get()?, self.limit);
-        let looked = self.workshop.run(move || recognizer.flaw(&photo, limit));
-        Ok(looked.await.map_err(StoreError::from)??)
+        let result = self.worker.run(move || recognizer.photo_flaw(&photo, limit));
+        Ok(result.await.map_err(StoreError::from)??)
     }
 
     /// Adding a photo that the person already has changes nothing, so a failed run can be retried.
@@ -64,21 +64,21 @@ impl Enroller {
         by: Grant,
         id: PersonId,
         photo: Bytes,
-        Placing {
+        EnrolOptions {
             twin,
             replace,
             unless_erased,
-        }: Placing,
+        }: EnrolOptions,
     ) -> Result<Person, PeopleError> {
         let file = photo.clone();
         let source = tokio::task::spawn_blocking(move || Digest::of([&file[..]])).await;
         let source = source.map_err(|_| StoreError::from(PoolError::Failed))?;
-        let _turn = self.turn.lock().await;
-        let (wanted, grant, slot) = (id.clone(), by.clone(), self.recognizer.clone());
+        let _guard = self.enrol_lock.lock().await;
+        let (wanted, grant, model_handle) = (id.clone(), by.clone(), self.recognizer.clone());
         // Read on the writer, so that this sees a pending commit from a cancelled request.
         let found = self.store.write(move |db| {
-            let person = consenting(db, &grant, &wanted)?;
-            let recognizer = slot.get()?;
+            let person = enrollable_person(db, &grant, &wanted)?;
+            let recognizer = model_handle.get()?;
             let is_known = db.has_photo(person.key, source, &recognizer.deciding_models())?
                 || unless_erased && db.has_erased_photo(person.key, source)?;
             let own = db.templates(person.key)?;
@@ -91,30 +91,30 @@ impl Enroller {
             return Ok(person);
         }
 
-        let (key, snapshot, limit) = (person.key, self.snapshot.now(), self.limit);
-        let looked = self.workshop.run(move || {
-            let portrait = recognizer.portrait(&photo, limit)?;
-            let likeness = recognizer.likeness(&portrait.templates, key, &own, twin, &snapshot);
+        let (key, snapshot, limit) = (person.key, self.snapshot.load(), self.limit);
+        let result = self.worker.run(move || {
+            let portrait = recognizer.prepare_enrolment(&photo, limit)?;
+            let likeness = recognizer.check_duplicates(&portrait.templates, key, &own, twin, &snapshot);
             Ok::<_, PeopleError>((portrait, likeness))
         });
-        let (portrait, likeness) = looked.await.map_err(StoreError::from)??;
+        let (portrait, likeness) = result.await.map_err(StoreError::from)??;
 
         let commit = self.store.write(move |db| {
             // The person may have been erased, or have withdrawn consent, during inference.
-            let mut person = consenting(db, &by, &id)?;
+            let mut person = enrollable_person(db, &by, &id)?;
             match likeness {
                 _ if person.key != key => return Err(PeopleError::NotFound(id)),
-                Likeness::Repeat => return Ok(person),
-                Likeness::Different => return Err(PeopleError::DifferentFace(id)),
-                Likeness::Duplicate(other) if db.person(other)?.is_some() => {
-                    let other = Reach::of(db, &by)?.id_of(db, other)?;
+                DuplicateCheck::SamePhoto => return Ok(person),
+                DuplicateCheck::DifferentPerson => return Err(PeopleError::DifferentFace(id)),
+                DuplicateCheck::Duplicate(other) if db.person(other)?.is_some() => {
+                    let other = TokenScope::load(db, &by)?.visible_id(db, other)?;
                     return Err(PeopleError::DuplicateFace(other));
                 }
-                Likeness::Barred(other) if db.person(other)?.is_some() => {
-                    let other = Reach::of(db, &by)?.id_of(db, other)?;
+                DuplicateCheck::Barred(other) if db.person(other)?.is_some() => {
+                    let other = TokenScope::load(db, &by)?.visible_id(db, other)?;
                     return Err(PeopleError::BarredFace(other));
                 }
-                Likeness::Duplicate(_) | Likeness::Barred(_) | Likeness::Fits => {}
+                DuplicateCheck::Duplicate(_) | DuplicateCheck::Barred(_) | DuplicateCheck::Accepted => {}
             }
             if replace {
                 db.erase_face(key)?;
@@ -129,7 +129,7 @@ impl Enroller {
                 &portrait.templates,
                 Timestamp::now(),
             )?;
-            let deed = Deed {
+            let action = AuditAction {
                 action: if replace {
                     "photos.replace"
                 } else {
@@ -138,7 +138,7 @@ impl Enroller {
                 person: Some(key),
                 detail: json!({ "twin": twin }),
             };
-            db.audit(&by.id, deed)?;
+            db.audit(&by.id, action)?;
             person.photos += 1;
             Ok(person)
         });
@@ -147,7 +147,7 @@ impl Enroller {
 }
 
 #[derive(Clone, Copy)]
-pub struct Placing {
+pub struct EnrolOptions {
     /// Allow a face that resembles someone else's.
     pub twin: bool,
     /// Replace all existing photos. They are kept if this one is rejected.
@@ -156,10 +156,10 @@ pub struct Placing {
     pub unless_erased: bool,
 }
 
-fn consenting(db: &Db, by: &Grant, id: &PersonId) -> Result<Person, PeopleError> {
-    let person = Reach::of(db, by)?.to_change(db, id)?;
-    if !db.enrols()? {
-        return Err(StoreError::Managed.into());
+fn enrollable_person(db: &Db, by: &Grant, id: &PersonId) -> Result<Person, PeopleError> {
+    let person = TokenScope::load(db, by)?.get_for_update(db, id)?;
+    if !db.enrols_locally()? {
+        return Err(StoreError::ManagedByCentre.into());
     }
     let mut pinned = 0;
     for campus in &person.profile.campuses {

@@ -1,7 +1,7 @@
 //! Why a person could not be changed.
 
 use menshen_access::{Card, NameError, PersonId, Reason};
-use menshen_recognition::{NoModels, Unfit};
+use menshen_recognition::{NoModels, UnusablePhoto};
 use menshen_store::StoreError;
 
 use crate::{
@@ -37,7 +37,7 @@ pub enum PeopleError {
     #[error(transparent)]
     Name(#[from] NameError),
     #[error("this token is limited to some zones, and that person is not of those alone")]
-    OutOfReach,
+    OutOfScope,
     #[error("an enroller cannot change a person's status")]
     NotForEnrollers,
     #[error("{0} has not consented to a face being enrolled")]
@@ -53,7 +53,7 @@ pub enum PeopleError {
     #[error("this is not the face in the other photos of {0}")]
     DifferentFace(PersonId),
     #[error(transparent)]
-    Unfit(#[from] Unfit),
+    Unfit(#[from] UnusablePhoto),
     #[error(transparent)]
     NoModels(#[from] NoModels),
     #[error(transparent)]

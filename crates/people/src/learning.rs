@@ -22,7 +22,7 @@ pub struct GatePhoto {
 impl Enroller {
     /// Compares the photo with the person's enrolled photos again, and drops it if in any doubt.
     pub async fn learn(&self, photo: GatePhoto) -> Result<(), StoreError> {
-        let (person, snapshot) = (photo.person, self.snapshot.now());
+        let (person, snapshot) = (photo.person, self.snapshot.load());
         let own = self.store.read_bulk(move |db| {
             let may = db.may_learn(person, Timestamp::now())?;
             may.then(|| db.templates_by_origin(person)).transpose()
@@ -32,7 +32,7 @@ impl Enroller {
             return Ok(());
         };
         let as_of = snapshot.as_of();
-        let compared = self.workshop.run(move || {
+        let compared = self.worker.run(move || {
             let (who, zone) = ((person, photo.has_card), snapshot.zone(&photo.zone)?);
             let new = recognizer.templates_to_learn(
                 &photo.crop,
@@ -47,7 +47,7 @@ impl Enroller {
             return Ok(());
         };
         (self.store)
-            .write(move |db| db.learn((person, &gate, as_of), &crop, &templates, Timestamp::now()))
+            .write(move |db| db.add_learned_photo((person, &gate, as_of), &crop, &templates, Timestamp::now()))
             .await
     }
 }

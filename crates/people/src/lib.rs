@@ -14,12 +14,12 @@ pub mod timesheets;
 mod update;
 mod visitors;
 
-pub use enrol::{Enroller, Placing};
+pub use enrol::{Enroller, EnrolOptions};
 pub use error::PeopleError;
 pub use learning::GatePhoto;
 pub use problem::image_problem;
-pub use scope::Reach;
-pub use update::{PersonUpdate, Plan};
+pub use scope::TokenScope;
+pub use update::{PersonUpdate, PersonChange};
 pub use visitors::Invitation;
 
 const MAX_NAME_CHARS: usize = 256;
@@ -28,5 +28,5 @@ const MAX_CAMPUSES: usize = 16;
 const MAX_GROUPS: usize = 64;
 const MAX_CARDS: usize = 8;
 const MAX_LOST_CARDS: usize = 64;
-const FORMER_CARDS: usize = 16;
+const MAX_FORMER_CARDS: usize = 16;
 const MAX_VISIT_DAYS: i64 = 90;

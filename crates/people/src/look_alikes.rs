@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, watch};
 use crate::Enroller;
 
 /// A longer search continues in the background, and a later request gets the remaining results.
-const PATIENCE: Duration = Duration::from_secs(3);
+const SEARCH_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
 pub struct LookAlikeReport {
@@ -30,19 +30,19 @@ impl Enroller {
         let search = &self.look_alikes;
         let searched = async {
             let (this, found) = (self.clone(), search.found.clone().lock_owned().await);
-            tokio::spawn(async move { this.search_to_the_end(found).await }).await
+            tokio::spawn(async move { this.run_search(found).await }).await
         };
-        let _ = tokio::time::timeout(PATIENCE, searched).await;
+        let _ = tokio::time::timeout(SEARCH_WAIT, searched).await;
         search.report.borrow().clone()
     }
 
-    async fn search_to_the_end(
+    async fn run_search(
         &self,
         mut found: tokio::sync::OwnedMutexGuard<LookAlikes>,
     ) -> Option<()> {
         for steps in 0u64.. {
-            let (recognizer, snapshot) = (self.recognizer.get().ok()?, self.snapshot.now());
-            let step = self.workshop.run(move || {
+            let (recognizer, snapshot) = (self.recognizer.get().ok()?, self.snapshot.load());
+            let step = self.worker.run(move || {
                 let unchecked = found.step(&recognizer, &snapshot);
                 // Listing the pairs costs several steps on a large campus.
                 let pairs = (unchecked == 0 || steps % 32 == 0)
@@ -55,9 +55,9 @@ impl Enroller {
             let report;
             (found, report) = step.await.ok()?;
             if let Some(report) = report {
-                let is_whole = report.unchecked == 0;
+                let is_complete = report.unchecked == 0;
                 self.look_alikes.report.send_replace(report);
-                if is_whole {
+                if is_complete {
                     break;
                 }
             }

@@ -15,14 +15,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Enroller;
-use crate::backfill::Pass;
+use crate::backfill::BackfillProgress;
 
 /// In the data folder.
 pub const EMBEDDERS_FOLDER: &str = "embedders";
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-const AFTER_FAILURE: Duration = Duration::from_secs(10);
-const NOTE: &str = "embedder";
-pub const MAX_FILE: usize = 512 << 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
+const PLAN_KEY: &str = "embedder";
+pub const MAX_MODEL_BYTES: usize = 512 << 20;
 
 /// An uploaded ONNX embedder. Its input is `(pixel - mean) / std`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -60,25 +60,25 @@ pub enum ChannelOrder {
 }
 
 /// `None` is the config's embedder.
-pub type Choice = Option<Uploaded>;
+pub type EmbedderChoice = Option<Uploaded>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    pub active: Choice,
-    pub target: Choice,
+pub struct MigrationPlan {
+    pub active: EmbedderChoice,
+    pub target: EmbedderChoice,
     /// The previously active embedder, if any.
-    pub earlier: Vec<Choice>,
+    pub earlier: Vec<EmbedderChoice>,
     /// Switch even if some people have no template from it.
     pub force: bool,
 }
 
-impl Plan {
-    pub fn of(db: &Db) -> Result<Self, StoreError> {
-        Ok(db.note(NOTE)?.unwrap_or_default())
+impl MigrationPlan {
+    pub fn load(db: &Db) -> Result<Self, StoreError> {
+        Ok(db.kv_get(PLAN_KEY)?.unwrap_or_default())
     }
 
-    pub fn aim(db: &Db, target: Choice, force: bool) -> Result<(), StoreError> {
-        let old = Self::of(db)?;
+    pub fn set_target(db: &Db, target: EmbedderChoice, force: bool) -> Result<(), StoreError> {
+        let old = Self::load(db)?;
         let plan = Self {
             target,
             force,
@@ -87,7 +87,7 @@ impl Plan {
         if plan == old {
             Ok(())
         } else {
-            db.put_note(NOTE, &plan)
+            db.kv_put(PLAN_KEY, &plan)
         }
     }
 }
@@ -108,32 +108,32 @@ pub struct Migration {
     config: Recognition,
     folder: PathBuf,
     /// The folder of the other models, once they have been found.
-    models: OnceLock<PathBuf>,
-    loaded: Mutex<Vec<(Choice, Arc<Recognizer>)>>,
+    models_dir: OnceLock<PathBuf>,
+    loaded: Mutex<Vec<(EmbedderChoice, Arc<Recognizer>)>>,
     progress: Mutex<Progress>,
     /// The embedder that each edge uses. `None` for an edge that has not reported it.
-    in_use: Mutex<Vec<Option<Choice>>>,
+    edge_embedders: Mutex<Vec<Option<EmbedderChoice>>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn hash(bytes: &[u8]) -> String {
+pub fn sha256_hex(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
 
 impl Migration {
     pub fn new(enroller: Arc<Enroller>, config: Recognition, data_dir: &Path) -> Self {
-        let (models, loaded, progress, in_use) = Default::default();
+        let (models, loaded, progress, edge_embedders) = Default::default();
         Self {
             enroller,
             config,
             folder: data_dir.join(EMBEDDERS_FOLDER),
-            models,
+            models_dir: models,
             loaded,
             progress,
-            in_use,
+            edge_embedders,
         }
     }
 
@@ -150,8 +150,8 @@ impl Migration {
     }
 
     /// Blocking.
-    pub fn keep_file(&self, sha256: &str, bytes: &[u8]) -> Result<()> {
-        ensure!(hash(bytes) == sha256, "the file's SHA-256 is not {sha256}");
+    pub fn store_file(&self, sha256: &str, bytes: &[u8]) -> Result<()> {
+        ensure!(sha256_hex(bytes) == sha256, "the file's SHA-256 is not {sha256}");
         std::fs::create_dir_all(&self.folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
         std::io::Write::write_all(&mut draft, bytes)?;
@@ -161,15 +161,15 @@ impl Migration {
     }
 
     /// Blocking. `dir` holds the other models.
-    pub fn load_active(&self, dir: &Path, plan: &Plan) -> Result<Arc<Recognizer>> {
-        self.models.get_or_init(|| dir.to_owned());
+    pub fn load_active(&self, dir: &Path, plan: &MigrationPlan) -> Result<Arc<Recognizer>> {
+        self.models_dir.get_or_init(|| dir.to_owned());
         // Reload any recognizer that lacked SFace, as the file may have been added since.
-        lock(&self.loaded).retain(|(_, loaded)| loaded.lacks_sface().is_none());
+        lock(&self.loaded).retain(|(_, loaded)| loaded.sface_error().is_none());
         self.load(&plan.active)
     }
 
     /// Blocking, unless it is already loaded.
-    pub fn load(&self, choice: &Choice) -> Result<Arc<Recognizer>> {
+    pub fn load(&self, choice: &EmbedderChoice) -> Result<Arc<Recognizer>> {
         if let Some((_, loaded)) = lock(&self.loaded).iter().find(|(known, _)| known == choice) {
             return Ok(loaded.clone());
         }
@@ -196,14 +196,14 @@ impl Migration {
                 std,
             });
         }
-        let dir = self.models.get().context("the node has no models yet")?;
+        let dir = self.models_dir.get().context("the node has no models yet")?;
         let recognizer = Arc::new(Recognizer::load(dir, &config)?);
         lock(&self.loaded).push((choice.clone(), recognizer.clone()));
         Ok(recognizer)
     }
 
     /// The loaded recognizer that produces this model's vectors, if any.
-    pub fn maker_of(&self, model: &Fingerprint) -> Option<Arc<Recognizer>> {
+    pub fn recognizer_for(&self, model: &Fingerprint) -> Option<Arc<Recognizer>> {
         let active = self.enroller.recognizer.get().ok();
         let loaded = Vec::from_iter(lock(&self.loaded).iter().map(|(_, it)| it.clone()));
         active
@@ -213,8 +213,8 @@ impl Migration {
     }
 
     /// Templates for the previous embedder are maintained while any edge may still use it.
-    pub fn note_edges(&self, in_use: Vec<Option<Choice>>) {
-        *lock(&self.in_use) = in_use;
+    pub fn set_edge_embedders(&self, edge_embedders: Vec<Option<EmbedderChoice>>) {
+        *lock(&self.edge_embedders) = edge_embedders;
     }
 
     pub fn progress(&self) -> Progress {
@@ -222,7 +222,7 @@ impl Migration {
     }
 
     /// Call this after changing the plan, so that the new one is tried immediately.
-    pub fn forget_progress(&self) {
+    pub fn reset_progress(&self) {
         *lock(&self.progress) = Progress::default();
     }
 
@@ -239,23 +239,23 @@ impl Migration {
                 {
                     tracing::error!("the embedder stays as it is: {error:#}");
                 }
-                let (failed, mut news) = (std::time::Instant::now(), self.enroller.store.news());
+                let (failed, mut news) = (std::time::Instant::now(), self.enroller.store.subscribe());
                 news.mark_unchanged();
-                while failed.elapsed() < AFTER_FAILURE
+                while failed.elapsed() < RETRY_DELAY
                     && self.progress().obstacle.is_some()
                     && !news.has_changed().unwrap_or(true)
                 {
-                    tokio::time::sleep(LOOK_EVERY).await;
+                    tokio::time::sleep(POLL_INTERVAL).await;
                 }
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
     async fn step(self: &Arc<Self>, filled: &mut HashMap<Fingerprint, ChangeNumber>) -> Result<()> {
         let store = &self.enroller.store;
         let (plan, enrols, change) = store
-            .read_bulk(|db| Ok::<_, StoreError>((Plan::of(db)?, db.enrols()?, db.last_change()?)))
+            .read_bulk(|db| Ok::<_, StoreError>((MigrationPlan::load(db)?, db.enrols_locally()?, db.last_change()?)))
             .await?;
         let mut wanted = Vec::from_iter((plan.target != plan.active).then(|| plan.target.clone()));
         // A photo enrolled during the switch has only the old embedder's template.
@@ -264,14 +264,14 @@ impl Migration {
             plan.earlier
                 .first()
                 .filter(|earlier| {
-                    lock(&self.in_use)
+                    lock(&self.edge_embedders)
                         .iter()
                         .any(|it| it.as_ref().is_none_or(|it| it == *earlier))
                 })
                 .cloned(),
         );
         // An edge may have switched since it last reported its embedder.
-        let has_edges = !lock(&self.in_use).is_empty();
+        let has_edges = !lock(&self.edge_embedders).is_empty();
         lock(&self.loaded).retain(|(choice, _)| {
             wanted.contains(choice)
                 || *choice == plan.active
@@ -282,7 +282,7 @@ impl Migration {
             let recognizer = tokio::task::spawn_blocking(move || this.load(&named)).await??;
             let is_target = choice == plan.target && choice != plan.active;
             if enrols && filled.get(recognizer.model()) != Some(&change) {
-                self.fill(&recognizer, is_target.then_some(&plan)).await?;
+                self.backfill(&recognizer, is_target.then_some(&plan)).await?;
                 filled.insert(recognizer.model().clone(), change);
             }
             if is_target {
@@ -296,7 +296,7 @@ impl Migration {
                     .get()
                     .is_ok_and(|it| it.model() != recognizer.model())
             {
-                self.enroller.recognizer.switch_to(recognizer);
+                self.enroller.recognizer.set(recognizer);
             }
         }
         lock(&self.progress).obstacle = None;
@@ -304,14 +304,14 @@ impl Migration {
     }
 
     /// Resumes after a restart, and stops if `plan` is replaced.
-    async fn fill(&self, recognizer: &Arc<Recognizer>, plan: Option<&Plan>) -> Result<()> {
-        let (store, mut pass) = (&self.enroller.store, Pass::default());
+    async fn backfill(&self, recognizer: &Arc<Recognizer>, plan: Option<&MigrationPlan>) -> Result<()> {
+        let (store, mut pass) = (&self.enroller.store, BackfillProgress::default());
         for pages in 0.. {
             if let Some(plan) = plan.filter(|_| pages % 16 == 0) {
                 let model = recognizer.model().clone();
                 let (now, (people, ready)) = store
                     .read_bulk(move |db| {
-                        Ok::<_, StoreError>((Plan::of(db)?, db.faces_known_to(&model)?))
+                        Ok::<_, StoreError>((MigrationPlan::load(db)?, db.template_coverage(&model)?))
                     })
                     .await?;
                 *lock(&self.progress) = Progress {
@@ -324,32 +324,32 @@ impl Migration {
                     "another embedder has been chosen"
                 );
             }
-            if !self.enroller.fill_some(recognizer, &mut pass).await? {
+            if !self.enroller.backfill_page(recognizer, &mut pass).await? {
                 break;
             }
         }
         Ok(())
     }
 
-    async fn switch(&self, recognizer: Arc<Recognizer>, plan: Plan) -> Result<()> {
+    async fn switch(&self, recognizer: Arc<Recognizer>, plan: MigrationPlan) -> Result<()> {
         let model = recognizer.model().clone();
         let switched = self.enroller.store.write(move |db| {
-            let (people, ready) = db.faces_known_to(&model)?;
-            let goes = (ready == people || plan.force) && Plan::of(db)? == plan;
-            if goes {
+            let (people, ready) = db.template_coverage(&model)?;
+            let can_switch = (ready == people || plan.force) && MigrationPlan::load(db)? == plan;
+            if can_switch {
                 let earlier = vec![plan.active];
-                db.put_note(
-                    NOTE,
-                    &Plan {
+                db.kv_put(
+                    PLAN_KEY,
+                    &MigrationPlan {
                         active: plan.target.clone(),
                         earlier,
                         ..plan
                     },
                 )?;
             }
-            Ok::<_, StoreError>((people, ready, goes))
+            Ok::<_, StoreError>((people, ready, can_switch))
         });
-        let (people, ready, goes) = switched.await?;
+        let (people, ready, can_switch) = switched.await?;
         let obstacle = self.progress().obstacle;
         *lock(&self.progress) = Progress {
             people,
@@ -357,12 +357,12 @@ impl Migration {
             obstacle,
         };
         ensure!(
-            goes,
+            can_switch,
             "the new embedder has no template of {} people; enrol them again, or upgrade with --force",
             people - ready
         );
         tracing::info!("embedder {} decides from now on", recognizer.model().0);
-        self.enroller.recognizer.switch_to(recognizer);
+        self.enroller.recognizer.set(recognizer);
         Ok(())
     }
 }

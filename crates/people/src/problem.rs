@@ -3,7 +3,7 @@
 use http::StatusCode;
 use menshen_access::PersonId;
 use menshen_exchange::problem::{Problem, bad_request, forbidden, internal, not_found};
-use menshen_recognition::{BadImage, Unfit};
+use menshen_recognition::{BadImage, UnusablePhoto};
 use menshen_store::name_problem;
 
 use crate::PeopleError;
@@ -20,7 +20,7 @@ impl From<PeopleError> for Problem {
             | PeopleError::NotTheirCard(_)
             | PeopleError::BadValidity
             | PeopleError::BadVisit => return bad_request(detail),
-            PeopleError::OutOfReach | PeopleError::NotForEnrollers => return forbidden(detail),
+            PeopleError::OutOfScope | PeopleError::NotForEnrollers => return forbidden(detail),
             PeopleError::Exists(_) => (conflict, "person_exists"),
             PeopleError::CardTaken(_) => (conflict, "card_taken"),
             PeopleError::BadHost(..) => (unfit, "bad_host"),
@@ -36,14 +36,14 @@ impl From<PeopleError> for Problem {
                 return Problem::new(conflict, "duplicate_face", detail)
                     .with("person", other.as_ref().map(PersonId::as_str));
             }
-            PeopleError::Unfit(Unfit::Image(error)) => return image_problem(error),
-            PeopleError::Unfit(Unfit::NoFace) => (unfit, "no_face"),
-            PeopleError::Unfit(Unfit::SeveralFaces) => (unfit, "several_faces"),
-            PeopleError::Unfit(Unfit::FaceTooSmall(_)) => (unfit, "low_quality"),
+            PeopleError::Unfit(UnusablePhoto::Image(error)) => return image_problem(error),
+            PeopleError::Unfit(UnusablePhoto::NoFace) => (unfit, "no_face"),
+            PeopleError::Unfit(UnusablePhoto::SeveralFaces) => (unfit, "several_faces"),
+            PeopleError::Unfit(UnusablePhoto::FaceTooSmall(_)) => (unfit, "low_quality"),
             PeopleError::NoModels(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             PeopleError::Pinned(_) => (conflict, "campus_pinned"),
             PeopleError::Store(error) => return error.into(),
-            PeopleError::Unfit(Unfit::Engine(_)) => {
+            PeopleError::Unfit(UnusablePhoto::Engine(_)) => {
                 return internal(detail);
             }
         };

@@ -7,14 +7,14 @@ use menshen_access::{
     CampusId, Card, GroupId, Moment, Person, PersonId, PersonKey, Profile, Role, RuleId,
     ShiftRecord, Status, TokenId, nullable,
 };
-use menshen_store::{Db, Deed, StoreError};
+use menshen_store::{Db, AuditAction, StoreError};
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{
-    FORMER_CARDS, MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_LOST_CARDS, MAX_NAME_CHARS,
-    MAX_VISIT_DAYS, PeopleError, Reach,
+    MAX_FORMER_CARDS, MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_LOST_CARDS, MAX_NAME_CHARS,
+    MAX_VISIT_DAYS, PeopleError, TokenScope,
 };
 
 /// Omitted fields keep their values, so changing a name can never withdraw consent.
@@ -45,7 +45,7 @@ pub struct PersonUpdate {
 }
 
 impl PersonUpdate {
-    pub(super) fn over(self, old: Profile, now: Timestamp) -> Profile {
+    pub(super) fn apply_to(self, old: Profile, now: Timestamp) -> Profile {
         let (consented_at, withdrawn_at) = match (self.consent, old.consented_at) {
             (Some(true), None) => (Some(now), None),
             (Some(false), Some(_)) => (None, Some(now)),
@@ -62,7 +62,7 @@ impl PersonUpdate {
         let taken = old.cards.iter().chain(&old.former_cards);
         let former = taken
             .filter(|card| !card.is_among(&cards))
-            .take(FORMER_CARDS);
+            .take(MAX_FORMER_CARDS);
         Profile {
             former_cards: former.cloned().collect(),
             cards,
@@ -82,17 +82,17 @@ impl PersonUpdate {
     }
 }
 
-pub struct Plan {
+pub struct PersonChange {
     pub old: Option<Person>,
     pub new: Profile,
 }
 
-impl Plan {
-    pub fn of(db: &Db, id: &PersonId, update: PersonUpdate) -> Result<Self, StoreError> {
+impl PersonChange {
+    pub fn prepare(db: &Db, id: &PersonId, update: PersonUpdate) -> Result<Self, StoreError> {
         let old = db.person_by_id(id)?;
         let base = old.as_ref().map(|old| old.profile.clone());
         let base = base.unwrap_or_else(|| Profile::new(id.clone(), String::new()));
-        let new = update.over(base, Timestamp::now());
+        let new = update.apply_to(base, Timestamp::now());
         Ok(Self { old, new })
     }
 
@@ -108,18 +108,18 @@ impl Plan {
         if !new.campuses.is_subset(&old.campuses) {
             new.campuses = db
                 .campus_names()?
-                .all_existing(&new.campuses, &old.campuses)?;
+                .require_all(&new.campuses, &old.campuses)?;
         }
         if let Some(shift) = new
             .shift
             .as_mut()
             .filter(|it| Some(&**it) != old.shift.as_ref())
         {
-            *shift = db.rule_names::<ShiftRecord>()?.existing(shift)?;
+            *shift = db.rule_names::<ShiftRecord>()?.require(shift)?;
         }
         let mut notices = Vec::new();
         for group in &new.groups - &old.groups {
-            let (stored, notice) = groups.begin(&group)?;
+            let (stored, notice) = groups.find_or_add(&group)?;
             new.groups.remove(&group);
             new.groups.insert(stored);
             notices.extend(notice);
@@ -131,22 +131,22 @@ impl Plan {
     pub fn check(
         &self,
         db: &Db,
-        reach: &Reach<'_>,
-        gives_up: impl Fn(&Card, PersonKey) -> Result<bool, StoreError>,
+        token_scope: &TokenScope<'_>,
+        releases_card: impl Fn(&Card, PersonKey) -> Result<bool, StoreError>,
     ) -> Result<(), PeopleError> {
-        let (new, changed) = (&self.new, self.changed());
+        let (new, changed) = (&self.new, self.changed_fields());
         if let Some(old) = &self.old {
-            reach.check_change(&old.profile)?;
+            token_scope.check_change(&old.profile)?;
         }
         check_limits(new)?;
-        reach.check_change(new)?;
+        token_scope.check_change(new)?;
         if new.learning_consented_at.is_some() && new.consented_at.is_none() {
             return Err(PeopleError::NoConsent(new.id.clone()));
         }
-        if changed.contains(&"status") && reach.grant.role == Role::Enroller {
+        if changed.contains(&"status") && token_scope.grant.role == Role::Enroller {
             return Err(PeopleError::NotForEnrollers);
         }
-        self.check_cards(db, reach, gives_up)?;
+        self.check_cards(db, token_scope, releases_card)?;
         let (zone, now) = (db.time_zone(), Timestamp::now());
         let end = new.valid_until.map(|until| until.end(zone));
         let longest = SignedDuration::from_hours(24 * (MAX_VISIT_DAYS + 1));
@@ -166,8 +166,8 @@ impl Plan {
     fn check_cards(
         &self,
         db: &Db,
-        reach: &Reach<'_>,
-        gives_up: impl Fn(&Card, PersonKey) -> Result<bool, StoreError>,
+        token_scope: &TokenScope<'_>,
+        releases_card: impl Fn(&Card, PersonKey) -> Result<bool, StoreError>,
     ) -> Result<(), PeopleError> {
         let (new, old) = (&self.new, self.old.as_ref().map(|old| &old.profile));
         let had = old.iter().flat_map(|it| {
@@ -194,8 +194,8 @@ impl Plan {
                     .is_some_and(|it| card.is_among(&it.profile.lost_cards))
                 {
                     return Err(PeopleError::CardLost(card.clone()));
-                } else if !gives_up(card, holder)? {
-                    return Err(PeopleError::CardTaken(reach.id_of(db, holder)?));
+                } else if !releases_card(card, holder)? {
+                    return Err(PeopleError::CardTaken(token_scope.visible_id(db, holder)?));
                 }
             }
         }
@@ -203,7 +203,7 @@ impl Plan {
     }
 
     /// The names of the fields that differ from what they were, or from their defaults.
-    pub fn changed(&self) -> Vec<&'static str> {
+    pub fn changed_fields(&self) -> Vec<&'static str> {
         let (new, blank) = (&self.new, Profile::new(self.new.id.clone(), String::new()));
         let old = self.old.as_ref().map_or(&blank, |old| &old.profile);
         let fields = [
@@ -230,7 +230,7 @@ impl Plan {
 
     /// Writes nothing if nothing changed.
     pub fn commit(self, db: &Db, by: &TokenId) -> Result<Person, StoreError> {
-        let changed = self.changed();
+        let changed = self.changed_fields();
         let action = match self.old {
             Some(old) if old.profile == self.new => return Ok(old),
             Some(_) if changed.is_empty() => return db.put_person(self.new),
@@ -245,12 +245,12 @@ impl Plan {
             "learning_consent": person.profile.learning_consented_at.is_some(),
             "status": person.profile.status,
         });
-        let deed = Deed {
+        let audited = AuditAction {
             action,
             person: Some(person.key),
             detail,
         };
-        db.audit(by, deed).map(|()| person)
+        db.audit(by, audited).map(|()| person)
     }
 }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{Card, Moment, Person, PersonId, Reason, Visit, ZoneId};
-use menshen_store::{Db, Name, random};
+use menshen_store::{Db, StoredName, random};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use crate::{PeopleError, PersonUpdate, Plan, Reach};
+use crate::{PeopleError, PersonUpdate, PersonChange, TokenScope};
 
 /// So that a visit which ends soon after midnight begins the evening before.
-const LEAST_USUAL_VISIT: SignedDuration = SignedDuration::from_hours(12);
+const MIN_DEFAULT_VISIT: SignedDuration = SignedDuration::from_hours(12);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -31,35 +31,35 @@ pub struct Invitation {
 }
 
 impl Invitation {
-    pub fn register(self, db: &Db, reach: &Reach<'_>) -> Result<Person, PeopleError> {
+    pub fn register(self, db: &Db, token_scope: &TokenScope<'_>) -> Result<Person, PeopleError> {
         let now = Timestamp::now().to_zoned_datetime(db.time_zone().clone());
         let zones = self.zones.unwrap_or_else(|| [ZoneId::default()].into());
-        let zones = db.zone_names()?.all_existing(&zones, &BTreeSet::new())?;
+        let zones = db.zone_names()?.require_all(&zones, &BTreeSet::new())?;
         if zones.is_empty() || self.valid_until.end(db.time_zone()) <= now.timestamp() {
             return Err(PeopleError::BadVisit);
         }
-        let (host, mut campuses) = (reach.to_see(db, &self.host)?, BTreeSet::new());
+        let (host, mut campuses) = (token_scope.get_for_read(db, &self.host)?, BTreeSet::new());
         for id in &zones {
             let zone = db.zone(id)?.ok_or(PeopleError::BadVisit)?;
             let visits = host.profile.visit.as_ref().map(|_| Reason::NotInvited);
             if let Some(why) =
-                (host.profile.barred(&now).or(zone.excludes(&host.profile))).or(visits)
+                (host.profile.barred_reason(&now).or(zone.exclusion_reason(&host.profile))).or(visits)
             {
                 return Err(PeopleError::BadHost(self.host, why));
             }
             campuses.insert(zone.campus);
         }
-        let made_up = format!("visitor-{}", hex::encode(random::<5>()?))
+        let generated_id = format!("visitor-{}", hex::encode(random::<5>()?))
             .parse()
             .ok();
         let id = self
             .id
-            .or(made_up)
+            .or(generated_id)
             .ok_or(PeopleError::BadVisit)?
             .as_stored(db)?;
         let start = self
             .valid_from
-            .unwrap_or_else(|| usual_start(self.valid_until, db));
+            .unwrap_or_else(|| default_start(self.valid_until, db));
         let update = PersonUpdate {
             name: Some(self.name),
             consent: self.consent,
@@ -69,24 +69,24 @@ impl Invitation {
             valid_until: Some(Some(self.valid_until)),
             ..PersonUpdate::default()
         };
-        let mut plan = Plan::of(db, &id, update)?;
+        let mut plan = PersonChange::prepare(db, &id, update)?;
         if plan.old.is_some() {
             return Err(PeopleError::Exists(id));
         }
         let host = host.key;
         plan.new.visit = Some(Visit { host, zones });
-        plan.check(db, reach, |_, _| Ok(false))?;
-        Ok(plan.commit(db, &reach.grant.id)?)
+        plan.check(db, token_scope, |_, _| Ok(false))?;
+        Ok(plan.commit(db, &token_scope.grant.id)?)
     }
 }
 
-fn usual_start(until: Moment, db: &Db) -> Moment {
+fn default_start(until: Moment, db: &Db) -> Moment {
     let end = match until {
         Moment::Day(_) => return until,
         Moment::Clock(clock) => clock,
         Moment::Instant(instant) => db.time_zone().to_datetime(instant),
     };
-    let earlier = end.checked_sub(LEAST_USUAL_VISIT).unwrap_or(end);
+    let earlier = end.checked_sub(MIN_DEFAULT_VISIT).unwrap_or(end);
     match earlier.date() == end.date() {
         true => Moment::Day(end.date()),
         false => Moment::Clock(earlier),

@@ -8,17 +8,17 @@ use menshen_exchange::{Caller, Request, Response};
 use menshen_metrics::RecordSink;
 use proxy_config::Limits;
 
-use crate::meter::{Account, Meter, Tab};
+use crate::meter::{Account, Meter, RequestMeter};
 
 const SITE: &str = "(admin)";
 
-pub struct SideDoor {
+pub struct AdminGateApi {
     meter: Rc<Meter>,
     site: Rc<Account>,
     gates: Rc<dyn LocalService>,
 }
 
-impl SideDoor {
+impl AdminGateApi {
     pub fn new(gates: Rc<dyn LocalService>, telemetry: &dyn RecordSink) -> Self {
         let meter = Meter::start(telemetry, 0.0);
         Self {
@@ -34,12 +34,12 @@ impl SideDoor {
         caller: &Caller,
         limits: &Limits,
     ) -> Response {
-        let mut tab = Tab::open(&self.meter, &request, caller);
-        tab.charge(&self.site);
-        tab.at_local_service(&*self.gates, &request);
-        tab.count_upload(request.body_mut());
+        let mut request_meter = RequestMeter::start(&self.meter, &request, caller);
+        request_meter.set_site(&self.site, caller);
+        request_meter.set_local_service(&*self.gates, &request);
+        request_meter.meter_request_body(request.body_mut());
         let mut response = self.gates.handle(request, "/v1/", limits, caller).await;
-        tab.answer(&mut response, &[]);
+        request_meter.on_response(&mut response, &[]);
         response
     }
 }

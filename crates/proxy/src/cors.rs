@@ -2,14 +2,14 @@
 
 use http::header::*;
 use http::{Method, StatusCode};
-use menshen_exchange::headers::lists;
+use menshen_exchange::headers::list_contains;
 use menshen_exchange::{Request, Response};
 use proxy_config::Cors;
 
 /// The value of `Access-Control-Allow-Origin`, if the calling page is allowed.
-pub fn allowed(cors: &Cors, request: &HeaderMap) -> Option<HeaderValue> {
+pub fn allowed_origin(cors: &Cors, request: &HeaderMap) -> Option<HeaderValue> {
     match request.get(ORIGIN) {
-        _ if cors.is_open() => Some(HeaderValue::from_static("*")),
+        _ if cors.allows_any_origin() => Some(HeaderValue::from_static("*")),
         page => page
             .filter(|page| cors.origins.iter().any(|it| it == *page))
             .cloned(),
@@ -17,10 +17,10 @@ pub fn allowed(cors: &Cors, request: &HeaderMap) -> Option<HeaderValue> {
 }
 
 /// It never rejects: the browser compares the response with the request that it intends to send.
-pub fn preflight(cors: &Cors, request: &Request, asked: Method) -> Response {
+pub fn preflight(cors: &Cors, request: &Request, requested_method: Method) -> Response {
     let mut response = Response::default();
     *response.status_mut() = StatusCode::NO_CONTENT;
-    let methods = list(&cors.methods).or_else(|| list(&[asked]));
+    let methods = join_values(&cors.methods).or_else(|| join_values(&[requested_method]));
     let wanted = || {
         request
             .headers()
@@ -32,7 +32,7 @@ pub fn preflight(cors: &Cors, request: &Request, asked: Method) -> Response {
         (ACCESS_CONTROL_ALLOW_METHODS, methods),
         (
             ACCESS_CONTROL_ALLOW_HEADERS,
-            list(&cors.headers).or_else(wanted),
+            join_values(&cors.headers).or_else(wanted),
         ),
         (ACCESS_CONTROL_MAX_AGE, Some(cors.max_age.as_secs().into())),
         (VARY, Some(HeaderValue::from_static(varies))),
@@ -45,21 +45,21 @@ pub fn preflight(cors: &Cors, request: &Request, asked: Method) -> Response {
 }
 
 /// The route's CORS headers replace the origin's.
-pub fn answer(cors: &Cors, allowed: Option<HeaderValue>, response: &mut HeaderMap) {
-    if !cors.is_open() && !lists(response, VARY, "origin") {
+pub fn apply_response_headers(cors: &Cors, allowed_origin: Option<HeaderValue>, response: &mut HeaderMap) {
+    if !cors.allows_any_origin() && !list_contains(response, VARY, "origin") {
         response.append(VARY, HeaderValue::from_static("origin"));
     }
-    let yes = allowed.is_some();
+    let is_allowed = allowed_origin.is_some();
     for (name, value) in [
         (
             ACCESS_CONTROL_ALLOW_CREDENTIALS,
-            (yes && cors.credentials).then_some(HeaderValue::from_static("true")),
+            (is_allowed && cors.credentials).then_some(HeaderValue::from_static("true")),
         ),
         (
             ACCESS_CONTROL_EXPOSE_HEADERS,
-            list(&cors.expose).filter(|_| yes),
+            join_values(&cors.expose).filter(|_| is_allowed),
         ),
-        (ACCESS_CONTROL_ALLOW_ORIGIN, allowed),
+        (ACCESS_CONTROL_ALLOW_ORIGIN, allowed_origin),
     ] {
         match value {
             Some(value) => response.insert(name, value),
@@ -68,7 +68,7 @@ pub fn answer(cors: &Cors, allowed: Option<HeaderValue>, response: &mut HeaderMa
     }
 }
 
-fn list(items: &[impl AsRef<str>]) -> Option<HeaderValue> {
+fn join_values(items: &[impl AsRef<str>]) -> Option<HeaderValue> {
     let items = Vec::from_iter(items.iter().map(AsRef::as_ref));
     (!items.is_empty()).then(|| items.join(", ").try_into().ok())?
 }

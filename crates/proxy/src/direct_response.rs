@@ -5,30 +5,30 @@ use http::header::{CONTENT_TYPE, HOST, LOCATION};
 use http::uri::Authority;
 use http::{HeaderValue, StatusCode};
 use ipnet::IpNet;
-use menshen_exchange::headers::{FORWARDED_PROTO, items};
+use menshen_exchange::headers::{FORWARDED_PROTO, list_items};
 use menshen_exchange::{Caller, Failure, Request, Response};
-use proxy_config::{Redirect, Reply};
+use proxy_config::{Redirect, FixedResponse};
 
-use crate::route::{escape_path, rewritten};
+use crate::route::{escape_path, replace_prefix};
 
 pub fn redirect(to: &Redirect, prefix: &str, request: &Request) -> Result<Response, Failure> {
     match to.keep_path {
-        true => moved(
+        true => redirect_response(
             to.status,
-            rewritten(request.uri(), &escape_path(prefix), &to.to)?,
+            replace_prefix(request.uri(), &escape_path(prefix), &to.to)?,
         ),
-        false => moved(to.status, to.to.clone()),
+        false => redirect_response(to.status, to.to.clone()),
     }
 }
 
 /// Whether the client itself used TLS, to us or to a trusted proxy.
 pub fn is_secure(request: &Request, caller: &Caller, trusted: &[IpNet]) -> bool {
-    let told = || items(request.headers(), FORWARDED_PROTO.clone()).next();
+    let forwarded_proto = || list_items(request.headers(), FORWARDED_PROTO.clone()).next();
     caller.tls
         || trusted
             .iter()
             .any(|range| range.contains(&caller.address.ip()))
-            && told().is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"https"))
+            && forwarded_proto().is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"https"))
 }
 
 /// A client that named no port gets none, since a balancer may have mapped it.
@@ -40,13 +40,13 @@ pub fn to_https(request: &Request, tls_port: Option<u16>) -> Result<Response, Fa
     let port = port.map(|port| format!(":{port}")).unwrap_or_default();
     let target = Some(request.uri()).filter(|target| target.path().starts_with('/'));
     let target = target.map(ToString::to_string).unwrap_or_default();
-    moved(
+    redirect_response(
         StatusCode::PERMANENT_REDIRECT,
         format!("https://{}{port}{target}", host.host()),
     )
 }
 
-fn moved(status: StatusCode, location: String) -> Result<Response, Failure> {
+fn redirect_response(status: StatusCode, location: String) -> Result<Response, Failure> {
     let location = HeaderValue::try_from(location);
     let location = location.map_err(|_| Failure::Malformed("the request's path is invalid"))?;
     let mut response = Response::default();
@@ -55,10 +55,10 @@ fn moved(status: StatusCode, location: String) -> Result<Response, Failure> {
     Ok(response)
 }
 
-pub struct Fixed(Reply, Bytes);
+pub struct PreparedResponse(FixedResponse, Bytes);
 
-impl Fixed {
-    pub fn new(mut reply: Reply) -> Self {
+impl PreparedResponse {
+    pub fn new(mut reply: FixedResponse) -> Self {
         let body = std::mem::take(&mut reply.body).into();
         Self(reply, body)
     }

@@ -13,21 +13,21 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use http::header::{HOST, LOCATION, UPGRADE};
 use http::{HeaderName, HeaderValue, Uri, Version};
-use menshen_exchange::headers::{Grpc, grpc_timeout, lists};
+use menshen_exchange::headers::{GrpcKind, grpc_timeout, list_contains};
 use menshen_exchange::{Caller, Failure, Fetch, Problem, Request, Response};
 use proxy_config::{
-    AddressRules, Amount, Auth, CacheRules, HostMap, Order, Route, Service, Upstream,
+    AddressRules, LimitKind, Auth, CacheRules, HostMap, QueueOrder, Route, Service, Upstream,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::auth::Keys;
+use crate::auth::ApiKeys;
 use crate::encoding::Encoding;
-use crate::forwarding::Mark;
-use crate::limit::{Rule, Sender, client_address};
+use crate::forwarding::LoopToken;
+use crate::limit::{Rule, RequestSource, client_address};
 use crate::route::SiteRoutes;
-use crate::upstream::origins_name;
-use crate::{Blueprint, cache, direct_response, forwarding, normalise, route};
+use crate::upstream::upstream_name;
+use crate::{ProxyBuilder, cache, direct_response, forwarding, normalise, route};
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -43,7 +43,7 @@ pub struct Question {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum BadQuestion {
+pub enum InvalidQuestion {
     #[error("{0:?} is not a URL; write it like https://example.com/path")]
     Url(String),
     #[error("{0:?} is not a method")]
@@ -81,23 +81,23 @@ struct Timeout {
 
 /// Holds the current config, and is updated on each reload.
 #[derive(Clone)]
-pub struct Explainer(Arc<ArcSwap<Blueprint>>);
+pub struct Explainer(Arc<ArcSwap<ProxyBuilder>>);
 
-struct Ruled<'a>(&'a Route, &'a [Arc<Rule>]);
+struct RouteWithRules<'a>(&'a Route, &'a [Arc<Rule>]);
 
-impl Borrow<Route> for Ruled<'_> {
+impl Borrow<Route> for RouteWithRules<'_> {
     fn borrow(&self) -> &Route {
         self.0
     }
 }
 
 impl Explainer {
-    pub fn new(blueprint: Arc<Blueprint>) -> Self {
-        Self(Arc::new(blueprint.into()))
+    pub fn new(builder: Arc<ProxyBuilder>) -> Self {
+        Self(Arc::new(builder.into()))
     }
 
-    pub fn follow(&self, blueprint: Arc<Blueprint>) {
-        self.0.store(blueprint);
+    pub fn reload(&self, builder: Arc<ProxyBuilder>) {
+        self.0.store(builder);
     }
 
     /// Maps any of a site's hosts to the site's name in reports. Other text is returned unchanged,
@@ -114,151 +114,151 @@ impl Explainer {
         &self,
         question: &Question,
         identify: impl FnOnce(&Request) -> Option<String>,
-    ) -> Result<Explanation, BadQuestion> {
+    ) -> Result<Explanation, InvalidQuestion> {
         let (request, caller) = question.request()?;
-        let blueprint = self.0.load_full();
+        let builder = self.0.load_full();
         let (gate, headers) = (identify(&request), request.headers().clone());
-        let (mut found, mut rules) = (Explanation::default(), &[][..]);
+        let (mut explanation, mut rules) = (Explanation::default(), &[][..]);
         if let Err(failure) =
-            blueprint.walk(request, &caller, gate.is_some(), &mut found, &mut rules)
+            builder.dry_run(request, &caller, gate.is_some(), &mut explanation, &mut rules)
         {
-            found.refusal = Some(Problem::from(&failure).into());
+            explanation.refusal = Some(Problem::from(&failure).into());
         }
-        let sender = Sender {
+        let sender = RequestSource {
             peer: caller.address.ip(),
             headers: &headers,
             gate: gate.as_deref(),
-            key: found.key.as_deref(),
-            config: &blueprint.config,
+            key: explanation.key.as_deref(),
+            config: &builder.config,
         };
-        found.limits = rules.iter().map(|rule| limit(rule, sender)).collect();
-        Ok(found)
+        explanation.limits = rules.iter().map(|rule| limit(rule, sender)).collect();
+        Ok(explanation)
     }
 }
 
-impl Blueprint {
-    fn walk<'a>(
+impl ProxyBuilder {
+    fn dry_run<'a>(
         &'a self,
         mut request: Request,
         caller: &Caller,
         is_gate: bool,
-        found: &mut Explanation,
+        explanation: &mut Explanation,
         rules: &mut &'a [Arc<Rule>],
     ) -> Result<(), Failure> {
         let (config, limits) = (&*self.config, &self.config.limits);
         let host = normalise::request(&mut request, caller, limits)?;
         *rules = &self.plan.node;
 
-        let index = HostMap::new(&config.sites).site_of(host);
+        let index = HostMap::new(&config.sites).find_site(host);
         let site = index.and_then(|index| config.sites.iter().zip(&self.plan.sites).nth(index));
         let (site, plan) = site.ok_or(Failure::UnknownHost)?;
-        (found.site, *rules) = (site.hosts.first().map(ToString::to_string), &plan.site);
+        (explanation.site, *rules) = (site.hosts.first().map(ToString::to_string), &plan.site);
 
         let trusted = &config.trusted_proxies;
         let client = client_address(caller.address.ip(), request.headers(), trusted);
         let admit = |rules: &AddressRules| {
             rules
-                .admit(client)
+                .allows(client)
                 .then_some(())
                 .ok_or(Failure::AddressDenied)
         };
         admit(&site.addresses)?;
         if site.https_only && !direct_response::is_secure(&request, caller, trusted) {
             *rules = &[];
-            found.redirect(direct_response::to_https(&request, self.tls_port)?);
+            explanation.redirect(direct_response::to_https(&request, self.tls_port)?);
             return Ok(());
         }
 
         let routes = site.routes.iter().zip(&plan.routes);
-        let routes = SiteRoutes::new(site, routes.map(|(route, rules)| Ruled(route, rules)));
-        let &Ruled(route, route_rules) = routes.select(&mut request, |_| is_gate)?;
-        (found.route, *rules) = (Some(route.name()), route_rules);
+        let routes = SiteRoutes::new(site, routes.map(|(route, rules)| RouteWithRules(route, rules)));
+        let &RouteWithRules(route, route_rules) = routes.select(&mut request, |_| is_gate)?;
+        (explanation.route, *rules) = (Some(route.name()), route_rules);
         admit(&route.addresses)?;
-        forwarding::outbound(&mut request, caller, trusted, &forwarding::vouched(config));
+        forwarding::sanitize_request(&mut request, caller, trusted, &forwarding::identity_headers(config));
         match &route.auth {
             Some(Auth::Keys(keys)) => {
                 let (name, _) =
-                    Keys::new(keys, |_| Default::default()).check(request.headers_mut())?;
-                found.key = Some(name.to_string())
+                    ApiKeys::new(keys, |_| Default::default()).check(request.headers_mut())?;
+                explanation.key = Some(name.to_string())
             }
             Some(Auth::Forward(auth)) => {
-                found.timeout("forward_auth.timeout", auth.server.response_timeout)
+                explanation.timeout("forward_auth.timeout", auth.server.response_timeout)
             }
             None => {}
         }
 
-        found.timeout("head_timeout", limits.head_timeout);
-        found.timeout("body_timeout", limits.body_timeout);
-        found.timeout("write_timeout", limits.write_timeout);
-        found.service = Some(match &route.service {
+        explanation.timeout("head_timeout", limits.head_timeout);
+        explanation.timeout("body_timeout", limits.body_timeout);
+        explanation.timeout("write_timeout", limits.write_timeout);
+        explanation.service = Some(match &route.service {
             Service::Proxy(settings) => {
-                Mark::new(&self.identity, &origins_name(site, route)).check(request.headers())?;
-                forwarding::last_hop(&mut request)?;
+                LoopToken::new(&self.identity, &upstream_name(site, route)).check(request.headers())?;
+                forwarding::check_last_hop(&mut request)?;
                 if cache::Cache::keys_on_client(settings) {
-                    forwarding::introduce(request.headers_mut(), caller);
+                    forwarding::add_forwarded_headers(request.headers_mut(), caller);
                 }
-                let mut target = self.proxied(request, caller, settings, found);
+                let mut target = self.dry_run_upstream(request, caller, settings, explanation);
                 if let Some(to) = &settings.rewrite {
                     let [prefix, to] = [&route.path, to].map(|path| route::escape_path(path));
-                    target = route::rewritten(&target, &prefix, &to)?
+                    target = route::replace_prefix(&target, &prefix, &to)?
                         .parse()
                         .unwrap_or(target);
                 }
-                found.target = Some(target.to_string());
+                explanation.target = Some(target.to_string());
                 return Ok(());
             }
             Service::Gates => {
                 route::make_canonical(request.uri_mut())?;
                 let schedule = &config.recognition.schedule;
-                if schedule.order == Order::Priority {
-                    found.timeout("access_deadline", schedule.access_deadline);
-                    found.timeout("visitor_deadline", schedule.visitor_deadline);
+                if schedule.order == QueueOrder::Priority {
+                    explanation.timeout("access_deadline", schedule.access_deadline);
+                    explanation.timeout("visitor_deadline", schedule.visitor_deadline);
                 }
                 "gates"
             }
             Service::Redirect(to) => {
-                found.redirect(direct_response::redirect(to, &route.path, &request)?);
+                explanation.redirect(direct_response::redirect(to, &route.path, &request)?);
                 return Ok(());
             }
             Service::Reply(_) => "reply",
             Service::Welcome => "welcome",
         });
-        found.target = Some(request.uri().to_string());
+        explanation.target = Some(request.uri().to_string());
         Ok(())
     }
 
     /// Returns the target as it leaves the cache.
-    fn proxied(
+    fn dry_run_upstream(
         &self,
         request: Request,
         caller: &Caller,
         settings: &Upstream,
-        found: &mut Explanation,
+        explanation: &mut Explanation,
     ) -> Uri {
-        found.service = Some("proxy");
-        found.origins = settings.origins().map(ToString::to_string).collect();
-        found.timeout("pool_timeout", settings.pool_timeout);
-        found.timeout("connect_timeout", settings.connect_timeout);
+        explanation.service = Some("proxy");
+        explanation.origins = settings.origins().map(ToString::to_string).collect();
+        explanation.timeout("pool_timeout", settings.pool_timeout);
+        explanation.timeout("connect_timeout", settings.connect_timeout);
         match grpc_timeout(request.headers()) {
-            Some(deadline) => found.timeout("grpc-timeout", deadline),
-            None => found.timeout("response_timeout", settings.response_timeout),
+            Some(deadline) => explanation.timeout("grpc-timeout", deadline),
+            None => explanation.timeout("response_timeout", settings.response_timeout),
         }
-        found.timeout("read_timeout", settings.read_timeout);
-        found.timeout("stream_idle_timeout", settings.stream_idle_timeout);
+        explanation.timeout("read_timeout", settings.read_timeout);
+        explanation.timeout("stream_idle_timeout", settings.stream_idle_timeout);
 
-        let probe = Rc::new(Probe {
+        let probe = Rc::new(CacheProbe {
             rules: settings.cache.clone(),
             seen: RefCell::default(),
         });
         let stages = Encoding::layer(settings, &self.codecs, probe.clone());
         stages.fetch(request, caller).now_or_never();
         let (target, key) = probe.seen.take();
-        found.cache = Some(match (&settings.cache, &key) {
+        explanation.cache = Some(match (&settings.cache, &key) {
             (None, _) => "off",
             (_, None) => "bypass",
             _ => "lookup",
         });
-        found.cache_key = key;
+        explanation.cache_key = key;
         target
     }
 }
@@ -276,27 +276,27 @@ impl Explanation {
     }
 }
 
-fn limit(rule: &Rule, sender: Sender<'_>) -> Value {
+fn limit(rule: &Rule, sender: RequestSource<'_>) -> Value {
     let mut limit = match rule.quota.amount {
-        Amount::Requests(rate) | Amount::Bytes(rate) => {
+        LimitKind::Requests(rate) | LimitKind::Bytes(rate) => {
             json!({ "per_second": rate.per_second, "burst": rate.burst })
         }
-        Amount::Streams(max) => json!({ "max": max }),
+        LimitKind::Streams(max) => json!({ "max": max }),
     };
-    let who = rule.quota.by.as_ref().and_then(|by| sender.counted(by));
+    let client_key = rule.quota.by.as_ref().and_then(|by| sender.client_key(by));
     limit["name"] = rule.name().into();
-    limit["setting"] = rule.quota.amount.setting().into();
-    limit["counted_for"] = who.map(|who| who.to_string()).into();
+    limit["setting"] = rule.quota.amount.config_key().into();
+    limit["counted_for"] = client_key.map(|client_key| client_key.to_string()).into();
     limit
 }
 
 /// Replaces the cache stage, and captures the target and the cache key.
-struct Probe {
+struct CacheProbe {
     rules: Option<CacheRules>,
     seen: RefCell<(Uri, Option<Vec<String>>)>,
 }
 
-impl Fetch for Probe {
+impl Fetch for CacheProbe {
     fn fetch<'a>(
         &'a self,
         request: Request,
@@ -312,8 +312,8 @@ impl Fetch for Probe {
 
 impl Question {
     /// Builds the request as curl would, so a `Host` header overrides the URL's host.
-    fn request(&self) -> Result<(Request, Caller), BadQuestion> {
-        let bad_url = || BadQuestion::Url(self.url.clone());
+    fn request(&self) -> Result<(Request, Caller), InvalidQuestion> {
+        let bad_url = || InvalidQuestion::Url(self.url.clone());
         let url = self.url.split('#').next().unwrap_or_default();
         let url: Uri = url.parse().map_err(|_| bad_url())?;
         let (tls, websocket) = match url.scheme_str() {
@@ -327,28 +327,28 @@ impl Question {
         if let Some(method) = &self.method {
             *request.method_mut() = method
                 .parse()
-                .map_err(|_| BadQuestion::Method(method.clone()))?;
+                .map_err(|_| InvalidQuestion::Method(method.clone()))?;
         }
         for (index, line) in self.headers.iter().enumerate() {
-            let added = field(line)
+            let added = parse_header(line)
                 .and_then(|(name, value)| request.headers_mut().try_append(name, value).ok());
-            added.ok_or(BadQuestion::Header(index + 1))?;
+            added.ok_or(InvalidQuestion::Header(index + 1))?;
         }
         *request.uri_mut() = match url.path_and_query() {
             Some(target) if request.headers().contains_key(HOST) => target.clone().into(),
             _ => url,
         };
-        if Grpc::of(request.headers()).is_some() {
+        if GrpcKind::from_headers(request.headers()).is_some() {
             *request.version_mut() = Version::HTTP_2;
         }
         let client = self.client.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let mut caller = Caller::new((client, 0).into(), tls);
-        caller.websocket = websocket || lists(request.headers(), UPGRADE, "websocket");
+        caller.websocket = websocket || list_contains(request.headers(), UPGRADE, "websocket");
         Ok((request, caller))
     }
 }
 
-fn field(line: &str) -> Option<(HeaderName, HeaderValue)> {
+fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
     let (name, value) = line.split_once(':')?;
     Some((
         name.parse().ok()?,

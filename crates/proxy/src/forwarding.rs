@@ -11,16 +11,16 @@ use http::header::{ALLOW, AUTHORIZATION, COOKIE, Entry, FORWARDED, HOST, MAX_FOR
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use ipnet::IpNet;
 use menshen_exchange::headers::{
-    FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, items, lists, remove_hop_by_hop,
+    FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, list_items, list_contains, remove_hop_by_hop,
 };
 use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
-use proxy_config::{Auth, Config, KEY_NAME};
+use proxy_config::{Auth, Config, KEY_NAME_HEADER};
 
 static CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 
 /// Origins trust these for the client's address, their outbound proxy or the path, and load
 /// balancers pass them on from the client unchecked.
-const NEVER_PASSED: [&str; 5] = [
+const ALWAYS_STRIPPED: [&str; 5] = [
     "true-client-ip",
     "client-ip",
     "proxy",
@@ -28,7 +28,7 @@ const NEVER_PASSED: [&str; 5] = [
     "x-rewrite-url",
 ];
 /// Other proxies' names for `X-Real-IP`.
-const ADDRESSES: [&str; 4] = [
+const CLIENT_IP_HEADERS: [&str; 4] = [
     "x-client-ip",
     "x-cluster-client-ip",
     "cf-connecting-ip",
@@ -41,9 +41,9 @@ const MAX_HOPS: usize = 16;
 /// Names one route of one node in `CDN-Loop` (RFC 8586). A request may pass a node twice, by
 /// different routes.
 #[derive(Clone)]
-pub struct Mark(HeaderValue);
+pub struct LoopToken(HeaderValue);
 
-impl Mark {
+impl LoopToken {
     pub fn new(node: &hmac::Key, route: &str) -> Self {
         let id = hex::encode(&hmac::sign(node, route.as_bytes()).as_ref()[..6]);
         Self(
@@ -54,8 +54,8 @@ impl Mark {
 
     pub fn check(&self, headers: &HeaderMap) -> Result<(), Failure> {
         let is_ours = |item: &[u8]| item.starts_with(self.0.as_bytes());
-        match items(headers, VIA).count() >= MAX_HOPS
-            || items(headers, CDN_LOOP.clone()).any(is_ours)
+        match list_items(headers, VIA).count() >= MAX_HOPS
+            || list_items(headers, CDN_LOOP.clone()).any(is_ours)
         {
             true => Err(Failure::Loop),
             false => Ok(()),
@@ -68,15 +68,15 @@ impl Mark {
 }
 
 /// Removes hop-by-hop and spoofable headers, and adds this hop to `Via`.
-pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet], vouched: &[HeaderName]) {
+pub fn sanitize_request(request: &mut Request, caller: &Caller, trusted: &[IpNet], identity_headers: &[HeaderName]) {
     let (via, headers) = (via(request.version()), request.headers_mut());
-    let takes_trailers = lists(headers, TE, "trailers");
+    let takes_trailers = list_contains(headers, TE, "trailers");
     remove_hop_by_hop(headers);
     let client = caller.address.ip();
     let is_trusted = trusted.iter().any(|network| network.contains(&client));
     let is_forged = |name: &&HeaderName| {
-        let ours = vouched.iter().map(HeaderName::as_str);
-        ours.chain(NEVER_PASSED).any(|it| is_spelt(name, it)) || !is_trusted && is_claim(name)
+        let ours = identity_headers.iter().map(HeaderName::as_str);
+        ours.chain(ALWAYS_STRIPPED).any(|it| name_matches(name, it)) || !is_trusted && is_forwarding_header(name)
     };
     while let Some(claim) = headers.keys().find(is_forged).cloned() {
         headers.remove(claim);
@@ -89,13 +89,13 @@ pub fn outbound(request: &mut Request, caller: &Caller, trusted: &[IpNet], vouch
 }
 
 /// The headers in which any route tells its origin who is calling. Clients may not set them.
-pub fn vouched(config: &Config) -> Vec<HeaderName> {
-    let told = config
+pub fn identity_headers(config: &Config) -> Vec<HeaderName> {
+    let from_auth = config
         .routes()
         .flat_map(|route| &route.auth)
-        .flat_map(Auth::told);
+        .flat_map(Auth::identity_headers);
     let mut names = Vec::from_iter(
-        told.chain([KEY_NAME])
+        from_auth.chain([KEY_NAME_HEADER])
             .filter(|it| ![AUTHORIZATION, COOKIE].contains(it)),
     );
     names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
@@ -105,11 +105,11 @@ pub fn vouched(config: &Config) -> Vec<HeaderName> {
 
 /// Answers a request that must not be forwarded (RFC 9110 §7.6.2). `TRACE` is rejected, since an
 /// origin's echo would show the client the route's secrets.
-pub fn last_hop(request: &mut Request) -> Result<Option<Response>, Failure> {
-    const USUAL: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
+pub fn check_last_hop(request: &mut Request) -> Result<Option<Response>, Failure> {
+    const ALLOWED_METHODS: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
     let method = request.method().as_str();
     if method.eq_ignore_ascii_case("TRACE") || method.eq_ignore_ascii_case("TRACK") {
-        return Err(Failure::MethodNotAllowed(USUAL.into()));
+        return Err(Failure::MethodNotAllowed(ALLOWED_METHODS.into()));
     }
     let left = (request.method() == Method::OPTIONS).then(|| request.headers().get(MAX_FORWARDS));
     match left
@@ -120,7 +120,7 @@ pub fn last_hop(request: &mut Request) -> Result<Option<Response>, Failure> {
             let mut response = Response::default();
             response
                 .headers_mut()
-                .insert(ALLOW, HeaderValue::from_static(USUAL));
+                .insert(ALLOW, HeaderValue::from_static(ALLOWED_METHODS));
             return Ok(Some(response));
         }
         Some(left) => drop(
@@ -134,21 +134,21 @@ pub fn last_hop(request: &mut Request) -> Result<Option<Response>, Failure> {
 }
 
 /// The stage that adds the forwarding headers. It runs after the cache, so that hits skip it.
-pub struct Introducing(pub Rc<dyn Fetch>, pub Mark);
+pub struct AddForwardedHeaders(pub Rc<dyn Fetch>, pub LoopToken);
 
-impl Fetch for Introducing {
+impl Fetch for AddForwardedHeaders {
     fn fetch<'a>(
         &'a self,
         mut request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
-        introduce(request.headers_mut(), caller);
+        add_forwarded_headers(request.headers_mut(), caller);
         self.1.add_to(request.headers_mut());
         self.0.fetch(request, caller)
     }
 }
 
-pub fn introduce(headers: &mut HeaderMap, caller: &Caller) {
+pub fn add_forwarded_headers(headers: &mut HeaderMap, caller: &Caller) {
     let host = headers.get(HOST).cloned();
     let host = host.unwrap_or(HeaderValue::from_static(""));
     let (mut element, client) = (Vec::with_capacity(80 + host.len()), caller.address.ip());
@@ -158,7 +158,7 @@ pub fn introduce(headers: &mut HeaderMap, caller: &Caller) {
         b"for=\"["
     });
     let start = element.len();
-    put_address(&mut element, client);
+    write_address(&mut element, client);
     let address = start..element.len();
     let close = if client.is_ipv4() { "" } else { "]\"" };
     for piece in [
@@ -172,17 +172,17 @@ pub fn introduce(headers: &mut HeaderMap, caller: &Caller) {
     }
     let element = Bytes::from(element);
 
-    extend(headers, &FORWARDED, element.clone());
-    extend(headers, &FORWARDED_FOR, element.slice(address));
+    append_list_item(headers, &FORWARDED, element.clone());
+    append_list_item(headers, &FORWARDED_FOR, element.slice(address));
     headers
         .entry(&FORWARDED_PROTO)
         .or_insert(HeaderValue::from_static(caller.scheme()));
     headers.entry(&FORWARDED_HOST).or_insert(host);
-    caller.trail.context.get().propagate(headers);
+    caller.context.trace.get().propagate(headers);
 }
 
 /// `Display` takes five times as long.
-fn put_address(text: &mut Vec<u8>, address: IpAddr) {
+fn write_address(text: &mut Vec<u8>, address: IpAddr) {
     let IpAddr::V4(address) = address else {
         let _ = write!(text, "{address}");
         return;
@@ -194,7 +194,7 @@ fn put_address(text: &mut Vec<u8>, address: IpAddr) {
     text.pop();
 }
 
-pub fn inbound(response: &mut Response) {
+pub fn sanitize_response(response: &mut Response) {
     let (via, headers) = (via(response.version()), response.headers_mut());
     // The origin's other ports are not where our clients should go.
     headers.remove(http::header::ALT_SVC);
@@ -202,29 +202,29 @@ pub fn inbound(response: &mut Response) {
 }
 
 /// Whether the header makes a claim about the client, which only a trusted proxy may do.
-fn is_claim(name: &HeaderName) -> bool {
+fn is_forwarding_header(name: &HeaderName) -> bool {
     name == FORWARDED
         || ["x-forwarded-", "x-real-ip"]
             .iter()
-            .any(|it| starts(name, it))
-        || ADDRESSES.iter().any(|it| is_spelt(name, it))
+            .any(|it| name_starts_with(name, it))
+        || CLIENT_IP_HEADERS.iter().any(|it| name_matches(name, it))
 }
 
-fn is_spelt(name: &HeaderName, other: &str) -> bool {
-    name.as_str().len() == other.len() && starts(name, other)
+fn name_matches(name: &HeaderName, other: &str) -> bool {
+    name.as_str().len() == other.len() && name_starts_with(name, other)
 }
 
 /// Many origins read `_` in a name as `-`.
-fn starts(name: &HeaderName, prefix: &str) -> bool {
+fn name_starts_with(name: &HeaderName, prefix: &str) -> bool {
     let same = |(a, b): (u8, u8)| a == b || b"-_".contains(&a) && b"-_".contains(&b);
     name.as_str().len() >= prefix.len() && name.as_str().bytes().zip(prefix.bytes()).all(same)
 }
 
 /// Adds an item to a list, on one line, since many origins read only the first.
-fn extend(headers: &mut HeaderMap, name: &HeaderName, item: Bytes) {
+fn append_list_item(headers: &mut HeaderMap, name: &HeaderName, item: Bytes) {
     match headers.entry(name) {
-        Entry::Vacant(place) => {
-            drop(HeaderValue::from_maybe_shared(item).map(|item| place.insert(item)))
+        Entry::Vacant(entry) => {
+            drop(HeaderValue::from_maybe_shared(item).map(|item| entry.insert(item)))
         }
         Entry::Occupied(mut list) => {
             let items = Vec::from_iter(list.iter().map(HeaderValue::as_bytes).chain([&item[..]]));

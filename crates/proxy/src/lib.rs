@@ -20,9 +20,9 @@ pub mod route;
 pub mod upstream;
 mod welcome;
 
-pub use admin_gate_api::SideDoor;
+pub use admin_gate_api::AdminGateApi;
 pub use auth::ValidKeys;
-pub use builder::{Blueprint, Proxy};
+pub use builder::{ProxyBuilder, Proxy};
 pub use explain::{Explainer, Explanation, Question};
-pub use meter::FirstData;
-pub use upstream::Lookout;
+pub use meter::FirstEventScanner;
+pub use upstream::UpstreamMonitor;

@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use menshen_net::tls::FLEET_FOLDER;
-use menshen_runtime::files::write_whole;
+use menshen_runtime::files::write_atomic;
 use proxy_config::{Config, ConfigError, FleetRole};
 use tokio::sync::oneshot;
 
 /// The new sites, or `None` to restore the edge's own, and a channel for the result.
-pub type Adoption = (Option<String>, oneshot::Sender<Result<()>>);
+pub type SitesUpdate = (Option<String>, oneshot::Sender<Result<()>>);
 
 fn file(data_dir: &Path) -> PathBuf {
     data_dir.join(FLEET_FOLDER).join("sites.toml")
 }
 
-pub fn kept(data_dir: &Path) -> Result<Option<String>> {
+pub fn load(data_dir: &Path) -> Result<Option<String>> {
     match std::fs::read_to_string(file(data_dir)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read
@@ -25,13 +25,13 @@ pub fn kept(data_dir: &Path) -> Result<Option<String>> {
     }
 }
 
-pub fn keep(data_dir: &Path, text: Option<&str>) -> Result<()> {
-    let kept = match text {
-        Some(text) => write_whole(&file(data_dir), text, 0o600),
+pub fn save(data_dir: &Path, text: Option<&str>) -> Result<()> {
+    let load = match text {
+        Some(text) => write_atomic(&file(data_dir), text, 0o600),
         None if file(data_dir).exists() => std::fs::remove_file(file(data_dir)),
         None => Ok(()),
     };
-    kept.with_context(|| format!("cannot write {}", file(data_dir).display()))
+    load.with_context(|| format!("cannot write {}", file(data_dir).display()))
 }
 
 pub fn replace(config: Config, text: Option<&str>) -> Result<Config> {
@@ -49,10 +49,10 @@ pub fn replace(config: Config, text: Option<&str>) -> Result<Config> {
 }
 
 /// The config with an edge's managed sites applied, if it has any.
-pub fn in_force(config: Config) -> Result<Config> {
+pub fn effective_config(config: Config) -> Result<Config> {
     let text = config
-        .is(FleetRole::Edge)
-        .then(|| kept(&config.data_dir))
+        .has_role(FleetRole::Edge)
+        .then(|| load(&config.data_dir))
         .transpose()?;
     replace(config, text.flatten().as_deref())
 }

@@ -22,11 +22,11 @@ pub fn request<'a>(
         ));
     }
     // RFC 8470 §5.2.
-    if caller.early.is_some() && (!request.method().is_safe() || caller.websocket) {
+    if caller.early_data.is_some() && (!request.method().is_safe() || caller.websocket) {
         return Err(Failure::TooEarly);
     }
     let target = std::mem::take(request.uri_mut()).into_parts();
-    settle_authority(target.authority, request)?;
+    resolve_authority(target.authority, request)?;
     let path = target
         .path_and_query
         .ok_or(Failure::Malformed("the request has no path"))?;
@@ -48,12 +48,12 @@ fn join_cookies(headers: &mut HeaderMap) {
 
 /// The target's authority wins over `Host` in HTTP/1.1 (RFC 9112 §3.2.2); later versions must
 /// have the two agree (RFC 9113 §8.3.1).
-fn settle_authority(of_target: Option<Authority>, request: &mut Request) -> Result<(), Failure> {
+fn resolve_authority(target_authority: Option<Authority>, request: &mut Request) -> Result<(), Failure> {
     let mut hosts = request.headers().get_all(HOST).iter();
     let (host, None) = (hosts.next(), hosts.next()) else {
         return Err(INVALID_HOST);
     };
-    let name = match (&of_target, host) {
+    let name = match (&target_authority, host) {
         (None, Some(_)) => return Ok(()),
         (Some(authority), Some(host))
             if request.version() > http::Version::HTTP_11

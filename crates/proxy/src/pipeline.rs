@@ -9,17 +9,17 @@ use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 use http::{HeaderName, HeaderValue};
-use menshen_exchange::headers::preflight_for;
+use menshen_exchange::headers::preflight_method;
 use menshen_exchange::local_service::LocalService;
-use menshen_exchange::{Caller, Dialect, Failure, Fetch, Handler, Request, Response};
+use menshen_exchange::{Caller, ErrorFormat, Failure, Fetch, Handler, Request, Response};
 use proxy_config::{AddressRules, Config, HostMap, Redirect};
 
-use super::auth::Revocation;
-use crate::auth::{Guard, Verdict};
-use crate::direct_response::Fixed;
-use crate::forwarding::Mark;
-use crate::limit::{Limiter, Pass, Sender, client_address};
-use crate::meter::{Account, Meter, Tab};
+use super::auth::RevocationToken;
+use crate::auth::{Authenticator, AuthResult};
+use crate::direct_response::PreparedResponse;
+use crate::forwarding::LoopToken;
+use crate::limit::{Limiter, Permit, RequestSource, client_address};
+use crate::meter::{Account, Meter, RequestMeter};
 use crate::route::SiteRoutes;
 use crate::{auth, cors, direct_response, forwarding, normalise, route, welcome};
 
@@ -34,7 +34,7 @@ pub struct Pipeline {
     /// `None` in a build without the gate API, where no route can use it.
     pub(super) local: Option<Rc<dyn LocalService>>,
     pub(super) tls_port: Option<u16>,
-    pub(super) vouched: Vec<HeaderName>,
+    pub(super) identity_headers: Vec<HeaderName>,
 }
 
 pub(super) struct Site {
@@ -50,13 +50,13 @@ pub(super) struct Route {
     pub settings: proxy_config::Route,
     pub target: Target,
     /// Paired with the per-client limits, which run first so that failed attempts count too.
-    pub guard: Option<(Guard, Option<Limiter>)>,
+    pub authenticator: Option<(Authenticator, Option<Limiter>)>,
     pub limiter: Option<Limiter>,
 }
 
 impl Route {
-    fn goes_by_address(&self) -> bool {
-        self.settings.restricts() || self.limiter.is_some() || matches!(self.target, Target::Local)
+    fn depends_on_client_address(&self) -> bool {
+        self.settings.has_restrictions() || self.limiter.is_some() || matches!(self.target, Target::Local)
     }
 }
 
@@ -69,28 +69,28 @@ impl Borrow<proxy_config::Route> for Route {
 pub(super) enum Target {
     Origins {
         stages: Rc<dyn Fetch>,
-        mark: Mark,
+        loop_token: LoopToken,
         stream_types: Vec<String>,
     },
     Local,
     Redirect(Redirect),
-    Reply(Fixed),
+    Reply(PreparedResponse),
     Welcome,
 }
 
 /// The route that a request matched. Its response headers apply to errors too.
-struct Chosen<'a> {
+struct MatchedRoute<'a> {
     route: &'a Route,
-    allowed_page: Option<HeaderValue>,
+    allowed_origin: Option<HeaderValue>,
 }
 
 /// What a route's `auth` has granted.
 #[derive(Default)]
 struct Authorized {
     /// From the limits that come before the check.
-    pass: Option<Pass>,
+    permit: Option<Permit>,
     key: Option<Rc<str>>,
-    revoked: Option<Revocation>,
+    revocation: Option<RevocationToken>,
 }
 
 impl Pipeline {
@@ -99,17 +99,17 @@ impl Pipeline {
         &'a self,
         request: &mut Request,
         caller: &Caller,
-        tab: &mut Tab,
-        chosen: &mut Option<Chosen<'a>>,
+        request_meter: &mut RequestMeter,
+        matched: &mut Option<MatchedRoute<'a>>,
     ) -> Result<Response, Failure> {
-        menshen_runtime::panic_guard::fault("request");
-        let site = self.site(request, caller)?;
-        tab.charge(&site.account);
+        menshen_runtime::panic_guard::fail_point("request");
+        let site = self.match_site(request, caller)?;
+        request_meter.set_site(&site.account, caller);
         // Early data may have a spoofed address, so no address rule may see it yet.
         if !site.addresses.is_empty() || self.trusts(caller.address.ip()) {
-            caller.prove().await?;
+            caller.wait_for_handshake().await?;
         }
-        if !site.addresses.admit(caller.client.get()) {
+        if !site.addresses.allows(caller.client.get()) {
             return Err(Failure::AddressDenied);
         }
         if site.https_only
@@ -118,53 +118,53 @@ impl Pipeline {
             return direct_response::to_https(request, self.tls_port);
         }
 
-        let route = chosen.insert(self.route(site, request, caller)?).route;
-        if caller.is_unproven() && route.goes_by_address() {
-            caller.prove().await?;
+        let route = matched.insert(self.match_route(site, request, caller)?).route;
+        if caller.is_handshake_pending() && route.depends_on_client_address() {
+            caller.wait_for_handshake().await?;
         }
-        if let Some(response) = self.screen(route, request, caller, tab)? {
+        if let Some(response) = self.pre_auth_checks(route, request, caller, request_meter)? {
             return Ok(response);
         }
 
-        let Authorized { pass, key, revoked } = match &route.guard {
-            Some(guard) => match Box::pin(self.authorize(guard, request, caller)).await? {
+        let Authorized { permit, key, revocation } = match &route.authenticator {
+            Some(authenticator) => match Box::pin(self.authorize(authenticator, request, caller)).await? {
                 ControlFlow::Continue(authorized) => authorized,
                 ControlFlow::Break(refusal) => return Ok(refusal),
             },
             None => Authorized::default(),
         };
-        key.iter().for_each(|key| tab.with_key(key));
-        tab.count_upload(request.body_mut());
+        key.iter().for_each(|key| request_meter.set_api_key(key));
+        request_meter.meter_request_body(request.body_mut());
         if let Some(limit) = route.settings.max_body.filter(|_| !caller.websocket) {
-            auth::bound(request.body_mut(), limit)?;
+            auth::limit_body(request.body_mut(), limit)?;
         }
 
-        let pass = match self.admit(&route.limiter, pass, key.as_deref(), request, caller) {
+        let permit = match self.admit(&route.limiter, permit, key.as_deref(), request, caller) {
             Err(failure) if matches!(route.target, Target::Local) => {
-                tab.refuse(&failure);
+                request_meter.on_rejected(&failure);
                 return Ok(self.local()?.rate_limited(
                     &failure,
-                    Dialect::of(request),
-                    &caller.trail,
+                    ErrorFormat::for_request(request),
+                    &caller.context,
                 ));
             }
-            pass => pass?,
+            permit => permit?,
         };
-        pass.iter().for_each(|pass| pass.upload(request));
+        permit.iter().for_each(|permit| permit.wrap_request(request));
 
-        let response = self.dispatch(route, revoked, request, caller).await?;
-        Ok(match pass {
-            Some(pass) => pass.download(response),
+        let response = self.dispatch(route, revocation, request, caller).await?;
+        Ok(match permit {
+            Some(permit) => permit.wrap_response(response),
             None => response,
         })
     }
 
     /// Normalises the request, and finds its client and its site.
-    fn site(&self, request: &mut Request, caller: &Caller) -> Result<&Site, Failure> {
+    fn match_site(&self, request: &mut Request, caller: &Caller) -> Result<&Site, Failure> {
         let (limits, trusted) = (&self.config.limits, &self.config.trusted_proxies);
         let site = self
             .hosts
-            .site_of(normalise::request(request, caller, limits)?);
+            .find_site(normalise::request(request, caller, limits)?);
         if !trusted.is_empty() {
             (caller.client).set(client_address(
                 caller.address.ip(),
@@ -172,7 +172,7 @@ impl Pipeline {
                 trusted,
             ));
         }
-        if let Some(certificate) = caller.link.as_ref().and_then(|it| it.certificate.get()) {
+        if let Some(certificate) = caller.connection.as_ref().and_then(|it| it.certificate.get()) {
             request.extensions_mut().insert(certificate);
         }
         let Some(site) = site.and_then(|index| self.sites.get(index)) else {
@@ -182,12 +182,12 @@ impl Pipeline {
         Ok(site)
     }
 
-    fn route<'a>(
+    fn match_route<'a>(
         &self,
         site: &'a Site,
         request: &mut Request,
         caller: &Caller,
-    ) -> Result<Chosen<'a>, Failure> {
+    ) -> Result<MatchedRoute<'a>, Failure> {
         let is_known = |request: &_| {
             self.local
                 .as_ref()
@@ -196,36 +196,36 @@ impl Pipeline {
         let route = site.routes.select(request, is_known).or_else(|failure| {
             (self.admit(&site.limiter, None, None, request, caller)).and(Err(failure))
         })?;
-        let allowed_page =
-            (route.settings.cors.as_ref()).and_then(|it| cors::allowed(it, request.headers()));
-        Ok(Chosen {
+        let allowed_origin =
+            (route.settings.cors.as_ref()).and_then(|it| cors::allowed_origin(it, request.headers()));
+        Ok(MatchedRoute {
             route,
-            allowed_page,
+            allowed_origin,
         })
     }
 
     /// Checks that need no credentials. They answer a preflight, or a request on its last hop.
-    fn screen(
+    fn pre_auth_checks(
         &self,
         route: &Route,
         request: &mut Request,
         caller: &Caller,
-        tab: &mut Tab,
+        request_meter: &mut RequestMeter,
     ) -> Result<Option<Response>, Failure> {
-        if !route.settings.addresses.admit(caller.client.get()) {
+        if !route.settings.addresses.allows(caller.client.get()) {
             return Err(Failure::AddressDenied);
         }
         if let Some(cors) = &route.settings.cors
-            && let Some(method) = preflight_for(request)
+            && let Some(method) = preflight_method(request)
         {
             return Ok(Some(cors::preflight(cors, request, method)));
         }
         match &route.target {
-            Target::Origins { mark, .. } => {
-                mark.check(request.headers())?;
-                return forwarding::last_hop(request);
+            Target::Origins { loop_token, .. } => {
+                loop_token.check(request.headers())?;
+                return forwarding::check_last_hop(request);
             }
-            Target::Local => tab.at_local_service(self.local()?, request),
+            Target::Local => request_meter.set_local_service(self.local()?, request),
             _ => {}
         }
         Ok(None)
@@ -233,46 +233,46 @@ impl Pipeline {
 
     async fn authorize(
         &self,
-        (guard, by_client): &(Guard, Option<Limiter>),
+        (authenticator, by_client): &(Authenticator, Option<Limiter>),
         request: &mut Request,
         caller: &Caller,
     ) -> Result<ControlFlow<Response, Authorized>, Failure> {
-        let pass = self.admit(by_client, None, None, request, caller)?;
-        forwarding::outbound(request, caller, &self.config.trusted_proxies, &self.vouched);
-        Ok(match guard.check(request, caller).await? {
-            Verdict::Pass(key, revoked) => ControlFlow::Continue(Authorized { pass, key, revoked }),
-            Verdict::Refuse(response) => ControlFlow::Break(response),
+        let permit = self.admit(by_client, None, None, request, caller)?;
+        forwarding::sanitize_request(request, caller, &self.config.trusted_proxies, &self.identity_headers);
+        Ok(match authenticator.check(request, caller).await? {
+            AuthResult::Allow(key, revocation) => ControlFlow::Continue(Authorized { permit, key, revocation }),
+            AuthResult::Deny(response) => ControlFlow::Break(response),
         })
     }
 
     async fn dispatch(
         &self,
         route: &Route,
-        revoked: Option<Revocation>,
+        revocation: Option<RevocationToken>,
         request: &mut Request,
         caller: &Caller,
     ) -> Result<Response, Failure> {
         let prefix = &*route.settings.path;
         match &route.target {
             Target::Origins { stages, .. } => {
-                if route.guard.is_none() {
-                    forwarding::outbound(
+                if route.authenticator.is_none() {
+                    forwarding::sanitize_request(
                         request,
                         caller,
                         &self.config.trusted_proxies,
-                        &self.vouched,
+                        &self.identity_headers,
                     );
                 }
                 let fetching = stages.fetch(std::mem::take(request), caller);
-                let mut response = match revoked {
-                    Some(revoked) => Box::pin(revoked.bound(fetching)).await?,
+                let mut response = match revocation {
+                    Some(revocation) => Box::pin(revocation.run_until_revoked(fetching)).await?,
                     None => fetching.await?,
                 };
-                forwarding::inbound(&mut response);
+                forwarding::sanitize_response(&mut response);
                 Ok(response)
             }
             Target::Local => {
-                if Dialect::of(request) != Dialect::Grpc {
+                if ErrorFormat::for_request(request) != ErrorFormat::Grpc {
                     route::make_canonical(request.uri_mut())?;
                 }
                 let limits = &self.config.limits;
@@ -283,7 +283,7 @@ impl Pipeline {
             }
             Target::Redirect(to) => direct_response::redirect(to, prefix, request),
             Target::Reply(fixed) => Ok(fixed.response()),
-            Target::Welcome => welcome::answer(request),
+            Target::Welcome => welcome::respond(request),
         }
     }
 
@@ -302,17 +302,17 @@ impl Pipeline {
     fn admit(
         &self,
         limiter: &Option<Limiter>,
-        pass: Option<Pass>,
+        permit: Option<Permit>,
         key: Option<&str>,
         request: &Request,
         caller: &Caller,
-    ) -> Result<Option<Pass>, Failure> {
+    ) -> Result<Option<Permit>, Failure> {
         let Some(limiter) = limiter else {
-            return Ok(pass);
+            return Ok(permit);
         };
-        let local = self.local.as_ref().filter(|_| limiter.counts_gates());
+        let local = self.local.as_ref().filter(|_| limiter.is_keyed_by_gate());
         let principal = local.and_then(|it| it.principal(request));
-        let sender = Sender {
+        let source = RequestSource {
             peer: caller.address.ip(),
             headers: request.headers(),
             gate: principal.as_ref().map(|it| &*it.id),
@@ -320,23 +320,23 @@ impl Pipeline {
             config: &self.config,
         };
         // Authentication may have been slow, and a bucket's time must not run backwards.
-        let now = if key.is_some() || pass.is_some() {
+        let now = if key.is_some() || permit.is_some() {
             tokio::time::Instant::now()
         } else {
-            caller.trail.started.into()
+            caller.context.started.into()
         };
         limiter
-            .extend(pass.unwrap_or_default(), sender, now)
+            .admit_with(permit.unwrap_or_default(), source, now)
             .map(Some)
     }
 }
 
-impl<'a> Chosen<'a> {
+impl<'a> MatchedRoute<'a> {
     /// Returns the route's `stream_types`.
-    fn finish(self, response: &mut Response) -> &'a [String] {
+    fn apply_response_headers(self, response: &mut Response) -> &'a [String] {
         let (settings, headers) = (&self.route.settings, response.headers_mut());
         if let Some(rules) = &settings.cors {
-            cors::answer(rules, self.allowed_page, headers);
+            cors::apply_response_headers(rules, self.allowed_origin, headers);
         }
         for name in &settings.response_headers.remove {
             headers.remove(name);
@@ -352,33 +352,33 @@ impl<'a> Chosen<'a> {
 }
 
 /// A worker's current pipeline. A request keeps the pipeline that it began on across a reload.
-pub struct Switch(pub(super) RefCell<Rc<Pipeline>>);
+pub struct PipelineHandle(pub(super) RefCell<Rc<Pipeline>>);
 
-impl Handler for Switch {
+impl Handler for PipelineHandle {
     fn handle<'a>(
         &'a self,
         mut request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Response> {
-        let (pipeline, dialect) = (self.0.borrow().clone(), Dialect::of(&request));
+        let (pipeline, error_format) = (self.0.borrow().clone(), ErrorFormat::for_request(&request));
         Box::pin(async move {
-            let (mut tab, mut chosen) = (Tab::open(&pipeline.meter, &request, caller), None);
+            let (mut request_meter, mut matched) = (RequestMeter::start(&pipeline.meter, &request, caller), None);
             let outcome = pipeline
-                .run(&mut request, caller, &mut tab, &mut chosen)
+                .run(&mut request, caller, &mut request_meter, &mut matched)
                 .await;
             let is_refusal = outcome.is_err();
             let mut response = outcome.unwrap_or_else(|failure| {
-                let trace_id = caller.trail.trace_id().to_string();
-                tab.refuse(&failure);
-                dialect.render_with(&failure, |problem| problem.with("trace_id", trace_id))
+                let trace_id = caller.context.trace_id().to_string();
+                request_meter.on_rejected(&failure);
+                error_format.render_with(&failure, |problem| problem.with("trace_id", trace_id))
             });
-            let stream_types = chosen.map_or(&[][..], |chosen| chosen.finish(&mut response));
+            let stream_types = matched.map_or(&[][..], |matched| matched.apply_response_headers(&mut response));
             // Metered before `wrap_body_errors`, which would make a failed call look complete.
-            tab.answer(&mut response, stream_types);
+            request_meter.on_response(&mut response, stream_types);
             if is_refusal {
                 response
             } else {
-                dialect.guard(response)
+                error_format.wrap_body_errors(response)
             }
         })
     }

@@ -6,20 +6,20 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use http::header::{HOST, LOCATION};
 use http::{HeaderValue, Uri};
-use menshen_exchange::headers::edit;
+use menshen_exchange::headers::apply_edits;
 use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
 use proxy_config::{HeaderEdits, Upstream};
 
-use crate::route::{escape_path, rewritten};
+use crate::route::{escape_path, replace_prefix};
 
-pub struct Rewriting {
+pub struct Rewrite {
     next: Rc<dyn Fetch>,
     /// The route's, and the origin's.
     prefixes: Option<(String, String)>,
     headers: HeaderEdits,
 }
 
-impl Rewriting {
+impl Rewrite {
     /// Returns `next` itself if the route rewrites nothing.
     pub fn layer(path: &str, settings: &Upstream, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
         let prefixes = (settings.rewrite.as_deref()).map(|to| (escape_path(path), escape_path(to)));
@@ -36,16 +36,16 @@ impl Rewriting {
 
     async fn run(&self, mut request: Request, caller: &Caller) -> Result<Response, Failure> {
         if let Some((prefix, to)) = &self.prefixes {
-            let target = rewritten(request.uri(), prefix, to)?.parse();
+            let target = replace_prefix(request.uri(), prefix, to)?.parse();
             *request.uri_mut() = target.map_err(|_| Failure::Malformed("the path is too long"))?;
         }
         let headers = request.headers_mut();
-        edit(headers, &self.headers);
+        apply_edits(headers, &self.headers);
         let host = headers.get(HOST).cloned();
 
         let mut response = self.next.fetch(request, caller).await?;
         if let Some(location) = response.headers_mut().get_mut(LOCATION)
-            && let Some(public) = host.and_then(|host| self.public(location, &host))
+            && let Some(public) = host.and_then(|host| self.public_location(location, &host))
         {
             *location = public;
         }
@@ -53,7 +53,7 @@ impl Rewriting {
     }
 
     /// `None` for a location that is not on the origin.
-    fn public(&self, location: &HeaderValue, host: &HeaderValue) -> Option<HeaderValue> {
+    fn public_location(&self, location: &HeaderValue, host: &HeaderValue) -> Option<HeaderValue> {
         let (text, host) = (location.to_str().ok()?, host.to_str().ok()?);
         let url: Uri = text.parse().ok()?;
         let (start, mut path) = match url.authority().map(|it| it.as_str()) {
@@ -78,7 +78,7 @@ impl Rewriting {
     }
 }
 
-impl Fetch for Rewriting {
+impl Fetch for Rewrite {
     fn fetch<'a>(
         &'a self,
         request: Request,

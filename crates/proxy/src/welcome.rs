@@ -5,7 +5,7 @@ use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use menshen_exchange::{Failure, Request, Response};
 
-pub fn answer(request: &Request) -> Result<Response, Failure> {
+pub fn respond(request: &Request) -> Result<Response, Failure> {
     if request.uri().path() != "/" {
         return Err(Failure::NoRoute);
     }

@@ -5,17 +5,17 @@ use serde::Serialize;
 
 use crate::gallery::{Gallery, Version};
 use crate::model::Model;
-use crate::thresholds::{Among, Thresholds};
+use crate::thresholds::{SearchScope, Thresholds};
 use crate::{Recognizer, Snapshot};
 
 /// With fewer people, the embedder's own curve is the better estimate.
 const MIN_PEOPLE: usize = 20;
 /// An attempt triggers a refit only once the campus's size has changed by one part in this many. An
 /// idle engine refits after every change.
-const STALE_AFTER: usize = 16;
+const STALE_DIVISOR: usize = 16;
 
 #[derive(Clone, Copy)]
-pub(super) struct Fitted {
+pub(super) struct CachedFit {
     version: Version,
     people: usize,
     fit: Option<CampusFit>,
@@ -46,12 +46,12 @@ impl Recognizer {
     ) -> Thresholds {
         model
             .thresholds
-            .with(self.fit(model, campus, gallery, false))
+            .with_fit(self.fit(model, campus, gallery, false))
     }
 
     /// Sent to a gate whose replica has only part of the campus.
     pub fn campus_fit(&self, campus: &CampusId, snapshot: &Snapshot) -> Option<CampusFit> {
-        let first = &self.models.first;
+        let first = &self.models.primary;
         self.fit(first, campus, snapshot.gallery(&first.id, campus)?, true)
     }
 
@@ -59,16 +59,16 @@ impl Recognizer {
     pub fn false_accepts(&self, zone: &Zone, snapshot: &Snapshot) -> Option<FalseAccepts> {
         let gallery = snapshot.gallery(self.model(), &zone.campus)?;
         let (own, fit) = (
-            self.models.first.thresholds,
+            self.models.primary.thresholds,
             self.campus_fit(&zone.campus, snapshot),
         );
         let people = Some(gallery.people()).filter(|people| *people > 0)?;
-        let [model_threshold, threshold] = [own, own.with(fit)]
-            .map(|it| it.to_match(zone.false_accept_target, Among::People(people), 1));
+        let [model_threshold, threshold] = [own, own.with_fit(fit)]
+            .map(|it| it.match_threshold(zone.false_accept_target, SearchScope::People(people), 1));
         // A campus has too few pairs to prove itself much safer than the embedder's own curve.
-        let expected = [own, own.with(fit)].map(|it| it.false_accepts(threshold, people));
+        let expected = [own, own.with_fit(fit)].map(|it| it.false_accepts(threshold, people));
         let least = expected[0]
-            / if self.lacks_sface().is_some() {
+            / if self.sface_error().is_some() {
                 1.0
             } else {
                 10.0
@@ -112,13 +112,13 @@ impl Recognizer {
         );
         let known = self.recent().fits.get(&key).copied().filter(|known| {
             known.version == version
-                || !is_exact && known.people.abs_diff(people) * STALE_AFTER < people
+                || !is_exact && known.people.abs_diff(people) * STALE_DIVISOR < people
         });
         let fitted = known.unwrap_or_else(|| {
             let mut scores = gallery.stranger_scores();
             let is_enough = scores.len() >= MIN_PEOPLE * (MIN_PEOPLE - 1);
             let fit = is_enough.then(|| model.thresholds.fit(&mut scores));
-            let fitted = Fitted {
+            let fitted = CachedFit {
                 version,
                 people,
                 fit,

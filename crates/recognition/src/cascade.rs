@@ -3,24 +3,24 @@
 
 use menshen_access::{HeavyPass, Score, SecondLook, Template};
 use menshen_runtime::timings::Stage;
-use models::{Direction, Face, Image, ModelError};
+use models::{QuantisedEmbedding, Face, Image, ModelError};
 
 use crate::gallery::{Candidate, Gallery, Nearest};
 use crate::inference::Vector;
-use crate::matching::is_within;
-use crate::model::{Model, Second};
-use crate::pipeline::{Exam, Query};
+use crate::matching::is_within_margin;
+use crate::model::{Model, SecondEmbedder};
+use crate::pipeline::{Pipeline, Query};
 use crate::{RecognizeError, Recognizer};
 
 /// The detector's input side when refining landmarks. The face fills half of it.
-const FINE_DETAIL: u32 = 192;
+const REFINE_SIDE: u32 = 192;
 /// Two embedders' scores of one pair seldom differ by more.
-const DISAGREEMENT: f32 = 0.15;
+const MAX_DISAGREEMENT: f32 = 0.15;
 
 impl Recognizer {
     /// The refined landmarks align the face for the mirrored embedding.
-    pub(super) fn finer(&self, image: &Image, face: &Face) -> Result<Face, ModelError> {
-        self.engine.detector().find_again(image, face, FINE_DETAIL)
+    pub(super) fn refine_landmarks(&self, image: &Image, face: &Face) -> Result<Face, ModelError> {
+        self.engine.detector().refine(image, face, REFINE_SIDE)
     }
 }
 
@@ -38,9 +38,9 @@ fn ranked(nearest: Nearest) -> Nearest {
     }
 }
 
-impl<'a> Exam<'a> {
+impl<'a> Pipeline<'a> {
     /// Leaves `nearest` unchanged for a single vector, which has no image.
-    pub(super) fn look_again(
+    pub(super) fn second_look(
         &mut self,
         &Query {
             model,
@@ -54,16 +54,16 @@ impl<'a> Exam<'a> {
             return Ok(());
         }
         let mut finer = None;
-        if let Some(probe) = self.both_looks(model, &mut finer)?
-            && !self.reading.mirrored.is_empty()
+        if let Some(probe) = self.fused_embedding(model, &mut finer)?
+            && !self.inference.mirrored.is_empty()
         {
             *nearest = ranked(nearest.map(|near| gallery.compare(near?.person, &probe)));
             self.finding.heavy_pass = Some(HeavyPass::Mirror);
         }
-        let is_thorough = self.case.settings.zone.second_look == SecondLook::Always;
+        let is_thorough = self.job.settings.zone.second_look == SecondLook::Always;
         if let Some((second, gallery)) = self.second_embedder(nearest)
-            && (is_thorough || is_within(*nearest, threshold, second.weight * DISAGREEMENT))
-            && let Some(probe) = self.both_looks(&second.model, &mut finer)?
+            && (is_thorough || is_within_margin(*nearest, threshold, second.weight * MAX_DISAGREEMENT))
+            && let Some(probe) = self.fused_embedding(&second.model, &mut finer)?
         {
             *nearest = ranked(nearest.map(|near| {
                 let (first, heavy) = (near?, gallery.compare(near?.person, &probe)?);
@@ -74,13 +74,13 @@ impl<'a> Exam<'a> {
             self.finding.heavy_pass = Some(HeavyPass::Embedder);
         }
         if self.finding.heavy_pass.is_some() {
-            self.case.timings.lap(Stage::SecondLook);
+            self.job.timings.lap(Stage::SecondLook);
         }
         Ok(())
     }
 
     /// Returns it with its gallery, if that has both candidates.
-    fn second_embedder(&self, nearest: &Nearest) -> Option<(&'a Second, &'a Gallery)> {
+    fn second_embedder(&self, nearest: &Nearest) -> Option<(&'a SecondEmbedder, &'a Gallery)> {
         let second = self.recognizer.models.second.as_ref()?;
         let gallery = self.gallery(&second.model)?;
         (nearest
@@ -92,32 +92,32 @@ impl<'a> Exam<'a> {
 
     /// Fuses the plain and mirrored embeddings, or returns the plain one if there is no image.
     /// `finer` caches the face with refined landmarks.
-    fn both_looks(
+    fn fused_embedding(
         &mut self,
         model: &Model,
         finer: &mut Option<Face>,
-    ) -> Result<Option<Direction>, RecognizeError> {
-        let (plain, recognizer) = (self.direction(model)?, self.recognizer);
-        if self.reading.mirrored.iter().all(|it| it.model != model.id)
+    ) -> Result<Option<QuantisedEmbedding>, RecognizeError> {
+        let (plain, recognizer) = (self.embedding(model)?, self.recognizer);
+        if self.inference.mirrored.iter().all(|it| it.model != model.id)
             && let Some(picture) = self.picture()?
         {
             let face = match finer {
                 Some(face) => face,
-                None => finer.insert(recognizer.finer(&picture.image, &picture.face)?),
+                None => finer.insert(recognizer.refine_landmarks(&picture.image, &picture.face)?),
             };
             let vector = model.embedder.embed_mirrored(&picture.image, face)?.into();
             let model = model.id.clone();
-            self.reading.mirrored.push(Template { model, vector });
+            self.inference.mirrored.push(Template { model, vector });
         }
-        let mirrored = self.reading.mirrored.iter().find(|it| it.model == model.id);
+        let mirrored = self.inference.mirrored.iter().find(|it| it.model == model.id);
         let face = self
-            .reading
+            .inference
             .face
             .as_ref()
             .ok()
             .and_then(|it| it.vector(&model.id));
         Ok(face.zip(mirrored).map_or(plain, |(face, mirrored)| {
-            Direction::of(&fuse(face, &mirrored.vector))
+            QuantisedEmbedding::new(&fuse(face, &mirrored.vector))
         }))
     }
 }

@@ -1,15 +1,15 @@
 //! Checks a photo for enrolment, makes its templates, and compares them with those enrolled.
 
 use menshen_access::{Fingerprint, PersonKey, Reason, Score, Template};
-use models::{Appearance, Detector, Direction, Face, Image, ModelError, Rect};
+use models::{Appearance, Detector, QuantisedEmbedding, Face, Image, ModelError, Rect};
 use proxy_config::ImageLimit;
 use zeroize::Zeroizing;
 
 use crate::cascade::fuse;
 use crate::frames::decode;
-use crate::matching::{centre, cosine};
+use crate::matching::{centroid, cosine};
 use crate::model::Model;
-use crate::primary_face::Subject;
+use crate::primary_face::PrimaryFace;
 use crate::{BadImage, Recognizer, Snapshot, primary_face, quality};
 
 /// Stricter than at a gate, since a poor template affects every later attempt.
@@ -24,14 +24,14 @@ const CROP_QUALITY: u8 = 90;
 
 const SAME_PHOTO: Score = Score(0.9999);
 
-pub struct Portrait {
+pub struct EnrolmentPhoto {
     /// One from each embedder, starting with the primary.
     pub templates: Vec<Template>,
     pub crop: Zeroizing<Vec<u8>>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unfit {
+pub enum UnusablePhoto {
     #[error(transparent)]
     Image(#[from] BadImage),
     #[error("no face was found in the photo")]
@@ -45,27 +45,27 @@ pub enum Unfit {
 }
 
 impl Recognizer {
-    pub fn portrait(&self, photo: &[u8], limit: ImageLimit) -> Result<Portrait, Unfit> {
-        let (image, face, subject) = self.upright_subject(decode(photo, limit, None)?)?;
+    pub fn prepare_enrolment(&self, photo: &[u8], limit: ImageLimit) -> Result<EnrolmentPhoto, UnusablePhoto> {
+        let (image, face, subject) = self.upright_primary_face(decode(photo, limit, None)?)?;
         if subject.ambiguous {
-            return Err(Unfit::SeveralFaces);
+            return Err(UnusablePhoto::SeveralFaces);
         }
         if subject.size < MIN_FACE {
-            return Err(Unfit::FaceTooSmall(subject.size.floor()));
+            return Err(UnusablePhoto::FaceTooSmall(subject.size.floor()));
         }
-        Ok(Portrait {
-            crop: kept_crop(&image, &face)?,
-            templates: self.embed_by(self.models.all(), &image, &face)?,
+        Ok(EnrolmentPhoto {
+            crop: stored_crop(&image, &face)?,
+            templates: self.embed_with(self.models.all(), &image, &face)?,
         })
     }
 
     /// The photo's worst flaw, if it has one.
-    pub fn flaw(&self, photo: &[u8], limit: ImageLimit) -> Result<Option<Reason>, Unfit> {
-        let (image, face, subject) = match self.upright_subject(decode(photo, limit, None)?) {
-            Err(Unfit::NoFace) => return Ok(Some(Reason::NoFace)),
+    pub fn photo_flaw(&self, photo: &[u8], limit: ImageLimit) -> Result<Option<Reason>, UnusablePhoto> {
+        let (image, face, subject) = match self.upright_primary_face(decode(photo, limit, None)?) {
+            Err(UnusablePhoto::NoFace) => return Ok(Some(Reason::NoFace)),
             found => found?,
         };
-        let (quality, worst) = quality::assess(subject.size, &Appearance::of(&image, &face)?);
+        let (quality, worst) = quality::assess(subject.size, &Appearance::from_face(&image, &face)?);
         Ok(match subject.ambiguous {
             true => Some(Reason::SeveralFaces),
             false => (quality < GOOD_QUALITY).then_some(worst),
@@ -73,31 +73,31 @@ impl Recognizer {
     }
 
     /// Embeds a stored crop with each of the `wanted` models that is loaded.
-    pub fn templates(&self, crop: &[u8], wanted: &[Fingerprint]) -> Result<Vec<Template>, Unfit> {
-        let (image, face) = self.reread(crop)?;
+    pub fn templates(&self, crop: &[u8], wanted: &[Fingerprint]) -> Result<Vec<Template>, UnusablePhoto> {
+        let (image, face) = self.decode_crop(crop)?;
         let models = self.models.all().filter(|model| wanted.contains(&model.id));
-        Ok(self.embed_by(models, &image, &face)?)
+        Ok(self.embed_with(models, &image, &face)?)
     }
 
-    fn reread(&self, crop: &[u8]) -> Result<(Image, Face), Unfit> {
+    fn decode_crop(&self, crop: &[u8]) -> Result<(Image, Face), UnusablePhoto> {
         let limit = ImageLimit {
             bytes: crop.len(),
             pixels: (CROP_SIDE * CROP_SIDE) as usize,
         };
-        let (image, face, subject) = self.upright_subject(decode(crop, limit, None)?)?;
+        let (image, face, subject) = self.upright_primary_face(decode(crop, limit, None)?)?;
         (!subject.ambiguous)
             .then_some((image, face))
-            .ok_or(Unfit::SeveralFaces)
+            .ok_or(UnusablePhoto::SeveralFaces)
     }
 
     /// A template fuses the plain and mirrored embeddings, or a second look would gain little.
-    fn embed_by<'a>(
+    fn embed_with<'a>(
         &self,
         models: impl Iterator<Item = &'a Model>,
         image: &Image,
         face: &Face,
     ) -> Result<Vec<Template>, ModelError> {
-        let finer = self.finer(image, face)?;
+        let finer = self.refine_landmarks(image, face)?;
         let template = |Model { embedder, id, .. }: &Model| {
             let plain = Zeroizing::new(embedder.embed(image, face)?);
             let mirrored = Zeroizing::new(embedder.embed_mirrored(image, &finer)?);
@@ -110,56 +110,56 @@ impl Recognizer {
     }
 
     /// A scan has no orientation tag, so the image is rotated until the face is upright.
-    fn upright_subject(&self, mut image: Image) -> Result<(Image, Face, Subject), Unfit> {
+    fn upright_primary_face(&self, mut image: Image) -> Result<(Image, Face, PrimaryFace), UnusablePhoto> {
         let detector = self.engine.detector();
         for _ in 0..2 {
-            let turns = match self.find_subject(&image)? {
-                Some((face, subject)) => match detector.turns_to_upright(&image, &face)? {
+            let turns = match self.find_primary_face(&image)? {
+                Some((face, subject)) => match detector.upright_rotation(&image, &face)? {
                     0 => return Ok((image, face, subject)),
                     turns => turns,
                 },
-                None => detector.best_turns(&image.shrink_to(Detector::USUAL_SIDE))?,
+                None => detector.best_rotation(&image.shrink_to(Detector::DEFAULT_SIDE))?,
             };
             if turns == 0 {
                 break;
             }
-            image = image.turned(turns);
+            image = image.rotated(turns);
         }
-        Err(Unfit::NoFace)
+        Err(UnusablePhoto::NoFace)
     }
 
-    fn find_subject(&self, image: &Image) -> Result<Option<(Face, Subject)>, ModelError> {
-        let faces = (self.engine.detector()).find_faces(image, Detector::USUAL_SIDE)?;
+    fn find_primary_face(&self, image: &Image) -> Result<Option<(Face, PrimaryFace)>, ModelError> {
+        let faces = (self.engine.detector()).find_faces(image, Detector::DEFAULT_SIDE)?;
         let bounds: Vec<Rect> = faces.iter().map(|face| face.bounds).collect();
-        let subject = primary_face::choose(&bounds, primary_face::whole(image));
+        let subject = primary_face::choose(&bounds, primary_face::image_bounds(image));
         Ok(subject.map(|subject| (faces[subject.index], subject)))
     }
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Likeness {
+pub enum DuplicateCheck {
     /// A new photo of this person.
-    Fits,
+    Accepted,
     /// They have this very photo already.
-    Repeat,
+    SamePhoto,
     Duplicate(PersonKey),
     /// It may be this suspended or blocked person's.
     Barred(PersonKey),
     /// The photo does not match the person's other photos.
-    Different,
+    DifferentPerson,
 }
 
 impl Recognizer {
     /// Compares a photo's templates with the person's `own` and, unless they are a `twin`, with
     /// everyone on every campus. The fallback embedder compares only where the primary cannot.
-    pub fn likeness(
+    pub fn check_duplicates(
         &self,
         photo: &[Template],
         person: PersonKey,
         own: &[Template],
         twin: bool,
         snapshot: &Snapshot,
-    ) -> Likeness {
+    ) -> DuplicateCheck {
         let mut is_different = None;
         for Model { id, thresholds, .. } in self.models.deciding() {
             let Some(new) = photo.iter().find(|it| it.model == *id) else {
@@ -167,9 +167,9 @@ impl Recognizer {
             };
             let own = || own.iter().filter(|template| template.model == *id);
             if own().any(|known| cosine(&known.vector, &new.vector) >= SAME_PHOTO) {
-                return Likeness::Repeat;
+                return DuplicateCheck::SamePhoto;
             }
-            let probe = Direction::of(&new.vector).filter(|_| !twin);
+            let probe = QuantisedEmbedding::new(&new.vector).filter(|_| !twin);
             let mut alike = snapshot.galleries(id).flat_map(|gallery| {
                 let nearest = probe.as_ref().map(|probe| gallery.nearest(probe));
                 let least = thresholds.same_person(gallery.people());
@@ -191,23 +191,23 @@ impl Recognizer {
                 barred.filter(|(_, score)| *score >= thresholds.barred_person(snapshot.barred()));
             let duplicate = alike.find(|it| it.person != person && !is_known_better(it.person));
             if let Some(other) = duplicate {
-                return Likeness::Duplicate(other.person);
+                return DuplicateCheck::Duplicate(other.person);
             } else if let Some(other) = barred.filter(|(other, _)| !is_known_better(*other)) {
-                return Likeness::Barred(other.0);
+                return DuplicateCheck::Barred(other.0);
             } else if own().next().is_some() {
                 is_different.get_or_insert(
-                    cosine(&centre(own()), &new.vector) < thresholds.another_person(),
+                    cosine(&centroid(own()), &new.vector) < thresholds.another_person(),
                 );
             }
         }
         match is_different {
-            Some(true) => Likeness::Different,
-            _ => Likeness::Fits,
+            Some(true) => DuplicateCheck::DifferentPerson,
+            _ => DuplicateCheck::Accepted,
         }
     }
 }
 
-pub(super) fn kept_crop(image: &Image, face: &Face) -> Result<Zeroizing<Vec<u8>>, BadImage> {
+pub(super) fn stored_crop(image: &Image, face: &Face) -> Result<Zeroizing<Vec<u8>>, BadImage> {
     let ([x, y], side) = (face.bounds.centre(), face.bounds.side() * CROP_CONTEXT);
     let around = Rect {
         x: x - side / 2.0,

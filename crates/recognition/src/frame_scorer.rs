@@ -8,24 +8,24 @@ use menshen_runtime::timings::{Stage, Timings};
 use models::{Appearance, Detector, Face, Image, LivenessNet, ModelError, Rect};
 use proxy_config::{Precision, Recognition};
 
-use crate::primary_face::RIVAL;
+use crate::primary_face::RIVAL_PROMINENCE;
 use crate::quality::MIN_FACE;
 use crate::{primary_face, quality};
 
 /// In a view more than this many faces wide, the person is passing by and not at the gate.
 const MAX_CONTEXT: f32 = 16.0;
 /// A crop is this much larger than the wide net's view, as the node finds a slightly different box.
-const CROP_SPARE: f32 = 1.05;
+const CROP_MARGIN: f32 = 1.05;
 /// A face of this size loses no detail at the embedder's input size.
 const CROP_FACE: f32 = 128.0;
 const MAX_CROP_SIDE: f32 = 720.0;
 /// A face at a gate is large, so a frame that must be shrunk anyway is first detected at this size.
-const FIRST_SIDE: u32 = 192;
+const FIRST_PASS_SIDE: u32 = 192;
 /// The detector's side for detecting a region's face again, when a larger face is outside it.
-const REGION_DETAIL: u32 = 160;
+const REGION_REFINE_SIDE: u32 = 160;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Demands {
+pub(super) struct FrameRequirements {
     pub region: Option<Region>,
     pub detector_side: u32,
     pub min_quality: f32,
@@ -34,7 +34,7 @@ pub(super) struct Demands {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Sighting {
+pub struct ScoredFrame {
     /// Why the frame is unusable.
     pub flaw: Option<Reason>,
     pub quality: Score,
@@ -46,15 +46,15 @@ pub struct Sighting {
     pub(super) face: Face,
     prominence: f32,
     /// Whether the crop alone has the same unambiguous primary face.
-    crop_is_plain: bool,
+    crop_is_unambiguous: bool,
 }
 
-impl Sighting {
+impl ScoredFrame {
     /// From this quality on, a later frame is unlikely to match better.
     pub const GOOD: Score = Score(0.8);
 
     /// Whether the face is clearly the right person's, however poor the frame.
-    pub fn is_plain(&self) -> bool {
+    pub fn is_unambiguous(&self) -> bool {
         !matches!(
             self.flaw,
             Some(Reason::OutsideRegion | Reason::SeveralFaces)
@@ -62,12 +62,12 @@ impl Sighting {
     }
 }
 
-pub struct Scout {
+pub struct FrameScorer {
     detector: Detector,
     min_quality: f32,
 }
 
-impl Scout {
+impl FrameScorer {
     pub fn load(dir: &Path, config: &Recognition) -> Result<Self, ModelError> {
         Ok(Self {
             detector: Detector::load(dir, config.detector.as_deref(), precision(config))?,
@@ -77,40 +77,40 @@ impl Scout {
 
     /// `None` if there is no face. Whether the frame is too tight for liveness is left to the node,
     /// which knows the zone.
-    pub fn look(
+    pub fn score(
         &self,
         image: &Image,
         region: Option<Region>,
         timings: &mut Timings,
-    ) -> Result<Option<Sighting>, ModelError> {
-        let demands = Demands {
+    ) -> Result<Option<ScoredFrame>, ModelError> {
+        let requirements = FrameRequirements {
             region,
-            detector_side: Detector::USUAL_SIDE,
+            detector_side: Detector::DEFAULT_SIDE,
             min_quality: self.min_quality,
             min_context: 0.0,
         };
-        let seen = look(&self.detector, image, demands, timings)?;
-        Ok(seen.map(|seen| Sighting {
-            flaw: (seen.flaw).or((!seen.crop_is_plain).then_some(Reason::SeveralFaces)),
+        let seen = score_frame(&self.detector, image, requirements, timings)?;
+        Ok(seen.map(|seen| ScoredFrame {
+            flaw: (seen.flaw).or((!seen.crop_is_unambiguous).then_some(Reason::SeveralFaces)),
             ..seen
         }))
     }
 }
 
-pub(super) fn look(
+pub(super) fn score_frame(
     detector: &Detector,
     image: &Image,
-    demands: Demands,
+    requirements: FrameRequirements,
     timings: &mut Timings,
-) -> Result<Option<Sighting>, ModelError> {
-    let side = match image.width().max(image.height()) > Detector::USUAL_SIDE {
-        true => demands.detector_side.min(FIRST_SIDE),
-        false => demands.detector_side,
+) -> Result<Option<ScoredFrame>, ModelError> {
+    let side = match image.width().max(image.height()) > Detector::DEFAULT_SIDE {
+        true => requirements.detector_side.min(FIRST_PASS_SIDE),
+        false => requirements.detector_side,
     };
     let faces = detector.find_faces(image, side)?;
     let bounds: Vec<Rect> = faces.iter().map(|face| face.bounds).collect();
-    let frame = primary_face::whole(image);
-    let view = demands.region.map_or(frame, |region| Rect {
+    let frame = primary_face::image_bounds(image);
+    let view = requirements.region.map_or(frame, |region| Rect {
         x: region.x * frame.width,
         y: region.y * frame.height,
         width: region.width * frame.width,
@@ -122,13 +122,13 @@ pub(super) fn look(
         return Ok(None);
     };
     let mut face = faces[subject.index];
-    if demands.region.is_some() && bounds.iter().any(|other| other.side() > 2.0 * subject.size) {
-        face = detector.find_again(image, &face, REGION_DETAIL)?;
+    if requirements.region.is_some() && bounds.iter().any(|other| other.side() > 2.0 * subject.size) {
+        face = detector.refine(image, &face, REGION_REFINE_SIDE)?;
     }
-    let is_upright = detector.turns_to_upright(image, &face)? == 0;
+    let is_upright = detector.upright_rotation(image, &face)? == 0;
     timings.lap(Stage::Detect);
 
-    let (quality, worst) = quality::assess(subject.size, &Appearance::of(image, &face)?);
+    let (quality, worst) = quality::assess(subject.size, &Appearance::from_face(image, &face)?);
     let flaw = if inside.is_none() {
         Some(Reason::OutsideRegion)
     } else if subject.ambiguous {
@@ -137,21 +137,21 @@ pub(super) fn look(
         Some(Reason::FaceTooSmall)
     } else if !is_upright {
         Some(Reason::FaceTurned)
-    } else if frame.width.min(frame.height) < demands.min_context * subject.size {
+    } else if frame.width.min(frame.height) < requirements.min_context * subject.size {
         Some(Reason::FrameTooTight)
     } else {
-        (quality.0 < demands.min_quality).then_some(worst)
+        (quality.0 < requirements.min_quality).then_some(worst)
     };
     let keeps_subject = |crop: &Rect| {
         primary_face::choose(&bounds, *crop)
             .is_some_and(|s| s.index == subject.index && !s.ambiguous)
     };
-    let square = surroundings(face.bounds, frame);
-    let plain = [square, frame].into_iter().find(keeps_subject);
-    let crop = plain.unwrap_or(square);
+    let square = context_square(face.bounds, frame);
+    let unambiguous = [square, frame].into_iter().find(keeps_subject);
+    let crop = unambiguous.unwrap_or(square);
     let side = crop.width.max(crop.height) * (CROP_FACE / subject.size).min(1.0);
     timings.lap(Stage::Quality);
-    Ok(Some(Sighting {
+    Ok(Some(ScoredFrame {
         flaw,
         quality,
         bounds: face.bounds,
@@ -159,13 +159,13 @@ pub(super) fn look(
         crop_side: side.min(MAX_CROP_SIDE).ceil() as u32,
         face,
         prominence: inside.map_or(0.0, |subject| subject.prominence),
-        crop_is_plain: plain.is_some(),
+        crop_is_unambiguous: unambiguous.is_some(),
     }))
 }
 
 /// The square that holds what the wide liveness net sees: shrunk and slid until it fits the frame.
-fn surroundings(face: Rect, frame: Rect) -> Rect {
-    let wanted = face.width.max(face.height) * LivenessNet::Wide.margin() * CROP_SPARE;
+fn context_square(face: Rect, frame: Rect) -> Rect {
+    let wanted = face.width.max(face.height) * LivenessNet::Wide.margin() * CROP_MARGIN;
     let (side, [x, y]) = (
         wanted.ceil().min(frame.width).min(frame.height),
         face.centre(),
@@ -178,15 +178,15 @@ fn surroundings(face: Rect, frame: Rect) -> Rect {
     }
 }
 
-fn foremost(sightings: &[Option<Sighting>]) -> Option<&Sighting> {
-    (sightings.iter().flatten()).max_by(|a, b| a.prominence.total_cmp(&b.prominence))
+fn most_prominent(scored_frames: &[Option<ScoredFrame>]) -> Option<&ScoredFrame> {
+    (scored_frames.iter().flatten()).max_by(|a, b| a.prominence.total_cmp(&b.prominence))
 }
 
 /// The usable frames, best first. A far less prominent face, in a frame that missed the primary
 /// face, is a bystander's.
-pub(super) fn usable(sightings: &[Option<Sighting>]) -> Vec<usize> {
-    let least = foremost(sightings).map_or(0.0, |seen| RIVAL * seen.prominence);
-    let seen = (sightings.iter().enumerate()).filter_map(|(at, seen)| Some((at, (*seen)?)));
+pub(super) fn usable(scored_frames: &[Option<ScoredFrame>]) -> Vec<usize> {
+    let least = most_prominent(scored_frames).map_or(0.0, |seen| RIVAL_PROMINENCE * seen.prominence);
+    let seen = (scored_frames.iter().enumerate()).filter_map(|(at, seen)| Some((at, (*seen)?)));
     let mut usable =
         Vec::from_iter(seen.filter(|(_, it)| it.flaw.is_none() && it.prominence >= least));
     usable.sort_by(|(_, a), (_, b)| {
@@ -196,13 +196,13 @@ pub(super) fn usable(sightings: &[Option<Sighting>]) -> Vec<usize> {
 }
 
 /// The one frame to identify by: trying each would multiply a stranger's chances.
-pub fn best(sightings: &[Option<Sighting>]) -> Result<usize, Reason> {
+pub fn best_frame(scored_frames: &[Option<ScoredFrame>]) -> Result<usize, Reason> {
     let flaw = || {
-        foremost(sightings)
+        most_prominent(scored_frames)
             .and_then(|seen| seen.flaw)
             .unwrap_or(Reason::NoFace)
     };
-    usable(sightings).first().copied().ok_or_else(flaw)
+    usable(scored_frames).first().copied().ok_or_else(flaw)
 }
 
 pub(super) fn precision(config: &Recognition) -> models::Precision {

@@ -6,11 +6,11 @@ use menshen_runtime::timings::Stage;
 use models::{Face, Image, ImageError, ImageLimits};
 use proxy_config::ImageLimit;
 
-use crate::frame_scorer::{Demands, Sighting};
-use crate::{BadImage, Case, Input, RecognizeError, Recognizer, frame_scorer, liveness};
+use crate::frame_scorer::{FrameRequirements, ScoredFrame};
+use crate::{BadImage, Job, Input, RecognizeError, Recognizer, frame_scorer, liveness};
 
 /// A frame and its primary face.
-pub struct Picture {
+pub struct FaceImage {
     pub image: Image,
     pub face: Face,
     pub quality: Score,
@@ -18,9 +18,9 @@ pub struct Picture {
 
 /// Only the best frame stays in memory. The few others that are needed are decoded again.
 pub struct Burst {
-    pub best: Picture,
+    pub best: FaceImage,
     chosen: usize,
-    sightings: Vec<Option<Sighting>>,
+    scored_frames: Vec<Option<ScoredFrame>>,
 }
 
 /// Why no frame is usable, and the best quality seen.
@@ -28,56 +28,56 @@ pub type Unusable = (Reason, Option<Score>);
 
 impl Burst {
     pub fn len(&self) -> usize {
-        self.sightings.len()
+        self.scored_frames.len()
     }
 
     /// The other usable frames, best first.
     pub fn others_by_quality(&self) -> Vec<usize> {
-        let mut others = frame_scorer::usable(&self.sightings);
+        let mut others = frame_scorer::usable(&self.scored_frames);
         others.retain(|index| *index != self.chosen);
         others
     }
 
     /// The yaw in each frame that has an unambiguous face, however turned or blurred, in order.
     pub fn yaws(&self) -> impl Iterator<Item = (usize, f32)> {
-        (self.sightings.iter().enumerate())
-            .filter_map(|(index, seen)| Some((index, seen.filter(Sighting::is_plain)?.face.yaw())))
+        (self.scored_frames.iter().enumerate())
+            .filter_map(|(index, seen)| Some((index, seen.filter(ScoredFrame::is_unambiguous)?.face.yaw())))
     }
 }
 
 impl Recognizer {
-    pub(super) fn burst(&self, case: &mut Case) -> Result<Result<Burst, Unusable>, RecognizeError> {
-        let (demands, most) = (self.demands(case), self.limit.for_attempt().pixels);
-        let (mut pixels, mut sightings, mut held) = (0, Vec::new(), None);
-        for index in 0..case.input.frames().len() {
-            let image = self.decode_frame(index, case)?;
+    pub(super) fn score_burst(&self, job: &mut Job) -> Result<Result<Burst, Unusable>, RecognizeError> {
+        let (requirements, limit) = (self.requirements(job), self.limit.for_attempt().pixels);
+        let (mut pixels, mut scored_frames, mut held) = (0, Vec::new(), None);
+        for index in 0..job.input.frames().len() {
+            let image = self.decode_frame(index, job)?;
             pixels += image.width() as usize * image.height() as usize;
-            if pixels > most {
-                let cause = format!("the frames have over {most} pixels in all");
+            if pixels > limit {
+                let cause = format!("the frames have over {limit} pixels in all");
                 return Err(BadImage::TooLarge(cause).into());
             }
             let detector = self.engine.detector();
-            sightings.push(frame_scorer::look(
+            scored_frames.push(frame_scorer::score_frame(
                 detector,
                 &image,
-                demands,
-                &mut case.timings,
+                requirements,
+                &mut job.timings,
             )?);
-            if frame_scorer::best(&sightings) == Ok(index) {
+            if frame_scorer::best_frame(&scored_frames) == Ok(index) {
                 held = Some((index, image));
             }
         }
-        let chosen = frame_scorer::best(&sightings);
-        let (Ok(chosen), Some(seen)) = (chosen, chosen.ok().and_then(|at| sightings[at])) else {
-            let qualities = sightings.iter().flatten().map(|seen| seen.quality.0);
+        let chosen = frame_scorer::best_frame(&scored_frames);
+        let (Ok(chosen), Some(seen)) = (chosen, chosen.ok().and_then(|at| scored_frames[at])) else {
+            let qualities = scored_frames.iter().flatten().map(|seen| seen.quality.0);
             let quality = qualities.reduce(f32::max).map(Score);
             return Ok(Err((chosen.err().unwrap_or(Reason::NoFace), quality)));
         };
-        let best = Picture {
+        let best = FaceImage {
             // A later frame may have disqualified the one that was held.
             image: match held {
                 Some((at, image)) if at == chosen => image,
-                _ => self.decode_frame(chosen, case)?,
+                _ => self.decode_frame(chosen, job)?,
             },
             face: seen.face,
             quality: seen.quality,
@@ -85,47 +85,47 @@ impl Recognizer {
         Ok(Ok(Burst {
             best,
             chosen,
-            sightings,
+            scored_frames,
         }))
     }
 
     /// The frame at `index` must have a face.
-    pub(super) fn picture(
+    pub(super) fn face_image(
         &self,
         burst: &Burst,
         index: usize,
-        case: &mut Case,
-    ) -> Result<Picture, RecognizeError> {
-        let Sighting { face, quality, .. } =
-            burst.sightings[index].ok_or(models::ModelError::UnusableFace)?;
-        let image = self.decode_frame(index, case)?;
-        Ok(Picture {
+        job: &mut Job,
+    ) -> Result<FaceImage, RecognizeError> {
+        let ScoredFrame { face, quality, .. } =
+            burst.scored_frames[index].ok_or(models::ModelError::UnusableFace)?;
+        let image = self.decode_frame(index, job)?;
+        Ok(FaceImage {
             image,
             face,
             quality,
         })
     }
 
-    pub(super) fn demands(&self, case: &Case) -> Demands {
-        Demands {
-            region: (case.gate.region).filter(|_| matches!(case.input, Input::Frames(_))),
-            detector_side: case.settings.detector_side,
-            min_quality: if case.late { 0.0 } else { self.min_quality },
-            min_context: match case.settings.zone.liveness {
+    pub(super) fn requirements(&self, job: &Job) -> FrameRequirements {
+        FrameRequirements {
+            region: (job.gate.region).filter(|_| matches!(job.input, Input::Frames(_))),
+            detector_side: job.settings.detector_side,
+            min_quality: if job.late { 0.0 } else { self.min_quality },
+            min_context: match job.settings.zone.liveness {
                 Liveness::Off => 0.0,
                 _ => liveness::MIN_CONTEXT,
             },
         }
     }
 
-    fn decode_frame(&self, index: usize, case: &mut Case) -> Result<Image, BadImage> {
-        let frames: &[Bytes] = case.input.frames();
+    fn decode_frame(&self, index: usize, job: &mut Job) -> Result<Image, BadImage> {
+        let frames: &[Bytes] = job.input.frames();
         let image = decode(
             &frames[index],
             self.limit,
             (frames.len() > 1).then_some(index + 1),
         );
-        case.timings.lap(Stage::Decode);
+        job.timings.lap(Stage::Decode);
         image
     }
 }

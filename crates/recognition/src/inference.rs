@@ -4,14 +4,14 @@ use menshen_access::{Digest, Reason, Score, Template};
 use menshen_runtime::timings::Stage;
 use zeroize::Zeroizing;
 
-use crate::frames::Picture;
+use crate::frames::FaceImage;
 use crate::gallery::{Nearest, Version};
-use crate::{BadVector, Case, Input, Probe, RecognizeError, Recognizer};
+use crate::{BadVector, Job, Input, Probe, RecognizeError, Recognizer};
 
 pub type Vector = Zeroizing<Vec<f32>>;
 
 #[derive(Clone)]
-pub struct Reading {
+pub struct Inference {
     /// Or the reason that no face is usable. Other embedders' templates are added on demand.
     pub face: Result<Probe, Reason>,
     pub quality: Option<Score>,
@@ -21,8 +21,8 @@ pub struct Reading {
     pub nearest: Option<(Version, Nearest)>,
 }
 
-impl Reading {
-    pub fn of(face: Result<Probe, Reason>) -> Self {
+impl Inference {
+    pub fn new(face: Result<Probe, Reason>) -> Self {
         Self {
             face,
             quality: None,
@@ -34,9 +34,9 @@ impl Reading {
 
 impl Recognizer {
     /// Covers the input and every setting that the inference depends on.
-    pub(super) fn digest(&self, case: &Case) -> Digest {
-        let zone = &case.settings.zone;
-        if let Input::Vector(Probe { templates, signs }) = &case.input {
+    pub(super) fn cache_key(&self, job: &Job) -> Digest {
+        let zone = &job.settings.zone;
+        if let Input::Vector(Probe { templates, signs }) = &job.input {
             let mut bytes = Zeroizing::new(format!("{templates:?} {signs:?}").into_bytes());
             bytes.reserve_exact(templates.iter().map(|it| 4 * it.vector.len()).sum());
             let values = templates.iter().flat_map(|it| it.vector.iter());
@@ -45,25 +45,25 @@ impl Recognizer {
         }
         let settings = format!(
             "{:?}",
-            (self.demands(case), zone.liveness, zone.liveness_cut)
+            (self.requirements(job), zone.liveness, zone.liveness_cut)
         );
-        let frames = case.input.frames().iter().map(|frame| &frame[..]);
+        let frames = job.input.frames().iter().map(|frame| &frame[..]);
         Digest::of([settings.as_bytes()].into_iter().chain(frames))
     }
 
-    pub(super) fn read(
+    pub(super) fn infer(
         &self,
-        case: &mut Case,
-    ) -> Result<(Reading, Option<Picture>), RecognizeError> {
-        if let Input::Vector(probe) = &case.input {
-            self.check(probe)?;
-            return Ok((Reading::of(Ok(probe.clone())), None));
+        job: &mut Job,
+    ) -> Result<(Inference, Option<FaceImage>), RecognizeError> {
+        if let Input::Vector(probe) = &job.input {
+            self.check_vector(probe)?;
+            return Ok((Inference::new(Ok(probe.clone())), None));
         }
-        let burst = match self.burst(case)? {
+        let burst = match self.score_burst(job)? {
             Ok(burst) => burst,
             Err((reason, quality)) => {
-                let reading = Reading::of(Err(reason));
-                return Ok((Reading { quality, ..reading }, None));
+                let inference = Inference::new(Err(reason));
+                return Ok((Inference { quality, ..inference }, None));
             }
         };
         // A spoof is embedded too, to know whose face is being tried.
@@ -74,19 +74,19 @@ impl Recognizer {
                 .embed(&burst.best.image, &burst.best.face)?
                 .into(),
         };
-        case.timings.lap(Stage::Embed);
+        job.timings.lap(Stage::Embed);
         let probe = Probe {
-            signs: self.signs(&burst, &template.vector, case)?,
+            signs: self.liveness_signals(&burst, &template.vector, job)?,
             templates: vec![template],
         };
-        let reading = Reading {
+        let inference = Inference {
             quality: Some(burst.best.quality),
-            ..Reading::of(Ok(probe))
+            ..Inference::new(Ok(probe))
         };
-        Ok((reading, Some(burst.best)))
+        Ok((inference, Some(burst.best)))
     }
 
-    fn check(&self, probe: &Probe) -> Result<(), BadVector> {
+    fn check_vector(&self, probe: &Probe) -> Result<(), BadVector> {
         let mut own = (self.models.deciding())
             .filter_map(|model| Some((probe.vector(&model.id)?.len(), model.embedder.width())));
         match own.next() {

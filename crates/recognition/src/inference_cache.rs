@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use menshen_access::Digest;
 
-use crate::inference::Reading;
+use crate::inference::Inference;
 
 /// Under 10 MB with the default models.
 const CAPACITY: usize = 4096;
 
-pub struct Repeats {
+pub struct InferenceCache {
     lifetime: Duration,
     entries: HashMap<Digest, Entry>,
     /// The oldest first.
@@ -19,13 +19,13 @@ pub struct Repeats {
 }
 
 struct Entry {
-    reading: Reading,
+    inference: Inference,
     expires: Instant,
     /// The snapshot's count of removed faces when this was stored.
     removals: u64,
 }
 
-impl Repeats {
+impl InferenceCache {
     pub fn new(lifetime: Duration) -> Self {
         Self {
             lifetime,
@@ -34,18 +34,18 @@ impl Repeats {
         }
     }
 
-    pub fn get(&self, key: &Digest, removals: u64, now: Instant) -> Option<Reading> {
+    pub fn get(&self, key: &Digest, removals: u64, now: Instant) -> Option<Inference> {
         let entry = self.entries.get(key)?;
-        entry.stands(removals, now).then(|| entry.reading.clone())
+        entry.is_valid(removals, now).then(|| entry.inference.clone())
     }
 
     /// Storing an entry again does not extend its lifetime.
-    pub fn put(&mut self, key: Digest, reading: Reading, removals: u64, now: Instant) {
+    pub fn put(&mut self, key: Digest, inference: Inference, removals: u64, now: Instant) {
         let known = self.entries.get(&key);
-        let standing = known.filter(|known| known.stands(removals, now));
+        let valid = known.filter(|known| known.is_valid(removals, now));
         let entry = Entry {
-            reading,
-            expires: standing.map_or(now + self.lifetime, |known| known.expires),
+            inference,
+            expires: valid.map_or(now + self.lifetime, |known| known.expires),
             removals,
         };
         if self.entries.insert(key, entry).is_none() {
@@ -58,8 +58,8 @@ impl Repeats {
 
     /// Drops expired entries. After an erasure it drops everything, because a frame that matched
     /// nobody may still be of that person.
-    pub fn tidy(&mut self, removals: u64, now: Instant) {
-        self.entries.retain(|_, entry| entry.stands(removals, now));
+    pub fn purge(&mut self, removals: u64, now: Instant) {
+        self.entries.retain(|_, entry| entry.is_valid(removals, now));
         if self.entries.len() < self.order.len() {
             self.order.retain(|key| self.entries.contains_key(key));
         }
@@ -67,7 +67,7 @@ impl Repeats {
 }
 
 impl Entry {
-    fn stands(&self, removals: u64, now: Instant) -> bool {
+    fn is_valid(&self, removals: u64, now: Instant) -> bool {
         now < self.expires && self.removals >= removals
     }
 }
@@ -84,33 +84,33 @@ mod tests {
         Digest::of([&number.to_le_bytes()[..]])
     }
 
-    fn reading() -> Reading {
-        Reading::of(Err(Reason::NoFace))
+    fn inference() -> Inference {
+        Inference::new(Err(Reason::NoFace))
     }
 
     #[test]
     fn an_entry_ends_with_its_lifetime_however_it_is_used_and_with_any_erasure() {
-        let (mut repeats, now) = (Repeats::new(LIFE), Instant::now());
-        repeats.put(key(1), reading(), 0, now);
-        repeats.put(key(1), reading(), 0, now + LIFE / 2);
-        repeats.put(key(2), reading(), 0, now + LIFE / 2);
+        let (mut inference_cache, now) = (InferenceCache::new(LIFE), Instant::now());
+        inference_cache.put(key(1), inference(), 0, now);
+        inference_cache.put(key(1), inference(), 0, now + LIFE / 2);
+        inference_cache.put(key(2), inference(), 0, now + LIFE / 2);
 
-        assert!(repeats.get(&key(1), 0, now + LIFE / 2).is_some());
-        assert!(repeats.get(&key(1), 0, now + LIFE).is_none());
-        assert!(repeats.get(&key(1), 1, now).is_none());
-        repeats.tidy(0, now + LIFE);
-        assert_eq!((repeats.entries.len(), repeats.order.len()), (1, 1));
-        repeats.tidy(1, now + LIFE);
-        assert!(repeats.entries.is_empty());
+        assert!(inference_cache.get(&key(1), 0, now + LIFE / 2).is_some());
+        assert!(inference_cache.get(&key(1), 0, now + LIFE).is_none());
+        assert!(inference_cache.get(&key(1), 1, now).is_none());
+        inference_cache.purge(0, now + LIFE);
+        assert_eq!((inference_cache.entries.len(), inference_cache.order.len()), (1, 1));
+        inference_cache.purge(1, now + LIFE);
+        assert!(inference_cache.entries.is_empty());
     }
 
     #[test]
     fn the_oldest_makes_room() {
-        let (mut repeats, now) = (Repeats::new(LIFE), Instant::now());
+        let (mut inference_cache, now) = (InferenceCache::new(LIFE), Instant::now());
         for number in 0..=CAPACITY {
-            repeats.put(key(number), reading(), 0, now);
+            inference_cache.put(key(number), inference(), 0, now);
         }
-        assert_eq!(repeats.entries.len(), CAPACITY);
-        assert!(repeats.get(&key(0), 0, now).is_none());
+        assert_eq!(inference_cache.entries.len(), CAPACITY);
+        assert!(inference_cache.get(&key(0), 0, now).is_none());
     }
 }

@@ -1,12 +1,12 @@
 //! The recognizer's input, result and error types.
 
 use bytes::Bytes;
-use menshen_access::{Finding, Fingerprint, Gate, PersonKey, Template};
+use menshen_access::{MatchResult, Fingerprint, Gate, PersonKey, Template};
 use menshen_runtime::timings::Timings;
 use models::ModelError;
 use serde::{Deserialize, Serialize};
 
-use crate::{Settings, Signs};
+use crate::{Settings, LivenessSignals};
 
 #[derive(Clone)]
 pub enum Input {
@@ -32,7 +32,7 @@ pub struct Probe {
     /// At most one from each embedder.
     pub templates: Vec<Template>,
     /// `None` if liveness was not checked.
-    pub signs: Option<Signs>,
+    pub signs: Option<LivenessSignals>,
 }
 
 impl Probe {
@@ -52,7 +52,7 @@ impl From<Template> for Probe {
 }
 
 /// One attempt.
-pub struct Case {
+pub struct Job {
     pub input: Input,
     /// Who the person claims to be. Only that person is compared.
     pub claim: Option<PersonKey>,
@@ -63,15 +63,15 @@ pub struct Case {
     pub timings: Timings,
 }
 
-pub struct Examined {
-    pub finding: Result<Finding, RecognizeError>,
+pub struct JobResult {
+    pub finding: Result<MatchResult, RecognizeError>,
     pub timings: Timings,
     /// Set after a claim, for [`Recognizer::cross_check`](crate::Recognizer::cross_check), and when
     /// there was no gallery to search.
     pub probe: Option<Probe>,
     /// With [`Settings::awaiting_templates`]: nothing was decided, because these close candidates
     /// have no template from the primary embedder yet.
-    pub awaited: Vec<PersonKey>,
+    pub missing_templates: Vec<PersonKey>,
 }
 
 #[derive(Debug, thiserror::Error)]

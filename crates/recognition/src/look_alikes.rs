@@ -9,7 +9,7 @@ use crate::gallery::{Gallery, Version};
 use crate::{Recognizer, Snapshot};
 
 /// One step takes some tens of milliseconds.
-const STEP: usize = 5_000_000;
+const COMPARISONS_PER_STEP: usize = 5_000_000;
 /// Another photo of either may well score this much more.
 const MARGIN: f32 = 0.03;
 
@@ -34,7 +34,7 @@ struct Campus {
 }
 
 impl Campus {
-    fn follow(&mut self, gallery: &Gallery) {
+    fn sync_with(&mut self, gallery: &Gallery) {
         if self.version.replace(gallery.version()) == Some(gallery.version()) {
             return;
         }
@@ -56,14 +56,14 @@ impl Campus {
 impl LookAlikes {
     /// Returns how many people are still to be compared.
     pub fn step(&mut self, recognizer: &Recognizer, snapshot: &Snapshot) -> usize {
-        let (model, mut budget) = (recognizer.model(), STEP);
+        let (model, mut budget) = (recognizer.model(), COMPARISONS_PER_STEP);
         self.campuses.retain(|(known, _), _| known == model);
         for (id, gallery) in snapshot.campuses(model) {
             let campus = self
                 .campuses
                 .entry((model.clone(), id.clone()))
                 .or_default();
-            campus.follow(gallery);
+            campus.sync_with(gallery);
             while budget > 0
                 && let Some(person) = campus.unchecked.pop()
                 && let Some(row) = gallery.row(person)

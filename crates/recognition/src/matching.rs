@@ -13,20 +13,20 @@ const MIN_LEAD: f32 = 0.08;
 const MIN_LEAD_OVER_A_MATCH: f32 = 0.2;
 
 /// A second look hardly ever lifts a score by more.
-const DOUBT: f32 = 0.075;
+const DOUBT_MARGIN: f32 = 0.075;
 /// The first pass is final only this far above the threshold, which a quarter as many strangers
 /// reach.
-const CLEAR: f32 = 0.03;
+const CLEAR_MARGIN: f32 = 0.03;
 /// Hardly any face scores less against its own template.
-const PLAUSIBLE: f32 = 0.3;
+const MIN_PLAUSIBLE_SCORE: f32 = 0.3;
 /// The hot set's margin over the gallery's threshold, and its minimum threshold.
 const HOT_MARGIN: f32 = 0.05;
 const HOT_FLOOR: f32 = 0.6;
 /// Added when part of the campus cannot be searched, since the runner-up could be in that part.
-pub const PART_MARGIN: f32 = 0.05;
+pub const PARTIAL_GALLERY_MARGIN: f32 = 0.05;
 
 /// Over the gallery's own threshold, so the hot set admits no stranger whom the gallery would not.
-pub fn for_hot_set(threshold: Score) -> Score {
+pub fn hot_set_threshold(threshold: Score) -> Score {
     Score((threshold.0 + HOT_MARGIN).max(HOT_FLOOR))
 }
 
@@ -34,26 +34,26 @@ pub fn for_hot_set(threshold: Score) -> Score {
 pub fn is_doubtful(nearest: Nearest, threshold: Score) -> bool {
     nearest[0].is_some_and(|best| {
         let lead = best.score.0 - threshold.0;
-        lead >= -DOUBT && (lead < CLEAR || identify(nearest, threshold).is_err())
+        lead >= -DOUBT_MARGIN && (lead < CLEAR_MARGIN || identify(nearest, threshold).is_err())
     })
 }
 
 /// Moving the best score by this much might change the answer.
-pub fn is_within(nearest: Nearest, threshold: Score, reach: f32) -> bool {
-    nearest[0].is_some_and(|best| (best.score.0 - threshold.0).abs() <= reach)
+pub fn is_within_margin(nearest: Nearest, threshold: Score, margin: f32) -> bool {
+    nearest[0].is_some_and(|best| (best.score.0 - threshold.0).abs() <= margin)
         || identify(nearest, threshold) == Err(Reason::NearTie)
 }
 
 /// The person whom a second look might have matched.
-pub fn suspect(nearest: Nearest, threshold: Score) -> Option<PersonKey> {
-    let best = nearest[0].filter(|best| best.score.0 >= threshold.0 - DOUBT)?;
+pub fn near_match(nearest: Nearest, threshold: Score) -> Option<PersonKey> {
+    let best = nearest[0].filter(|best| best.score.0 >= threshold.0 - DOUBT_MARGIN)?;
     Some(best.person)
 }
 
 /// The people whom a better embedder might match.
 pub fn contenders(nearest: Nearest) -> Vec<PersonKey> {
     let least = nearest[0].map_or(0.0, |best| {
-        (best.score.0 - MIN_LEAD_OVER_A_MATCH).max(PLAUSIBLE)
+        (best.score.0 - MIN_LEAD_OVER_A_MATCH).max(MIN_PLAUSIBLE_SCORE)
     });
     let close = nearest
         .into_iter()
@@ -78,7 +78,7 @@ pub fn identify(nearest: Nearest, threshold: Score) -> Result<PersonKey, Reason>
 }
 
 /// The sum of a person's templates, whose direction is their row in the gallery.
-pub fn centre<'a>(templates: impl IntoIterator<Item = &'a Template>) -> Zeroizing<Vec<f32>> {
+pub fn centroid<'a>(templates: impl IntoIterator<Item = &'a Template>) -> Zeroizing<Vec<f32>> {
     let mut sum = Zeroizing::new(Vec::new());
     for template in templates {
         sum.resize(template.vector.len(), 0.0);

@@ -21,7 +21,7 @@ pub(super) struct Model {
 }
 
 /// Its score is blended into a doubtful one.
-pub(super) struct Second {
+pub(super) struct SecondEmbedder {
     pub model: Model,
     pub weight: f32,
     /// Puts its scores on the primary embedder's scale.
@@ -29,16 +29,16 @@ pub(super) struct Second {
 }
 
 pub(super) struct Models {
-    pub first: Model,
-    pub second: Option<Second>,
+    pub primary: Model,
+    pub second: Option<SecondEmbedder>,
     /// Intel's embedder, for people who have no SFace template yet.
     pub fallback: Option<Model>,
     /// Why SFace could not be loaded, in which case Intel's embedder is the primary.
-    pub no_sface: Option<String>,
+    pub sface_error: Option<String>,
 }
 
 /// Chooses the primary embedder. Also returns the error if SFace was wanted but is unusable.
-pub(super) fn first(dir: &Path, config: &Recognition) -> (EmbedderModel, Option<String>) {
+pub(super) fn primary(dir: &Path, config: &Recognition) -> (EmbedderModel, Option<String>) {
     let sface = || manifest::SFACE.verify(&dir.join(manifest::SFACE.name));
     match config.embedder.as_ref().ok_or_else(sface) {
         Ok(own) => (custom(own), None),
@@ -62,11 +62,11 @@ impl Models {
     pub fn load(
         engine: &Engine,
         config: &Recognition,
-        no_sface: Option<String>,
+        sface_error: Option<String>,
     ) -> Result<Self, ModelError> {
         let load =
             |model, thresholds| Ok(Model::new(engine.load_embedder(&model)?.into(), thresholds));
-        let (thresholds, fallback) = match (&config.embedder, &no_sface) {
+        let (thresholds, fallback) = match (&config.embedder, &sface_error) {
             (Some(own), _) => (Thresholds::custom(own), None),
             (None, Some(_)) => (Thresholds::INTEL, None),
             (None, None) => (
@@ -74,14 +74,14 @@ impl Models {
                 Some(load(EmbedderModel::Intel, Thresholds::INTEL)?),
             ),
         };
-        let first = Model::new(engine.embedder().clone(), thresholds);
+        let primary = Model::new(engine.embedder().clone(), thresholds);
         let second = match &config.second_embedder {
-            Some(own) => Some(Second {
+            Some(own) => Some(SecondEmbedder {
                 model: load(custom(own), Thresholds::custom(own))?,
                 weight: 0.5,
                 offset: thresholds.offset_from(Thresholds::custom(own)),
             }),
-            None => fallback.clone().map(|model| Second {
+            None => fallback.clone().map(|model| SecondEmbedder {
                 model,
                 weight: INTEL_WEIGHT,
                 offset: 0.0,
@@ -89,16 +89,16 @@ impl Models {
         };
         Ok(Self {
             // Running the primary embedder again would add nothing.
-            second: second.filter(|second| second.model.id != first.id),
-            first,
+            second: second.filter(|second| second.model.id != primary.id),
+            primary,
             fallback,
-            no_sface,
+            sface_error,
         })
     }
 
     /// The models whose templates can identify someone.
     pub fn deciding(&self) -> impl Iterator<Item = &Model> {
-        std::iter::once(&self.first).chain(&self.fallback)
+        std::iter::once(&self.primary).chain(&self.fallback)
     }
 
     /// Each model once, starting with the primary.

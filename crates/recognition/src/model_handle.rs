@@ -15,15 +15,15 @@ pub enum NoModels {
 }
 
 #[derive(Clone)]
-pub struct RecognizerSlot(Arc<ArcSwap<Result<Arc<Recognizer>, NoModels>>>);
+pub struct ModelHandle(Arc<ArcSwap<Result<Arc<Recognizer>, NoModels>>>);
 
-impl Default for RecognizerSlot {
+impl Default for ModelHandle {
     fn default() -> Self {
         Self(Arc::new(ArcSwap::from_pointee(Err(NoModels::Loading))))
     }
 }
 
-impl RecognizerSlot {
+impl ModelHandle {
     pub fn get(&self) -> Result<Arc<Recognizer>, NoModels> {
         Result::clone(&self.0.load())
     }
@@ -32,7 +32,7 @@ impl RecognizerSlot {
         self.0.store(Arc::new(Err(why)));
     }
 
-    pub fn switch_to(&self, recognizer: Arc<Recognizer>) {
+    pub fn set(&self, recognizer: Arc<Recognizer>) {
         self.0.store(Arc::new(Ok(recognizer)));
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use menshen_runtime::time_zone::{UnknownTimeZone, site_time_zone};
+use menshen_runtime::time_zone::{UnknownTimeZone, node_time_zone};
 use proxy_config::{Peak, Recognition};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,7 +41,7 @@ impl PeakProfile {
     pub fn new(config: &Recognition) -> Result<Self, UnknownTimeZone> {
         Ok(Self {
             config: config.peak.clone(),
-            time_zone: site_time_zone(config)?,
+            time_zone: node_time_zone(config)?,
             load: Load::Usual,
             cause: None,
         })

@@ -5,12 +5,12 @@ use models::{Image, Rect};
 /// How far from the centre a face counts for half, where 1 is the frame's edge.
 const HALF_WEIGHT_AT: f32 = 0.7;
 /// A second face this prominent, relative to the first, makes the choice ambiguous.
-pub const RIVAL: f32 = 0.7;
+pub const RIVAL_PROMINENCE: f32 = 0.7;
 /// So does one this much larger, wherever it is: that person stands nearer.
-const NEARER: f32 = 1.5;
+const RIVAL_SIZE: f32 = 1.5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Subject {
+pub struct PrimaryFace {
     pub index: usize,
     /// The side, in pixels, of a square of the face's area.
     pub size: f32,
@@ -21,7 +21,7 @@ pub struct Subject {
     pub ambiguous: bool,
 }
 
-pub fn whole(image: &Image) -> Rect {
+pub fn image_bounds(image: &Image) -> Rect {
     Rect {
         x: 0.0,
         y: 0.0,
@@ -31,7 +31,7 @@ pub fn whole(image: &Image) -> Rect {
 }
 
 /// Only faces whose centre is in `view` count, as the primary face or as rivals.
-pub fn choose(faces: &[Rect], view: Rect) -> Option<Subject> {
+pub fn choose(faces: &[Rect], view: Rect) -> Option<PrimaryFace> {
     let Rect { width, height, .. } = view;
     let measure = |(index, face): (usize, &Rect)| {
         let (size, [x, y]) = (face.side(), face.centre());
@@ -39,7 +39,7 @@ pub fn choose(faces: &[Rect], view: Rect) -> Option<Subject> {
         let down = 2.0 * (y - view.y) / height - 1.0;
         let context = width.min(height) / size;
         let weight = (1.0 + (across.hypot(down) / HALF_WEIGHT_AT).powi(2)).recip();
-        (across.abs() <= 1.0 && down.abs() <= 1.0).then_some(Subject {
+        (across.abs() <= 1.0 && down.abs() <= 1.0).then_some(PrimaryFace {
             index,
             size,
             context,
@@ -47,15 +47,15 @@ pub fn choose(faces: &[Rect], view: Rect) -> Option<Subject> {
             ambiguous: false,
         })
     };
-    let mut all: Vec<Subject> = faces.iter().enumerate().filter_map(measure).collect();
+    let mut all: Vec<PrimaryFace> = faces.iter().enumerate().filter_map(measure).collect();
     all.retain(|face| face.prominence.is_finite());
     all.sort_by(|a, b| b.prominence.total_cmp(&a.prominence));
 
     let (first, others) = all.split_first()?;
     let ambiguous = others.iter().any(|other| {
-        other.prominence >= RIVAL * first.prominence || other.size >= NEARER * first.size
+        other.prominence >= RIVAL_PROMINENCE * first.prominence || other.size >= RIVAL_SIZE * first.size
     });
-    Some(Subject {
+    Some(PrimaryFace {
         ambiguous,
         ..*first
     })

@@ -19,7 +19,7 @@ const SIZE: Scale = Scale::new(MIN_FACE, 80.0);
 const SHARPNESS: Scale = Scale::new(0.08, 0.22);
 const BRIGHTNESS: Scale = Scale::new(9.0, 50.0);
 const CONTRAST: Scale = Scale::new(2.2, 14.0);
-const BURNT: Scale = Scale::new(0.8, 0.2);
+const OVEREXPOSURE: Scale = Scale::new(0.8, 0.2);
 /// No labelled face is turned further than 0.5, so this one is a judgement.
 const TURN: Scale = Scale::new(0.6, 0.2);
 
@@ -42,21 +42,21 @@ impl Scale {
 pub fn assess(size: f32, face: &Appearance) -> (Score, Reason) {
     let light = if face.brightness > 170.0 {
         Reason::TooBright
-    } else if face.surroundings > face.brightness + BACKLIGHT {
+    } else if face.background_brightness > face.brightness + BACKLIGHT {
         Reason::Backlit
     } else {
         Reason::TooDark
     };
-    let sides = [
+    let scores = [
         (BRIGHTNESS.score(face.brightness), light),
-        (BURNT.score(face.burnt), Reason::TooBright),
+        (OVEREXPOSURE.score(face.overexposed), Reason::TooBright),
         (CONTRAST.score(face.contrast), light),
         (SIZE.score(size), Reason::FaceTooSmall),
         (SHARPNESS.score(face.sharpness), Reason::Blurred),
-        (TURN.score(face.turn), Reason::FaceTurned),
+        (TURN.score(face.head_turn), Reason::FaceTurned),
     ];
     let worse = |a: (f32, Reason), b: (f32, Reason)| if b.0 < a.0 { b } else { a };
-    let (score, reason) = sides.into_iter().fold(sides[0], worse);
+    let (score, reason) = scores.into_iter().fold(scores[0], worse);
     (Score(score), reason)
 }
 
@@ -68,10 +68,10 @@ mod tests {
         let mut face = Appearance {
             brightness: 130.0,
             contrast: 30.0,
-            burnt: 0.0,
-            surroundings: 150.0,
+            overexposed: 0.0,
+            background_brightness: 150.0,
             sharpness: 0.2,
-            turn: 0.1,
+            head_turn: 0.1,
         };
         spoil(&mut face);
         let (score, reason) = assess(size, &face);
@@ -81,14 +81,14 @@ mod tests {
 
     #[test]
     fn each_fault_has_the_reason_that_mends_it() {
-        let dark = |face: &mut Appearance| (face.brightness, face.surroundings) = (5.0, 9.0);
+        let dark = |face: &mut Appearance| (face.brightness, face.background_brightness) = (5.0, 9.0);
         assert_eq!(flaw(MIN_FACE, |_| {}), None);
         assert_eq!(flaw(39.0, |_| {}), Some(Reason::FaceTooSmall));
         assert_eq!(flaw(99.0, dark), Some(Reason::TooDark));
         assert_eq!(flaw(99.0, |f| f.brightness = 5.0), Some(Reason::Backlit));
-        assert_eq!(flaw(99.0, |f| f.burnt = 1.0), Some(Reason::TooBright));
+        assert_eq!(flaw(99.0, |f| f.overexposed = 1.0), Some(Reason::TooBright));
         assert_eq!(flaw(99.0, |f| f.sharpness = 0.01), Some(Reason::Blurred));
-        assert_eq!(flaw(99.0, |f| f.turn = 2.0), Some(Reason::FaceTurned));
-        assert_eq!(flaw(99.0, |f| f.turn = f32::NAN), Some(Reason::FaceTurned));
+        assert_eq!(flaw(99.0, |f| f.head_turn = 2.0), Some(Reason::FaceTurned));
+        assert_eq!(flaw(99.0, |f| f.head_turn = f32::NAN), Some(Reason::FaceTurned));
     }
 }

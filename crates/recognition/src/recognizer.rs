@@ -6,48 +6,48 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use menshen_access::{CampusId, Fingerprint, PersonKey, Reason, Template, Zone};
-use models::{Direction, Engine, ModelError, ModelSet};
+use models::{QuantisedEmbedding, Engine, ModelError, ModelSet};
 use proxy_config::{Device, ImageLimit, Recognition};
 
-use crate::calibration::Fitted;
+use crate::calibration::CachedFit;
 use crate::frame_scorer::precision;
 use crate::hot_set::HotSet;
-use crate::inference_cache::Repeats;
+use crate::inference_cache::InferenceCache;
 use crate::liveness::History;
 use crate::model::{Model, Models};
-use crate::retry_tracker::Approaches;
-use crate::thresholds::Among;
-use crate::{Candidate, Case, Probe, RecognizeError, Snapshot, hot_set, model};
+use crate::retry_tracker::RetryTracker;
+use crate::thresholds::SearchScope;
+use crate::{Candidate, Job, Probe, RecognizeError, Snapshot, hot_set, model};
 
 /// The comparisons that one [`Recognizer::maintain`] may spend on hot sets: a few milliseconds.
-const VETTING_BUDGET: usize = 500_000;
-const MAX_VETTED: usize = 256;
+const HOT_SET_CHECK_BUDGET: usize = 500_000;
+const MAX_HOT_SET_CHECKS: usize = 256;
 
 pub struct Recognizer {
     pub(super) engine: Engine,
     pub(super) models: Models,
     pub(super) limit: ImageLimit,
     pub(super) min_quality: f32,
-    pub(super) caches: bool,
+    pub(super) has_cache: bool,
     /// Only engine threads take this lock, and never during inference or a gallery scan.
-    recent: Mutex<Recent>,
+    recent: Mutex<RecentState>,
 }
 
-pub(super) struct Recent {
-    pub approaches: Approaches,
+pub(super) struct RecentState {
+    pub retry_tracker: RetryTracker,
     pub liveness: History,
-    pub fits: HashMap<(Fingerprint, CampusId), Fitted>,
-    pub repeats: Repeats,
-    pub hot: HashMap<CampusId, HotSet>,
+    pub fits: HashMap<(Fingerprint, CampusId), CachedFit>,
+    pub inference_cache: InferenceCache,
+    pub hot_sets: HashMap<CampusId, HotSet>,
     hot_capacity: usize,
 }
 
-impl Recent {
-    pub fn saw(&mut self, campus: &CampusId, person: PersonKey, width: usize) {
+impl RecentState {
+    pub fn touch(&mut self, campus: &CampusId, person: PersonKey, width: usize) {
         if self.hot_capacity > 0 {
-            let hot = self.hot.entry(campus.clone());
+            let hot = self.hot_sets.entry(campus.clone());
             hot.or_insert_with(|| HotSet::new(self.hot_capacity, width))
-                .saw(person);
+                .touch(person);
         }
     }
 }
@@ -66,7 +66,7 @@ impl Recognizer {
     }
 
     pub fn load(dir: &Path, config: &Recognition) -> Result<Self, ModelError> {
-        let (embedder, no_sface) = model::first(dir, config);
+        let (embedder, sface_error) = model::primary(dir, config);
         let engine = Engine::load(&ModelSet {
             dir: dir.to_owned(),
             detector: config.detector.clone(),
@@ -75,24 +75,24 @@ impl Recognizer {
             device: device(config),
         })?;
         Ok(Self {
-            models: Models::load(&engine, config, no_sface)?,
+            models: Models::load(&engine, config, sface_error)?,
             engine,
             limit: config.gate_image,
             min_quality: config.min_quality,
-            caches: !config.repeat_cache.is_zero(),
-            recent: Mutex::new(Recent {
-                approaches: Approaches::default(),
+            has_cache: !config.repeat_cache.is_zero(),
+            recent: Mutex::new(RecentState {
+                retry_tracker: RetryTracker::default(),
                 liveness: History::default(),
                 fits: HashMap::new(),
-                repeats: Repeats::new(config.repeat_cache),
-                hot: HashMap::new(),
+                inference_cache: InferenceCache::new(config.repeat_cache),
+                hot_sets: HashMap::new(),
                 hot_capacity: config.hot_set,
             }),
         })
     }
 
     /// The kernels and precision in use.
-    pub fn arithmetic(&self) -> String {
+    pub fn backend_description(&self) -> String {
         let precision = match self.engine.precision() {
             models::Precision::Int8 => "int8",
             models::Precision::F32 => "f32",
@@ -102,7 +102,7 @@ impl Recognizer {
 
     /// The primary embedder's fingerprint.
     pub fn model(&self) -> &Fingerprint {
-        &self.models.first.id
+        &self.models.primary.id
     }
 
     /// The models whose templates can identify someone, starting with the primary.
@@ -116,8 +116,8 @@ impl Recognizer {
     }
 
     /// Why SFace is not loaded, so that Intel's embedder decides alone, at higher thresholds.
-    pub fn lacks_sface(&self) -> Option<&str> {
-        self.models.no_sface.as_deref()
+    pub fn sface_error(&self) -> Option<&str> {
+        self.models.sface_error.as_deref()
     }
 
     pub fn vector_len(&self) -> usize {
@@ -133,7 +133,7 @@ impl Recognizer {
         zone: &Zone,
         snapshot: &Snapshot,
     ) -> Option<Candidate> {
-        let first = &self.models.first;
+        let first = &self.models.primary;
         let best = self
             .matches(first, probe.vector(&first.id)?, zone, snapshot)?
             .next();
@@ -141,7 +141,7 @@ impl Recognizer {
     }
 
     /// The best match on the campus for this person's face, other than themselves.
-    pub fn taken_for(
+    pub fn look_alike_of(
         &self,
         person: PersonKey,
         face: &Template,
@@ -162,53 +162,53 @@ impl Recognizer {
         snapshot: &Snapshot,
     ) -> Option<impl Iterator<Item = Candidate> + use<>> {
         let gallery = snapshot.gallery(&model.id, &zone.campus)?;
-        let threshold = (self.thresholds(model, &zone.campus, gallery)).to_match(
+        let threshold = (self.thresholds(model, &zone.campus, gallery)).match_threshold(
             zone.false_accept_target,
-            Among::People(gallery.people()),
+            SearchScope::People(gallery.people()),
             1,
         );
-        let two = gallery.nearest(&Direction::of(face)?).into_iter().flatten();
+        let two = gallery.nearest(&QuantisedEmbedding::new(face)?).into_iter().flatten();
         Some(two.filter(move |it| it.score >= threshold))
     }
 
     /// The primary face's embedding and liveness signals, or why there is none.
-    pub fn face_in(&self, mut case: Case) -> Result<Result<Probe, Reason>, RecognizeError> {
-        Ok(self.read(&mut case)?.0.face)
+    pub fn extract_probe(&self, mut job: Job) -> Result<Result<Probe, Reason>, RecognizeError> {
+        Ok(self.infer(&mut job)?.0.face)
     }
 
     /// Marks these people as recently seen, the last as the latest.
-    pub fn expect(&self, people: impl IntoIterator<Item = (CampusId, PersonKey)>) {
+    pub fn warm_hot_set(&self, people: impl IntoIterator<Item = (CampusId, PersonKey)>) {
         for (campus, person) in people {
-            self.recent().saw(&campus, person, self.vector_len());
+            self.recent().touch(&campus, person, self.vector_len());
         }
     }
 
     /// Drops expired and erased state, checks recent people for the hot sets, and refits
     /// thresholds. No decision's safety depends on it. Call it about once a second.
-    pub fn tidy(&self, snapshot: &Snapshot, now: Instant) {
+    pub fn maintain(&self, snapshot: &Snapshot, now: Instant) {
         self.refit(snapshot);
         let mut recent = self.recent();
-        recent.approaches.tidy(now);
-        recent.liveness.tidy(now);
-        recent.repeats.tidy(snapshot.removals(), now);
-        let budget = VETTING_BUDGET / recent.hot.len().max(1);
-        let unvetted = recent.hot.iter_mut().filter_map(|(campus, hot)| {
+        recent.retry_tracker.purge(now);
+        recent.liveness.purge(now);
+        recent.inference_cache.purge(snapshot.removals(), now);
+        let budget = HOT_SET_CHECK_BUDGET / recent.hot_sets.len().max(1);
+        let unchecked = recent.hot_sets.iter_mut().filter_map(|(campus, hot)| {
             let gallery = snapshot.gallery(self.model(), campus)?;
-            let most = (budget / gallery.people().max(1)).clamp(1, MAX_VETTED);
-            Some((campus.clone(), gallery, hot.take_unvetted(gallery, most)))
+            let limit = (budget / gallery.people().max(1)).clamp(1, MAX_HOT_SET_CHECKS);
+            Some((campus.clone(), gallery, hot.take_unchecked(gallery, limit)))
         });
-        let unvetted: Vec<_> = unvetted.filter(|(.., people)| !people.is_empty()).collect();
+        let unchecked: Vec<_> = unchecked.filter(|(.., people)| !people.is_empty()).collect();
         drop(recent);
-        for (campus, gallery, people) in unvetted {
-            let thresholds = self.thresholds(&self.models.first, &campus, gallery);
-            let vetted = hot_set::vet(gallery, people, thresholds.look_alike(gallery.people()));
-            if let Some(hot) = self.recent().hot.get_mut(&campus) {
-                hot.hold(gallery, vetted);
+        for (campus, gallery, people) in unchecked {
+            let thresholds = self.thresholds(&self.models.primary, &campus, gallery);
+            let checked = hot_set::without_look_alikes(gallery, people, thresholds.look_alike(gallery.people()));
+            if let Some(hot) = self.recent().hot_sets.get_mut(&campus) {
+                hot.insert(gallery, checked);
             }
         }
     }
 
-    pub(super) fn recent(&self) -> MutexGuard<'_, Recent> {
+    pub(super) fn recent(&self) -> MutexGuard<'_, RecentState> {
         self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

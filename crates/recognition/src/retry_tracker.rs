@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 
 use crate::matching::cosine;
 
-const GAP: Duration = Duration::from_secs(10);
+const APPROACH_GAP: Duration = Duration::from_secs(10);
 /// Frames of one approach score far over this, and one pair of strangers in a thousand does.
 const SAME_FACE: Score = Score(0.35);
 const SAME_FRAME: Score = Score(0.9999);
@@ -16,24 +16,24 @@ const SAME_FRAME: Score = Score(0.9999);
 const MAX_FACES: usize = 16;
 
 #[derive(Default)]
-pub struct Approaches {
+pub struct RetryTracker {
     /// How many retries in a row each gate has had, and when the last was.
     retries: HashMap<GateKey, (u8, Instant)>,
     /// The faces that each gate has not admitted, the most recent last.
-    faces: HashMap<GateKey, Vec<Trying>>,
+    faces: HashMap<GateKey, Vec<TrackedFace>>,
 }
 
-struct Trying {
+struct TrackedFace {
     face: Zeroizing<Vec<f32>>,
     claim: Option<PersonKey>,
     tries: u32,
     at: Instant,
 }
 
-impl Approaches {
+impl RetryTracker {
     /// Returns this face's try number, from 1. It is counted before the outcome is known, so that
     /// concurrent tries count too. Resending the last frame does not count.
-    pub fn count(
+    pub fn count_try(
         &mut self,
         gate: GateKey,
         face: &[f32],
@@ -41,7 +41,7 @@ impl Approaches {
         now: Instant,
     ) -> u32 {
         let faces = self.faces.entry(gate).or_default();
-        faces.retain(|known| now < known.at + GAP);
+        faces.retain(|known| now < known.at + APPROACH_GAP);
         let mut tries = 1;
         for known in faces.extract_if(.., |known| cosine(&known.face, face) >= SAME_FACE) {
             let repeat = known.claim == claim && cosine(&known.face, face) >= SAME_FRAME;
@@ -50,7 +50,7 @@ impl Approaches {
         if faces.len() == MAX_FACES {
             faces.remove(0);
         }
-        faces.push(Trying {
+        faces.push(TrackedFace {
             face: face.to_vec().into(),
             claim,
             tries,
@@ -60,7 +60,7 @@ impl Approaches {
     }
 
     /// Ends this face's approach.
-    pub fn identified(&mut self, gate: GateKey, face: &[f32]) {
+    pub fn clear_face(&mut self, gate: GateKey, face: &[f32]) {
         if let Some(faces) = self.faces.get_mut(&gate) {
             faces.retain(|known| cosine(&known.face, face) < SAME_FACE);
         }
@@ -68,15 +68,15 @@ impl Approaches {
 
     /// After `limit` retries in a row, the next becomes a fallback and the count restarts, since
     /// the next frame may show someone else.
-    pub fn answer(&mut self, gate: GateKey, reason: Reason, most: u8, now: Instant) -> Reason {
+    pub fn limit_retries(&mut self, gate: GateKey, reason: Reason, limit: u8, now: Instant) -> Reason {
         // These find no fault with the frame, and liveness keeps its own count.
         if reason == Reason::MoreFrames || reason.is_challenge() {
             return reason;
         }
-        let earlier = self.retries.remove(&gate).filter(|(_, at)| now < *at + GAP);
+        let earlier = self.retries.remove(&gate).filter(|(_, at)| now < *at + APPROACH_GAP);
         match earlier.map_or(0, |(count, _)| count) {
             _ if reason.decision() != Decision::Retry => reason,
-            count if count >= most => Reason::TooManyTries,
+            count if count >= limit => Reason::TooManyTries,
             count => {
                 self.retries.insert(gate, (count + 1, now));
                 reason
@@ -84,10 +84,10 @@ impl Approaches {
         }
     }
 
-    pub fn tidy(&mut self, now: Instant) {
-        self.retries.retain(|_, (_, at)| now < *at + GAP);
+    pub fn purge(&mut self, now: Instant) {
+        self.retries.retain(|_, (_, at)| now < *at + APPROACH_GAP);
         self.faces.retain(|_, faces| {
-            faces.retain(|known| now < known.at + GAP);
+            faces.retain(|known| now < known.at + APPROACH_GAP);
             !faces.is_empty()
         });
     }
@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn a_few_retries_in_a_row_at_one_gate_become_a_fallback() {
         use Reason::{Blurred, Matched, TooManyTries};
-        let (mut approaches, start) = (Approaches::default(), Instant::now());
+        let (mut retry_tracker, start) = (RetryTracker::default(), Instant::now());
         for (second, gate, found, answered) in [
             (0, GATE, Blurred, Blurred),
             (1, GATE, Blurred, Blurred),
@@ -118,36 +118,36 @@ mod tests {
             (18, GATE, Blurred, Blurred),
         ] {
             let now = start + Duration::from_secs(second);
-            assert_eq!(approaches.answer(gate, found, 2, now), answered, "{second}");
+            assert_eq!(retry_tracker.limit_retries(gate, found, 2, now), answered, "{second}");
         }
     }
 
     #[test]
     fn each_face_has_its_own_count_until_it_is_identified_or_leaves() {
-        let (mut approaches, now) = (Approaches::default(), Instant::now());
-        let mut count = |face: &[f32], claim| approaches.count(GATE, face, claim, now);
+        let (mut retry_tracker, now) = (RetryTracker::default(), Instant::now());
+        let mut count = |face: &[f32], claim| retry_tracker.count_try(GATE, face, claim, now);
         assert_eq!(count(&face(1), None), 1);
         assert_eq!(count(&face(1), None), 1);
         assert_eq!(count(&face(2), None), 1);
         assert_eq!(count(&face(1), Some(key(7))), 2);
         assert_eq!(count(&like(1, 0.7), Some(key(7))), 3);
 
-        approaches.identified(GATE, &face(2));
-        assert_eq!(approaches.count(GATE, &like(2, 0.7), None, now), 1);
-        assert_eq!(approaches.count(GATE, &face(1), None, now), 4);
-        assert_eq!(approaches.count(OTHER_GATE, &face(1), None, now), 1);
-        assert_eq!(approaches.count(GATE, &face(1), None, now + GAP), 1);
+        retry_tracker.clear_face(GATE, &face(2));
+        assert_eq!(retry_tracker.count_try(GATE, &like(2, 0.7), None, now), 1);
+        assert_eq!(retry_tracker.count_try(GATE, &face(1), None, now), 4);
+        assert_eq!(retry_tracker.count_try(OTHER_GATE, &face(1), None, now), 1);
+        assert_eq!(retry_tracker.count_try(GATE, &face(1), None, now + APPROACH_GAP), 1);
     }
 
     #[test]
     fn faces_are_bounded_in_number_and_wiped_in_time() {
-        let (mut approaches, now) = (Approaches::default(), Instant::now());
+        let (mut retry_tracker, now) = (RetryTracker::default(), Instant::now());
         for person in 0..40 {
-            approaches.count(GATE, &face(person), None, now);
+            retry_tracker.count_try(GATE, &face(person), None, now);
         }
-        assert_eq!(approaches.faces[&GATE].len(), MAX_FACES);
+        assert_eq!(retry_tracker.faces[&GATE].len(), MAX_FACES);
 
-        approaches.tidy(now + GAP);
-        assert!(approaches.faces.is_empty());
+        retry_tracker.purge(now + APPROACH_GAP);
+        assert!(retry_tracker.faces.is_empty());
     }
 }

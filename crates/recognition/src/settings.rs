@@ -39,7 +39,7 @@ impl Settings {
         }
         Self {
             zone,
-            detector_side: peak.map_or(Detector::USUAL_SIDE, |peak| peak.detector_side),
+            detector_side: peak.map_or(Detector::DEFAULT_SIDE, |peak| peak.detector_side),
             peak: peak.is_some(),
             campus_people: 0,
             campus_fit: None,
@@ -50,7 +50,7 @@ impl Settings {
     }
 
     /// For a gallery that may be only a part of its campus's.
-    pub fn among(self, campus_people: usize, campus_fit: Option<CampusFit>) -> Self {
+    pub fn with_campus(self, campus_people: usize, campus_fit: Option<CampusFit>) -> Self {
         Self {
             campus_people,
             campus_fit,
@@ -60,7 +60,7 @@ impl Settings {
 
     /// The restriction after repeated spoofs exempts anyone who is leaving or also shows a card or
     /// a QR code.
-    pub fn passing(self, direction: Option<Direction>, has_card: bool) -> Self {
+    pub fn with_passage(self, direction: Option<Direction>, has_card: bool) -> Self {
         Self {
             is_exit: direction == Some(Direction::Out),
             has_card,

@@ -8,19 +8,19 @@ use menshen_access::{
     CampusId, Change, ChangeNumber, Changes, Digest, Fingerprint, Gate, GateKey, Grant, PersonKey,
     Score, Template, Zone, ZoneId,
 };
-use menshen_runtime::memory_budget::Holding;
-use models::Direction;
+use menshen_runtime::memory_budget::OwnerUsage;
+use models::QuantisedEmbedding;
 
 use crate::gallery::{Gallery, Groups};
-use crate::matching::centre;
+use crate::matching::centroid;
 
 #[derive(Clone, Default)]
-pub struct Holdings {
-    pub door_memory: Holding,
-    pub attendance_memory: Holding,
-    pub card_memory: Holding,
-    pub watches: Holding,
-    pub feeds: Holding,
+pub struct GateUsage {
+    pub door_memory: OwnerUsage,
+    pub attendance_memory: OwnerUsage,
+    pub card_memory: OwnerUsage,
+    pub watches: OwnerUsage,
+    pub feeds: OwnerUsage,
 }
 
 /// Cheap to clone: a change copies only the part that it touches.
@@ -32,7 +32,7 @@ pub struct Snapshot {
     /// The suspended and the blocked who have a face.
     barred: Arc<HashSet<PersonKey>>,
     /// Each gate's usage of the shared budgets.
-    holdings: Arc<HashMap<GateKey, Holdings>>,
+    gate_usage: Arc<HashMap<GateKey, GateUsage>>,
     zones: Arc<HashMap<ZoneId, Zone>>,
     gates: Arc<HashMap<Digest, Gate>>,
     /// From a certificate's fingerprint to the hash of its gate's token.
@@ -89,7 +89,7 @@ impl Snapshot {
     pub fn nearest_barred(
         &self,
         model: &Fingerprint,
-        face: &Direction,
+        face: &QuantisedEmbedding,
     ) -> Option<(PersonKey, Score)> {
         let scores = (self.galleries(model)).flat_map(|gallery| {
             self.barred
@@ -110,10 +110,10 @@ impl Snapshot {
     }
 
     /// A gate that has just been revoked gets an empty count.
-    pub fn holding(&self, gate: GateKey, of: impl Fn(&Holdings) -> &Holding) -> Holding {
-        self.holdings
+    pub fn gate_usage(&self, gate: GateKey, select: impl Fn(&GateUsage) -> &OwnerUsage) -> OwnerUsage {
+        self.gate_usage
             .get(&gate)
-            .map(of)
+            .map(select)
             .cloned()
             .unwrap_or_default()
     }
@@ -184,7 +184,7 @@ impl Snapshot {
                 }
                 Change::Gate(gate) => {
                     self.forget_gate(gate.key);
-                    Arc::make_mut(&mut self.holdings)
+                    Arc::make_mut(&mut self.gate_usage)
                         .entry(gate.key)
                         .or_default();
                     let certified = gate.certificate.map(|it| (it.fingerprint, gate.token_hash));
@@ -193,7 +193,7 @@ impl Snapshot {
                 }
                 Change::GateRevoked(key) => {
                     self.forget_gate(key);
-                    Arc::make_mut(&mut self.holdings).remove(&key);
+                    Arc::make_mut(&mut self.gate_usage).remove(&key);
                 }
             }
         }
@@ -219,7 +219,7 @@ impl Snapshot {
         let models: HashSet<_> = templates.iter().map(|template| &template.model).collect();
         for model in models {
             let own = templates.iter().filter(|template| template.model == *model);
-            let Some(row) = Direction::of(&centre(own.clone())) else {
+            let Some(row) = QuantisedEmbedding::new(&centroid(own.clone())) else {
                 continue;
             };
             let galleries = self.galleries.entry(model.clone()).or_default();
@@ -241,20 +241,20 @@ impl Snapshot {
 pub struct LiveSnapshot(Arc<ArcSwap<Snapshot>>);
 
 impl LiveSnapshot {
-    pub fn now(&self) -> Arc<Snapshot> {
+    pub fn load(&self) -> Arc<Snapshot> {
         self.0.load_full()
     }
 
     /// For brief reads. Unlike `load`, it does not write to the shared reference count.
-    pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
-        look(&self.0.load())
+    pub fn read<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
+        read(&self.0.load())
     }
 
     /// For the single reader of the change log that keeps the snapshot current.
-    pub fn follower(&self) -> impl FnMut(Changes) + Send + 'static {
+    pub fn change_applier(&self) -> impl FnMut(Changes) + Send + 'static {
         let live = self.clone();
         move |changes| {
-            let mut next = Snapshot::clone(&live.now());
+            let mut next = Snapshot::clone(&live.load());
             next.apply(changes);
             live.0.store(Arc::new(next));
         }
@@ -278,7 +278,7 @@ mod tests {
         };
         let best = |snapshot: &Snapshot, name| {
             let gallery = snapshot.gallery(&model(name), &CampusId::default())?;
-            let [best, _] = gallery.nearest(&Direction::of(&[1.0, 0.0])?);
+            let [best, _] = gallery.nearest(&QuantisedEmbedding::new(&[1.0, 0.0])?);
             best.map(|best| (best.score.0 * 100.0).round())
         };
         let templates = vec![

@@ -12,7 +12,7 @@ use proxy_config::Recognition;
 use super::*;
 use crate::testing::{WIDTH, face, groups, key, like};
 
-struct Site {
+struct Fixture {
     recognizer: Recognizer,
     snapshot: Snapshot,
     zone: Zone,
@@ -28,7 +28,7 @@ fn photo(person: &str, number: u8) -> Bytes {
     std::fs::read(path).unwrap().into()
 }
 
-impl Site {
+impl Fixture {
     fn new() -> Self {
         Self {
             recognizer: Recognizer::load(&shared("models"), &Recognition::default()).unwrap(),
@@ -65,9 +65,9 @@ impl Site {
         });
     }
 
-    fn case(&self, input: Input, claim: Option<usize>) -> Case {
+    fn job(&self, input: Input, claim: Option<usize>) -> Job {
         let (id, token) = ("lobby".parse().unwrap(), Digest::of([]));
-        Case {
+        Job {
             input,
             claim: claim.map(key),
             gate: Gate::new(GateKey([1; 16]), id, token, Timestamp::UNIX_EPOCH),
@@ -77,30 +77,30 @@ impl Site {
         }
     }
 
-    fn examine(&self, case: Case) -> Examined {
+    fn examine(&self, job: Job) -> JobResult {
         let mut answers = Vec::new();
-        let done = |(), examined| answers.push(examined);
-        (self.recognizer).examine([(case, ())], &self.snapshot, self.now, done);
+        let done = |(), result| answers.push(result);
+        (self.recognizer).recognize_batch([(job, ())], &self.snapshot, self.now, done);
         assert_eq!(answers.len(), 1);
         answers.remove(0)
     }
 
-    fn show(&self, vector: Vec<f32>, claim: Option<usize>) -> Finding {
-        let case = self.case(Input::Vector(self.template(vector).into()), claim);
-        self.examine(case).finding.unwrap()
+    fn show(&self, vector: Vec<f32>, claim: Option<usize>) -> MatchResult {
+        let job = self.job(Input::Vector(self.template(vector).into()), claim);
+        self.examine(job).finding.unwrap()
     }
 }
 
 #[test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn the_whole_campus_is_searched_whatever_groups_the_zone_admits() {
-    let mut site = Site::new();
-    site.zone.groups = groups(&["lab", "guards"]);
-    site.enrol(0, face(0), "default", &["lab"]);
-    site.enrol(1, like(0, 0.6), "default", &["sales"]);
-    site.enrol(2, face(2), "north", &["lab"]);
+    let mut fixture = Fixture::new();
+    fixture.zone.groups = groups(&["lab", "guards"]);
+    fixture.enrol(0, face(0), "default", &["lab"]);
+    fixture.enrol(1, like(0, 0.6), "default", &["sales"]);
+    fixture.enrol(2, face(2), "north", &["lab"]);
     let outcome = |vector| {
-        let finding = site.show(vector, None);
+        let finding = fixture.show(vector, None);
         (finding.reason, finding.person)
     };
 
@@ -112,42 +112,42 @@ fn the_whole_campus_is_searched_whatever_groups_the_zone_admits() {
 #[test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn neither_the_cache_nor_the_hot_set_outlives_a_change() {
-    let mut site = Site::new();
-    site.enrol(0, face(0), "default", &[]);
-    let gist = |site: &Site, cosine| {
-        let finding = site.show(like(0, cosine), None);
+    let mut fixture = Fixture::new();
+    fixture.enrol(0, face(0), "default", &[]);
+    let summary = |fixture: &Fixture, cosine| {
+        let finding = fixture.show(like(0, cosine), None);
         (finding.reason, finding.search.unwrap(), finding.cached)
     };
-    assert_eq!(gist(&site, 0.9), (Reason::Matched, Search::Campus, false));
-    assert_eq!(gist(&site, 0.9), (Reason::Matched, Search::Campus, true));
-    site.recognizer.tidy(&site.snapshot, site.now);
-    assert_eq!(gist(&site, 0.8), (Reason::Matched, Search::HotSet, false));
-    assert_eq!(gist(&site, 0.5), (Reason::Matched, Search::Campus, false));
+    assert_eq!(summary(&fixture, 0.9), (Reason::Matched, Search::Campus, false));
+    assert_eq!(summary(&fixture, 0.9), (Reason::Matched, Search::Campus, true));
+    fixture.recognizer.maintain(&fixture.snapshot, fixture.now);
+    assert_eq!(summary(&fixture, 0.8), (Reason::Matched, Search::HotSet, false));
+    assert_eq!(summary(&fixture, 0.5), (Reason::Matched, Search::Campus, false));
 
-    assert_eq!(gist(&site, 0.8), (Reason::Matched, Search::HotSet, true));
-    site.enrol(1, face(0), "default", &[]);
-    assert_eq!(gist(&site, 0.9), (Reason::NearTie, Search::Campus, true));
-    assert_eq!(gist(&site, 0.8), (Reason::NearTie, Search::Campus, true));
-    site.change(Change::PersonErased(key(1)));
-    site.recognizer.tidy(&site.snapshot, site.now);
-    assert_eq!(gist(&site, 0.8).1, Search::HotSet);
+    assert_eq!(summary(&fixture, 0.8), (Reason::Matched, Search::HotSet, true));
+    fixture.enrol(1, face(0), "default", &[]);
+    assert_eq!(summary(&fixture, 0.9), (Reason::NearTie, Search::Campus, true));
+    assert_eq!(summary(&fixture, 0.8), (Reason::NearTie, Search::Campus, true));
+    fixture.change(Change::PersonErased(key(1)));
+    fixture.recognizer.maintain(&fixture.snapshot, fixture.now);
+    assert_eq!(summary(&fixture, 0.8).1, Search::HotSet);
 
-    site.change(Change::PersonErased(key(0)));
-    assert_eq!(gist(&site, 0.8), (Reason::Unknown, Search::Campus, false));
+    fixture.change(Change::PersonErased(key(0)));
+    assert_eq!(summary(&fixture, 0.8), (Reason::Unknown, Search::Campus, false));
 }
 
 #[test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_claim_is_one_comparison_and_the_cross_check_finds_whose_face_it_was() {
-    let mut site = Site::new();
-    site.enrol(0, face(0), "default", &[]);
-    site.enrol(1, like(0, 0.47), "default", &[]);
+    let mut fixture = Fixture::new();
+    fixture.enrol(0, face(0), "default", &[]);
+    fixture.enrol(1, like(0, 0.47), "default", &[]);
     let claim = |vector, person| {
-        let examined =
-            site.examine(site.case(Input::Vector(site.template(vector).into()), Some(person)));
-        let (probe, zone) = (examined.probe.unwrap(), &site.zone);
-        let other = (site.recognizer).cross_check(&probe, key(person), zone, &site.snapshot);
-        (examined.finding.unwrap().person, other.map(|o| o.person))
+        let result =
+            fixture.examine(fixture.job(Input::Vector(fixture.template(vector).into()), Some(person)));
+        let (probe, zone) = (result.probe.unwrap(), &fixture.zone);
+        let other = (fixture.recognizer).cross_check(&probe, key(person), zone, &fixture.snapshot);
+        (result.finding.unwrap().person, other.map(|o| o.person))
     };
 
     assert_eq!(claim(face(0), 0), (Some(key(0)), None));
@@ -159,72 +159,72 @@ fn a_claim_is_one_comparison_and_the_cross_check_finds_whose_face_it_was() {
 #[test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_stranger_who_keeps_trying_meets_a_rising_threshold() {
-    let mut site = Site::new();
-    site.enrol(0, face(0), "default", &[]);
-    site.zone.false_accept_target = 0.000_01.try_into().unwrap();
+    let mut fixture = Fixture::new();
+    fixture.enrol(0, face(0), "default", &[]);
+    fixture.zone.false_accept_target = 0.000_01.try_into().unwrap();
 
-    let tries = [0.48, 0.51, 0.53].map(|cosine| site.show(like(0, cosine), None).reason);
+    let tries = [0.48, 0.51, 0.53].map(|cosine| fixture.show(like(0, cosine), None).reason);
     assert_eq!(tries, [Reason::Unknown; 3]);
 
-    site.now += std::time::Duration::from_secs(10);
-    assert_eq!(site.show(like(0, 0.51), None).reason, Reason::Matched);
+    fixture.now += std::time::Duration::from_secs(10);
+    assert_eq!(fixture.show(like(0, 0.51), None).reason, Reason::Matched);
 }
 
 #[test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_vector_that_cannot_be_compared_is_refused_with_its_cause() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let foreign = Template {
         model: Fingerprint("other".into()),
-        ..site.template(face(0))
+        ..fixture.template(face(0))
     };
     for (template, cause) in [
         (foreign, "another model"),
-        (site.template(vec![1.0; 3]), "has 3 numbers"),
-        (site.template(vec![0.0; WIDTH]), "all zeros"),
-        (site.template(vec![f32::NAN; WIDTH]), "not finite"),
+        (fixture.template(vec![1.0; 3]), "has 3 numbers"),
+        (fixture.template(vec![0.0; WIDTH]), "all zeros"),
+        (fixture.template(vec![f32::NAN; WIDTH]), "not finite"),
     ] {
-        let examined = site.examine(site.case(Input::Vector(template.into()), None));
-        assert!(examined.finding.unwrap_err().to_string().contains(cause));
+        let result = fixture.examine(fixture.job(Input::Vector(template.into()), None));
+        assert!(result.finding.unwrap_err().to_string().contains(cause));
     }
 }
 
 #[test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_batch_that_shares_a_scan_gets_the_answers_that_each_would_alone() {
-    let mut site = Site::new();
-    site.recognizer.caches = false;
+    let mut fixture = Fixture::new();
+    fixture.recognizer.has_cache = false;
     let mut rng = fastrand::Rng::with_seed(1);
     let limit = Recognition::default().enrolment_image;
     for (person, id) in ["00002", "00005"].into_iter().enumerate() {
-        let portrait = site.recognizer.portrait(&photo(id, 1), limit).unwrap();
-        site.enrol(
+        let portrait = fixture.recognizer.prepare_enrolment(&photo(id, 1), limit).unwrap();
+        fixture.enrol(
             person,
             portrait.templates[0].vector.to_vec(),
             "default",
             &[],
         );
     }
-    for person in 2..pipeline::SHARED_SCAN_FROM {
+    for person in 2..pipeline::SHARED_SCAN_MIN_PEOPLE {
         let vector = (0..WIDTH).map(|_| rng.f32() - 0.5).collect();
-        site.enrol(person, vector, "default", &[]);
+        fixture.enrol(person, vector, "default", &[]);
     }
-    site.zone.false_accept_target = 0.001.try_into().unwrap();
+    fixture.zone.false_accept_target = 0.001.try_into().unwrap();
     let inputs = [
         photo("00005", 2),
         "no image".into(),
         photo("00002", 1),
         photo("00003", 1),
     ];
-    let case = |at: usize| site.case(Input::Frames(vec![inputs[at].clone()]), None);
-    let alone = [1, 0, 2, 3].map(|at| (at, site.examine(case(at)).finding.ok()));
+    let job = |at: usize| fixture.job(Input::Frames(vec![inputs[at].clone()]), None);
+    let alone = [1, 0, 2, 3].map(|at| (at, fixture.examine(job(at)).finding.ok()));
 
     let mut together = Vec::new();
-    let done = |at, examined: Examined| together.push((at, examined.finding.ok()));
-    (site.recognizer).examine(
-        (0..4).map(|at| (case(at), at)),
-        &site.snapshot,
-        site.now,
+    let done = |at, result: JobResult| together.push((at, result.finding.ok()));
+    (fixture.recognizer).recognize_batch(
+        (0..4).map(|at| (job(at), at)),
+        &fixture.snapshot,
+        fixture.now,
         done,
     );
 
@@ -242,9 +242,9 @@ fn a_batch_that_shares_a_scan_gets_the_answers_that_each_would_alone() {
 #[test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 fn a_gate_never_makes_a_crop_whose_subject_is_someone_else() {
-    let scout = Scout::load(&shared("models"), &Recognition::default()).unwrap();
+    let scorer = FrameScorer::load(&shared("models"), &Recognition::default()).unwrap();
     let limit = Recognition::default().gate_image;
-    let look = |image: &Image, region| scout.look(image, region, &mut Timings::start()).unwrap();
+    let look = |image: &Image, region| scorer.score(image, region, &mut Timings::start()).unwrap();
     let pair = |gap: usize| {
         let [a, b] =
             ["00002", "00003"].map(|id| frames::decode(&photo(id, 1), limit, None).unwrap());

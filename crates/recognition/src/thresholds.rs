@@ -3,10 +3,10 @@
 
 use menshen_access::CampusFit;
 use menshen_access::{FalseAcceptTarget, Score};
-use proxy_config::USUAL_STRANGER_SCORE;
+use proxy_config::DEFAULT_STRANGER_SCORE;
 
 /// The share of the target that a face's first try may spend. Most people need no other.
-const FIRST_TRY: f64 = 2.0 / 3.0;
+const FIRST_TRY_SHARE: f64 = 2.0 / 3.0;
 /// An embedder's `stranger_score` is what this share of strangers reach.
 const STRANGER_RATE: f64 = 1e-4;
 /// However lax the target, one comparison's false accept rate is at most this. It is far stricter
@@ -71,7 +71,7 @@ const CUSTOM: Curve = Curve {
         (0.1, 0.127),
         (1e-2, 0.24),
         (1e-3, 0.355),
-        (1e-4, USUAL_STRANGER_SCORE as f64),
+        (1e-4, DEFAULT_STRANGER_SCORE as f64),
         (3e-5, 0.505),
         (8e-6, 0.55),
     ],
@@ -81,7 +81,7 @@ const CUSTOM: Curve = Curve {
 
 /// Whom a face is compared with.
 #[derive(Debug, Clone, Copy)]
-pub enum Among {
+pub enum SearchScope {
     People(usize),
     Claimed,
 }
@@ -94,23 +94,23 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
-    pub const SFACE: Self = Self::of(&SFACE, 0.0);
-    pub const INTEL: Self = Self::of(&INTEL, 0.0);
+    pub const SFACE: Self = Self::new(&SFACE, 0.0);
+    pub const INTEL: Self = Self::new(&INTEL, 0.0);
 
-    const fn of(curve: &'static Curve, shift: f64) -> Self {
+    const fn new(curve: &'static Curve, shift: f64) -> Self {
         let fit = None;
         Self { curve, shift, fit }
     }
 
     pub fn custom(embedder: &proxy_config::Embedder) -> Self {
-        Self::of(
+        Self::new(
             &CUSTOM,
-            (embedder.stranger_score - USUAL_STRANGER_SCORE).into(),
+            (embedder.stranger_score - DEFAULT_STRANGER_SCORE).into(),
         )
     }
 
     /// A fit can only raise the thresholds.
-    pub fn with(self, fit: Option<CampusFit>) -> Self {
+    pub fn with_fit(self, fit: Option<CampusFit>) -> Self {
         Self { fit, ..self }
     }
 
@@ -122,18 +122,18 @@ impl Thresholds {
             let rank = (rate * count) as usize;
             f64::from(*scores.select_nth_unstable_by(rank, |a, b| b.total_cmp(a)).1)
         });
-        let spread = (tail - median) / (self.own(rate) - self.own(0.5));
+        let spread = (tail - median) / (self.model_score(rate) - self.model_score(0.5));
         CampusFit { median, spread }
     }
 
     /// A stranger is compared with everyone, and may try again and again. So each comparison of
     /// each try gets its share of the target, and the shares of all tries add up to the whole.
-    pub fn to_match(self, target: FalseAcceptTarget, among: Among, tries: u32) -> Score {
-        let people = match among {
-            Among::People(people) => people.max(1),
-            Among::Claimed => 1,
+    pub fn match_threshold(self, target: FalseAcceptTarget, scope: SearchScope, tries: u32) -> Score {
+        let people = match scope {
+            SearchScope::People(people) => people.max(1),
+            SearchScope::Claimed => 1,
         };
-        self.reached_by((target.get() * share(tries) / people as f64).min(FLOOR_RATE))
+        self.threshold_for_rate((target.get() * try_share(tries) / people as f64).min(FLOOR_RATE))
     }
 
     /// The share of strangers' approaches that this first-try threshold admits, using the campus's
@@ -143,28 +143,28 @@ impl Thresholds {
         for _ in 0..40 {
             let middle = f64::midpoint(common, rare);
             let rate = 10f64.powf(middle);
-            match self.fitted(rate).unwrap_or(self.own(rate)) < threshold.0.into() {
+            match self.fitted_score(rate).unwrap_or(self.model_score(rate)) < threshold.0.into() {
                 true => common = middle,
                 false => rare = middle,
             }
         }
-        (10f64.powf(rare) * people as f64 / FIRST_TRY).min(1.0)
+        (10f64.powf(rare) * people as f64 / FIRST_TRY_SHARE).min(1.0)
     }
 
     pub fn look_alike(self, people: usize) -> Score {
-        self.reached_by((LOOK_ALIKE_RATE / people.max(1) as f64).min(5.0 * FLOOR_RATE))
+        self.threshold_for_rate((LOOK_ALIKE_RATE / people.max(1) as f64).min(5.0 * FLOOR_RATE))
     }
 
     /// Above nearly any score of two different people, and no higher than a gate's default
     /// threshold.
     pub fn same_person(self, people: usize) -> Score {
-        let door = self.own(STRANGER_RATE * FIRST_TRY / people.max(SMALL_CAMPUS) as f64);
+        let door = self.model_score(STRANGER_RATE * FIRST_TRY_SHARE / people.max(SMALL_CAMPUS) as f64);
         Score(door.min(self.curve.enrolment[0] + self.shift) as f32)
     }
 
     /// Lower still, since someone who is barred has reason to try another photo.
     pub fn barred_person(self, barred: usize) -> Score {
-        Score(self.own(BARRED_RATE / barred.max(10) as f64) as f32)
+        Score(self.model_score(BARRED_RATE / barred.max(10) as f64) as f32)
     }
 
     /// Below nearly every score of two photos of one person.
@@ -174,20 +174,20 @@ impl Thresholds {
 
     /// The offset that puts a score from `other`'s embedder on this embedder's scale.
     pub fn offset_from(self, other: Self) -> f32 {
-        (self.own(STRANGER_RATE) - other.own(STRANGER_RATE)) as f32
+        (self.model_score(STRANGER_RATE) - other.model_score(STRANGER_RATE)) as f32
     }
 
-    fn reached_by(self, rate: f64) -> Score {
-        let fitted = self.fitted(rate).map_or(0.0, |score| score.min(CEILING));
-        Score(self.own(rate).max(fitted) as f32)
+    fn threshold_for_rate(self, rate: f64) -> Score {
+        let fitted = self.fitted_score(rate).map_or(0.0, |score| score.min(CEILING));
+        Score(self.model_score(rate).max(fitted) as f32)
     }
 
-    fn fitted(self, rate: f64) -> Option<f64> {
-        (self.fit).map(|fit| fit.median + fit.spread * (self.own(rate) - self.own(0.5)))
+    fn fitted_score(self, rate: f64) -> Option<f64> {
+        (self.fit).map(|fit| fit.median + fit.spread * (self.model_score(rate) - self.model_score(0.5)))
     }
 
     /// The score that this share of comparisons with a stranger reach.
-    fn own(self, rate: f64) -> f64 {
+    fn model_score(self, rate: f64) -> f64 {
         let (points, decades_below) = (self.curve.points, |known: f64| (known / rate).log10());
         let (last_rate, last_score) = points[points.len() - 1];
         let between = (points.array_windows()).find(|[_, (rarer, _)]| rate >= *rarer);
@@ -201,10 +201,10 @@ impl Thresholds {
     }
 }
 
-fn share(tries: u32) -> f64 {
+fn try_share(tries: u32) -> f64 {
     match f64::from(tries) {
-        ..=1.0 => FIRST_TRY,
-        tries => (1.0 - FIRST_TRY) / (tries * (tries - 1.0)),
+        ..=1.0 => FIRST_TRY_SHARE,
+        tries => (1.0 - FIRST_TRY_SHARE) / (tries * (tries - 1.0)),
     }
 }
 
@@ -213,7 +213,7 @@ mod tests {
     use super::*;
 
     fn at(thresholds: Thresholds, target: f64, people: usize) -> f32 {
-        (thresholds.to_match(target.try_into().unwrap(), Among::People(people), 1)).0
+        (thresholds.match_threshold(target.try_into().unwrap(), SearchScope::People(people), 1)).0
     }
 
     /// Normally distributed.
@@ -248,7 +248,7 @@ mod tests {
             let target = 10f64.powf(-1.4 - 4.0 * rng.f64());
             let people = 10f64.powf(6.0 * rng.f64()) as usize;
             let (median, spread) = (rng.f64() - 0.3, 3.0 * rng.f64());
-            let fitted = Thresholds::SFACE.with(Some(CampusFit { median, spread }));
+            let fitted = Thresholds::SFACE.with_fit(Some(CampusFit { median, spread }));
             let base = at(fitted, target, people);
 
             assert!((at(Thresholds::SFACE, target, people)..1.0).contains(&base) && base >= 0.435);
@@ -259,17 +259,17 @@ mod tests {
 
     #[test]
     fn however_often_a_face_tries_its_chances_add_up_to_no_more_than_the_target() {
-        let total: f64 = (1..100_000).map(share).sum();
+        let total: f64 = (1..100_000).map(try_share).sum();
         assert!((0.999..=1.0).contains(&total));
 
-        let on_try = |n| Thresholds::SFACE.to_match(1e-4.try_into().unwrap(), Among::Claimed, n);
+        let on_try = |n| Thresholds::SFACE.match_threshold(1e-4.try_into().unwrap(), SearchScope::Claimed, n);
         assert!([1, 2, 3, u32::MAX].map(on_try).is_sorted_by(|a, b| a < b));
     }
 
     #[test]
     fn a_campus_of_people_who_look_alike_gets_the_threshold_that_keeps_its_target() {
         let own = Thresholds::SFACE;
-        let fitted = own.with(Some(own.fit(&mut scores(60_000, 0.15, 0.11))));
+        let fitted = own.with_fit(Some(own.fit(&mut scores(60_000, 0.15, 0.11))));
 
         // One comparison in 3.75 million lies 5.01 deviations above the mean.
         let threshold = at(fitted, 1e-4, 250);
@@ -288,7 +288,7 @@ mod tests {
         scores[..10].fill(0.95);
 
         assert_eq!(
-            at(own.with(Some(own.fit(&mut scores))), 1e-4, 100),
+            at(own.with_fit(Some(own.fit(&mut scores))), 1e-4, 100),
             at(own, 1e-4, 100)
         );
     }

@@ -8,14 +8,14 @@ use std::path::Path;
 use zeroize::Zeroizing;
 
 /// After a crash the file has either its old contents or the new.
-pub fn write_whole(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+pub fn write_atomic(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     let folder = std::path::absolute(path)?.with_file_name(".");
-    let mut draft = tempfile::Builder::new()
+    let mut temp_file = tempfile::Builder::new()
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(&folder)?;
-    draft.as_file_mut().write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
+    temp_file.as_file_mut().write_all(text.as_bytes())?;
+    temp_file.as_file().sync_all()?;
+    temp_file.persist(path)?;
     File::open(folder)?.sync_all()
 }
 
@@ -30,5 +30,5 @@ pub fn read_secret(file: &Path) -> io::Result<Option<Zeroizing<String>>> {
 
 /// Only the file's owner may read it.
 pub fn write_secret(file: &Path, secret: &str) -> io::Result<()> {
-    write_whole(file, &Zeroizing::new(format!("{secret}\n")), 0o600)
+    write_atomic(file, &Zeroizing::new(format!("{secret}\n")), 0o600)
 }

@@ -11,19 +11,19 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
 
 /// Further lines are dropped.
-const BACKLOG: usize = 4096;
+const MAX_BUFFERED_LINES: usize = 4096;
 
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
-pub fn dropped() -> usize {
+pub fn dropped_lines() -> usize {
     DROPPED.get().map_or(0, ErrorCounter::dropped_lines)
 }
 
 /// Dropping the guard flushes the buffered lines.
 pub fn start() -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default()
-        .buffered_lines_limit(BACKLOG)
+        .buffered_lines_limit(MAX_BUFFERED_LINES)
         .finish(std::io::stderr());
     DROPPED.get_or_init(|| writer.error_counter());
     let lines = tracing_subscriber::fmt::layer()

@@ -7,9 +7,9 @@
 use std::io::Write;
 
 /// Hold one for as long as an essential task or thread runs.
-pub struct Vital;
+pub struct AbortOnPanic;
 
-impl Drop for Vital {
+impl Drop for AbortOnPanic {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let _ = writeln!(
@@ -22,15 +22,15 @@ impl Drop for Vital {
     }
 }
 
-pub async fn vital<T>(task: impl Future<Output = T>) -> T {
-    let _vital = Vital;
+pub async fn abort_on_panic<T>(task: impl Future<Output = T>) -> T {
+    let _abort_on_panic = AbortOnPanic;
     task.await
 }
 
 /// For tests: panics once when a file of this name appears in the folder `MENSHEN_FAULTS`. It does
 /// nothing in a release build.
 #[inline]
-pub fn fault(name: &str) {
+pub fn fail_point(name: &str) {
     if cfg!(debug_assertions)
         && let Some(folder) = std::env::var_os("MENSHEN_FAULTS")
         && std::fs::remove_file(std::path::Path::new(&folder).join(name)).is_ok()

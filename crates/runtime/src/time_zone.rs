@@ -8,7 +8,7 @@ use proxy_config::Recognition;
 pub struct UnknownTimeZone(&'static str, String);
 
 /// This reads files, so call it at startup.
-pub fn site_time_zone(config: &Recognition) -> Result<TimeZone, UnknownTimeZone> {
+pub fn node_time_zone(config: &Recognition) -> Result<TimeZone, UnknownTimeZone> {
     match (&config.time_zone, std::env::var_os("TZ")) {
         (Some(name), _) => {
             TimeZone::get(name).map_err(|_| UnknownTimeZone("recognition.time_zone", name.clone()))

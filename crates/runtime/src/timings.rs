@@ -95,10 +95,10 @@ impl Timings {
     }
 
     /// A lap shorter than `min_duration` is discarded.
-    pub fn lap_at(&mut self, stage: Stage, now: Instant, least: Duration) {
+    pub fn lap_at(&mut self, stage: Stage, now: Instant, min_duration: Duration) {
         let began = std::mem::replace(&mut self.lap, now);
         let spent = now - began;
-        if spent >= least {
+        if spent >= min_duration {
             self.add(stage, began, spent);
         }
     }

@@ -26,7 +26,7 @@ impl Token {
         Self(format!("msn_{}", URL_SAFE_NO_PAD.encode(*bytes)).into())
     }
 
-    pub fn of_owner(data_dir: &Path) -> Result<Self> {
+    pub fn load_or_create_owner(data_dir: &Path) -> Result<Self> {
         let file = data_dir.join(OWNER_TOKEN_FILE);
         let failed = || format!("cannot use {}", file.display());
         let token = match read_secret(&file).with_context(failed)? {

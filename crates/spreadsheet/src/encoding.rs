@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use encoding_rs::UTF_8;
-use proxy_config::{NotText, decode_text};
+use proxy_config::{DecodeTextError, decode_text};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Encoding(&'static encoding_rs::Encoding);
@@ -17,15 +17,15 @@ menshen_text::json_text!(
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Encodings {
     /// Given for this file.
-    pub named: Option<Encoding>,
+    pub explicit: Option<Encoding>,
     /// The campus's encoding, used if the file is not valid UTF-8.
-    pub usual: Option<Encoding>,
+    pub fallback: Option<Encoding>,
 }
 
 impl Encodings {
-    pub fn decode(self, bytes: &[u8]) -> Result<String, NotText> {
-        let usual = self.usual.filter(|_| str::from_utf8(bytes).is_err());
-        decode_text(bytes, self.named.or(usual).map_or(UTF_8, |it| it.0))
+    pub fn decode(self, bytes: &[u8]) -> Result<String, DecodeTextError> {
+        let fallback = self.fallback.filter(|_| str::from_utf8(bytes).is_err());
+        decode_text(bytes, self.explicit.or(fallback).map_or(UTF_8, |it| it.0))
     }
 }
 

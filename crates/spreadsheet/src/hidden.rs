@@ -12,18 +12,18 @@ type Zip<'a> = ZipArchive<Cursor<&'a [u8]>>;
 /// Returns zero-based row indexes.
 pub fn rows(workbook: &[u8], sheet: &str) -> Result<BTreeSet<u32>> {
     let mut zip = ZipArchive::new(Cursor::new(workbook))?;
-    let book = target(&mut zip, "", |it| {
+    let book = relationship_target(&mut zip, "", |it| {
         attribute(it, "Type").is_some_and(|kind| kind.ends_with("/officeDocument"))
     })?;
     let mut id = None;
-    each(&mut zip, &book, "sheet", |it| {
+    for_each_element(&mut zip, &book, "sheet", |it| {
         if attribute(it, "name").as_deref() == Some(sheet) {
             id = attribute(it, "id");
         }
     })?;
-    let part = target(&mut zip, &book, |it| attribute(it, "Id") == id)?;
+    let part = relationship_target(&mut zip, &book, |it| attribute(it, "Id") == id)?;
     let (mut hidden, mut number) = (BTreeSet::new(), 0u32);
-    each(&mut zip, &part, "row", |it| {
+    for_each_element(&mut zip, &part, "row", |it| {
         let given = attribute(it, "r").and_then(|number| number.parse().ok());
         number = given.unwrap_or(number.saturating_add(1));
         if matches!(attribute(it, "hidden").as_deref(), Some("1" | "true")) && number <= 1 << 20 {
@@ -34,14 +34,14 @@ pub fn rows(workbook: &[u8], sheet: &str) -> Result<BTreeSet<u32>> {
 }
 
 /// The path of the part that a matching relationship of `source` points to.
-fn target(
+fn relationship_target(
     zip: &mut Zip<'_>,
     source: &str,
     is_it: impl Fn(&BytesStart<'_>) -> bool,
 ) -> Result<String> {
     let (folder, file) = source.split_at(source.rfind('/').map_or(0, |at| at + 1));
     let (list, mut found) = (format!("{folder}_rels/{file}.rels"), None);
-    each(zip, &list, "Relationship", |it| {
+    for_each_element(zip, &list, "Relationship", |it| {
         if is_it(it) {
             found = attribute(it, "Target");
         }
@@ -50,11 +50,11 @@ fn target(
     Ok((found.strip_prefix('/')).map_or_else(|| format!("{folder}{found}"), str::to_owned))
 }
 
-fn each(
+fn for_each_element(
     zip: &mut Zip<'_>,
     part: &str,
     element: &str,
-    mut take: impl FnMut(&BytesStart<'_>),
+    mut visit: impl FnMut(&BytesStart<'_>),
 ) -> Result<()> {
     let count = zip.len();
     let is_it = |index: &usize| {
@@ -69,7 +69,7 @@ fn each(
     );
     loop {
         match xml.read_event_into(&mut buffer)? {
-            Event::Start(it) | Event::Empty(it) if it.local_name().as_ref() == element => take(&it),
+            Event::Start(it) | Event::Empty(it) if it.local_name().as_ref() == element => visit(&it),
             Event::Eof => return Ok(()),
             _ => {}
         }

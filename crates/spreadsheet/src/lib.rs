@@ -23,7 +23,7 @@ pub enum Cell {
     Text(String),
     Date(DateTime),
     /// Holds the reason why the cell is neither text nor a date.
-    Unclear(String),
+    Unreadable(String),
 }
 
 #[derive(Debug)]
@@ -46,7 +46,7 @@ pub enum SheetError {
     #[error("it has no header in its first {TITLE_ROWS} rows")]
     NoHeader,
     #[error("{0}; save it as xlsx or CSV UTF-8, or name its encoding, as in --encoding gbk")]
-    Encoding(proxy_config::NotText),
+    Encoding(proxy_config::DecodeTextError),
     #[error("it is an old .xls workbook, or has a password; save it as xlsx, with none")]
     OldWorkbook,
     #[error("it cannot be read as an xlsx workbook: {0}")]
@@ -105,13 +105,13 @@ fn table(
     let (mut rows, mut cells) = (Vec::new(), 0);
     for line in lines {
         cells += line.cells.len();
-        within_limits(rows.len(), cells)?;
+        check_limits(rows.len(), cells)?;
         rows.push(line);
     }
     Ok(Some(Table { header, rows }))
 }
 
-fn within_limits(rows: usize, cells: usize) -> Result<(), SheetError> {
+fn check_limits(rows: usize, cells: usize) -> Result<(), SheetError> {
     match (rows, cells) {
         (MAX_ROWS.., _) => Err(SheetError::TooLarge(MAX_ROWS, "rows")),
         (_, MAX_CELLS..) => Err(SheetError::TooLarge(MAX_CELLS, "cells")),

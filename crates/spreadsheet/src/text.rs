@@ -15,7 +15,7 @@ pub fn read(text: &str, is_header: &dyn Fn(&[Cell]) -> bool) -> Result<Table, Sh
             if let Some(row) = table.rows.last_mut().filter(is_cut) {
                 let why = "the file ends before this cell, and may be cut short; if it is whole, end its last line";
                 row.cells
-                    .resize(table.header.cells.len(), Cell::Unclear(why.into()));
+                    .resize(table.header.cells.len(), Cell::Unreadable(why.into()));
             }
             return Ok(table);
         }
@@ -62,7 +62,7 @@ fn cell(field: &str) -> Cell {
         .strip_prefix("=\"")
         .and_then(|it| it.strip_suffix('"'));
     let marked = (field.strip_prefix('\'')).filter(|rest| {
-        rest.starts_with(|c: char| c.is_ascii_digit()) || menshen_text::defuse(rest) == field
+        rest.starts_with(|c: char| c.is_ascii_digit()) || menshen_text::escape_formula(rest) == field
     });
     // After a space, the reader treats a quote as ordinary text.
     let quoted = field.strip_prefix(' ').map(str::trim);

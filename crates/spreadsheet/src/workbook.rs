@@ -7,15 +7,15 @@ use std::io::{Cursor, Read};
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 use jiff::civil::DateTime;
 
-use crate::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, hidden, table, within_limits};
+use crate::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, hidden, table, check_limits};
 
-const MAX_UNPACKED: usize = 256 << 20;
+const MAX_UNPACKED_BYTES: usize = 256 << 20;
 /// A spreadsheet keeps 15 digits of a number, and replaces the rest with zeros.
 const EXACT_BELOW: f64 = 1e15;
 
 type Book<'a> = Xlsx<Cursor<&'a [u8]>>;
 
-fn broken(error: impl ToString) -> SheetError {
+fn workbook_error(error: impl ToString) -> SheetError {
     SheetError::Workbook(error.to_string())
 }
 
@@ -25,7 +25,7 @@ pub fn read(
     is_header: &dyn Fn(&[Cell]) -> bool,
 ) -> Result<Table, SheetError> {
     check_unpacked_size(bytes)?;
-    let mut book = Book::new(Cursor::new(bytes)).map_err(broken)?;
+    let mut book = Book::new(Cursor::new(bytes)).map_err(workbook_error)?;
     let sheets = book.sheets_metadata().iter().filter(|sheet| match wanted {
         Some(name) => sheet.name == name,
         None => sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible,
@@ -43,7 +43,7 @@ pub fn read(
         }
     }
     let (name, mut table) = found.ok_or(SheetError::NoHeader)?;
-    let hidden = hidden::rows(bytes, &name).map_err(broken)?;
+    let hidden = hidden::rows(bytes, &name).map_err(workbook_error)?;
     for line in &mut table.rows {
         line.is_hidden = hidden.contains(&(line.number as u32 - 1));
     }
@@ -52,13 +52,13 @@ pub fn read(
 
 /// Decompresses every entry, since the declared sizes may be false.
 fn check_unpacked_size(bytes: &[u8]) -> Result<(), SheetError> {
-    let mut zip = zip::ZipArchive::new(Cursor::new(bytes)).map_err(broken)?;
-    let mut left = MAX_UNPACKED as u64;
+    let mut zip = zip::ZipArchive::new(Cursor::new(bytes)).map_err(workbook_error)?;
+    let mut left = MAX_UNPACKED_BYTES as u64;
     for index in 0..zip.len() {
-        let mut part = zip.by_index(index).map_err(broken)?.take(left + 1);
-        let size = io::copy(&mut part, &mut io::sink()).map_err(broken)?;
+        let mut part = zip.by_index(index).map_err(workbook_error)?.take(left + 1);
+        let size = io::copy(&mut part, &mut io::sink()).map_err(workbook_error)?;
         left = (left.checked_sub(size))
-            .ok_or(SheetError::TooLarge(MAX_UNPACKED, "bytes, unpacked"))?;
+            .ok_or(SheetError::TooLarge(MAX_UNPACKED_BYTES, "bytes, unpacked"))?;
     }
     Ok(())
 }
@@ -70,40 +70,40 @@ fn lines(
     count: &mut usize,
 ) -> Result<impl Iterator<Item = Line> + use<>, SheetError> {
     let mut rows = BTreeMap::<u32, Vec<Cell>>::new();
-    let mut reader = book.worksheet_cells_reader(name).map_err(broken)?;
-    while let Some((cell, style)) = reader.next_cell_with_style_id().map_err(broken)? {
+    let mut reader = book.worksheet_cells_reader(name).map_err(workbook_error)?;
+    while let Some((cell, style)) = reader.next_cell_with_style_id().map_err(workbook_error)? {
         let format = (reader.styles().get(style)).and_then(|style| style.number_format.as_ref());
-        let value = shown(cell.get_value(), format.map_or("", |it| &it.format_code));
+        let value = displayed_cell(cell.get_value(), format.map_or("", |it| &it.format_code));
         if !value.is_blank() {
             let (row, column) = cell.get_position();
-            *count += place(rows.entry(row).or_default(), column, value);
-            within_limits(rows.len().saturating_sub(TITLE_ROWS + 1), *count)?;
+            *count += set_cell(rows.entry(row).or_default(), column, value);
+            check_limits(rows.len().saturating_sub(TITLE_ROWS + 1), *count)?;
         }
     }
     drop(reader);
     // A formula with no saved result would look blank, which could clear someone's end date.
-    let mut reader = book.worksheet_cells_reader(name).map_err(broken)?;
-    while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(broken)? {
+    let mut reader = book.worksheet_cells_reader(name).map_err(workbook_error)?;
+    while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(workbook_error)? {
         if cell.formula.is_some() && cell.value == DataRef::Empty {
             let why =
                 "its formula has no saved result; open the file in a spreadsheet, and save it";
-            *count += place(
+            *count += set_cell(
                 rows.entry(cell.pos.0).or_default(),
                 cell.pos.1,
-                Cell::Unclear(why.to_owned()),
+                Cell::Unreadable(why.to_owned()),
             );
-            within_limits(rows.len().saturating_sub(TITLE_ROWS + 1), *count)?;
+            check_limits(rows.len().saturating_sub(TITLE_ROWS + 1), *count)?;
         }
     }
     drop(reader);
     // A department is often written once, in a cell that is merged down over its people.
-    for merged in book.merge_cells_by_sheet_name(name).map_err(broken)? {
+    for merged in book.merge_cells_by_sheet_name(name).map_err(workbook_error)? {
         let ((top, column), (bottom, _)) = (merged.start, merged.end);
         let value = rows.get(&top).and_then(|row| row.get(column as usize));
         if let Some(value) = value.cloned().filter(|_| top < bottom) {
             for (_, row) in rows.range_mut(top + 1..=bottom) {
-                *count += place(row, column, value.clone());
-                within_limits(0, *count)?;
+                *count += set_cell(row, column, value.clone());
+                check_limits(0, *count)?;
             }
         }
     }
@@ -116,10 +116,10 @@ fn lines(
 
 /// Returns the cost against the cell limit. Long text counts as several cells, since any number of
 /// cells can share one string in the file.
-fn place(row: &mut Vec<Cell>, column: u32, value: Cell) -> usize {
+fn set_cell(row: &mut Vec<Cell>, column: u32, value: Cell) -> usize {
     let (column, before) = (column as usize, row.len());
     let extra = match &value {
-        Cell::Text(text) | Cell::Unclear(text) => text.len() / 64,
+        Cell::Text(text) | Cell::Unreadable(text) => text.len() / 64,
         Cell::Date(_) => 0,
     };
     if column < MAX_COLUMNS {
@@ -129,7 +129,7 @@ fn place(row: &mut Vec<Cell>, column: u32, value: Cell) -> usize {
     (row.len() - before).max(1) + extra
 }
 
-fn shown(value: &DataRef<'_>, format: &str) -> Cell {
+fn displayed_cell(value: &DataRef<'_>, format: &str) -> Cell {
     match value {
         DataRef::Empty => Cell::text(""),
         DataRef::SharedString(text) => Cell::text(text),
@@ -144,16 +144,16 @@ fn shown(value: &DataRef<'_>, format: &str) -> Cell {
             let [month, day, hour, minute, second] =
                 [month, day, hour, minute, second].map(|part| part as i8);
             DateTime::new(year as i16, month, day, hour, minute, second, 0)
-                .map_or_else(|error| Cell::Unclear(error.to_string()), Cell::Date)
+                .map_or_else(|error| Cell::Unreadable(error.to_string()), Cell::Date)
         }
-        DataRef::DateTime(_) => Cell::Unclear("it is formatted as a date, and is none".to_owned()),
-        DataRef::Error(error) => Cell::Unclear(format!("its formula gives {error}")),
+        DataRef::DateTime(_) => Cell::Unreadable("it is formatted as a date, and is none".to_owned()),
+        DataRef::Error(error) => Cell::Unreadable(format!("its formula gives {error}")),
     }
 }
 
 fn number(value: f64, format: &str) -> Cell {
     let unclear = |why: &str| {
-        Cell::Unclear(format!(
+        Cell::Unreadable(format!(
             "{value} {why}; format the column as text, and enter it again"
         ))
     };

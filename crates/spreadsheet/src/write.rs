@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use jiff::civil::{Date, DateTime};
-use menshen_text::defuse;
+use menshen_text::escape_formula;
 use rust_xlsxwriter::{Format, Workbook, XlsxError};
 
 pub struct Sheet<'a> {
     pub name: &'static str,
-    pub head: Vec<String>,
+    pub header: Vec<String>,
     /// Produced lazily, as they are written.
     pub rows: Box<dyn Iterator<Item = Vec<Value>> + 'a>,
 }
@@ -20,7 +20,7 @@ pub enum Value {
     Number(i64),
     Decimal(f64),
     Date(Date),
-    Clock(DateTime),
+    DateTime(DateTime),
 }
 
 impl Value {
@@ -35,32 +35,32 @@ impl Value {
 
 /// Excel would drop the zeros of 00123, round a long number, and read 3-4 as a date. A trailing tab
 /// prevents that and is invisible.
-fn for_excel(text: &str) -> Cow<'_, str> {
-    let is_kept = text.len() < 12 && text.parse::<u64>().is_ok() && !text.starts_with('0');
-    match text.starts_with(|c: char| c.is_ascii_digit()) && !is_kept {
+fn escape_for_excel(text: &str) -> Cow<'_, str> {
+    let is_safe_number = text.len() < 12 && text.parse::<u64>().is_ok() && !text.starts_with('0');
+    match text.starts_with(|c: char| c.is_ascii_digit()) && !is_safe_number {
         true => format!("{text}\t").into(),
-        false => defuse(text),
+        false => escape_formula(text),
     }
 }
 
 /// Starts with a byte order mark, so that Excel detects UTF-8.
 pub fn csv(sheet: Sheet<'_>) -> csv::Result<Vec<u8>> {
     let mut builder = csv::WriterBuilder::new();
-    let mut head = builder
+    let mut header = builder
         .terminator(csv::Terminator::CRLF)
         .from_writer(Vec::from("\u{feff}"));
-    head.write_record(&sheet.head)?;
+    header.write_record(&sheet.header)?;
     let mut writer = builder
         .quote_style(csv::QuoteStyle::NonNumeric)
-        .from_writer(head.into_inner().map_err(|error| error.into_error())?);
+        .from_writer(header.into_inner().map_err(|error| error.into_error())?);
     for row in sheet.rows {
         writer.write_record(row.iter().map(|value| match value {
             Value::Blank => String::new(),
-            Value::Text(text) => for_excel(text).into_owned(),
+            Value::Text(text) => escape_for_excel(text).into_owned(),
             Value::Number(number) => number.to_string(),
             Value::Decimal(number) => number.to_string(),
             Value::Date(date) => date.to_string(),
-            Value::Clock(clock) => clock.strftime("%F %T").to_string(),
+            Value::DateTime(clock) => clock.strftime("%F %T").to_string(),
         }))?;
     }
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
@@ -72,10 +72,10 @@ pub fn xlsx(sheets: Vec<Sheet<'_>>, scratch: &Path) -> Result<Vec<u8>, XlsxError
         ["@", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"].map(|code| Format::new().set_num_format(code));
     let mut book = Workbook::new();
     book.set_tempdir(scratch)?.set_zip_compression_level(2);
-    for Sheet { name, head, rows } in sheets {
+    for Sheet { name, header, rows } in sheets {
         let sheet = book.add_worksheet_with_constant_memory()?.set_name(name)?;
         let mut last_row = 0;
-        sheet.write_row_with_format(0, 0, &head, &Format::new().set_bold())?;
+        sheet.write_row_with_format(0, 0, &header, &Format::new().set_bold())?;
         for (values, row) in rows.zip(1..) {
             last_row = row;
             for (value, column) in values.iter().zip(0..) {
@@ -87,11 +87,11 @@ pub fn xlsx(sheets: Vec<Sheet<'_>>, scratch: &Path) -> Result<Vec<u8>, XlsxError
                     Value::Number(number) => sheet.write_number(row, column, *number as f64),
                     Value::Decimal(number) => sheet.write_number(row, column, *number),
                     Value::Date(date) => sheet.write_with_format(row, column, date, &as_date),
-                    Value::Clock(clock) => sheet.write_with_format(row, column, clock, &as_clock),
+                    Value::DateTime(clock) => sheet.write_with_format(row, column, clock, &as_clock),
                 }?;
             }
         }
-        let last = head.len() as u16 - 1;
+        let last = header.len() as u16 - 1;
         // A date that does not fit is shown as ####.
         sheet.set_column_range_width(0, last, 19)?;
         sheet

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use menshen_access::{
-    ChangeNumber, Credential, CredentialKind, Decision, Digest, Direction, Finding, Gate, GateKey,
+    ChangeNumber, Credential, CredentialKind, Decision, Digest, Direction, MatchResult, Gate, GateKey,
     InputKind, PersonKey, Purpose, Reason,
 };
 use menshen_exchange::TraceId;
@@ -13,7 +13,7 @@ use crate::{Db, Event, EventNumber, StoreError, random};
 
 /// Where, when and why an attempt was made.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Occasion {
+pub struct AttemptContext {
     pub gate: Gate,
     pub purpose: Purpose,
     pub direction: Option<Direction>,
@@ -25,12 +25,12 @@ pub struct Occasion {
 
 #[derive(Debug, Clone)]
 pub struct Attempt {
-    pub occasion: Occasion,
+    pub context: AttemptContext,
     pub expires_at: Timestamp,
     pub idempotency: Option<Idempotency>,
     pub credential: Option<Credential>,
     /// `None` where a credential is all that was judged.
-    pub finding: Option<Finding>,
+    pub match_result: Option<MatchResult>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -47,8 +47,8 @@ pub enum Recorded {
 }
 
 /// A row to append to the events table.
-pub(super) struct Entry<'a> {
-    pub occasion: &'a Occasion,
+pub(super) struct NewEvent<'a> {
+    pub context: &'a AttemptContext,
     pub reason: Reason,
     pub person: Option<PersonKey>,
     /// `None` for a decision that opens no door: a `pending`, or a late one.
@@ -56,20 +56,20 @@ pub(super) struct Entry<'a> {
     pub late: bool,
     pub attendance: bool,
     /// `None` where the engine did not run.
-    pub finding: Option<&'a Finding>,
+    pub match_result: Option<&'a MatchResult>,
     pub idempotency: Option<Idempotency>,
 }
 
-impl<'a> Entry<'a> {
-    pub fn late(occasion: &'a Occasion, reason: Reason, finding: Option<&'a Finding>) -> Self {
+impl<'a> NewEvent<'a> {
+    pub fn late(context: &'a AttemptContext, reason: Reason, match_result: Option<&'a MatchResult>) -> Self {
         Self {
-            occasion,
+            context,
             reason,
-            person: finding.and_then(|finding| finding.person),
+            person: match_result.and_then(|match_result| match_result.person),
             expires_at: None,
             late: true,
             attendance: false,
-            finding,
+            match_result,
             idempotency: None,
         }
     }
@@ -77,29 +77,29 @@ impl<'a> Entry<'a> {
 
 impl Db {
     /// Decides and records the attempt, or replays the event recorded under its idempotency key.
-    pub fn record(&self, attempt: &Attempt, now: Timestamp) -> Result<Recorded, StoreError> {
-        let occasion = &attempt.occasion;
-        if let Some(first) = self.replay(occasion.gate.key, attempt.idempotency)? {
+    pub fn record_attempt(&self, attempt: &Attempt, now: Timestamp) -> Result<Recorded, StoreError> {
+        let context = &attempt.context;
+        if let Some(first) = self.replay(context.gate.key, attempt.idempotency)? {
             return Ok(first);
         }
-        let ruling = self.rule_on(attempt, (now, self.unstepped(now)))?;
-        let entry = Entry {
-            occasion,
-            reason: ruling.reason,
-            person: ruling.person,
-            attendance: ruling.attendance,
+        let decision = self.decide(attempt, (now, self.pre_jump_time(now)))?;
+        let entry = NewEvent {
+            context,
+            reason: decision.reason,
+            person: decision.person,
+            attendance: decision.attendance,
             expires_at: Some(attempt.expires_at),
             late: false,
-            finding: attempt.finding.as_ref(),
+            match_result: attempt.match_result.as_ref(),
             idempotency: attempt.idempotency,
         };
-        let event = self.append(&entry, now)?;
-        if let Some(spoof) = entry.finding.filter(|it| it.repeated_spoofs) {
-            let alarm = Entry {
+        let event = self.append_event(&entry, now)?;
+        if let Some(spoof) = entry.match_result.filter(|it| it.repeated_spoofs) {
+            let alarm = NewEvent {
                 person: spoof.nearest,
-                ..Entry::late(occasion, Reason::RepeatedSpoofs, Some(spoof))
+                ..NewEvent::late(context, Reason::RepeatedSpoofs, Some(spoof))
             };
-            self.append(&alarm, now)?;
+            self.append_event(&alarm, now)?;
         }
         Ok(Recorded::Event(event))
     }
@@ -107,22 +107,22 @@ impl Db {
     /// Records a further result for an attempt that has already had its response.
     pub fn record_late(
         &self,
-        occasion: &Occasion,
-        finding: &Finding,
+        context: &AttemptContext,
+        match_result: &MatchResult,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        self.append(&Entry::late(occasion, finding.reason, Some(finding)), now)
+        self.append_event(&NewEvent::late(context, match_result.reason, Some(match_result)), now)
             .map(drop)
     }
 
-    pub(super) fn append(
+    pub(super) fn append_event(
         &self,
-        entry: &Entry<'_>,
+        entry: &NewEvent<'_>,
         now: Timestamp,
     ) -> Result<Box<Event>, StoreError> {
-        let &Entry {
-            occasion,
-            finding,
+        let &NewEvent {
+            context,
+            match_result,
             reason,
             ..
         } = entry;
@@ -139,45 +139,45 @@ impl Db {
             )";
         let values = named_params! {
             ":id": uuid_v7(now)?,
-            ":captured_at": Millis(occasion.captured_at),
+            ":captured_at": Millis(context.captured_at),
             ":recorded_at": Millis(now),
-            ":expires_at": Millis(entry.expires_at.unwrap_or(occasion.captured_at)),
-            ":trace_id": occasion.trace_id.to_string(),
-            ":gate": occasion.gate.id,
-            ":zone": occasion.gate.zone,
-            ":purpose": occasion.purpose,
-            ":direction": occasion.direction,
+            ":expires_at": Millis(entry.expires_at.unwrap_or(context.captured_at)),
+            ":trace_id": context.trace_id.to_string(),
+            ":gate": context.gate.id,
+            ":zone": context.gate.zone,
+            ":purpose": context.purpose,
+            ":direction": context.direction,
             ":decision": reason.decision(),
             ":reason": reason,
             // They may have been erased since the match.
             ":person": self.identity(entry.person)?.and(entry.person),
             ":attendance": entry.attendance,
             ":late": entry.late,
-            ":input": occasion.input,
-            ":credential": occasion.credential,
-            ":as_of": finding.map_or_else(|| self.last_change(), |ran| Ok(ran.as_of))?,
-            ":model": finding.map(|ran| &ran.model),
-            ":liveness": finding.map(|ran| ran.liveness),
-            ":live_score": finding.and_then(|ran| ran.live_score),
-            ":quality": finding.and_then(|ran| ran.quality),
-            ":score": finding.and_then(|ran| ran.score),
-            ":threshold": finding.and_then(|ran| ran.threshold),
-            ":peak": finding.is_some_and(|ran| ran.peak),
-            ":detector_side": finding.and_then(|ran| ran.detector_side),
-            ":heavy_pass": finding.and_then(|ran| ran.heavy_pass),
-            ":search": finding.and_then(|ran| ran.search),
-            ":cached": finding.is_some_and(|ran| ran.cached),
+            ":input": context.input,
+            ":credential": context.credential,
+            ":as_of": match_result.map_or_else(|| self.last_change(), |ran| Ok(ran.as_of))?,
+            ":model": match_result.map(|ran| &ran.model),
+            ":liveness": match_result.map(|ran| ran.liveness),
+            ":live_score": match_result.and_then(|ran| ran.live_score),
+            ":quality": match_result.and_then(|ran| ran.quality),
+            ":score": match_result.and_then(|ran| ran.score),
+            ":threshold": match_result.and_then(|ran| ran.threshold),
+            ":peak": match_result.is_some_and(|ran| ran.peak),
+            ":detector_side": match_result.and_then(|ran| ran.detector_side),
+            ":heavy_pass": match_result.and_then(|ran| ran.heavy_pass),
+            ":search": match_result.and_then(|ran| ran.search),
+            ":cached": match_result.is_some_and(|ran| ran.cached),
         };
-        self.run(sql, values)?;
+        self.execute(sql, values)?;
         let number = EventNumber(self.sql.last_insert_rowid());
 
         if let Some(Idempotency { key, request }) = entry.idempotency {
             let sql = "
                 INSERT INTO idempotency_keys (event, gate, key_hash, request_hash)
                 VALUES (?, ?, ?, ?)";
-            self.run(
+            self.execute(
                 sql,
-                (number, occasion.gate.key, key, self.request_hash(request)),
+                (number, context.gate.key, key, self.request_hash(request)),
             )?;
         }
         self.event(number).map(Box::new)
@@ -203,7 +203,7 @@ impl Db {
             FROM idempotency_keys AS keys JOIN events ON number = event
             WHERE keys.gate = ? AND key_hash = ?";
         let first: Option<(EventNumber, Vec<u8>, Option<PersonKey>, ChangeNumber)> =
-            self.find(sql, (gate, idempotency.key), |row| row.try_into())?;
+            self.query_optional(sql, (gate, idempotency.key), |row| row.try_into())?;
         let Some((number, request, person, as_of)) = first else {
             return Ok(None);
         };
@@ -212,7 +212,7 @@ impl Db {
         }
         let mut event = self.event(number)?;
         if event.reason.decision() == Decision::Allow
-            && !self.still_holds(&event, gate, person, as_of)?
+            && !self.is_still_allowed(&event, gate, person, as_of)?
         {
             (event.reason, event.person) = (Reason::Revoked, None);
         }

@@ -12,7 +12,7 @@ use crate::{Db, Identity, StoreError};
 const PAGE: u32 = 500;
 
 /// A change or an export to be audited.
-pub struct Deed {
+pub struct AuditAction {
     pub action: &'static str,
     pub person: Option<PersonKey>,
     /// Outlasts an erasure, so it must identify nobody.
@@ -32,7 +32,7 @@ pub struct AuditEntry {
 
 /// A place in the chain.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Link {
+pub struct ChainLink {
     pub number: i64,
     pub mac: Digest,
 }
@@ -46,7 +46,7 @@ pub enum Tampering {
     RolledBack,
 }
 
-struct Written {
+struct AuditRow {
     number: i64,
     at: i64,
     actor: String,
@@ -55,8 +55,8 @@ struct Written {
     detail: String,
 }
 
-fn read(row: &Row<'_>) -> rusqlite::Result<(Written, Vec<u8>)> {
-    let written = Written {
+fn read(row: &Row<'_>) -> rusqlite::Result<(AuditRow, Vec<u8>)> {
+    let written = AuditRow {
         number: row.get("number")?,
         at: row.get("at")?,
         actor: row.get("actor")?,
@@ -69,11 +69,11 @@ fn read(row: &Row<'_>) -> rusqlite::Result<(Written, Vec<u8>)> {
 
 impl Db {
     /// Call it in the transaction that it describes, so that both commit together.
-    pub fn audit(&self, actor: &TokenId, deed: Deed) -> Result<(), StoreError> {
+    pub fn audit(&self, actor: &TokenId, action: AuditAction) -> Result<(), StoreError> {
         self.write_audit(
-            (actor.as_str(), deed.action),
-            deed.person,
-            &deed.detail,
+            (actor.as_str(), action.action),
+            action.person,
+            &action.detail,
             None,
         )
     }
@@ -86,11 +86,11 @@ impl Db {
         detail: &Value,
         origin: Option<&[u8]>,
     ) -> Result<(), StoreError> {
-        let (expired, last, are_whole) = self.audit_ends()?;
+        let (expired, last, ends_are_intact) = self.audit_ends()?;
         // After tampering, entries are still added, but the ends are left as evidence.
         let sql = "SELECT coalesce(max(number), 0) FROM audit";
-        let highest: i64 = self.one(sql, [], |row| row.get(0))?;
-        let entry = Written {
+        let highest: i64 = self.query_one(sql, [], |row| row.get(0))?;
+        let entry = AuditRow {
             number: last.number.max(highest) + 1,
             at: Timestamp::now().as_millisecond(),
             actor: actor.to_owned(),
@@ -98,11 +98,11 @@ impl Db {
             person: person.map(|key| key.0.to_vec()),
             detail: detail.to_string(),
         };
-        let link = self.link(last, &entry);
+        let link = self.chain_link(last, &entry);
         let sql = "
             INSERT INTO audit (number, at, actor, action, person, detail, mac, origin)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        let Written {
+        let AuditRow {
             number,
             at,
             actor,
@@ -110,11 +110,11 @@ impl Db {
             person,
             detail,
         } = entry;
-        self.run(
+        self.execute(
             sql,
             (number, at, actor, action, person, detail, link.mac, origin),
         )?;
-        match are_whole {
+        match ends_are_intact {
             true => self.set_audit_ends(expired, link),
             false => Ok(()),
         }
@@ -130,9 +130,9 @@ impl Db {
         let sql = "
             SELECT * FROM audit WHERE number > ?1 AND at >= ?2 AND (?3 IS NULL OR person = ?3)
             ORDER BY number LIMIT ?4";
-        let rows = self.all(sql, (after, Millis(since), person, PAGE), read)?;
+        let rows = self.query_all(sql, (after, Millis(since), person, PAGE), read)?;
         let next = rows.get(PAGE as usize - 1).map(|(entry, _)| entry.number);
-        let show = |(entry, _): (Written, _)| {
+        let show = |(entry, _): (AuditRow, _)| {
             let key = entry.person.and_then(|key| key.try_into().ok());
             Ok(AuditEntry {
                 number: entry.number,
@@ -151,8 +151,8 @@ impl Db {
     /// stored elsewhere: only it can reveal that the whole store was replaced by an older copy.
     pub fn verify_audit(
         &self,
-        noted: Option<Link>,
-    ) -> Result<Result<(i64, Link), Tampering>, StoreError> {
+        noted: Option<ChainLink>,
+    ) -> Result<Result<(i64, ChainLink), Tampering>, StoreError> {
         let (expired, last, true) = self.audit_ends()? else {
             return Ok(Err(Tampering::Ends));
         };
@@ -161,7 +161,7 @@ impl Db {
         let mut statement = self.sql.prepare("SELECT * FROM audit ORDER BY number")?;
         for row in statement.query_map([], read)? {
             let ((entry, mac), due) = (row?, link.number + 1);
-            link = self.link(link, &entry);
+            link = self.chain_link(link, &entry);
             if link.number != due || link.mac.0[..] != mac {
                 return Ok(Err(Tampering::At(due)));
             }
@@ -182,8 +182,8 @@ impl Db {
         };
         let (mut expired, archived) =
             (before, self.archived_through(crate::fleet::Journal::Audit)?);
-        for (entry, mac) in self.all("SELECT * FROM audit ORDER BY number LIMIT ?", [PAGE], read)? {
-            let link = self.link(expired, &entry);
+        for (entry, mac) in self.query_all("SELECT * FROM audit ORDER BY number LIMIT ?", [PAGE], read)? {
+            let link = self.chain_link(expired, &entry);
             if entry.at >= cutoff.as_millisecond()
                 || entry.number > archived
                 || link.mac.0[..] != mac
@@ -193,42 +193,42 @@ impl Db {
             expired = link;
         }
         if expired != before {
-            self.run("DELETE FROM audit WHERE number <= ?", [expired.number])?;
+            self.execute("DELETE FROM audit WHERE number <= ?", [expired.number])?;
             self.set_audit_ends(expired, last)?;
         }
         Ok(())
     }
 
-    pub(super) fn audit_head(&self) -> Result<Link, StoreError> {
+    pub(super) fn audit_head(&self) -> Result<ChainLink, StoreError> {
         Ok(self.audit_ends()?.1)
     }
 
     /// Whether this log continues from that link.
-    pub(super) fn audit_has_passed(&self, place: Link) -> Result<bool, StoreError> {
+    pub(super) fn audit_contains(&self, place: ChainLink) -> Result<bool, StoreError> {
         let (expired, ..) = self.audit_ends()?;
         let sql = "SELECT EXISTS (SELECT 1 FROM audit WHERE number = ? AND mac = ?)";
         Ok(expired.number >= place.number
-            || self.one(sql, (place.number, place.mac), |row| row.get(0))?)
+            || self.query_one(sql, (place.number, place.mac), |row| row.get(0))?)
     }
 
     /// Call it after copying the newer log's entries. Ends that were tampered with are not copied,
     /// which leaves the evidence.
-    pub(super) fn end_audit_as(&self, later: &Db) -> Result<(), StoreError> {
-        let (expired, last, are_whole) = later.audit_ends()?;
-        if are_whole {
+    pub(super) fn copy_audit_ends_from(&self, later: &Db) -> Result<(), StoreError> {
+        let (expired, last, ends_are_intact) = later.audit_ends()?;
+        if ends_are_intact {
             let own = self.audit_ends()?.0;
             let expired = if expired.number > own.number {
                 expired
             } else {
                 own
             };
-            self.run("DELETE FROM audit WHERE number <= ?", [expired.number])?;
+            self.execute("DELETE FROM audit WHERE number <= ?", [expired.number])?;
             self.set_audit_ends(expired, last)?;
         }
         Ok(())
     }
 
-    fn link(&self, before: Link, entry: &Written) -> Link {
+    fn chain_link(&self, before: ChainLink, entry: &AuditRow) -> ChainLink {
         let mac = self.keys.audit_mac([
             &before.mac.0[..],
             &entry.number.to_le_bytes(),
@@ -239,41 +239,41 @@ impl Db {
             entry.detail.as_bytes(),
         ]);
         let number = entry.number;
-        Link { number, mac }
+        ChainLink { number, mac }
     }
 
-    fn ends_mac(&self, expired: Link, last: Link) -> Digest {
+    fn ends_mac(&self, expired: ChainLink, last: ChainLink) -> Digest {
         let [first, second] = [expired, last].map(|link| link.number.to_le_bytes());
         (self.keys).audit_mac([&first[..], &expired.mac.0, &second, &last.mac.0])
     }
 
     /// The last expired link, the head, and whether their MAC is valid.
-    fn audit_ends(&self) -> Result<(Link, Link, bool), StoreError> {
+    fn audit_ends(&self) -> Result<(ChainLink, ChainLink, bool), StoreError> {
         let sql = "SELECT expired, expired_mac, last, last_mac, mac FROM audit_ends";
         let link = |row: &Row<'_>, column| {
             let (number, mac) = (row.get(column)?, row.get(column + 1)?);
-            Ok::<_, rusqlite::Error>(Link { number, mac })
+            Ok::<_, rusqlite::Error>(ChainLink { number, mac })
         };
         let read = |row: &Row<'_>| {
             Ok::<_, rusqlite::Error>((link(row, 0)?, link(row, 2)?, row.get::<_, Digest>(4)?))
         };
         Ok(
-            match self.find(sql, [], |row| Ok(read(row).ok()))?.flatten() {
+            match self.query_optional(sql, [], |row| Ok(read(row).ok()))?.flatten() {
                 Some((expired, last, mac)) => (expired, last, self.ends_mac(expired, last) == mac),
-                None => (Link::START, Link::START, false),
+                None => (ChainLink::START, ChainLink::START, false),
             },
         )
     }
 
-    pub(super) fn set_audit_ends(&self, expired: Link, last: Link) -> Result<(), StoreError> {
+    pub(super) fn set_audit_ends(&self, expired: ChainLink, last: ChainLink) -> Result<(), StoreError> {
         let sql = "INSERT OR REPLACE INTO audit_ends VALUES (1, ?, ?, ?, ?, ?)";
         let mac = self.ends_mac(expired, last);
         let values = (expired.number, expired.mac, last.number, last.mac, mac);
-        self.run(sql, values).map(drop)
+        self.execute(sql, values).map(drop)
     }
 }
 
-impl Link {
+impl ChainLink {
     pub(super) const START: Self = Self {
         number: 0,
         mac: Digest([0; 32]),

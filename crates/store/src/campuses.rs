@@ -29,7 +29,7 @@ pub struct CampusSettings {
 
 impl Db {
     pub fn campus_settings(&self, id: &CampusId) -> Result<CampusSettings, StoreError> {
-        let stored: Option<_> = self.note(&format!("{FOLDER}/{}", id.as_str()))?;
+        let stored: Option<_> = self.kv_get(&format!("{FOLDER}/{}", id.as_str()))?;
         Ok(CampusSettings {
             id: id.clone(),
             ..stored.unwrap_or_default()
@@ -37,18 +37,18 @@ impl Db {
     }
 
     pub fn all_campus_settings(&self) -> Result<Vec<CampusSettings>, StoreError> {
-        self.notes(FOLDER)
+        self.kv_list(FOLDER)
     }
 
     pub fn put_campus_settings(&self, settings: &CampusSettings) -> Result<(), StoreError> {
-        self.check_licence()?;
+        self.check_writable()?;
         for zone in self.zones()? {
             if zone.campus == settings.id && zone.time_zone != settings.time_zone {
                 let time_zone = settings.time_zone.clone();
                 self.put_zone(&Zone { time_zone, ..zone })?;
             }
         }
-        self.put_note(&format!("{FOLDER}/{}", settings.id.as_str()), settings)
+        self.kv_put(&format!("{FOLDER}/{}", settings.id.as_str()), settings)
     }
 
     pub fn time_zone_of(&self, zone: &Zone) -> Result<TimeZone, StoreError> {
@@ -57,8 +57,8 @@ impl Db {
     }
 
     pub fn campus_time_zone(&self, campus: &CampusId) -> Result<TimeZone, StoreError> {
-        let name = match self.footing()? {
-            Some(footing) => footing.time_zone,
+        let name = match self.replica_state()? {
+            Some(replica_state) => replica_state.time_zone,
             None => self.campus_settings(campus)?.time_zone,
         };
         name.as_deref()
@@ -85,7 +85,7 @@ impl Db {
     }
 
     /// Gives each campus without a time zone the default campus's, or else the node's.
-    pub fn store_time_zones(&self) -> Result<(), StoreError> {
+    pub fn fill_missing_time_zones(&self) -> Result<(), StoreError> {
         let usual = self
             .campus_settings(&CampusId::default())?
             .time_zone
@@ -105,12 +105,12 @@ impl Db {
 
     /// Runs at startup. An assumed UTC may be an accident of the first start, so the node's own
     /// time zone replaces it while there are no events or corrections.
-    pub(super) fn settle_time_zones(&self) -> Result<(), StoreError> {
+    pub(super) fn init_time_zones(&self) -> Result<(), StoreError> {
         let transaction = Transaction::new_unchecked(&self.sql, TransactionBehavior::Immediate)?;
         let sql =
             "SELECT NOT EXISTS (SELECT 1 FROM events) AND NOT EXISTS (SELECT 1 FROM corrections)";
         let (is_unused, own) = (
-            self.one(sql, [], |row| row.get(0))?,
+            self.query_one(sql, [], |row| row.get(0))?,
             self.node_time_zone_name(),
         );
         for old in self.all_campus_settings()? {
@@ -133,13 +133,13 @@ impl Db {
                 );
             }
         }
-        self.store_time_zones()?;
+        self.fill_missing_time_zones()?;
         Ok(transaction.commit()?)
     }
 
     /// A campus with an assumed time zone adopts that of its first edge, which its gates have been
     /// using, unless the centre also serves gates there.
-    pub fn take_time_zone_of_edge(&self, campus: &CampusId, name: &str) -> Result<(), StoreError> {
+    pub fn adopt_edge_time_zone(&self, campus: &CampusId, name: &str) -> Result<(), StoreError> {
         let old = self.campus_settings(campus)?;
         let sql = "
             SELECT EXISTS (
@@ -150,7 +150,7 @@ impl Db {
             return Ok(());
         }
         let is_taken =
-            named_time_zone(name).is_ok() && !self.one::<bool>(sql, [campus], |row| row.get(0))?;
+            named_time_zone(name).is_ok() && !self.query_one::<bool>(sql, [campus], |row| row.get(0))?;
         let time_zone = is_taken.then(|| name.to_owned()).or(old.time_zone);
         self.put_campus_settings(&CampusSettings {
             time_zone,
@@ -160,7 +160,7 @@ impl Db {
     }
 
     /// When their validity ends, in the latest time zone among their campuses' zones.
-    pub fn end_of(&self, person: &Profile) -> Result<Option<Timestamp>, StoreError> {
+    pub fn validity_end(&self, person: &Profile) -> Result<Option<Timestamp>, StoreError> {
         let Some(until) = person.valid_until else {
             return Ok(None);
         };

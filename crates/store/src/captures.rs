@@ -2,14 +2,14 @@
 //! event and removed with its final one, each in one transaction, so it is decided exactly once.
 
 use jiff::Timestamp;
-use menshen_access::{Digest, Finding, Gate, PersonKey, Reason, sql_newtype};
+use menshen_access::{Digest, MatchResult, Gate, PersonKey, Reason, sql_newtype};
 use rusqlite::{Params, Row, named_params};
 use serde::{Deserialize, Serialize};
 
-use crate::attempts::Entry;
+use crate::attempts::NewEvent;
 use crate::spool::FileName;
 use crate::sql_types::{Json, Millis};
-use crate::{Db, Idempotency, Occasion, Recorded, Spooled, StoreError};
+use crate::{Db, Idempotency, AttemptContext, Recorded, SpooledFrames, StoreError};
 
 const PAGE: u32 = 64;
 
@@ -20,21 +20,21 @@ sql_newtype!(CaptureNumber);
 #[derive(Debug, Clone, PartialEq)]
 pub struct Capture {
     /// The gate as it was at the time, without its token and rights.
-    pub occasion: Occasion,
+    pub context: AttemptContext,
     pub claim: Option<PersonKey>,
-    pub frames: Spooled,
+    pub frames: SpooledFrames,
 }
 
 /// Why a capture is stored.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Shelf {
+pub enum CaptureKind {
     Pending,
     /// A doubtful or failed attempt, in a zone that keeps those.
-    Kept,
+    Retained,
 }
 
 /// The extra columns of a `Retained` capture.
-pub(super) struct Keeping {
+pub(super) struct RetentionInfo {
     pub reason: Reason,
     pub nearest: Option<PersonKey>,
     pub until: Timestamp,
@@ -54,7 +54,7 @@ impl Capture {
             )
         };
         let capture = Self {
-            occasion: Occasion {
+            context: AttemptContext {
                 gate,
                 purpose: row.get("purpose")?,
                 direction: row.get("direction")?,
@@ -64,7 +64,7 @@ impl Capture {
                 captured_at,
             },
             claim: row.get("claim")?,
-            frames: Spooled {
+            frames: SpooledFrames {
                 file: row.get("file")?,
                 sealed_key: row.get("sealed_key")?,
                 bytes: row.get("bytes")?,
@@ -77,28 +77,28 @@ impl Capture {
 impl Db {
     /// Queues the capture and records a `pending` event, or replays the event recorded under its
     /// idempotency key. `None` if the captures would exceed `storage` bytes.
-    pub fn defer(
+    pub fn defer_capture(
         &self,
         capture: &Capture,
         idempotency: Option<Idempotency>,
         storage: usize,
         now: Timestamp,
     ) -> Result<Option<Recorded>, StoreError> {
-        self.maybe_spent.borrow_mut().push(capture.frames.file);
-        if let Some(first) = self.replay(capture.occasion.gate.key, idempotency)? {
+        self.files_to_check.borrow_mut().push(capture.frames.file);
+        if let Some(first) = self.replay(capture.context.gate.key, idempotency)? {
             return Ok(Some(first));
         }
-        let used = self.shelf(Shelf::Pending)?.1 + self.shelf(Shelf::Kept)?.1;
+        let used = self.capture_totals(CaptureKind::Pending)?.1 + self.capture_totals(CaptureKind::Retained)?.1;
         if used + capture.frames.bytes > storage as i64 {
             return Ok(None);
         }
         self.insert_capture(capture, None)?;
-        let entry = Entry {
+        let entry = NewEvent {
             idempotency,
             late: false,
-            ..Entry::late(&capture.occasion, Reason::Queued, None)
+            ..NewEvent::late(&capture.context, Reason::Queued, None)
         };
-        Ok(Some(Recorded::Event(self.append(&entry, now)?)))
+        Ok(Some(Recorded::Event(self.append_event(&entry, now)?)))
     }
 
     /// Records a pending capture's final event, with no match result if its frames were unreadable.
@@ -106,50 +106,50 @@ impl Db {
     ///
     /// Revoking the gate meanwhile has no effect: it was valid when the capture was accepted, and a
     /// late decision opens no door.
-    pub fn settle(
+    pub fn resolve_capture(
         &self,
         number: CaptureNumber,
-        occasion: &Occasion,
-        finding: Option<&Finding>,
+        context: &AttemptContext,
+        match_result: Option<&MatchResult>,
         now: Timestamp,
     ) -> Result<bool, StoreError> {
         if self.delete_captures("number = ? AND NOT kept", [number])? == 0 {
             return Ok(false);
         }
-        let mut entry = Entry::late(occasion, Reason::BadImage, finding);
-        if let Some(finding) = finding {
-            let ruling = self.rule_late(occasion, finding)?;
-            (entry.reason, entry.person) = (ruling.reason, ruling.person);
-            entry.attendance = ruling.attendance;
+        let mut entry = NewEvent::late(context, Reason::BadImage, match_result);
+        if let Some(match_result) = match_result {
+            let decision = self.decide_late(context, match_result)?;
+            (entry.reason, entry.person) = (decision.reason, decision.person);
+            entry.attendance = decision.attendance;
         }
-        self.append(&entry, now).map(|_| true)
+        self.append_event(&entry, now).map(|_| true)
     }
 
     /// A page of the captures that the engine has yet to examine, oldest first.
     pub fn waiting_captures(
         &self,
-        shelf: Shelf,
+        capture_kind: CaptureKind,
         after: CaptureNumber,
     ) -> Result<Vec<(CaptureNumber, Capture)>, StoreError> {
         let sql = "
             SELECT * FROM captures WHERE NOT looked AND kept = ? AND number > ?
             ORDER BY number LIMIT ?";
-        self.all(sql, (shelf == Shelf::Kept, after, PAGE), Capture::read)
+        self.query_all(sql, (capture_kind == CaptureKind::Retained, after, PAGE), Capture::read)
     }
 
     /// The number of captures of this kind, and their size in bytes.
-    pub fn shelf(&self, shelf: Shelf) -> Result<(i64, i64), StoreError> {
+    pub fn capture_totals(&self, capture_kind: CaptureKind) -> Result<(i64, i64), StoreError> {
         let sql = "SELECT count, bytes FROM capture_totals WHERE kept = ?";
-        self.one(sql, [shelf == Shelf::Kept], |row| row.try_into())
+        self.query_one(sql, [capture_kind == CaptureKind::Retained], |row| row.try_into())
     }
 
     pub(super) fn insert_capture(
         &self,
         capture: &Capture,
-        keeping: Option<&Keeping>,
+        retention: Option<&RetentionInfo>,
     ) -> Result<(), StoreError> {
         let Capture {
-            occasion,
+            context,
             claim,
             frames,
         } = capture;
@@ -165,23 +165,23 @@ impl Db {
             ":file": frames.file,
             ":sealed_key": frames.sealed_key,
             ":bytes": frames.bytes,
-            ":captured_at": Millis(occasion.captured_at),
-            ":trace_id": occasion.trace_id.to_bytes(),
-            ":gate_key": occasion.gate.key,
-            ":gate": occasion.gate.id,
-            ":zone": occasion.gate.zone,
-            ":region": Json(occasion.gate.region),
-            ":purpose": occasion.purpose,
-            ":direction": occasion.direction,
-            ":input": occasion.input,
-            ":credential": occasion.credential,
+            ":captured_at": Millis(context.captured_at),
+            ":trace_id": context.trace_id.to_bytes(),
+            ":gate_key": context.gate.key,
+            ":gate": context.gate.id,
+            ":zone": context.gate.zone,
+            ":region": Json(context.gate.region),
+            ":purpose": context.purpose,
+            ":direction": context.direction,
+            ":input": context.input,
+            ":credential": context.credential,
             ":claim": claim,
-            ":kept": keeping.is_some(),
-            ":kept_until": keeping.map(|keeping| Millis(keeping.until)),
-            ":reason": keeping.map(|keeping| keeping.reason),
-            ":nearest": keeping.and_then(|keeping| keeping.nearest),
+            ":kept": retention.is_some(),
+            ":kept_until": retention.map(|retention| Millis(retention.until)),
+            ":reason": retention.map(|retention| retention.reason),
+            ":nearest": retention.and_then(|retention| retention.nearest),
         };
-        self.run(sql, values).map(drop)
+        self.execute(sql, values).map(drop)
     }
 
     /// Returns how many were deleted. Their files are removed after the commit.
@@ -191,10 +191,10 @@ impl Db {
         params: impl Params,
     ) -> Result<usize, StoreError> {
         let sql = format!("DELETE FROM captures WHERE {condition} RETURNING file");
-        let files: Vec<FileName> = self.all(&sql, params, |row| row.get(0))?;
-        self.maybe_spent.borrow_mut().extend(&files);
-        self.spent_keys
-            .set(self.spent_keys.get() || !files.is_empty());
+        let files: Vec<FileName> = self.query_all(&sql, params, |row| row.get(0))?;
+        self.files_to_check.borrow_mut().extend(&files);
+        self.has_deleted_capture_keys
+            .set(self.has_deleted_capture_keys.get() || !files.is_empty());
         Ok(files.len())
     }
 }

@@ -12,7 +12,7 @@ use menshen_access::{
 use rusqlite::ToSql;
 use rusqlite::types::{FromSql, Value};
 
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::{Db, StoreError};
 
 const PAGE: u32 = 1024;
@@ -36,7 +36,7 @@ impl Db {
     }
 
     fn log(&self, subject: Subject<'_>, gone: bool) -> Result<ChangeNumber, StoreError> {
-        self.check_licence()?;
+        self.check_writable()?;
         let (kind, subject): (_, &dyn ToSql) = match &subject {
             Subject::Person(key) => ("person", key),
             Subject::Zone(id) => ("zone", id),
@@ -45,12 +45,12 @@ impl Db {
             Subject::Rule(kind, id) => (*kind, id),
         };
         let sql = "INSERT OR REPLACE INTO changes (kind, subject, gone) VALUES (?, ?, ?)";
-        self.run(sql, (kind, subject, gone))?;
+        self.execute(sql, (kind, subject, gone))?;
         Ok(ChangeNumber(self.sql.last_insert_rowid()))
     }
 
     pub fn last_change(&self) -> Result<ChangeNumber, StoreError> {
-        self.one("SELECT max(number) FROM changes", [], |row| row.get(0))
+        self.query_one("SELECT max(number) FROM changes", [], |row| row.get(0))
     }
 
     /// The next page of the log, with the present state of what each entry names.
@@ -59,21 +59,21 @@ impl Db {
             SELECT number, kind, subject, gone FROM changes
             WHERE number > ? ORDER BY number LIMIT ?";
         let rows: Vec<(ChangeNumber, String, Value, bool)> =
-            self.all(sql, (after, PAGE), |row| row.try_into())?;
+            self.query_all(sql, (after, PAGE), |row| row.try_into())?;
         let Some(&(through, ..)) = rows.last() else {
             return Ok(None);
         };
         let mut list = Vec::with_capacity(rows.len());
         for (_, kind, subject, gone) in rows {
             list.extend(match (kind.as_str(), gone) {
-                ("person", true) => Some(Change::PersonErased(named(&subject)?)),
-                ("person", false) => Some(self.person_change(named(&subject)?)?),
-                ("token", true) => Some(Change::TokenRevoked(named(&subject)?)),
-                ("token", false) => self.grant(&named(&subject)?)?.map(Change::Token),
-                ("zone", true) => Some(Change::ZoneDeleted(named(&subject)?)),
-                ("zone", false) => self.zone(&named(&subject)?)?.map(Change::Zone),
-                ("gate", true) => Some(Change::GateRevoked(named(&subject)?)),
-                ("gate", false) => self.gate(named(&subject)?)?.map(Change::Gate),
+                ("person", true) => Some(Change::PersonErased(parse_subject(&subject)?)),
+                ("person", false) => Some(self.person_change(parse_subject(&subject)?)?),
+                ("token", true) => Some(Change::TokenRevoked(parse_subject(&subject)?)),
+                ("token", false) => self.grant(&parse_subject(&subject)?)?.map(Change::Token),
+                ("zone", true) => Some(Change::ZoneDeleted(parse_subject(&subject)?)),
+                ("zone", false) => self.zone(&parse_subject(&subject)?)?.map(Change::Zone),
+                ("gate", true) => Some(Change::GateRevoked(parse_subject(&subject)?)),
+                ("gate", false) => self.gate(parse_subject(&subject)?)?.map(Change::Gate),
                 // A rule, which is read where it is applied, or something from the newer release
                 // that is taking over from this process.
                 _ => None,
@@ -83,12 +83,12 @@ impl Db {
     }
 
     fn person_change(&self, key: PersonKey) -> Result<Change, StoreError> {
-        let Some(Person { profile, .. }) = unless_damaged(self.person(key))? else {
+        let Some(Person { profile, .. }) = default_if_damaged(self.person(key))? else {
             return Ok(Change::PersonErased(key));
         };
         Ok(Change::Person {
             key,
-            templates: unless_damaged(self.templates(key))?,
+            templates: default_if_damaged(self.templates(key))?,
             is_barred: profile.status != menshen_access::Status::Active,
             campuses: profile.campuses,
             groups: profile.groups,
@@ -96,6 +96,6 @@ impl Db {
     }
 }
 
-fn named<T: FromSql>(subject: &Value) -> Result<T, StoreError> {
+fn parse_subject<T: FromSql>(subject: &Value) -> Result<T, StoreError> {
     T::column_result(subject.into()).map_err(|_| StoreError::Damaged("change"))
 }

@@ -11,30 +11,30 @@ use crate::sql_types::Millis;
 use crate::{Db, Store, StoreError};
 
 /// A smaller change is an ordinary clock correction.
-const LEAST_STEP: SignedDuration = SignedDuration::from_mins(1);
+const MIN_JUMP: SignedDuration = SignedDuration::from_mins(1);
 /// A gap of up to a long weekend at startup is not treated as a jump.
-const LONG_WEEKEND: SignedDuration = SignedDuration::from_hours(4 * 24);
+const MAX_EXPECTED_DOWNTIME: SignedDuration = SignedDuration::from_hours(4 * 24);
 /// A jump back of up to this, or forward of up to `MAX_EXPECTED_DOWNTIME`, is accepted after a day.
-const SMALL_STEP_BACK: SignedDuration = SignedDuration::from_hours(1);
+const SMALL_JUMP_BACK: SignedDuration = SignedDuration::from_hours(1);
 const DAY: Duration = Duration::from_secs(86_400);
 /// The start of 2026. A clock before it has not been set yet, as on a board with no battery.
-const PLAUSIBLE: Timestamp = Timestamp::constant(1_767_225_600, 0);
+const EARLIEST_PLAUSIBLE: Timestamp = Timestamp::constant(1_767_225_600, 0);
 /// How far the stored time may lag: while the store is busy, and while it is idle.
-const SAVE_EVERY: [SignedDuration; 2] = [LEAST_STEP, SignedDuration::from_hours(1)];
+const SAVE_EVERY: [SignedDuration; 2] = [MIN_JUMP, SignedDuration::from_hours(1)];
 
 #[derive(Clone, Copy)]
-pub(super) struct ClockWatch {
+pub(super) struct ClockJumpDetector {
     trusted: (Timestamp, Instant),
     /// How far ahead of the trusted time the clock may be.
     slack: SignedDuration,
     doubted_since: Option<Instant>,
 }
 
-impl ClockWatch {
+impl ClockJumpDetector {
     /// For startup, when the downtime is unknown.
     pub fn resuming(latest: Timestamp, now: Instant) -> Self {
         Self {
-            slack: LONG_WEEKEND,
+            slack: MAX_EXPECTED_DOWNTIME,
             ..Self::trusting(latest, now)
         }
     }
@@ -42,24 +42,24 @@ impl ClockWatch {
     fn trusting(wall: Timestamp, now: Instant) -> Self {
         Self {
             trusted: (wall, now),
-            slack: LEAST_STEP,
+            slack: MIN_JUMP,
             doubted_since: None,
         }
     }
 
     /// How far the clock is ahead of the trusted time, while a jump is unconfirmed.
-    fn step(&self, wall: Timestamp, now: Instant) -> Option<SignedDuration> {
+    fn jump(&self, wall: Timestamp, now: Instant) -> Option<SignedDuration> {
         let (then, since) = self.trusted;
         let step = wall.duration_since(then.checked_add(now - since).unwrap_or(wall));
         let has_lasted = self.doubted_since.is_some_and(|at| now - at > DAY);
-        let is_believed = (-LEAST_STEP..self.slack).contains(&step)
-            || has_lasted && (-SMALL_STEP_BACK..LONG_WEEKEND).contains(&step)
-            || then < PLAUSIBLE;
+        let is_believed = (-MIN_JUMP..self.slack).contains(&step)
+            || has_lasted && (-SMALL_JUMP_BACK..MAX_EXPECTED_DOWNTIME).contains(&step)
+            || then < EARLIEST_PLAUSIBLE;
         (!is_believed).then_some(step)
     }
 
     fn advanced(self, wall: Timestamp, now: Instant) -> Self {
-        match self.step(wall, now) {
+        match self.jump(wall, now) {
             None => Self::trusting(wall, now),
             Some(_) => Self {
                 doubted_since: self.doubted_since.or(Some(now)),
@@ -70,7 +70,7 @@ impl ClockWatch {
 }
 
 /// The warning for the operator.
-pub fn describe_step(step: SignedDuration) -> String {
+pub fn describe_clock_jump(step: SignedDuration) -> String {
     let size = match step.abs().as_mins() {
         minutes @ ..120 => format!("{minutes} minutes"),
         minutes @ ..2880 => format!("{} hours", minutes / 60),
@@ -89,30 +89,30 @@ pub fn describe_step(step: SignedDuration) -> String {
 
 impl Store {
     /// How far the clock is ahead of the store's time, while a jump is unconfirmed. Takes no lock.
-    pub fn clock_step(&self) -> Option<SignedDuration> {
-        self.0.clock.load().step(Timestamp::now(), Instant::now())
+    pub fn clock_jump(&self) -> Option<SignedDuration> {
+        self.0.clock.load().jump(Timestamp::now(), Instant::now())
     }
 }
 
 impl Db {
     /// What `now` would be without the jump, while one is unconfirmed.
-    pub(super) fn unstepped(&self, now: Timestamp) -> Option<Timestamp> {
-        let step = self.clock.load().step(Timestamp::now(), Instant::now())?;
+    pub(super) fn pre_jump_time(&self, now: Timestamp) -> Option<Timestamp> {
+        let step = self.clock.load().jump(Timestamp::now(), Instant::now())?;
         now.checked_sub(step).ok()
     }
 
     /// Use it for a time from which a retention period is counted.
-    pub(super) fn at_the_latest(&self, now: Timestamp) -> Timestamp {
-        self.unstepped(now).map_or(now, |other| other.max(now))
+    pub(super) fn latest_plausible(&self, now: Timestamp) -> Timestamp {
+        self.pre_jump_time(now).map_or(now, |other| other.max(now))
     }
 
     /// Use it to decide that something has expired.
-    pub fn at_the_earliest(&self, now: Timestamp) -> Timestamp {
-        self.unstepped(now).map_or(now, |other| other.min(now))
+    pub fn earliest_plausible(&self, now: Timestamp) -> Timestamp {
+        self.pre_jump_time(now).map_or(now, |other| other.min(now))
     }
 
     pub(super) fn latest_time(&self) -> Result<Timestamp, StoreError> {
-        self.one("SELECT latest FROM clock", [], |row| {
+        self.query_one("SELECT latest FROM clock", [], |row| {
             Ok(row.get::<_, Millis>(0)?.0)
         })
     }
@@ -122,9 +122,9 @@ impl Db {
         let (before, wall, now) = (**self.clock.load(), Timestamp::now(), Instant::now());
         let watch = before.advanced(wall, now);
         self.clock.store(Arc::new(watch));
-        let step = watch.step(wall, now);
+        let step = watch.jump(wall, now);
         if let (None, Some(step)) = (before.doubted_since, step) {
-            let doubt = describe_step(step);
+            let doubt = describe_clock_jump(step);
             tracing::error!(
                 "{doubt}; set the clock, or if it is right, run `menshen clock --confirm`"
             );
@@ -144,12 +144,12 @@ impl Db {
         let wall = Timestamp::now();
         self.save_time(wall)?;
         self.clock
-            .store(Arc::new(ClockWatch::trusting(wall, Instant::now())));
+            .store(Arc::new(ClockJumpDetector::trusting(wall, Instant::now())));
         Ok(())
     }
 
     pub(super) fn save_time(&self, time: Timestamp) -> Result<(), StoreError> {
-        self.run("UPDATE clock SET latest = ?", [Millis(time)])
+        self.execute("UPDATE clock SET latest = ?", [Millis(time)])
             .map(drop)
     }
 }
@@ -161,31 +161,31 @@ mod tests {
     /// Each reading is the hour that the clock shows, and the hours that have passed.
     fn steps<const N: usize>(latest: Timestamp, readings: [(i64, u64); N]) -> [Option<i64>; N] {
         let start = Instant::now();
-        let mut watch = ClockWatch::resuming(latest, start);
+        let mut watch = ClockJumpDetector::resuming(latest, start);
         readings.map(|(shown, passed)| {
-            let wall = PLAUSIBLE + SignedDuration::from_hours(shown);
+            let wall = EARLIEST_PLAUSIBLE + SignedDuration::from_hours(shown);
             let now = start + Duration::from_secs(3600 * passed);
             watch = watch.advanced(wall, now);
-            watch.step(wall, now).map(|step| step.as_hours())
+            watch.jump(wall, now).map(|step| step.as_hours())
         })
     }
 
     #[test]
     fn a_small_step_is_doubted_for_a_day_and_a_large_one_until_it_is_undone() {
-        let small = steps(PLAUSIBLE, [(1, 1), (12, 2), (36, 26), (37, 27)]);
+        let small = steps(EARLIEST_PLAUSIBLE, [(1, 1), (12, 2), (36, 26), (37, 27)]);
         assert_eq!(small, [None, Some(10), Some(10), None]);
-        let far = steps(PLAUSIBLE, [(1, 1), (202, 2), (300, 100), (101, 101)]);
+        let far = steps(EARLIEST_PLAUSIBLE, [(1, 1), (202, 2), (300, 100), (101, 101)]);
         assert_eq!(far, [None, Some(200), Some(200), None]);
-        let back = steps(PLAUSIBLE, [(1, 1), (2, 10), (92, 100), (101, 101)]);
+        let back = steps(EARLIEST_PLAUSIBLE, [(1, 1), (2, 10), (92, 100), (101, 101)]);
         assert_eq!(back, [None, Some(-8), Some(-8), None]);
     }
 
     #[test]
     fn a_start_may_follow_a_weekend_but_not_a_year_or_the_future() {
-        assert_eq!(steps(PLAUSIBLE, [(90, 0)]), [None]);
-        assert_eq!(steps(PLAUSIBLE, [(9000, 0), (9100, 100)]), [Some(9000); 2]);
+        assert_eq!(steps(EARLIEST_PLAUSIBLE, [(90, 0)]), [None]);
+        assert_eq!(steps(EARLIEST_PLAUSIBLE, [(9000, 0), (9100, 100)]), [Some(9000); 2]);
         // The network's time comes an hour after the start, and the node was off for a night.
-        assert_eq!(steps(PLAUSIBLE, [(-9000, 0), (11, 1)]), [Some(-9000), None]);
+        assert_eq!(steps(EARLIEST_PLAUSIBLE, [(-9000, 0), (11, 1)]), [Some(-9000), None]);
         assert_eq!(steps(Timestamp::UNIX_EPOCH, [(5, 0)]), [None]);
     }
 }

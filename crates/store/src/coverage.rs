@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use menshen_access::{CampusId, ZoneId};
 
-use crate::fleet::Member;
+use crate::fleet::EdgeNode;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError};
 
@@ -19,7 +19,7 @@ type FormerCampuses = Vec<(Timestamp, CampusId)>;
 
 impl Db {
     /// Call it after any change to a gate or a zone.
-    pub(super) fn note_counting(&self) -> Result<(), StoreError> {
+    pub(super) fn update_counting_periods(&self) -> Result<(), StoreError> {
         if self.settings.is_edge {
             return Ok(());
         }
@@ -30,14 +30,14 @@ impl Db {
         let begun = "
             INSERT INTO counting_periods SELECT DISTINCT campus, ?, NULL FROM counting_zones
             WHERE campus NOT IN (SELECT campus FROM counting_periods WHERE until IS NULL)";
-        self.run(ended, [&now])
-            .and(self.run(begun, [&now]))
+        self.execute(ended, [&now])
+            .and(self.execute(begun, [&now]))
             .map(drop)
     }
 
     /// Call it before a zone moves to another campus, or with `None` before it is deleted, so that
     /// its past punches stay on the old campus.
-    pub(super) fn note_zone_leaving(
+    pub(super) fn record_former_campus(
         &self,
         id: &ZoneId,
         to: Option<&CampusId>,
@@ -47,22 +47,22 @@ impl Db {
         };
         let name = format!("{FORMER_CAMPUSES}/{}", id.as_str());
         let mut former = self
-            .note::<(ZoneId, FormerCampuses)>(&name)?
+            .kv_get::<(ZoneId, FormerCampuses)>(&name)?
             .map_or(Vec::new(), |it| it.1);
         former.push((Timestamp::now(), old.campus));
         former.drain(..former.len().saturating_sub(MAX_MOVES));
-        self.put_note(&name, &(id, former))
+        self.kv_put(&name, &(id, former))
     }
 
     pub fn former_campuses(&self) -> Result<Vec<(ZoneId, FormerCampuses)>, StoreError> {
-        self.notes(FORMER_CAMPUSES)
+        self.kv_list(FORMER_CAMPUSES)
     }
 
     /// When the campus had a gate that counts attendance, in order. An open period ends at
     /// `Timestamp::MAX`.
     pub fn counting_periods(&self, campus: &CampusId) -> Result<Vec<Span>, StoreError> {
         let sql = "SELECT since, until FROM counting_periods WHERE campus = ? ORDER BY since";
-        self.all(sql, [campus], |row| {
+        self.query_all(sql, [campus], |row| {
             let (Millis(since), until): (_, Option<Millis>) = row.try_into()?;
             Ok(since..until.map_or(Timestamp::MAX, |it| it.0))
         })
@@ -74,7 +74,7 @@ impl Db {
             SELECT min(first), max(last) FROM punch_spans JOIN zones ON zone = id
             WHERE coalesce(settings ->> 'campus', 'default') = ?";
         let (first, last): (Option<Millis>, Option<Millis>) =
-            self.one(sql, [campus], |row| row.try_into())?;
+            self.query_one(sql, [campus], |row| row.try_into())?;
         Ok(first.zip(last).map(|(first, last)| first.0..last.0))
     }
 
@@ -88,13 +88,13 @@ impl Db {
                 UNION ALL SELECT unixepoch(min(date)) * 1000 FROM person_days
             )";
         Ok(self
-            .one(sql, [], |row| row.get::<_, Option<Millis>>(0))?
+            .query_one(sql, [], |row| row.get::<_, Option<Millis>>(0))?
             .map(|it| it.0))
     }
 
     /// Events recorded before this time have been deleted.
     pub fn expired_before(&self) -> Result<Timestamp, StoreError> {
-        self.one("SELECT expired_before FROM clock", [], |row| {
+        self.query_one("SELECT expired_before FROM clock", [], |row| {
             Ok(row.get::<_, Millis>(0)?.0)
         })
     }
@@ -102,23 +102,23 @@ impl Db {
     /// For each zone, the number of pending captures and the span of their capture times.
     pub fn pending_spans(&self) -> Result<Vec<(ZoneId, i64, Span)>, StoreError> {
         let sql = "SELECT zone, count(*), min(captured_at), max(captured_at) FROM captures WHERE kept = 0 GROUP BY zone";
-        self.all(sql, [], |row| {
+        self.query_all(sql, [], |row| {
             let (zone, count, Millis(first), Millis(last)) = row.try_into()?;
             Ok((zone, count, first..last))
         })
     }
 
     /// The time up to which the centre has all of this edge's punches.
-    pub fn reported_through(&self, edge: &Member) -> Result<Option<Timestamp>, StoreError> {
-        self.note(&format!("reported/{}", edge.serial))
+    pub fn reported_through(&self, edge: &EdgeNode) -> Result<Option<Timestamp>, StoreError> {
+        self.kv_get(&format!("reported/{}", edge.serial))
     }
 
-    pub fn note_reported(&self, edge: &Member, through: Timestamp) -> Result<(), StoreError> {
-        self.put_note(&format!("reported/{}", edge.serial), &through)
+    pub fn set_reported_through(&self, edge: &EdgeNode, through: Timestamp) -> Result<(), StoreError> {
+        self.kv_put(&format!("reported/{}", edge.serial), &through)
     }
 
     pub fn zones_with_gates(&self) -> Result<Vec<ZoneId>, StoreError> {
-        self.all("SELECT DISTINCT zone FROM gates", [], |row| row.get(0))
+        self.query_all("SELECT DISTINCT zone FROM gates", [], |row| row.get(0))
     }
 
     pub fn is_edge(&self) -> bool {

@@ -14,7 +14,7 @@ use bytes::Buf;
 use jiff::Timestamp;
 use menshen_access::{CredentialKind, Person, PersonKey, Reason};
 
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::{Db, StoreError};
 
 const SIGNED_BYTES: usize = 16 + 4 + 8;
@@ -22,11 +22,11 @@ const SIGNED_BYTES: usize = 16 + 4 + 8;
 impl Db {
     pub fn card_holder(&self, card: &Card) -> Result<Option<PersonKey>, StoreError> {
         let sql = "SELECT person FROM cards WHERE lookup = ?";
-        self.find(sql, [self.card_lookup(card)], |row| row.get(0))
+        self.query_optional(sql, [self.card_lookup(card)], |row| row.get(0))
     }
 
     pub(super) fn card_lookup(&self, card: &Card) -> Vec<u8> {
-        self.keys.lookup("card", card.plain().as_bytes())
+        self.keys.lookup("card", card.normalized().as_bytes())
     }
 
     pub fn sign_code(&self, person: &Person, expires_at: Timestamp) -> String {
@@ -41,7 +41,7 @@ impl Db {
     }
 
     /// Returns the holder, or the reason to deny along with the person concerned, if known.
-    pub fn holder(
+    pub fn credential_holder(
         &self,
         credential: &Credential,
         at: Timestamp,
@@ -51,7 +51,7 @@ impl Db {
             let Some((card, holder)) = self.read_card(text)? else {
                 return Ok(Err((Reason::UnknownCard, None)));
             };
-            let person = unless_damaged(self.person(holder))?;
+            let person = default_if_damaged(self.person(holder))?;
             return Ok(
                 match person.is_some_and(|it| card.is_among(&it.profile.lost_cards)) {
                     true => Err((Reason::Revoked, Some(holder))),
@@ -62,7 +62,7 @@ impl Db {
         let Some((key, serial, expires)) = self.read_code(text, &self.code_key()?) else {
             return Ok(Err((Reason::BadCode, None)));
         };
-        Ok(match unless_damaged(self.person(key))? {
+        Ok(match default_if_damaged(self.person(key))? {
             Some(person) if person.profile.code_serial != serial => {
                 Err((Reason::Revoked, Some(key)))
             }
@@ -82,7 +82,7 @@ impl Db {
     /// The public key for QR codes. An edge uses its centre's.
     pub fn code_key(&self) -> Result<Vec<u8>, StoreError> {
         let own = || self.keys.codes.public_key().as_ref().to_vec();
-        Ok(self.footing()?.map_or_else(own, |footing| footing.code_key))
+        Ok(self.replica_state()?.map_or_else(own, |replica_state| replica_state.code_key))
     }
 
     fn read_code(&self, text: &str, key: &[u8]) -> Option<(PersonKey, u32, i64)> {

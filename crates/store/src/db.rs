@@ -13,10 +13,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row};
 
-use crate::clock_jump::ClockWatch;
+use crate::clock_jump::ClockJumpDetector;
 use crate::keys::Keyring;
 use crate::spool::{FileName, Spool};
-use crate::{Link, StoreError, StoreSettings, migrations};
+use crate::{ChainLink, StoreError, StoreSettings, migrations};
 
 pub(super) const FILE: &str = "menshen.db";
 
@@ -42,14 +42,14 @@ pub struct Db {
     /// The write-ahead log may still hold something that was erased.
     pub(super) needs_scrub: Cell<bool>,
     /// The write-ahead log may still hold a deleted capture's key. That scrub can wait until idle.
-    pub(super) spent_keys: Cell<bool>,
+    pub(super) has_deleted_capture_keys: Cell<bool>,
     /// Lets an edge write data that its centre manages.
-    pub(super) is_licensed: Cell<bool>,
+    pub(super) is_edge_write_allowed: Cell<bool>,
     pub(super) spool: Spool,
     /// Shared by all connections.
-    pub(super) clock: Arc<ArcSwap<ClockWatch>>,
+    pub(super) clock: Arc<ArcSwap<ClockJumpDetector>>,
     /// Spool files to remove after the transaction, unless a row refers to them.
-    pub(super) maybe_spent: RefCell<Vec<FileName>>,
+    pub(super) files_to_check: RefCell<Vec<FileName>>,
 }
 
 impl Db {
@@ -74,16 +74,16 @@ impl Db {
             let (keys, is_new) = Keyring::unlock(&sql, &settings.master_key)?;
             let keys = Arc::new(keys);
             let spool = Spool::new(&settings.folder, keys.clone());
-            let watch = |latest| ClockWatch::resuming(latest, Instant::now());
+            let watch = |latest| ClockJumpDetector::resuming(latest, Instant::now());
             let clock = Arc::new(ArcSwap::from_pointee(watch(Timestamp::UNIX_EPOCH)));
             let db = Self::new(sql, keys, Arc::new(settings.clone()), spool, clock);
             if is_new {
-                db.set_audit_ends(Link::START, Link::START)?;
+                db.set_audit_ends(ChainLink::START, ChainLink::START)?;
             }
             // A gate's replica is told the time, and expires nothing by itself.
-            if !settings.is_copy {
+            if !settings.is_gate_replica {
                 db.clock.store(watch(db.latest_time()?).into());
-                db.take_longer_retentions()?;
+                db.adopt_longer_retentions()?;
             }
             db.index_names()?;
             db.sql.execute_batch("COMMIT")?;
@@ -119,7 +119,7 @@ impl Db {
         keys: Arc<Keyring>,
         settings: Arc<StoreSettings>,
         spool: Spool,
-        clock: Arc<ArcSwap<ClockWatch>>,
+        clock: Arc<ArcSwap<ClockJumpDetector>>,
     ) -> Self {
         Self {
             sql,
@@ -128,14 +128,14 @@ impl Db {
             settings,
             clock,
             needs_scrub: Cell::new(false),
-            spent_keys: Cell::new(false),
-            is_licensed: Cell::new(false),
-            maybe_spent: RefCell::default(),
+            has_deleted_capture_keys: Cell::new(false),
+            is_edge_write_allowed: Cell::new(false),
+            files_to_check: RefCell::default(),
         }
     }
 
     /// Runs `query` in a read transaction.
-    pub(super) fn view<T>(
+    pub(super) fn in_read_transaction<T>(
         &self,
         query: impl FnOnce(&Self) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
@@ -147,7 +147,7 @@ impl Db {
     pub(super) fn scrub(&self) -> Result<(), StoreError> {
         if self.needs_scrub.get() {
             self.sql.busy_timeout(SCRUB_TIMEOUT)?;
-            let blocked = self.one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+            let blocked = self.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
             self.sql.busy_timeout(BUSY_TIMEOUT)?;
             self.needs_scrub.set(blocked?);
         }
@@ -155,11 +155,11 @@ impl Db {
     }
 
     /// Returns the number of rows changed.
-    pub(super) fn run(&self, sql: &str, params: impl Params) -> Result<usize, StoreError> {
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize, StoreError> {
         Ok(self.sql.prepare_cached(sql)?.execute(params)?)
     }
 
-    pub(super) fn one<T>(
+    pub(super) fn query_one<T>(
         &self,
         sql: &str,
         params: impl Params,
@@ -168,7 +168,7 @@ impl Db {
         Ok(self.sql.prepare_cached(sql)?.query_row(params, read)?)
     }
 
-    pub(super) fn find<T>(
+    pub(super) fn query_optional<T>(
         &self,
         sql: &str,
         params: impl Params,
@@ -178,7 +178,7 @@ impl Db {
         Ok(statement.query_row(params, read).optional()?)
     }
 
-    pub(super) fn all<T>(
+    pub(super) fn query_all<T>(
         &self,
         sql: &str,
         params: impl Params,

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::changes::Subject;
 use crate::sql_types::{Json, Millis};
-use crate::{Db, Deed, StoreError, random};
+use crate::{Db, AuditAction, StoreError, random};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {
@@ -60,8 +60,8 @@ impl Db {
     /// that month is closed.
     pub fn erase_after_closing(&self, person: Person, month: Month) -> Result<(), StoreError> {
         let (key, old, now) = (person.key, person.profile, Timestamp::now());
-        let has_ended = self.end_of(&old)?.is_some_and(|end| end <= now);
-        self.forget_attempts(key)?;
+        let has_ended = self.validity_end(&old)?.is_some_and(|end| end <= now);
+        self.unlink_attempts(key)?;
         self.put_person(Profile {
             consented_at: None,
             learning_consented_at: None,
@@ -79,7 +79,7 @@ impl Db {
         })?;
         // A new key, so that no earlier copy of their cards can be read.
         self.erase_face(key)?;
-        self.run(
+        self.execute(
             "UPDATE people SET erase_after = ? WHERE key = ?",
             (month, key),
         )
@@ -88,15 +88,15 @@ impl Db {
 
     /// Dequeues the people whose erasure waited for this month to close, and returns those who have
     /// not become valid again.
-    pub fn take_waiting_leavers(&self, month: Month) -> Result<Vec<Person>, StoreError> {
+    pub fn take_due_erasures(&self, month: Month) -> Result<Vec<Person>, StoreError> {
         let (sql, mut all) = (
             "UPDATE people SET erase_after = NULL WHERE erase_after <= ? RETURNING key",
             Vec::new(),
         );
-        for key in self.all::<PersonKey>(sql, [month], |row| row.get(0))? {
-            if let Some(person) = crate::error::unless_damaged(self.person(key))?
+        for key in self.query_all::<PersonKey>(sql, [month], |row| row.get(0))? {
+            if let Some(person) = crate::error::default_if_damaged(self.person(key))?
                 && self
-                    .end_of(&person.profile)?
+                    .validity_end(&person.profile)?
                     .is_some_and(|end| end <= Timestamp::now())
             {
                 all.push(person);
@@ -118,7 +118,7 @@ impl Db {
         let receipt = Receipt::blank(now, ErasureCause::Request, by)?;
         let lookup = self.id_lookup(id);
         self.anonymise_timesheets("lookup = ?", [&lookup])?;
-        self.run(
+        self.execute(
             "INSERT INTO receipts VALUES (?, ?, ?, ?)",
             (&receipt.receipt, &lookup, Millis(now), Json(&receipt)),
         )?;
@@ -132,45 +132,45 @@ impl Db {
         by: &TokenId,
     ) -> Result<Receipt, StoreError> {
         let now = Timestamp::now();
-        self.forget_attempts(key)?;
-        self.run("DELETE FROM revised_months WHERE person = ?", [key])?;
+        self.unlink_attempts(key)?;
+        self.execute("DELETE FROM revised_months WHERE person = ?", [key])?;
         let receipt = Receipt {
             kept_attempts: self.destroy_secret(key)?,
-            photos: self.run("DELETE FROM photos WHERE person = ?", [key])?,
-            cards: self.run("DELETE FROM cards WHERE person = ?", [key])?,
-            corrections: self.run("DELETE FROM corrections WHERE person = ?", [key])?,
+            photos: self.execute("DELETE FROM photos WHERE person = ?", [key])?,
+            cards: self.execute("DELETE FROM cards WHERE person = ?", [key])?,
+            corrections: self.execute("DELETE FROM corrections WHERE person = ?", [key])?,
             // Even under an opaque key, one person's comings and goings could tell who it was.
-            events: self.run("UPDATE events SET person = NULL WHERE person = ?", [key])?,
+            events: self.execute("UPDATE events SET person = NULL WHERE person = ?", [key])?,
             ..Receipt::blank(now, cause, by)?
         };
         let sql = "INSERT INTO receipts SELECT ?, lookup, ?, ? FROM people WHERE key = ?";
-        self.run(
+        self.execute(
             sql,
             (
                 &receipt.receipt,
-                Millis(self.at_the_latest(now)),
+                Millis(self.latest_plausible(now)),
                 Json(&receipt),
                 key,
             ),
         )?;
-        self.run("DELETE FROM people WHERE key = ?", [key])?;
+        self.execute("DELETE FROM people WHERE key = ?", [key])?;
         self.log_tombstone(Subject::Person(key))?;
         self.audit_erasure(receipt)
     }
 
     fn audit_erasure(&self, receipt: Receipt) -> Result<Receipt, StoreError> {
-        let deed = Deed {
+        let action = AuditAction {
             action: "person.erase",
             person: None,
             detail: json!({ "receipt": receipt.receipt, "cause": receipt.cause }),
         };
-        self.audit(&receipt.by, deed).map(|()| receipt)
+        self.audit(&receipt.by, action).map(|()| receipt)
     }
 
     /// Removes what links attempts to someone being erased, other than their events.
-    pub(super) fn forget_attempts(&self, key: PersonKey) -> Result<(), StoreError> {
+    pub(super) fn unlink_attempts(&self, key: PersonKey) -> Result<(), StoreError> {
         self.delete_captures("kept = 0 AND claim = ?", [key])?;
-        self.forget_phones(key)
+        self.anonymise_phones(key)
     }
 
     /// Undoes adding a person, without a receipt. Returns false and changes nothing if they have
@@ -180,26 +180,26 @@ impl Db {
             SELECT NOT EXISTS (SELECT 1 FROM events WHERE person = ?1)
                AND (SELECT json_group_array(json_array(actor, action)) FROM (SELECT * FROM audit ORDER BY number DESC LIMIT 10000) WHERE person = ?1)
                    = json_array(json_array(?2, 'person.add'))";
-        if !self.one::<bool>(sql, (key, by), |row| row.get(0))? {
+        if !self.query_one::<bool>(sql, (key, by), |row| row.get(0))? {
             return Ok(false);
         }
         self.destroy_secret(key)?;
-        self.run("DELETE FROM people WHERE key = ?", [key])?;
+        self.execute("DELETE FROM people WHERE key = ?", [key])?;
         self.log_tombstone(Subject::Person(key))?;
-        let deed = Deed {
+        let action = AuditAction {
             action: "person.discard",
             person: None,
             detail: json!({}),
         };
-        self.audit(by, deed).map(|()| true)
+        self.audit(by, action).map(|()| true)
     }
 
     /// The receipts of everyone who has had this id, oldest first.
     pub fn receipts(&self, id: &PersonId) -> Result<Vec<Receipt>, StoreError> {
         let sql = "SELECT receipt FROM receipts WHERE lookup IN (?, ?) ORDER BY erased_at";
-        self.all(
+        self.query_all(
             sql,
-            [self.id_lookup(id), self.id_lookup(&id.tidied())],
+            [self.id_lookup(id), self.id_lookup(&id.normalized())],
             |row| Ok(row.get::<_, Json<_>>(0)?.0),
         )
     }

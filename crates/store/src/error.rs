@@ -17,7 +17,7 @@ pub enum StoreError {
         cause: rusqlite::Error,
     },
     #[error("{} is not a Menshen store; move it away or use another data folder", file.display())]
-    Foreign { file: PathBuf },
+    NotAStore { file: PathBuf },
     #[error(
         "{} has format {found}, and this release reads up to format {known}; run a newer release",
         file.display()
@@ -38,7 +38,7 @@ pub enum StoreError {
     #[error("a restore or a key rotation is at work on {}; start when it has ended", .0.display())]
     UnderRepair(PathBuf),
     #[error("this node is an edge; make that change at its centre")]
-    Managed,
+    ManagedByCentre,
     #[error("there is no store in {}", .0.display())]
     NoStore(PathBuf),
     #[error("a stored {0} is damaged")]
@@ -52,7 +52,7 @@ pub enum StoreError {
     #[error("this machine does not know the time zone {0:?}; install tzdata")]
     NoTimeZone(String),
     #[error("{} holds another key already", .0.display())]
-    KeyInTheWay(PathBuf),
+    KeyConflict(PathBuf),
     #[error(transparent)]
     Name(#[from] NameError),
     #[error("the store failed: {0}")]
@@ -82,7 +82,7 @@ impl From<rusqlite::Error> for StoreError {
 }
 
 /// Treats a damaged record as absent, so that one bad row does not shut every door.
-pub(super) fn unless_damaged<T: Default>(read: Result<T, StoreError>) -> Result<T, StoreError> {
+pub(super) fn default_if_damaged<T: Default>(read: Result<T, StoreError>) -> Result<T, StoreError> {
     match read {
         Err(error @ StoreError::Damaged(_)) => {
             tracing::error!("{error}; its person is left out until erased and enrolled again");

@@ -9,7 +9,7 @@ use rusqlite::types::Value;
 use crate::{Db, Event, EventNumber, StoreError};
 
 /// Bounds the work for one page, however few events match.
-const SCAN: u32 = 20_000;
+const MAX_SCANNED_PER_PAGE: u32 = 20_000;
 
 pub struct EventQuery {
     pub time: Range<Timestamp>,
@@ -36,7 +36,7 @@ impl Db {
             SELECT zone, person FROM events
             WHERE captured_at BETWEEN ? AND ? AND decision = 'allow' AND person IS NOT NULL AND node IS NULL
             ORDER BY captured_at DESC LIMIT ?";
-        self.all(
+        self.query_all(
             sql,
             (since.as_millisecond(), until.as_millisecond(), most as i64),
             |row| row.try_into(),
@@ -75,7 +75,7 @@ impl Db {
             {
                 events.push(self.event(EventNumber(number))?);
             }
-            if events.len() >= query.limit || count == SCAN {
+            if events.len() >= query.limit || count == MAX_SCANNED_PER_PAGE {
                 return Ok((events, Some((time, number))));
             }
         }

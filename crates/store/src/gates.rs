@@ -1,7 +1,7 @@
 //! Gates, and the hashes of their tokens.
 
-use menshen_access::ANY_PHONE;
-use menshen_access::Certified;
+use menshen_access::ANONYMOUS_PHONE_ID;
+use menshen_access::PinnedCertificate;
 use menshen_access::PHONE_PREFIX;
 use menshen_access::Gate;
 
@@ -18,7 +18,7 @@ fn read_gate(row: &Row<'_>) -> rusqlite::Result<Gate> {
         .zip(row.get("certified_until")?);
     Ok(Gate {
         certificate: certificate
-            .map(|(fingerprint, Millis(until))| Certified { fingerprint, until }),
+            .map(|(fingerprint, Millis(until))| PinnedCertificate { fingerprint, until }),
         door: row.get::<_, Json<_>>("door")?.0,
         phone: row.get::<_, Json<_>>("phone")?.0,
         key: row.get("key")?,
@@ -36,15 +36,15 @@ fn read_gate(row: &Row<'_>) -> rusqlite::Result<Gate> {
 
 impl Db {
     pub fn gate(&self, key: GateKey) -> Result<Option<Gate>, StoreError> {
-        self.find("SELECT * FROM gates WHERE key = ?", [key], read_gate)
+        self.query_optional("SELECT * FROM gates WHERE key = ?", [key], read_gate)
     }
 
     pub fn gate_by_id(&self, id: &GateId) -> Result<Option<Gate>, StoreError> {
-        self.find("SELECT * FROM gates WHERE id = ?", [id], read_gate)
+        self.query_optional("SELECT * FROM gates WHERE id = ?", [id], read_gate)
     }
 
     pub fn gates(&self) -> Result<Vec<Gate>, StoreError> {
-        self.all("SELECT * FROM gates ORDER BY id", [], read_gate)
+        self.query_all("SELECT * FROM gates ORDER BY id", [], read_gate)
     }
 
     /// Adds or updates the gate. Returns false and changes nothing if another gate has its id.
@@ -78,31 +78,31 @@ impl Db {
             ":phone": Json(&gate.phone),
             ":added_at": Millis(gate.added_at),
         };
-        let put = self.run(sql, values)? > 0;
+        let put = self.execute(sql, values)? > 0;
         if put {
             self.log_change(Subject::Gate(gate.key))?;
-            self.note_counting()?;
+            self.update_counting_periods()?;
         }
         Ok(put)
     }
 
     /// For someone who is being erased. A phone's id would still tie their events together.
-    pub(super) fn forget_phones(
+    pub(super) fn anonymise_phones(
         &self,
         holder: menshen_access::PersonKey,
     ) -> Result<(), StoreError> {
         let sql = "SELECT DISTINCT gate FROM events WHERE person = ? AND gate GLOB 'phone-*'";
-        let mut ids: Vec<GateId> = self.all(sql, [holder], |row| row.get(0))?;
+        let mut ids: Vec<GateId> = self.query_all(sql, [holder], |row| row.get(0))?;
         ids.extend(self.phones_of(holder)?.into_iter().map(|it| it.id));
         for id in ids {
             let sql = "DELETE FROM idempotency_keys WHERE event IN (SELECT number FROM events WHERE gate = ?)";
-            self.run(sql, [&id])?;
-            self.run(
+            self.execute(sql, [&id])?;
+            self.execute(
                 "UPDATE events SET gate = ? WHERE gate = ?",
-                (ANY_PHONE, &id),
+                (ANONYMOUS_PHONE_ID, &id),
             )?;
             let sql = "UPDATE captures SET gate = ?, gate_key = zeroblob(16) WHERE gate = ?";
-            self.run(sql, (ANY_PHONE, &id))?;
+            self.execute(sql, (ANONYMOUS_PHONE_ID, &id))?;
             self.revoke_gate(&id)?;
         }
         Ok(())
@@ -110,20 +110,20 @@ impl Db {
 
     pub fn phones_of(&self, holder: menshen_access::PersonKey) -> Result<Vec<Gate>, StoreError> {
         let sql = "SELECT * FROM gates WHERE phone -> 'holder' = ?";
-        self.all(sql, [Json(holder.0)], read_gate)
+        self.query_all(sql, [Json(holder.0)], read_gate)
     }
 
     /// Whether there was such a gate.
     pub fn revoke_gate(&self, id: &GateId) -> Result<bool, StoreError> {
         let sql = "DELETE FROM gates WHERE id = ? RETURNING key";
-        let Some(key) = self.find(sql, [id], |row| row.get(0))? else {
+        let Some(key) = self.query_optional(sql, [id], |row| row.get(0))? else {
             return Ok(false);
         };
         self.log_tombstone(Subject::Gate(key))?;
         if !id.as_str().starts_with(PHONE_PREFIX) {
-            self.run("INSERT OR IGNORE INTO former_gates VALUES (?)", [id])?;
+            self.execute("INSERT OR IGNORE INTO former_gates VALUES (?)", [id])?;
         }
-        self.note_counting()?;
+        self.update_counting_periods()?;
         Ok(true)
     }
 }

@@ -12,7 +12,7 @@ use rusqlite::Row;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::fleet::Journal;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError};
@@ -62,7 +62,7 @@ pub struct Identity {
 
 /// The journal holds the events after `expired`, up to `last`.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Kept {
+pub struct EventRange {
     pub expired: EventNumber,
     pub last: EventNumber,
 }
@@ -78,7 +78,7 @@ pub struct EventFilter {
 }
 
 impl EventFilter {
-    pub fn admits(&self, event: &Event) -> bool {
+    pub fn matches(&self, event: &Event) -> bool {
         fn has<T: PartialEq>(list: &[T], item: &T) -> bool {
             list.is_empty() || list.contains(item)
         }
@@ -126,12 +126,12 @@ fn read(row: &Row<'_>) -> rusqlite::Result<(Event, Option<PersonKey>)> {
 }
 
 impl Db {
-    pub fn kept_events(&self) -> Result<Kept, StoreError> {
+    pub fn event_range(&self) -> Result<EventRange, StoreError> {
         let sql = "
             SELECT coalesce((SELECT min(number) - 1 FROM events), last), last
             FROM (SELECT coalesce(max(seq), 0) AS last FROM sqlite_sequence WHERE name = 'events')";
-        let (expired, last) = self.one(sql, [], |row| row.try_into())?;
-        Ok(Kept { expired, last })
+        let (expired, last) = self.query_one(sql, [], |row| row.try_into())?;
+        Ok(EventRange { expired, last })
     }
 
     /// The first gap that ends after `place`: the last number before it, and the last in it.
@@ -140,12 +140,12 @@ impl Db {
         place: EventNumber,
     ) -> Result<Option<(EventNumber, EventNumber)>, StoreError> {
         let sql = "SELECT after, until FROM event_gaps WHERE until > ? ORDER BY after LIMIT 1";
-        self.find(sql, [place], |row| row.try_into())
+        self.query_optional(sql, [place], |row| row.try_into())
     }
 
     /// From here on the numbers have no gap.
     pub fn end_of_gaps(&self) -> Result<EventNumber, StoreError> {
-        self.one(
+        self.query_one(
             "SELECT coalesce(max(until), 0) FROM event_gaps",
             [],
             |row| row.get(0),
@@ -153,24 +153,24 @@ impl Db {
     }
 
     pub fn count_events_after(&self, place: EventNumber) -> Result<i64, StoreError> {
-        let kept = self.kept_events()?;
+        let kept = self.event_range()?;
         let place = place.max(kept.expired);
         let sql =
             "SELECT coalesce(sum(until - max(after, ?1)), 0) FROM event_gaps WHERE until > ?1";
-        Ok(kept.last.0 - place.0 - self.one::<i64>(sql, [place], |row| row.get(0))?)
+        Ok(kept.last.0 - place.0 - self.query_one::<i64>(sql, [place], |row| row.get(0))?)
     }
 
     /// The next event's number will be greater than `until`.
     pub(super) fn skip_events(&self, until: EventNumber) -> Result<(), StoreError> {
-        let after = self.kept_events()?.last;
-        self.run("INSERT INTO event_gaps VALUES (?, ?)", (after, until))?;
-        self.run("DELETE FROM sqlite_sequence WHERE name = 'events'", [])?;
-        self.run("INSERT INTO sqlite_sequence VALUES ('events', ?)", [until])
+        let after = self.event_range()?.last;
+        self.execute("INSERT INTO event_gaps VALUES (?, ?)", (after, until))?;
+        self.execute("DELETE FROM sqlite_sequence WHERE name = 'events'", [])?;
+        self.execute("INSERT INTO sqlite_sequence VALUES ('events', ?)", [until])
             .map(drop)
     }
 
     pub(super) fn event(&self, number: EventNumber) -> Result<Event, StoreError> {
-        self.identify(self.one("SELECT * FROM events WHERE number = ?", [number], read)?)
+        self.with_identity(self.query_one("SELECT * FROM events WHERE number = ?", [number], read)?)
     }
 
     pub fn events(
@@ -192,18 +192,18 @@ impl Db {
             json!(filter.decisions),
         ]
         .map(|list| list.to_string());
-        let rows = self.all(sql, (after, through, gates, zones, decisions), read)?;
-        let rows = rows.into_iter().filter(|(event, _)| filter.admits(event));
-        rows.map(|row| self.identify(row)).collect()
+        let rows = self.query_all(sql, (after, through, gates, zones, decisions), read)?;
+        let rows = rows.into_iter().filter(|(event, _)| filter.matches(event));
+        rows.map(|row| self.with_identity(row)).collect()
     }
 
-    fn identify(&self, (event, key): (Event, Option<PersonKey>)) -> Result<Event, StoreError> {
+    fn with_identity(&self, (event, key): (Event, Option<PersonKey>)) -> Result<Event, StoreError> {
         let person = self.identity(key)?;
         Ok(Event { person, ..event })
     }
 
     pub fn identity(&self, key: Option<PersonKey>) -> Result<Option<Identity>, StoreError> {
-        let person = key.map_or(Ok(None), |key| unless_damaged(self.person(key)))?;
+        let person = key.map_or(Ok(None), |key| default_if_damaged(self.person(key)))?;
         Ok(person.map(|person| Identity {
             id: person.profile.id,
             name: person.profile.name,
@@ -219,16 +219,16 @@ impl Db {
         let oldest = "SELECT number, recorded_at FROM events ORDER BY number LIMIT ?";
         if let Some(last) = self.last_expired(oldest, now, retention)? {
             let last = last.min(EventNumber(self.archived_through(Journal::Events)?));
-            if last > self.kept_events()?.expired {
-                self.note_expiry(now.checked_sub(retention).unwrap_or(Timestamp::UNIX_EPOCH))?;
-                self.run("DELETE FROM events WHERE number <= ?", [last])?;
+            if last > self.event_range()?.expired {
+                self.record_expiry(now.checked_sub(retention).unwrap_or(Timestamp::UNIX_EPOCH))?;
+                self.execute("DELETE FROM events WHERE number <= ?", [last])?;
             }
         }
         let oldest = "
             SELECT event, (SELECT recorded_at FROM events WHERE number = event)
             FROM idempotency_keys ORDER BY event LIMIT ?";
         if let Some(last) = self.last_expired(oldest, now, IDEMPOTENCY_WINDOW)? {
-            self.run("DELETE FROM idempotency_keys WHERE event <= ?", [last])?;
+            self.execute("DELETE FROM idempotency_keys WHERE event <= ?", [last])?;
         }
         Ok(())
     }

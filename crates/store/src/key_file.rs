@@ -14,7 +14,7 @@ pub(super) const NAME: &str = "master.key";
 /// Holds the key's path. A symlink would be followed by tools that copy the folder.
 const POINTER: &str = "master.key.path";
 
-pub(super) fn of(folder: &Path) -> PathBuf {
+pub(super) fn locate(folder: &Path) -> PathBuf {
     let moved = read_secret(&folder.join(POINTER)).ok().flatten();
     let own = folder.join(NAME);
     moved
@@ -23,12 +23,12 @@ pub(super) fn of(folder: &Path) -> PathBuf {
 }
 
 /// The path that the folder points to, if the file there holds this key.
-pub(super) fn moved_from(folder: &Path, key: &str) -> Option<PathBuf> {
-    let file = of(folder);
+pub(super) fn moved_location(folder: &Path, key: &str) -> Option<PathBuf> {
+    let file = locate(folder);
     (file != folder.join(NAME) && read_secret(&file).ok()??.as_str() == key).then_some(file)
 }
 
-pub(super) fn point_to(folder: &Path, key: &Path) -> Result<(), StoreError> {
+pub(super) fn write_pointer(folder: &Path, key: &Path) -> Result<(), StoreError> {
     write_secret(&folder.join(POINTER), &key.to_string_lossy())
 }
 
@@ -42,7 +42,7 @@ pub(super) fn is_inside(settings: &StoreSettings) -> bool {
 pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
     let _lock = FolderLock::shared(folder)?;
     let to = fs::canonicalize(to).map_err(|cause| StoreError::file(to, cause))?;
-    let (current, target) = (of(folder), to.join(NAME));
+    let (current, target) = (locate(folder), to.join(NAME));
     let place = current.parent().unwrap_or(folder);
     if fs::canonicalize(place).is_ok_and(|place| place == to) {
         return Ok(target);
@@ -61,12 +61,12 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
             to.join(name),
         );
         match read_secret(&copy)? {
-            Some(other) if other != key => return Err(StoreError::KeyInTheWay(copy)),
+            Some(other) if other != key => return Err(StoreError::KeyConflict(copy)),
             Some(_) => {}
             None => write_secret(&copy, &key)?,
         }
     }
-    point_to(folder, &target)?;
+    write_pointer(folder, &target)?;
     for old in names.iter().map(|name| place.join(name)) {
         let destroy = || {
             let mut file = File::options().write(true).open(&old)?;
@@ -79,7 +79,7 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
 }
 
 /// Runs at each start of a node that has a key folder. On failure the key is used where it is.
-pub fn keep_key_in(folder: &Path, to: &Path) {
+pub fn try_move_key(folder: &Path, to: &Path) {
     if let Err(error) = move_key(folder, to) {
         tracing::warn!("the master key stays where it is: {error}");
     }

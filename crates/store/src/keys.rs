@@ -15,7 +15,7 @@ use zeroize::Zeroizing;
 
 use crate::{StoreError, read_secret, write_secret};
 
-const SEALED_FORM: u8 = 1;
+const SEALED_VERSION: u8 = 1;
 const LOOKUP_KEY: &str = "lookup key";
 const AUDIT_KEY: &str = "audit key";
 const CODE_KEY: &str = "code key";
@@ -55,7 +55,7 @@ impl Key {
     }
 
     /// The file is on disk before the key can be used.
-    pub fn read_or_make(file: &Path) -> Result<Self, StoreError> {
+    pub fn read_or_create(file: &Path) -> Result<Self, StoreError> {
         if let Some(key) = Self::read(file)? {
             return Ok(key);
         }
@@ -66,11 +66,11 @@ impl Key {
 
     pub fn seal(&self, what: &str, owner: &[u8], plain: &[u8]) -> Result<Vec<u8>, StoreError> {
         let nonce = random::<NONCE_LEN>()?;
-        let mut sealed = [&[SEALED_FORM], &nonce[..], plain].concat();
+        let mut sealed = [&[SEALED_VERSION], &nonce[..], plain].concat();
         let tag = self.cipher
             .seal_in_place_separate_tag(
                 Nonce::assume_unique_for_key(nonce),
-                label(what, owner),
+                associated_data(what, owner),
                 &mut sealed[1 + NONCE_LEN..],
             )
             .map_err(|_| StoreError::Crypto)?;
@@ -85,10 +85,10 @@ impl Key {
         sealed: &[u8],
     ) -> Result<Zeroizing<Vec<u8>>, StoreError> {
         let open = || {
-            let (nonce, rest) = sealed.strip_prefix(&[SEALED_FORM])?.split_first_chunk()?;
+            let (nonce, rest) = sealed.strip_prefix(&[SEALED_VERSION])?.split_first_chunk()?;
             let nonce = Nonce::assume_unique_for_key(*nonce);
             let mut plain = Zeroizing::new(rest.to_vec());
-            let opened = self.cipher.open_in_place(nonce, label(what, owner), &mut plain);
+            let opened = self.cipher.open_in_place(nonce, associated_data(what, owner), &mut plain);
             let length = opened.ok()?.len();
             plain.truncate(length);
             Some(plain)
@@ -97,7 +97,7 @@ impl Key {
     }
 }
 
-fn label(what: &str, owner: &[u8]) -> Aad<Vec<u8>> {
+fn associated_data(what: &str, owner: &[u8]) -> Aad<Vec<u8>> {
     Aad::from([what.as_bytes(), &[0], owner].concat())
 }
 
@@ -123,9 +123,9 @@ impl Keyring {
         };
         let sample = find(LOOKUP_KEY)?;
         let master = match &sample {
-            Some(sample) => fitting_master(file, sample)?,
+            Some(sample) => matching_master_key(file, sample)?,
             None => {
-                let master = Key::read_or_make(file)?;
+                let master = Key::read_or_create(file)?;
                 for name in STORE_KEYS {
                     let sealed = master.seal(name, &[], &*Zeroizing::new(random::<32>()?))?;
                     sql.execute("INSERT INTO store_keys VALUES (?, ?)", (name, sealed))?;
@@ -161,7 +161,7 @@ fn mac<'a>(key: &hmac::Key, parts: impl IntoIterator<Item = &'a [u8]>) -> Digest
 }
 
 /// Also completes a rotation that was interrupted after its commit.
-fn fitting_master(file: &Path, sample: &[u8]) -> Result<Key, StoreError> {
+fn matching_master_key(file: &Path, sample: &[u8]) -> Result<Key, StoreError> {
     let fits = |key: &Key| key.open(LOOKUP_KEY, &[], sample).is_ok();
     let (file, next) = (file.to_owned(), next_key_file(file));
     match Key::read(&file)? {

@@ -26,7 +26,7 @@ mod lock;
 mod migrations;
 mod months;
 mod names;
-mod narrowing;
+mod restrict;
 mod offline;
 mod people;
 mod person_history;
@@ -56,36 +56,36 @@ use std::sync::Arc;
 
 pub use rules::Rule;
 use arc_swap::ArcSwap;
-pub use attempts::{Attempt, Idempotency, Occasion, Recorded};
-pub use audit::{AuditEntry, Deed, Link, Tampering};
-pub use backup::{Later, restore};
+pub use attempts::{Attempt, Idempotency, AttemptContext, Recorded};
+pub use audit::{AuditEntry, AuditAction, ChainLink, Tampering};
+pub use backup::{NewerStore, restore};
 use bytes::Bytes;
 pub use campuses::CampusSettings;
-pub use captures::{Capture, CaptureNumber, Shelf};
-pub use clock_jump::describe_step;
+pub use captures::{Capture, CaptureNumber, CaptureKind};
+pub use clock_jump::describe_clock_jump;
 pub use db::Db;
 pub use erasure::Receipt;
 pub use error::StoreError;
 pub use event_search::EventQuery;
 use jiff::tz::TimeZone;
-pub use journal::{Event, EventFilter, EventNumber, Identity, Kept};
-pub use key_file::{keep_key_in, move_key};
+pub use journal::{Event, EventFilter, EventNumber, Identity, EventRange};
+pub use key_file::{try_move_key, move_key};
 pub use keys::{Key, random};
 pub use learned::LearnedPhoto;
 use lock::FolderLock;
 pub use months::{ClosedMonth, Leaver, pack_timesheet};
-pub use names::Name;
-pub use offline::{OfflineEvent, Sieve};
+pub use names::StoredName;
+pub use offline::{OfflineEvent, GalleryFilter};
 pub use people::PeopleCursor;
 pub use photos::{Photo, PhotoCursor};
 pub use problem::name_problem;
-pub use retained_attempts::KeptAttempt;
+pub use retained_attempts::RetainedAttempt;
 pub use retention::Shortening;
 pub use rotation::rotate;
 use secret_file::{read_secret, write_secret};
 pub use settings::StoreSettings;
 use spool::Spool;
-pub use spool::Spooled;
+pub use spool::SpooledFrames;
 pub use time_zone::{local_time, named_time_zone};
 use tokio::sync::watch;
 use writer::Writer;
@@ -96,15 +96,15 @@ const READ_QUEUE: usize = 1024;
 const SPOOL_THREADS: usize = 8;
 
 #[derive(Clone)]
-pub struct Store(Arc<Threads>);
+pub struct Store(Arc<Inner>);
 
-struct Threads {
+struct Inner {
     writer: Writer,
     reader: Pool<Db>,
     bulk_reader: Pool<Db>,
     spoolers: Pool<Spool>,
     spool: Spool,
-    clock: Arc<ArcSwap<clock_jump::ClockWatch>>,
+    clock: Arc<ArcSwap<clock_jump::ClockJumpDetector>>,
     settings: StoreSettings,
     _lock: FolderLock,
 }
@@ -119,11 +119,11 @@ impl Store {
         let _lock = FolderLock::shared(&settings.folder)?;
         let db = Db::open(&settings)?;
         if !settings.is_edge {
-            db.settle_time_zones()?;
+            db.init_time_zones()?;
         }
-        time_zone::tell_times_in(&settings.time_zone);
+        time_zone::set_display_time_zone(&settings.time_zone);
         backup::remove_scratch(&settings.folder);
-        Ok(Self(Arc::new(Threads {
+        Ok(Self(Arc::new(Inner {
             reader: Pool::start("store-read", READ_QUEUE, [db.reader()?])?,
             bulk_reader: Pool::start("store-bulk", READ_QUEUE, [db.reader()?, db.reader()?])?,
             spoolers: Pool::start(
@@ -180,7 +180,7 @@ impl Store {
         &self,
         query: impl FnOnce(&Db) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.0.reader.run(|db| db.view(query)).await?
+        self.0.reader.run(|db| db.in_read_transaction(query)).await?
     }
 
     /// Like [`Self::read`], on threads that gate requests do not use: for listings and subscribers.
@@ -192,19 +192,19 @@ impl Store {
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
-        let read = self.0.bulk_reader.run(|db| db.view(|db| Ok(query(db))));
+        let read = self.0.bulk_reader.run(|db| db.in_read_transaction(|db| Ok(query(db))));
         read.await.map_err(StoreError::from)??
     }
 
     /// Seals a capture's frames into a file, which is kept only if a write then refers to it.
-    pub async fn spool(&self, parts: Vec<Bytes>) -> Result<Spooled, StoreError> {
+    pub async fn spool(&self, parts: Vec<Bytes>) -> Result<SpooledFrames, StoreError> {
         self.0
             .spoolers
             .run(move |spool| spool.write(&parts))
             .await?
     }
 
-    pub async fn unspool(&self, frames: Spooled) -> Result<Vec<Bytes>, StoreError> {
+    pub async fn read_spooled(&self, frames: SpooledFrames) -> Result<Vec<Bytes>, StoreError> {
         self.0
             .spoolers
             .run(move |spool| spool.read(&frames))
@@ -212,7 +212,7 @@ impl Store {
     }
 
     /// Signals each new event and change, whichever process wrote it.
-    pub fn news(&self) -> watch::Receiver<()> {
+    pub fn subscribe(&self) -> watch::Receiver<()> {
         self.0.writer.news()
     }
 

@@ -25,7 +25,7 @@ pub(super) fn format(sql: &Connection, file: &Path, steps: &[&str]) -> Result<us
         sql.query_row(header, [], |row| row.try_into())?;
     let (file, known) = (file.to_owned(), steps.len() as u32);
     if application != i64::from(APPLICATION_ID) && (application, found, tables) != (0, 0, 0) {
-        Err(StoreError::Foreign { file })
+        Err(StoreError::NotAStore { file })
     } else if found > known {
         Err(StoreError::NewerFormat { file, found, known })
     } else {

@@ -18,7 +18,7 @@ use crate::{Db, Key, StoreError, random};
 /// How far outside a month in UTC one of its punches can be.
 const MARGIN: SignedDuration = SignedDuration::from_hours(72);
 /// The longest that payroll records must commonly be kept.
-const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24 * 3660);
+const RETENTION: SignedDuration = SignedDuration::from_hours(24 * 3660);
 
 #[derive(Debug, Clone, Serialize, utoipa::ToSchema)]
 pub struct ClosedMonth {
@@ -38,7 +38,7 @@ pub enum Leaver<T, Totals> {
 impl Db {
     pub fn closed_months(&self) -> Result<Vec<ClosedMonth>, StoreError> {
         let sql = "SELECT month, closed_at, closed_by, notices FROM months WHERE closed_at IS NOT NULL ORDER BY month";
-        self.all(sql, [], |row| {
+        self.query_all(sql, [], |row| {
             let (month, Millis(closed_at), closed_by, Json(unknown)) = row.try_into()?;
             Ok(ClosedMonth {
                 month,
@@ -51,13 +51,13 @@ impl Db {
 
     /// From now on, changes to the month are marked as revisions. Returns the last mark's number.
     pub fn begin_closing(&self, month: Month) -> Result<i64, StoreError> {
-        self.check_licence()?;
+        self.check_writable()?;
         self.reopen_month(month)?;
         let starts = Moment::Day(month.first()).start(&TimeZone::UTC) - MARGIN;
         let ends = Moment::Day(month.last()).end(&TimeZone::UTC) + MARGIN;
         let sql = "INSERT INTO months (month, starts_at, ends_at) VALUES (?, ?, ?)";
-        self.run(sql, (month, Millis(starts), Millis(ends)))?;
-        self.one(
+        self.execute(sql, (month, Millis(starts), Millis(ends)))?;
+        self.query_one(
             "SELECT coalesce(max(number), 0) FROM revised_months",
             [],
             |row| row.get(0),
@@ -72,7 +72,7 @@ impl Db {
         last_mark: i64,
     ) -> Result<(), StoreError> {
         let sql = "UPDATE months SET closed_at = ?, closed_by = ?, notices = ? WHERE month = ?";
-        self.run(
+        self.execute(
             sql,
             (
                 Millis(closed.closed_at),
@@ -82,14 +82,14 @@ impl Db {
             ),
         )?;
         let sql = "DELETE FROM revised_months WHERE number <= ? AND month IN (SELECT value FROM json_each(?))";
-        self.run(sql, (last_mark, Json(settled))).map(drop)
+        self.execute(sql, (last_mark, Json(settled))).map(drop)
     }
 
     /// Leavers' timesheets are kept, since they cannot be computed again.
     pub fn reopen_month(&self, month: Month) -> Result<(), StoreError> {
         self.drop_timesheets("month = ? AND person IN (SELECT key FROM people)", [month])?;
-        self.run("DELETE FROM revised_months WHERE month = ?", [month])?;
-        self.run("DELETE FROM months WHERE month = ?", [month])
+        self.execute("DELETE FROM revised_months WHERE month = ?", [month])?;
+        self.execute("DELETE FROM months WHERE month = ?", [month])
             .map(drop)
     }
 
@@ -100,8 +100,8 @@ impl Db {
         dates: RangeInclusive<Date>,
     ) -> Result<(), StoreError> {
         let (first, last) = (
-            Month::of(Date::ZERO.max(*dates.start())),
-            Month::of(*dates.end()),
+            Month::containing(Date::ZERO.max(*dates.start())),
+            Month::containing(*dates.end()),
         );
         let sql = match person {
             Some(_) => "SELECT ?1, month FROM months WHERE month BETWEEN ?2 AND ?3",
@@ -109,7 +109,7 @@ impl Db {
                 "SELECT key, month FROM months, people WHERE ?1 IS NULL AND month BETWEEN ?2 AND ?3 AND NOT visitor"
             }
         };
-        self.run(
+        self.execute(
             &format!("INSERT OR REPLACE INTO revised_months (person, month) {sql}"),
             (person, first, last),
         )
@@ -117,7 +117,7 @@ impl Db {
     }
 
     pub fn revised_months(&self, person: PersonKey) -> Result<Vec<Month>, StoreError> {
-        self.all(
+        self.query_all(
             "SELECT month FROM revised_months WHERE person = ? ORDER BY month",
             [person],
             |row| row.get(0),
@@ -139,13 +139,13 @@ impl Db {
         let sealed_key = self
             .timesheets_key()?
             .seal("timesheet key", &person.key.0, &*secret)?;
-        self.run(
+        self.execute(
             "INSERT INTO timesheet_keys (sealed) VALUES (?)",
             [sealed_key],
         )?;
         let sealed = Key::new(&*secret)?.seal("timesheet", month.to_string().as_bytes(), packed)?;
         let sql = "INSERT INTO timesheets VALUES (?, ?, ?, last_insert_rowid(), ?, ?)";
-        self.run(
+        self.execute(
             sql,
             (
                 month,
@@ -167,7 +167,7 @@ impl Db {
             SELECT timesheet_keys.sealed, timesheets.sealed FROM timesheets JOIN timesheet_keys USING (slot)
             WHERE person = ? AND month = ?";
         let Some::<(Vec<u8>, Vec<u8>)>((key, sealed)) =
-            self.find(sql, (person, month), |row| row.try_into())?
+            self.query_optional(sql, (person, month), |row| row.try_into())?
         else {
             return Ok(None);
         };
@@ -190,7 +190,7 @@ impl Db {
             SELECT slot, person, totals FROM timesheets
             WHERE month = ? AND NOT EXISTS (SELECT 1 FROM people WHERE key = person)";
         let rows: Vec<(i64, Option<PersonKey>, Json<Totals>)> =
-            self.all(sql, [month], |row| row.try_into())?;
+            self.query_all(sql, [month], |row| row.try_into())?;
         let open = |(slot, person, Json(totals)): (_, Option<_>, _)| {
             let named = person.map_or(Ok(None), |key| self.timesheet(month, key))?;
             Ok((slot, named.map_or(Leaver::Erased(totals), Leaver::Named)))
@@ -200,13 +200,13 @@ impl Db {
 
     pub fn months_of(&self, person: PersonKey) -> Result<Vec<Month>, StoreError> {
         let sql = "SELECT month FROM timesheets WHERE person = ? ORDER BY month";
-        self.all(sql, [person], |row| row.get(0))
+        self.query_all(sql, [person], |row| row.get(0))
     }
 
     /// The closed months that name whoever has or had this id.
     pub fn months_naming(&self, id: &PersonId) -> Result<Vec<Month>, StoreError> {
         let sql = "SELECT month FROM timesheets WHERE lookup = ? ORDER BY month";
-        self.all(sql, [self.id_lookup(id)], |row| row.get(0))
+        self.query_all(sql, [self.id_lookup(id)], |row| row.get(0))
     }
 
     /// Leaves only the totals of each, so that the month still adds up.
@@ -219,19 +219,19 @@ impl Db {
         let sql = format!(
             "UPDATE timesheets SET person = NULL, lookup = NULL, sealed = NULL WHERE {condition}"
         );
-        self.run(&sql, params).map(drop)
+        self.execute(&sql, params).map(drop)
     }
 
     pub(super) fn has_expired_months(&self, now: Timestamp) -> Result<bool, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM months WHERE ends_at < ?)";
-        self.one(sql, [Millis(now - KEPT_FOR)], |row| row.get(0))
+        self.query_one(sql, [Millis(now - RETENTION)], |row| row.get(0))
     }
 
     pub(super) fn expire_months(&self, now: Timestamp) -> Result<(), StoreError> {
         let sql = "DELETE FROM months WHERE ends_at < ? RETURNING month";
-        for month in self.all::<Month>(sql, [Millis(now - KEPT_FOR)], |row| row.get(0))? {
+        for month in self.query_all::<Month>(sql, [Millis(now - RETENTION)], |row| row.get(0))? {
             self.drop_timesheets("month <= ?", [month])?;
-            self.run("DELETE FROM revised_months WHERE month <= ?", [month])?;
+            self.execute("DELETE FROM revised_months WHERE month <= ?", [month])?;
         }
         Ok(())
     }
@@ -242,7 +242,7 @@ impl Db {
         params: impl rusqlite::Params + Copy,
     ) -> Result<(), StoreError> {
         self.destroy_timesheet_keys(condition, params)?;
-        self.run(&format!("DELETE FROM timesheets WHERE {condition}"), params)
+        self.execute(&format!("DELETE FROM timesheets WHERE {condition}"), params)
             .map(drop)
     }
 
@@ -254,7 +254,7 @@ impl Db {
         let sql = format!(
             "UPDATE timesheet_keys SET sealed = zeroblob(length(sealed)) WHERE slot IN (SELECT slot FROM timesheets WHERE {condition})"
         );
-        if self.run(&sql, params)? > 0 {
+        if self.execute(&sql, params)? > 0 {
             self.needs_scrub.set(true);
         }
         Ok(())

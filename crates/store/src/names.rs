@@ -8,22 +8,22 @@ use menshen_access::{
     CampusId, GateId, GroupId, NodeId, PersonId, PersonKey, Profile, RuleId, ShiftRecord, TokenId,
     ZoneId,
 };
-use menshen_text::appearance;
+use menshen_text::confusable_skeleton;
 
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::{Db, Rule, StoreError};
 
 /// The key-value entry that lists the groups, since membership is encrypted.
 const GROUPS: &str = "groups";
 
-pub trait Name: AsRef<str> + Clone + Ord + Send + 'static {
+pub trait StoredName: AsRef<str> + Clone + Ord + Send + 'static {
     /// The stored name that looks like this one, or else this one.
     fn as_stored(&self, db: &Db) -> Result<Self, StoreError>;
 }
 
 macro_rules! listed {
     ($($name:ident: $list:ident),+) => {$(
-        impl Name for $name {
+        impl StoredName for $name {
             fn as_stored(&self, db: &Db) -> Result<Self, StoreError> {
                 Ok(db.$list()?.find(self).unwrap_or_else(|| self.clone()))
             }
@@ -33,7 +33,7 @@ macro_rules! listed {
 
 listed!(ZoneId: zone_names, CampusId: campus_names, GroupId: group_names, TokenId: token_names, NodeId: node_names, RuleId: names_of_all_rules);
 
-impl Name for GateId {
+impl StoredName for GateId {
     fn as_stored(&self, db: &Db) -> Result<Self, StoreError> {
         match db.gate_by_id(self)? {
             Some(_) => Ok(self.clone()),
@@ -42,17 +42,17 @@ impl Name for GateId {
     }
 }
 
-impl Name for PersonId {
+impl StoredName for PersonId {
     /// An unknown id is normalized, ready to be given to a new person.
     fn as_stored(&self, db: &Db) -> Result<Self, StoreError> {
         if db.person_key(self)?.is_some() {
             return Ok(self.clone());
         }
         let sql = "SELECT key FROM people WHERE appearance = ? ORDER BY number LIMIT 1";
-        let alike = db.find(sql, [db.appearance_lookup(self)], |row| row.get(0))?;
+        let alike = db.query_optional(sql, [db.appearance_lookup(self)], |row| row.get(0))?;
         Ok(db
             .identity(alike)?
-            .map_or_else(|| self.tidied(), |it| it.id))
+            .map_or_else(|| self.normalized(), |it| it.id))
     }
 }
 
@@ -61,7 +61,7 @@ impl Db {
     where
         T: AsRef<str> + Clone + Ord + rusqlite::types::FromSql,
     {
-        Ok(Names::of(kind, self.all(sql, [], |row| row.get(0))?))
+        Ok(Names::new(kind, self.query_all(sql, [], |row| row.get(0))?))
     }
 
     pub fn zone_names(&self) -> Result<Names<ZoneId>, StoreError> {
@@ -82,16 +82,16 @@ impl Db {
 
     pub fn rule_names<R: Rule>(&self) -> Result<Names<RuleId>, StoreError> {
         let sql = "SELECT id FROM rules WHERE kind = ? AND NOT coalesce(settings ->> 'retired', 0)";
-        Ok(Names::of(
+        Ok(Names::new(
             R::KIND,
-            self.all(sql, [R::KIND], |row| row.get(0))?,
+            self.query_all(sql, [R::KIND], |row| row.get(0))?,
         ))
     }
 
     fn node_names(&self) -> Result<Names<NodeId>, StoreError> {
-        Ok(Names::of(
+        Ok(Names::new(
             "node",
-            self.members()?.into_iter().map(|it| it.id),
+            self.edge_nodes()?.into_iter().map(|it| it.id),
         ))
     }
 
@@ -101,16 +101,16 @@ impl Db {
         let served = self.campuses()?.into_iter().map(|it| it.id);
         let set = self.all_campus_settings()?.into_iter().map(|it| it.id);
         let all = zoned.chain(served).chain(set).chain([CampusId::default()]);
-        Ok(Names::of("campus", all))
+        Ok(Names::new("campus", all))
     }
 
     /// The groups that have had a member, or were added by name.
     pub fn group_names(&self) -> Result<Names<GroupId>, StoreError> {
-        Ok(Names::of("group", self.groups()?))
+        Ok(Names::new("group", self.groups()?))
     }
 
     fn groups(&self) -> Result<BTreeSet<GroupId>, StoreError> {
-        Ok(self.note(GROUPS)?.unwrap_or_default())
+        Ok(self.kv_get(GROUPS)?.unwrap_or_default())
     }
 
     pub fn add_groups<'a>(
@@ -125,7 +125,7 @@ impl Db {
         let before = known.len();
         known.extend(groups.cloned());
         match known.len() > before {
-            true => self.put_note(GROUPS, &known),
+            true => self.kv_put(GROUPS, &known),
             false => Ok(()),
         }
     }
@@ -133,40 +133,40 @@ impl Db {
     pub fn delete_group(&self, group: &GroupId) -> Result<(), StoreError> {
         let mut known = self.groups()?;
         known.remove(group);
-        self.put_note(GROUPS, &known)
+        self.kv_put(GROUPS, &known)
     }
 
     /// Also accepts a revoked gate, since events outlast their gate.
-    pub fn gate_of_events(&self, gate: &GateId) -> Result<GateId, StoreError> {
+    pub fn resolve_gate_filter(&self, gate: &GateId) -> Result<GateId, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM events WHERE gate = ?1) OR EXISTS (SELECT 1 FROM gates WHERE id = ?1)";
-        match self.one(sql, [gate], |row| row.get(0))? {
+        match self.query_one(sql, [gate], |row| row.get(0))? {
             true => Ok(gate.clone()),
-            false => Ok(self.gate_names()?.existing(gate)?),
+            false => Ok(self.gate_names()?.require(gate)?),
         }
     }
 
     /// Also accepts a deleted zone.
-    pub fn zone_of_events(&self, zone: &ZoneId) -> Result<ZoneId, StoreError> {
+    pub fn resolve_zone_filter(&self, zone: &ZoneId) -> Result<ZoneId, StoreError> {
         let ever = self.names("zone", "SELECT subject FROM changes WHERE kind = 'zone'")?;
-        Ok(ever.existing(zone)?)
+        Ok(ever.require(zone)?)
     }
 
     pub(super) fn appearance_lookup(&self, id: &PersonId) -> Vec<u8> {
         self.keys
-            .lookup("appearance", appearance(id.as_str()).as_bytes())
+            .lookup("appearance", confusable_skeleton(id.as_str()).as_bytes())
     }
 
     /// Backfills the name index for people stored in format 1.
     pub(super) fn index_names(&self) -> Result<(), StoreError> {
         let sql = "SELECT key FROM people WHERE appearance IS NULL";
         let mut groups = BTreeSet::new();
-        for key in self.all::<PersonKey>(sql, [], |row| row.get(0))? {
+        for key in self.query_all::<PersonKey>(sql, [], |row| row.get(0))? {
             if let Some(Profile {
                 id, groups: own, ..
-            }) = unless_damaged(self.person(key))?.map(|it| it.profile)
+            }) = default_if_damaged(self.person(key))?.map(|it| it.profile)
             {
                 let sql = "UPDATE people SET appearance = ? WHERE key = ?";
-                self.run(sql, (self.appearance_lookup(&id), key))?;
+                self.execute(sql, (self.appearance_lookup(&id), key))?;
                 groups.extend(own);
             }
         }
@@ -180,11 +180,11 @@ impl Db {
                 SELECT appearance FROM people GROUP BY appearance HAVING count(*) > 1 LIMIT 100
             )";
         let mut people = Vec::new();
-        for key in self.all(sql, [], |row| row.get(0))? {
+        for key in self.query_all(sql, [], |row| row.get(0))? {
             people.extend(self.identity(key)?.map(|it| it.id));
         }
         let all = [
-            Names::of("person", people).collisions(),
+            Names::new("person", people).collisions(),
             self.group_names()?.collisions(),
             self.campus_names()?.collisions(),
             self.zone_names()?.collisions(),

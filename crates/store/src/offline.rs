@@ -1,27 +1,27 @@
 //! Support for offline gates: the pages of a gate's replica, its decisions, and their upload.
 
-use menshen_access::replica::CopyItem;
+use menshen_access::replica::GateRecord;
 use jiff::Timestamp;
-use menshen_access::replica::{Body, Record, Replica};
+use menshen_access::replica::{RecordBody, Record, RecordVersion};
 use menshen_access::{
-    ChangeNumber, CredentialKind, Decision, Digest, Direction, EXIT_GRACE, Finding, Fingerprint,
+    ChangeNumber, CredentialKind, Decision, Digest, Direction, EXIT_GRACE, MatchResult, Fingerprint,
     Gate, InputKind, Liveness, PersonKey, Profile, Purpose, Reason, RecordKind, RecordState, Score,
     Status, Template, Zone,
 };
 use rusqlite::types::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::attempts::Entry;
-use crate::error::unless_damaged;
+use crate::attempts::NewEvent;
+use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
-use crate::{Attempt, Db, Idempotency, Identity, Occasion, StoreError};
+use crate::{Attempt, Db, Idempotency, Identity, AttemptContext, StoreError};
 
 const PAGE: u32 = 1024;
 /// A node's and a gate's records of one attempt are at most this far apart.
 const SAME_ATTEMPT_MS: i64 = 60_000;
 
 /// Chooses which templates go into a gate's replica.
-pub trait Sieve {
+pub trait GalleryFilter {
     /// The templates to send for someone whom the zone admits, if a gate may have them.
     fn faces(&self, person: PersonKey, templates: &[Template]) -> Vec<Template>;
     /// The person whom this outsider's face, as of that change, could be mistaken for.
@@ -54,21 +54,21 @@ pub struct OfflineEvent {
 
 impl Db {
     /// The next page of the change log, filtered for this gate, and the number at which it ends.
-    pub fn copy_page(
+    pub fn replica_page(
         &self,
         (gate, zone): (&Gate, &Zone),
         (after, through): (i64, ChangeNumber),
-        sieve: &impl Sieve,
-    ) -> Result<(Vec<CopyItem>, i64), StoreError> {
+        gallery: &impl GalleryFilter,
+    ) -> Result<(Vec<GateRecord>, i64), StoreError> {
         let sql = "SELECT number, kind, subject FROM changes WHERE number > ? AND number <= ? ORDER BY number LIMIT ?";
         let rows: Vec<(i64, String, Value)> =
-            self.all(sql, (after, through, PAGE), |row| row.try_into())?;
+            self.query_all(sql, (after, through, PAGE), |row| row.try_into())?;
         let end = rows
             .last()
             .filter(|_| rows.len() == PAGE as usize)
             .map_or(through.0, |(number, ..)| *number);
         let (mut items, time_zone, now) = (Vec::new(), self.time_zone_of(zone)?, Timestamp::now());
-        let earliest = self.at_the_earliest(now);
+        let earliest = self.earliest_plausible(now);
         // Blocked people stay, so that they are denied by name and not matched to a look-alike.
         let has_left = |person: &Profile| {
             let ago = person
@@ -78,20 +78,20 @@ impl Db {
                 && ago.is_some_and(|it| it.is_positive() && it.unsigned_abs() >= EXIT_GRACE)
         };
         for (version, kind, subject) in rows {
-            let item = |kind, subject: &[u8], body: Option<Body>, faces: Option<_>| {
+            let item = |kind, subject: &[u8], body: Option<RecordBody>, faces: Option<_>| {
                 let state = if body.is_some() {
                     RecordState::Live
                 } else {
                     RecordState::Left
                 };
-                let replica = Replica {
+                let replica = RecordVersion {
                     kind,
                     subject: subject.to_vec().into(),
                     version,
                     state,
                     tag: 0,
                 };
-                CopyItem {
+                GateRecord {
                     record: Record { replica, body },
                     faces: faces.unwrap_or_default(),
                 }
@@ -108,20 +108,20 @@ impl Db {
                     ));
                     while let Some((key, is_first)) = next.take() {
                         let (person, templates) = (
-                            unless_damaged(self.person(key))?,
-                            unless_damaged(self.templates(key))?,
+                            default_if_damaged(self.person(key))?,
+                            default_if_damaged(self.templates(key))?,
                         );
                         let insider = person
                             .map(|it| it.profile)
-                            .filter(|it| zone.excludes(it).is_none() && !has_left(it));
+                            .filter(|it| zone.exclusion_reason(it).is_none() && !has_left(it));
                         if insider.is_none() && is_first {
-                            next = sieve
+                            next = gallery
                                 .look_alike(key, version, &templates)
                                 .map(|other| (other, false));
                         }
-                        let faces = insider.as_ref().map(|_| sieve.faces(key, &templates));
-                        let body = insider.map(|it| Body::Person {
-                            profile: it.for_a_gate().into(),
+                        let faces = insider.as_ref().map(|_| gallery.faces(key, &templates));
+                        let body = insider.map(|it| RecordBody::Person {
+                            profile: it.stripped_for_gate().into(),
                             photos: None,
                         });
                         items.push(item(RecordKind::Person, &key.0, body, faces));
@@ -130,8 +130,8 @@ impl Db {
                 (Ok(kind @ (RecordKind::Schedule | RecordKind::Calendar)), Value::Text(id)) => {
                     let sql = "SELECT settings FROM rules WHERE kind = ? AND id = ?";
                     let body = self
-                        .find(sql, (kind, &id), |row| row.get(0))?
-                        .map(Body::Rule);
+                        .query_optional(sql, (kind, &id), |row| row.get(0))?
+                        .map(RecordBody::Rule);
                     items.push(item(kind, id.as_bytes(), body, None));
                 }
                 (Ok(RecordKind::Zone), Value::Text(id)) if id == zone.id.as_str() => {
@@ -151,7 +151,7 @@ impl Db {
                     items.push(item(
                         RecordKind::Zone,
                         id.as_bytes(),
-                        own.map(Body::Zone),
+                        own.map(RecordBody::Zone),
                         None,
                     ));
                 }
@@ -159,7 +159,7 @@ impl Db {
                     items.push(item(
                         RecordKind::Gate,
                         &key,
-                        self.gate(gate.key)?.map(Body::Gate),
+                        self.gate(gate.key)?.map(RecordBody::Gate),
                         None,
                     ));
                 }
@@ -170,23 +170,23 @@ impl Db {
     }
 
     /// Decides against a gate's replica, by the same rules as a node. Writes nothing.
-    pub fn rule_offline(
+    pub fn decide_offline(
         &self,
         attempt: &Attempt,
         key: Digest,
         times: (Timestamp, Option<Timestamp>),
     ) -> Result<(OfflineEvent, Option<Identity>), StoreError> {
-        let ruling = self.rule_on(attempt, times)?;
+        let decision = self.decide(attempt, times)?;
         let event = OfflineEvent {
-            person: ruling.person.map(|it| it.0),
-            attendance: ruling.attendance,
+            person: decision.person.map(|it| it.0),
+            attendance: decision.attendance,
             ran: attempt
-                .finding
+                .match_result
                 .as_ref()
                 .map(|it| (it.model.clone(), it.liveness, it.score, it.threshold)),
-            ..OfflineEvent::of(&attempt.occasion, key, ruling.reason)
+            ..OfflineEvent::anonymous(&attempt.context, key, decision.reason)
         };
-        Ok((event, self.identity(ruling.person)?))
+        Ok((event, self.identity(decision.person)?))
     }
 
     /// Idempotent. Also skipped if the node recorded the same decision for that attempt.
@@ -196,7 +196,7 @@ impl Db {
         event: OfflineEvent,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let occasion = Occasion {
+        let context = AttemptContext {
             gate: gate.clone(),
             purpose: event.purpose,
             direction: event.direction,
@@ -211,12 +211,12 @@ impl Db {
             WHERE gate = ?1";
         let same = (
             &gate.id,
-            Millis(occasion.captured_at),
+            Millis(context.captured_at),
             SAME_ATTEMPT_MS,
-            occasion.trace_id.to_string(),
+            context.trace_id.to_string(),
             event.reason.decision(),
         );
-        let (is_known, is_counted): (bool, bool) = self.one(sql, same, |row| row.try_into())?;
+        let (is_known, is_counted): (bool, bool) = self.query_one(sql, same, |row| row.try_into())?;
         let request = Digest::of([&event.trace_id[..]]);
         let idempotency = Some(Idempotency {
             key: event.key,
@@ -230,7 +230,7 @@ impl Db {
         let zone = self.zone(&gate.zone)?;
         let person = event
             .person
-            .map_or(Ok(None), |key| unless_damaged(self.person(PersonKey(key))))?;
+            .map_or(Ok(None), |key| default_if_damaged(self.person(PersonKey(key))))?;
         let person = person
             .filter(|it| {
                 zone.as_ref()
@@ -238,26 +238,26 @@ impl Db {
             })
             .map(|it| it.key);
         let as_of = self.last_change()?;
-        let finding = event
+        let match_result = event
             .ran
-            .map(|(model, liveness, score, threshold)| Finding {
+            .map(|(model, liveness, score, threshold)| MatchResult {
                 liveness,
                 score,
                 threshold,
-                ..Finding::new(event.reason, as_of, model)
+                ..MatchResult::new(event.reason, as_of, model)
             });
-        let entry = Entry {
-            occasion: &occasion,
+        let entry = NewEvent {
+            context: &context,
             reason: event.reason,
             person,
             expires_at: None,
             late: event.reason == Reason::RepeatedSpoofs,
             attendance: event.attendance && !is_counted,
-            finding: finding.as_ref(),
+            match_result: match_result.as_ref(),
             idempotency: idempotency.filter(|_| first.is_none()),
         };
-        let number = self.append(&entry, now)?.number;
-        self.run("UPDATE events SET offline = 1 WHERE number = ?", [number])?;
+        let number = self.append_event(&entry, now)?.number;
+        self.execute("UPDATE events SET offline = 1 WHERE number = ?", [number])?;
         match (person.zip(zone), event.reason.decision(), event.direction) {
             (Some((person, zone)), Decision::Allow, Some(Direction::Out)) => {
                 self.mark_outside(person, &zone)
@@ -267,7 +267,7 @@ impl Db {
     }
 
     pub fn people_count(&self) -> Result<i64, StoreError> {
-        self.one("SELECT count(*) FROM people", [], |row| row.get(0))
+        self.query_one("SELECT count(*) FROM people", [], |row| row.get(0))
     }
 
     pub fn record_alarm(
@@ -276,7 +276,7 @@ impl Db {
         reason: Reason,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let occasion = Occasion {
+        let context = AttemptContext {
             purpose: gate.purpose,
             direction: gate.direction,
             input: InputKind::Credential,
@@ -285,7 +285,7 @@ impl Db {
             captured_at: now,
             gate,
         };
-        self.append(&Entry::late(&occasion, reason, None), now)
+        self.append_event(&NewEvent::late(&context, reason, None), now)
             .map(drop)
     }
 }
@@ -303,14 +303,14 @@ impl OfflineEvent {
         }
     }
 
-    pub fn of(occasion: &Occasion, key: Digest, reason: Reason) -> Self {
+    pub fn anonymous(context: &AttemptContext, key: Digest, reason: Reason) -> Self {
         Self {
-            trace_id: occasion.trace_id.to_bytes(),
-            captured_at: occasion.captured_at,
-            purpose: occasion.purpose,
-            direction: occasion.direction,
-            input: occasion.input,
-            credential: occasion.credential,
+            trace_id: context.trace_id.to_bytes(),
+            captured_at: context.captured_at,
+            purpose: context.purpose,
+            direction: context.direction,
+            input: context.input,
+            credential: context.credential,
             person: None,
             attendance: false,
             ran: None,

@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use crate::changes::Subject;
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::keys::Key;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError, random};
 
 /// Bounds the work for one page, however few people match, so that no listing blocks another.
-const SCAN: u32 = 20_000;
+const MAX_SCANNED_PER_PAGE: u32 = 20_000;
 
 /// A position in the list of people, which is in the order that they were added.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ impl Db {
 
     pub fn person_key(&self, id: &PersonId) -> Result<Option<PersonKey>, StoreError> {
         let sql = "SELECT key FROM people WHERE lookup = ?";
-        self.find(sql, [self.id_lookup(id)], |row| row.get(0))
+        self.query_optional(sql, [self.id_lookup(id)], |row| row.get(0))
     }
 
     pub fn person_by_id(&self, id: &PersonId) -> Result<Option<Person>, StoreError> {
@@ -42,7 +42,7 @@ impl Db {
 
     pub fn person(&self, key: PersonKey) -> Result<Option<Person>, StoreError> {
         let sql = "SELECT sealed, profile FROM people JOIN person_keys USING (slot) WHERE key = ?";
-        let found: Option<(Vec<u8>, Vec<u8>)> = self.find(sql, [key], |row| row.try_into())?;
+        let found: Option<(Vec<u8>, Vec<u8>)> = self.query_optional(sql, [key], |row| row.try_into())?;
         let profile = found.map(|(secret, sealed)| self.open_profile(key, &secret, &sealed));
         profile
             .map(|profile| self.with_photos(key, profile?))
@@ -62,11 +62,11 @@ impl Db {
         let (mut statement, mut people) = (self.sql.prepare_cached(sql)?, Vec::new());
         for (row, count) in statement.query_map([after], |row| row.try_into())?.zip(1..) {
             let (cursor, key, secret, sealed): (_, _, Vec<u8>, Vec<u8>) = row?;
-            let profile = unless_damaged(self.open_profile(key, &secret, &sealed).map(Some))?;
+            let profile = default_if_damaged(self.open_profile(key, &secret, &sealed).map(Some))?;
             if let Some(profile) = profile.filter(&is_wanted) {
                 people.push(self.with_photos(key, profile)?);
             }
-            if people.len() >= limit || count == SCAN {
+            if people.len() >= limit || count == MAX_SCANNED_PER_PAGE {
                 return Ok((people, Some(cursor)));
             }
         }
@@ -92,7 +92,7 @@ impl Db {
             && !self.settings.is_edge
         {
             let fields = DatedFields::differing(old, &profile);
-            if let Some(from) = self.date_changes(Some(key), (old, &mut profile), fields, None)? {
+            if let Some(from) = self.record_dated_changes(Some(key), (old, &mut profile), fields, None)? {
                 self.mark_revised(Some(key), from..=jiff::civil::Date::MAX)?;
             }
         }
@@ -111,7 +111,7 @@ impl Db {
         {
             self.erase_face(key)?;
             // Erased photos may be enrolled again once they consent again.
-            self.run("DELETE FROM erased_photos WHERE person = ?", [key])?;
+            self.execute("DELETE FROM erased_photos WHERE person = ?", [key])?;
         } else if (known
             .as_ref()
             .and_then(|it| it.profile.learning_consented_at))
@@ -134,8 +134,8 @@ impl Db {
         );
         let (ends_at, visitor) = (self.ends_at(&profile)?, profile.visit.is_some());
         let appearance = self.appearance_lookup(&profile.id);
-        let (changes_at, now) = (self.changes_at(&profile)?, Millis(Timestamp::now()));
-        self.run(
+        let (changes_at, now) = (self.next_change_at(&profile)?, Millis(Timestamp::now()));
+        self.execute(
             sql,
             (
                 key, lookup, slot, sealed, ends_at, visitor, appearance, changes_at, now,
@@ -148,10 +148,10 @@ impl Db {
             |it| it.profile,
         );
         self.add_groups(profile.groups.difference(&old.groups))?;
-        self.hand_over_cards(key, &old, &profile)?;
+        self.update_card_index(key, &old, &profile)?;
         let is_recalled = old.cards.iter().any(|card| !card.is_among(&profile.cards));
         if is_recalled || old.code_serial != profile.code_serial {
-            self.run(
+            self.execute(
                 "UPDATE people SET recalled = ? WHERE key = ?",
                 (change, key),
             )?;
@@ -161,12 +161,12 @@ impl Db {
 
     pub fn added_at(&self, person: PersonKey) -> Result<Timestamp, StoreError> {
         let sql = "SELECT added_at FROM people WHERE key = ?";
-        self.one(sql, [person], |row| Ok(row.get::<_, Millis>(0)?.0))
+        self.query_one(sql, [person], |row| Ok(row.get::<_, Millis>(0)?.0))
     }
 
     /// Whether any of their cards or codes has ever been revoked.
-    pub fn has_had_recall(&self, person: PersonKey) -> Result<bool, StoreError> {
-        self.one(
+    pub fn has_revoked_credentials(&self, person: PersonKey) -> Result<bool, StoreError> {
+        self.query_one(
             "SELECT recalled > 0 FROM people WHERE key = ?",
             [person],
             |row| row.get(0),
@@ -174,7 +174,7 @@ impl Db {
     }
 
     /// A lost card stays theirs, so that its use is an event with their name.
-    fn hand_over_cards(
+    fn update_card_index(
         &self,
         person: PersonKey,
         old: &Profile,
@@ -188,13 +188,13 @@ impl Db {
             )
         });
         for card in old.difference(&new) {
-            self.run(
+            self.execute(
                 "DELETE FROM cards WHERE lookup = ? AND person = ?",
                 (card, person),
             )?;
         }
         for card in new.difference(&old) {
-            self.run("INSERT OR REPLACE INTO cards VALUES (?, ?)", (card, person))?;
+            self.execute("INSERT OR REPLACE INTO cards VALUES (?, ?)", (card, person))?;
         }
         Ok(())
     }
@@ -203,31 +203,31 @@ impl Db {
     /// now, or importing a former employee would erase them at once.
     fn ends_at(&self, profile: &Profile) -> Result<Option<Millis>, StoreError> {
         let stays = profile.status == Status::Blocked && profile.visit.is_none();
-        let end = self.end_of(profile)?.filter(|_| !stays);
-        Ok(end.map(|end| Millis(end.max(self.at_the_latest(Timestamp::now())))))
+        let end = self.validity_end(profile)?.filter(|_| !stays);
+        Ok(end.map(|end| Millis(end.max(self.latest_plausible(Timestamp::now())))))
     }
 
     /// Erases their photos for good, by moving the rest of their data under a new key.
     pub fn erase_face(&self, key: PersonKey) -> Result<(), StoreError> {
         let old = self.secret(key)?.ok_or(StoreError::Damaged("person key"))?;
         let sql = "INSERT OR IGNORE INTO erased_photos SELECT person, source FROM photos WHERE person = ?";
-        self.run(sql, [key])?;
-        self.run("DELETE FROM photos WHERE person = ?", [key])?;
+        self.execute(sql, [key])?;
+        self.execute("DELETE FROM photos WHERE person = ?", [key])?;
         self.destroy_secret(key)?;
         let (slot, new) = self.new_secret(key)?;
         let sql = "SELECT profile FROM people WHERE key = ?";
-        let sealed: Vec<u8> = self.one(sql, [key], |row| row.get(0))?;
+        let sealed: Vec<u8> = self.query_one(sql, [key], |row| row.get(0))?;
         let sealed = new.seal("profile", &key.0, &old.open("profile", &key.0, &sealed)?)?;
         let sql = "UPDATE people SET slot = ?, profile = ? WHERE key = ?";
-        self.run(sql, (slot, sealed, key))?;
+        self.execute(sql, (slot, sealed, key))?;
         self.reseal_days(key, &old, &new)?;
-        self.log_face(key).map(drop)
+        self.log_face_change(key).map(drop)
     }
 
     fn with_photos(&self, key: PersonKey, profile: Profile) -> Result<Person, StoreError> {
         let sql = "SELECT count(*) FROM photos WHERE person = ?";
         Ok(Person {
-            photos: self.one(sql, [key], |row| row.get(0))?,
+            photos: self.query_one(sql, [key], |row| row.get(0))?,
             key,
             profile,
         })
@@ -251,7 +251,7 @@ impl Db {
 
     fn slot(&self, person: PersonKey) -> Result<Option<(i64, Vec<u8>)>, StoreError> {
         let sql = "SELECT slot, sealed FROM people JOIN person_keys USING (slot) WHERE key = ?";
-        self.find(sql, [person], |row| row.try_into())
+        self.query_optional(sql, [person], |row| row.try_into())
     }
 
     fn open_secret(&self, person: PersonKey, sealed: &[u8]) -> Result<Key, StoreError> {
@@ -261,7 +261,7 @@ impl Db {
     fn new_secret(&self, person: PersonKey) -> Result<(i64, Key), StoreError> {
         let bytes = Zeroizing::new(random::<32>()?);
         let sealed = self.keys.master.seal("person key", &person.0, &*bytes)?;
-        self.run("INSERT INTO person_keys (sealed) VALUES (?)", [sealed])?;
+        self.execute("INSERT INTO person_keys (sealed) VALUES (?)", [sealed])?;
         Ok((self.sql.last_insert_rowid(), Key::new(&*bytes)?))
     }
 
@@ -272,8 +272,8 @@ impl Db {
         let sql = "
             UPDATE person_keys SET sealed = zeroblob(length(sealed))
             WHERE slot = (SELECT slot FROM people WHERE key = ?)";
-        self.run(sql, [person])?;
+        self.execute(sql, [person])?;
         self.needs_scrub.set(true);
-        self.erase_kept(person)
+        self.erase_retained(person)
     }
 }

@@ -8,15 +8,15 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use menshen_access::{Dated, Moment, Period, PersonKey, Profile};
 
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError};
 
 /// Planned changes applied in one transaction.
-const BEGUN_AT_ONCE: u32 = 32;
+const PLANNED_CHANGE_BATCH: u32 = 32;
 
 /// Leaves today's value in `value`.
-fn record<T: Clone + PartialEq>(
+fn record_change<T: Clone + PartialEq>(
     history: &mut Option<Dated<T>>,
     old: &T,
     value: &mut T,
@@ -36,7 +36,7 @@ impl Db {
 
     /// Records that these fields of `new` apply for the period, by default from today, and leaves
     /// today's value in each. Returns the first day that may be affected.
-    pub fn date_changes(
+    pub fn record_dated_changes(
         &self,
         key: Option<PersonKey>,
         (old, new): (&Profile, &mut Profile),
@@ -51,7 +51,7 @@ impl Db {
         let period = period.unwrap_or(Period::starting(today));
         let mut first = moves.then_some(period.from);
         if fields.shift {
-            record(
+            record_change(
                 &mut new.history.shift,
                 &old.shift,
                 &mut new.shift,
@@ -60,7 +60,7 @@ impl Db {
             );
         }
         if fields.groups {
-            record(
+            record_change(
                 &mut new.history.groups,
                 &old.groups,
                 &mut new.groups,
@@ -69,7 +69,7 @@ impl Db {
             );
         }
         if fields.campuses {
-            record(
+            record_change(
                 &mut new.history.campuses,
                 &old.campuses,
                 &mut new.campuses,
@@ -86,7 +86,7 @@ impl Db {
                 (old.valid_from, old.valid_until),
                 (new.valid_from, new.valid_until),
             );
-            record(
+            record_change(
                 &mut new.history.employment,
                 &was,
                 &mut is,
@@ -134,8 +134,8 @@ impl Db {
             .unwrap_or(Date::MAX))
     }
 
-    pub(super) fn changes_at(&self, person: &Profile) -> Result<Option<Millis>, StoreError> {
-        let days = person.days_of_change();
+    pub(super) fn next_change_at(&self, person: &Profile) -> Result<Option<Millis>, StoreError> {
+        let days = person.change_dates();
         if days.is_empty() {
             return Ok(None);
         }
@@ -146,11 +146,11 @@ impl Db {
     }
 
     /// Applies the changes that are due, so that access decisions use them.
-    pub(super) fn begin_planned_changes(&self, now: &Millis) -> Result<(), StoreError> {
+    pub(super) fn apply_planned_changes(&self, now: &Millis) -> Result<(), StoreError> {
         let sql = "SELECT key FROM people WHERE changes_at <= ? LIMIT ?";
-        for key in self.all(sql, (now, BEGUN_AT_ONCE), |row| row.get::<_, PersonKey>(0))? {
-            self.run("UPDATE people SET changes_at = NULL WHERE key = ?", [key])?;
-            if let Some(mut person) = unless_damaged(self.person(key))?.map(|it| it.profile) {
+        for key in self.query_all(sql, (now, PLANNED_CHANGE_BATCH), |row| row.get::<_, PersonKey>(0))? {
+            self.execute("UPDATE people SET changes_at = NULL WHERE key = ?", [key])?;
+            if let Some(mut person) = default_if_damaged(self.person(key))?.map(|it| it.profile) {
                 let today = self
                     .campus_time_zone(&home_campus(&person.campuses))?
                     .to_datetime(now.0)

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use menshen_access::{Digest, Fingerprint, PersonKey, sql_newtype};
 use zeroize::Zeroizing;
 
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::keys::Key;
 use crate::sql_types::{Json, Millis};
 use crate::{Db, StoreError, random};
@@ -22,7 +22,7 @@ pub struct Photo {
     pub cursor: PhotoCursor,
     /// Empty if it is damaged, or kept only at the centre.
     pub crop: Zeroizing<Vec<u8>>,
-    pub lacks: Vec<Fingerprint>,
+    pub missing_models: Vec<Fingerprint>,
     key: PhotoKey,
     person: PersonKey,
 }
@@ -46,12 +46,12 @@ impl Db {
             SELECT EXISTS (SELECT 1 FROM photos JOIN templates ON photo = key
                            WHERE person = ? AND source = ? AND model IN (SELECT value FROM json_each(?)))";
         let source = self.keys.lookup("photo", &source.0);
-        self.one(sql, (person, source, Json(models)), |row| row.get(0))
+        self.query_one(sql, (person, source, Json(models)), |row| row.get(0))
     }
 
     pub fn has_erased_photo(&self, person: PersonKey, source: Digest) -> Result<bool, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM erased_photos WHERE person = ? AND source = ?)";
-        self.one(sql, (person, self.keys.lookup("photo", &source.0)), |row| {
+        self.query_one(sql, (person, self.keys.lookup("photo", &source.0)), |row| {
             row.get(0)
         })
     }
@@ -68,14 +68,14 @@ impl Db {
         let secret = self.secret(person)?;
         let secret = secret.ok_or(StoreError::Damaged("person key"))?;
         let photo: PhotoKey = random()?;
-        let change = self.log_face(person)?;
+        let change = self.log_face_change(person)?;
 
         let sql = "
             INSERT INTO photos (key, person, change, added_at, source, crop)
             VALUES (?, ?, ?, ?, ?, ?)";
         let source = self.keys.lookup("photo", &source.0);
         let crop = secret.seal("crop", &photo, crop)?;
-        self.run(sql, (photo, person, change, Millis(now), source, crop))?;
+        self.execute(sql, (photo, person, change, Millis(now), source, crop))?;
         for template in templates {
             self.insert_template(&secret, &photo, template)?;
         }
@@ -91,7 +91,7 @@ impl Db {
         self.photos_lacking(models, "rowid > ?2 ORDER BY rowid LIMIT 16", &after)
     }
 
-    pub fn own_photos_without(
+    pub fn person_photos_without(
         &self,
         models: &[Fingerprint],
         person: PersonKey,
@@ -115,14 +115,14 @@ impl Db {
             FROM photos WHERE lacks != '[]' AND {condition}"
         );
         let rows: Vec<(_, PhotoKey, _, Vec<u8>, Json<_>)> =
-            self.all(&sql, (Json(models), value), |row| row.try_into())?;
-        let open = |(cursor, key, person, sealed, Json(lacks)): (_, PhotoKey, _, Vec<u8>, _)| {
-            let secret = unless_damaged(self.secret(person))?;
+            self.query_all(&sql, (Json(models), value), |row| row.try_into())?;
+        let open = |(cursor, key, person, sealed, Json(missing_models)): (_, PhotoKey, _, Vec<u8>, _)| {
+            let secret = default_if_damaged(self.secret(person))?;
             let crop = secret.and_then(|secret| secret.open("crop", &key, &sealed).ok());
             Ok(Photo {
                 crop: crop.unwrap_or_default(),
                 cursor,
-                lacks,
+                missing_models,
                 key,
                 person,
             })
@@ -131,24 +131,24 @@ impl Db {
     }
 
     /// Counts the people with a photo, and those of them who have a template from this model.
-    pub fn faces_known_to(&self, model: &Fingerprint) -> Result<(i64, i64), StoreError> {
+    pub fn template_coverage(&self, model: &Fingerprint) -> Result<(i64, i64), StoreError> {
         let sql = "
             SELECT count(DISTINCT person), count(DISTINCT iif(photo IS NULL, NULL, person))
             FROM photos LEFT JOIN templates ON photo = key AND model = ?";
-        self.one(sql, [model], |row| row.try_into())
+        self.query_one(sql, [model], |row| row.try_into())
     }
 
     /// Nothing happens if the photo has been erased meanwhile.
     pub fn add_templates(&self, photo: &Photo, templates: &[Template]) -> Result<(), StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM photos WHERE key = ?)";
-        if self.one(sql, [photo.key], |row| row.get(0))?
+        if self.query_one(sql, [photo.key], |row| row.get(0))?
             && let Some(secret) = self.secret(photo.person)?
         {
             for template in templates {
                 self.insert_template(&secret, &photo.key, template)?;
             }
-            self.run("DELETE FROM unchecked_photos WHERE photo = ?", [photo.key])?;
-            self.log_face(photo.person)?;
+            self.execute("DELETE FROM unchecked_photos WHERE photo = ?", [photo.key])?;
+            self.log_face_change(photo.person)?;
         }
         Ok(())
     }
@@ -163,7 +163,7 @@ impl Db {
         let bytes = Zeroizing::new(bytes.collect::<Vec<_>>());
         let vector = secret.seal("template", &template_owner(photo, &template.model), &bytes)?;
         let sql = "INSERT OR REPLACE INTO templates (photo, model, vector) VALUES (?, ?, ?)";
-        self.run(sql, (photo, &template.model, vector))?;
+        self.execute(sql, (photo, &template.model, vector))?;
         Ok(())
     }
 
@@ -174,7 +174,7 @@ impl Db {
             .ok_or(StoreError::Damaged("person key"))?;
         let sql = "SELECT key, added_at, crop FROM photos WHERE person = ? AND crop != x'' ORDER BY change";
         let rows: Vec<(PhotoKey, Millis, Vec<u8>)> =
-            self.all(sql, [person], |row| row.try_into())?;
+            self.query_all(sql, [person], |row| row.try_into())?;
         let open = |(key, Millis(at), sealed): (PhotoKey, _, Vec<u8>)| {
             Ok((at, secret.open("crop", &key, &sealed)?))
         };
@@ -197,7 +197,7 @@ impl Db {
             SELECT photo, model, vector FROM photos JOIN templates ON photo = photos.key
             WHERE person = ? ORDER BY change";
         let rows: Vec<(PhotoKey, Fingerprint, Vec<u8>)> =
-            self.all(sql, [person], |row| row.try_into())?;
+            self.query_all(sql, [person], |row| row.try_into())?;
         rows.into_iter()
             .map(|(photo, model, sealed)| {
                 let bytes = secret.open("template", &template_owner(&photo, &model), &sealed)?;

@@ -9,7 +9,7 @@ use crate::StoreError;
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Managed => {
+            StoreError::ManagedByCentre => {
                 Self::new(StatusCode::CONFLICT, "managed_at_centre", error.to_string())
             }
             StoreError::Name(error) => name_problem(error),
@@ -26,7 +26,7 @@ impl From<StoreError> for Problem {
 pub fn name_problem(error: NameError) -> Problem {
     let (code, nearest) = match &error {
         NameError::TooMany(_) => return bad_request(error),
-        NameError::Nearly { nearest, .. } => ("nearly_taken", Some(nearest)),
+        NameError::TooSimilar { nearest, .. } => ("nearly_taken", Some(nearest)),
         NameError::Unknown { kind, nearest, .. } => {
             let code = match *kind {
                 "zone" => "unknown_zone",

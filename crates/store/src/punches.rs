@@ -31,7 +31,7 @@ impl Db {
             SELECT captured_at, direction, purpose, coalesce(remote, 0), zone FROM events INDEXED BY punches
             WHERE person = ? AND captured_at >= ? AND captured_at < ? AND attendance
             ORDER BY captured_at";
-        self.all(sql, (person, Millis(time.start), Millis(time.end)), |row| {
+        self.query_all(sql, (person, Millis(time.start), Millis(time.end)), |row| {
             let (Millis(at), direction, purpose, is_remote, zone): (_, _, Purpose, _, _) =
                 row.try_into()?;
             Ok(Punch {
@@ -53,7 +53,7 @@ impl Db {
             SELECT (SELECT min(captured_at) FROM events INDEXED BY punches WHERE person = ?1 AND attendance),
                    (SELECT max(captured_at) FROM events INDEXED BY punches WHERE person = ?1 AND attendance)";
         let (first, last): (Option<Millis>, Option<Millis>) =
-            self.one(sql, [person], |row| row.try_into())?;
+            self.query_one(sql, [person], |row| row.try_into())?;
         Ok(first.zip(last).map(|(first, last)| (first.0, last.0)))
     }
 
@@ -65,7 +65,7 @@ impl Db {
         let sql = "
             SELECT zone FROM events INDEXED BY punches WHERE person = ? AND captured_at < ? AND attendance
             ORDER BY captured_at DESC LIMIT 1";
-        self.find(sql, (person, Millis(before)), |row| row.get(0))
+        self.query_optional(sql, (person, Millis(before)), |row| row.get(0))
     }
 
     /// Whether a punch captured before `before` was recorded after `event`.
@@ -79,7 +79,7 @@ impl Db {
             SELECT EXISTS (
                 SELECT 1 FROM events INDEXED BY punches WHERE person = ? AND captured_at < ? AND attendance AND number > ?
             )";
-        self.one(sql, (person, Millis(before), event), |row| row.get(0))
+        self.query_one(sql, (person, Millis(before), event), |row| row.get(0))
     }
 
     pub fn add_correction(
@@ -91,9 +91,9 @@ impl Db {
         let sql = "INSERT INTO corrections (person, date, made_at, sealed) VALUES (?, ?, ?, ?)";
         let (date, made_at) = (
             correction.date,
-            Millis(self.at_the_latest(correction.made_at)),
+            Millis(self.latest_plausible(correction.made_at)),
         );
-        self.run(sql, (person, date.to_string(), made_at, sealed))?;
+        self.execute(sql, (person, date.to_string(), made_at, sealed))?;
         self.mark_revised(Some(person), date..=date)
     }
 
@@ -120,17 +120,17 @@ impl Db {
         person: PersonKey,
         records: &DayRecords,
     ) -> Result<(), StoreError> {
-        self.check_licence()?;
+        self.check_writable()?;
         for (date, record) in records {
             let date = date.to_string();
             if *record == DayRecord::default() {
-                self.run(
+                self.execute(
                     "DELETE FROM person_days WHERE person = ? AND date = ?",
                     (person, date),
                 )?;
             } else {
                 let sealed = self.seal_row(DAYS, person, record)?;
-                self.run(
+                self.execute(
                     "INSERT OR REPLACE INTO person_days VALUES (?, ?, ?)",
                     (person, date, sealed),
                 )?;
@@ -148,7 +148,7 @@ impl Db {
         person: PersonKey,
         row: &impl Serialize,
     ) -> Result<Vec<u8>, StoreError> {
-        self.check_licence()?;
+        self.check_writable()?;
         let secret = self
             .secret(person)?
             .ok_or(StoreError::Damaged("person key"))?;
@@ -167,7 +167,7 @@ impl Db {
         );
         let (first, last) = (dates.start().to_string(), dates.end().to_string());
         let rows: Vec<(String, Vec<u8>)> =
-            self.all(&sql, (person, first, last), |row| row.try_into())?;
+            self.query_all(&sql, (person, first, last), |row| row.try_into())?;
         let Some(secret) = rows.first().map_or(Ok(None), |_| self.secret(person))? else {
             return Ok(Vec::new());
         };
@@ -190,12 +190,12 @@ impl Db {
         for (table, what) in [CORRECTIONS, DAYS] {
             let sql = format!("SELECT rowid, sealed FROM {table} WHERE person = ?");
             for (number, sealed) in
-                self.all(&sql, [person], |row| <(i64, Vec<u8>)>::try_from(row))?
+                self.query_all(&sql, [person], |row| <(i64, Vec<u8>)>::try_from(row))?
             {
                 // A damaged row must not block an erasure.
                 if let Ok(json) = old.open(what, &person.0, &sealed) {
                     let sql = format!("UPDATE {table} SET sealed = ? WHERE rowid = ?");
-                    self.run(&sql, (new.seal(what, &person.0, &json)?, number))?;
+                    self.execute(&sql, (new.seal(what, &person.0, &json)?, number))?;
                 }
             }
         }
@@ -203,7 +203,7 @@ impl Db {
     }
 
     /// For a restore: replaces their corrections and planned days with the newer store's.
-    pub(super) fn take_days_from(&self, later: &Db, person: PersonKey) -> Result<(), StoreError> {
+    pub(super) fn copy_days_from(&self, later: &Db, person: PersonKey) -> Result<(), StoreError> {
         let always = Date::ZERO..=Date::MAX;
         let (Ok(corrections), Ok(days)) = (
             later.corrections(person, &always),
@@ -211,8 +211,8 @@ impl Db {
         ) else {
             return Ok(());
         };
-        self.run("DELETE FROM corrections WHERE person = ?", [person])?;
-        self.run("DELETE FROM person_days WHERE person = ?", [person])?;
+        self.execute("DELETE FROM corrections WHERE person = ?", [person])?;
+        self.execute("DELETE FROM person_days WHERE person = ?", [person])?;
         corrections
             .iter()
             .try_for_each(|it| self.add_correction(person, it))?;

@@ -9,19 +9,19 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::changes::Subject;
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
-use crate::{Db, Deed, StoreError};
+use crate::{Db, AuditAction, StoreError};
 
-const PEOPLE_AT_ONCE: u32 = 8;
-const LAPSING_AT_ONCE: u32 = 256;
+const ERASE_BATCH: u32 = 8;
+const LAPSE_BATCH: u32 = 256;
 /// How soon an expired visitor who is still inside is checked again.
-const LOOK_AGAIN: Duration = Duration::from_secs(10);
+const VISITOR_RECHECK: Duration = Duration::from_secs(10);
 const DAY: u64 = 86_400;
 /// The key-value entry with the retentions in force, in the order of `RETENTION_SETTINGS`.
-const NOTE: &str = "retentions";
+const RETENTIONS_KEY: &str = "retentions";
 /// Each setting, and how to count what it deletes before a time.
-const KEPT: [(&str, &str); 3] = [
+const RETENTION_SETTINGS: [(&str, &str); 3] = [
     (
         "expired_people_retention",
         "SELECT count(*) FROM people WHERE visitor = 0 AND ends_at <= ?",
@@ -63,7 +63,7 @@ fn before(now: Timestamp, time: Duration) -> Millis {
 }
 
 impl Db {
-    fn wanted_retentions(&self) -> [Duration; 3] {
+    fn configured_retentions(&self) -> [Duration; 3] {
         let settings = &self.settings;
         [
             settings.expired_people_retention,
@@ -73,22 +73,22 @@ impl Db {
     }
 
     fn retentions(&self) -> Result<[Duration; 3], StoreError> {
-        Ok(self.note(NOTE)?.unwrap_or(self.wanted_retentions()))
+        Ok(self.kv_get(RETENTIONS_KEY)?.unwrap_or(self.configured_retentions()))
     }
 
     /// Runs at startup. Format 1 did not store its retentions, so they are inferred from its oldest
     /// records.
-    pub(super) fn take_longer_retentions(&self) -> Result<(), StoreError> {
-        let stored: Option<[Duration; 3]> = self.note(NOTE)?;
+    pub(super) fn adopt_longer_retentions(&self) -> Result<(), StoreError> {
+        let stored: Option<[Duration; 3]> = self.kv_get(RETENTIONS_KEY)?;
         let sql = "
             SELECT latest - (SELECT min(ends_at) FROM people WHERE visitor = 0),
                    latest - (SELECT recorded_at FROM events ORDER BY number LIMIT 1),
                    latest - (SELECT at FROM audit ORDER BY number LIMIT 1)
             FROM clock";
         let ages: [Option<i64>; 3] =
-            self.one(sql, [], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?;
+            self.query_one(sql, [], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?;
         let days = ages.map(|age| age.unwrap_or(0).max(0) as u64 / 1000 / DAY);
-        let wanted = self.wanted_retentions();
+        let wanted = self.configured_retentions();
         let longest = std::array::from_fn(|at| match stored {
             Some(stored) => stored[at].max(wanted[at]),
             None if Duration::from_secs(days[at] * DAY) > wanted[at] => {
@@ -97,24 +97,24 @@ impl Db {
             None => wanted[at],
         });
         if stored != Some(longest) {
-            self.put_note(NOTE, &longest)?;
+            self.kv_put(RETENTIONS_KEY, &longest)?;
         }
         Ok(())
     }
 
-    pub fn shortenings(&self) -> Result<Vec<Shortening>, StoreError> {
+    pub fn unconfirmed_shortenings(&self) -> Result<Vec<Shortening>, StoreError> {
         let (mut all, pairs) = (
             Vec::new(),
-            self.retentions()?.into_iter().zip(self.wanted_retentions()),
+            self.retentions()?.into_iter().zip(self.configured_retentions()),
         );
-        for ((setting, count), (in_force, wanted)) in KEPT.into_iter().zip(pairs) {
+        for ((setting, count), (in_force, wanted)) in RETENTION_SETTINGS.into_iter().zip(pairs) {
             if wanted < in_force {
                 all.push(Shortening {
                     setting,
                     days_in_force: in_force.as_secs() / DAY,
                     days_wanted: wanted.as_secs() / DAY,
                     deletes: self
-                        .one(count, [before(Timestamp::now(), wanted)], |row| row.get(0))?,
+                        .query_one(count, [before(Timestamp::now(), wanted)], |row| row.get(0))?,
                 });
             }
         }
@@ -122,14 +122,14 @@ impl Db {
     }
 
     pub fn confirm_retentions(&self) -> Result<(), StoreError> {
-        self.put_note(NOTE, &self.wanted_retentions())
+        self.kv_put(RETENTIONS_KEY, &self.configured_retentions())
     }
 
     pub(super) fn expire(&self, now: Timestamp) -> Result<(), StoreError> {
         let retentions @ [_, events, _] = self.retentions()?;
         self.expire_events(now, events)
-            .and(self.expire_kept(now))
-            .and(self.licensed(|| self.expire_records(now, retentions)))
+            .and(self.expire_retained(now))
+            .and(self.allowing_edge_writes(|| self.expire_records(now, retentions)))
     }
 
     fn expire_records(&self, now: Timestamp, retentions: [Duration; 3]) -> Result<(), StoreError> {
@@ -147,7 +147,7 @@ impl Db {
                 OR EXISTS (SELECT 1 FROM people WHERE changes_at <= ?1)
                 OR EXISTS (SELECT 1 FROM person_days WHERE date < date(?3 / 1000, 'unixepoch'))
                 OR coalesce((SELECT at FROM audit ORDER BY number LIMIT 1) < ?4, 0)";
-        if !self.one(due, (&now, &people, &events, &audit, &lapsed), |row| {
+        if !self.query_one(due, (&now, &people, &events, &audit, &lapsed), |row| {
             row.get::<_, bool>(0)
         })? && !self.has_expired_months(now.0)?
         {
@@ -156,38 +156,38 @@ impl Db {
         let transaction = Transaction::new_unchecked(&self.sql, TransactionBehavior::Immediate)?;
         self.erase_ended(ErasureCause::VisitEnded, &now)?;
         self.erase_ended(ErasureCause::Retention, &people)?;
-        self.note_lapses(&lapsed)?;
-        self.begin_planned_changes(&now)?;
+        self.mark_lapsed(&lapsed)?;
+        self.apply_planned_changes(&now)?;
         self.expire_months(now.0)?;
         let sql = "SELECT id FROM tokens WHERE expires_at <= ?";
-        for id in self.all(sql, [&now], |row| row.get::<_, TokenId>(0))? {
+        for id in self.query_all(sql, [&now], |row| row.get::<_, TokenId>(0))? {
             self.revoke_grant(&id)?;
-            let deed = Deed {
+            let action = AuditAction {
                 action: "token.expire",
                 person: None,
                 detail: json!({ "id": id }),
             };
-            self.audit(&TokenId::node(), deed)?;
+            self.audit(&TokenId::node(), action)?;
         }
-        self.run("DELETE FROM presence WHERE until <= ?", [&now])?;
-        if self.run("DELETE FROM corrections WHERE made_at <= ?", [&events])? > 0 {
-            self.note_expiry(events.0)?;
+        self.execute("DELETE FROM presence WHERE until <= ?", [&now])?;
+        if self.execute("DELETE FROM corrections WHERE made_at <= ?", [&events])? > 0 {
+            self.record_expiry(events.0)?;
         }
-        if self.run(
+        if self.execute(
             "DELETE FROM person_days WHERE date < date(? / 1000, 'unixepoch')",
             [&events],
         )? > 0
         {
-            self.note_expiry(events.0)?;
+            self.record_expiry(events.0)?;
         }
-        self.run("DELETE FROM receipts WHERE erased_at <= ?", [&audit])?;
+        self.execute("DELETE FROM receipts WHERE erased_at <= ?", [&audit])?;
         self.expire_audit(audit.0)?;
         Ok(transaction.commit()?)
     }
 
     /// So that no report mistakes expired data for an absence.
-    pub(super) fn note_expiry(&self, before: Timestamp) -> Result<(), StoreError> {
-        self.run(
+    pub(super) fn record_expiry(&self, before: Timestamp) -> Result<(), StoreError> {
+        self.execute(
             "UPDATE clock SET expired_before = max(expired_before, ?)",
             [Millis(before)],
         )
@@ -198,11 +198,11 @@ impl Db {
         let sql = "SELECT key FROM people WHERE visitor = ? AND ends_at <= ? LIMIT ?";
         let visitors = cause == ErasureCause::VisitEnded;
         let ended: Vec<PersonKey> =
-            self.all(sql, (visitors, before, PEOPLE_AT_ONCE), |row| row.get(0))?;
+            self.query_all(sql, (visitors, before, ERASE_BATCH), |row| row.get(0))?;
         for key in ended {
             if visitors && self.may_be_leaving(key, before.0)? {
-                let later = Millis(before.0.saturating_add(LOOK_AGAIN).unwrap_or(before.0));
-                self.run("UPDATE people SET ends_at = ? WHERE key = ?", (later, key))?;
+                let later = Millis(before.0.saturating_add(VISITOR_RECHECK).unwrap_or(before.0));
+                self.execute("UPDATE people SET ends_at = ? WHERE key = ?", (later, key))?;
             } else {
                 self.erase_person(key, cause, &TokenId::node())?;
             }
@@ -212,8 +212,8 @@ impl Db {
 
     /// An edge cannot tell whether they entered at another edge, so it waits for its centre.
     fn may_be_leaving(&self, visitor: PersonKey, now: Timestamp) -> Result<bool, StoreError> {
-        let person = unless_damaged(self.person(visitor))?;
-        let Some(end) = person.map_or(Ok(None), |it| self.end_of(&it.profile))? else {
+        let person = default_if_damaged(self.person(visitor))?;
+        let Some(end) = person.map_or(Ok(None), |it| self.validity_end(&it.profile))? else {
             return Ok(false);
         };
         Ok(now < end
@@ -221,11 +221,11 @@ impl Db {
                 && (self.settings.is_edge || self.is_inside(visitor, None, now)?))
     }
 
-    fn note_lapses(&self, before: &Millis) -> Result<(), StoreError> {
+    fn mark_lapsed(&self, before: &Millis) -> Result<(), StoreError> {
         let sql =
             "SELECT key FROM people WHERE ends_at <= ? AND NOT has_lapsed AND NOT visitor LIMIT ?";
-        for key in self.all(sql, (before, LAPSING_AT_ONCE), |row| row.get(0))? {
-            self.run("UPDATE people SET has_lapsed = 1 WHERE key = ?", [key])?;
+        for key in self.query_all(sql, (before, LAPSE_BATCH), |row| row.get(0))? {
+            self.execute("UPDATE people SET has_lapsed = 1 WHERE key = ?", [key])?;
             self.log_change(Subject::Person(key))?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::keys::{Key, STORE_KEYS, next_key_file};
 use crate::lock::FolderLock;
-use crate::{Db, Deed, StoreError, StoreSettings, db, read_secret, write_secret};
+use crate::{Db, AuditAction, StoreError, StoreSettings, db, read_secret, write_secret};
 
 pub struct Rotated {
     pub new_key: PathBuf,
@@ -31,12 +31,12 @@ pub fn rotate(settings: &StoreSettings, new_key: Option<&Path>) -> Result<Rotate
             .to_string();
         let (next, old_key) = (next_key_file(file), file.with_added_extension(until));
         write_secret(&old_key, &read_secret(file)?.unwrap_or_default())?;
-        db.reseal(&Key::read_or_make(&next)?)?;
+        db.reseal(&Key::read_or_create(&next)?)?;
         fs::rename(&next, file).map_err(|cause| StoreError::file(file, cause))?;
         let new_key = file.clone();
         return Ok(Rotated { new_key, old_key });
     };
-    db.reseal(&Key::read_or_make(new_key)?)?;
+    db.reseal(&Key::read_or_create(new_key)?)?;
     Ok(Rotated {
         new_key: new_key.to_owned(),
         old_key: file.clone(),
@@ -53,8 +53,8 @@ impl Db {
         };
         for name in STORE_KEYS {
             let sql = "SELECT sealed FROM store_keys WHERE name = ?";
-            let sealed = again(name, &[], self.one(sql, [name], |row| row.get(0))?)?;
-            self.run(
+            let sealed = again(name, &[], self.query_one(sql, [name], |row| row.get(0))?)?;
+            self.execute(
                 "UPDATE store_keys SET sealed = ? WHERE name = ?",
                 (sealed, name),
             )?;
@@ -71,17 +71,17 @@ impl Db {
                 "UPDATE captures SET sealed_key = ? WHERE number = ?",
             ),
         ] {
-            let rows: Vec<(i64, Vec<u8>, Vec<u8>)> = self.all(read, [], |row| row.try_into())?;
+            let rows: Vec<(i64, Vec<u8>, Vec<u8>)> = self.query_all(read, [], |row| row.try_into())?;
             for (row, owner, sealed) in rows {
-                self.run(write, (again(what, &owner, sealed)?, row))?;
+                self.execute(write, (again(what, &owner, sealed)?, row))?;
             }
         }
-        let deed = Deed {
+        let action = AuditAction {
             action: "key.rotate",
             person: None,
             detail: json!({}),
         };
-        self.audit(&TokenId::node(), deed)?;
+        self.audit(&TokenId::node(), action)?;
         transaction.commit()?;
         self.scrub()
     }

@@ -1,7 +1,7 @@
 //! Stores schedules, calendars, shifts and presence, and loads what an access decision needs.
 
 use jiff::Timestamp;
-use menshen_access::authorize::Facts;
+use menshen_access::authorize::AccessFacts;
 use menshen_access::{
     Calendar, Direction, EXIT_GRACE, Hours, Passage, Person, PersonKey, Reason, RuleId, Schedule,
     ShiftRecord, Timetable, Zone,
@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::changes::Subject;
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::sql_types::{Json, Millis};
 use crate::{Db, StoreError};
 
@@ -33,22 +33,22 @@ impl Rule for ShiftRecord {
 impl Db {
     pub fn rule<R: Rule>(&self, id: &RuleId) -> Result<Option<R>, StoreError> {
         let sql = "SELECT settings FROM rules WHERE kind = ? AND id = ?";
-        self.find(sql, (R::KIND, id), |row| Ok(row.get::<_, Json<R>>(0)?.0))
+        self.query_optional(sql, (R::KIND, id), |row| Ok(row.get::<_, Json<R>>(0)?.0))
     }
 
     pub fn rules<R: Rule>(&self) -> Result<Vec<R>, StoreError> {
         let sql = "SELECT settings FROM rules WHERE kind = ? ORDER BY id";
-        self.all(sql, [R::KIND], |row| Ok(row.get::<_, Json<R>>(0)?.0))
+        self.query_all(sql, [R::KIND], |row| Ok(row.get::<_, Json<R>>(0)?.0))
     }
 
     pub fn put_rule<R: Rule>(&self, id: &RuleId, rule: &R) -> Result<(), StoreError> {
         let sql = "INSERT OR REPLACE INTO rules (kind, id, settings) VALUES (?, ?, ?)";
-        self.run(sql, (R::KIND, id, Json(rule)))?;
+        self.execute(sql, (R::KIND, id, Json(rule)))?;
         self.log_change(Subject::Rule(R::KIND, id)).map(drop)
     }
 
     pub fn delete_rule<R: Rule>(&self, id: &RuleId) -> Result<(), StoreError> {
-        self.run("DELETE FROM rules WHERE kind = ? AND id = ?", (R::KIND, id))?;
+        self.execute("DELETE FROM rules WHERE kind = ? AND id = ?", (R::KIND, id))?;
         self.log_tombstone(Subject::Rule(R::KIND, id)).map(drop)
     }
 
@@ -64,12 +64,12 @@ impl Db {
         Ok(Timetable { hours, calendar })
     }
 
-    pub fn facts(
+    pub fn access_facts(
         &self,
         person: &Person,
         zone: &Zone,
         passages: &[&Passage],
-    ) -> Result<Facts, StoreError> {
+    ) -> Result<AccessFacts, StoreError> {
         let mut hours = Vec::new();
         for id in zone.schedules_of(&person.profile) {
             if let Some(schedule) = self.rule::<Schedule>(id)? {
@@ -86,23 +86,23 @@ impl Db {
             }
         }
         let host = person.profile.visit.as_ref().map(|visit| visit.host);
-        let host = host.map_or(Ok(None), |key| unless_damaged(self.person(key)))?;
-        Ok(Facts {
+        let host = host.map_or(Ok(None), |key| default_if_damaged(self.person(key)))?;
+        Ok(AccessFacts {
             person: person.profile.clone(),
             host: host.map(|host| host.profile),
             zone: zone.clone(),
-            hours,
+            timetables: hours,
             inside_at,
         })
     }
 
-    pub fn verdict(
+    pub fn evaluate_access(
         &self,
         person: &Person,
         zone: &Zone,
         passage: &Passage,
     ) -> Result<Reason, StoreError> {
-        Ok(self.facts(person, zone, &[passage])?.verdict(passage))
+        Ok(self.access_facts(person, zone, &[passage])?.evaluate(passage))
     }
 
     /// Whether their last passage in the day before `now` was inwards. A gate with no direction
@@ -121,7 +121,7 @@ impl Db {
             ORDER BY captured_at DESC LIMIT 1";
         let since = Millis(now.saturating_sub(EXIT_GRACE).unwrap_or(now));
         let values = (person, since, Millis(now), zone.map(|it| &it.id));
-        Ok(self.find(sql, values, |row| row.get(0))?.unwrap_or(false))
+        Ok(self.query_optional(sql, values, |row| row.get(0))?.unwrap_or(false))
     }
 
     pub fn inside_until(
@@ -130,13 +130,13 @@ impl Db {
         zone: &Zone,
     ) -> Result<Option<Timestamp>, StoreError> {
         let sql = "SELECT until FROM presence WHERE person = ? AND zone = ?";
-        self.find(sql, (person, &zone.id), |row| {
+        self.query_optional(sql, (person, &zone.id), |row| {
             Ok(row.get::<_, Millis>(0)?.0)
         })
     }
 
     /// Updates the anti-passback state after an `allow`.
-    pub(crate) fn note_passage(
+    pub(crate) fn update_presence(
         &self,
         person: PersonKey,
         zone: &Zone,
@@ -147,7 +147,7 @@ impl Db {
                 let until = passage.at.timestamp().checked_add(hold);
                 let sql = "INSERT OR REPLACE INTO presence (person, zone, until) VALUES (?, ?, ?)";
                 let until = Millis(until.unwrap_or(Timestamp::MAX));
-                self.run(sql, (person, &zone.id, until)).map(drop)
+                self.execute(sql, (person, &zone.id, until)).map(drop)
             }
             (Some(Direction::Out), _) if passage.inside_until.is_some() => {
                 self.mark_outside(person, zone)
@@ -158,6 +158,6 @@ impl Db {
 
     pub fn mark_outside(&self, person: PersonKey, zone: &Zone) -> Result<(), StoreError> {
         let sql = "DELETE FROM presence WHERE person = ? AND zone = ?";
-        self.run(sql, (person, &zone.id)).map(drop)
+        self.execute(sql, (person, &zone.id)).map(drop)
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use menshen_runtime::time_zone::{UnknownTimeZone, site_time_zone};
+use menshen_runtime::time_zone::{UnknownTimeZone, node_time_zone};
 use proxy_config::{Config, FleetRole, Recognition};
 
 use crate::key_file;
@@ -20,7 +20,7 @@ pub struct StoreSettings {
     pub has_own_time_zone: bool,
     /// Its people and rules are managed by a centre.
     pub is_edge: bool,
-    pub is_copy: bool,
+    pub is_gate_replica: bool,
     pub event_retention: Duration,
     pub audit_retention: Duration,
     pub expired_people_retention: Duration,
@@ -31,12 +31,12 @@ pub(super) fn is_utc(name: &str) -> bool {
 }
 
 impl StoreSettings {
-    pub fn of(config: &Config) -> Result<Self, UnknownTimeZone> {
+    pub fn from_config(config: &Config) -> Result<Self, UnknownTimeZone> {
         let recognition = &config.recognition;
-        let usual = Self::new(&config.data_dir, recognition, site_time_zone(recognition)?);
+        let usual = Self::new(&config.data_dir, recognition, node_time_zone(recognition)?);
         Ok(Self {
             master_key: config.master_key_file.clone().unwrap_or(usual.master_key),
-            is_edge: config.is(FleetRole::Edge),
+            is_edge: config.has_role(FleetRole::Edge),
             has_own_time_zone: recognition.time_zone.is_some()
                 || !usual.time_zone_name.as_deref().is_none_or(is_utc),
             ..usual
@@ -49,11 +49,11 @@ impl StoreSettings {
     }
 
     /// Each gate's replica needs a folder of its own.
-    pub fn of_copy(folder: &Path, master_key: PathBuf, time_zone: TimeZone) -> Self {
+    pub fn for_gate_replica(folder: &Path, master_key: PathBuf, time_zone: TimeZone) -> Self {
         Self {
             master_key,
             is_edge: true,
-            is_copy: true,
+            is_gate_replica: true,
             ..Self::new(folder, &Recognition::default(), time_zone)
         }
     }
@@ -67,10 +67,10 @@ impl StoreSettings {
         Self {
             time_zone_name: time_zone.iana_name().map(str::to_owned).or_else(rule),
             folder: folder.to_owned(),
-            master_key: key_file::of(folder),
+            master_key: key_file::locate(folder),
             time_zone,
             is_edge: false,
-            is_copy: false,
+            is_gate_replica: false,
             has_own_time_zone: false,
             event_retention: config.event_retention,
             audit_retention: config.audit_retention,

@@ -26,7 +26,7 @@ const ORPHAN_AGE: Duration = Duration::from_secs(60);
 pub(super) type FileName = [u8; 16];
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Spooled {
+pub struct SpooledFrames {
     pub(super) file: FileName,
     pub(super) sealed_key: Vec<u8>,
     pub(super) bytes: i64,
@@ -40,9 +40,9 @@ pub(super) struct Spool {
 }
 
 /// Delays the removal of spool files while a backup's snapshot still has their rows.
-pub(super) struct Hold(Arc<AtomicUsize>);
+pub(super) struct DeletionHold(Arc<AtomicUsize>);
 
-impl Drop for Hold {
+impl Drop for DeletionHold {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::SeqCst);
     }
@@ -59,9 +59,9 @@ impl Spool {
         }
     }
 
-    pub fn hold(&self) -> Hold {
+    pub fn hold(&self) -> DeletionHold {
         self.holds.fetch_add(1, Ordering::SeqCst);
-        Hold(self.holds.clone())
+        DeletionHold(self.holds.clone())
     }
 
     pub fn path(&self, file: &FileName) -> PathBuf {
@@ -69,7 +69,7 @@ impl Spool {
     }
 
     /// `Ok` means that the file and its directory entry are synced to disk.
-    pub fn write(&self, parts: &[Bytes]) -> Result<Spooled, StoreError> {
+    pub fn write(&self, parts: &[Bytes]) -> Result<SpooledFrames, StoreError> {
         let (file, key) = (random()?, Zeroizing::new(random::<32>()?));
         let mut plain = Vec::with_capacity(parts.iter().map(|part| 4 + part.len()).sum());
         for part in parts {
@@ -84,7 +84,7 @@ impl Spool {
             StoreError::file(&path, cause)
         })?;
         let bytes = sealed.len().next_multiple_of(BLOCK) as i64;
-        Ok(Spooled {
+        Ok(SpooledFrames {
             file,
             sealed_key,
             bytes,
@@ -112,9 +112,9 @@ impl Spool {
     /// A file that is missing is `Damaged`, like one that is altered.
     pub fn read(
         &self,
-        Spooled {
+        SpooledFrames {
             file, sealed_key, ..
-        }: &Spooled,
+        }: &SpooledFrames,
     ) -> Result<Vec<Bytes>, StoreError> {
         let sealed = fs::read(self.path(file)).map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => StoreError::Damaged("capture"),
@@ -132,8 +132,8 @@ impl Spool {
 
 impl Db {
     /// Removes the files whose rows the last transaction deleted, or did not add.
-    pub(super) fn remove_spent_files(&self) -> Result<(), StoreError> {
-        (self.maybe_spent.take().iter()).try_for_each(|file| self.remove_unless_used(file))
+    pub(super) fn remove_unused_files(&self) -> Result<(), StoreError> {
+        (self.files_to_check.take().iter()).try_for_each(|file| self.remove_unless_used(file))
     }
 
     /// Removes the files that a crash left without a row.
@@ -156,7 +156,7 @@ impl Db {
 
     fn remove_unless_used(&self, file: &FileName) -> Result<(), StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM captures WHERE file = ?)";
-        match self.one(sql, [file], |row| row.get(0))? {
+        match self.query_one(sql, [file], |row| row.get(0))? {
             true => {}
             // `remove_orphan_files` removes it later.
             false if self.spool.holds.load(Ordering::SeqCst) > 0 => {}

@@ -3,7 +3,7 @@
 use menshen_access::ChangeNumber;
 use menshen_access::Profile;
 use menshen_access::Digest;
-use menshen_access::Finding;
+use menshen_access::MatchResult;
 use menshen_access::GateKey;
 use menshen_access::Changes;
 use menshen_access::Zone;
@@ -94,30 +94,30 @@ pub fn attempt(db: &Db, gate: &Gate, person: Option<PersonKey>) -> Attempt {
     let changes = db.changes_after(ChangeNumber::default()).unwrap();
     let reason = person.map_or(Reason::Unknown, |_| Reason::Matched);
     Attempt {
-        occasion: Occasion {
+        context: AttemptContext {
             gate: gate.clone(),
             purpose: Purpose::Access,
             direction: None,
             input: InputKind::Frames,
             credential: None,
-            trace_id: menshen_exchange::TraceContext::of(&HeaderMap::new(), 0.0).id,
+            trace_id: menshen_exchange::TraceContext::from_headers(&HeaderMap::new(), 0.0).id,
             captured_at: Timestamp::now(),
         },
         expires_at: Timestamp::now(),
         idempotency: None,
         credential: None,
-        finding: Some(Finding {
+        match_result: Some(MatchResult {
             person,
             nearest: person,
             score: Some(Score(0.75)),
             threshold: Some(Score(0.5)),
-            ..Finding::new(reason, changes.unwrap().through, template().model)
+            ..MatchResult::new(reason, changes.unwrap().through, template().model)
         }),
     }
 }
 
 pub fn record(db: &Db, attempt: &Attempt, now: Timestamp) -> Event {
-    match db.record(attempt, now).unwrap() {
+    match db.record_attempt(attempt, now).unwrap() {
         Recorded::Event(event) => *event,
         Recorded::KeyReused => panic!("the key was refused"),
     }

@@ -21,11 +21,11 @@ fn read_grant(row: &Row<'_>) -> rusqlite::Result<Grant> {
 
 impl Db {
     pub fn grant(&self, id: &TokenId) -> Result<Option<Grant>, StoreError> {
-        self.find("SELECT * FROM tokens WHERE id = ?", [id], read_grant)
+        self.query_optional("SELECT * FROM tokens WHERE id = ?", [id], read_grant)
     }
 
     pub fn grants(&self) -> Result<Vec<Grant>, StoreError> {
-        self.all("SELECT * FROM tokens ORDER BY id", [], read_grant)
+        self.query_all("SELECT * FROM tokens ORDER BY id", [], read_grant)
     }
 
     /// Returns false and changes nothing if its id is taken.
@@ -35,7 +35,7 @@ impl Db {
             ON CONFLICT (id) DO NOTHING";
         let (zones, expires_at) = (Json(&grant.zones), Millis(grant.expires_at));
         let values = (&grant.id, grant.role, zones, grant.token_hash, expires_at);
-        let added = self.run(sql, values)? > 0;
+        let added = self.execute(sql, values)? > 0;
         if added {
             self.log_change(Subject::Token(&grant.id))?;
         }
@@ -44,7 +44,7 @@ impl Db {
 
     /// Whether there was such a token.
     pub fn revoke_grant(&self, id: &TokenId) -> Result<bool, StoreError> {
-        let revoked = self.run("DELETE FROM tokens WHERE id = ?", [id])? > 0;
+        let revoked = self.execute("DELETE FROM tokens WHERE id = ?", [id])? > 0;
         if revoked {
             self.log_tombstone(Subject::Token(id))?;
         }

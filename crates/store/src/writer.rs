@@ -17,16 +17,16 @@ use tokio::time::MissedTickBehavior;
 use crate::{Db, EventNumber, StoreError};
 
 const QUEUE: usize = 1024;
-const MAX_GROUP: usize = 128;
+const MAX_BATCH: usize = 128;
 /// How soon another process's writes are seen, and expired events removed.
-const UPKEEP: Duration = Duration::from_millis(250);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(250);
 
-type Job = Box<dyn FnOnce(&Db) -> Done + Send>;
+type Job = Box<dyn FnOnce(&Db) -> JobOutcome + Send>;
 type Reply = Box<dyn FnOnce()>;
 type Follower = Box<dyn FnMut(Changes) + Send>;
 
-struct Done {
-    keep: bool,
+struct JobOutcome {
+    should_commit: bool,
     reply: Reply,
 }
 
@@ -42,19 +42,19 @@ pub(super) struct Writer {
 impl Writer {
     pub fn start(db: Db, follower: Follower) -> Result<Self, StoreError> {
         let (queue, jobs) = mpsc::channel(QUEUE);
-        let (announce, news) = watch::channel(());
+        let (notifier, news) = watch::channel(());
         let is_disk_full = Arc::<AtomicBool>::default();
-        let mut desk = Desk {
+        let mut writer_thread = WriterThread {
             is_disk_full: is_disk_full.clone(),
             db,
             follower,
-            announce,
+            notifier,
             followed: ChangeNumber::default(),
-            announced: Default::default(),
+            notified: Default::default(),
             failing: false,
-            quiet: true,
+            is_idle: true,
         };
-        desk.publish()?;
+        writer_thread.publish()?;
 
         let stop = Arc::new(Notify::new());
         let stopped = stop.clone();
@@ -62,7 +62,7 @@ impl Writer {
         let runtime = runtime.enable_time().build().map_err(PoolError::Start)?;
         let thread = thread::Builder::new()
             .name("store-write".to_owned())
-            .spawn(move || runtime.block_on(desk.serve(jobs, &stopped)))
+            .spawn(move || runtime.block_on(writer_thread.serve(jobs, &stopped)))
             .map_err(PoolError::Start)?;
         Ok(Self {
             queue,
@@ -84,8 +84,8 @@ impl Writer {
         let (reply, committed) = oneshot::channel();
         let job = move |db: &Db| {
             let result = change(db);
-            Done {
-                keep: result.is_ok(),
+            JobOutcome {
+                should_commit: result.is_ok(),
                 reply: Box::new(move || drop(reply.send(result))),
             }
         };
@@ -111,38 +111,38 @@ impl Writer {
     }
 }
 
-struct Desk {
+struct WriterThread {
     db: Db,
     follower: Follower,
-    announce: watch::Sender<()>,
+    notifier: watch::Sender<()>,
     followed: ChangeNumber,
-    announced: (ChangeNumber, EventNumber),
+    notified: (ChangeNumber, EventNumber),
     failing: bool,
     is_disk_full: Arc<AtomicBool>,
     /// Nothing has been written since the last maintenance tick.
-    quiet: bool,
+    is_idle: bool,
 }
 
-impl Desk {
+impl WriterThread {
     async fn serve(mut self, mut jobs: mpsc::Receiver<Job>, stop: &Notify) {
-        let _vital = menshen_runtime::panic_guard::Vital;
-        let mut upkeep = tokio::time::interval(UPKEEP);
-        upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let _vital = menshen_runtime::panic_guard::AbortOnPanic;
+        let mut maintenance = tokio::time::interval(MAINTENANCE_INTERVAL);
+        maintenance.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let mut group = Vec::new();
             tokio::select! {
-                count = jobs.recv_many(&mut group, MAX_GROUP) => match count {
+                count = jobs.recv_many(&mut group, MAX_BATCH) => match count {
                     0 => break,
                     _ => self.write(group),
                 },
-                _ = upkeep.tick() => {
-                    let kept_up = self.keep_up();
-                    self.report(kept_up);
+                _ = maintenance.tick() => {
+                    let maintained = self.maintain();
+                    self.report(maintained);
                 }
                 () = stop.notified() => jobs.close(),
             }
         }
-        if !self.db.settings.is_copy {
+        if !self.db.settings.is_gate_replica {
             self.report(self.db.watch_clock(false));
         }
         // Leaves everything in the main file, for whoever copies it.
@@ -150,21 +150,21 @@ impl Desk {
         self.report(self.db.scrub());
     }
 
-    fn keep_up(&mut self) -> Result<(), StoreError> {
+    fn maintain(&mut self) -> Result<(), StoreError> {
         let (db, now) = (&self.db, Timestamp::now());
-        let expired = match db.settings.is_copy {
+        let expired = match db.settings.is_gate_replica {
             true => Ok(()),
-            false => (db.watch_clock(self.quiet)).and(db.expire(db.at_the_earliest(now))),
+            false => (db.watch_clock(self.is_idle)).and(db.expire(db.earliest_plausible(now))),
         };
         // A scrub would delay gate requests, and a busy write-ahead log overwrites itself anyway.
-        if std::mem::replace(&mut self.quiet, true) && db.spent_keys.take() {
+        if std::mem::replace(&mut self.is_idle, true) && db.has_deleted_capture_keys.take() {
             db.needs_scrub.set(true);
         }
-        expired.and(self.settle())
+        expired.and(self.after_commit())
     }
 
     fn write(&mut self, group: Vec<Job>) {
-        self.quiet = false;
+        self.is_idle = false;
         let (mut jobs, mut replies) = (group.into_iter(), Vec::new());
         let committed = self.commit(&mut jobs, &mut replies);
         let is_full = match &committed {
@@ -178,7 +178,7 @@ impl Desk {
         self.is_disk_full.store(is_full, Ordering::Release);
         match committed {
             Ok(()) => {
-                if let Err(error) = self.settle() {
+                if let Err(error) = self.after_commit() {
                     self.report(Err(error));
                 }
                 replies.into_iter().for_each(|reply| reply());
@@ -196,36 +196,36 @@ impl Desk {
         let db = &self.db;
         let transaction = Transaction::new_unchecked(&db.sql, TransactionBehavior::Immediate)?;
         for job in group {
-            db.run("SAVEPOINT job", [])?;
+            db.execute("SAVEPOINT job", [])?;
             let done = catch_unwind(AssertUnwindSafe(|| job(db))).ok();
             // If SQLite aborted the whole transaction, as on a full disk, the savepoint is gone and
             // these statements fail the batch.
-            if !done.as_ref().is_some_and(|done| done.keep) {
-                db.run("ROLLBACK TO job", [])?;
+            if !done.as_ref().is_some_and(|done| done.should_commit) {
+                db.execute("ROLLBACK TO job", [])?;
             }
-            db.run("RELEASE job", [])?;
+            db.execute("RELEASE job", [])?;
             replies.extend(done.map(|done| done.reply));
         }
         Ok(transaction.commit()?)
     }
 
-    fn settle(&mut self) -> Result<(), StoreError> {
+    fn after_commit(&mut self) -> Result<(), StoreError> {
         let published = self.publish();
         self.db
             .scrub()
-            .and(self.db.remove_spent_files())
+            .and(self.db.remove_unused_files())
             .and(published)
     }
 
     /// Hands new changes to the follower, then wakes subscribers.
     fn publish(&mut self) -> Result<(), StoreError> {
-        while let Some(changes) = self.db.view(|db| db.changes_after(self.followed))? {
+        while let Some(changes) = self.db.in_read_transaction(|db| db.changes_after(self.followed))? {
             self.followed = changes.through;
             (self.follower)(changes);
         }
-        let head = (self.followed, self.db.kept_events()?.last);
-        if std::mem::replace(&mut self.announced, head) != head {
-            self.announce.send_replace(());
+        let head = (self.followed, self.db.event_range()?.last);
+        if std::mem::replace(&mut self.notified, head) != head {
+            self.notifier.send_replace(());
         }
         Ok(())
     }
@@ -233,7 +233,7 @@ impl Desk {
     /// Logs only the first of a run of failures, since maintenance runs four times a second.
     fn report(&mut self, outcome: Result<(), StoreError>) {
         if let (Err(error), false) = (&outcome, self.failing) {
-            tracing::error!("the store's upkeep failed: {error}");
+            tracing::error!("the store's maintenance failed: {error}");
         }
         self.failing = outcome.is_err();
     }

@@ -20,7 +20,7 @@ const MONTHS: [&str; 12] = [
 ];
 
 /// 15-Jan-20 is in this century. From this year on, it could be a past hiring or a future expiry.
-const DOUBTFUL_YEARS: i16 = 50;
+const FIRST_AMBIGUOUS_YEAR: i16 = 50;
 
 /// How to read 03/04/2099.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
@@ -113,7 +113,7 @@ fn date(plain: &str, text: &str, order: Option<DateOrder>) -> Result<Option<Date
         _ => return Ok(None),
     };
     let year = match (year.len(), year.parse::<i16>().ok()) {
-        (2, Some(DOUBTFUL_YEARS..)) => return Err(short_year()),
+        (2, Some(FIRST_AMBIGUOUS_YEAR..)) => return Err(short_year()),
         (2, Some(year)) => Some(2000 + year),
         (_, year) => year.filter(|year| *year >= 1900),
     };

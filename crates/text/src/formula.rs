@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// Prefixes an apostrophe to text that a spreadsheet would run as a formula.
-pub fn defuse(text: &str) -> Cow<'_, str> {
+pub fn escape_formula(text: &str) -> Cow<'_, str> {
     match text
         .trim_start()
         .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])

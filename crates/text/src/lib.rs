@@ -5,5 +5,5 @@ mod formula;
 mod json;
 mod spelling;
 
-pub use formula::defuse;
-pub use spelling::{appearance, is_slip, letters, nearest, tidy};
+pub use formula::escape_formula;
+pub use spelling::{confusable_skeleton, is_likely_typo, loose_key, closest_match, normalize_name};

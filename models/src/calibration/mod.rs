@@ -6,17 +6,17 @@
 //!
 //! The liveness nets have none: quantisation clips outliers, which hides the signs of a spoof.
 
-mod survey;
+mod calibrator;
 
-pub use survey::Survey;
+pub use calibrator::Calibrator;
 
 use crate::error::{Fault, ensure};
-use crate::graph::{Graph, Op, Spread, Value};
+use crate::graph::{Graph, Op, ChannelRange, Value};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Table(Option<&'static str>);
+pub(crate) struct CalibrationTable(Option<&'static str>);
 
-impl Table {
+impl CalibrationTable {
     pub const NONE: Self = Self(None);
     pub const DETECTOR: Self = Self(Some(include_str!("detector.txt")));
     pub const SFACE: Self = Self(Some(include_str!("sface.txt")));
@@ -33,9 +33,9 @@ impl Table {
             "its calibration is for another number of layers"
         );
         for (layer, line) in layers.into_iter().zip(lines) {
-            let spreads = parse(line).ok_or("its calibration cannot be read")?;
-            let conv = graph.conv_mut(layer).filter(|c| c.inputs == spreads.len());
-            conv.ok_or("its calibration is for other layers")?.spreads = Some(spreads);
+            let ranges = parse(line).ok_or("its calibration cannot be read")?;
+            let conv = graph.conv_mut(layer).filter(|c| c.inputs == ranges.len());
+            conv.ok_or("its calibration is for other layers")?.input_ranges = Some(ranges);
         }
         Ok(graph)
     }
@@ -55,25 +55,25 @@ fn layers(graph: &Graph) -> Vec<Value> {
     chosen.map(|(value, _)| value).collect()
 }
 
-fn parse(line: &str) -> Option<Vec<Spread>> {
+fn parse(line: &str) -> Option<Vec<ChannelRange>> {
     let mut words = line.split_ascii_whitespace();
     let unit: f32 = words.next()?.parse().ok()?;
-    let spread = |word: &str| {
+    let range = |word: &str| {
         let mut numbers = word.split(',').map(str::parse::<i16>);
         let mut next = || Some(f32::from(numbers.next()?.ok()?) * unit);
         let (low, mean, high) = (next()?, next()?, next()?);
-        (low < high).then_some(Spread { low, mean, high })
+        (low < high).then_some(ChannelRange { low, mean, high })
     };
-    words.map(spread).collect()
+    words.map(range).collect()
 }
 
 /// Rounds each range outwards, so that none is empty.
-fn format(spreads: &[Spread]) -> String {
-    const MOST_UNITS: f32 = 990.0;
-    let ends = spreads.iter().flat_map(|s| [-s.low, s.high]);
-    let unit = ends.fold(f32::EPSILON, f32::max) / MOST_UNITS;
-    let words = spreads.iter().map(|spread| {
-        let [low, mean, high] = [spread.low, spread.mean, spread.high].map(|n| n / unit);
+fn format(ranges: &[ChannelRange]) -> String {
+    const MAX_UNITS: f32 = 990.0;
+    let ends = ranges.iter().flat_map(|s| [-s.low, s.high]);
+    let unit = ends.fold(f32::EPSILON, f32::max) / MAX_UNITS;
+    let words = ranges.iter().map(|range| {
+        let [low, mean, high] = [range.low, range.mean, range.high].map(|n| n / unit);
         let (low, mean) = (low.floor() as i16, mean.round() as i16);
         format!(" {low},{mean},{}", (high.ceil() as i16).max(low + 1))
     });

@@ -16,7 +16,7 @@ pub enum Alignment {
 
 impl Alignment {
     /// The input's height and width, for a model that leaves them open.
-    pub(super) fn usual_size(self) -> [usize; 2] {
+    pub(super) fn default_size(self) -> [usize; 2] {
         match self {
             Self::ArcFace => [112; 2],
             Self::Intel => [128; 2],
@@ -58,11 +58,11 @@ impl Alignment {
         face: &Face,
         size: [usize; 2],
     ) -> Result<Image, ModelError> {
-        Ok(image.sample(size, self.source(image, face, size)?))
+        Ok(image.sample(size, self.source_transform(image, face, size)?))
     }
 
     /// Maps each `[x, y]` of the aligned crop to a point in the source image.
-    pub(super) fn source(
+    pub(super) fn source_transform(
         self,
         image: &Image,
         face: &Face,

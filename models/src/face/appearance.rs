@@ -21,19 +21,19 @@ pub struct Appearance {
     /// The standard deviation of its levels.
     pub contrast: f32,
     /// The fraction of its pixels that are clipped to white.
-    pub burnt: f32,
+    pub overexposed: f32,
     /// The 75th percentile of brightness in the scene around it.
-    pub surroundings: f32,
+    pub background_brightness: f32,
     /// Its fine detail as a share of its contrast, whatever its size and light.
     pub sharpness: f32,
     /// How far the nose lies to one side of the eyes and the mouth, as a share of the distance
     /// between those: 0 is frontal.
-    pub turn: f32,
+    pub head_turn: f32,
 }
 
 impl Appearance {
-    pub fn of(image: &Image, face: &Face) -> Result<Self, ModelError> {
-        let source = Alignment::ArcFace.source(image, face, [2 * SIDE; 2])?;
+    pub fn from_face(image: &Image, face: &Face) -> Result<Self, ModelError> {
+        let source = Alignment::ArcFace.source_transform(image, face, [2 * SIDE; 2])?;
         // Sample only the measured area, plus a one-pixel border for the Laplacian.
         let (top, left) = (ROWS.start - 1, COLUMNS.start - 1);
         let [height, width] = [ROWS, COLUMNS].map(|span| 2 * (span.len() + 2));
@@ -60,10 +60,10 @@ impl Appearance {
         Ok(Self {
             brightness,
             contrast,
-            burnt: mean(&|y, x| f32::from(levels[y][x] >= WHITE)),
-            surroundings: surroundings(image, face),
+            overexposed: mean(&|y, x| f32::from(levels[y][x] >= WHITE)),
+            background_brightness: background_brightness(image, face),
             sharpness: across.midpoint(down) / contrast.max(1.0),
-            turn: turn(face),
+            head_turn: head_turn(face),
         })
     }
 }
@@ -72,7 +72,7 @@ pub(super) fn luma([red, green, blue]: [u8; 3]) -> f32 {
     0.299 * f32::from(red) + 0.587 * f32::from(green) + 0.114 * f32::from(blue)
 }
 
-fn surroundings(image: &Image, face: &Face) -> f32 {
+fn background_brightness(image: &Image, face: &Face) -> f32 {
     let (centre, span) = (face.bounds.centre(), face.bounds.side() * SCENE_FACES);
     let last = [image.width(), image.height()].map(|length| (length - 1) as f32);
     let scene = image.sample([SCENE_GRID; 2], |point| {
@@ -85,7 +85,7 @@ fn surroundings(image: &Image, face: &Face) -> f32 {
     *levels.select_nth_unstable_by(quarter, f32::total_cmp).1
 }
 
-fn turn(face: &Face) -> f32 {
+fn head_turn(face: &Face) -> f32 {
     let [left_eye, right_eye, nose, left_lip, right_lip] = face.landmarks;
     let between = |a: [f32; 2], b: [f32; 2]| [a[0].midpoint(b[0]), a[1].midpoint(b[1])];
     let (eyes, mouth) = (between(left_eye, right_eye), between(left_lip, right_lip));
@@ -115,21 +115,21 @@ mod tests {
                 [165.0, 180.0],
             ],
         };
-        Appearance::of(&Image::painted([300; 2], colour), &face).unwrap()
+        Appearance::from_face(&Image::from_fn([300; 2], colour), &face).unwrap()
     }
 
     #[test]
     fn each_measure_follows_its_own_cause() {
         let white = measure(150.0, |_, _| [255; 3]);
-        assert_eq!((white.burnt, white.turn), (1.0, 0.0));
+        assert_eq!((white.overexposed, white.head_turn), (1.0, 0.0));
         assert!(white.contrast < 0.1 && white.sharpness < 0.01);
-        assert_eq!(measure(130.0, |_, _| [0; 3]).turn, 0.5);
+        assert_eq!(measure(130.0, |_, _| [0; 3]).head_turn, 0.5);
 
         let backlit = measure(150.0, |x, _| {
             [if x.abs_diff(150) < 45 { 20 } else { 240 }; 3]
         });
         assert_eq!(backlit.brightness.round(), 20.0);
-        assert_eq!(backlit.surroundings.round(), 240.0);
+        assert_eq!(backlit.background_brightness.round(), 240.0);
 
         let fine = measure(150.0, |x, y| [((x / 4 + y / 4) % 2 * 200) as u8; 3]);
         let dim = measure(150.0, |x, y| [((x / 4 + y / 4) % 2 * 40) as u8; 3]);

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use super::Face;
-use crate::calibration::Table;
+use crate::calibration::CalibrationTable;
 use crate::error::Fault;
 use crate::graph::Graph;
 use crate::kernels::Kernels;
@@ -22,7 +22,7 @@ const MIN_SIDE: u32 = 32;
 const MAX_SIDE: u32 = 2048;
 const MIN_SCORE: f32 = 0.6;
 /// Non-maximum suppression treats boxes that overlap by more as one face.
-pub(super) const MAX_OVERLAP: f32 = 0.3;
+pub(super) const MAX_IOU: f32 = 0.3;
 /// Bounds the work that an image tiled with faces can cause. The highest scores are returned.
 const MAX_FACES: usize = 256;
 
@@ -50,7 +50,7 @@ impl Detector {
         custom: Option<&Path>,
         precision: Precision,
     ) -> Result<Self, ModelError> {
-        Self::load_with(dir, custom, Kernels::fastest().at(precision))
+        Self::load_with(dir, custom, Kernels::fastest().with_precision(precision))
     }
 
     pub(crate) fn load_with(
@@ -59,8 +59,8 @@ impl Detector {
         kernels: Kernels,
     ) -> Result<Self, ModelError> {
         custom.map_or_else(
-            || Self::default_in(dir, kernels),
-            |path| Self::custom(path, kernels),
+            || Self::load_default(dir, kernels),
+            |path| Self::load_custom(path, kernels),
         )
     }
 
@@ -69,17 +69,17 @@ impl Detector {
         import::onnx(&path, &DETECTOR.read(&path)?, |_| GRAPH_SIZE)
     }
 
-    fn default_in(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+    fn load_default(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
         let graph = Self::default_graph(dir)?;
-        Self::new(&dir.join(DETECTOR.name), graph, kernels, Table::DETECTOR)
+        Self::new(&dir.join(DETECTOR.name), graph, kernels, CalibrationTable::DETECTOR)
     }
 
-    pub(crate) fn custom(path: &Path, kernels: Kernels) -> Result<Self, ModelError> {
+    pub(crate) fn load_custom(path: &Path, kernels: Kernels) -> Result<Self, ModelError> {
         let graph = import::onnx(path, &import::file(path)?, |_| GRAPH_SIZE)?;
-        Self::new(path, graph, kernels, Table::NONE)
+        Self::new(path, graph, kernels, CalibrationTable::NONE)
     }
 
-    fn new(path: &Path, graph: Graph, kernels: Kernels, table: Table) -> Result<Self, ModelError> {
+    fn new(path: &Path, graph: Graph, kernels: Kernels, table: CalibrationTable) -> Result<Self, ModelError> {
         let network = Network::resizable(path, graph, PixelFormat::RAW_BGR, kernels, table)?;
         let mut outputs = [[0; 4]; 3];
         for (grid, stride) in outputs.iter_mut().zip(STRIDES) {
@@ -92,7 +92,7 @@ impl Detector {
         }
         let detector = Self { network, outputs };
         // A model tied to one size should fail now, not at the gate.
-        detector.read_faces(&Image::painted([1, 1], |_, _| [0; 3]), [64, 96])?;
+        detector.read_faces(&Image::from_fn([1, 1], |_, _| [0; 3]), [64, 96])?;
         Ok(detector)
     }
 
@@ -118,8 +118,8 @@ impl Detector {
 
         let scale = image.longer_side() as f32 / shrunk.longer_side() as f32;
         let mut kept: Vec<Face> = Vec::new();
-        for face in found.iter().map(|face| face.placed(scale, [0.0; 2])) {
-            let is_new = |other: &Face| face.bounds.overlap(&other.bounds) <= MAX_OVERLAP;
+        for face in found.iter().map(|face| face.transformed(scale, [0.0; 2])) {
+            let is_new = |other: &Face| face.bounds.iou(&other.bounds) <= MAX_IOU;
             if kept.len() < MAX_FACES && face.check(image).is_ok() && kept.iter().all(is_new) {
                 kept.push(face);
             }
@@ -137,15 +137,15 @@ impl Detector {
             if (heads.iter().zip(HEADS)).any(|(head, (_, n))| head.len() != rows * columns * n) {
                 return Err(self
                     .network
-                    .no_answer("its outputs do not fit YuNet's grids"));
+                    .inference_error("its outputs do not fit YuNet's grids"));
             }
             let [class, object, boxes, points] = heads;
             for (index, (class, object)) in class.iter().zip(object).enumerate() {
                 let score = (class.clamp(0.0, 1.0) * object.clamp(0.0, 1.0)).sqrt();
                 if score >= MIN_SCORE {
                     let cell = [index % columns, index / columns].map(|n| (n * stride) as f32);
-                    let face = in_cell(score, &boxes[index * 4..], &points[index * 10..]);
-                    faces.push(face.placed(stride as f32, cell));
+                    let face = decode_cell(score, &boxes[index * 4..], &points[index * 10..]);
+                    faces.push(face.transformed(stride as f32, cell));
                 }
             }
         }
@@ -154,7 +154,7 @@ impl Detector {
 }
 
 /// Coordinates are in cells, relative to the corner of the cell that detected the face.
-fn in_cell(score: f32, bounds: &[f32], points: &[f32]) -> Face {
+fn decode_cell(score: f32, bounds: &[f32], points: &[f32]) -> Face {
     let (width, height) = (bounds[2].exp(), bounds[3].exp());
     Face {
         score,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::{Alignment, Face};
-use crate::calibration::Table;
+use crate::calibration::CalibrationTable;
 use crate::error::{Fault, ensure};
 use crate::graph::Graph;
 use crate::kernels::Kernels;
@@ -57,15 +57,15 @@ pub enum EmbedderModel {
 }
 
 /// An embedder as read from its files, before its graph is optimised.
-pub(crate) struct Source {
+pub(crate) struct ImportedEmbedder {
     pub spec: EmbedderSpec,
     pub graph: Graph,
     fingerprint: String,
-    table: Table,
+    table: CalibrationTable,
 }
 
 impl EmbedderModel {
-    pub(crate) fn read(&self, dir: &Path) -> Result<Source, ModelError> {
+    pub(crate) fn read(&self, dir: &Path) -> Result<ImportedEmbedder, ModelError> {
         let raw = |name, alignment, channels| EmbedderSpec {
             file: dir.join(name),
             alignment,
@@ -74,8 +74,8 @@ impl EmbedderModel {
             std: 1.0,
         };
         let from_onnx = |spec: EmbedderSpec, bytes: Vec<u8>, table| {
-            let size = |declared: Option<_>| declared.unwrap_or(spec.alignment.usual_size());
-            Ok(Source {
+            let size = |declared: Option<_>| declared.unwrap_or(spec.alignment.default_size());
+            Ok(ImportedEmbedder {
                 graph: import::onnx(&spec.file, &bytes, size)?,
                 fingerprint: fingerprint(&spec, &[&bytes]),
                 spec,
@@ -83,20 +83,20 @@ impl EmbedderModel {
             })
         };
         match self {
-            Self::Custom(spec) => from_onnx(spec.clone(), import::file(&spec.file)?, Table::NONE),
+            Self::Custom(spec) => from_onnx(spec.clone(), import::file(&spec.file)?, CalibrationTable::NONE),
             Self::SFace => {
                 let spec = raw(SFACE.name, Alignment::ArcFace, Channels::Rgb);
                 let bytes = SFACE.read(&spec.file)?;
-                from_onnx(spec, bytes, Table::SFACE)
+                from_onnx(spec, bytes, CalibrationTable::SFACE)
             }
             Self::Intel => {
                 let spec = raw(INTEL_LAYERS.name, Alignment::Intel, Channels::Bgr);
                 let layers = INTEL_LAYERS.read(&spec.file)?;
                 let weights = INTEL_WEIGHTS.read(&dir.join(INTEL_WEIGHTS.name))?;
-                Ok(Source {
+                Ok(ImportedEmbedder {
                     graph: import::intel(&spec.file, &layers, &weights)?,
                     fingerprint: fingerprint(&spec, &[&layers, &weights]),
-                    table: Table::INTEL,
+                    table: CalibrationTable::INTEL,
                     spec,
                 })
             }
@@ -117,7 +117,7 @@ impl Embedder {
         dir: &Path,
         kernels: Kernels,
     ) -> Result<Self, ModelError> {
-        let Source {
+        let ImportedEmbedder {
             spec,
             graph,
             fingerprint,
@@ -129,16 +129,16 @@ impl Embedder {
             alignment: spec.alignment,
             fingerprint,
         };
-        embedder.check_tells_apart(&spec.file)?;
+        embedder.check_distinguishes_inputs(&spec.file)?;
         Ok(embedder)
     }
 
     /// Fails at load, not at the gate, if the model cannot run or gives every image the same
     /// embedding. A wrong `mean` or `std` can cause that, and it would admit anyone.
-    fn check_tells_apart(&self, path: &Path) -> Result<(), ModelError> {
+    fn check_distinguishes_inputs(&self, path: &Path) -> Result<(), ModelError> {
         let size = self.network.size();
-        let stripes = Image::painted(size, |x, _| [(x * 16) as u8, 64, 192]);
-        let rings = Image::painted(size, |x, y| [224, ((x * x + y * y) / 8) as u8, 32]);
+        let stripes = Image::from_fn(size, |x, _| [(x * 16) as u8, 64, 192]);
+        let rings = Image::from_fn(size, |x, y| [224, ((x * x + y * y) / 8) as u8, 32]);
         let (a, b) = (self.embed_crop(&stripes)?, self.embed_crop(&rings)?);
         if a.iter().zip(&b).map(|(a, b)| a * b).sum::<f32>() > MAX_UNRELATED_COSINE {
             return Err(
@@ -183,7 +183,7 @@ impl Embedder {
             .sum::<f64>()
             .sqrt();
         if !length.is_normal() {
-            return Err(self.network.no_answer("its output is zero or not finite"));
+            return Err(self.network.inference_error("its output is zero or not finite"));
         }
         Ok(raw
             .iter()

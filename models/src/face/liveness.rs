@@ -37,12 +37,12 @@ pub struct Liveness {
     pub margin: f32,
 }
 
-pub(crate) struct LivenessJudge {
+pub(crate) struct LivenessModel {
     network: Network,
     net: LivenessNet,
 }
 
-impl LivenessJudge {
+impl LivenessModel {
     pub fn load(dir: &Path, net: LivenessNet, kernels: Kernels) -> Result<Self, ModelError> {
         let file = match net {
             LivenessNet::Near => LIVENESS_NEAR,
@@ -55,17 +55,17 @@ impl LivenessJudge {
         Ok(Self { network, net })
     }
 
-    pub fn judge(&self, image: &Image, face: &Face) -> Result<Liveness, ModelError> {
+    pub fn predict(&self, image: &Image, face: &Face) -> Result<Liveness, ModelError> {
         face.check(image)?;
         let size = self.network.size();
-        let (crop, margin) = surroundings(image, face, self.net.margin(), size);
+        let (crop, margin) = context_crop(image, face, self.net.margin(), size);
         let outputs = self.network.run(&crop, size)?;
         let logits = &outputs[0].values;
         let Some(live) = logits
             .get(LIVE_CLASS)
             .filter(|_| logits.iter().all(|n| n.is_finite()))
         else {
-            return Err(self.network.no_answer("its output is not finite"));
+            return Err(self.network.inference_error("its output is not finite"));
         };
         let spoofs = (logits.iter().enumerate()).filter(|(class, _)| *class != LIVE_CLASS);
         let against: f64 = spoofs.map(|(_, spoof)| f64::from(spoof - live).exp()).sum();
@@ -78,7 +78,7 @@ impl LivenessJudge {
 
 /// The face's box, enlarged as in training and shifted to fit the image, with its actual margin. No
 /// side exceeds the image's shorter side, so a close face gets the largest square.
-fn surroundings(image: &Image, face: &Face, wanted: f32, size: [usize; 2]) -> (Image, f32) {
+fn context_crop(image: &Image, face: &Face, wanted: f32, size: [usize; 2]) -> (Image, f32) {
     let last = [image.width(), image.height()].map(|length| f64::from(length - 1));
     let spans = [face.bounds.width, face.bounds.height].map(|side| {
         (f64::from(side) * f64::from(wanted))

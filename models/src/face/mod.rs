@@ -14,13 +14,13 @@ pub use appearance::Appearance;
 pub(crate) use detect::Canvas;
 pub use detect::Detector;
 pub use embed::{Channels, Embedder, EmbedderModel, EmbedderSpec};
-pub(crate) use liveness::LivenessJudge;
+pub(crate) use liveness::LivenessModel;
 pub use liveness::{Liveness, LivenessNet};
 
 use crate::{Image, ModelError, Rect};
 
 /// The distance between the eyes, in widths of the mouth.
-const EYES_TO_MOUTH: f32 = 1.2;
+const EYE_TO_MOUTH_WIDTH_RATIO: f32 = 1.2;
 
 /// A face, in pixels of the image that it was found in. Its bounds may pass the image's edge.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +40,7 @@ impl Face {
         let eyes = [0, 1].map(|i| left_eye[i].midpoint(right_eye[i]));
         let down = [0, 1].map(|i| left_lip[i].midpoint(right_lip[i]) - eyes[i]);
         let across = [0, 1].map(|i| {
-            (right_eye[i] - left_eye[i]).midpoint((right_lip[i] - left_lip[i]) * EYES_TO_MOUTH)
+            (right_eye[i] - left_eye[i]).midpoint((right_lip[i] - left_lip[i]) * EYE_TO_MOUTH_WIDTH_RATIO)
         });
         let from_midline = |[x, y]: [f32; 2]| x * down[1] - y * down[0];
         from_midline([nose[0] - eyes[0], nose[1] - eyes[1]]) / from_midline(across).max(1.0)
@@ -67,7 +67,7 @@ impl Face {
     }
 
     /// The same face in a picture that is `scale` times larger, where this one starts at `origin`.
-    pub fn placed(&self, scale: f32, origin: [f32; 2]) -> Self {
+    pub fn transformed(&self, scale: f32, origin: [f32; 2]) -> Self {
         let place = |[x, y]: [f32; 2]| [x * scale + origin[0], y * scale + origin[1]];
         let [x, y] = place([self.bounds.x, self.bounds.y]);
         Self {

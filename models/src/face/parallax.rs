@@ -15,15 +15,15 @@ const SIDE: usize = 160;
 const ANCHORS: [[f32; 2]; 4] = [[66.8, 70.7], [93.2, 70.7], [69.0, 101.2], [91.0, 101.2]];
 /// What is compared: from the brows to the chin, and from cheek to cheek.
 const CENTRE: [f32; 2] = [80.0, 86.0];
-const REACH: [i32; 2] = [30, 34];
+const HALF_EXTENT: [i32; 2] = [30, 34];
 /// The size of the crop around a face, in face sides, and the pixels that it is shrunk to.
-const CONTEXT: f32 = 3.0;
+const CONTEXT_MARGIN: f32 = 3.0;
 const CONTEXT_PIXELS: u32 = 320;
 /// From coarse to fine: the radius of the blur, and the distance between the pixels compared.
 const LEVELS: [(usize, usize); 3] = [(4, 3), (2, 2), (1, 2)];
 const STEPS: usize = 15;
 /// A steep view can mislead the landmarks, so the fit also starts narrower, wider and to each side.
-const STARTS: [Warp; 5] = [
+const INITIAL_WARPS: [Warp; 5] = [
     [0.0; 8],
     [-0.25, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
     [0.3, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
@@ -47,9 +47,9 @@ impl Detector {
         before: (&Image, &Face),
         after: (&Image, &Face),
     ) -> Result<f32, ModelError> {
-        let (before, after) = (Upright::of(before)?, Upright::of(after)?);
-        let first = before.draw(&[0.0; 8]);
-        let (warp, correlation) = fit(&Grey::of(&first), &Grey::of(&after.draw(&[0.0; 8])));
+        let (before, after) = (AlignedFace::new(before)?, AlignedFace::new(after)?);
+        let first = before.render(&[0.0; 8]);
+        let (warp, correlation) = fit(&GreyImage::from_rgb(&first), &GreyImage::from_rgb(&after.render(&[0.0; 8])));
         if !(MIN_CORRELATION..MAX_CORRELATION).contains(&correlation) {
             return Ok(0.0);
         }
@@ -57,25 +57,25 @@ impl Detector {
             let faces = self.detect(canvas, SIDE as u32, Canvas::Fitted)?;
             let is_central = |face: &&Face| {
                 let [x, y] = face.bounds.centre();
-                (x - CENTRE[0]).hypot(y - CENTRE[1]) < REACH[0] as f32
+                (x - CENTRE[0]).hypot(y - CENTRE[1]) < HALF_EXTENT[0] as f32
             };
             Ok::<_, ModelError>(faces.iter().find(is_central).map(Face::yaw))
         };
-        let yaws = yaw(&first)?.zip(yaw(&after.draw(&warp))?);
+        let yaws = yaw(&first)?.zip(yaw(&after.render(&warp))?);
         Ok(yaws.map_or(0.0, |(before, after)| after - before))
     }
 }
 
 /// A face's surroundings, and the affine map from the canvas to them.
-struct Upright {
+struct AlignedFace {
     image: Image,
     map: [[f32; 3]; 2],
 }
 
-impl Upright {
-    fn of((image, face): (&Image, &Face)) -> Result<Self, ModelError> {
+impl AlignedFace {
+    fn new((image, face): (&Image, &Face)) -> Result<Self, ModelError> {
         face.check(image)?;
-        let side = face.bounds.side() * CONTEXT;
+        let side = face.bounds.side() * CONTEXT_MARGIN;
         let [x, y] = (face.bounds.centre()).map(|centre| (centre - side / 2.0).floor().max(0.0));
         let around = image.crop(Rect {
             x,
@@ -86,7 +86,7 @@ impl Upright {
         let image = around.shrink_to(CONTEXT_PIXELS);
         let scale = image.longer_side() as f32 / around.longer_side() as f32;
         let [left_eye, right_eye, _, left_lip, right_lip] =
-            face.placed(scale, [-x * scale, -y * scale]).landmarks;
+            face.transformed(scale, [-x * scale, -y * scale]).landmarks;
         let points = [left_eye, right_eye, left_lip, right_lip];
         let row = |axis: usize| {
             let mut system = LeastSquares::<3>::new();
@@ -101,7 +101,7 @@ impl Upright {
         })
     }
 
-    fn draw(&self, warp: &Warp) -> Image {
+    fn render(&self, warp: &Warp) -> Image {
         self.image.sample([SIDE; 2], |point| {
             let [u, v] = warped(warp, point);
             self.map.map(|[a, b, c]| a * u + b * v + c)
@@ -111,12 +111,12 @@ impl Upright {
 
 /// Converts a canvas point to the warp's coordinates, in which the face spans about -1 to 1.
 fn centred([x, y]: [f32; 2]) -> [f32; 2] {
-    [x - CENTRE[0], y - CENTRE[1]].map(|offset| offset / REACH[0] as f32)
+    [x - CENTRE[0], y - CENTRE[1]].map(|offset| offset / HALF_EXTENT[0] as f32)
 }
 
 fn warped(h: &Warp, point: [f32; 2]) -> [f32; 2] {
     let [x, y] = centred(point);
-    let scale = REACH[0] as f32 / (1.0 + h[6] * x + h[7] * y).max(0.1);
+    let scale = HALF_EXTENT[0] as f32 / (1.0 + h[6] * x + h[7] * y).max(0.1);
     [
         CENTRE[0] + (x + h[0] * x + h[1] * y + h[2]) * scale,
         CENTRE[1] + (y + h[3] * x + h[4] * y + h[5]) * scale,
@@ -125,14 +125,14 @@ fn warped(h: &Warp, point: [f32; 2]) -> [f32; 2] {
 
 /// The warp that best maps `moved` onto `fixed`, ignoring brightness and contrast, and the
 /// resulting correlation.
-fn fit(fixed: &Grey, moved: &Grey) -> (Warp, f32) {
-    let mut starts = Vec::from(STARTS);
+fn fit(fixed: &GreyImage, moved: &GreyImage) -> (Warp, f32) {
+    let mut starts = Vec::from(INITIAL_WARPS);
     let mut best = ([0.0; 8], 0.0);
     for (radius, stride) in LEVELS {
         let (fixed, moved) = (fixed.blurred(radius), moved.blurred(radius));
         let fits = starts
             .iter()
-            .map(|start| improve(*start, &fixed, &moved, stride));
+            .map(|start| refine_warp(*start, &fixed, &moved, stride));
         best = fits.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or(best);
         starts = vec![best.0];
     }
@@ -140,9 +140,9 @@ fn fit(fixed: &Grey, moved: &Grey) -> (Warp, f32) {
 }
 
 /// By Gauss–Newton steps, on every `stride`th pixel.
-fn improve(mut warp: Warp, fixed: &Grey, moved: &Grey, stride: usize) -> (Warp, f32) {
+fn refine_warp(mut warp: Warp, fixed: &GreyImage, moved: &GreyImage, stride: usize) -> (Warp, f32) {
     let mut correlation = 0.0;
-    let [columns, rows] = REACH.map(|reach| (-reach..=reach).step_by(stride));
+    let [columns, rows] = HALF_EXTENT.map(|reach| (-reach..=reach).step_by(stride));
     let place =
         |y: i32| (columns.clone()).map(move |x| [CENTRE[0] + x as f32, CENTRE[1] + y as f32]);
     let points: Vec<_> = rows.flat_map(place).collect();
@@ -156,8 +156,8 @@ fn improve(mut warp: Warp, fixed: &Grey, moved: &Grey, stride: usize) -> (Warp, 
         let mut system = LeastSquares::<10>::new();
         for ((point, wanted), found) in points.iter().zip(&wanted).zip(&found) {
             let ([x, y], to) = (centred(*point), warped(&warp, *point));
-            let scale = REACH[0] as f32 / deviation / (1.0 + warp[6] * x + warp[7] * y);
-            let [dx, dy] = moved.slope(to).map(|slope| slope * scale);
+            let scale = HALF_EXTENT[0] as f32 / deviation / (1.0 + warp[6] * x + warp[7] * y);
+            let [dx, dy] = moved.gradient(to).map(|slope| slope * scale);
             let [u, v] = centred(to);
             let dz = -(dx * u + dy * v);
             let slopes = [
@@ -195,10 +195,10 @@ fn standardised(levels: impl Iterator<Item = f32>) -> (Vec<f32>, f32) {
 }
 
 /// The canvas's levels, row by row.
-struct Grey(Vec<f32>);
+struct GreyImage(Vec<f32>);
 
-impl Grey {
-    fn of(canvas: &Image) -> Self {
+impl GreyImage {
+    fn from_rgb(canvas: &Image) -> Self {
         let pixels = canvas.rgb().as_chunks::<3>().0;
         Self(
             pixels
@@ -230,7 +230,7 @@ impl Grey {
         mix(row(first), row(first + SIDE), y.fract())
     }
 
-    fn slope(&self, [x, y]: [f32; 2]) -> [f32; 2] {
+    fn gradient(&self, [x, y]: [f32; 2]) -> [f32; 2] {
         [
             (self.at([x + 1.0, y]) - self.at([x - 1.0, y])) / 2.0,
             (self.at([x, y + 1.0]) - self.at([x, y - 1.0])) / 2.0,

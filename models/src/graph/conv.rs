@@ -31,19 +31,19 @@ impl Window {
     }
 
     /// The distance that the window covers along an axis.
-    pub fn reach(&self, axis: usize) -> usize {
+    pub fn extent(&self, axis: usize) -> usize {
         (self.size[axis] - 1) * self.dilation[axis] + 1
     }
 
     /// The rows of input, with padding, under this many rows of output.
-    pub fn span(&self, rows: usize) -> usize {
-        (rows - 1) * self.stride[0] + self.reach(0)
+    pub fn input_rows(&self, rows: usize) -> usize {
+        (rows - 1) * self.stride[0] + self.extent(0)
     }
 
     /// For one output position along an axis, without dilation: the window's taps that fall inside
     /// an input of this length, and the input position under the first of them.
     #[inline(always)]
-    pub fn inside(&self, axis: usize, position: usize, length: usize) -> (Range<usize>, usize) {
+    pub fn valid_taps(&self, axis: usize, position: usize, length: usize) -> (Range<usize>, usize) {
         let (start, before) = (position * self.stride[axis], self.padding[axis].0);
         let end = (before + length).saturating_sub(start).min(self.size[axis]);
         let first = before.saturating_sub(start).min(end);
@@ -70,7 +70,7 @@ impl Window {
         self.validate()?;
         let along = |axis: usize| {
             let (before, after) = self.padding[axis];
-            let slack = (input[axis] + before + after).checked_sub(self.reach(axis))?;
+            let slack = (input[axis] + before + after).checked_sub(self.extent(axis))?;
             Some(slack / self.stride[axis] + 1)
         };
         let size = along(0).zip(along(1)).map(<[usize; 2]>::from);
@@ -98,18 +98,18 @@ pub(crate) struct Conv {
     pub bias: Vec<f32>,
     pub activation: Activation,
     /// One for each input, in a layer that may run in int8.
-    pub spreads: Option<Vec<Spread>>,
+    pub input_ranges: Option<Vec<ChannelRange>>,
 }
 
 /// The calibrated range and mean of a channel's values.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Spread {
+pub(crate) struct ChannelRange {
     pub low: f32,
     pub mean: f32,
     pub high: f32,
 }
 
-impl Spread {
+impl ChannelRange {
     /// With 256 codes from `low` to `high`.
     pub fn codes_per_unit(&self) -> f32 {
         255.0 / (self.high - self.low)
@@ -127,7 +127,7 @@ impl Conv {
             weights: scale,
             bias,
             activation: Activation::None,
-            spreads: None,
+            input_ranges: None,
         }
     }
 
@@ -152,7 +152,7 @@ impl Conv {
             weights,
             bias: vec![0.0; outputs],
             activation: Activation::None,
-            spreads: None,
+            input_ranges: None,
         }
     }
 
@@ -224,7 +224,7 @@ impl Conv {
     }
 
     /// The one convolution that [`Self::folds_into`] promised.
-    pub fn then(mut self, mut next: Self) -> Self {
+    pub fn fold(mut self, mut next: Self) -> Self {
         let per_output = self.weights.len() / self.outputs;
         if next.is_affine() {
             for (o, row) in self.weights.chunks_mut(per_output).enumerate() {

@@ -32,7 +32,7 @@ impl Graph {
     }
 
     fn first_conv(&mut self) -> Option<(Value, &mut Conv)> {
-        let readers = self.readers()[Self::INPUT];
+        let readers = self.use_counts()[Self::INPUT];
         let value = self.nodes.iter().position(|n| n.inputs == [Self::INPUT])?;
         match &mut self.nodes[value].op {
             Op::Conv(conv) if readers == 1 => Some((value, conv)),

@@ -9,7 +9,7 @@ impl Graph {
     /// A merged node replaces its reader, where all its inputs are ready. The unused placeholder
     /// left behind is removed by [`Graph::pruned`].
     pub(super) fn fused(mut self) -> Self {
-        let readers = self.readers();
+        let readers = self.use_counts();
         for value in 1..self.nodes.len() {
             let (earlier, rest) = self.nodes.split_at_mut(value);
             let node = &mut rest[0];
@@ -60,10 +60,10 @@ fn merge_conv(source: &mut Node, node: &mut Node) -> bool {
         (Op::Conv(first), Op::Conv(next))
             if first.folds_into(&next) && (!has_residual || keeps_scale(&next)) =>
         {
-            first.then(next)
+            first.fold(next)
         }
         (Op::Pad(padding), Op::Conv(mut conv))
-            if padding[..2] == [(0, 0); 2] && !conv.window.is_padded() && is_narrow(&padding) =>
+            if padding[..2] == [(0, 0); 2] && !conv.window.is_padded() && fits_conv_padding(&padding) =>
         {
             conv.window.padding = [padding[2], padding[3]];
             conv
@@ -83,6 +83,6 @@ fn keeps_scale(conv: &Conv) -> bool {
 }
 
 /// Whether the padding is of the kind that a convolution has, and so within a window's limits.
-fn is_narrow(padding: &[(usize, usize)]) -> bool {
+fn fits_conv_padding(padding: &[(usize, usize)]) -> bool {
     padding.iter().all(|&(a, b)| a.max(b) <= 16)
 }

@@ -17,8 +17,8 @@ struct Head<'a> {
 
 impl Graph {
     /// The old heads' first layers are left unused, for [`Graph::pruned`] to remove.
-    pub(super) fn heads_joined(self) -> Result<Self, Fault> {
-        let readers = self.readers();
+    pub(super) fn merge_heads(self) -> Result<Self, Fault> {
+        let readers = self.use_counts();
         let heads = (0..self.nodes.len()).filter_map(|value| self.head(value, &readers));
         let mut groups: Vec<Vec<Head>> = Vec::new();
         for head in heads {
@@ -34,28 +34,28 @@ impl Graph {
         }
 
         let mut graph = Self::new(self.input_size())?;
-        let mut moved = HashMap::from([(Self::INPUT, Self::INPUT)]);
+        let mut remapped = HashMap::from([(Self::INPUT, Self::INPUT)]);
         for (value, node) in self.nodes.iter().enumerate().skip(1) {
             if let Some(group) = groups.iter().find(|group| group[0].output == value) {
-                let mut x = moved[&group[0].input];
+                let mut x = remapped[&group[0].input];
                 for layer in 0..2 {
                     let layers: Vec<_> = group.iter().map(|head| head.layers[layer]).collect();
-                    x = graph.push(Op::Conv(side_by_side(&layers, layer == 1)), &[x])?;
+                    x = graph.push(Op::Conv(concat_outputs(&layers, layer == 1)), &[x])?;
                 }
                 let mut start = 0;
                 for head in group {
                     let (axis, end) = (1, start + head.layers[1].outputs);
                     let part = graph.push(Op::Slice { axis, start, end }, &[x])?;
-                    moved.insert(head.output, part);
+                    remapped.insert(head.output, part);
                     start = end;
                 }
-            } else if !moved.contains_key(&value) {
-                let inputs: Vec<_> = node.inputs.iter().map(|input| moved[input]).collect();
-                moved.insert(value, graph.push(node.op.clone(), &inputs)?);
+            } else if !remapped.contains_key(&value) {
+                let inputs: Vec<_> = node.inputs.iter().map(|input| remapped[input]).collect();
+                remapped.insert(value, graph.push(node.op.clone(), &inputs)?);
             }
         }
         let outputs = self.outputs.iter();
-        graph.outputs = (outputs.map(|(name, value)| (name.clone(), moved[value]))).collect();
+        graph.outputs = (outputs.map(|(name, value)| (name.clone(), remapped[value]))).collect();
         Ok(graph)
     }
 
@@ -79,7 +79,7 @@ impl Graph {
 }
 
 /// One convolution with the outputs of all these, in order.
-fn side_by_side(layers: &[&Conv], is_depthwise: bool) -> Conv {
+fn concat_outputs(layers: &[&Conv], is_depthwise: bool) -> Conv {
     let bias: Vec<_> = layers.iter().flat_map(|conv| conv.bias.clone()).collect();
     let weights = layers.iter().flat_map(|conv| conv.weights.clone());
     let (groups, inputs) = match is_depthwise {

@@ -11,13 +11,13 @@ const MAX_WHOLE_MAP: usize = 16;
 impl Graph {
     pub(super) fn lowered(self) -> Result<Self, Fault> {
         let mut graph = Self::new(self.input_size())?;
-        let mut moved = vec![Self::INPUT];
+        let mut remapped = vec![Self::INPUT];
         for node in self.nodes.into_iter().skip(1) {
-            let inputs: Vec<_> = node.inputs.iter().map(|&input| moved[input]).collect();
-            moved.push(graph.push_lowered(node.op, &inputs)?);
+            let inputs: Vec<_> = node.inputs.iter().map(|&input| remapped[input]).collect();
+            remapped.push(graph.push_lowered(node.op, &inputs)?);
         }
         let outputs = self.outputs.into_iter();
-        graph.outputs = outputs.map(|(name, value)| (name, moved[value])).collect();
+        graph.outputs = outputs.map(|(name, value)| (name, remapped[value])).collect();
         Ok(graph)
     }
 
@@ -42,8 +42,8 @@ impl Graph {
                 };
                 self.push(Op::Conv(conv), &[map])
             }
-            (Op::Binary(Binary::Mul), &[a, b]) if self.gates(b, a) => self.push(Op::Gate, &[a, b]),
-            (Op::Binary(Binary::Mul), &[a, b]) if self.gates(a, b) => self.push(Op::Gate, &[b, a]),
+            (Op::Binary(Binary::Mul), &[a, b]) if self.is_gate_for(b, a) => self.push(Op::Gate, &[a, b]),
+            (Op::Binary(Binary::Mul), &[a, b]) if self.is_gate_for(a, b) => self.push(Op::Gate, &[b, a]),
             (op, _) => self.push(op, inputs),
         }
     }
@@ -63,7 +63,7 @@ impl Graph {
         }
     }
 
-    fn gates(&self, gate: Value, map: Value) -> bool {
+    fn is_gate_for(&self, gate: Value, map: Value) -> bool {
         matches!((self.shape(gate), self.shape(map)), ([1, a, 1, 1], [1, b, _, _]) if a == b)
     }
 

@@ -9,7 +9,7 @@ mod lower;
 mod op;
 mod shape;
 
-pub(crate) use conv::{Activation, Conv, Spread, Window};
+pub(crate) use conv::{Activation, Conv, ChannelRange, Window};
 pub use op::Array;
 pub(crate) use op::{Binary, Op, Unary};
 pub(crate) use shape::{element_count, reshaped};
@@ -115,8 +115,8 @@ impl Graph {
     }
 
     /// Leaves a placeholder, which [`Self::pruned`] removes.
-    pub fn free_if_unread(&mut self, value: Value) {
-        if self.readers()[value] == 0 {
+    pub fn free_if_unused(&mut self, value: Value) {
+        if self.use_counts()[value] == 0 {
             self.nodes[value].op = Op::Input;
         }
     }
@@ -142,11 +142,11 @@ impl Graph {
     /// The same function in fewer and larger nodes.
     pub fn optimised(self) -> Result<Self, Fault> {
         let fused = self.pruned().lowered()?.pruned().fused().pruned();
-        Ok(fused.heads_joined()?.pruned())
+        Ok(fused.merge_heads()?.pruned())
     }
 
     /// How many nodes and outputs read each value.
-    pub fn readers(&self) -> Vec<usize> {
+    pub fn use_counts(&self) -> Vec<usize> {
         let mut readers = vec![0; self.nodes.len()];
         let inputs = self.nodes.iter().flat_map(|node| &node.inputs);
         for &value in inputs.chain(self.outputs.iter().map(|(_, value)| value)) {
@@ -178,15 +178,15 @@ impl Graph {
                 node.inputs.iter().for_each(|&input| needed[input] = true);
             }
         }
-        let mut moved = vec![Self::INPUT; self.nodes.len()];
+        let mut remapped = vec![Self::INPUT; self.nodes.len()];
         for (value, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
             if needed[value] {
-                node.inputs.iter_mut().for_each(|i| *i = moved[*i]);
-                moved[value] = self.nodes.len();
+                node.inputs.iter_mut().for_each(|i| *i = remapped[*i]);
+                remapped[value] = self.nodes.len();
                 self.nodes.push(node);
             }
         }
-        self.outputs.iter_mut().for_each(|(_, v)| *v = moved[*v]);
+        self.outputs.iter_mut().for_each(|(_, v)| *v = remapped[*v]);
         self
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use roxmltree::{Document, Node};
 
-use super::{from_half, numbers};
+use super::{from_half, decode_floats};
 use crate::error::{Fault, ensure};
 use crate::graph::{Activation, Array, Binary, Conv, Graph, Op, Unary, Value, Window};
 
@@ -14,27 +14,27 @@ pub(super) fn read(layers: &[u8], weights: &[u8]) -> Result<Graph, Fault> {
     let net = document.root_element();
 
     let mut sources = HashMap::new();
-    for edge in listed(net, "edges") {
+    for edge in child_elements(net, "edges") {
         let port = (attribute(edge, "to-layer")?, attribute(edge, "to-port")?);
         sources.insert(port, attribute(edge, "from-layer")?);
     }
 
     let is_input = |layer: &Node| layer.attribute("type") == Some("Parameter");
-    let input = listed(net, "layers").find(is_input);
+    let input = child_elements(net, "layers").find(is_input);
     let input = input.ok_or("it has no input")?;
-    let [1, 3, height, width] = setting(input, "shape")? else {
+    let [1, 3, height, width] = fixed_list(input, "shape")? else {
         return Err("its input is not one colour picture".into());
     };
     let mut graph = Graph::new([height, width])?;
     let mut values = HashMap::from([(attribute(input, "id")?, Graph::INPUT)]);
 
-    for layer in listed(net, "layers").filter(|&layer| layer != input) {
+    for layer in child_elements(net, "layers").filter(|&layer| layer != input) {
         let (id, kind) = (attribute(layer, "id")?, attribute(layer, "type")?);
         let source = |port: Node| {
             let source = sources.get(&(id, port.attribute("id")?))?;
             values.get(source).copied()
         };
-        let inputs: Option<Vec<_>> = listed(layer, "input").map(source).collect();
+        let inputs: Option<Vec<_>> = child_elements(layer, "input").map(source).collect();
         let value = (inputs.ok_or_else(|| "an input is not connected".into()))
             .and_then(|inputs| add(&mut graph, layer, kind, &inputs, weights))
             .map_err(|fault| fault.at_node(kind, id))?;
@@ -69,7 +69,7 @@ fn add(
         }
         ("AvgPool", &[x]) => {
             ensure!(
-                graph.shape(x).ends_with(&setting::<2>(layer, "kernel")?),
+                graph.shape(x).ends_with(&fixed_list::<2>(layer, "kernel")?),
                 "it does not cover the whole map"
             );
             (Op::GlobalMean, inputs)
@@ -88,12 +88,12 @@ fn conv(layer: Node, weights: &Array) -> Result<Conv, Fault> {
         [groups, outputs, inputs, h, w] => (groups, groups * outputs, inputs, [h, w]),
         _ => return Err("it is not two-dimensional".into()),
     };
-    let [top, left] = setting(layer, "pads_begin")?;
-    let [bottom, right] = setting(layer, "pads_end")?;
+    let [top, left] = fixed_list(layer, "pads_begin")?;
+    let [bottom, right] = fixed_list(layer, "pads_end")?;
     let window = Window {
         size,
-        stride: setting(layer, "strides")?,
-        dilation: setting(layer, "dilations")?,
+        stride: fixed_list(layer, "strides")?,
+        dilation: fixed_list(layer, "dilations")?,
         padding: [(top, bottom), (left, right)],
     };
     let values = weights.values.clone();
@@ -101,19 +101,19 @@ fn conv(layer: Node, weights: &Array) -> Result<Conv, Fault> {
 }
 
 fn constant(layer: Node, weights: &[u8]) -> Result<Array, Fault> {
-    let ([offset], [size]) = (setting(layer, "offset")?, setting(layer, "size")?);
+    let ([offset], [size]) = (fixed_list(layer, "offset")?, fixed_list(layer, "size")?);
     let bytes = weights.get(offset..).and_then(|rest| rest.get(..size));
     let bytes = bytes.ok_or("it lies beyond the end of the weights file")?;
     let values = match attribute(data(layer)?, "element_type")? {
-        "f16" => numbers(bytes, from_half),
-        "f32" => numbers(bytes, f32::from_le_bytes),
+        "f16" => decode_floats(bytes, from_half),
+        "f32" => decode_floats(bytes, f32::from_le_bytes),
         other => return Err(format!("its type {other} is not supported").into()),
     };
     Array::new(list(layer, "shape")?, values)
 }
 
 /// The elements inside the child with this name.
-fn listed<'a, 'x>(node: Node<'a, 'x>, name: &'static str) -> impl Iterator<Item = Node<'a, 'x>> {
+fn child_elements<'a, 'x>(node: Node<'a, 'x>, name: &'static str) -> impl Iterator<Item = Node<'a, 'x>> {
     let lists = node.children().filter(move |n| n.has_tag_name(name));
     lists.flat_map(|list| list.children().filter(Node::is_element))
 }
@@ -134,7 +134,7 @@ fn list(layer: Node, name: &str) -> Result<Vec<usize>, Fault> {
     list.map_err(|_| format!("{name} is not a list of numbers").into())
 }
 
-fn setting<const N: usize>(layer: Node, name: &str) -> Result<[usize; N], Fault> {
-    let setting = list(layer, name)?.try_into();
-    setting.map_err(|_| format!("{name} does not have {N} numbers").into())
+fn fixed_list<const N: usize>(layer: Node, name: &str) -> Result<[usize; N], Fault> {
+    let fixed_list = list(layer, name)?.try_into();
+    fixed_list.map_err(|_| format!("{name} does not have {N} numbers").into())
 }

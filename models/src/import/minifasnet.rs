@@ -5,7 +5,7 @@ use std::path::Path;
 
 use pytorch_reader::{DType, PytorchReader};
 
-use super::numbers;
+use super::decode_floats;
 use crate::error::{Fault, ensure};
 use crate::graph::{Activation, Array, Binary, Conv, Graph, Op, Unary, Value, Window};
 
@@ -18,8 +18,8 @@ pub(super) fn read(path: &Path) -> Result<Graph, Fault> {
         weights: PytorchReader::new(path).map_err(|error| error.to_string())?,
         graph: Graph::new(INPUT_SIZE)?,
     };
-    let mut x = net.unit(Graph::INPUT, "conv1", 2)?;
-    x = net.unit(x, "conv2_dw", 1)?;
+    let mut x = net.conv_block(Graph::INPUT, "conv1", 2)?;
+    x = net.conv_block(x, "conv2_dw", 1)?;
     for stage in 3..=5 {
         x = net.bottleneck(x, &format!("conv_{}{stage}", stage - 1), 2)?;
         for block in (0..).map(|index| format!("conv_{stage}.model.{index}")) {
@@ -30,8 +30,8 @@ pub(super) fn read(path: &Path) -> Result<Graph, Fault> {
             x = net.graph.push(Op::Binary(Binary::Add), &[y, x])?;
         }
     }
-    x = net.unit(x, "conv_6_sep", 1)?;
-    x = net.unit(x, "conv_6_dw", 1)?;
+    x = net.conv_block(x, "conv_6_sep", 1)?;
+    x = net.conv_block(x, "conv_6_dw", 1)?;
     x = net.conv(x, "linear", 1)?;
     x = net.batch_norm(x, "bn")?;
     x = net.conv(x, "prob", 1)?;
@@ -47,9 +47,9 @@ struct Builder {
 impl Builder {
     /// Widen, filter, narrow, and in some blocks squeeze-and-excite.
     fn bottleneck(&mut self, x: Value, name: &str, stride: usize) -> Result<Value, Fault> {
-        let x = self.unit(x, &format!("{name}.conv"), 1)?;
-        let x = self.unit(x, &format!("{name}.conv_dw"), stride)?;
-        let x = self.unit(x, &format!("{name}.project"), 1)?;
+        let x = self.conv_block(x, &format!("{name}.conv"), 1)?;
+        let x = self.conv_block(x, &format!("{name}.conv_dw"), stride)?;
+        let x = self.conv_block(x, &format!("{name}.project"), 1)?;
         let part = |part| format!("{name}.se_module.{part}");
         if !self.has(&part("fc1.weight")) {
             return Ok(x);
@@ -67,7 +67,7 @@ impl Builder {
     }
 
     /// Convolution, batch normalisation and, where it has slopes, PReLU.
-    fn unit(&mut self, x: Value, name: &str, stride: usize) -> Result<Value, Fault> {
+    fn conv_block(&mut self, x: Value, name: &str, stride: usize) -> Result<Value, Fault> {
         let x = self.conv(x, &format!("{name}.conv"), stride)?;
         let x = self.batch_norm(x, &format!("{name}.bn"))?;
         let slopes = format!("{name}.prelu.weight");
@@ -108,6 +108,6 @@ impl Builder {
         let tensor = tensor.ok_or_else(|| format!("it has no tensor {name}"))?;
         ensure!(tensor.dtype() == DType::F32, "{name} is not of type f32");
         let bytes = tensor.read().map_err(|error| format!("{name}: {error}"))?;
-        Array::new(tensor.shape().into(), numbers(&bytes, f32::from_le_bytes))
+        Array::new(tensor.shape().into(), decode_floats(&bytes, f32::from_le_bytes))
     }
 }

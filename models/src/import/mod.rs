@@ -11,7 +11,7 @@ use std::path::Path;
 use burn::backend::f16;
 
 use crate::ModelError;
-use crate::error::{Fault, contain_panic};
+use crate::error::{Fault, catch_panic};
 use crate::graph::Graph;
 
 /// Twice the size of ResNet-100, the largest usual embedder.
@@ -19,7 +19,7 @@ const MAX_FILE_BYTES: u64 = 512 << 20;
 
 /// The contents of a model file that the manifest does not pin.
 pub(crate) fn file(path: &Path) -> Result<Vec<u8>, ModelError> {
-    let failed = |cause| ModelError::reading(path, cause);
+    let failed = |cause| ModelError::from_io(path, cause);
     let file = File::open(path).map_err(failed)?;
     if file.metadata().map_err(failed)?.len() > MAX_FILE_BYTES {
         let reason = format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20);
@@ -37,24 +37,24 @@ pub(crate) fn onnx(
     bytes: &[u8],
     size: impl FnOnce(Option<[usize; 2]>) -> [usize; 2],
 ) -> Result<Graph, ModelError> {
-    blaming(path, || onnx::read(bytes, size))
+    with_path_context(path, || onnx::read(bytes, size))
 }
 
 pub(crate) fn intel(path: &Path, layers: &[u8], weights: &[u8]) -> Result<Graph, ModelError> {
-    blaming(path, || intel::read(layers, weights))
+    with_path_context(path, || intel::read(layers, weights))
 }
 
 pub(crate) fn minifasnet(path: &Path) -> Result<Graph, ModelError> {
-    blaming(path, || minifasnet::read(path))
+    with_path_context(path, || minifasnet::read(path))
 }
 
-fn blaming(path: &Path, read: impl FnOnce() -> Result<Graph, Fault>) -> Result<Graph, ModelError> {
-    let graph = contain_panic(read).unwrap_or_else(|reason| Err(reason.into()));
+fn with_path_context(path: &Path, read: impl FnOnce() -> Result<Graph, Fault>) -> Result<Graph, ModelError> {
+    let graph = catch_panic(read).unwrap_or_else(|reason| Err(reason.into()));
     graph.map_err(|fault| fault.in_file(path))
 }
 
 /// Little-endian numbers of `N` bytes each.
-fn numbers<const N: usize>(bytes: &[u8], decode: impl Fn([u8; N]) -> f32) -> Vec<f32> {
+fn decode_floats<const N: usize>(bytes: &[u8], decode: impl Fn([u8; N]) -> f32) -> Vec<f32> {
     bytes.as_chunks().0.iter().copied().map(decode).collect()
 }
 

@@ -4,7 +4,7 @@ use burn::backend::flex::FlexTensor;
 
 use super::isa::{Isa, Kernel};
 use super::lanes::Lanes;
-use super::map::{self, Dims, Map, Rows};
+use super::map::{self, Dims, FeatureMap, RowView};
 
 pub(super) fn gate(
     x: FlexTensor,
@@ -12,14 +12,14 @@ pub(super) fn gate(
     residual: Option<FlexTensor>,
     isa: Isa,
 ) -> FlexTensor {
-    let (mut x, gate) = (Map::of_vectors(x, isa), Map::of_vectors(gate, isa));
+    let (mut x, gate) = (FeatureMap::for_vector_loads(x, isa), FeatureMap::for_vector_loads(gate, isa));
     assert_eq!(gate.dims.channels, x.dims.channels);
     let residual = residual_map(residual, x.dims, isa);
     let blend = |input, output| Blend {
         input,
         zoom: [1; 2],
         gate: Some(gate.rows().start),
-        residual: residual.as_ref().map(Map::rows),
+        residual: residual.as_ref().map(FeatureMap::rows),
         output,
     };
     // SAFETY: all the maps are whole, of one size, and have whole vectors, and `Blend` writes every
@@ -39,7 +39,7 @@ pub(super) fn upsample(
     residual: Option<FlexTensor>,
     isa: Isa,
 ) -> FlexTensor {
-    let x = Map::of_vectors(x, isa);
+    let x = FeatureMap::for_vector_loads(x, isa);
     let dims = Dims {
         height: x.dims.height * zoom[0],
         width: x.dims.width * zoom[1],
@@ -50,7 +50,7 @@ pub(super) fn upsample(
         input: x.rows(),
         zoom,
         gate: None,
-        residual: residual.as_ref().map(Map::rows),
+        residual: residual.as_ref().map(FeatureMap::rows),
         output,
     };
     // SAFETY: all the maps are whole, of the sizes that `Blend` asks for, and have whole vectors,
@@ -59,19 +59,19 @@ pub(super) fn upsample(
 }
 
 /// A residual for a result of this size.
-pub(super) fn residual_map(residual: Option<FlexTensor>, dims: Dims, isa: Isa) -> Option<Map> {
-    let residual = Map::of_vectors(residual?, isa);
+pub(super) fn residual_map(residual: Option<FlexTensor>, dims: Dims, isa: Isa) -> Option<FeatureMap> {
+    let residual = FeatureMap::for_vector_loads(residual?, isa);
     assert_eq!(residual.dims, dims);
     Some(residual)
 }
 
 /// The output and the residual are `zoom` times the input's size, and the gate is one pixel.
 struct Blend {
-    input: Rows,
+    input: RowView,
     zoom: [usize; 2],
     gate: Option<*mut f32>,
-    residual: Option<Rows>,
-    output: Rows,
+    residual: Option<RowView>,
+    output: RowView,
 }
 
 impl Kernel for Blend {

@@ -11,7 +11,7 @@ use super::dense::Dense;
 use super::depthwise::Depthwise;
 use super::int8::Int8;
 use super::isa::Isa;
-use super::map::{self, Dims, LINE, Map, Rows, to_line};
+use super::map::{self, Dims, LINE, FeatureMap, RowView, offset_to_cache_line};
 use super::pool::MaxPool;
 use crate::graph::{Op, Window};
 
@@ -49,7 +49,7 @@ enum Kind {
 /// A layer's state during one run.
 struct Stage<'a> {
     layer: &'a Layer,
-    output: Rows,
+    output: RowView,
     /// The next layer, if the output is stored quantised for it, in a quarter of the space.
     codes_of: Option<&'a Int8>,
     /// The rows made at a time. It depends only on the map's size, and a ring holds whole bands, so
@@ -76,8 +76,8 @@ impl Chain {
     /// The residual goes to the last layer, which must be a convolution.
     pub(super) fn run(&self, x: FlexTensor, residual: Option<FlexTensor>) -> FlexTensor {
         let x = match self.layers[0].kind {
-            Kind::Dense(_) => Map::of_numbers(x, self.isa),
-            _ => Map::of_vectors(x, self.isa),
+            Kind::Dense(_) => FeatureMap::for_scalar_loads(x, self.isa),
+            _ => FeatureMap::for_vector_loads(x, self.isa),
         };
         let (mut stages, staging_len) = self.stages(x.dims);
         let last = stages.len() - 1;
@@ -85,7 +85,7 @@ impl Chain {
         let residual = residual_map(residual, dims, self.isa);
         let ring_len = |stage: &Stage| {
             let ring = &stage.output;
-            (ring.held * ring.dims.width * ring.pitch).next_multiple_of(LINE)
+            (ring.capacity * ring.dims.width * ring.pitch).next_multiple_of(LINE)
         };
         let len = LINE + stages[..last].iter().map(ring_len).sum::<usize>() + staging_len;
 
@@ -94,7 +94,7 @@ impl Chain {
                 *scratch = vec![0.0; len];
             }
             let mut free = scratch.as_mut_ptr();
-            free = free.wrapping_add(to_line(free));
+            free = free.wrapping_add(offset_to_cache_line(free));
             for stage in &mut stages[..last] {
                 stage.output.start = free;
                 free = free.wrapping_add(ring_len(stage));
@@ -104,7 +104,7 @@ impl Chain {
                 input: x.rows(),
                 staging: free,
             };
-            let residual = residual.as_ref().map(Map::rows);
+            let residual = residual.as_ref().map(FeatureMap::rows);
             // SAFETY: the rings and the staging space lie apart within the scratch space, at the
             // sizes that `stages` gave them. Asking the last stage for all its rows writes them all.
             unsafe {
@@ -139,11 +139,11 @@ impl Chain {
                 } else {
                     source.band - 1
                 };
-                let held = (layer.window.span(band) + overrun).next_multiple_of(source.band);
-                source.output.held = held.min(dims.height);
+                let held = (layer.window.input_rows(band) + overrun).next_multiple_of(source.band);
+                source.output.capacity = held.min(dims.height);
                 if let (Kind::Depthwise(depthwise), Kind::Int8(int8)) =
                     (&source.layer.kind, &layer.kind)
-                    && depthwise.slides()
+                    && depthwise.has_fast_path()
                     && layer.window == Window::PIXEL
                 {
                     (source.codes_of, source.output.pitch) = (Some(int8), int8.pitch);
@@ -154,11 +154,11 @@ impl Chain {
                 height,
                 width,
             };
-            let output = Rows {
+            let output = RowView {
                 start: std::ptr::null_mut(),
                 dims,
                 pitch: ring_pitch(self.isa.padded(channels)),
-                held: height,
+                capacity: height,
             };
             stages.push(Stage {
                 layer,
@@ -182,7 +182,7 @@ fn ring_pitch(padded: usize) -> usize {
 
 struct Pass {
     isa: Isa,
-    input: Rows,
+    input: RowView,
     staging: *mut f32,
 }
 
@@ -191,7 +191,7 @@ impl Pass {
     ///
     /// # Safety
     /// The stages must be a prefix of those from [`Chain::stages`], with their memory in place.
-    unsafe fn advance(&self, stages: &mut [Stage], end: usize, residual: Option<&Rows>) {
+    unsafe fn advance(&self, stages: &mut [Stage], end: usize, residual: Option<&RowView>) {
         let Some((stage, sources)) = stages.split_last_mut() else {
             return;
         };
@@ -200,7 +200,7 @@ impl Pass {
         let window = &stage.layer.window;
         while stage.done < end {
             let rows = stage.done..(stage.done + stage.band).min(stage.output.dims.height);
-            let needed = window.span(rows.end).saturating_sub(window.padding[0].0);
+            let needed = window.input_rows(rows.end).saturating_sub(window.padding[0].0);
             stage.done = rows.end;
             // SAFETY: the source's ring holds a band's span and its own overrun, so once it has
             // made the last row needed, it still has the first.
@@ -245,8 +245,8 @@ impl Stage<'_> {
     unsafe fn run(
         &self,
         pass: &Pass,
-        (input, has_codes): (&Rows, bool),
-        residual: Option<&Rows>,
+        (input, has_codes): (&RowView, bool),
+        residual: Option<&RowView>,
         rows: Range<usize>,
     ) {
         let (maps, staging) = ([input, &self.output], (!has_codes).then_some(pass.staging));

@@ -8,16 +8,16 @@ use std::ops::Range;
 use std::ptr;
 
 use super::epilogue::{Epilogue, Target};
-use super::gemm::{Product, panels};
+use super::gemm::{Gemm, panels};
 use super::isa::Isa;
-use super::map::{Packed, Rows};
+use super::map::{AlignedFloats, RowView};
 use crate::graph::{Conv, Window};
 
 pub(super) struct Dense {
     window: Window,
     inputs: usize,
     /// Panel after panel, each as wide as a tile but for the last.
-    weights: Packed,
+    weights: AlignedFloats,
     epilogue: Epilogue,
 }
 
@@ -40,7 +40,7 @@ impl Dense {
         Self {
             window: conv.window,
             inputs: conv.inputs,
-            weights: Packed::new(&packed),
+            weights: AlignedFloats::new(&packed),
             epilogue: Epilogue::new(conv),
         }
     }
@@ -49,7 +49,7 @@ impl Dense {
     pub fn staging_len(&self, rows: usize, width: usize) -> usize {
         match self.window {
             Window::PIXEL => 0,
-            window => (window.span(rows) + 1) * self.staged_row_len(width),
+            window => (window.input_rows(rows) + 1) * self.staged_row_len(width),
         }
     }
 
@@ -63,8 +63,8 @@ impl Dense {
     pub unsafe fn run(
         &self,
         isa: Isa,
-        [input, output]: [&Rows; 2],
-        residual: Option<&Rows>,
+        [input, output]: [&RowView; 2],
+        residual: Option<&RowView>,
         rows: Range<usize>,
         staging: *mut f32,
     ) {
@@ -73,7 +73,7 @@ impl Dense {
         let staged;
         // Without a window to slide, all the rows are one run of pixels.
         let (taps, step, runs, pixels) = if self.window == Window::PIXEL {
-            assert!(input.is_unbroken(&rows) && output.is_unbroken(&rows));
+            assert!(input.is_contiguous(&rows) && output.is_contiguous(&rows));
             (
                 &in_place[..],
                 input.pitch,
@@ -93,7 +93,7 @@ impl Dense {
         let depth = width * self.inputs;
         for (channel, vectors) in panels(output.dims.channels, isa) {
             for run in 0..runs {
-                let product = Product {
+                let product = Gemm {
                     taps: &taps[run * down..][..height],
                     depth,
                     step,
@@ -116,7 +116,7 @@ impl Dense {
     /// As for [`Self::run`].
     unsafe fn stage(
         &self,
-        input: &Rows,
+        input: &RowView,
         rows: &Range<usize>,
         staging: *mut f32,
     ) -> Vec<*const f32> {
@@ -124,7 +124,7 @@ impl Dense {
         let (channels, width) = (self.inputs, input.dims.width);
         let row_len = self.staged_row_len(width);
         let first = rows.start * self.window.stride[0];
-        let span = self.window.span(rows.len());
+        let span = self.window.input_rows(rows.len());
         // SAFETY: `staging` has room for `span` rows and one more of zeros, and each row that is
         // copied lies under the window.
         unsafe {

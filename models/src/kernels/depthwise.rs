@@ -5,11 +5,11 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::epilogue::{AsFloats, Epilogue, Form, Target};
+use super::epilogue::{AsFloats, Epilogue, OutputFormat, Target};
 use super::int8::{AsCodes, Int8};
 use super::isa::{Int8Kernel, Isa, Kernel};
 use super::lanes::Lanes;
-use super::map::{Packed, Rows};
+use super::map::{AlignedFloats, RowView};
 use super::multiply::Dot;
 use super::{Pitch, even_parts};
 use crate::graph::{Conv, Window};
@@ -22,7 +22,7 @@ const PAIR_VECTORS: usize = 4;
 pub(super) struct Depthwise {
     window: Window,
     /// For each vector of channels, one vector for each place in the window.
-    weights: Packed,
+    weights: AlignedFloats,
     epilogue: Epilogue,
 }
 
@@ -38,13 +38,13 @@ impl Depthwise {
         }
         Self {
             window: conv.window,
-            weights: Packed::new(&packed),
+            weights: AlignedFloats::new(&packed),
             epilogue: Epilogue::new(conv),
         }
     }
 
     /// Whether the 3×3 sliding kernel applies. Only that kernel can store quantised output.
-    pub fn slides(&self) -> bool {
+    pub fn has_fast_path(&self) -> bool {
         let (window, (left, right)) = (&self.window, self.window.padding[1]);
         window.size == [3, 3] && window.stride[1] <= 2 && left <= 1 && right <= 1
     }
@@ -55,18 +55,18 @@ impl Depthwise {
     pub unsafe fn run(
         &self,
         isa: Isa,
-        [input, output]: [&Rows; 2],
-        residual: Option<&Rows>,
+        [input, output]: [&RowView; 2],
+        residual: Option<&RowView>,
         rows: Range<usize>,
         codes_of: Option<&Int8>,
     ) {
         let window = &self.window;
-        let (stride, slides) = (window.stride[1], self.slides());
+        let (stride, slides) = (window.stride[1], self.has_fast_path());
         let mut y = rows.start;
         while y < rows.end {
             let target = |y| Target::row(output, residual, y);
             if !slides {
-                let (taps, first_y) = window.inside(0, y, input.dims.height);
+                let (taps, first_y) = window.valid_taps(0, y, input.dims.height);
                 let row = Row {
                     layer: self,
                     input,
@@ -118,7 +118,7 @@ impl Depthwise {
 /// One row of the output, under any window.
 struct Row<'a> {
     layer: &'a Depthwise,
-    input: &'a Rows,
+    input: &'a RowView,
     /// The rows of the window that fall on the input, and the input's row under the first of them.
     taps: Range<usize>,
     first_y: usize,
@@ -141,7 +141,7 @@ impl Kernel for Row<'_> {
         // SAFETY: only places inside the input are read, and its pixels have whole vectors.
         unsafe {
             for x in 0..self.width {
-                let (columns, first_x) = window.inside(1, x, input.dims.width);
+                let (columns, first_x) = window.valid_taps(1, x, input.dims.width);
                 for channel in (0..input.dims.channels).step_by(V::COUNT) {
                     let [[mut sum]] = epilogue.start::<V, 1, 1>(channel);
                     for (y, i) in (self.first_y..).zip(self.taps.clone()) {
@@ -162,7 +162,7 @@ impl Kernel for Row<'_> {
 /// One or two rows of the output, under a 3×3 window that is padded across by at most one.
 struct Strip<'a> {
     layer: &'a Depthwise,
-    input: &'a Rows,
+    input: &'a RowView,
     /// The input's rows from the window's top, but for padding. Only a pair reads the last.
     sources: [Option<*const f32>; 4],
     targets: [Target; 2],
@@ -210,13 +210,13 @@ impl<const ROWS: usize, const PIXELS: usize, const STRIDE: usize> Blocks<'_, ROW
     /// # Safety
     /// As for [`Kernel::run`].
     #[inline(always)]
-    unsafe fn convolve<V: Lanes>(&self, form: &impl Form<V>) {
+    unsafe fn convolve<V: Lanes>(&self, form: &impl OutputFormat<V>) {
         if const { ROWS > 1 && V::TILE_VECTORS < PAIR_VECTORS } {
             unreachable!("rows are paired only where they fit");
         }
         let &Self((strip, first, count)) = self;
         let (layer, &input, sources) = (strip.layer, strip.input, strip.sources);
-        let (left, pitch) = (layer.window.padding[1].0, Pitch::of(input.pitch));
+        let (left, pitch) = (layer.window.padding[1].0, Pitch::from_floats(input.pitch));
         // SAFETY: only a block's first and last columns can be padding, and then they are not read.
         // The input's pixels have whole vectors.
         unsafe {

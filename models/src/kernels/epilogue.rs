@@ -3,17 +3,17 @@
 
 use super::Pitch;
 use super::lanes::Lanes;
-use super::map::{Packed, Rows};
+use super::map::{AlignedFloats, RowView};
 use super::multiply::Multiply;
 use crate::graph::{Activation, Conv};
 
 /// The activation is split into optional steps, since testing each is cheaper than a `match`'s
 /// jump.
 pub(super) struct Epilogue {
-    bias: Packed,
+    bias: AlignedFloats,
     /// What one unit of an integer sum is worth. Empty in a layer of floats.
-    scales: Packed,
-    slopes: Option<Packed>,
+    scales: AlignedFloats,
+    slopes: Option<AlignedFloats>,
     min: Option<f32>,
     max: Option<f32>,
 }
@@ -29,12 +29,12 @@ pub(super) struct Target {
 
 impl Target {
     #[inline(always)]
-    pub fn row(output: &Rows, residual: Option<&Rows>, y: usize) -> Self {
+    pub fn row(output: &RowView, residual: Option<&RowView>, y: usize) -> Self {
         Self {
             output: output.row(y),
-            output_pitch: Pitch::of(output.pitch),
+            output_pitch: Pitch::from_floats(output.pitch),
             residual: residual.map_or(std::ptr::null(), |rows| rows.row(y)),
-            residual_pitch: Pitch::of(residual.map_or(0, |rows| rows.pitch)),
+            residual_pitch: Pitch::from_floats(residual.map_or(0, |rows| rows.pitch)),
         }
     }
 
@@ -69,12 +69,12 @@ impl Epilogue {
             Activation::Clip(min, max) => (None, Some(*min), Some(*max)),
             Activation::Leaky(slopes) => {
                 assert_eq!(slopes.len(), conv.bias.len());
-                (Some(Packed::new(slopes)), None, None)
+                (Some(AlignedFloats::new(slopes)), None, None)
             }
         };
         Self {
-            bias: Packed::new(&conv.bias),
-            scales: Packed::new(&[]),
+            bias: AlignedFloats::new(&conv.bias),
+            scales: AlignedFloats::new(&[]),
             slopes,
             min,
             max,
@@ -83,8 +83,8 @@ impl Epilogue {
 
     pub fn for_integers(self, scales: &[f32], bias: &[f32]) -> Self {
         Self {
-            scales: Packed::new(scales),
-            bias: Packed::new(bias),
+            scales: AlignedFloats::new(scales),
+            bias: AlignedFloats::new(bias),
             ..self
         }
     }
@@ -147,7 +147,7 @@ impl Epilogue {
     #[inline(always)]
     pub unsafe fn finish_as<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
         &self,
-        form: &impl Form<V>,
+        form: &impl OutputFormat<V>,
         mut tile: [[V; VECTORS]; PIXELS],
         channel: usize,
         target: Target,
@@ -179,7 +179,7 @@ impl Epilogue {
 }
 
 /// How a finished tile is stored.
-pub(super) trait Form<V: Lanes> {
+pub(super) trait OutputFormat<V: Lanes> {
     /// # Safety
     /// `first` and the pixels after it must have room for the vectors from `channel` on.
     unsafe fn store<const PIXELS: usize, const VECTORS: usize>(
@@ -193,7 +193,7 @@ pub(super) trait Form<V: Lanes> {
 
 pub(super) struct AsFloats;
 
-impl<V: Lanes> Form<V> for AsFloats {
+impl<V: Lanes> OutputFormat<V> for AsFloats {
     #[inline(always)]
     unsafe fn store<const PIXELS: usize, const VECTORS: usize>(
         &self,

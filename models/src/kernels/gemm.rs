@@ -24,7 +24,7 @@ pub(super) fn panels(outputs: usize, isa: Isa) -> impl Iterator<Item = (usize, u
 
 /// A run of evenly spaced pixels, times one panel of weights.
 #[derive(Clone, Copy)]
-pub(super) struct Product<'a> {
+pub(super) struct Gemm<'a> {
     /// One pointer for each row of the window, to the `depth` numbers under the first pixel.
     pub taps: &'a [*const f32],
     pub depth: usize,
@@ -70,7 +70,7 @@ macro_rules! tiles {
     };
 }
 
-impl Product<'_> {
+impl Gemm<'_> {
     /// # Safety
     /// The taps and the target must have `pixels` pixels, and the panel must be packed for `isa`.
     pub unsafe fn run(&self, isa: Isa, pixels: usize) {
@@ -99,7 +99,7 @@ impl Product<'_> {
 
 /// The product, the first pixel, and the number of tiles. `DEPTH` is the product's, or zero.
 struct Tiles<'a, const PIXELS: usize, const VECTORS: usize, const DEPTH: usize = 0>(
-    (&'a Product<'a>, usize, usize),
+    (&'a Gemm<'a>, usize, usize),
 );
 
 impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize> Kernel
@@ -140,7 +140,7 @@ impl<const PIXELS: usize, const VECTORS: usize, const DEPTH: usize>
         let panel_len = product.taps.len() * product.depth * VECTORS * V::COUNT * rows / UNROLL;
         let mut next_panel = product.panel.wrapping_add(panel_len);
         let hop = (rows * VECTORS * V::COUNT / count).min(LINE);
-        let step = Pitch::of(product.step);
+        let step = Pitch::from_floats(product.step);
         let mut offset = first * product.step;
         // SAFETY: each tap has `depth` numbers for each of these pixels, and the panel has
         // `VECTORS` vectors for each of those numbers.

@@ -56,7 +56,7 @@ mod avx2 {
     use super::{Chunk, ProbeChunk};
 
     /// In bytes. The hardware prefetcher stops at page boundaries.
-    const AHEAD: usize = 1024;
+    const PREFETCH_DISTANCE: usize = 1024;
 
     #[target_feature(enable = "avx2")]
     pub fn dots(rows: &[Chunk], probe: &[ProbeChunk], dots: &mut [i32]) {
@@ -77,10 +77,10 @@ mod avx2 {
         for a in 0..quarter {
             let (b, c, d) = (a + quarter, a + 2 * quarter, a + 3 * quarter);
             [dots[a], dots[b], dots[c], dots[d]] =
-                total(sums([row(a), row(b), row(c), row(d)], probe));
+                horizontal_sums(sums([row(a), row(b), row(c), row(d)], probe));
         }
         for index in 4 * quarter..dots.len() {
-            dots[index] = total([sums([row(index)], probe)[0]; 4])[0];
+            dots[index] = horizontal_sums([sums([row(index)], probe)[0]; 4])[0];
         }
     }
 
@@ -101,7 +101,7 @@ mod avx2 {
             for row in 0..ROWS {
                 let bytes = &rows[row][chunk];
                 if ROWS > 1 && chunk % 2 == 0 {
-                    _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().cast::<i8>().wrapping_add(AHEAD));
+                    _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().cast::<i8>().wrapping_add(PREFETCH_DISTANCE));
                 }
                 // SAFETY: as above.
                 let bytes = unsafe { _mm256_loadu_si256(bytes.as_ptr().cast()) };
@@ -119,7 +119,7 @@ mod avx2 {
 
     #[target_feature(enable = "avx2")]
     #[inline]
-    fn total([a, b, c, d]: [__m256i; 4]) -> [i32; 4] {
+    fn horizontal_sums([a, b, c, d]: [__m256i; 4]) -> [i32; 4] {
         let halves = _mm256_hadd_epi32(_mm256_hadd_epi32(a, b), _mm256_hadd_epi32(c, d));
         let whole = _mm_add_epi32(
             _mm256_castsi256_si128(halves),

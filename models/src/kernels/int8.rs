@@ -7,48 +7,48 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::Pitch;
-use super::epilogue::{Epilogue, Form, Target};
-use super::gemm::{Product, panels};
+use super::epilogue::{Epilogue, OutputFormat, Target};
+use super::gemm::{Gemm, panels};
 use super::isa::{Int8Isa, Int8Kernel, Isa};
 use super::lanes::Lanes;
-use super::map::{Packed, Rows};
+use super::map::{AlignedFloats, RowView};
 use super::multiply::{BLOCK_WORDS, CODES, Dot};
-use super::rounding::{BLOCK, MAX_PRODUCTS, Rounded};
-use crate::graph::{Conv, Spread, Window};
+use super::rounding::{BLOCK, MAX_PRODUCTS, QuantisedWeights};
+use crate::graph::{Conv, ChannelRange, Window};
 
 pub(super) struct Int8 {
     pub isa: Int8Isa,
     /// An input's code is `x * factor + offset`, rounded.
-    factors: Packed,
-    offsets: Packed,
+    factors: AlignedFloats,
+    offsets: AlignedFloats,
     window: Window,
     /// The words that hold the codes under the window.
     depth: usize,
     /// The words per pixel, including padding.
     pub pitch: usize,
     /// As a dense layer's, with a word of codes for each number.
-    weights: Packed,
+    weights: AlignedFloats,
     epilogue: Epilogue,
 }
 
 impl Int8 {
     /// `None` unless the layer is calibrated, and the processor multiplies codes.
     pub fn new(conv: &Conv, floats: Isa) -> Option<Self> {
-        let (isa, spreads) = (floats.int8?, conv.spreads.as_ref()?);
+        let (isa, ranges) = (floats.int8?, conv.input_ranges.as_ref()?);
         let taps = conv.window.size[0] * conv.window.size[1];
         let group = if isa.in_blocks { BLOCK } else { CODES };
         let pitch = floats.padded(conv.inputs).next_multiple_of(group) / CODES;
         let depth = (taps - 1) * pitch + conv.inputs.next_multiple_of(group) / CODES;
         if !conv.is_dense_and_unpadded()
-            || spreads.len() != conv.inputs
+            || ranges.len() != conv.inputs
             || depth * CODES > MAX_PRODUCTS
         {
             return None;
         }
-        let factors: Vec<_> = spreads.iter().map(Spread::codes_per_unit).collect();
+        let factors: Vec<_> = ranges.iter().map(ChannelRange::codes_per_unit).collect();
         // Integer zero points, so that zero, which is common after an activation, is exact.
-        let offsets: Vec<_> = (spreads.iter().zip(&factors))
-            .map(|(spread, factor)| f32::from(isa.least) - (spread.low * factor).round())
+        let offsets: Vec<_> = (ranges.iter().zip(&factors))
+            .map(|(range, factor)| f32::from(isa.least) - (range.low * factor).round())
             .collect();
 
         // Pixel-major, matching the layout of the input codes.
@@ -59,11 +59,11 @@ impl Int8 {
             for (index, weight) in row.iter().enumerate() {
                 per_code[place(index)] = weight / factors[index / taps];
             }
-            let rounded = Rounded::new(&per_code, isa.in_blocks);
+            let rounded = QuantisedWeights::new(&per_code, isa.in_blocks);
             // Bias correction: despite rounded weights, the mean input gives the same output.
             let correction = row.iter().enumerate().map(|(index, weight)| {
                 let (input, units) = (index / taps, rounded.units[place(index)] as f32);
-                let mean = spreads[input].mean;
+                let mean = ranges[input].mean;
                 let mean_code = mean * factors[input] + offsets[input];
                 f64::from(weight * mean - rounded.scale * units * mean_code)
             });
@@ -82,19 +82,19 @@ impl Int8 {
         }
         Some(Self {
             isa,
-            factors: Packed::new(&factors),
-            offsets: Packed::new(&offsets),
+            factors: AlignedFloats::new(&factors),
+            offsets: AlignedFloats::new(&offsets),
             depth,
             pitch,
             window: conv.window,
-            weights: Packed::new(&packed),
+            weights: AlignedFloats::new(&packed),
             epilogue: Epilogue::new(conv).for_integers(&scales, &bias),
         })
     }
 
     /// The scratch space that [`Self::run`] needs for this many rows of an input this wide.
     pub fn staging_len(&self, rows: usize, width: usize) -> usize {
-        self.window.span(rows) * width * self.pitch
+        self.window.input_rows(rows) * width * self.pitch
     }
 
     /// # Safety
@@ -103,8 +103,8 @@ impl Int8 {
     pub unsafe fn run(
         &self,
         floats: Isa,
-        [input, output]: [&Rows; 2],
-        residual: Option<&Rows>,
+        [input, output]: [&RowView; 2],
+        residual: Option<&RowView>,
         rows: Range<usize>,
         staging: Option<*mut f32>,
     ) {
@@ -116,7 +116,7 @@ impl Int8 {
                 0..input.dims.height
             }
         };
-        assert!(input.is_unbroken(&read) && output.is_unbroken(&rows));
+        assert!(input.is_contiguous(&read) && output.is_contiguous(&rows));
         if let Some(codes) = staging {
             let quantise = Quantise {
                 layer: self,
@@ -131,7 +131,7 @@ impl Int8 {
         let codes = staging.unwrap_or_else(|| input.row(read.start));
         let words = self.depth + usize::from(self.isa.in_blocks) * self.depth / BLOCK_WORDS;
         for (channel, vectors) in panels(output.dims.channels, floats) {
-            let product = Product {
+            let product = Gemm {
                 taps: &[codes.cast_const()],
                 depth: self.depth,
                 step: self.pitch,
@@ -150,7 +150,7 @@ impl Int8 {
 /// Lets the layer before this one store its results as this one's codes.
 pub(super) struct AsCodes<'a, D>(pub &'a Int8, pub PhantomData<D>);
 
-impl<D: Dot> Form<D::V> for AsCodes<'_, D> {
+impl<D: Dot> OutputFormat<D::V> for AsCodes<'_, D> {
     #[inline(always)]
     unsafe fn store<const PIXELS: usize, const VECTORS: usize>(
         &self,
@@ -179,7 +179,7 @@ impl<D: Dot> Form<D::V> for AsCodes<'_, D> {
 /// Writes the codes of a run of pixels, which have whole vectors.
 struct Quantise<'a> {
     layer: &'a Int8,
-    input: &'a Rows,
+    input: &'a RowView,
     first_row: usize,
     pixels: usize,
     codes: *mut f32,

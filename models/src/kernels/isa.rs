@@ -6,54 +6,54 @@ use crate::Precision;
 
 /// The backend that runs the networks: SIMD kernels, Burn's CPU ops, or a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kernels(Choice);
+pub struct Kernels(Backend);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Choice {
-    Own(Isa),
+enum Backend {
+    Simd(Isa),
     Stock,
     Gpu,
 }
 
 impl Kernels {
     /// Burn's own ops, and nothing else.
-    pub const STOCK: Self = Self(Choice::Stock);
+    pub const STOCK: Self = Self(Backend::Stock);
     /// The same on a GPU, in batches.
-    pub const GPU: Self = Self(Choice::Gpu);
+    pub const GPU: Self = Self(Backend::Gpu);
 
     /// For the processor, fastest first. The last is [`Self::STOCK`].
     pub fn available() -> Vec<Self> {
-        let found = Isa::available().into_iter().map(Self::of);
+        let found = Isa::available().into_iter().map(Self::from_isa);
         found.chain([Self::STOCK]).collect()
     }
 
     pub fn fastest() -> Self {
-        (Isa::available().first().copied()).map_or(Self::STOCK, Self::of)
+        (Isa::available().first().copied()).map_or(Self::STOCK, Self::from_isa)
     }
 
-    pub(super) fn of(isa: Isa) -> Self {
-        Self(Choice::Own(isa))
+    pub(super) fn from_isa(isa: Isa) -> Self {
+        Self(Backend::Simd(isa))
     }
 
     pub(super) fn isa(self) -> Option<Isa> {
         match self.0 {
-            Choice::Own(isa) => Some(isa),
-            Choice::Stock | Choice::Gpu => None,
+            Backend::Simd(isa) => Some(isa),
+            Backend::Stock | Backend::Gpu => None,
         }
     }
 
     pub fn name(self) -> &'static str {
         match self.0 {
-            Choice::Own(isa) => isa.name,
-            Choice::Stock => "stock",
-            Choice::Gpu => "wgpu",
+            Backend::Simd(isa) => isa.name,
+            Backend::Stock => "stock",
+            Backend::Gpu => "wgpu",
         }
     }
 
     /// These kernels, with int8 disabled if `precision` is f32.
-    pub(crate) fn at(self, precision: Precision) -> Self {
+    pub(crate) fn with_precision(self, precision: Precision) -> Self {
         match (self.isa(), precision) {
-            (Some(isa), Precision::F32) => Self::of(Isa { int8: None, ..isa }),
+            (Some(isa), Precision::F32) => Self::from_isa(Isa { int8: None, ..isa }),
             _ => self,
         }
     }

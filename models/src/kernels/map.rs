@@ -18,44 +18,44 @@ pub(super) struct Dims {
 
 /// A non-owning view of a feature map's rows.
 #[derive(Clone, Copy)]
-pub(super) struct Rows {
+pub(super) struct RowView {
     pub start: *mut f32,
     pub dims: Dims,
     /// The distance from one pixel to the next.
     pub pitch: usize,
     /// The rows that fit. If that is less than the height, they form a ring buffer.
-    pub held: usize,
+    pub capacity: usize,
 }
 
-impl Rows {
+impl RowView {
     #[inline(always)]
     pub fn row(&self, y: usize) -> *mut f32 {
-        let slot = if y < self.held { y } else { y % self.held };
+        let slot = if y < self.capacity { y } else { y % self.capacity };
         self.start.wrapping_add(slot * self.dims.width * self.pitch)
     }
 
     /// Whether these rows follow each other without wrapping around the ring.
-    pub fn is_unbroken(&self, rows: &std::ops::Range<usize>) -> bool {
-        rows.start % self.held + rows.len() <= self.held
+    pub fn is_contiguous(&self, rows: &std::ops::Range<usize>) -> bool {
+        rows.start % self.capacity + rows.len() <= self.capacity
     }
 }
 
 /// A tensor that is known to have the layout that kernels need.
-pub(super) struct Map {
+pub(super) struct FeatureMap {
     tensor: FlexTensor,
     pub dims: Dims,
     pitch: usize,
 }
 
-impl Map {
+impl FeatureMap {
     /// For a kernel that loads whole vectors. Copies the tensor only if its layout differs.
-    pub fn of_vectors(tensor: FlexTensor, isa: Isa) -> Self {
+    pub fn for_vector_loads(tensor: FlexTensor, isa: Isa) -> Self {
         let readable = isa.padded(tensor.layout().shape()[1]);
         Self::with_readable(tensor, readable, isa)
     }
 
     /// For a kernel that loads one number at a time, and so needs no padding.
-    pub fn of_numbers(tensor: FlexTensor, isa: Isa) -> Self {
+    pub fn for_scalar_loads(tensor: FlexTensor, isa: Isa) -> Self {
         let readable = tensor.layout().shape()[1];
         Self::with_readable(tensor, readable, isa)
     }
@@ -104,29 +104,29 @@ impl Map {
             }
         }
         Self {
-            tensor: tensor_of(bytes, dims, pitch),
+            tensor: make_tensor(bytes, dims, pitch),
             dims,
             pitch,
         }
     }
 
     /// For reading only.
-    pub fn rows(&self) -> Rows {
+    pub fn rows(&self) -> RowView {
         self.rows_at(self.tensor.storage::<f32>().as_ptr().cast_mut())
     }
 
     /// For writing too, unless another tensor shares the memory.
-    pub fn rows_mut(&mut self) -> Option<Rows> {
+    pub fn rows_mut(&mut self) -> Option<RowView> {
         let storage = self.tensor.try_storage_mut::<f32>()?.as_mut_ptr();
         Some(self.rows_at(storage))
     }
 
-    fn rows_at(&self, storage: *mut f32) -> Rows {
-        Rows {
+    fn rows_at(&self, storage: *mut f32) -> RowView {
+        RowView {
             start: storage.wrapping_add(self.tensor.layout().start_offset()),
             dims: self.dims,
             pitch: self.pitch,
-            held: self.dims.height,
+            capacity: self.dims.height,
         }
     }
 
@@ -136,19 +136,19 @@ impl Map {
 }
 
 /// A new map, in memory that was never cleared. `write` must write every vector of every pixel.
-pub(super) fn build(dims: Dims, isa: Isa, write: impl FnOnce(Rows)) -> FlexTensor {
+pub(super) fn build(dims: Dims, isa: Isa, write: impl FnOnce(RowView)) -> FlexTensor {
     let pitch = isa.padded(dims.channels);
     let mut bytes = storage(dims.height * dims.width * pitch);
-    write(Rows {
+    write(RowView {
         start: bytes.as_mut_ptr().cast(),
         dims,
         pitch,
-        held: dims.height,
+        capacity: dims.height,
     });
-    tensor_of(bytes, dims, pitch)
+    make_tensor(bytes, dims, pitch)
 }
 
-fn tensor_of(bytes: Bytes, dims: Dims, pitch: usize) -> FlexTensor {
+fn make_tensor(bytes: Bytes, dims: Dims, pitch: usize) -> FlexTensor {
     let shape = Shape::new([1, dims.channels, dims.height, dims.width]);
     let row = dims.width * pitch;
     let strides = [dims.height * row, 1, row, pitch].map(|stride| stride as isize);
@@ -157,18 +157,18 @@ fn tensor_of(bytes: Bytes, dims: Dims, pitch: usize) -> FlexTensor {
 }
 
 /// In floats.
-pub(super) fn to_line(from: *const f32) -> usize {
+pub(super) fn offset_to_cache_line(from: *const f32) -> usize {
     (from.addr() / size_of::<f32>()).wrapping_neg() % LINE
 }
 
 /// Weights that start on a cache line, and are followed by zeros to the end of one.
-pub(super) struct Packed(Vec<Line>);
+pub(super) struct AlignedFloats(Vec<Line>);
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct Line([f32; LINE]);
 
-impl Packed {
+impl AlignedFloats {
     pub fn new(numbers: &[f32]) -> Self {
         let line = |numbers: &[f32]| {
             let mut line = [0.0; LINE];

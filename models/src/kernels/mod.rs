@@ -37,7 +37,7 @@ struct Pitch(usize);
 
 impl Pitch {
     #[inline(always)]
-    fn of(numbers: usize) -> Self {
+    fn from_floats(numbers: usize) -> Self {
         Self(opaque(numbers.wrapping_mul(size_of::<f32>())))
     }
 

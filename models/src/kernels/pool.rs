@@ -6,14 +6,14 @@ use burn::backend::flex::FlexTensor;
 
 use super::isa::{Isa, Kernel};
 use super::lanes::Lanes;
-use super::map::{self, Dims, Map, Rows};
+use super::map::{self, Dims, FeatureMap, RowView};
 use crate::graph::Window;
 
 /// Some rows of a max-pool. The safety requirements are those of `Stage::run`.
 pub(super) struct MaxPool<'a> {
     pub window: &'a Window,
-    pub input: &'a Rows,
-    pub output: &'a Rows,
+    pub input: &'a RowView,
+    pub output: &'a RowView,
     pub rows: Range<usize>,
 }
 
@@ -25,7 +25,7 @@ impl Kernel for MaxPool<'_> {
         // SAFETY: only places inside the input are read, and both maps' pixels have whole vectors.
         unsafe {
             for y in self.rows.clone() {
-                let (taps, first_y) = window.inside(0, y, input.dims.height);
+                let (taps, first_y) = window.valid_taps(0, y, input.dims.height);
                 let to = output.row(y);
                 if window == Window::square(2, 2, 0) {
                     let (above, below) = (input.row(first_y), input.row(first_y + 1));
@@ -43,7 +43,7 @@ impl Kernel for MaxPool<'_> {
                     continue;
                 }
                 for x in 0..output.dims.width {
-                    let (columns, first_x) = window.inside(1, x, input.dims.width);
+                    let (columns, first_x) = window.valid_taps(1, x, input.dims.width);
                     for v in 0..vectors {
                         let mut best = V::splat(f32::NEG_INFINITY);
                         for y in first_y..first_y + taps.len() {
@@ -61,7 +61,7 @@ impl Kernel for MaxPool<'_> {
 }
 
 pub(super) fn global_mean(x: FlexTensor, isa: Isa) -> FlexTensor {
-    let x = Map::of_vectors(x, isa);
+    let x = FeatureMap::for_vector_loads(x, isa);
     let dims = Dims {
         height: 1,
         width: 1,
@@ -74,7 +74,7 @@ pub(super) fn global_mean(x: FlexTensor, isa: Isa) -> FlexTensor {
 }
 
 /// A whole map, and the pixel to write.
-struct Mean(Rows, *mut f32);
+struct Mean(RowView, *mut f32);
 
 impl Kernel for Mean {
     #[inline(always)]

@@ -8,7 +8,7 @@ pub(super) const BLOCK: usize = BLOCK_WORDS * CODES;
 /// While the codes of each sign add up to no more, their products with any inputs fit 16 bits.
 const HALF_BUDGET: usize = 128;
 
-pub(super) struct Rounded {
+pub(super) struct QuantisedWeights {
     /// What one unit of a sum is worth.
     pub scale: f32,
     /// Each weight, in those units.
@@ -16,16 +16,16 @@ pub(super) struct Rounded {
     pub words: Vec<u32>,
 }
 
-impl Rounded {
+impl QuantisedWeights {
     /// There must be whole words of weights, or whole blocks if it is `in_blocks`.
     pub fn new(weights: &[f32], in_blocks: bool) -> Self {
         match in_blocks {
             true => Self::in_blocks(weights),
-            false => Self::evenly(weights),
+            false => Self::uniform(weights),
         }
     }
 
-    fn evenly(weights: &[f32]) -> Self {
+    fn uniform(weights: &[f32]) -> Self {
         let largest = (weights.iter()).fold(f32::MIN_POSITIVE, |most, it| it.abs().max(most));
         let scale = largest / 127.0;
         let units = Vec::from_iter(weights.iter().map(|it| (it / scale).round() as i32));
@@ -95,7 +95,7 @@ mod tests {
             let weights = Vec::from_iter((0..blocks * BLOCK).map(weight));
 
             for (in_blocks, tolerance) in [(false, 0.004), (true, 0.033)] {
-                let rounded = Rounded::new(&weights, in_blocks);
+                let rounded = QuantisedWeights::new(&weights, in_blocks);
 
                 for (weight, units) in weights.iter().zip(&rounded.units) {
                     let error = (weight - *units as f32 * rounded.scale).abs();
@@ -104,7 +104,7 @@ mod tests {
                 let above = rounded.units.iter().map(|it| i64::from(*it.max(&0)) * 255);
                 assert!(above.sum::<i64>() <= i32::MAX.into(), "seed {seed}");
             }
-            for block in Rounded::new(&weights, true).words.chunks(BLOCK_WORDS + 1) {
+            for block in QuantisedWeights::new(&weights, true).words.chunks(BLOCK_WORDS + 1) {
                 for (half, sign) in [(0, 1), (0, -1), (2, 1), (2, -1)] {
                     let pair = |word: &u32| [0, 1].map(|i| word.to_le_bytes()[half + i] as i8);
                     let codes = block[..BLOCK_WORDS].iter().flat_map(pair);

@@ -17,15 +17,15 @@ pub(crate) fn storage(len: usize) -> Bytes {
     let buffer = Buffer::dirty(len + LINE_BYTES);
     let start = buffer.as_ptr().addr().wrapping_neg() % LINE_BYTES;
     // SAFETY: `start` is less than a line, so `len` bytes follow it, and a buffer is initialised.
-    unsafe { Bytes::from_controller(Box::new(Lent { buffer, start }), len) }
+    unsafe { Bytes::from_controller(Box::new(PooledAllocation { buffer, start }), len) }
 }
 
-struct Lent {
+struct PooledAllocation {
     buffer: Buffer,
     start: usize,
 }
 
-impl AllocationController for Lent {
+impl AllocationController for PooledAllocation {
     fn alloc_align(&self) -> usize {
         align_of::<f32>()
     }

@@ -6,10 +6,10 @@ use burn::backend::ops::FloatTensorOps;
 use fastrand::Rng;
 
 use super::isa::Isa;
-use super::rounding::{BLOCK, Rounded};
+use super::rounding::{BLOCK, QuantisedWeights};
 use super::{Fused, Kernels};
-use crate::graph::{Activation, Array, Conv, Op, Spread, Window};
-use crate::runtime::{Stock, Tensor, download, upload};
+use crate::graph::{Activation, Array, Conv, Op, ChannelRange, Window};
+use crate::runtime::{BurnOp, Tensor, download, upload};
 
 /// Ops to run one after the other, the first one's input, and the last one's further inputs.
 struct Case {
@@ -70,7 +70,7 @@ fn conv(rng: &mut Rng, window: Window, groups: usize, [inputs, outputs]: [usize;
 }
 
 /// The same values, in one of the memory layouts that a kernel may receive.
-fn lay_out(array: &Array, rng: &mut Rng, kernels: Kernels) -> Tensor {
+fn random_layout(array: &Array, rng: &mut Rng, kernels: Kernels) -> Tensor {
     let planar = upload(&array.shape, array.values.clone());
     match rng.u8(..3) {
         0 => planar,
@@ -128,18 +128,18 @@ fn agrees_with_stock(count: usize, make: impl Fn(&mut Rng) -> Case) {
             .map(|a| upload(&a.shape, a.values.clone()))
             .collect();
         for op in earlier {
-            inputs[0] = Stock::new(op).run(vec![inputs[0].clone()]).unwrap();
+            inputs[0] = BurnOp::new(op).run(vec![inputs[0].clone()]).unwrap();
         }
-        let expected = download(Stock::new(last).run(inputs).unwrap()).unwrap();
+        let expected = download(BurnOp::new(last).run(inputs).unwrap()).unwrap();
         assert_eq!(expected.shape, shape);
 
-        for kernels in Isa::under_test().into_iter().map(Kernels::of) {
+        for kernels in Isa::under_test().into_iter().map(Kernels::from_isa) {
             let context = format!("seed {seed}, input {input:?}, on {}", kernels.name());
             let mut fused = Fused::new(&ops[0], kernels).unwrap();
             assert!(ops[1..].iter().all(|op| fused.extend(op)));
             let inputs: Vec<_> = arrays
                 .iter()
-                .map(|a| lay_out(a, &mut rng, kernels))
+                .map(|a| random_layout(a, &mut rng, kernels))
                 .collect();
             let still_read = rng.bool().then(|| inputs[0].clone());
 
@@ -302,7 +302,7 @@ fn chains_of_layers() {
 
 fn with_int8() -> impl Iterator<Item = Kernels> {
     let isas = Isa::under_test().into_iter();
-    (isas.filter(|isa| isa.int8.is_some())).map(Kernels::of)
+    (isas.filter(|isa| isa.int8.is_some())).map(Kernels::from_isa)
 }
 
 /// A calibrated convolution whose weights lose nothing to even rounding. They are all at their
@@ -323,16 +323,16 @@ fn exact_in_int8(
     let Op::Conv(mut conv) = conv(rng, window, 1, [inputs, outputs]) else {
         unreachable!();
     };
-    let spread = |_| {
+    let range = |_| {
         let step = 0.5f32.powi(rng.i32(4..9));
         let low = -f32::from(rng.u8(..)) * step;
-        Spread {
+        ChannelRange {
             low,
             mean: low + rng.f32() * 255.0 * step,
             high: low + 255.0 * step,
         }
     };
-    let spreads: Vec<_> = (0..inputs).map(spread).collect();
+    let ranges: Vec<_> = (0..inputs).map(range).collect();
     for row in conv.weights.chunks_mut(inputs * taps) {
         let (scale, largest) = ((rng.f32() + 0.1) * 1e-5, rng.usize(..inputs));
         let limit = if rng.bool() { 127 } else { -127 };
@@ -341,18 +341,18 @@ fn exact_in_int8(
                 true => limit,
                 false => rng.i8(-127..),
             };
-            *weight = f32::from(code) * scale * spreads[i / taps].codes_per_unit();
+            *weight = f32::from(code) * scale * ranges[i / taps].codes_per_unit();
         }
     }
-    conv.spreads = Some(spreads);
+    conv.input_ranges = Some(ranges);
     conv
 }
 
 /// With the weights that rounding in blocks leaves, and a bias that makes up for it.
 fn rounded_in_blocks(mut conv: Conv) -> Conv {
     let taps = conv.window.size[0] * conv.window.size[1];
-    let (spreads, pitch) = (
-        conv.spreads.clone().unwrap(),
+    let (ranges, pitch) = (
+        conv.input_ranges.clone().unwrap(),
         conv.inputs.next_multiple_of(BLOCK),
     );
     let place = |i: usize| i % taps * pitch + i / taps;
@@ -363,13 +363,13 @@ fn rounded_in_blocks(mut conv: Conv) -> Conv {
     {
         let mut per_code = vec![0.0; taps * pitch];
         for (i, weight) in row.iter().enumerate() {
-            per_code[place(i)] = weight / spreads[i / taps].codes_per_unit();
+            per_code[place(i)] = weight / ranges[i / taps].codes_per_unit();
         }
-        let Rounded { scale, units, .. } = Rounded::new(&per_code, true);
+        let QuantisedWeights { scale, units, .. } = QuantisedWeights::new(&per_code, true);
         for (i, weight) in row.iter_mut().enumerate() {
-            let spread = &spreads[i / taps];
-            let rounded = units[place(i)] as f32 * scale * spread.codes_per_unit();
-            *bias += (std::mem::replace(weight, rounded) - rounded) * spread.mean;
+            let range = &ranges[i / taps];
+            let rounded = units[place(i)] as f32 * scale * range.codes_per_unit();
+            *bias += (std::mem::replace(weight, rounded) - rounded) * range.mean;
         }
     }
     conv
@@ -388,8 +388,8 @@ fn int8_convolves_the_nearest_code_to_each_input() {
         };
         let conv = exact_in_int8(rng, window, channels, extreme);
         let (mut given, mut nearest) = (Vec::new(), Vec::new());
-        for spread in conv.spreads.iter().flatten() {
-            let value = |code: f32| spread.low + code / spread.codes_per_unit();
+        for range in conv.input_ranges.iter().flatten() {
+            let value = |code: f32| range.low + code / range.codes_per_unit();
             for _ in 0..height * width {
                 let code = match rng.u8(..20) {
                     _ if extreme => 255.0,
@@ -410,14 +410,14 @@ fn int8_convolves_the_nearest_code_to_each_input() {
         let run = |x: Tensor| [x].into_iter().chain(residual.clone()).collect();
         let [even, in_blocks] = [conv.clone(), rounded_in_blocks(conv.clone())].map(|conv| {
             let inputs = run(upload(&shapes[0], nearest.clone()));
-            download(Stock::new(&Op::Conv(conv)).run(inputs).unwrap()).unwrap()
+            download(BurnOp::new(&Op::Conv(conv)).run(inputs).unwrap()).unwrap()
         });
         let op = Op::Conv(conv);
         let given = Array::new(shapes[0].clone(), given).unwrap();
 
         for kernels in with_int8() {
             let fused = Fused::new(&op, kernels).unwrap();
-            let found = fused.run(run(lay_out(&given, rng, kernels)));
+            let found = fused.run(run(random_layout(&given, rng, kernels)));
 
             let found = download(found.unwrap()).unwrap();
             let is_in_blocks = kernels.isa().unwrap().int8.unwrap().in_blocks;

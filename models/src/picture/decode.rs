@@ -13,7 +13,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 
 use super::{Image, ImageError, MAX_SIDE, check_sides, heic};
 use crate::buffer::Buffer;
-use crate::error::contain_panic;
+use crate::error::catch_panic;
 
 /// What a PNG decoder may allocate besides the pixels: compressed text and colour profiles.
 const MAX_PNG_OVERHEAD: u64 = 16 << 20;
@@ -52,7 +52,7 @@ impl Image {
                 limit: limits.max_bytes,
             });
         }
-        contain_panic(|| decode(bytes, limits)).map_err(|reason| ImageError::Corrupt { reason })?
+        catch_panic(|| decode(bytes, limits)).map_err(|reason| ImageError::Corrupt { reason })?
     }
 }
 
@@ -72,25 +72,25 @@ fn decode(bytes: &[u8], limits: ImageLimits) -> Decoded {
     } else if at(0, b"\x89PNG") {
         let mut overhead = Limits::default();
         overhead.max_alloc = Some(MAX_PNG_OVERHEAD);
-        other(Box::new(PngDecoder::with_limits(source, overhead)?), limits)
+        decode_with(Box::new(PngDecoder::with_limits(source, overhead)?), limits)
     } else if at(0, b"RIFF") && at(8, b"WEBP") {
         check_webp_chunks(&bytes[12..], limits, true)?;
-        other(Box::new(WebPDecoder::new(source)?), limits)
+        decode_with(Box::new(WebPDecoder::new(source)?), limits)
     } else if at(4, b"ftyp") && (at(8, b"he") || at(8, b"mif") || at(8, b"msf1")) {
         heic::decode(bytes, limits)
     } else if at(0, b"BM") {
-        other(Box::new(BmpDecoder::new(source)?), limits)
+        decode_with(Box::new(BmpDecoder::new(source)?), limits)
     } else {
         let reason = format!(
             "it is {}; send JPEG, PNG, WebP, HEIC or BMP",
-            describe(bytes)
+            format_name(bytes)
         );
         Err(ImageError::Unsupported { reason })
     }
 }
 
 /// Names the unsupported formats that people commonly send.
-fn describe(bytes: &[u8]) -> &'static str {
+fn format_name(bytes: &[u8]) -> &'static str {
     match bytes.get(4..12) {
         Some(b"ftypavif" | b"ftypavis") => "AVIF",
         _ if bytes.starts_with(b"GIF8") => "GIF",
@@ -101,7 +101,7 @@ fn describe(bytes: &[u8]) -> &'static str {
     }
 }
 
-fn other(mut decoder: Box<dyn ImageDecoder + '_>, limits: ImageLimits) -> Decoded {
+fn decode_with(mut decoder: Box<dyn ImageDecoder + '_>, limits: ImageLimits) -> Decoded {
     let (width, height) = decoder.dimensions();
     limits.check(width, height)?;
     let orientation = decoder.orientation().ok();

@@ -19,22 +19,22 @@ impl Image {
         });
         let (width, height) = (self.width as u16, self.height as u16);
         (encoder.encode(&self.rgb, width, height, ColorType::Rgb))
-            .map_err(|error| self.cannot_be("JPEG", error))?;
+            .map_err(|error| self.encode_error("JPEG", error))?;
         Ok(bytes)
     }
 
     /// `quality` runs from 1 to 100. WebP has at most 16,383 pixels on a side.
     pub fn encode_webp(&self, quality: u8) -> Result<Vec<u8>, ImageError> {
-        let mut config = WebPConfig::new().map_err(|()| self.cannot_be("WebP", "no encoder"))?;
+        let mut config = WebPConfig::new().map_err(|()| self.encode_error("WebP", "no encoder"))?;
         (config.quality, config.method) = (quality.min(100).into(), WEBP_EFFORT);
         let encoder = webp::Encoder::from_rgb(&self.rgb, self.width, self.height);
         let bytes = encoder.encode_advanced(&config);
         Ok(bytes
-            .map_err(|error| self.cannot_be("WebP", error))?
+            .map_err(|error| self.encode_error("WebP", error))?
             .to_vec())
     }
 
-    fn cannot_be(&self, format: &str, cause: impl std::fmt::Debug) -> ImageError {
+    fn encode_error(&self, format: &str, cause: impl std::fmt::Debug) -> ImageError {
         let (width, height) = (self.width, self.height);
         let reason = format!("{width}×{height} pixels cannot be written as {format}: {cause:?}");
         ImageError::Unsupported { reason }

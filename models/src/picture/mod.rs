@@ -38,7 +38,7 @@ impl Rect {
     }
 
     /// Intersection over union.
-    pub(crate) fn overlap(&self, other: &Self) -> f32 {
+    pub(crate) fn iou(&self, other: &Self) -> f32 {
         let shared = |a: f32, a_length: f32, b: f32, b_length: f32| {
             ((a + a_length).min(b + b_length) - a.max(b)).max(0.0)
         };
@@ -113,7 +113,7 @@ impl Image {
     }
 
     /// An image with this colour at each `x` and `y`, for testing a model.
-    pub(crate) fn painted(
+    pub(crate) fn from_fn(
         [height, width]: [usize; 2],
         colour: fn(usize, usize) -> [u8; 3],
     ) -> Self {

@@ -11,7 +11,7 @@ const STRIP: usize = 64;
 
 impl Image {
     /// By this many quarter turns, clockwise.
-    pub fn turned(self, quarters: u8) -> Self {
+    pub fn rotated(self, quarters: u8) -> Self {
         self.oriented(match quarters % 4 {
             0 => Orientation::NoTransforms,
             1 => Orientation::Rotate90,
@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn every_orientation_agrees_with_the_image_crate() {
         for size in [[1, 1], [1, 5], [5, 1], [70, 131]] {
-            let picture = Image::painted(size, |x, y| [x as u8, y as u8, 7]);
+            let picture = Image::from_fn(size, |x, y| [x as u8, y as u8, 7]);
             for orientation in (1..=8).filter_map(Orientation::from_exif) {
                 let copy = RgbImage::from_raw(picture.width, picture.height, picture.rgb.to_vec());
                 let mut expected = DynamicImage::from(copy.unwrap());

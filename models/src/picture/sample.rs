@@ -5,7 +5,7 @@ use crate::buffer::Buffer;
 use crate::kernels::vectorised;
 
 /// Far outside any picture, and small enough for fixed point.
-const FAR: f32 = 1e6;
+const MAX_COORDINATE: f32 = 1e6;
 
 impl Image {
     /// `source` gives the point of this picture for each `[x, y]` of the new one. Whole numbers
@@ -35,7 +35,7 @@ impl Image {
                         (above[i], below[i]) = self.pairs(xs[i] >> 8, ys[i] >> 8);
                     }
                     for i in 0..width {
-                        mixed[i] = mix(above[i], below[i], xs[i], ys[i]);
+                        mixed[i] = interpolate(above[i], below[i], xs[i], ys[i]);
                     }
                     let row = &mut rgb[row * width * 3..][..width * 3 + 1];
                     for (i, pixel) in mixed.iter().enumerate() {
@@ -82,7 +82,7 @@ impl Image {
 
 /// The pixel between two pairs, at the fractions of `x` and `y`, as the low three bytes.
 #[inline(always)]
-fn mix(above: u64, below: u64, x: i32, y: i32) -> u32 {
+fn interpolate(above: u64, below: u64, x: i32, y: i32) -> u32 {
     const EVEN_BYTES: u32 = 0x00ff_00ff;
     let between = |a: u32, b: u32, at: i32| {
         let share = at as u32 & 0xff;
@@ -103,7 +103,7 @@ fn mix(above: u64, below: u64, x: i32, y: i32) -> u32 {
 #[inline(always)]
 fn fixed_point(coordinate: f32) -> i32 {
     const SHIFT: f64 = (3u64 << 43) as f64;
-    (f64::from(coordinate.clamp(-FAR, FAR)) + SHIFT).to_bits() as i32
+    (f64::from(coordinate.clamp(-MAX_COORDINATE, MAX_COORDINATE)) + SHIFT).to_bits() as i32
 }
 
 #[cfg(test)]

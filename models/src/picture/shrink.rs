@@ -21,7 +21,7 @@ impl Image {
         let rgb = vectorised(
             #[inline(always)]
             || match factor {
-                2..=MAX_WHOLE_FACTOR if is_whole => self.block_means(factor as usize),
+                2..=MAX_INTEGER_FACTOR if is_whole => self.block_means(factor as usize),
                 _ => self.area_means(width, height),
             },
         );
@@ -104,7 +104,7 @@ impl Image {
 }
 
 /// Up to here, multiplying by a 16-bit reciprocal cannot round white past 255.
-const MAX_WHOLE_FACTOR: u32 = 8;
+const MAX_INTEGER_FACTOR: u32 = 8;
 /// Added to a sum so that dropping its low byte rounds it.
 const HALF: u16 = 128;
 

@@ -2,7 +2,7 @@
 
 use burn::backend::{DType, DispatchDevice, TensorData};
 
-use super::device_batcher::Turns;
+use super::device_batcher::DeviceBatcher;
 use super::plan::Plan;
 use super::{download, input};
 use crate::error::Fault;
@@ -11,29 +11,29 @@ use crate::graph::{Array, Graph, Node, Op};
 /// The numbers in a batch's largest tensor: 128 MiB, which every GPU can bind as one buffer.
 const MAX_BATCH_ELEMENTS: usize = 1 << 25;
 
-pub(super) struct Batches {
+pub(super) struct BatchRunner {
     plan: Plan,
     device: DispatchDevice,
     /// The ratio of the largest tensor's size to the input's. `None` if the graph cannot be
     /// batched.
     growth: Option<usize>,
     /// Only pictures of one height and width can be stacked.
-    turns: Turns<[usize; 2], TensorData, Vec<Array>>,
+    batcher: DeviceBatcher<[usize; 2], TensorData, Vec<Array>>,
 }
 
-impl Batches {
+impl BatchRunner {
     pub fn new(graph: &Graph, device: DispatchDevice) -> Self {
         let mut results = graph.nodes().iter().filter(|node| !node.inputs.is_empty());
         let elements = |shape: &[usize]| shape.iter().product::<usize>();
         let largest = results.clone().map(|node| elements(&node.shape)).max();
-        let can_batch = results.all(|node| keeps_pictures_apart(node, graph))
+        let can_batch = results.all(|node| preserves_batch_axis(node, graph))
             && (graph.outputs.iter()).all(|&(_, value)| graph.constant(value).is_none());
         let input = elements(graph.shape(Graph::INPUT));
         Self {
-            plan: Plan::stock(graph, &device),
+            plan: Plan::burn_only(graph, &device),
             device,
             growth: can_batch.then(|| largest.unwrap_or(1).div_ceil(input)),
-            turns: Turns::new(),
+            batcher: DeviceBatcher::new(),
         }
     }
 
@@ -43,8 +43,8 @@ impl Batches {
         let size = [pixels.shape()[1], pixels.shape()[2]];
         let fitting = |growth| MAX_BATCH_ELEMENTS / (growth * pixels.num_elements());
         let most = self.growth.map_or(1, fitting).max(1);
-        let work = |pictures| self.run_together(pictures).map_err(Fault::into_reason);
-        Ok(self.turns.take(size, pixels, most, work)?)
+        let work = |pictures| self.run_batch(pictures).map_err(Fault::into_reason);
+        Ok(self.batcher.submit(size, pixels, most, work)?)
     }
 
     #[cfg(test)]
@@ -53,28 +53,28 @@ impl Batches {
     }
 
     /// The outputs for each picture, after one upload and one pass.
-    pub fn run_together(&self, pictures: Vec<TensorData>) -> Result<Vec<Vec<Array>>, Fault> {
+    pub fn run_batch(&self, pictures: Vec<TensorData>) -> Result<Vec<Vec<Array>>, Fault> {
         let count = pictures.len();
         let mut shape = pictures.first().ok_or("a batch is empty")?.shape().to_vec();
         shape[0] = count;
         let bytes: Vec<_> = pictures.iter().map(TensorData::as_bytes).collect();
         let stack = TensorData::from_bytes_vec(bytes.concat(), shape, DType::F32);
-        let input = input::as_maps(stack, &self.device);
+        let input = input::to_nchw(stack, &self.device);
 
-        let mut answers = vec![Vec::new(); count];
+        let mut outputs = vec![Vec::new(); count];
         for output in self.plan.run(input)? {
             let Array { mut shape, values } = download(output)?;
             shape[0] /= count;
-            for (answer, part) in answers.iter_mut().zip(values.chunks(values.len() / count)) {
-                answer.push(Array::new(shape.clone(), part.to_vec())?);
+            for (image_outputs, part) in outputs.iter_mut().zip(values.chunks(values.len() / count)) {
+                image_outputs.push(Array::new(shape.clone(), part.to_vec())?);
             }
         }
-        Ok(answers)
+        Ok(outputs)
     }
 }
 
 /// Data that leaked from one image's results into another's could admit the wrong person.
-fn keeps_pictures_apart(node: &Node, graph: &Graph) -> bool {
+fn preserves_batch_axis(node: &Node, graph: &Graph) -> bool {
     let is_stacked = |shape: &[usize]| matches!(shape, [1, _, ..]);
     let (constants, results): (Vec<_>, Vec<_>) =
         (node.inputs.iter().copied()).partition(|&input| graph.constant(input).is_some());

@@ -12,7 +12,7 @@ use crate::error::Fault;
 use crate::graph::{Activation, Array, Binary, Op, Unary, Window, reshaped};
 
 /// An op with its constants in tensors.
-pub(crate) enum Stock {
+pub(crate) enum BurnOp {
     Constant(Box<Tensor>),
     Conv {
         weights: Box<Tensor>,
@@ -23,12 +23,12 @@ pub(crate) enum Stock {
     Other(Op),
 }
 
-impl Stock {
+impl BurnOp {
     pub fn new(op: &Op) -> Self {
-        Self::on(&CPU, op)
+        Self::on_device(&CPU, op)
     }
 
-    pub fn on(device: &DispatchDevice, op: &Op) -> Self {
+    pub fn on_device(device: &DispatchDevice, op: &Op) -> Self {
         let upload = |shape: &[usize], values| upload_to(device, shape, values);
         match op {
             Op::Constant(array) => {
@@ -54,11 +54,11 @@ impl Stock {
 
     /// The inputs must have shapes that [`Op::output_shape`] accepts.
     pub fn run(&self, inputs: Vec<Tensor>) -> Result<Tensor, Fault> {
-        self.run_stacked(inputs, 1)
+        self.run_batch(inputs, 1)
     }
 
     /// The first axis is `pictures` times as long as the graph says, and the op must leave it alone.
-    pub fn run_stacked(&self, inputs: Vec<Tensor>, pictures: usize) -> Result<Tensor, Fault> {
+    pub fn run_batch(&self, inputs: Vec<Tensor>, pictures: usize) -> Result<Tensor, Fault> {
         let mut inputs = inputs.into_iter();
         let mut next = || inputs.next().ok_or("an input is missing");
         let op = match self {
@@ -75,7 +75,7 @@ impl Stock {
                     Some(Tensor::clone(bias)),
                     options.clone(),
                 );
-                return Ok(activate(plus(y, next().ok()), activation));
+                return Ok(activate(add_residual(y, next().ok()), activation));
             }
             Self::Other(op) => op,
         };
@@ -105,14 +105,14 @@ impl Stock {
                 }
             }
             Op::GlobalMean => B::adaptive_avg_pool2d(x, [1, 1]),
-            Op::Gate => plus(B::float_mul(x, next()?), next().ok()),
+            Op::Gate => add_residual(B::float_mul(x, next()?), next().ok()),
             Op::Upsample([rows, columns]) => {
                 let (channels, h, w) = (pictures * shape[1], shape[2], shape[3]);
                 let x = B::float_reshape(x, Shape::new([channels, h, 1, w, 1]));
                 let x = B::float_expand(x, Shape::new([channels, h, *rows, w, *columns]));
                 let y =
                     B::float_reshape(x, Shape::new([pictures, shape[1], h * rows, w * columns]));
-                plus(y, next().ok())
+                add_residual(y, next().ok())
             }
             Op::Bilinear {
                 size,
@@ -153,11 +153,11 @@ pub(crate) fn evaluate(op: &Op, inputs: &[&Array]) -> Result<Array, Fault> {
     let shape = op.output_shape(&shapes)?;
     crate::graph::element_count(&shape)?;
     let tensors = inputs.iter().map(|a| upload(&a.shape, a.values.clone()));
-    let result = download(Stock::new(op).run(tensors.collect())?)?;
+    let result = download(BurnOp::new(op).run(tensors.collect())?)?;
     Array::new(shape, result.values)
 }
 
-fn plus(x: Tensor, residual: Option<Tensor>) -> Tensor {
+fn add_residual(x: Tensor, residual: Option<Tensor>) -> Tensor {
     match residual {
         Some(residual) => B::float_add(x, residual),
         None => x,

@@ -4,10 +4,10 @@
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use crate::error::contain_panic;
+use crate::error::catch_panic;
 
 /// Jobs can share a batch if their keys are equal.
-pub(super) struct Turns<Key, Job, Answer> {
+pub(super) struct DeviceBatcher<Key, Job, Answer> {
     state: Mutex<State<Key, Job, Answer>>,
     changed: Condvar,
 }
@@ -15,17 +15,17 @@ pub(super) struct Turns<Key, Job, Answer> {
 struct State<Key, Job, Answer> {
     next_ticket: u64,
     waiting: Vec<(u64, Key, Job)>,
-    answers: HashMap<u64, Result<Answer, String>>,
+    results: HashMap<u64, Result<Answer, String>>,
     busy: bool,
 }
 
-impl<Key: Copy + PartialEq, Job, Answer> Turns<Key, Job, Answer> {
+impl<Key: Copy + PartialEq, Job, Answer> DeviceBatcher<Key, Job, Answer> {
     pub fn new() -> Self {
         Self {
             state: Mutex::new(State {
                 next_ticket: 0,
                 waiting: Vec::new(),
-                answers: HashMap::new(),
+                results: HashMap::new(),
                 busy: false,
             }),
             changed: Condvar::new(),
@@ -34,11 +34,11 @@ impl<Key: Copy + PartialEq, Job, Answer> Turns<Key, Job, Answer> {
 
     /// `work` returns results for up to `max_batch` jobs, in order. Another caller's `work` may run
     /// this job.
-    pub fn take(
+    pub fn submit(
         &self,
         key: Key,
         job: Job,
-        most: usize,
+        max_batch: usize,
         work: impl Fn(Vec<Job>) -> Result<Vec<Answer>, String>,
     ) -> Result<Answer, String> {
         let mut state = self.state();
@@ -46,7 +46,7 @@ impl<Key: Copy + PartialEq, Job, Answer> Turns<Key, Job, Answer> {
         state.next_ticket += 1;
         state.waiting.push((ticket, key, job));
         loop {
-            if let Some(answer) = state.answers.remove(&ticket) {
+            if let Some(answer) = state.results.remove(&ticket) {
                 return answer;
             }
             // The oldest job's thread runs the next batch, so that no key starves.
@@ -54,24 +54,24 @@ impl<Key: Copy + PartialEq, Job, Answer> Turns<Key, Job, Answer> {
                 state = (self.changed.wait(state)).unwrap_or_else(PoisonError::into_inner);
                 continue;
             }
-            let alike = state.waiting.extract_if(.., |other| other.1 == key);
-            let batch = alike.take(most).map(|(ticket, _, job)| (ticket, job));
+            let same_key = state.waiting.extract_if(.., |other| other.1 == key);
+            let batch = same_key.take(max_batch).map(|(ticket, _, job)| (ticket, job));
             let (tickets, jobs): (Vec<_>, Vec<_>) = batch.unzip();
             state.busy = true;
             drop(state);
 
-            let done = contain_panic(|| work(jobs)).flatten();
+            let done = catch_panic(|| work(jobs)).flatten();
 
             state = self.state();
             match done {
                 Ok(answers) if answers.len() == tickets.len() => {
                     let answers = answers.into_iter().map(Ok);
-                    state.answers.extend(tickets.into_iter().zip(answers));
+                    state.results.extend(tickets.into_iter().zip(answers));
                 }
                 failed => {
                     let reason = failed.err().unwrap_or("an answer is missing".into());
                     let failures = tickets.into_iter().map(|t| (t, Err(reason.clone())));
-                    state.answers.extend(failures);
+                    state.results.extend(failures);
                 }
             }
             state.busy = false;
@@ -92,10 +92,10 @@ mod tests {
 
     #[test]
     fn jobs_of_a_kind_that_wait_share_a_batch_and_each_gets_its_own_answer() {
-        let (turns, batches) = (Turns::new(), Mutex::new(Vec::new()));
+        let (batcher, batches) = (DeviceBatcher::new(), Mutex::new(Vec::new()));
         let work = |jobs: Vec<u32>| {
             // The first batch lasts until everyone has arrived.
-            while turns.state().next_ticket < 8 {
+            while batcher.state().next_ticket < 8 {
                 thread::yield_now();
             }
             batches.lock().unwrap().push(jobs.clone());
@@ -104,9 +104,9 @@ mod tests {
 
         thread::scope(|scope| {
             for job in 0..8 {
-                let turns = &turns;
-                scope.spawn(move || assert_eq!(turns.take(job % 2, job, 3, work), Ok(job * 10)));
-                while turns.state().next_ticket <= job.into() {
+                let batcher = &batcher;
+                scope.spawn(move || assert_eq!(batcher.submit(job % 2, job, 3, work), Ok(job * 10)));
+                while batcher.state().next_ticket <= job.into() {
                     thread::yield_now();
                 }
             }
@@ -118,10 +118,10 @@ mod tests {
 
     #[test]
     fn a_batch_that_fails_gives_an_error_and_frees_the_device() {
-        let turns = Turns::new();
+        let batcher = DeviceBatcher::new();
 
-        assert!(turns.take((), 1, 4, |_| panic!("lost")).is_err());
-        assert!(turns.take((), 2, 4, |_| Ok(vec![0, 0])).is_err());
-        assert_eq!(turns.take((), 3, 4, Ok), Ok(3));
+        assert!(batcher.submit((), 1, 4, |_| panic!("lost")).is_err());
+        assert!(batcher.submit((), 2, 4, |_| Ok(vec![0, 0])).is_err());
+        assert_eq!(batcher.submit((), 3, 4, Ok), Ok(3));
     }
 }

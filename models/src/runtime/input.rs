@@ -26,7 +26,7 @@ impl PixelFormat {
     };
 }
 
-pub(super) struct Input {
+pub(super) struct Preprocessor {
     /// Whether red and blue must be swapped here, because the first layer could not absorb that.
     swapped: bool,
     scale: [f32; 3],
@@ -35,7 +35,7 @@ pub(super) struct Input {
     border: [(usize, usize); 2],
 }
 
-impl Input {
+impl Preprocessor {
     /// Moves work between the graph and the conversion, to wherever it costs least.
     pub fn for_graph(graph: &mut Graph, format: PixelFormat) -> Self {
         let identity = || Conv::affine(vec![1.0; 3], vec![0.0; 3]);
@@ -101,6 +101,6 @@ impl Input {
 }
 
 /// The pixels stay interleaved, which is how the kernels read them; only the axes are swapped.
-pub(super) fn as_maps(pixels: TensorData, device: &DispatchDevice) -> Tensor {
+pub(super) fn to_nchw(pixels: TensorData, device: &DispatchDevice) -> Tensor {
     Dispatch::float_permute(Dispatch::float_from_data(pixels, device), &[0, 3, 1, 2])
 }

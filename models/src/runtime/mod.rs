@@ -14,7 +14,7 @@ use burn::backend::ops::FloatTensorOps;
 use burn::backend::{
     Dispatch, DispatchDevice, DispatchTensor, FlexDevice, Shape, TensorData, try_read_sync,
 };
-pub(crate) use burn_ops::{Stock, evaluate};
+pub(crate) use burn_ops::{BurnOp, evaluate};
 pub(crate) use input::PixelFormat;
 pub use network::Network;
 

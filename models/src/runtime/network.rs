@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::batch::Batches;
-use super::input::{Input, as_maps};
+use super::batch::BatchRunner;
+use super::input::{Preprocessor, to_nchw};
 use super::plan::Plan;
 use super::{CPU, PixelFormat, download, gpu};
-use crate::calibration::Table;
-use crate::error::{Fault, contain_panic};
+use crate::calibration::CalibrationTable;
+use crate::error::{Fault, catch_panic};
 use crate::graph::{Array, Graph};
 use crate::kernels::Kernels;
 use crate::{Image, ModelError, Precision};
@@ -19,12 +19,12 @@ pub struct Network {
     /// Set if the input size may vary, to validate each size before it runs.
     resizable: Option<Graph>,
     outputs: Vec<String>,
-    input: Input,
+    input: Preprocessor,
 }
 
 enum Runner {
     Cpu(Plan),
-    Gpu(Box<Batches>),
+    Gpu(Box<BatchRunner>),
 }
 
 impl Network {
@@ -42,7 +42,7 @@ impl Network {
         format: PixelFormat,
         kernels: Kernels,
     ) -> Result<Self, ModelError> {
-        Self::calibrated(path, graph, format, kernels, Table::NONE)
+        Self::calibrated(path, graph, format, kernels, CalibrationTable::NONE)
     }
 
     /// Runs the layers in the table in int8, if the kernels can.
@@ -51,27 +51,27 @@ impl Network {
         graph: Graph,
         format: PixelFormat,
         kernels: Kernels,
-        table: Table,
+        table: CalibrationTable,
     ) -> Result<Self, ModelError> {
         let table = match kernels.precision() {
             Precision::Int8 => table,
-            Precision::F32 => Table::NONE,
+            Precision::F32 => CalibrationTable::NONE,
         };
         let graph = graph.optimised().and_then(|graph| table.apply(graph));
         let graph = graph.map_err(|fault| fault.in_file(path))?;
-        Self::as_it_is(path, graph, format, kernels)
+        Self::from_optimised(path, graph, format, kernels)
     }
 
-    pub(crate) fn as_it_is(
+    pub(crate) fn from_optimised(
         path: &Path,
         mut graph: Graph,
         format: PixelFormat,
         kernels: Kernels,
     ) -> Result<Self, ModelError> {
-        let input = Input::for_graph(&mut graph, format);
+        let input = Preprocessor::for_graph(&mut graph, format);
         let runner = match kernels {
             // Burn panics where it finds no adapter.
-            Kernels::GPU => contain_panic(|| Ok(Box::new(Batches::new(&graph, gpu()?))))
+            Kernels::GPU => catch_panic(|| Ok(Box::new(BatchRunner::new(&graph, gpu()?))))
                 .and_then(|batches| batches.map_err(Fault::into_reason))
                 .map(Runner::Gpu)
                 .map_err(|reason| ModelError::NoGpu { reason })?,
@@ -93,7 +93,7 @@ impl Network {
         graph: Graph,
         format: PixelFormat,
         kernels: Kernels,
-        table: Table,
+        table: CalibrationTable,
     ) -> Result<Self, ModelError> {
         Ok(Self {
             resizable: Some(graph.clone()),
@@ -122,19 +122,19 @@ impl Network {
             let pixels = self.input.pixels(image, canvas);
             match &self.runner {
                 Runner::Cpu(plan) => {
-                    let outputs = plan.run(as_maps(pixels, &CPU))?;
+                    let outputs = plan.run(to_nchw(pixels, &CPU))?;
                     outputs.into_iter().map(download).collect()
                 }
                 Runner::Gpu(batches) => batches.run(pixels),
             }
         };
-        contain_panic(run)
+        catch_panic(run)
             .and_then(|outputs| outputs.map_err(Fault::into_reason))
-            .map_err(|reason| self.no_answer(reason))
+            .map_err(|reason| self.inference_error(reason))
     }
 
-    pub(crate) fn no_answer(&self, reason: impl Into<String>) -> ModelError {
-        ModelError::NoAnswer {
+    pub(crate) fn inference_error(&self, reason: impl Into<String>) -> ModelError {
+        ModelError::InferenceFailed {
             path: self.path.clone(),
             reason: reason.into(),
         }

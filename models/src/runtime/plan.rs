@@ -3,7 +3,7 @@
 use burn::backend::ops::FloatTensorOps;
 use burn::backend::{Dispatch, DispatchDevice, TensorMetadata};
 
-use super::{Stock, Tensor};
+use super::{BurnOp, Tensor};
 use crate::error::Fault;
 use crate::graph::{Graph, Node, Op, Value};
 use crate::kernels::{Fused, Kernels};
@@ -11,7 +11,7 @@ use crate::kernels::{Fused, Kernels};
 pub(crate) struct Plan {
     steps: Vec<Step>,
     /// How many steps and outputs read each value. The last to read one frees it.
-    readers: Vec<usize>,
+    use_counts: Vec<usize>,
     outputs: Vec<Value>,
 }
 
@@ -23,15 +23,15 @@ struct Step {
 
 enum Action {
     Fused(Fused),
-    Stock(Stock),
+    Burn(BurnOp),
     /// A Burn op that is given channels-last views. It then works in the kernels' memory order,
     /// which saves a transpose each way.
-    ChannelsLast(Stock),
+    ChannelsLast(BurnOp),
 }
 
 impl Plan {
     pub fn new(graph: &Graph, kernels: Kernels) -> Self {
-        let readers = graph.readers();
+        let readers = graph.use_counts();
         let mut steps: Vec<Step> = Vec::new();
         for (output, node) in graph.nodes().iter().enumerate().skip(1) {
             if let Some(last) = steps.last_mut()
@@ -53,21 +53,21 @@ impl Plan {
         }
         Self {
             steps,
-            readers,
+            use_counts: readers,
             outputs: graph.outputs.iter().map(|&(_, value)| value).collect(),
         }
     }
 
     /// Nothing but stock ops, which any device has and which take batches.
-    pub fn stock(graph: &Graph, device: &DispatchDevice) -> Self {
+    pub fn burn_only(graph: &Graph, device: &DispatchDevice) -> Self {
         let step = |(output, node): (Value, &Node)| Step {
-            action: Action::Stock(Stock::on(device, &node.op)),
+            action: Action::Burn(BurnOp::on_device(device, &node.op)),
             inputs: node.inputs.clone(),
             output,
         };
         Self {
             steps: graph.nodes().iter().enumerate().skip(1).map(step).collect(),
-            readers: graph.readers(),
+            use_counts: graph.use_counts(),
             outputs: graph.outputs.iter().map(|&(_, value)| value).collect(),
         }
     }
@@ -75,13 +75,13 @@ impl Plan {
     /// The input must have a size that the graph accepts.
     pub fn run(&self, input: Tensor) -> Result<Vec<Tensor>, Fault> {
         let pictures = input.shape()[0];
-        let mut values = Values(self.readers.iter().map(|&n| (None, n)).collect());
+        let mut values = Values(self.use_counts.iter().map(|&n| (None, n)).collect());
         values.0[Graph::INPUT].0 = Some(input);
         for step in &self.steps {
             let inputs = values.read(&step.inputs)?;
             values.0[step.output].0 = Some(match &step.action {
                 Action::Fused(fused) => fused.run(inputs)?,
-                Action::Stock(stock) => stock.run_stacked(inputs, pictures)?,
+                Action::Burn(stock) => stock.run_batch(inputs, pictures)?,
                 Action::ChannelsLast(stock) => {
                     let turned = inputs
                         .into_iter()
@@ -102,11 +102,11 @@ impl Action {
         let is_map = |&input: &Value| matches!(*graph.shape(input), [1, _, h, w] if h * w > 1);
         match node.op {
             _ if kernels == Kernels::STOCK || !node.inputs.iter().all(is_map) => {
-                Self::Stock(Stock::new(&node.op))
+                Self::Burn(BurnOp::new(&node.op))
             }
-            Op::Unary(_) | Op::Binary(_) => Self::ChannelsLast(Stock::new(&node.op)),
-            Op::Concat { axis: 1 } => Self::ChannelsLast(Stock::new(&Op::Concat { axis: 3 })),
-            _ => Self::Stock(Stock::new(&node.op)),
+            Op::Unary(_) | Op::Binary(_) => Self::ChannelsLast(BurnOp::new(&node.op)),
+            Op::Concat { axis: 1 } => Self::ChannelsLast(BurnOp::new(&Op::Concat { axis: 3 })),
+            _ => Self::Burn(BurnOp::new(&node.op)),
         }
     }
 }
@@ -118,9 +118,9 @@ impl Values {
     /// The last reader gets the only handle on a tensor, and may then overwrite it.
     fn read(&mut self, values: &[Value]) -> Result<Vec<Tensor>, Fault> {
         let mut read = |value: Value| {
-            let (tensor, awaited) = &mut self.0[value];
-            *awaited -= 1;
-            match awaited {
+            let (tensor, remaining_uses) = &mut self.0[value];
+            *remaining_uses -= 1;
+            match remaining_uses {
                 0 => tensor.take(),
                 _ => tensor.clone(),
             }

@@ -5,22 +5,22 @@ use std::path::Path;
 
 use fastrand::Rng;
 
-use super::batch::Batches;
-use super::input::Input;
+use super::batch::BatchRunner;
+use super::input::Preprocessor;
 use super::{CPU, Network, PixelFormat, evaluate};
 use crate::error::Fault;
 use crate::graph::{Activation, Array, Binary, Conv, Graph, Op, Unary, Value, Window};
 use crate::kernels::Kernels;
 use crate::{Channels, Image};
 
-struct Grower {
+struct RandomGraphBuilder {
     rng: Rng,
     graph: Graph,
     /// The maps so far; the last is the one to build on.
     maps: Vec<Value>,
 }
 
-impl Grower {
+impl RandomGraphBuilder {
     fn numbers(&mut self, count: usize, scale: f32) -> Vec<f32> {
         // Away from zero, since some become divisors.
         let mut number = || (self.rng.f32() + 0.5) * if self.rng.bool() { scale } else { -scale };
@@ -54,7 +54,7 @@ impl Grower {
             .push(Op::Binary(op), &if swapped { [k, x] } else { [x, k] })
     }
 
-    fn grow(&mut self) -> Result<Value, Fault> {
+    fn add_random_node(&mut self) -> Result<Value, Fault> {
         let x = self.maps[self.maps.len() - 1];
         let shape = self.graph.shape(x).to_vec();
         let (channels, outputs) = (shape[1], [3, 6, 8, 18][self.rng.usize(..4)]);
@@ -117,23 +117,23 @@ impl Grower {
 }
 
 fn random_graph(seed: u64, size: [usize; 2]) -> Graph {
-    let mut grower = Grower {
+    let mut builder = RandomGraphBuilder {
         rng: Rng::with_seed(seed),
         graph: Graph::new(size).unwrap(),
         maps: vec![Graph::INPUT],
     };
-    while grower.maps.len() < 10 {
+    while builder.maps.len() < 10 {
         // An op that does not fit the map is refused, and another is drawn.
-        let grown = grower.grow();
-        grower.maps.extend(grown.ok());
+        let grown = builder.add_random_node();
+        builder.maps.extend(grown.ok());
     }
-    let (last, any) = (grower.maps[9], grower.maps[grower.rng.usize(..10)]);
-    let head = grower.head(last).unwrap();
-    grower.graph.outputs = vec![("head".into(), head), ("map".into(), any)];
-    grower.graph
+    let (last, any) = (builder.maps[9], builder.maps[builder.rng.usize(..10)]);
+    let head = builder.head(last).unwrap();
+    builder.graph.outputs = vec![("head".into(), head), ("map".into(), any)];
+    builder.graph
 }
 
-fn run_plainly(graph: &Graph, image: &Image, format: PixelFormat) -> Vec<Array> {
+fn run_unoptimised(graph: &Graph, image: &Image, format: PixelFormat) -> Vec<Array> {
     let order = match format.channels {
         Channels::Rgb => [0, 1, 2],
         Channels::Bgr => [2, 1, 0],
@@ -152,13 +152,13 @@ fn run_plainly(graph: &Graph, image: &Image, format: PixelFormat) -> Vec<Array> 
 }
 
 fn picture(size: [usize; 2]) -> Image {
-    Image::painted(size, |x, y| {
+    Image::from_fn(size, |x, y| {
         [x * 37 + y, y * 91 + x, x * y * 13].map(|n| n as u8)
     })
 }
 
 fn check(graph: &Graph, image: &Image, format: PixelFormat, seed: u64) {
-    let expected = run_plainly(graph, image, format);
+    let expected = run_unoptimised(graph, image, format);
 
     for kernels in Kernels::available() {
         let network = Network::new(Path::new("random"), graph.clone(), format, kernels);
@@ -223,24 +223,24 @@ fn a_residual_block_becomes_its_two_convolutions() {
 
 #[test]
 fn heads_with_one_input_and_one_window_are_joined() {
-    let mut grower = Grower {
+    let mut builder = RandomGraphBuilder {
         rng: Rng::with_seed(1),
         graph: Graph::new([9, 7]).unwrap(),
         maps: Vec::new(),
     };
     for (channels, stride) in [(1, 1), (4, 1), (2, 2), (10, 1), (5, 1)] {
-        let first = grower.conv(Window::PIXEL, 1, [3, channels]);
-        let second = grower.conv(Window::square(3, stride, 1), channels, [channels; 2]);
+        let first = builder.conv(Window::PIXEL, 1, [3, channels]);
+        let second = builder.conv(Window::square(3, stride, 1), channels, [channels; 2]);
         let mut x = Graph::INPUT;
         for op in [Op::Conv(first), Op::Conv(second), Op::Unary(Unary::Abs)] {
-            x = grower.graph.push(op, &[x]).unwrap();
+            x = builder.graph.push(op, &[x]).unwrap();
         }
-        grower.graph.outputs.push((channels.to_string(), x));
+        builder.graph.outputs.push((channels.to_string(), x));
     }
 
-    check(&grower.graph, &picture([9, 7]), PixelFormat::RAW_BGR, 1);
+    check(&builder.graph, &picture([9, 7]), PixelFormat::RAW_BGR, 1);
 
-    let graph = grower.graph.optimised().unwrap();
+    let graph = builder.graph.optimised().unwrap();
     let convs = (graph.nodes().iter()).filter(|node| matches!(node.op, Op::Conv(_)));
     let channels: Vec<_> = convs.map(|node| node.shape[1]).collect();
     assert_eq!(channels, [20, 20, 2, 2]);
@@ -251,8 +251,8 @@ fn each_picture_in_a_batch_gets_its_own_results() {
     let (size, format) = ([11, 14], PixelFormat::RAW_BGR);
     let pictures = [
         picture(size),
-        Image::painted(size, |x, y| [y as u8, 9, x as u8]),
-        Image::painted(size, |_, _| [200; 3]),
+        Image::from_fn(size, |x, y| [y as u8, 9, x as u8]),
+        Image::from_fn(size, |_, _| [200; 3]),
     ];
     // A GPU takes long to compile a graph's shaders.
     let gpu = super::gpu().ok().map(|gpu| (gpu, 6));
@@ -260,17 +260,17 @@ fn each_picture_in_a_batch_gets_its_own_results() {
         for seed in 0..graphs {
             let plain = random_graph(seed, size);
             let mut graph = plain.clone().optimised().unwrap();
-            let input = Input::for_graph(&mut graph, format);
-            let batches = Batches::new(&graph, device.clone());
+            let input = Preprocessor::for_graph(&mut graph, format);
+            let batches = BatchRunner::new(&graph, device.clone());
             assert!(batches.can_batch(), "seed {seed}");
             let pixels = pictures.iter().map(|image| input.pixels(image, size));
 
-            let found = batches.run_together(pixels.collect()).unwrap();
+            let found = batches.run_batch(pixels.collect()).unwrap();
 
             assert_eq!(found.len(), pictures.len());
             for (found, image) in found.iter().zip(&pictures) {
                 let context = format!("seed {seed}, {device:?}");
-                assert_close(found, &run_plainly(&plain, image, format), &context);
+                assert_close(found, &run_unoptimised(&plain, image, format), &context);
             }
         }
     }
@@ -288,6 +288,6 @@ fn a_graph_that_works_along_the_first_axis_takes_no_batches() {
         let y = graph.push(op, &[Graph::INPUT]).unwrap();
         graph.outputs.push(("y".into(), y));
 
-        assert!(!Batches::new(&graph, CPU).can_batch());
+        assert!(!BatchRunner::new(&graph, CPU).can_batch());
     }
 }

@@ -87,7 +87,7 @@ fn an_output_of_zero_is_no_embedding() {
 
     assert!(internals::embed(&spec, &noise(112, 112), &FRONTAL).is_ok());
     let result = internals::embed(&spec, &black, &FRONTAL);
-    assert!(matches!(result, Err(ModelError::NoAnswer { .. })));
+    assert!(matches!(result, Err(ModelError::InferenceFailed { .. })));
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn the_examples_mean_what_they_say() {
     assert!(gates.serves_gates() && !example("site.toml").serves_gates());
     assert_eq!(gates.recognition.models, Some(folder().join("models")));
     assert_eq!(
-        HostMap::new(&gates.sites).site_of("Visitors.example.test."),
+        HostMap::new(&gates.sites).find_site("Visitors.example.test."),
         Some(1)
     );
     assert_eq!(

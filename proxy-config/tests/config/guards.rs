@@ -71,7 +71,7 @@ fn a_list_of_overlapping_ranges_denies_exactly_its_addresses() {
             .iter()
             .any(|(start, bits)| start >> bits == low >> bits);
         assert_eq!(
-            rules.admit(address(low).into()),
+            rules.allows(address(low).into()),
             !is_listed,
             "{}",
             address(low)
@@ -88,7 +88,7 @@ fn no_default_wait_is_shorter_than_nginxs_or_a_language_models_sdks() {
             upstream.response_timeout,
             upstream.read_timeout,
             limits.write_timeout,
-            limits.outage()
+            limits.client_outage_timeout()
         ],
         [600, 300, 60, 150].map(Duration::from_secs)
     );

@@ -2,13 +2,13 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use proxy_config::Window;
+use proxy_config::TimeWindow;
 
 use crate::{SITE, parse};
 
 /// The hours of the week, from Monday's midnight, whose first minute is in the window.
 fn hours(window: &str) -> Vec<usize> {
-    let window: Window = window.parse().unwrap();
+    let window: TimeWindow = window.parse().unwrap();
     let within = |hour: &usize| window.contains(hour / 24, (hour % 24 * 60) as u16);
     (0..7 * 24).filter(within).collect()
 }
@@ -56,7 +56,7 @@ proptest! {
     fn a_window_is_refused_or_covers_some_time(
         text in "(mon|sun|周一|[-, ]){0,3}[0-2٣]?[0-9]:[0-6][0-9][-–][0-2]?[0-9]:[0-6][0-9]",
     ) {
-        if let Ok(window) = text.parse::<Window>() {
+        if let Ok(window) = text.parse::<TimeWindow>() {
             prop_assert!((0..7 * 1440).any(|at| window.contains(at / 1440, (at % 1440) as u16)));
         }
     }

@@ -1,6 +1,6 @@
 //! Rate, stream and bandwidth limits.
 
-use proxy_config::{Amount, By, Quota, Rate};
+use proxy_config::{LimitKind, LimitKey, Quota, Rate};
 
 use crate::{SITE, parse};
 
@@ -12,16 +12,16 @@ fn a_limit_is_one_table_or_a_list_and_its_burst_is_a_seconds_worth() {
 
     let rate = |per_second, burst| Rate { per_second, burst };
     let quota = |amount, by| Quota { amount, by };
-    assert_eq!(config.quotas, [quota(Amount::Streams(9), None)]);
+    assert_eq!(config.quotas, [quota(LimitKind::Streams(9), None)]);
     assert_eq!(
         config.sites[0].routes[0].quotas,
         [
-            quota(Amount::Requests(rate(100.0, 7)), None),
+            quota(LimitKind::Requests(rate(100.0, 7)), None),
             quota(
-                Amount::Requests(rate(0.5, 1)),
-                Some(By::Header("x-key".parse().unwrap()))
+                LimitKind::Requests(rate(0.5, 1)),
+                Some(LimitKey::Header("x-key".parse().unwrap()))
             ),
-            quota(Amount::Bytes(rate(1_048_576.0, 1 << 20)), Some(By::Client)),
+            quota(LimitKind::Bytes(rate(1_048_576.0, 1 << 20)), Some(LimitKey::Client)),
         ]
     );
 }

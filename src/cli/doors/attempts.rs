@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use http::Method;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]

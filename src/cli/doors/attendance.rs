@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use super::people::path;
 use super::setting_flags::describe;
-use crate::cli::admin_client::{AdminClient, Target, query};
+use crate::cli::admin_client::{AdminClient, AdminArgs, query};
 use crate::cli::doors::files::sheet_format;
 use crate::cli::output::cell;
 
-const DAYS: [&str; 14] = [
+const DAY_COLUMNS: [&str; 14] = [
     "id",
     "name",
     "date",
@@ -30,7 +30,7 @@ const DAYS: [&str; 14] = [
     "leave",
     "correction",
 ];
-const TOTALS: [&str; 17] = [
+const TOTAL_COLUMNS: [&str; 17] = [
     "id",
     "name",
     "days_due",
@@ -49,7 +49,7 @@ const TOTALS: [&str; 17] = [
     "adjusted",
     "remark",
 ];
-const CORRECTIONS: [&str; 8] = [
+const CORRECTION_COLUMNS: [&str; 8] = [
     "date",
     "first_in",
     "last_out",
@@ -65,7 +65,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    scope: Scope,
+    scope: ReportFilter,
     /// Show one row per person instead of one per day
     #[arg(long)]
     totals: bool,
@@ -73,11 +73,11 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Args, Serialize)]
-pub struct Scope {
+pub struct ReportFilter {
     /// The month, such as 2026-12 [default: this month]
     #[arg(long, conflicts_with_all = ["from", "to"])]
     month: Option<String>,
@@ -159,7 +159,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         (Some(Command::Correct(correct)), _) => {
             let route = format!("{}/corrections", path(&correct.id));
             let (_, made) = node.send_json(Method::POST, &route, &correct)?;
-            let what = describe(&made, &CORRECTIONS[..4]);
+            let what = describe(&made, &CORRECTION_COLUMNS[..4]);
             node.print(
                 &made,
                 &format!(
@@ -171,7 +171,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
         (Some(Command::Corrections { id }), _) => {
             let all = node.get(&format!("{}/corrections", path(&id)))?;
-            node.print_table(&all["corrections"], &CORRECTIONS)
+            node.print_table(&all["corrections"], &CORRECTION_COLUMNS)
         }
         (Some(Command::Close { month, force }), _) => {
             let (_, closed) = node.send_json(
@@ -225,7 +225,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 return node.print(&report, "");
             }
             let rows = people.iter().flat_map(|person| rows(person, args.totals));
-            node.print_table(&rows.collect(), if args.totals { &TOTALS } else { &DAYS })
+            node.print_table(&rows.collect(), if args.totals { &TOTAL_COLUMNS } else { &DAY_COLUMNS })
         }
     }
 }

@@ -3,7 +3,7 @@
 use menshen_access::PersonId;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target, query};
+use crate::cli::admin_client::{AdminClient, AdminArgs, query};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]
@@ -11,7 +11,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]

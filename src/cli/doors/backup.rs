@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use menshen_runtime::token::OWNER_TOKEN_FILE;
-use menshen_store::{Later, StoreSettings};
+use menshen_store::{NewerStore, StoreSettings};
 use proxy_config::{Config, DEFAULT_DATA_DIR};
 use serde_json::{Value, json};
 
-use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 use crate::cli::output::print_line;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct BackupArgs {
     /// The backup file to create
     file: PathBuf,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub struct RestoreArgs {
     #[arg(long)]
     accept_stale: bool,
     #[command(flatten)]
-    node: Stopped,
+    node: StoppedNodeArgs,
 }
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub struct MoveArgs {
     #[arg(value_name = "DIR")]
     to: PathBuf,
     #[command(flatten)]
-    node: Stopped,
+    node: StoppedNodeArgs,
 }
 
 #[derive(clap::Args)]
@@ -55,11 +55,11 @@ pub struct RotateArgs {
     #[arg(long, value_name = "FILE")]
     new_key: Option<PathBuf>,
     #[command(flatten)]
-    node: Stopped,
+    node: StoppedNodeArgs,
 }
 
 #[derive(clap::Args)]
-struct Stopped {
+struct StoppedNodeArgs {
     /// The node's config file, which names its data folder and master key
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -71,7 +71,7 @@ struct Stopped {
     json: bool,
 }
 
-impl Stopped {
+impl StoppedNodeArgs {
     fn settings(&self) -> Result<StoreSettings> {
         let Some(file) = &self.config else {
             let folder = self.data_dir.as_deref();
@@ -81,7 +81,7 @@ impl Stopped {
         };
         let mut config = Config::load(file)?;
         config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
-        Ok(StoreSettings::of(&config)?)
+        Ok(StoreSettings::from_config(&config)?)
     }
 
     fn print(&self, value: Value, text: String) -> Result<()> {
@@ -108,7 +108,7 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
         .or(of_later.as_ref().filter(|it| it.exists())))
     .unwrap_or(&settings.master_key);
     let beside_key = std::path::absolute(key)?.with_file_name("");
-    let later = Later {
+    let later = NewerStore {
         folder: Some(args.later.as_deref().unwrap_or(&beside_key)),
         accepts_stale: args.accept_stale,
     };

@@ -3,13 +3,13 @@
 use http::Method;
 use menshen_access::{CampusId, Faces};
 use menshen_spreadsheet::Encoding;
-use menshen_text::appearance;
+use menshen_text::confusable_skeleton;
 use serde::Serialize;
 
-use super::effective_dates::Dating;
+use super::effective_dates::EffectiveDates;
 use super::setting_flags::{OrNone, describe};
-use crate::cli::admin_client::{AdminClient, Target, };
-use crate::cli::doors::records_client::segment;
+use crate::cli::admin_client::{AdminClient, AdminArgs, };
+use crate::cli::doors::records_client::path_segment;
 
 const FIELDS: [&str; 5] = ["id", "faces", "nats_name", "time_zone", "encoding"];
 
@@ -18,7 +18,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -49,7 +49,7 @@ struct Set {
     encoding: Option<OrNone<Encoding>>,
     #[command(flatten)]
     #[serde(skip)]
-    dating: Dating,
+    dating: EffectiveDates,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::List => node.print_table(&node.get("campuses")?["campuses"], &FIELDS),
         Command::Set(set) => {
-            let path = format!("campuses/{}", segment(set.id.as_str()));
+            let path = format!("campuses/{}", path_segment(set.id.as_str()));
             let (_, campus) = node.send_json(Method::PUT, &set.dating.route(&path), &set)?;
             node.print(
                 &campus,
@@ -67,13 +67,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-pub fn usual_encoding(
+pub fn campus_encoding(
     node: &AdminClient,
     campus: Option<&CampusId>,
 ) -> anyhow::Result<Option<Encoding>> {
-    let wanted = appearance(campus.cloned().unwrap_or_default().as_str());
+    let wanted = confusable_skeleton(campus.cloned().unwrap_or_default().as_str());
     let all = node.get("campuses")?;
     let mut all = all["campuses"].as_array().into_iter().flatten();
-    let own = all.find(|it| it["id"].as_str().map(appearance).as_ref() == Some(&wanted));
+    let own = all.find(|it| it["id"].as_str().map(confusable_skeleton).as_ref() == Some(&wanted));
     Ok(own.and_then(|it| it["encoding"].as_str()?.parse().ok()))
 }

@@ -3,13 +3,13 @@
 use http::Method;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

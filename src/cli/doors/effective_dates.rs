@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::cli::admin_client::query;
 
 #[derive(clap::Args, Default)]
-pub struct Dating {
+pub struct EffectiveDates {
     /// The first day on which the change applies [default: today]
     #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     from: Option<Date>,
@@ -18,14 +18,14 @@ pub struct Dating {
     confirm: bool,
 }
 
-impl Dating {
+impl EffectiveDates {
     pub fn route(&self, path: &str) -> String {
         let fields = json!({ "from": self.from, "until": self.until, "confirm": self.confirm.then_some(true) });
         query(path, fields).trim_end_matches('?').to_owned()
     }
 
     /// Such as ` from 2027-01-04`. Empty if no date is set.
-    pub fn days(&self) -> String {
+    pub fn describe(&self) -> String {
         let named = [("from", self.from), ("until", self.until)];
         String::from_iter(
             named

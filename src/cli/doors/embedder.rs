@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
-use menshen_people::migration::{ChannelOrder, FaceAlignment, MAX_FILE, Uploaded};
+use menshen_people::migration::{ChannelOrder, FaceAlignment, MAX_MODEL_BYTES, Uploaded};
 use serde_json::Value;
 
-use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -73,17 +73,17 @@ pub fn run(args: Args) -> Result<()> {
         } => {
             let unreadable = || format!("cannot read {}", file.display());
             ensure!(
-                file.metadata().with_context(unreadable)?.len() <= MAX_FILE as u64,
+                file.metadata().with_context(unreadable)?.len() <= MAX_MODEL_BYTES as u64,
                 "a model file has at most {} MiB",
-                MAX_FILE >> 20
+                MAX_MODEL_BYTES >> 20
             );
-            let (_, kept) = node.call(
+            let (_, stored) = node.call(
                 Method::POST,
                 "embedder/files",
                 &std::fs::read(&file).with_context(unreadable)?,
             )?;
             let uploaded = Uploaded {
-                sha256: cell(&kept["sha256"]),
+                sha256: cell(&stored["sha256"]),
                 alignment,
                 channels,
                 mean,

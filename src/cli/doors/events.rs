@@ -4,7 +4,7 @@ use menshen_access::{Decision, GateId, PersonId, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target, query};
+use crate::cli::admin_client::{AdminClient, AdminArgs, query};
 
 const COLUMNS: [&str; 8] = [
     "captured_at",
@@ -43,7 +43,7 @@ pub struct Args {
     until: Option<String>,
     #[command(flatten)]
     #[serde(skip)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

@@ -12,13 +12,13 @@ use tempfile::NamedTempFile;
 use crate::cli::output::cell;
 
 /// A temporary file that gets its name when persisted, and is removed if dropped first.
-pub struct Draft {
+pub struct PendingFile {
     draft: NamedTempFile,
     file: PathBuf,
 }
 
-impl Draft {
-    pub fn beside(file: &Path) -> Result<Self> {
+impl PendingFile {
+    pub fn create(file: &Path) -> Result<Self> {
         ensure!(!file.exists(), "{file:?} exists; remove it or name another");
         let folder = file.parent().filter(|it| !it.as_os_str().is_empty());
         ensure!(
@@ -33,7 +33,7 @@ impl Draft {
         })
     }
 
-    pub fn keep(self) -> Result<()> {
+    pub fn persist(self) -> Result<()> {
         let Self { draft, file } = self;
         let kept = (draft.as_file().sync_all()).and_then(|()| Ok(draft.persist_noclobber(&file)?));
         kept.map(drop)
@@ -41,7 +41,7 @@ impl Draft {
     }
 }
 
-impl Write for Draft {
+impl Write for PendingFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.draft.write(bytes)
     }
@@ -53,11 +53,11 @@ impl Write for Draft {
 
 /// Returns the record that `add` creates, and a sentence about its token. The file is opened first,
 /// because the node returns the token only once.
-pub fn with_token(
+pub fn add_with_token(
     file: Option<&Path>,
     add: impl FnOnce() -> Result<Value>,
 ) -> Result<(Value, String)> {
-    let (draft, mut record) = (file.map(Draft::beside).transpose()?, add()?);
+    let (draft, mut record) = (file.map(PendingFile::create).transpose()?, add()?);
     let (Some(mut draft), token) = (draft, cell(&record["token"])) else {
         let sentence = format!(
             "Its token is shown only this once:\n{}",
@@ -69,7 +69,7 @@ pub fn with_token(
     record.as_object_mut().map(|record| record.remove("token"));
     (writeln!(draft, "{token}")
         .map_err(anyhow::Error::from)
-        .and_then(|()| draft.keep()))
+        .and_then(|()| draft.persist()))
     .map_err(|cause| anyhow!("{cause}; revoke it and add it again"))?;
     Ok((record, sentence))
 }

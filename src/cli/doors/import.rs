@@ -11,7 +11,7 @@ use menshen_text::dates::DateOrder;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{ALTERED, AdminClient, query};
+use crate::cli::admin_client::{ALTERED_DAY_COLUMNS, AdminClient, query};
 use crate::cli::output::print_line;
 
 #[derive(clap::Args, Serialize)]
@@ -63,7 +63,7 @@ impl Import {
                     &shown.cloned().collect(),
                     &["row", "id", "outcome", "detail"][..],
                 ),
-                (&report["days"], &ALTERED),
+                (&report["days"], &ALTERED_DAY_COLUMNS),
             ] {
                 if !list[0].is_null() {
                     node.print_table(list, fields).and(print_line(""))?;

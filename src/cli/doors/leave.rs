@@ -7,10 +7,10 @@ use menshen_attendance::Half;
 use serde::Serialize;
 use serde_json::json;
 
-use super::attendance::Scope;
+use super::attendance::ReportFilter;
 use super::import::Import;
 use super::people::path;
-use crate::cli::admin_client::{AdminClient, Target, query};
+use crate::cli::admin_client::{AdminClient, AdminArgs, query};
 
 const FIELDS: [&str; 8] = [
     "id",
@@ -28,7 +28,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -38,7 +38,7 @@ enum Command {
     /// Cancel all of a person's leave in a range of days
     Cancel(Days),
     /// List leave, by default from the start of this month onward
-    List(Scope),
+    List(ReportFilter),
     /// Import leave from a CSV or xlsx file with the columns id, type, from and to
     Import(Import),
 }

@@ -7,9 +7,9 @@ use menshen_access::{CampusId, NodeId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target, };
-use crate::cli::doors::records_client::segment;
-use crate::cli::doors::files::with_token;
+use crate::cli::admin_client::{AdminClient, AdminArgs, };
+use crate::cli::doors::records_client::path_segment;
+use crate::cli::doors::files::add_with_token;
 use crate::cli::output::cell;
 
 const FIELDS: [&str; 8] = [
@@ -28,7 +28,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -74,7 +74,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Add(new) => {
             let add = || Ok(node.send_json(Method::POST, "nodes", &new)?.1);
-            let (added, token) = with_token(new.token_file.as_deref(), add)?;
+            let (added, token) = add_with_token(new.token_file.as_deref(), add)?;
             let campus = cell(&added["campus"]);
             node.print(
                 &added,
@@ -95,7 +95,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Revoke { id, erase_faces } => {
             node.call(
                 Method::DELETE,
-                &format!("nodes/{}?erase_faces={erase_faces}", segment(id.as_str())),
+                &format!("nodes/{}?erase_faces={erase_faces}", path_segment(id.as_str())),
                 &[],
             )?;
             let text = format!(

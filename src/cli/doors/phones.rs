@@ -7,16 +7,16 @@ use menshen_access::{GateId, PersonId, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target, query, };
-use crate::cli::doors::records_client::segment;
-use crate::cli::doors::files::with_token;
+use crate::cli::admin_client::{AdminClient, AdminArgs, query, };
+use crate::cli::doors::records_client::path_segment;
+use crate::cli::doors::files::add_with_token;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let node = AdminClient::new(&args.target)?;
     match args.command {
         Command::Add(new) => {
-            let (phone, token) = with_token(new.token_file.as_deref(), || {
+            let (phone, token) = add_with_token(new.token_file.as_deref(), || {
                 Ok(node.send_json(Method::POST, "phones", &new)?.1)
             })?;
             node.print(
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Revoke { id } => {
             node.call(
                 Method::DELETE,
-                &format!("phones/{}", segment(id.as_str())),
+                &format!("phones/{}", path_segment(id.as_str())),
                 &[],
             )?;
             node.print(&json!({ "id": id }), &format!("Revoked phone {id}."))

@@ -10,7 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::files::Draft;
+use super::files::PendingFile;
 use crate::cli::admin_client::{AdminClient, CALL_TIMEOUT};
 
 impl AdminClient {
@@ -33,14 +33,14 @@ impl AdminClient {
         let mut next = Some(path.to_owned());
         while let Some(own) = next {
             let page = self.get(&own)?;
-            next = (page["next"].as_str()).map(|next| format!("{path}&after={}", segment(next)));
+            next = (page["next"].as_str()).map(|next| format!("{path}&after={}", path_segment(next)));
             take(page);
         }
         Ok(())
     }
 
     /// Sends the version in `read` as `If-Match`.
-    pub fn change(
+    pub fn update_if_unchanged(
         &self,
         path: &str,
         read: &Value,
@@ -48,15 +48,15 @@ impl AdminClient {
     ) -> anyhow::Result<Value> {
         let (body, version) = (serde_json::to_vec(fields)?, read["version"].as_str());
         let response = self.send((Method::PUT, path), version, &body, Some(CALL_TIMEOUT))?;
-        Ok(self.interpret(response)?.1)
+        Ok(self.parse_response(response)?.1)
     }
 
     /// Returns the size. There is no timeout, and the file appears only once it is complete.
     pub fn download(&self, method: Method, path: &str, file: &Path) -> anyhow::Result<u64> {
-        let mut draft = Draft::beside(file)?;
+        let mut draft = PendingFile::create(file)?;
         let response = self.send((method, path), None, &[], None)?;
         if !response.status().is_success() {
-            return self.interpret(response).map(|_| 0);
+            return self.parse_response(response).map(|_| 0);
         }
         let progress =
             ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {bytes}")?);
@@ -66,11 +66,11 @@ impl AdminClient {
         );
         progress.finish_and_clear();
         let size = size.with_context(|| format!("{file:?} was not saved"))?;
-        draft.keep().map(|()| size)
+        draft.persist().map(|()| size)
     }
 }
 
-pub fn segment(id: &str) -> String {
+pub fn path_segment(id: &str) -> String {
     utf8_percent_encode(id, NON_ALPHANUMERIC).to_string()
 }
 

@@ -10,10 +10,10 @@ use menshen_access::CampusId;
 use proxy_config::{Config, ConfigError, read_text};
 use serde_json::{Value, json};
 
-use crate::cli::admin_client::{AdminClient, Refused, Target, query};
+use crate::cli::admin_client::{AdminClient, ApiError, AdminArgs, query};
 use crate::cli::output::{cell, print_line, warn};
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "file")]
     stop: bool,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -54,17 +54,17 @@ pub fn run(args: Args) -> Result<()> {
     };
     let text = read_text(&file).with_context(|| format!("cannot read {}", file.display()))?;
     Config::check_sites(&text).map_err(|mistakes| ConfigError::Mistakes { file, mistakes })?;
-    let terms = json!({ "campus": args.campus, "share": args.share, "soak_seconds": args.soak.map(|it| it.as_secs()) });
-    let (_, mut rollout) = node.call(Method::POST, &query("rollout", terms), text.as_bytes())?;
+    let params = json!({ "campus": args.campus, "share": args.share, "soak_seconds": args.soak.map(|it| it.as_secs()) });
+    let (_, mut rollout) = node.call(Method::POST, &query("rollout", params), text.as_bytes())?;
     let (mut shown, mut is_lost) = (String::new(), false);
     while rollout["state"] == "running" && !args.no_wait {
         if !node.json && std::mem::replace(&mut shown, describe(&rollout)) != shown {
             print_line(&shown)?;
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
         match node.get("rollout") {
             Ok(now) => (rollout, is_lost) = (now, false),
-            Err(error) if error.is::<Refused>() => return Err(error),
+            Err(error) if error.is::<ApiError>() => return Err(error),
             Err(_) if std::mem::replace(&mut is_lost, true) => {}
             Err(_) => warn("the centre does not answer; the rollout goes on when it is back"),
         }

@@ -6,10 +6,10 @@ use menshen_access::{Month, PersonId};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::attendance::Scope;
+use super::attendance::ReportFilter;
 use super::import::Import;
 use super::people::path;
-use crate::cli::admin_client::{AdminClient, Target, query};
+use crate::cli::admin_client::{AdminClient, AdminArgs, query};
 
 const FIELDS: [&str; 7] = ["id", "name", "date", "kind", "shift", "hours", "assigned"];
 
@@ -18,13 +18,13 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
     /// List everyone's working hours by day
-    List(Scope),
+    List(ReportFilter),
     /// Override a person's hours on some days
     Set(Set),
     /// Swap a day with a colleague or with another day

@@ -5,22 +5,22 @@ use menshen_access::{Holiday, Hours, RuleId, Workday};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::effective_dates::Dating;
+use super::effective_dates::EffectiveDates;
 use super::import::Import;
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, Target, };
-use crate::cli::doors::records_client::segment;
+use crate::cli::admin_client::{AdminClient, AdminArgs, };
+use crate::cli::doors::records_client::path_segment;
 
 pub trait Settings: clap::Args + Serialize {
     const FIELDS: &[&str];
     /// The subcommands that only this kind of rule has.
     type More: clap::Subcommand;
 
-    fn dating(&self) -> Option<&Dating> {
+    fn effective_dates(&self) -> Option<&EffectiveDates> {
         None
     }
 
-    fn run_more(node: &AdminClient, more: Self::More) -> anyhow::Result<()>;
+    fn run_extra_command(node: &AdminClient, more: Self::More) -> anyhow::Result<()>;
 
     fn describe(rule: &Value) -> String {
         describe(rule, &Self::FIELDS[1..])
@@ -32,7 +32,7 @@ pub struct Args<S: Settings> {
     #[command(subcommand)]
     command: Command<S>,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -79,11 +79,11 @@ pub struct CalendarSettings {
     workdays: Option<List<Workday>>,
     #[command(flatten)]
     #[serde(skip)]
-    dating: Dating,
+    dating: EffectiveDates,
 }
 
 #[derive(clap::Subcommand)]
-pub enum NoMore {}
+pub enum NoExtraCommands {}
 
 #[derive(clap::Subcommand)]
 pub enum CalendarCommand {
@@ -101,9 +101,9 @@ pub enum CalendarCommand {
 
 impl Settings for ScheduleSettings {
     const FIELDS: &[&str] = &["id", "hours", "calendar"];
-    type More = NoMore;
+    type More = NoExtraCommands;
 
-    fn run_more(_: &AdminClient, more: NoMore) -> anyhow::Result<()> {
+    fn run_extra_command(_: &AdminClient, more: NoExtraCommands) -> anyhow::Result<()> {
         match more {}
     }
 }
@@ -112,11 +112,11 @@ impl Settings for CalendarSettings {
     const FIELDS: &[&str] = &["id", "holidays", "workdays"];
     type More = CalendarCommand;
 
-    fn dating(&self) -> Option<&Dating> {
+    fn effective_dates(&self) -> Option<&EffectiveDates> {
         Some(&self.dating)
     }
 
-    fn run_more(node: &AdminClient, more: CalendarCommand) -> anyhow::Result<()> {
+    fn run_extra_command(node: &AdminClient, more: CalendarCommand) -> anyhow::Result<()> {
         let CalendarCommand::Import {
             id,
             import,
@@ -124,7 +124,7 @@ impl Settings for CalendarSettings {
         } = more;
         import.send(
             node,
-            &format!("calendars/{}/import", segment(id.as_str())),
+            &format!("calendars/{}/import", path_segment(id.as_str())),
             confirm,
             None,
         )
@@ -133,11 +133,11 @@ impl Settings for CalendarSettings {
 
 pub fn run<S: Settings>(route: &str, args: Args<S>) -> anyhow::Result<()> {
     let (node, kind) = (AdminClient::new(&args.target)?, route.trim_end_matches('s'));
-    let path = |id: &RuleId| format!("{route}/{}", segment(id.as_str()));
+    let path = |id: &RuleId| format!("{route}/{}", path_segment(id.as_str()));
     match args.command {
         Command::Set { id, settings } => {
-            let undated = Dating::default();
-            let dating = settings.dating().unwrap_or(&undated);
+            let undated = EffectiveDates::default();
+            let dating = settings.effective_dates().unwrap_or(&undated);
             let (status, rule) =
                 node.send_json(Method::PUT, &dating.route(&path(&id)), &settings)?;
             let done = if status == 201 { "Created" } else { "Changed" };
@@ -145,12 +145,12 @@ pub fn run<S: Settings>(route: &str, args: Args<S>) -> anyhow::Result<()> {
                 &rule,
                 &format!(
                     "{done} {kind} {id}{}: {}.",
-                    dating.days(),
+                    dating.describe(),
                     S::describe(&rule)
                 ),
             )
         }
-        Command::More(more) => S::run_more(&node, more),
+        Command::More(more) => S::run_extra_command(&node, more),
         Command::List => node.print_table(&node.get(route)?[route], S::FIELDS),
         Command::Delete { id } => {
             node.call(Method::DELETE, &path(&id), &[])?;

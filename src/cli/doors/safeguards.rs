@@ -3,7 +3,7 @@
 use anyhow::Result;
 use http::Method;
 
-use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 use crate::cli::output::{cell, print_line};
 
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ pub struct Args {
     #[arg(long)]
     confirm: bool,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 impl Args {

@@ -5,11 +5,11 @@ use menshen_access::{Break, GroupId, Rota, RuleId, Shift, ShiftHours};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::effective_dates::Dating;
+use super::effective_dates::EffectiveDates;
 use super::rules::Settings;
 use super::setting_flags::{List, OrNone, describe};
 use crate::cli::admin_client::{AdminClient, };
-use crate::cli::doors::records_client::segment;
+use crate::cli::doors::records_client::path_segment;
 
 const OPTIONAL: [&str; 8] = [
     "default",
@@ -77,7 +77,7 @@ pub struct ShiftSettings {
     works_holidays: Option<bool>,
     #[command(flatten)]
     #[serde(skip)]
-    dating: Dating,
+    dating: EffectiveDates,
 }
 
 fn without_none<S: serde::Serializer>(
@@ -109,16 +109,16 @@ impl Settings for ShiftSettings {
     ];
     type More = ShiftCommand;
 
-    fn dating(&self) -> Option<&Dating> {
+    fn effective_dates(&self) -> Option<&EffectiveDates> {
         Some(&self.dating)
     }
 
-    fn run_more(
+    fn run_extra_command(
         node: &AdminClient,
         ShiftCommand::History { id }: ShiftCommand,
     ) -> anyhow::Result<()> {
         let history =
-            node.get(&format!("shifts/{}/history", segment(id.as_str())))?["history"].take();
+            node.get(&format!("shifts/{}/history", path_segment(id.as_str())))?["history"].take();
         let lines = history.as_array().into_iter().flatten().map(|it| {
             let from = it["from"]
                 .as_str()

@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::setting_flags::{List, describe};
-use crate::cli::admin_client::{AdminClient, Target, };
-use crate::cli::doors::records_client::segment;
-use crate::cli::doors::files::with_token;
+use crate::cli::admin_client::{AdminClient, AdminArgs, };
+use crate::cli::doors::records_client::path_segment;
+use crate::cli::doors::files::add_with_token;
 
 const FIELDS: [&str; 4] = ["id", "role", "zones", "expires_at"];
 
@@ -19,7 +19,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -59,7 +59,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Add(new) => {
             let add = || Ok(node.send_json(Method::POST, "tokens", &new)?.1);
-            let (added, token) = with_token(new.token_file.as_deref(), add)?;
+            let (added, token) = add_with_token(new.token_file.as_deref(), add)?;
             let settings = describe(&added, &FIELDS[1..]).replace("zones none", "every zone");
             node.print(&added, &format!("Added {}: {settings}. {token}", new.id))
         }
@@ -67,7 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Revoke { id } => {
             node.call(
                 Method::DELETE,
-                &format!("tokens/{}", segment(id.as_str())),
+                &format!("tokens/{}", path_segment(id.as_str())),
                 &[],
             )?;
             node.print(&json!({ "id": id }), &format!("Revoked token {id}."))

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::people::{enrol, path};
 use super::setting_flags::List;
-use crate::cli::admin_client::{AdminClient, Target};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]

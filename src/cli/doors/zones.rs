@@ -11,10 +11,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, Target, query, };
-use crate::cli::doors::records_client::segment;
+use crate::cli::admin_client::{AdminClient, AdminArgs, query, };
+use crate::cli::doors::records_client::path_segment;
 
-const MAIN: [&str; 7] = [
+const TABLE_FIELDS: [&str; 7] = [
     "id",
     "campus",
     "groups",
@@ -23,7 +23,7 @@ const MAIN: [&str; 7] = [
     "card_and_face",
     "liveness",
 ];
-const OTHERS: [&str; 11] = [
+const OTHER_FIELDS: [&str; 11] = [
     "group_schedules",
     "false_accept_target",
     "second_look",
@@ -42,7 +42,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -90,11 +90,11 @@ struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     schedule: Option<RuleId>,
     /// Schedules that override it for particular groups, or "" (the default) for none
-    #[arg(long, value_name = "GROUP=SCHEDULE,…", value_parser = pairs)]
+    #[arg(long, value_name = "GROUP=SCHEDULE,…", value_parser = parse_group_schedules)]
     #[serde(skip_serializing_if = "Option::is_none")]
     group_schedules: Option<BTreeMap<GroupId, RuleId>>,
     /// Refuse re-entry without an exit for this long; 0 (the default) turns it off
-    #[arg(long, value_name = "MINUTES", value_parser = count::<PassbackMinutes>)]
+    #[arg(long, value_name = "MINUTES", value_parser = parse_count::<PassbackMinutes>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     anti_passback_minutes: Option<PassbackMinutes>,
     /// Require both a card or QR code and its holder's face
@@ -107,11 +107,11 @@ struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     liveness: Option<Liveness>,
     /// The liveness score that a face must reach; 0.5 by default
-    #[arg(long, value_name = "FRACTION", value_parser = fraction::<LivenessCut>)]
+    #[arg(long, value_name = "FRACTION", value_parser = parse_fraction::<LivenessCut>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     liveness_cut: Option<LivenessCut>,
     /// The acceptable share of strangers' attempts that are admitted; 0.0001 by default
-    #[arg(long, value_name = "FRACTION", value_parser = fraction::<FalseAcceptTarget>)]
+    #[arg(long, value_name = "FRACTION", value_parser = parse_fraction::<FalseAcceptTarget>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     false_accept_target: Option<FalseAcceptTarget>,
     /// Which faces get a slower second check: never, doubtful (the default), attendance or always
@@ -119,7 +119,7 @@ struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     second_look: Option<SecondLook>,
     /// The number of retries in a row before the decision is fallback; 3 by default
-    #[arg(long, value_name = "COUNT", value_parser = count::<Retries>)]
+    #[arg(long, value_name = "COUNT", value_parser = parse_count::<Retries>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     retries: Option<Retries>,
     /// The lowest liveness tier that the peak profile may use, or `none` (the default) for no
@@ -133,12 +133,12 @@ struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     peak_false_accept_target: Option<OrNone<FalseAcceptTarget>>,
     /// How long to retain the frames of doubtful and failed attempts; 0 by default
-    #[arg(long, value_name = "DAYS", value_parser = count::<KeepDays>)]
+    #[arg(long, value_name = "DAYS", value_parser = parse_count::<KeepDays>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     keep_attempts_days: Option<KeepDays>,
 }
 
-fn pairs(text: &str) -> anyhow::Result<BTreeMap<GroupId, RuleId>> {
+fn parse_group_schedules(text: &str) -> anyhow::Result<BTreeMap<GroupId, RuleId>> {
     let pair = |pair: &str| match pair.rsplit_once('=') {
         Some((group, schedule)) => Ok((group.trim().parse()?, schedule.trim().parse()?)),
         None => anyhow::bail!("write each like guards=always"),
@@ -146,25 +146,25 @@ fn pairs(text: &str) -> anyhow::Result<BTreeMap<GroupId, RuleId>> {
     text.split_terminator(',').map(pair).collect()
 }
 
-fn fraction<T: TryFrom<f64, Error = String>>(text: &str) -> Result<T, String> {
+fn parse_fraction<T: TryFrom<f64, Error = String>>(text: &str) -> Result<T, String> {
     let number: f64 = text.parse().map_err(|_| "write a fraction, like 0.05")?;
     number.try_into()
 }
 
-fn count<T: TryFrom<i64, Error = String>>(text: &str) -> Result<T, String> {
+fn parse_count<T: TryFrom<i64, Error = String>>(text: &str) -> Result<T, String> {
     let number: i64 = text.parse().map_err(|_| "write a whole number")?;
     number.try_into()
 }
 
 fn target_or_none(text: &str) -> Result<OrNone<FalseAcceptTarget>, String> {
-    OrNone::parse(text, fraction)
+    OrNone::parse(text, parse_fraction)
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let node = AdminClient::new(&args.target)?;
     match args.command {
         Command::Set { id, settings } => {
-            let path = format!("zones/{}", segment(id.as_str()));
+            let path = format!("zones/{}", path_segment(id.as_str()));
             let (status, zone) = node.call(Method::PUT, &path, &serde_json::to_vec(&settings)?)?;
             let done = if status == 201 { "Created" } else { "Changed" };
             warn_of_empty_groups(&node, &zone);
@@ -173,14 +173,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                     "a copy is confirmed every few seconds, so under 10 it will often be stale",
                 );
             }
-            let settings = describe(&zone, &[&MAIN[1..], &OTHERS].concat());
+            let settings = describe(&zone, &[&TABLE_FIELDS[1..], &OTHER_FIELDS].concat());
             node.print(&zone, &format!("{done} zone {id}: {settings}."))
         }
-        Command::List => node.print_table(&node.get("zones")?["zones"], &MAIN),
+        Command::List => node.print_table(&node.get("zones")?["zones"], &TABLE_FIELDS),
         Command::Delete { id } => {
             node.call(
                 Method::DELETE,
-                &format!("zones/{}", segment(id.as_str())),
+                &format!("zones/{}", path_segment(id.as_str())),
                 &[],
             )?;
             node.print(&json!({ "id": id }), &format!("Deleted zone {id}."))

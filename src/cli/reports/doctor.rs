@@ -3,8 +3,8 @@
 use anyhow::Result;
 use menshen_diagnostics::{Breakdown, Checkup, Finding};
 
-use super::{When, parse, period, time};
-use crate::cli::admin_client::{AdminClient, Target};
+use super::{PeriodArgs, parse, format_period, time};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 use crate::cli::output::{printable, table};
 
 /// Per piece of advice. `--json` shows them all.
@@ -15,9 +15,9 @@ const LINE_WIDTH: usize = 92;
 #[command(after_help = "Without --since, it looks at the last hour. The node keeps 14 days.")]
 pub struct Args {
     #[command(flatten)]
-    when: When,
+    when: PeriodArgs,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -32,7 +32,7 @@ pub fn run(args: Args) -> Result<()> {
 fn text(checkup: &Checkup) -> String {
     let mut parts = vec![format!(
         "Where the time went, {}",
-        period(checkup.since, checkup.until)
+        format_period(checkup.since, checkup.until)
     )];
     parts.extend(checkup.time.iter().map(breakdown));
     if checkup.time.is_empty() {

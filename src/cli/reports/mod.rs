@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::admin_client::query;
 
 #[derive(clap::Args)]
-struct When {
+struct PeriodArgs {
     /// The start: a duration ago (90m, 7d), a time today (8:30) or a date (2026-12-01,
     /// 2026-12-01T08:30)
     #[arg(long, value_name = "TIME")]
@@ -23,7 +23,7 @@ struct When {
     until: Option<String>,
 }
 
-impl When {
+impl PeriodArgs {
     /// The route, with `since`, `until` and `more` as its query.
     fn path(&self, route: &str, more: &[(&str, &Option<String>)]) -> String {
         let mut fields = json!({ "since": self.since, "until": self.until });
@@ -38,14 +38,14 @@ fn parse<T: DeserializeOwned>(reply: &Value) -> Result<T> {
     T::deserialize(reply).context("the node's answer is not one that this release understands")
 }
 
-fn local(time: Timestamp, format: &str) -> String {
+fn format_local(time: Timestamp, format: &str) -> String {
     time.to_zoned_datetime(TimeZone::system())
         .strftime(format)
         .to_string()
 }
 
-fn period(since: Timestamp, until: Timestamp) -> String {
-    format!("{} to {}", local(since, "%F %R"), local(until, "%F %R %:z"))
+fn format_period(since: Timestamp, until: Timestamp) -> String {
+    format!("{} to {}", format_local(since, "%F %R"), format_local(until, "%F %R %:z"))
 }
 
 /// Formats milliseconds to about three significant digits.
@@ -59,7 +59,7 @@ fn time(millis: f64) -> String {
 }
 
 /// In powers of 1000, as carriers bill.
-fn amount(count: u64, unit: &str) -> String {
+fn format_si(count: u64, unit: &str) -> String {
     let power = count.checked_ilog10().unwrap_or(0) as usize / 3;
     let scaled = count as f64 / 1e3f64.powi(power as i32);
     match ["", "k", "M", "G", "T", "P", "E"][power] {

@@ -4,8 +4,8 @@ use anyhow::Result;
 use menshen_diagnostics::Trace;
 use menshen_exchange::TraceId;
 
-use super::{When, amount, local, parse, time};
-use crate::cli::admin_client::{AdminClient, Target};
+use super::{PeriodArgs, format_si, format_local, parse, time};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 use crate::cli::output::{printable, table};
 
 const BAR_WIDTH: f64 = 40.0;
@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(conflicts_with_all = ["since", "until", "site", "gate"])]
     id: Option<TraceId>,
     #[command(flatten)]
-    when: When,
+    when: PeriodArgs,
     /// List only this site's requests; give any of its hosts
     #[arg(long, value_name = "HOST", conflicts_with = "gate")]
     site: Option<String>,
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     gate: Option<String>,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -63,7 +63,7 @@ fn list(traces: &[Trace]) -> String {
     }
     let rows = traces.iter().map(|trace| {
         vec![
-            local(trace.started_at, "%F %T"),
+            format_local(trace.started_at, "%F %T"),
             printable(&trace.trace_id),
             time(trace.latency_ms),
             printable(trace.slowest.as_deref().unwrap_or("-")),
@@ -89,13 +89,13 @@ fn waterfall(trace: &Trace) -> String {
         format!("{} → {}", request(trace), result(trace)),
         printable(&format!(
             "{}, from {}{} over {}{}; {} in, {} out",
-            local(trace.started_at, "%F %T%.3f"),
+            format_local(trace.started_at, "%F %T%.3f"),
             gate.unwrap_or_default(),
             trace.client,
             trace.protocol,
             link.unwrap_or_default(),
-            amount(trace.bytes_in, "B"),
-            amount(trace.bytes_out, "B"),
+            format_si(trace.bytes_in, "B"),
+            format_si(trace.bytes_out, "B"),
         )),
         String::new(),
     ];

@@ -2,17 +2,17 @@
 
 use anyhow::Result;
 use menshen_diagnostics::{Usage, UsageRow};
-use menshen_text::defuse;
+use menshen_text::escape_formula;
 
-use super::{When, amount, parse, period};
-use crate::cli::admin_client::{AdminClient, Target};
+use super::{PeriodArgs, format_si, parse, format_period};
+use crate::cli::admin_client::{AdminClient, AdminArgs};
 use crate::cli::output::{print_line, printable, table};
 
 #[derive(clap::Args)]
 #[command(after_help = "Without --since, it covers this calendar month.")]
 pub struct Args {
     #[command(flatten)]
-    when: When,
+    when: PeriodArgs,
     /// Show one row per site, gate or API key [default: site]
     #[arg(long, value_parser = ["site", "gate", "key"], group = "rows")]
     by: Option<String>,
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "json")]
     csv: bool,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -48,7 +48,7 @@ fn csv(usage: Usage) -> Result<String> {
         .into_iter()
         .chain(is_empty.then(UsageRow::default))
     {
-        let name = defuse(&row.name).into_owned();
+        let name = escape_formula(&row.name).into_owned();
         writer.serialize(UsageRow { name, ..row })?;
     }
     let mut text = String::from_utf8(writer.into_inner()?)?;
@@ -64,7 +64,7 @@ fn csv(usage: Usage) -> Result<String> {
 }
 
 fn text(usage: &Usage, only: Option<String>) -> String {
-    let period = period(usage.since, usage.until);
+    let period = format_period(usage.since, usage.until);
     if usage.usage.is_empty() {
         let by = usage.by.name();
         return match only {
@@ -94,9 +94,9 @@ fn text(usage: &Usage, only: Option<String>) -> String {
         vec![
             printable(&row.name),
             row.requests.to_string(),
-            amount(row.bytes_in, "B"),
-            amount(row.bytes_out, "B"),
-            amount(row.origin_bytes, "B"),
+            format_si(row.bytes_in, "B"),
+            format_si(row.bytes_out, "B"),
+            format_si(row.origin_bytes, "B"),
             cached.map_or("-".into(), |percent| format!("{percent}%")),
             format!(
                 "{}:{:02}:{:02}",
@@ -104,8 +104,8 @@ fn text(usage: &Usage, only: Option<String>) -> String {
                 seconds / 60 % 60,
                 seconds % 60
             ),
-            amount(row.p95_in_bits_per_second, "bit/s"),
-            amount(row.p95_out_bits_per_second, "bit/s"),
+            format_si(row.p95_in_bits_per_second, "bit/s"),
+            format_si(row.p95_out_bits_per_second, "bit/s"),
         ]
     });
     format!("{period}\n\n{}", table(&head, rows))

@@ -96,11 +96,11 @@ pub fn text(config: &Config, node: &Node) -> String {
                 format!("https://[{name}]:{}", address.port())
             }
             Some(HostPattern::Exact(name)) => format!("https://{name}:{}", address.port()),
-            Some(HostPattern::Under(name)) => format!("https://gates.{name}:{}", address.port()),
+            Some(HostPattern::Wildcard(name)) => format!("https://gates.{name}:{}", address.port()),
             _ => url(true, address),
         };
         let node = shell_word(Path::new(&(base + path)));
-        let trust = if site.tls == CertificateSource::NodeAuthority {
+        let trust = if site.tls == CertificateSource::NodeCa {
             format!(" --ca {ca}")
         } else {
             String::new()

@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use menshen_runtime::log;
-use proxy_config::{Config, Flags, Origin, OriginHost, Service, parse_address};
+use proxy_config::{Config, ServeFlags, Origin, OriginHost, Service, parse_address};
 
 use super::output::print_line;
-use crate::node::{Inheritance, Node};
+use crate::node::{InheritedSockets, Node};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,14 +54,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let _log = log::start();
-    let inheritance = Inheritance::receive()?;
-    let complaint = inheritance
+    let handoff = InheritedSockets::receive()?;
+    let failure_reporter = handoff
         .as_ref()
-        .map(Inheritance::complaint)
+        .map(InheritedSockets::failure_reporter)
         .transpose()?;
-    let started = start(args, inheritance);
-    if let Some((complaint, error)) = complaint.zip(started.as_ref().err()) {
-        complaint.send(error);
+    let started = start(args, handoff);
+    if let Some((failure_reporter, error)) = failure_reporter.zip(started.as_ref().err()) {
+        failure_reporter.send(error);
     }
     started?.run()
 }
@@ -72,7 +72,7 @@ fn is_mounted(folder: &Path) -> bool {
     device(folder).is_some_and(|own| Some(own) != device(&folder.join("..")))
 }
 
-fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
+fn start(args: Args, handoff: Option<InheritedSockets>) -> Result<Node> {
     let key_dir = args
         .key_dir
         .clone()
@@ -80,7 +80,7 @@ fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
     let read = move || -> Result<Config> {
         let mut config = match &args.config {
             Some(file) => Config::load(file)?,
-            None => Config::from_flags(Flags {
+            None => Config::from_flags(ServeFlags {
                 origin: args.origin.clone(),
                 origin_host: args.origin_host.clone(),
                 listen: args.listen.clone(),
@@ -94,8 +94,8 @@ fn start(args: Args, inheritance: Option<Inheritance>) -> Result<Node> {
         config.data_dir = args.data_dir.clone().unwrap_or(config.data_dir);
         Ok(config)
     };
-    let had_models = inheritance.as_ref().map(Inheritance::had_models);
-    let mut node = Node::prepare(Arc::new(read), key_dir.as_deref(), inheritance)?;
+    let had_models = handoff.as_ref().map(InheritedSockets::had_models);
+    let mut node = Node::prepare(Arc::new(read), key_dir.as_deref(), handoff)?;
     let config = node.config();
     #[cfg(feature = "faces")]
     let models = models::Loader::new(args.models, &node);

@@ -5,20 +5,20 @@ use std::thread;
 use anyhow::Result;
 use menshen_recognition::ModelError;
 
-use crate::cli::doors::models::{Flags, Source};
+use crate::cli::doors::models::{Flags, ModelSource};
 use crate::node::{Doors, Node, Plugin};
 
-pub struct Loader(Option<Source>, Doors);
+pub struct Loader(Option<ModelSource>, Doors);
 
 impl Loader {
     pub fn new(flags: Flags, node: &Node) -> Self {
         let config = node.config();
-        let source = (config.needs_engine()).then(|| Source::new(flags, &config.recognition));
+        let source = (config.needs_engine()).then(|| ModelSource::new(flags, &config.recognition));
         Self(source, node.services.doors.clone())
     }
 
     pub fn load_now(&self) -> Result<()> {
-        (self.0.iter()).try_for_each(|source| self.1.load_models(&source.obtain()?))
+        (self.0.iter()).try_for_each(|source| self.1.load_models(&source.ensure_downloaded()?))
     }
 
     pub fn load_in_background(self) -> Result<()> {
@@ -31,10 +31,10 @@ impl Loader {
 }
 
 /// The node serves meanwhile, and keeps proxying if this fails.
-fn load_models(source: &Source, doors: &Doors) {
+fn load_models(source: &ModelSource, doors: &Doors) {
     let load = || -> Result<()> {
         if !doors.has_models() {
-            let dir = (source.obtain())
+            let dir = (source.ensure_downloaded())
                 .inspect_err(|_| doors.models_unavailable("they could not be downloaded".into()))?;
             doors.load_models(&dir)?;
         }
@@ -51,7 +51,7 @@ fn load_models(source: &Source, doors: &Doors) {
         Some(
             ModelError::UnsupportedOp { .. }
             | ModelError::Invalid { .. }
-            | ModelError::NoAnswer { .. },
+            | ModelError::InferenceFailed { .. },
         ) => "Use another file, and start again.",
         _ => {
             "Fill a folder with `menshen models pull --models DIR`, which takes `--mirror URL`, or by \

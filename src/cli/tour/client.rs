@@ -11,18 +11,18 @@ use menshen_net::h3_client::Client;
 use menshen_net::tls;
 
 use super::node::Node;
-use super::origin::Fields;
+use super::origin::Headers;
 
 const MAX_BODY: usize = 1 << 20;
 
-pub struct Visitor(Client);
+pub struct TourClient(Client);
 
-pub struct Page {
+pub struct FullResponse {
     headers: HeaderMap,
     pub body: Bytes,
 }
 
-impl Visitor {
+impl TourClient {
     pub async fn connect(node: &Node) -> Result<Self> {
         let tls = tls::client(tls::roots(Some(&node.ca))?, &[tls::HTTP3]);
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -33,9 +33,9 @@ impl Visitor {
     }
 
     /// Returns once the response head arrives. The status must be 200.
-    pub async fn open(&self, path: &str, fields: Fields<'_>) -> Result<Response> {
+    pub async fn open(&self, path: &str, headers: Headers<'_>) -> Result<Response> {
         let mut head = http::Request::get(format!("https://localhost{path}"));
-        for (name, value) in fields {
+        for (name, value) in headers {
             head = head.header(*name, *value);
         }
         let head = self.0.send(head.body(())?, Bytes::new()).await;
@@ -48,10 +48,10 @@ impl Visitor {
         Ok(head)
     }
 
-    pub async fn get(&self, path: &str, fields: Fields<'_>) -> Result<Page> {
-        let (head, body) = self.open(path, fields).await?.into_parts();
+    pub async fn get(&self, path: &str, headers: Headers<'_>) -> Result<FullResponse> {
+        let (head, body) = self.open(path, headers).await?.into_parts();
         let body = body.collect_up_to(MAX_BODY).await;
-        Ok(Page {
+        Ok(FullResponse {
             headers: head.headers,
             body: body.map_err(|_| anyhow!("the body of {path} was cut off"))?,
         })
@@ -66,7 +66,7 @@ impl Visitor {
     }
 }
 
-impl Page {
+impl FullResponse {
     /// Empty if the header is missing.
     pub fn header(&self, name: &str) -> &str {
         let value = self.headers.get(name).and_then(|value| value.to_str().ok());
@@ -82,7 +82,7 @@ impl Page {
 }
 
 /// Reads these bytes from a body that stays open.
-pub async fn expect(body: &mut Body, text: &str) -> Result<()> {
+pub async fn expect_text(body: &mut Body, text: &str) -> Result<()> {
     let mut received = Vec::new();
     while received.len() < text.len() {
         let frame = body.frame().await.and_then(Result::ok);

@@ -16,11 +16,11 @@ use tokio::time::timeout;
 
 use self::node::Node;
 use self::origin::Origin;
-use self::steps::{STEPS, Scene};
+use self::steps::{STEPS, Fixture};
 use super::output::print_line;
 
 /// Applies to startup and to each step, which normally take at most three seconds.
-const PATIENCE: Duration = Duration::from_secs(20);
+const STEP_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,19 +59,19 @@ async fn tour(json: bool) -> Result<()> {
     };
 
     let origin = Origin::start().await.context("cannot start the origin")?;
-    let node = patiently(Node::start(origin.address)).await;
-    let scene = Scene {
+    let node = with_timeout(Node::start(origin.address)).await;
+    let fixture = Fixture {
         node: node.context("cannot start the node")?,
         origin,
     };
     say(format!(
         "A node is serving https://{}, in front of an origin on {}.\nEvery request below goes through it over HTTP/3.",
-        scene.node.address, scene.origin.address
+        fixture.node.address, fixture.origin.address
     ))?;
 
     for (number, step) in (1..).zip(&STEPS) {
         say(format!("\n{number}. {}", step.title))?;
-        match patiently((step.run)(&scene)).await {
+        match with_timeout((step.run)(&fixture)).await {
             Ok(seen) => {
                 seen.iter()
                     .try_for_each(|line| say(format!("   ok  {line}")))?;
@@ -91,7 +91,7 @@ async fn tour(json: bool) -> Result<()> {
     )
 }
 
-async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let outcome = timeout(PATIENCE, work).await;
-    outcome.map_err(|_| anyhow!("still waiting after {PATIENCE:?}"))?
+async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = timeout(STEP_TIMEOUT, work).await;
+    outcome.map_err(|_| anyhow!("still waiting after {STEP_TIMEOUT:?}"))?
 }

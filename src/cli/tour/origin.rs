@@ -20,86 +20,86 @@ use tokio::task::spawn_local;
 /// More requests than any step makes. Further ones are aborted.
 const MAX_WAITING: usize = 64;
 
-pub type Fields<'a> = &'a [(&'static str, &'static str)];
+pub type Headers<'a> = &'a [(&'static str, &'static str)];
 
 pub struct Origin {
     pub address: SocketAddr,
-    door: Rc<Door>,
+    queue: Rc<RequestQueue>,
 }
 
 #[derive(Default)]
-struct Door {
-    waiting: RefCell<VecDeque<Visit>>,
-    bell: Notify,
+struct RequestQueue {
+    waiting: RefCell<VecDeque<PendingRequest>>,
+    notify: Notify,
 }
 
-pub struct Visit(oneshot::Sender<Response>);
+pub struct PendingRequest(oneshot::Sender<Response>);
 
 impl Origin {
     pub async fn start() -> io::Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (address, door) = (socket.local_addr()?, Rc::new(Door::default()));
-        spawn_local(door.clone().keep(socket));
-        Ok(Self { address, door })
+        let (address, queue) = (socket.local_addr()?, Rc::new(RequestQueue::default()));
+        spawn_local(queue.clone().accept_loop(socket));
+        Ok(Self { address, queue })
     }
 
-    pub async fn next(&self) -> Visit {
+    pub async fn next(&self) -> PendingRequest {
         loop {
-            if let Some(visit) = self.door.waiting.borrow_mut().pop_front() {
-                return visit;
+            if let Some(request) = self.queue.waiting.borrow_mut().pop_front() {
+                return request;
             }
-            self.door.bell.notified().await;
+            self.queue.notify.notified().await;
         }
     }
 
     /// Requests that no step has taken.
     pub fn waiting(&self) -> usize {
-        self.door.waiting.borrow().len()
+        self.queue.waiting.borrow().len()
     }
 }
 
-impl Door {
-    async fn keep(self: Rc<Self>, socket: TcpListener) {
+impl RequestQueue {
+    async fn accept_loop(self: Rc<Self>, socket: TcpListener) {
         while let Ok((stream, _)) = socket.accept().await {
-            let door = self.clone();
-            let service = service_fn(move |_| door.admit());
+            let queue = self.clone();
+            let service = service_fn(move |_| queue.enqueue());
             spawn_local(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
         }
     }
 
-    fn admit(&self) -> oneshot::Receiver<Response> {
+    fn enqueue(&self) -> oneshot::Receiver<Response> {
         let (answer, answered) = oneshot::channel();
         let mut waiting = self.waiting.borrow_mut();
         if waiting.len() < MAX_WAITING {
-            waiting.push_back(Visit(answer));
-            self.bell.notify_one();
+            waiting.push_back(PendingRequest(answer));
+            self.notify.notify_one();
         }
         answered
     }
 }
 
-impl Visit {
-    pub fn answer(self, fields: Fields<'_>, body: impl Into<Bytes>) {
-        self.respond(fields, body.into().into());
+impl PendingRequest {
+    pub fn answer(self, headers: Headers<'_>, body: impl Into<Bytes>) {
+        self.respond(headers, body.into().into());
     }
 
     /// The body ends when the sender is dropped.
     pub fn stream(self, content_type: &'static str) -> mpsc::Sender<Bytes> {
         let (sender, mut pieces) = mpsc::channel(1);
-        let fields = [
+        let headers = [
             ("content-type", content_type),
             ("cache-control", "no-store"),
         ];
         self.respond(
-            &fields,
+            &headers,
             Body::stream(poll_fn(move |cx| pieces.poll_recv(cx))),
         );
         sender
     }
 
-    fn respond(self, fields: Fields<'_>, body: Body) {
+    fn respond(self, headers: Headers<'_>, body: Body) {
         let mut response = Response::new(body);
-        for (name, value) in fields {
+        for (name, value) in headers {
             let (name, value) = (
                 HeaderName::from_static(name),
                 HeaderValue::from_static(value),

@@ -13,17 +13,17 @@ use menshen_metrics::MIGRATIONS;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{sleep, timeout};
 
-use super::PATIENCE;
-use super::client::{Page, Visitor, expect};
+use super::STEP_TIMEOUT;
+use super::client::{FullResponse, TourClient, expect_text};
 use super::node::{Node, READ_TIMEOUT};
-use super::origin::{Fields, Origin};
+use super::origin::{Headers, Origin};
 
 const SILENCE: Duration = Duration::from_secs(3);
-const CROWD: usize = 20;
+const CONCURRENT_REQUESTS: usize = 20;
 const EVENTS: &str = "text/event-stream";
 const TEXT: (&str, &str) = ("content-type", "text/plain");
 
-pub struct Scene {
+pub struct Fixture {
     pub node: Node,
     pub origin: Origin,
 }
@@ -31,29 +31,29 @@ pub struct Scene {
 pub struct Step {
     pub name: &'static str,
     pub title: &'static str,
-    pub run: fn(&Scene) -> LocalBoxFuture<'_, Result<[String; 2]>>,
+    pub run: fn(&Fixture) -> LocalBoxFuture<'_, Result<[String; 2]>>,
 }
 
 pub const STEPS: [Step; 4] = [
     Step {
         name: "quiet_stream",
         title: "A quiet event stream outlives the read timeout",
-        run: |scene| Box::pin(scene.quiet_stream()),
+        run: |fixture| Box::pin(fixture.quiet_stream()),
     },
     Step {
         name: "migration",
         title: "A client changes its address in the middle of a stream",
-        run: |scene| Box::pin(scene.migration()),
+        run: |fixture| Box::pin(fixture.migration()),
     },
     Step {
         name: "stale_hit",
         title: "An expired page is served at once, while one request refreshes it",
-        run: |scene| Box::pin(scene.stale_hit()),
+        run: |fixture| Box::pin(fixture.stale_hit()),
     },
     Step {
         name: "gzip",
         title: "What the origin compressed is delivered byte for byte",
-        run: |scene| Box::pin(scene.gzip()),
+        run: |fixture| Box::pin(fixture.gzip()),
     },
 ];
 
@@ -67,15 +67,15 @@ impl Pipe {
     async fn pass(&mut self, text: &'static str) -> Result<()> {
         let sent = self.origin.send(text.into()).await;
         ensure!(sent.is_ok(), "the node hung up on the origin");
-        expect(&mut self.client, text).await
+        expect_text(&mut self.client, text).await
     }
 }
 
-impl Scene {
+impl Fixture {
     async fn quiet_stream(&self) -> Result<[String; 2]> {
-        let visitor = Visitor::connect(&self.node).await?;
-        let mut events = self.pipe(&visitor, "/events", EVENTS).await?;
-        let mut download = self.pipe(&visitor, "/download", "text/plain").await?;
+        let client = TourClient::connect(&self.node).await?;
+        let mut events = self.pipe(&client, "/events", EVENTS).await?;
+        let mut download = self.pipe(&client, "/download", "text/plain").await?;
 
         let start = Instant::now();
         let cut = async { (download.client.frame().await, start.elapsed()) };
@@ -97,14 +97,14 @@ impl Scene {
     }
 
     async fn migration(&self) -> Result<[String; 2]> {
-        let visitor = Visitor::connect(&self.node).await?;
-        let mut events = self.pipe(&visitor, "/events", EVENTS).await?;
+        let client = TourClient::connect(&self.node).await?;
+        let mut events = self.pipe(&client, "/events", EVENTS).await?;
         let before = self.node.metric(MIGRATIONS.name).await?;
 
-        let port = visitor.change_port()?;
+        let port = client.change_port()?;
         // The node counts a migration when the next request arrives.
         self.miss(
-            &visitor,
+            &client,
             "/hello",
             &[],
             &[("cache-control", "no-store")],
@@ -132,17 +132,17 @@ impl Scene {
     /// The origin holds the refresh until every client has its response, which proves without
     /// timing that none of them waited for it.
     async fn stale_hit(&self) -> Result<[String; 2]> {
-        let visitor = Visitor::connect(&self.node).await?;
+        let client = TourClient::connect(&self.node).await?;
         let brief = [
             TEXT,
             ("cache-control", "max-age=1, stale-while-revalidate=60"),
         ];
-        self.miss(&visitor, "/news", &[], &brief, "old").await?;
+        self.miss(&client, "/news", &[], &brief, "old").await?;
         sleep(Duration::from_millis(2100)).await;
 
         let start = Instant::now();
-        let crowd = try_join_all((0..CROWD).map(|_| visitor.get("/news", &[])));
-        let pages = timeout(PATIENCE / 2, crowd)
+        let crowd = try_join_all((0..CONCURRENT_REQUESTS).map(|_| client.get("/news", &[])));
+        let pages = timeout(STEP_TIMEOUT / 2, crowd)
             .await
             .context("requests waited for the origin")??;
         let took = start.elapsed();
@@ -157,14 +157,14 @@ impl Scene {
 
         let refresh = self.origin.next().await;
         refresh.answer(&[TEXT, ("cache-control", "max-age=60")], "new");
-        while self.hit(&visitor, "/news", &[]).await?.body != "new" {
+        while self.hit(&client, "/news", &[]).await?.body != "new" {
             sleep(Duration::from_millis(10)).await;
         }
         let refreshes = 1 + self.origin.waiting();
         ensure!(refreshes == 1, "the origin got {refreshes} refreshes");
         Ok([
             format!(
-                "{CROWD} requests got the old page in {took:.1?} (Cache-Status: {}).",
+                "{CONCURRENT_REQUESTS} requests got the old page in {took:.1?} (Cache-Status: {}).",
                 pages[0].header("cache-status")
             ),
             format!(
@@ -184,23 +184,23 @@ impl Scene {
         packer.write_all(plain.as_bytes())?;
         let packed = Bytes::from(packer.finish()?);
 
-        let visitor = Visitor::connect(&self.node).await?;
+        let client = TourClient::connect(&self.node).await?;
         let takes = [("accept-encoding", "gzip, br, zstd")];
-        let fields = [
+        let headers = [
             TEXT,
             ("content-encoding", "gzip"),
             ("vary", "accept-encoding"),
             ("cache-control", "max-age=60"),
         ];
         let miss = self
-            .miss(&visitor, "/report", &takes, &fields, packed.clone())
+            .miss(&client, "/report", &takes, &headers, packed.clone())
             .await?;
-        let hit = self.hit(&visitor, "/report", &takes).await?;
+        let hit = self.hit(&client, "/report", &takes).await?;
         for (name, page) in [("miss", miss), ("hit", hit)] {
             let is_same = page.body == packed && page.header("content-encoding") == "gzip";
             ensure!(is_same, "the {name} was not the origin's gzip");
         }
-        let decoded = self.hit(&visitor, "/report", &[]).await?;
+        let decoded = self.hit(&client, "/report", &[]).await?;
         let is_plain = decoded.body == plain && decoded.header("content-encoding").is_empty();
         ensure!(is_plain, "a client without gzip did not get the plain text");
         Ok([
@@ -218,12 +218,12 @@ impl Scene {
     /// Opens a streaming response of this type, and passes a first chunk through it.
     async fn pipe(
         &self,
-        visitor: &Visitor,
+        client: &TourClient,
         path: &str,
         content_type: &'static str,
     ) -> Result<Pipe> {
         let answer = async { Ok(self.origin.next().await.stream(content_type)) };
-        let (response, origin) = try_join(visitor.open(path, &[]), answer).await?;
+        let (response, origin) = try_join(client.open(path, &[]), answer).await?;
         let mut pipe = Pipe {
             origin,
             client: response.into_body(),
@@ -235,23 +235,23 @@ impl Scene {
     /// A request that must reach the origin, which responds with `headers` and `body`.
     async fn miss(
         &self,
-        visitor: &Visitor,
+        client: &TourClient,
         path: &str,
-        asks: Fields<'_>,
-        fields: Fields<'_>,
+        request_headers: Headers<'_>,
+        headers: Headers<'_>,
         body: impl Into<Bytes>,
-    ) -> Result<Page> {
+    ) -> Result<FullResponse> {
         let answer = async {
-            self.origin.next().await.answer(fields, body);
+            self.origin.next().await.answer(headers, body);
             Ok(())
         };
-        Ok(try_join(visitor.get(path, asks), answer).await?.0)
+        Ok(try_join(client.get(path, request_headers), answer).await?.0)
     }
 
     /// A request that must not reach the origin.
-    async fn hit(&self, visitor: &Visitor, path: &str, asks: Fields<'_>) -> Result<Page> {
+    async fn hit(&self, client: &TourClient, path: &str, request_headers: Headers<'_>) -> Result<FullResponse> {
         tokio::select! {
-            page = visitor.get(path, asks) => page,
+            page = client.get(path, request_headers) => page,
             _ = self.origin.next() => bail!("the origin was asked for {path} again"),
         }
     }

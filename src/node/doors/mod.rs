@@ -11,24 +11,24 @@ use menshen_admin::NodeHandles;
 use menshen_diagnostics::Telemetry;
 use menshen_exchange::Problem;
 use menshen_exchange::local_service::LocalService;
-use menshen_fleet::{Fleet, Running};
+use menshen_fleet::{Fleet, ProxyHandles};
 use menshen_gate_server::auth::{Authenticator, SignInLink};
-use menshen_gate_server::{Desk, Feed, GateApi, Monitor, Office, Referrer};
+use menshen_gate_server::{Dispatcher, Feed, GateApi, GateMonitor, DeviceApi, RemoteSearchClient};
 use menshen_metrics::CLOCK_IN_DOUBT;
 use menshen_net::tls::{Authority, Certificates, SiteCertificate};
-use menshen_people::migration::{Migration, Plan};
+use menshen_people::migration::{Migration, MigrationPlan};
 use menshen_people::{Enroller, GatePhoto};
-use menshen_recognition::{LiveSnapshot, NoModels, Recognizer, RecognizerSlot};
-use menshen_runtime::panic_guard::vital;
-use menshen_runtime::time_zone::site_time_zone;
+use menshen_recognition::{LiveSnapshot, NoModels, Recognizer, ModelHandle};
+use menshen_runtime::panic_guard::abort_on_panic;
+use menshen_runtime::time_zone::node_time_zone;
 use menshen_store::{Db, Store, StoreError, StoreSettings};
 use proxy_config::{Config, Recognition};
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
-use super::plugin::{NotReady, Plugin, Serving};
+use super::plugin::{NotReady, Plugin, ServingContext};
 
-const GATE_PHOTOS: usize = 16;
+const GATE_PHOTO_QUEUE: usize = 16;
 
 #[derive(Clone)]
 pub struct Doors {
@@ -39,11 +39,11 @@ pub struct Doors {
     store: Store,
     fleet: Fleet,
     snapshot: LiveSnapshot,
-    recognizer: RecognizerSlot,
+    recognizer: ModelHandle,
     migration: Arc<Migration>,
-    monitor: Monitor,
+    monitor: GateMonitor,
     /// The migration plan at startup.
-    plan: Plan,
+    plan: MigrationPlan,
     gate_api: GateApi,
     enroller: Arc<Enroller>,
     gate_photos: Arc<tokio::sync::Mutex<mpsc::Receiver<GatePhoto>>>,
@@ -55,7 +55,7 @@ pub struct Doors {
 
 impl Plugin for Doors {
     fn check(config: &Config) -> anyhow::Result<()> {
-        site_time_zone(&config.recognition)?;
+        node_time_zone(&config.recognition)?;
         Recognizer::check_device(&config.recognition)
     }
 
@@ -67,55 +67,55 @@ impl Plugin for Doors {
         node: NodeHandles,
         authority: Arc<Authority>,
     ) -> anyhow::Result<Self> {
-        let (serves_gates, data_dir, whole) = (config.needs_engine(), &config.data_dir, config);
+        let (serves_gates, data_dir, node_config) = (config.needs_engine(), &config.data_dir, config);
         if let Some(key_dir) = key_dir.filter(|_| config.master_key_file.is_none()) {
-            menshen_store::keep_key_in(data_dir, key_dir);
+            menshen_store::try_move_key(data_dir, key_dir);
         }
         let telemetry = node.telemetry.clone();
         let snapshot = LiveSnapshot::default();
-        let store = Store::open(StoreSettings::of(config)?, snapshot.follower())?;
-        for shortening in store.read_bulk(Db::shortenings).await? {
+        let store = Store::open(StoreSettings::from_config(config)?, snapshot.change_applier())?;
+        for shortening in store.read_bulk(Db::unconfirmed_shortenings).await? {
             tracing::warn!("{shortening}; to agree, run `menshen retention --confirm`");
         }
         let config = config.recognition.clone();
         let auth = Authenticator::open(data_dir, snapshot.clone())?;
         let feed = Feed::new(store.clone(), snapshot.clone());
 
-        let recognizer = RecognizerSlot::default();
+        let recognizer = ModelHandle::default();
         if !serves_gates {
             let reason = "its config has no route with service = \"gates\"";
             recognizer.fail(NoModels::Unavailable(reason.to_owned()));
         }
-        let referrals = Referrer::new();
-        let (offered, gate_photos) = mpsc::channel(GATE_PHOTOS);
-        let desk = Desk::start(
+        let remote_searches = RemoteSearchClient::new();
+        let (photo_sender, gate_photos) = mpsc::channel(GATE_PHOTO_QUEUE);
+        let dispatcher = Dispatcher::start(
             &config,
             store.clone(),
             snapshot.clone(),
             recognizer.clone(),
-            referrals.0.clone(),
-            offered,
+            remote_searches.0.clone(),
+            photo_sender,
             telemetry.metrics(),
         )?;
-        let monitor = Monitor::default();
-        let office = Office::new(
+        let monitor = GateMonitor::default();
+        let device_api = DeviceApi::new(
             (&config, data_dir),
             store.clone(),
             snapshot.clone(),
             recognizer.clone(),
             monitor.clone(),
         )?;
-        let gate_api = GateApi::new(desk, auth.clone(), feed.clone(), office, snapshot.clone());
+        let gate_api = GateApi::new(dispatcher, auth.clone(), feed.clone(), device_api, snapshot.clone());
         let enroller = Enroller::start(
             store.clone(),
             snapshot.clone(),
             recognizer.clone(),
             config.enrolment_image,
-            gate_api.desk().lull(),
+            gate_api.dispatcher().idle(),
         )?;
         let enroller = Arc::new(enroller);
         let migration = Arc::new(Migration::new(enroller.clone(), config.clone(), data_dir));
-        let parts = menshen_fleet::Parts {
+        let parts = menshen_fleet::FleetServices {
             monitor: monitor.clone(),
             store: store.clone(),
             snapshot: snapshot.clone(),
@@ -125,10 +125,10 @@ impl Plugin for Doors {
             enroller: enroller.clone(),
             authority: authority.clone(),
         };
-        let fleet = Fleet::open(whole, parts, referrals).await?;
+        let fleet = Fleet::open(node_config, parts, remote_searches).await?;
         Ok(Self {
-            plan: store.read(Plan::of).await?,
-            admin_routes: menshen_gate_admin::routes(menshen_gate_admin::Parts {
+            plan: store.read(MigrationPlan::load).await?,
+            admin_routes: menshen_gate_admin::routes(menshen_gate_admin::AdminServices {
                 store: store.clone(),
                 enroller: enroller.clone(),
                 snapshot: snapshot.clone(),
@@ -164,7 +164,7 @@ impl Plugin for Doors {
     }
 
     fn may_scrape(&self, request: &axum::extract::Request) -> Result<(), Problem> {
-        menshen_gate_admin::may_scrape(&self.auth, request)
+        menshen_gate_admin::authorise_metrics(&self.auth, request)
     }
 
     fn local_service(&self) -> Option<Rc<dyn LocalService>> {
@@ -180,36 +180,36 @@ impl Plugin for Doors {
         Some(link.await.map_or("/".to_owned(), |link| link.path))
     }
 
-    fn serve(&self, node: Serving) -> anyhow::Result<()> {
-        let Serving {
-            blueprint,
+    fn serve(&self, node: ServingContext) -> anyhow::Result<()> {
+        let ServingContext {
+            builder,
             certificates,
-            adoptions,
-            warming,
+            site_updates,
+            warm_origins,
             retired,
         } = node;
-        spawn_local(vital(self.feed.run()));
-        let warm_up = warm_up::run(self.clone(), blueprint.clone(), warming);
+        spawn_local(abort_on_panic(self.feed.run()));
+        let warm_up = warm_up::run(self.clone(), builder.clone(), warm_origins);
         spawn_local(retired.clone().run_until_cancelled_owned(warm_up));
         spawn_local(
             retired
                 .clone()
-                .run_until_cancelled_owned(vital(self.clone().attend())),
+                .run_until_cancelled_owned(abort_on_panic(self.clone().run_background_tasks())),
         );
-        if !matches!(self.fleet, Fleet::Alone) {
+        if !matches!(self.fleet, Fleet::Standalone) {
             // A dedicated thread, because syncing a whole campus takes seconds of cryptography.
             let (fleet, running) = (
                 self.fleet.clone(),
-                Running {
-                    blueprint,
+                ProxyHandles {
+                    builder,
                     certificates,
-                    adoptions,
+                    adoptions: site_updates,
                 },
             );
             std::thread::Builder::new()
                 .name("fleet".into())
                 .spawn(move || match menshen_runtime::local_runtime() {
-                    Ok(runtime) => runtime.block_on(vital(fleet.run(running, retired))),
+                    Ok(runtime) => runtime.block_on(abort_on_panic(fleet.run(running, retired))),
                     Err(error) => {
                         tracing::error!("this node takes no part in its fleet: {error:#}")
                     }
@@ -228,7 +228,7 @@ impl Plugin for Doors {
         let Fleet::Edge(edge) = &self.fleet else {
             return None;
         };
-        edge.obstacle().or_else(|| {
+        edge.not_ready_reason().or_else(|| {
             // A site added by a rollout must not make the whole node unready.
             let is_certified = !certificates.awaits_centre();
             let was_certified = self.was_certified.fetch_or(is_certified, Ordering::Relaxed);
@@ -258,21 +258,21 @@ impl Plugin for Doors {
     }
 
     /// Even an empty write first applies other processes' changes to this one's snapshot.
-    async fn catch_up(&self) {
+    async fn sync_store(&self) {
         let _ = self.store.write(|_| Ok::<_, StoreError>(())).await;
     }
 
-    fn own_backlog(&self, owns: bool) {
-        self.gate_api.desk().own_backlog(owns);
+    fn set_backlog_owner(&self, owns: bool) {
+        self.gate_api.dispatcher().set_owns_backlog(owns);
     }
 
     fn begin_drain(&self) {
-        self.feed.end();
+        self.feed.drain();
     }
 
     fn stop(&self) {
-        self.feed.end();
-        self.gate_api.desk().close();
+        self.feed.drain();
+        self.gate_api.dispatcher().close();
         self.store.close();
     }
 }
@@ -285,7 +285,7 @@ impl Doors {
             .load_active(dir, &self.plan)
             .inspect_err(|error| self.models_unavailable(error.to_string()))?;
         let stranded =
-            (self.snapshot.now()).enrolled_by_other_models(&recognizer.deciding_models());
+            (self.snapshot.load()).enrolled_by_other_models(&recognizer.deciding_models());
         if stranded > 0 {
             tracing::warn!(
                 "{stranded} people have photos enrolled with another embedder, \
@@ -298,47 +298,47 @@ impl Doors {
                  measure false accepts with this one before it opens a door"
             );
         }
-        if let Some(why) = recognizer.lacks_sface() {
+        if let Some(why) = recognizer.sface_error() {
             tracing::warn!(
                 "{why}, so Intel's embedder decides alone, at thresholds that refuse many more faces; \
                  run `menshen models pull --models {}`, and the node takes the file up by itself",
                 dir.display()
             );
         }
-        let (arithmetic, dir) = (recognizer.arithmetic(), dir.display());
-        self.recognizer.switch_to(recognizer);
+        let (arithmetic, dir) = (recognizer.backend_description(), dir.display());
+        self.recognizer.set(recognizer);
         tracing::info!("recognition is ready, on {arithmetic}, with the models in {dir}");
         Ok(())
     }
 
     /// Monitors gates and the clock, builds missing templates, and learns photos from gates.
-    async fn attend(self) {
+    async fn run_background_tasks(self) {
         tokio::join!(
             self.monitor
                 .clone()
                 .run(self.store.clone(), self.config.gate_quiet_after),
             self.migration.clone().run(),
             self.enroller.backfill(),
-            self.learn(),
-            self.follow_clock()
+            self.learn_gate_photos(),
+            self.watch_clock()
         );
     }
 
     /// Pauses pruning of usage and traces while the clock is in doubt, as the store does.
-    async fn follow_clock(&self) {
+    async fn watch_clock(&self) {
         let gauge = self.telemetry.metrics().gauge(CLOCK_IN_DOUBT, &[]);
         loop {
-            let step = self.store.clock_step();
+            let step = self.store.clock_jump();
             gauge.set(step.is_some().into());
             self.telemetry.allow_pruning(step.is_none());
             tokio::time::sleep(std::time::Duration::from_millis(250)).await;
         }
     }
 
-    async fn learn(&self) {
+    async fn learn_gate_photos(&self) {
         let mut photos = self.gate_photos.lock().await;
         while let Some(photo) = photos.recv().await {
-            let learned = match (&self.fleet, self.store.read_bulk(Db::enrols).await) {
+            let learned = match (&self.fleet, self.store.read_bulk(Db::enrols_locally).await) {
                 (Fleet::Edge(edge), Ok(false)) => {
                     edge.send_photo(photo).await;
                     continue;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 use menshen_net::tls::system_trust;
-use menshen_proxy::Blueprint;
+use menshen_proxy::ProxyBuilder;
 use menshen_store::local_time;
 use proxy_config::WarmUp;
 use serde::{Deserialize, Serialize};
@@ -18,12 +18,12 @@ use tokio::time::{Instant, timeout};
 use super::Doors;
 
 /// Well below the idle timeout of a connection.
-const LOOK_EVERY: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const AFTER_FAILURE: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_secs(30);
 /// Stores the peak whose start was sent to the webhook, until its end is sent too.
-const NOTE: &str = "peak";
-const MOST_EXPECTED: usize = 50_000;
+const KV_KEY: &str = "peak";
+const MAX_PRELOADED: usize = 50_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Peak {
@@ -32,7 +32,7 @@ struct Peak {
 }
 
 /// The peak that is in progress or within the lead time, and its previous occurrence.
-fn at_hand(settings: &WarmUp, now: &ZonedDateTime) -> Option<[Peak; 2]> {
+fn current_peak(settings: &WarmUp, now: &ZonedDateTime) -> Option<[Peak; 2]> {
     let days = settings
         .peaks
         .iter()
@@ -60,64 +60,64 @@ fn at_hand(settings: &WarmUp, now: &ZonedDateTime) -> Option<[Peak; 2]> {
     near.min_by_key(|[peak, _]| peak.start)
 }
 
-pub async fn run(doors: Doors, mut blueprint: watch::Receiver<Arc<Blueprint>>, dial: Rc<Notify>) {
-    let (mut expected, mut call_after) = (None, Instant::now());
+pub async fn run(doors: Doors, mut builder: watch::Receiver<Arc<ProxyBuilder>>, dial: Rc<Notify>) {
+    let (mut preloaded, mut call_after) = (None, Instant::now());
     loop {
-        let config = blueprint.borrow_and_update().config.clone();
+        let config = builder.borrow_and_update().config.clone();
         if let Some(settings) = &config.warm_up {
-            let peaks = at_hand(
+            let peaks = current_peak(
                 settings,
                 &Timestamp::now().to_zoned_datetime(doors.store.time_zone().clone()),
             );
             if let Some([peak, last]) = peaks {
                 dial.notify_one();
-                if expected != Some(peak) && expect(&doors, last).await.is_ok() {
-                    expected = Some(peak);
+                if preloaded != Some(peak) && preload_hot_set(&doors, last).await.is_ok() {
+                    preloaded = Some(peak);
                 }
             }
             if Instant::now() >= call_after
-                && let Err(error) = tell(&doors, settings, peaks.map(|[peak, _]| peak)).await
+                && let Err(error) = call_webhook(&doors, settings, peaks.map(|[peak, _]| peak)).await
             {
                 tracing::error!(
-                    "the call of warm_up.webhook failed, and is made again in {AFTER_FAILURE:?}: {error:#}"
+                    "the call of warm_up.webhook failed, and is made again in {RETRY_DELAY:?}: {error:#}"
                 );
-                call_after = Instant::now() + AFTER_FAILURE;
+                call_after = Instant::now() + RETRY_DELAY;
             }
         }
-        if let Ok(Err(_)) = timeout(LOOK_EVERY, blueprint.changed()).await {
+        if let Ok(Err(_)) = timeout(POLL_INTERVAL, builder.changed()).await {
             return;
         }
     }
 }
 
 /// Preloads the people who were admitted during the previous peak.
-async fn expect(doors: &Doors, last: Peak) -> Result<()> {
-    let (recognizer, snapshot) = (doors.recognizer.get()?, doors.snapshot.now());
-    let came = doors
+async fn preload_hot_set(doors: &Doors, last: Peak) -> Result<()> {
+    let (recognizer, snapshot) = (doors.recognizer.get()?, doors.snapshot.load());
+    let admitted = doors
         .store
-        .read_bulk(move |db| db.admitted_between(last.start, last.end, MOST_EXPECTED))
+        .read_bulk(move |db| db.admitted_between(last.start, last.end, MAX_PRELOADED))
         .await?;
-    let came = came
+    let admitted = admitted
         .into_iter()
         .rev()
         .filter_map(move |(zone, person)| Some((snapshot.zone(&zone)?.campus.clone(), person)));
-    Ok(tokio::task::spawn_blocking(move || recognizer.expect(came)).await?)
+    Ok(tokio::task::spawn_blocking(move || recognizer.warm_hot_set(admitted)).await?)
 }
 
 /// No `peak_over` is sent between back-to-back peaks.
-async fn tell(doors: &Doors, settings: &WarmUp, peak: Option<Peak>) -> Result<()> {
+async fn call_webhook(doors: &Doors, settings: &WarmUp, peak: Option<Peak>) -> Result<()> {
     let Some(url) = settings.webhook.clone() else {
         return Ok(());
     };
-    let told = doors
+    let announced = doors
         .store
-        .read(|db| db.note::<Option<Peak>>(NOTE))
+        .read(|db| db.kv_get::<Option<Peak>>(KV_KEY))
         .await?
         .flatten();
-    if told == peak {
+    if announced == peak {
         return Ok(());
     }
-    let Peak { start, end } = peak.or(told).context("there is no peak")?;
+    let Peak { start, end } = peak.or(announced).context("there is no peak")?;
     let event = if peak.is_some() {
         "peak_soon"
     } else {
@@ -148,7 +148,7 @@ async fn tell(doors: &Doors, settings: &WarmUp, peak: Option<Peak>) -> Result<()
     anyhow::ensure!(status.is_success(), "it answered {status}");
     Ok(doors
         .store
-        .write(move |db| db.put_note(NOTE, &peak))
+        .write(move |db| db.kv_put(KV_KEY, &peak))
         .await?)
 }
 
@@ -168,7 +168,7 @@ mod tests {
                 .parse::<ZonedDateTime>()
                 .unwrap()
         };
-        let starts = |now| at_hand(&settings, &time(now)).map(|peaks| peaks.map(|it| it.start));
+        let starts = |now| current_peak(&settings, &time(now)).map(|peaks| peaks.map(|it| it.start));
         let both = |these: [&str; 2]| Some(these.map(|it| time(it).timestamp()));
 
         assert_eq!(starts("21T06:59"), None);

@@ -1,29 +1,29 @@
 //! Remembers which routes were guarded by a key or an address list, so that none becomes public
 //! unless its config says so.
 
-mod opened;
+mod exposed;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use menshen_runtime::files::write_whole;
+use menshen_runtime::files::write_atomic;
 use proxy_config::{Auth, Config};
 
-use self::opened::{SiteRecord, opened};
+use self::exposed::{SiteRecord, exposed};
 
 const FILE: &str = "guards.json";
 
 /// A config's routes. Empty if none is guarded.
 #[derive(Debug, Default, PartialEq)]
-pub struct Guards(Vec<SiteRecord>);
+pub struct GuardedRoutes(Vec<SiteRecord>);
 
 fn file(config: &Config) -> PathBuf {
     config.data_dir.join(FILE)
 }
 
-impl Guards {
-    pub fn of(config: &Config) -> Self {
-        let sites = Vec::from_iter(config.sites.iter().map(SiteRecord::of));
+impl GuardedRoutes {
+    pub fn from_config(config: &Config) -> Self {
+        let sites = Vec::from_iter(config.sites.iter().map(SiteRecord::from_site));
         match sites.iter().any(SiteRecord::has_guard) {
             true => Self(sites),
             false => Self::default(),
@@ -46,10 +46,10 @@ impl Guards {
 
     /// A full disk must not stop a reload, which may be what revokes a key.
     pub fn save(config: &Config) {
-        let now = Self::of(config);
+        let now = Self::from_config(config);
         if Self::read(config).ok().as_ref() != Some(&now) {
             let text = serde_json::to_string(&now.0).unwrap_or_default();
-            if let Err(error) = write_whole(&file(config), &text, 0o600) {
+            if let Err(error) = write_atomic(&file(config), &text, 0o600) {
                 tracing::warn!("cannot note which routes are guarded: {error}");
             }
         }
@@ -57,16 +57,16 @@ impl Guards {
 
     /// Rejects a reload or upgrade that would expose a route.
     pub fn check(&self, config: &Config) -> Result<()> {
-        match opened(&self.0, config).into_iter().next() {
-            Some(opened) => bail!(opened.reason),
+        match exposed(&self.0, config).into_iter().next() {
+            Some(exposed) => bail!(exposed.reason),
             None => Ok(()),
         }
     }
 
     /// For `menshen check`.
     pub fn warnings(&self, config: &Config) -> impl Iterator<Item = String> {
-        let opened = opened(&self.0, config).into_iter();
-        opened.map(|it| {
+        let exposed = exposed(&self.0, config).into_iter();
+        exposed.map(|it| {
             format!(
                 "the node in {} would refuse this file: {}",
                 config.data_dir.display(),
@@ -76,12 +76,12 @@ impl Guards {
     }
 
     /// Closes the exposed routes at startup, when the other routes must still serve.
-    pub fn shut(&self, mut config: Config) -> Config {
-        for opened in opened(&self.0, &config) {
-            tracing::error!("{}; until then it admits nobody", opened.reason);
-            let routes = &mut config.sites[opened.site].routes;
-            let mut shut = routes[opened.route].clone();
-            (shut.path, shut.auth) = (opened.path, Some(Auth::Keys(Vec::new())));
+    pub fn close_exposed(&self, mut config: Config) -> Config {
+        for exposed in exposed(&self.0, &config) {
+            tracing::error!("{}; until then it admits nobody", exposed.reason);
+            let routes = &mut config.sites[exposed.site].routes;
+            let mut shut = routes[exposed.route].clone();
+            (shut.path, shut.auth) = (exposed.path, Some(Auth::Keys(Vec::new())));
             match routes.iter_mut().find(|it| it.name() == shut.name()) {
                 Some(own) => *own = shut,
                 None => routes.push(shut),

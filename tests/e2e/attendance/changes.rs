@@ -93,7 +93,7 @@ async fn one_that_reaches_into_the_past_shows_its_days_first() {
 
         let refused = try_command(&office.node, &line).await;
         assert!(
-            refused.complaint().contains("--confirm") && refused.stdout.contains(&worked),
+            refused.expect_failure().contains("--confirm") && refused.stdout.contains(&worked),
             "{line}: {refused:?}"
         );
         assert_eq!(office.week(&FIGURES).await, before, "{line}");

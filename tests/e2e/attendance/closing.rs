@@ -48,7 +48,7 @@ async fn what_comes_late_is_an_adjustment_once_and_goes_back_if_the_month_is_reo
     assert!(
         try_command(&node, "attendance reopen 2026-10 --note audit")
             .await
-            .complaint()
+            .expect_failure()
             .contains("2026-11")
     );
     command(&node, "attendance reopen 2026-11 --note audit").await;
@@ -95,7 +95,7 @@ async fn it_outlasts_its_events_a_change_of_its_rules_and_a_restore() {
     assert!(
         try_command(&node, "attendance reopen 2026-10 --note no")
             .await
-            .complaint()
+            .expect_failure()
             .contains("expired")
     );
 }
@@ -146,7 +146,7 @@ async fn a_month_that_is_not_over_is_closed_only_by_force_and_an_erasure_says_wh
     assert!(
         try_command(node, &format!("attendance close {this}"))
             .await
-            .complaint()
+            .expect_failure()
             .contains("is not over")
     );
     assert_eq!(json_of(node, "attendance months").await, json!([]));

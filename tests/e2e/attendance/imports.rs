@@ -108,7 +108,7 @@ async fn a_row_that_is_unclear_is_refused_with_its_cause_and_the_rest_are_taken(
     assert!(
         import(&node, "leave import", "id,name\n007,Ann\n")
             .await
-            .complaint()
+            .expect_failure()
             .contains("id, type and from")
     );
 }
@@ -152,11 +152,11 @@ async fn a_rota_is_a_list_or_a_grid() {
         "id,31,1\n007,night,night\n",
     )
     .await;
-    assert!(wrapped.complaint().contains("after a later day"));
+    assert!(wrapped.expect_failure().contains("after a later day"));
     assert!(
         import(&node, "rota import", "id,19\n007,night\n")
             .await
-            .complaint()
+            .expect_failure()
             .contains("--month")
     );
 }
@@ -222,7 +222,7 @@ async fn holidays_come_from_a_table_or_icalendar_and_add_to_those_that_are_there
     assert!(
         import(&node, "calendars import us", &ics[..90])
             .await
-            .complaint()
+            .expect_failure()
             .contains("cut short")
     );
     assert!(
@@ -232,7 +232,7 @@ async fn holidays_come_from_a_table_or_icalendar_and_add_to_those_that_are_there
             "BEGIN:VCALENDAR\n".repeat(99_999)
         )
         .await
-        .complaint()
+        .expect_failure()
         .contains("nested")
     );
 }

@@ -59,7 +59,7 @@ impl Office {
     }
 }
 
-fn gates_in(time_zone: &str) -> Setup {
+fn gates_in(time_zone: &str) -> NodeBuilder {
     let site = "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"";
     Node::with_sites(site)
         .recognition("models = 'nowhere'\nevent_retention = '3650d'")

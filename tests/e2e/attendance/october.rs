@@ -69,7 +69,7 @@ const DAYS: &str = "
     dora 2026-10-23 present      480  530  510  0  0    0   0  30  0   0
     dora 2026-10-26 present      480  280  280 20 60  200   0   0  0   0";
 
-fn with_files(setup: Setup) -> Setup {
+fn with_files(setup: NodeBuilder) -> NodeBuilder {
     setup
         .file("holidays.ics", HOLIDAYS)
         .file("leave.csv", LEAVE)

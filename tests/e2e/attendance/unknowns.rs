@@ -77,7 +77,7 @@ async fn an_edge_that_is_cut_off_is_named_and_its_punches_outlast_a_reuse_of_the
     assert!(
         try_command(&pair.centre, &line)
             .await
-            .complaint()
+            .expect_failure()
             .contains("edge \"one\"")
     );
     commands(

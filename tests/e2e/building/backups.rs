@@ -9,7 +9,7 @@ use crate::recognition::photos::*;
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     let mut building = Building::with(
-        Node::with_models(Models::Synthetic).top("master_key_file = 'key'"),
+        Node::with_models(Models::Synthetic).top_level("master_key_file = 'key'"),
         Protocol::H3,
     )
     .await;
@@ -42,7 +42,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     assert!(
         offline(node, restore)
             .await
-            .complaint()
+            .expect_failure()
             .contains("a node is running")
     );
     stop(&mut building.node).await;
@@ -50,7 +50,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     assert!(
         offline(node, restore)
             .await
-            .complaint()
+            .expect_failure()
             .contains("menshen.db is in the way")
     );
     fs::remove_dir_all(node.path("data")).unwrap();
@@ -73,7 +73,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
             &format!("restore bad.bak --config menshen.toml{flags}"),
         )
         .await;
-        assert!(refused.complaint().contains(cause), "{refused:?}");
+        assert!(refused.expect_failure().contains(cause), "{refused:?}");
         assert!(!node.path("data").exists());
     }
 
@@ -99,7 +99,7 @@ async fn the_key_is_rotated_on_a_stopped_node_and_the_old_one_stops_the_start() 
     assert!(
         offline(&node, "rotate-key")
             .await
-            .complaint()
+            .expect_failure()
             .contains("stop it first")
     );
     stop(&mut node).await;
@@ -109,7 +109,7 @@ async fn the_key_is_rotated_on_a_stopped_node_and_the_old_one_stops_the_start() 
     let store = fs::read(node.path("data/menshen.db")).unwrap();
     let refused = offline(&node, "serve --config menshen.toml").await;
     assert!(
-        refused.complaint().contains("master.key is not the key"),
+        refused.expect_failure().contains("master.key is not the key"),
         "{refused:?}"
     );
     assert!(fs::read(node.path("data/menshen.db")).unwrap() == store);

@@ -26,8 +26,8 @@ fn halves(signed_in: &Reply) -> (String, String) {
 fn browser(node: &Node, (cookie, csrf): &(String, String)) -> Client {
     (node
         .anonymous_admin()
-        .with("cookie", &format!("other=1; {cookie}")))
-    .with("x-csrf-token", csrf)
+        .with_header("cookie", &format!("other=1; {cookie}")))
+    .with_header("x-csrf-token", csrf)
 }
 
 #[tokio::test]
@@ -36,7 +36,7 @@ async fn a_session_needs_both_its_halves_and_the_consoles_own_page() {
     let anyone = node.anonymous_admin();
     let link = json_of(&node, "console").await;
     let code = json!({ "code": link["url"].as_str().unwrap().split_once("/#sign-in=").unwrap().1 });
-    let elsewhere = anyone.with("origin", "http://127.0.0.1:1");
+    let elsewhere = anyone.with_header("origin", "http://127.0.0.1:1");
     assert_eq!(sign_in(&elsewhere, code.clone()).await.status, 403);
 
     let signed_in = sign_in(&anyone, code.clone()).await;
@@ -49,14 +49,14 @@ async fn a_session_needs_both_its_halves_and_the_consoles_own_page() {
     let session = halves(&signed_in);
     let own = browser(&node, &session);
     for (client, status) in [
-        (own.with("sec-fetch-site", "same-origin"), 200),
-        (anyone.with("cookie", &session.0), 401),
-        (anyone.with("x-csrf-token", &session.1), 401),
+        (own.with_header("sec-fetch-site", "same-origin"), 200),
+        (anyone.with_header("cookie", &session.0), 401),
+        (anyone.with_header("x-csrf-token", &session.1), 401),
         (browser(&node, &(session.0.clone(), "guess".into())), 401),
         (anyone.bearer(&session.1), 401),
-        (own.with("sec-fetch-site", "same-site"), 403),
-        (own.with("origin", "http://127.0.0.1:1"), 403),
-        (own.with("origin", "null"), 403),
+        (own.with_header("sec-fetch-site", "same-site"), 403),
+        (own.with_header("origin", "http://127.0.0.1:1"), 403),
+        (own.with_header("origin", "null"), 403),
     ] {
         assert_eq!(client.get("/v1/people").await.status, status);
     }
@@ -108,7 +108,7 @@ async fn the_page_is_served_to_loopback_names_alone_under_a_strict_policy() {
     );
     assert_eq!(
         anyone
-            .with("if-none-match", page.header("etag"))
+            .with_header("if-none-match", page.header("etag"))
             .get("/")
             .await
             .status,
@@ -116,7 +116,7 @@ async fn the_page_is_served_to_loopback_names_alone_under_a_strict_policy() {
     );
     assert_eq!(anyone.get("/console/libraries/preact.js").await.status, 200);
     assert_eq!(anyone.get("/console/../Cargo.toml").await.status, 404);
-    let rebound = anyone.with("host", "rebound.test");
+    let rebound = anyone.with_header("host", "rebound.test");
     assert_eq!(rebound.get("/").await.status, 403);
     assert_eq!(
         sign_in(&rebound, json!({ "token": "any" })).await.status,

@@ -48,7 +48,7 @@ async fn an_edit_of_what_has_changed_or_gone_is_refused_and_creates_nothing() {
         ),
     ] {
         let path = format!("/v1/{path}");
-        let open = async || admin.with("if-match", admin.get(&path).await.header("etag"));
+        let open = async || admin.with_header("if-match", admin.get(&path).await.header("etag"));
         let save = async |page: &Client| {
             page.call(method.clone(), &path, full(edit.to_string()))
                 .await

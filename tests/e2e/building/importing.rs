@@ -49,7 +49,7 @@ async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
     assert!(
         run("chinese-excel.csv")
             .await
-            .complaint()
+            .expect_failure()
             .contains("--encoding")
     );
     command(&node, "campuses set default --encoding gbk").await;
@@ -68,7 +68,7 @@ async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
         );
     }
     let problems = run("problems.csv").await;
-    assert!(problems.complaint().contains("5 of the rows"));
+    assert!(problems.expect_failure().contains("5 of the rows"));
     assert_eq!(
         columns(&problems.json()["rows"], &["cell"]),
         ["null", "A3", "A4", "D5", "F6", "D7"]
@@ -126,7 +126,7 @@ async fn a_zip_that_escapes_or_swells_is_refused_before_anything_is_imported() {
     ] {
         fs::write(node.path("photos.zip"), zip).unwrap();
         let refused = try_command(&node, "people import staff.csv --photos photos.zip").await;
-        assert!(refused.complaint().contains(cause), "{refused:?}");
+        assert!(refused.expect_failure().contains(cause), "{refused:?}");
     }
     assert_eq!(json_of(&node, "people list").await, json!([]));
 }
@@ -209,7 +209,7 @@ async fn people_are_found_paged_and_exported() {
     assert!(
         try_command(&node, "people export all.csv")
             .await
-            .complaint()
+            .expect_failure()
             .contains("exists")
     );
 }

@@ -127,5 +127,5 @@ async fn a_campuss_doors_go_by_its_own_time_zone() {
         assert_eq!(present(&door, "card=1", "").await, reason);
     }
     let mistyped = try_command(&node, "campuses set default --time-zone Asia/Shanghia").await;
-    assert!(mistyped.complaint().contains("not a known time zone"));
+    assert!(mistyped.expect_failure().contains("not a known time zone"));
 }

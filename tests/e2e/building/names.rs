@@ -74,7 +74,7 @@ async fn a_name_that_refers_to_nothing_is_refused_with_the_nearest() {
         ),
     ] {
         let refused = try_command(&node, line).await;
-        assert!(refused.complaint().contains(cause), "{line}: {refused:?}");
+        assert!(refused.expect_failure().contains(cause), "{line}: {refused:?}");
     }
     let feed = node.admin().get("/v1/events?gate=loby").await.json();
     assert_eq!(
@@ -88,7 +88,7 @@ async fn a_name_that_refers_to_nothing_is_refused_with_the_nearest() {
     assert!(
         try_command(&node, "people groups --delete contractor")
             .await
-            .complaint()
+            .expect_failure()
             .contains("\"2\" is in")
     );
 }
@@ -120,7 +120,7 @@ async fn names_that_look_the_same_are_the_same() {
     assert!(
         try_command(&node, "gates add east‑１")
             .await
-            .complaint()
+            .expect_failure()
             .contains("gate_exists")
     );
 }

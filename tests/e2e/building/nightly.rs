@@ -243,11 +243,11 @@ async fn an_addition_that_fails_leaves_nothing_for_a_roster_to_trip_on() {
 
     let failed = try_command(&node, "people add 9 --name New --cards 9 --consent x.jpg").await;
 
-    assert!(failed.complaint().contains("was not added"));
+    assert!(failed.expect_failure().contains("was not added"));
     assert!(
         try_command(&node, "people receipts 9")
             .await
-            .complaint()
+            .expect_failure()
             .contains("no receipt")
     );
     assert!(import(&node, "id,name,card\n9,New,9", "").await.success);

@@ -17,7 +17,7 @@ fn everything(node: &Node) -> Vec<u8> {
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_receipt() {
     let building = Building::with(
-        Node::with_models(Models::Synthetic).top("telemetry.access_log = 'data/access.log'"),
+        Node::with_models(Models::Synthetic).top_level("telemetry.access_log = 'data/access.log'"),
         Protocol::H2,
     )
     .await;
@@ -31,7 +31,7 @@ async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_recei
     )
     .await;
     assert_eq!(
-        present(&gate.with("idempotency-key", "k"), "card=4402981377", "").await,
+        present(&gate.with_header("idempotency-key", "k"), "card=4402981377", "").await,
         "matched EMP-90417"
     );
     assert_eq!(

@@ -50,7 +50,7 @@ async fn what_was_taken_away_after_a_backup_stays_away() {
 
     let unknown = offline(&node, &format!("{RESTORE} key")).await;
     assert!(
-        unknown.complaint().contains("--accept-stale") && !node.path("data/menshen.db").exists()
+        unknown.expect_failure().contains("--accept-stale") && !node.path("data/menshen.db").exists()
     );
     let restored = offline(&node, &format!("{RESTORE} key --later old --json")).await;
     assert_eq!(restored.json()["stale"], false);
@@ -149,7 +149,7 @@ async fn a_shorter_retention_says_what_it_would_delete_and_waits_to_be_confirmed
     node.restart_unready().await;
     let events = async || json_of(&node, "events").await.as_array().unwrap().len();
 
-    node.logs("event_retention stays 400 days; the config's 30 would delete 2 records")
+    node.wait_for_log("event_retention stays 400 days; the config's 30 would delete 2 records")
         .await;
     assert!(
         command(&node, "doctor")
@@ -180,13 +180,13 @@ async fn the_master_key_moves_out_of_the_data_folder_and_is_found_there() {
     assert!(
         offline(&node, "move-key taken")
             .await
-            .complaint()
+            .expect_failure()
             .contains("another key")
     );
     assert!(
         offline(&node, "move-key data/keys")
             .await
-            .complaint()
+            .expect_failure()
             .contains("in the data folder")
     );
     assert!(offline(&node, "move-key keys").await.success);
@@ -283,7 +283,7 @@ async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers(
         fs::rename(node.path(from), node.path(place)).unwrap();
         let line = format!("restore {backup}.bak --config menshen.toml --later old");
         assert!(
-            offline(&node, &line).await.complaint().contains(why),
+            offline(&node, &line).await.expect_failure().contains(why),
             "{why}"
         );
     }

@@ -325,7 +325,7 @@ async fn each_change_and_export_is_in_the_audit_log_under_its_token() {
         command(&node, &format!("{line} --admin-token-file mei.token")).await;
     }
     let refused = try_command(&node, "zones set z --admin-token-file mei.token").await;
-    assert!(refused.complaint().contains("was revoked"));
+    assert!(refused.expect_failure().contains("was revoked"));
 
     let log = columns(&json_of(&node, "audit list").await, &["by", "action"]);
     assert_eq!(log[0], "owner token.add");
@@ -344,7 +344,7 @@ async fn each_change_and_export_is_in_the_audit_log_under_its_token() {
     assert!(
         try_command(&node, "audit verify")
             .await
-            .complaint()
+            .expect_failure()
             .contains("entry 11 is changed")
     );
 }

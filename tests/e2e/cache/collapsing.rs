@@ -65,7 +65,7 @@ async fn concurrent_misses_make_one_fetch_and_all_stream_from_it(protocol: Proto
         hit(&node.client(protocol), "/").await.text(),
         "first, second"
     );
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
 }
 
 #[tokio::test]
@@ -82,7 +82,7 @@ async fn a_follower_takes_over_from_a_leader_that_cancels() {
     for body in bodies(followers).await {
         assert_eq!(body.collect().await.unwrap().to_bytes(), "page");
     }
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
 }
 
 #[tokio::test]
@@ -94,7 +94,7 @@ async fn a_crowd_that_wants_two_variants_makes_two_fetches() {
         &node,
         languages
             .iter()
-            .map(|language| node.client(Protocol::H2).with("accept-language", language)),
+            .map(|language| node.client(Protocol::H2).with_header("accept-language", language)),
     )
     .await;
 
@@ -109,7 +109,7 @@ async fn a_crowd_that_wants_two_variants_makes_two_fetches() {
     for (body, language) in bodies(responses).await.into_iter().zip(languages) {
         assert_eq!(body.collect().await.unwrap().to_bytes(), language);
     }
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
 }
 
 #[apply(every_protocol)]
@@ -182,5 +182,5 @@ async fn a_crowd_that_meets_an_error_is_all_served_stale_from_one_fetch() {
     for body in bodies(responses).await {
         assert_eq!(body.collect().await.unwrap().to_bytes(), "old");
     }
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
 }

@@ -8,7 +8,7 @@ async fn an_asset_is_served_whatever_the_cookies_and_a_page_is_not() {
     let node = caching(&origin).route("cache_ttl = \"1h\"").start().await;
     let (anyone, tracked) = (
         node.client(Protocol::H2),
-        node.client(Protocol::H2).with("cookie", "_ga=1"),
+        node.client(Protocol::H2).with_header("cookie", "_ga=1"),
     );
     for kind in [
         "text/css",
@@ -69,7 +69,7 @@ async fn a_route_can_ignore_cookies_and_no_cache() {
     let client = node.client(Protocol::H2);
 
     miss(
-        &client.with("cookie", "_ga=1; _gat=2"),
+        &client.with_header("cookie", "_ga=1; _gat=2"),
         &mut origin,
         "/",
         &[FRESH],
@@ -78,13 +78,13 @@ async fn a_route_can_ignore_cookies_and_no_cache() {
     .await;
     hit(
         &client
-            .with("cookie", "_ga=3")
-            .with("cache-control", "no-cache"),
+            .with_header("cookie", "_ga=3")
+            .with_header("cache-control", "no-cache"),
         "/",
     )
     .await;
     let _asked = client
-        .with("cookie", "_ga=1; id=alice")
+        .with_header("cookie", "_ga=1; id=alice")
         .start(Method::GET, "/", empty());
     assert_eq!(origin.next().await.header("cookie"), "id=alice");
 }

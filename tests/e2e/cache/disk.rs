@@ -37,7 +37,7 @@ async fn stop(node: &mut Node) {
 async fn objects_survive_a_restart_and_kill_9_with_their_age_and_variants(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let mut node = caching(&origin).start().await;
-    let speaking = |node: &Node, language| node.client(protocol).with("accept-language", language);
+    let speaking = |node: &Node, language| node.client(protocol).with_header("accept-language", language);
     let headers = [FRESH, ("age", "100"), ("vary", "accept-language")];
 
     miss(&speaking(&node, "zh"), &mut origin, "/", &headers, "zh").await;
@@ -164,7 +164,7 @@ async fn a_ruined_file_is_started_afresh() {
 async fn the_disk_holds_what_memory_cannot_and_stays_within_its_size() {
     let origin = Origin::start().await;
     let node = caching(&origin)
-        .top("cache.memory = \"16MiB\"\ncache.disk = \"32MiB\"")
+        .top_level("cache.memory = \"16MiB\"\ncache.disk = \"32MiB\"")
         .start()
         .await;
     let (files, client) = (Files::serve(origin), node.client(Protocol::H1));
@@ -194,7 +194,7 @@ async fn with_a_disk_that_cannot_be_used_memory_serves_alone() {
     let mut origin = Origin::start().await;
     let node = caching(&origin)
         .file("a-file", "")
-        .top("cache.dir = \"a-file/cache\"")
+        .top_level("cache.dir = \"a-file/cache\"")
         .start()
         .await;
 
@@ -207,6 +207,6 @@ async fn with_a_disk_that_cannot_be_used_memory_serves_alone() {
     )
     .await;
     hit(&node.client(Protocol::H2), "/").await;
-    node.logs("memory serves alone").await;
+    node.wait_for_log("memory serves alone").await;
     assert!(node.run(&["purge", "https://localhost/"]).await.success);
 }

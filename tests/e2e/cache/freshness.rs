@@ -70,7 +70,7 @@ async fn a_stale_response_is_validated_and_takes_the_304s_fields(protocol: Proto
 
     let response =
         client
-            .with("if-none-match", "\"the client's\"")
+            .with_header("if-none-match", "\"the client's\"")
             .start(Method::GET, "/", empty());
     let mut visit = origin.next().await;
     assert_eq!(visit.header("if-none-match"), "\"1\"");
@@ -101,7 +101,7 @@ async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: P
     let node = caching(&origin).start().await;
     let client = node.client(protocol);
     let cold = miss(
-        &client.with("if-none-match", "W/\"1\""),
+        &client.with_header("if-none-match", "W/\"1\""),
         &mut origin,
         "/",
         &[FRESH, ("etag", "\"1\"")],
@@ -122,7 +122,7 @@ async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: P
         ("bytes=2-4", "\"0\"", 200, "0123456789", ""),
         ("bytes=0-1,4-5", "\"1\"", 200, "0123456789", ""),
     ] {
-        let reply = hit(&client.with("range", range).with("if-range", if_range), "/").await;
+        let reply = hit(&client.with_header("range", range).with_header("if-range", if_range), "/").await;
         assert_eq!(
             (
                 reply.status.as_u16(),
@@ -138,7 +138,7 @@ async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: P
 async fn each_variant_is_kept_for_the_requests_that_select_it(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let speaking = |language| node.client(protocol).with("accept-language", language);
+    let speaking = |language| node.client(protocol).with_header("accept-language", language);
     for language in ["zh", "en"] {
         miss(
             &speaking(language),
@@ -219,20 +219,20 @@ async fn the_cdn_field_and_the_route_set_lifetimes_and_keys() {
 
     let response =
         client
-            .with("x-tenant", "a")
+            .with_header("x-tenant", "a")
             .start(Method::GET, "/?utm_source=x&page=1", empty());
     let visit = origin.next().await;
     assert_eq!(visit.target(), "/?page=1");
-    visit.say("a's");
+    visit.respond_ok("a's");
     Reply::read(response.await.unwrap()).await.unwrap();
     assert_eq!(
-        hit(&client.with("x-tenant", "a"), "/?page=1&utm_medium=y")
+        hit(&client.with_header("x-tenant", "a"), "/?page=1&utm_medium=y")
             .await
             .text(),
         "a's"
     );
     miss(
-        &client.with("x-tenant", "b"),
+        &client.with_header("x-tenant", "b"),
         &mut origin,
         "/?page=1",
         &[],
@@ -245,7 +245,7 @@ async fn the_cdn_field_and_the_route_set_lifetimes_and_keys() {
 async fn a_clients_own_directives_are_honoured() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let asking = |directive| node.client(Protocol::H2).with("cache-control", directive);
+    let asking = |directive| node.client(Protocol::H2).with_header("cache-control", directive);
 
     assert_eq!(
         asking("only-if-cached").get("/").await.problem(),

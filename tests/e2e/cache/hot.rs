@@ -24,12 +24,12 @@ async fn a_hot_object_still_obeys_each_requests_conditions_and_credentials() {
         ("range", "bytes=0-2", 206, "sha"),
     ] {
         heat(&client, "/", "shared").await;
-        let reply = hit(&client.with(name, value), "/").await;
+        let reply = hit(&client.with_header(name, value), "/").await;
         assert_eq!((reply.status.as_u16(), reply.text()), (status, text));
     }
     for (name, value) in [("authorization", "Bearer a"), ("x-tenant", "b")] {
         heat(&client, "/", "shared").await;
-        let own = miss(&client.with(name, value), &mut origin, "/", &[], "own").await;
+        let own = miss(&client.with_header(name, value), &mut origin, "/", &[], "own").await;
         assert_eq!(own.text(), "own");
     }
 }
@@ -43,7 +43,7 @@ async fn the_very_next_request_sees_a_hot_object_replaced_invalidated_or_purged(
     heat(&client, "/", "1").await;
 
     miss(
-        &client.with("cache-control", "no-cache"),
+        &client.with_header("cache-control", "no-cache"),
         &mut origin,
         "/",
         &[FRESH],
@@ -53,7 +53,7 @@ async fn the_very_next_request_sees_a_hot_object_replaced_invalidated_or_purged(
     heat(&client, "/", "2").await;
 
     let posted = client.start(Method::POST, "/", empty());
-    origin.next().await.say("done");
+    origin.next().await.respond_ok("done");
     soon(posted).await.unwrap();
     miss(&client, &mut origin, "/", &[FRESH], "3").await;
     heat(&client, "/", "3").await;

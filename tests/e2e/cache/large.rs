@@ -9,8 +9,8 @@ use super::*;
 
 const MIB: u64 = 1 << 20;
 
-fn small_memory(origin: &Origin) -> Setup {
-    caching(origin).top("cache.memory = \"16MiB\"")
+fn small_memory(origin: &Origin) -> NodeBuilder {
+    caching(origin).top_level("cache.memory = \"16MiB\"")
 }
 
 async fn files() -> (Node, Files) {
@@ -28,7 +28,7 @@ async fn a_range_of_a_cold_2_gb_object_fetches_only_its_slices_and_only_once(pro
     let (path, range) = ("/2000000000", 1500 * MIB - 10..1500 * MIB + 10);
     let client = node
         .client(protocol)
-        .with("range", &format!("bytes={}-{}", range.start, range.end - 1));
+        .with_header("range", &format!("bytes={}-{}", range.start, range.end - 1));
 
     let both = format!("bytes={}-{}", 1499 * MIB, 1501 * MIB - 1);
     for expected in [vec![both], vec![]] {
@@ -43,7 +43,7 @@ async fn a_range_of_a_cold_2_gb_object_fetches_only_its_slices_and_only_once(pro
         );
         assert_eq!(files.take_requests(), expected);
     }
-    let tail = soon(node.client(protocol).with("range", "bytes=-5").get(path)).await;
+    let tail = soon(node.client(protocol).with_header("range", "bytes=-5").get(path)).await;
     assert_eq!(tail.body, Files::bytes(0, 1_999_999_995..2_000_000_000));
     assert_eq!(files.take_requests(), [slice(1907)]);
 }
@@ -67,14 +67,14 @@ async fn a_cold_range_of_a_small_object_stores_all_of_it_and_one_past_its_end_is
     let client = node.client(Protocol::H2);
 
     assert_eq!(
-        client.with("range", "bytes=5-6").get("/100").await.body,
+        client.with_header("range", "bytes=5-6").get("/100").await.body,
         Files::bytes(0, 5..7)
     );
     assert_eq!(hit(&client, "/100").await.body, Files::bytes(0, 0..100));
     assert_eq!(files.take_requests(), [slice(0)]);
     assert_eq!(
         client
-            .with("range", "bytes=9000000-9000001")
+            .with_header("range", "bytes=9000000-9000001")
             .get("/101")
             .await
             .status,
@@ -86,11 +86,11 @@ async fn a_cold_range_of_a_small_object_stores_all_of_it_and_one_past_its_end_is
 async fn a_file_that_was_replaced_while_partly_stored_is_sent_whole_and_new() {
     let (node, files) = files().await;
     let (path, client) = (format!("/{}", 3 * MIB), node.client(Protocol::H2));
-    client.with("range", "bytes=0-9").get(&path).await;
+    client.with_header("range", "bytes=0-9").get(&path).await;
 
     files.version.store(1, Ordering::SeqCst);
     assert!(client.get(&path).await.body == Files::bytes(1, 0..3 * MIB));
-    node.logs("dropped a sliced object").await;
+    node.wait_for_log("dropped a sliced object").await;
 }
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn slices_of_two_versions_are_never_mixed() {
     let (node, files) = files().await;
     let (path, client) = (format!("/{}", 40 * MIB), node.client(Protocol::H2));
     let start = format!("bytes=0-{}", 8 * MIB - 1);
-    client.with("range", &start).get(&path).await;
+    client.with_header("range", &start).get(&path).await;
     let response = client.open(Method::GET, &path, empty()).await.unwrap();
 
     files.version.store(1, Ordering::SeqCst);

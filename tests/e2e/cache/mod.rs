@@ -21,7 +21,7 @@ use crate::harness::*;
 
 pub const FRESH: (&str, &str) = ("cache-control", "max-age=600");
 
-pub fn caching(origin: &Origin) -> Setup {
+pub fn caching(origin: &Origin) -> NodeBuilder {
     Node::proxying(origin).route("cache = true")
 }
 

@@ -8,7 +8,7 @@ type Fields = &'static [(&'static str, &'static str)];
 
 fn with(client: &Client, fields: Fields) -> Client {
     fields.iter().fold(client.clone(), |client, (name, value)| {
-        client.with(name, value)
+        client.with_header(name, value)
     })
 }
 
@@ -45,10 +45,10 @@ const PERSONAL: [(Fields, Fields); 20] = [
     (&[("x-forwarded-host", "alice.test")], &[FRESH]),
 ];
 
-fn lenient(origin: &Origin) -> Setup {
+fn lenient(origin: &Origin) -> NodeBuilder {
     caching(origin)
         .route("cache_ttl = \"1h\"")
-        .top("trusted_proxies = [\"127.0.0.1\"]")
+        .top_level("trusted_proxies = [\"127.0.0.1\"]")
 }
 
 #[apply(every_protocol)]
@@ -90,7 +90,7 @@ async fn a_personal_response_is_not_shared_with_a_client_that_was_waiting_for_it
             .await;
 
         first.respond(200, response, full("alice's"));
-        origin.next().await.say("bob's");
+        origin.next().await.respond_ok("bob's");
         assert_eq!(
             Reply::read(bobs.await.unwrap()).await.unwrap().text(),
             "bob's",
@@ -227,7 +227,7 @@ async fn must_revalidate_does_not_share_an_answer_to_a_credential() {
     for name in ["authorization", "x-sid"] {
         let path = format!("/{name}");
         miss(
-            &client.with(name, "alice"),
+            &client.with_header(name, "alice"),
             &mut origin,
             &path,
             &strict,

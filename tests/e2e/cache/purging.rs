@@ -31,7 +31,7 @@ async fn a_purge_reaches_its_objects_in_memory_and_on_disk_and_no_others() {
             let mut origin = Origin::start().await;
             let mut node = caching(&origin).start().await;
             let (client, other_host) = (node.client(Protocol::H2), |node: &Node| {
-                node.client(Protocol::H2).with("host", "other.test")
+                node.client(Protocol::H2).with_header("host", "other.test")
             });
             for (path, tags) in paths.into_iter().zip([
                 RED,
@@ -160,7 +160,7 @@ async fn a_purge_needs_the_token_and_one_clear_target() {
     assert!(
         node.run(&["purge", "/page"])
             .await
-            .complaint()
+            .expect_failure()
             .contains("write the whole URL")
     );
     assert_eq!(

@@ -3,24 +3,24 @@
 use http_body_util::BodyExt;
 
 use super::*;
-use crate::harness::raw::Wire;
+use crate::harness::raw::RawConnection;
 
 #[tokio::test]
 async fn stalled_readers_pin_no_more_than_the_caches_memory() {
     const LENGTH: usize = 15 << 20;
     let origin = Origin::start().await;
-    let node = caching(&origin).top("cache.disk = 0").start().await;
+    let node = caching(&origin).top_level("cache.disk = 0").start().await;
     let _files = Files::serve(origin);
     let (before, mut stalled) = (node.resident_kib(), Vec::new());
 
     for index in 0..40 {
-        let mut reader = Wire::to(node.plain_address()).await;
+        let mut reader = RawConnection::connect(node.plain_address()).await;
         reader
             .send(format!("GET /{LENGTH}?{index} HTTP/1.1\r\nhost: a\r\n\r\n"))
             .await;
-        assert!(reader.head().await.starts_with("HTTP/1.1 200"));
+        assert!(reader.read_head().await.starts_with("HTTP/1.1 200"));
         stalled.push(reader);
-        let mut quick = Wire::to(node.plain_address()).await;
+        let mut quick = RawConnection::connect(node.plain_address()).await;
         quick
             .send(format!(
                 "GET /{LENGTH}?{index} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n"
@@ -42,7 +42,7 @@ async fn stalled_readers_pin_no_more_than_the_caches_memory() {
 async fn a_stalled_reader_does_not_pace_those_who_share_its_miss() {
     let mut origin = Origin::start().await;
     let node = caching(&origin)
-        .top("cache.memory = \"16MiB\"")
+        .top_level("cache.memory = \"16MiB\"")
         .start()
         .await;
     let slow = node.client(Protocol::H1).start(Method::GET, "/", empty());

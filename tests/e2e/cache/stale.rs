@@ -20,11 +20,11 @@ async fn a_stale_response_is_served_at_once_while_one_refresh_outlives_its_clien
     ] {
         let mut origin = Origin::start().await;
         let node = caching(&origin).route(setting).workers(2).start().await;
-        let client = || node.client(protocol).with("host", "shop.test");
+        let client = || node.client(protocol).with_header("host", "shop.test");
         miss(&client(), &mut origin, "/", &[said, JUST_STALE], "old").await;
 
         for _ in 0..6 {
-            let stale = hit(&client().with("range", "bytes=0-1"), "/").await;
+            let stale = hit(&client().with_header("range", "bytes=0-1"), "/").await;
             assert!(stale.text() == "ol" && stale.header("cache-status").contains("ttl=-"));
         }
         let mut refresh = origin.next().await;
@@ -32,11 +32,11 @@ async fn a_stale_response_is_served_at_once_while_one_refresh_outlives_its_clien
             [refresh.header("host"), refresh.header("range")],
             ["shop.test", ""]
         );
-        assert!(!origin.was_visited());
+        assert!(!origin.has_pending_request());
 
         refresh.respond(200, &[FRESH], full("new"));
         becomes(&client(), "/", "new").await;
-        assert!(!origin.was_visited());
+        assert!(!origin.has_pending_request());
     }
 }
 

@@ -8,13 +8,13 @@ async fn a_signed_request_reaches_the_origin_as_it_was_signed() {
     let node = caching(&origin).route("compress = true").start().await;
     let client = node
         .client(Protocol::H2)
-        .with("range", "bytes=5-9")
-        .with("accept-encoding", "identity");
+        .with_header("range", "bytes=5-9")
+        .with_header("accept-encoding", "identity");
     let signature =
         "AWS4-HMAC-SHA256 Credential=a, SignedHeaders=accept-encoding;host;range, Signature=b";
 
     let _asked = client
-        .with("authorization", signature)
+        .with_header("authorization", signature)
         .start(Method::GET, "/", empty());
 
     let visit = origin.next().await;
@@ -34,12 +34,12 @@ async fn a_write_invalidates_its_url_from_any_route_and_for_every_key() {
         .start()
         .await;
     let client = node.client(Protocol::H2);
-    let reader = client.with("x-tenant", "a");
+    let reader = client.with_header("x-tenant", "a");
     miss(&reader, &mut origin, "/doc", &[FRESH], "old").await;
     hit(&reader, "/doc").await;
 
     let written = client.start(Method::PUT, "/doc", full("new"));
-    origin.next().await.say("");
+    origin.next().await.respond_ok("");
     written.await.unwrap();
 
     assert_eq!(
@@ -73,14 +73,14 @@ async fn cache_ttl_keeps_an_error_for_seconds() {
 async fn a_download_needs_one_request_so_no_later_one_can_cut_it() {
     let origin = Origin::start().await;
     let node = caching(&origin)
-        .top("cache.memory = \"16MiB\"")
+        .top_level("cache.memory = \"16MiB\"")
         .start()
         .await;
     let files = Files::serve(origin);
 
     let reply = node
         .client(Protocol::H2)
-        .with("range", "bytes=0-")
+        .with_header("range", "bytes=0-")
         .get("/5000000")
         .await;
 
@@ -96,7 +96,7 @@ async fn origins_whosefiles_differ_only_in_their_tags_cut_no_download() {
         one.address, other.address
     );
     let node = Node::routing(&keys)
-        .top("cache.memory = \"16MiB\"")
+        .top_level("cache.memory = \"16MiB\"")
         .start()
         .await;
     let files = [Files::serve(one), Files::serve(other)];
@@ -110,7 +110,7 @@ async fn origins_whosefiles_differ_only_in_their_tags_cut_no_download() {
         ("bytes=0-", 0..5_000_000),
         ("bytes=7-", 7..5_000_000),
     ] {
-        let reply = client.with("range", range).get("/5000000").await;
+        let reply = client.with_header("range", range).get("/5000000").await;
         assert!(reply.body == Files::bytes(0, bytes), "{range}");
     }
 }
@@ -127,10 +127,10 @@ async fn a_write_that_an_upgraded_process_finishes_invalidates_its_url() {
     let reader = node.client(Protocol::H2);
     miss(&reader, &mut origin, "/doc", &[FRESH], "old").await;
 
-    writing.say("");
+    writing.respond_ok("");
     written.await.unwrap();
 
     tokio::join!(becomes(&reader, "/doc", "new"), async {
-        origin.next().await.say("new")
+        origin.next().await.respond_ok("new")
     });
 }

@@ -9,7 +9,7 @@ use http::Method;
 use crate::harness::*;
 
 /// An event stream that the test writes to.
-struct Open(Feed, Body);
+struct Open(BodySender, Body);
 
 impl Open {
     async fn stream(client: &Client, origin: &mut Origin) -> Self {
@@ -33,6 +33,6 @@ impl Open {
 }
 
 /// It answers "one", and has the origin on `/events`.
-fn node_with(origin: &Origin) -> Setup {
+fn node_with(origin: &Origin) -> NodeBuilder {
     Node::routing("reply = \"one\"").route(&origin.route("/events"))
 }

@@ -56,7 +56,7 @@ async fn a_config_that_cannot_be_taken_whole_is_refused_with_its_reason_and_chan
     ] {
         node.edit_config(from, to);
         let output = node.run(&["reload"]).await;
-        assert!(output.complaint().contains(reason), "{output:?}");
+        assert!(output.expect_failure().contains(reason), "{output:?}");
         assert_eq!(node.client(Protocol::H3).get("/").await.text(), "one");
         node.edit_config(to, from);
     }
@@ -132,13 +132,13 @@ async fn a_listener_comes_goes_without_breaking_its_stream_and_comes_back(protoc
     let printed = node.reload(&listener("127.0.0.1:0"), "[[site]]").await;
     assert!(printed.contains(&format!("removed listener {address}")));
     assert!(
-        soon(client.anew().try_call(Method::GET, "/", empty()))
+        soon(client.with_new_connection().try_call(Method::GET, "/", empty()))
             .await
             .is_err()
     );
     stream.flows().await;
     node.reload("[[site]]", &listener(address)).await;
-    assert_eq!(client.anew().get("/").await.text(), "one");
+    assert_eq!(client.with_new_connection().get("/").await.text(), "one");
 
     node.reload(&listener(address), "[[site]]").await;
     stream.ends_whole().await;
@@ -197,7 +197,7 @@ async fn signals_do_the_same_and_systemd_hears_of_each_step() {
 
     node.signal(Signal::USR2);
     hears("RELOADING=1");
-    node.adopt(
+    node.track_upgraded_process(
         hears("MAINPID=")
             .strip_suffix("\nREADY=1\n")
             .unwrap()
@@ -220,9 +220,9 @@ async fn the_log_level_changes_while_the_node_runs() {
     assert_eq!(level(&["DEBUG"]).await, "debug");
     node.reload("'second'", "'third'").await;
 
-    node.logs("DEBUG reload: every worker has the new routes").await;
+    node.wait_for_log("DEBUG reload: every worker has the new routes").await;
     assert_eq!(node.log().matches("the config is valid").count(), 1);
     assert_eq!(level(&["warn"]).await, "warn");
     let refused = node.run(&["log-level", "loud"]).await;
-    assert!(refused.complaint().contains("possible values"));
+    assert!(refused.expect_failure().contains("possible values"));
 }

@@ -25,7 +25,7 @@ async fn ask(client: &mut Client, method: Method, path: &str, body: &bytes::Byte
                 ),
             };
             assert!(is_told_to_go, "{error:?}");
-            *client = client.anew();
+            *client = client.with_new_connection();
             client.call(method, path, full(body.clone())).await
         }
     }
@@ -35,9 +35,9 @@ async fn ask(client: &mut Client, method: Method, path: &str, body: &bytes::Byte
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn no_request_fails_and_no_stream_breaks() {
     let (page, mut sse, grpc) = (
-        Named::start("page").await,
+        NamedOrigin::start("page").await,
         Origin::start().await,
-        Origin::speaking(Speaks::H2).await.echoing(),
+        Origin::start_with(ServerProtocol::H2).await.echoing(),
     );
     let setup = Node::with_models(Models::Synthetic)
         .workers(2)
@@ -58,8 +58,8 @@ async fn no_request_fails_and_no_stream_breaks() {
             let (messages, body) = feed();
             let call = node
                 .client(protocol)
-                .with("content-type", "application/grpc")
-                .with("te", "trailers");
+                .with_header("content-type", "application/grpc")
+                .with_header("te", "trailers");
             streams.push(Open(
                 messages,
                 call.open(Method::POST, "/echo.Echo/Chat", body)
@@ -89,7 +89,7 @@ async fn no_request_fails_and_no_stream_breaks() {
     });
     let kept_alive = async {
         while !done.get() {
-            let mut wire = raw::Wire::to(node.plain_address()).await;
+            let mut wire = raw::RawConnection::connect(node.plain_address()).await;
             let post = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n";
             let mut goes_on = true;
             while goes_on && !done.get() {

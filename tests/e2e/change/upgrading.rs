@@ -60,7 +60,7 @@ async fn the_old_process_carries_on_whatever_becomes_of_the_new_one() {
     let mut stream = Open::stream(&client, &mut origin).await;
     let mut refused = async |reason: &str| {
         let output = node.run(&["upgrade"]).await;
-        assert!(output.complaint().contains(reason), "{output:?}");
+        assert!(output.expect_failure().contains(reason), "{output:?}");
         stream.flows().await;
         for client in [
             &client,
@@ -112,7 +112,7 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
     let mut stream = Open::stream(&client, &mut origin).await;
 
     node.upgrade().await;
-    assert_eq!(soon(client.anew().get("/events/page")).await.text(), "kept");
+    assert_eq!(soon(client.with_new_connection().get("/events/page")).await.text(), "kept");
     let files = std::fs::read_dir(format!("/proc/{first}/fd"))
         .unwrap()
         .flatten();
@@ -142,7 +142,7 @@ async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_bef
             json!({ "id": format!("g{id}"), "rights": ["events"] }),
         )
         .await;
-        let mut wire = raw::Wire::to(node.plain_address()).await;
+        let mut wire = raw::RawConnection::connect(node.plain_address()).await;
         // A head that is left unfinished keeps the connection on the old process.
         wire.send(format!(
             "POST /v1/tickets HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n"
@@ -157,7 +157,7 @@ async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_bef
             delete(&node.admin(), &format!("/v1/gates/g{id}")).await;
         }
         let status = if id > 0 { 401 } else { 200 };
-        let head = wire.send("\r\n").await.head().await;
+        let head = wire.send("\r\n").await.read_head().await;
         assert!(
             head.starts_with(&format!("HTTP/1.1 {status}")) && head.contains("connection: close"),
             "{head}"

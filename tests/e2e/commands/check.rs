@@ -22,7 +22,7 @@ async fn every_mistake_gets_its_place_and_a_suggestion() {
     let config = format!("wokers = 2\n{SITE}{ROUTE}read_timeout = 10\n");
 
     let output = check(&[("a.toml", &config)], &[]).await;
-    let lines: Vec<_> = output.complaint().lines().collect();
+    let lines: Vec<_> = output.expect_failure().lines().collect();
     assert!(
         lines[0].contains("a.toml:1:1: ") && lines[0].contains("workers"),
         "{lines:?}"
@@ -46,7 +46,7 @@ async fn a_missing_file_is_named() {
     assert!(
         check(&[], &[])
             .await
-            .complaint()
+            .expect_failure()
             .starts_with("error: cannot read a.toml: ")
     );
 }
@@ -55,14 +55,14 @@ async fn a_missing_file_is_named() {
 async fn an_access_log_needs_its_folder() {
     let config = format!("[telemetry]\naccess_log = 'logs/access.log'\n{SITE}{ROUTE}");
     let checked = check(&[("a.toml", &config)], &[]).await;
-    assert!(checked.complaint().contains("logs (telemetry.access_log)"));
+    assert!(checked.expect_failure().contains("logs (telemetry.access_log)"));
 }
 
 #[tokio::test]
 async fn a_time_zone_must_be_known() {
     let config = format!("[recognition]\ntime_zone = 'Asia/Shangai'\n{SITE}{ROUTE}");
     let checked = check(&[("a.toml", &config)], &[]).await;
-    assert!(checked.complaint().contains("not a known time zone"));
+    assert!(checked.expect_failure().contains("not a known time zone"));
 }
 
 #[tokio::test]
@@ -74,7 +74,7 @@ async fn a_build_without_gpu_support_refuses_the_device() {
 
     for words in [&["check"][..], &["serve", "--config"]] {
         let output = run(menshen(folder.path()).args(words).arg("a.toml")).await;
-        let said = output.complaint();
+        let said = output.expect_failure();
         assert!(said.contains("--features wgpu") && said.contains("recognition.device"));
     }
 }
@@ -98,13 +98,13 @@ async fn a_certificate_must_match_its_key() {
     assert!(
         with(&ours.cert, &other.key)
             .await
-            .complaint()
+            .expect_failure()
             .contains("key.pem is not the key of")
     );
     assert!(
         with(&ours.key, &ours.cert)
             .await
-            .complaint()
+            .expect_failure()
             .contains("cert.pem holds no PEM certificate")
     );
 }
@@ -121,7 +121,7 @@ async fn a_retention_of_minutes_is_refused() {
 
         let output = check(&[("a.toml", &config)], &[]).await;
 
-        assert!(output.complaint().contains("13m is under a day"), "{key}");
+        assert!(output.expect_failure().contains("13m is under a day"), "{key}");
     }
 }
 
@@ -137,7 +137,7 @@ async fn a_mistyped_time_zone_in_the_environment_is_refused() {
         let output = under("Asia/Shanghi", words).await;
         assert!(
             output
-                .complaint()
+                .expect_failure()
                 .contains("TZ: \"Asia/Shanghi\" is not a known"),
             "{output:?}"
         );

@@ -5,7 +5,7 @@ use crate::harness::*;
 async fn cdn(origin: &Origin) -> Node {
     let site = "[[site]]\nhosts = [\"localhost\"]\nstream_limit = { max = 5 }";
     Node::with_sites(site)
-        .top("rate_limit = { per_second = 50, by = \"client\" }")
+        .top_level("rate_limit = { per_second = 50, by = \"client\" }")
         .route(&origin.route("/img/"))
         .route("cache = true\ncompress = true\nread_timeout = \"1500ms\"")
         .route("cache_ignore_query = [\"utm_*\"]\ncache_key_headers = [\"x-tenant\"]")
@@ -95,13 +95,13 @@ async fn it_shows_a_bypass_a_deadline_and_a_refusal_and_names_a_bad_argument() {
     assert!(
         explain(&["localhost/img"])
             .await
-            .complaint()
+            .expect_failure()
             .contains("is not a URL")
     );
     assert!(
         explain(&["https://localhost/", "-H", "x"])
             .await
-            .complaint()
+            .expect_failure()
             .contains("header 1")
     );
 }

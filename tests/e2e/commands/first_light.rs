@@ -91,7 +91,7 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
     assert!(
         gate(&node, &urls, &ca, &[&second])
             .await
-            .complaint()
+            .expect_failure()
             .contains("there is no gate.token")
     );
     for words in [
@@ -131,14 +131,14 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
     assert!(
         gate(&node, &urls, &ca, &["menshen.toml"])
             .await
-            .complaint()
+            .expect_failure()
             .contains("(bad_image)")
     );
     std::fs::write(node.path("other.pem"), tls::Identity::new("other").cert).unwrap();
     assert!(
         gate(&node, &urls, &node.path("other.pem"), &[&second])
             .await
-            .complaint()
+            .expect_failure()
             .contains("--ca must be")
     );
 }

@@ -58,7 +58,7 @@ async fn mirror(manner: Manner) -> (String, Arc<Mutex<Vec<String>>>) {
                     feed.flushed().await;
                     feed.abort().await;
                 }
-                None => visit.say(file),
+                None => visit.respond_ok(file),
             }
         }
     });
@@ -91,7 +91,7 @@ async fn a_failed_pull_prints_each_address_and_hash() {
             file["url"].as_str().unwrap(),
             file["sha256"].as_str().unwrap()
         );
-        assert!(pulled.complaint().contains(&lines), "{pulled:?}");
+        assert!(pulled.expect_failure().contains(&lines), "{pulled:?}");
     }
     assert_eq!(
         std::fs::read_dir(folder.path().join("here"))
@@ -109,7 +109,7 @@ async fn a_mirror_that_never_answers_is_given_up_on() {
         &["pull", "--mirror", &format!("http://{}", mute.address())],
     )
     .await;
-    assert!(pulled.complaint().contains("timeout"), "{pulled:?}");
+    assert!(pulled.expect_failure().contains("timeout"), "{pulled:?}");
 }
 
 #[tokio::test]
@@ -137,7 +137,7 @@ async fn a_broken_transfer_resumes_and_verify_finds_later_damage() {
     assert!(
         models(&folder, &["verify"])
             .await
-            .complaint()
+            .expect_failure()
             .contains(DETECTOR)
     );
     assert!(models(&folder, &["pull", "--mirror", &url]).await.success);
@@ -171,7 +171,7 @@ async fn a_file_with_another_hash_is_not_kept() {
     assert!(
         models(&folder, &["pull", "--mirror", &url])
             .await
-            .complaint()
+            .expect_failure()
             .contains("another hash")
     );
     assert!(!detector(&folder).exists());
@@ -203,5 +203,5 @@ async fn serve_downloads_into_the_users_cache_once_and_refuses_a_corrupt_file_by
         &[&ANY_PORTS[..], &["--models", cache.to_str().unwrap()]].concat(),
     )
     .await;
-    named.logs(&format!("{DETECTOR} is corrupt")).await;
+    named.wait_for_log(&format!("{DETECTOR} is corrupt")).await;
 }

@@ -41,7 +41,7 @@ async fn with_no_origin_the_front_page_says_welcome(protocol: Protocol) {
 async fn without_its_models_a_node_says_so_proxies_and_answers_fallback(protocol: Protocol) {
     let origin = Origin::start().await.echoing();
     let node = serve(&["--origin", &format!("http://{}", origin.address)]).await;
-    node.logs("--models DIR").await;
+    node.wait_for_log("--models DIR").await;
     assert!(
         node.log()
             .contains("http://127.0.0.1:1/face_detection_yunet_2023mar.onnx\n    sha256 8f2383e4")
@@ -77,7 +77,7 @@ async fn without_its_models_a_node_says_so_proxies_and_answers_fallback(protocol
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_log_names_the_precision_in_use() {
     let node = Node::with_gates().recognition("precision = 'f32'");
-    node.start().await.logs(" kernels in f32").await;
+    node.start().await.wait_for_log(" kernels in f32").await;
 }
 
 #[tokio::test]
@@ -119,7 +119,7 @@ async fn a_second_node_does_not_share_the_first_ones_port() {
     .await;
     assert!(
         second
-            .complaint()
+            .expect_failure()
             .starts_with(&format!("error: cannot listen on {taken}: ")),
         "{second:?}"
     );

@@ -153,7 +153,7 @@ async fn a_restored_edge_catches_up_and_its_new_events_still_arrive() {
     let plain = Client::new(Protocol::H1, pair.edge.plain_address(), None).bearer(&pair.token);
     assert!(swipe(&plain, "7").await.starts_with("stale"));
     pair.nats.start().await;
-    pair.edge.syncs_again().await;
+    pair.edge.wait_for_resync().await;
     assert_eq!(swipe(&pair.gate(), "7").await, "unknown_card");
     eventually(async || events(&pair.centre).await.len() == 5).await;
 }

@@ -27,7 +27,7 @@ async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again(
         "embedder upgrade menshen.toml --stranger-score 0.5",
     )
     .await;
-    assert!(refused.complaint().contains("bad_model"));
+    assert!(refused.expect_failure().contains("bad_model"));
 
     upgrade(&building.node).await;
     eventually(async || model(&building.node, &building.gate()).await != first).await;

@@ -33,7 +33,7 @@ async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
     let handset = pair
         .gate()
         .bearer(phone["token"].as_str().unwrap())
-        .with("idempotency-key", "1");
+        .with_header("idempotency-key", "1");
     assert_eq!(
         decide(&handset, drawing(ANN, 2)).await,
         format!("allow {ID}")

@@ -32,7 +32,7 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
     assert!(
         try_command(&pair.centre, "campuses set default --faces everywhere")
             .await
-            .complaint()
+            .expect_failure()
             .contains("has edges")
     );
 
@@ -42,7 +42,7 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
         (&pair.edge, "people qr ann", "managed_at_centre"),
     ] {
         assert!(
-            try_command(node, line).await.complaint().contains(code),
+            try_command(node, line).await.expect_failure().contains(code),
             "{line}"
         );
     }

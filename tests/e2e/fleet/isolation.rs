@@ -117,7 +117,7 @@ async fn a_campuss_login_can_neither_read_nor_write_anothers_subjects() {
         .edge_with("north", &invite(&pair.centre, "x", "default").await)
         .start_unready()
         .await;
-    astray.logs("nats_user is another campus's").await;
+    astray.wait_for_log("nats_user is another campus's").await;
 }
 
 #[tokio::test]

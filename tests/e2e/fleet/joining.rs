@@ -12,12 +12,12 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
         .without_gates()
         .start_unready()
         .await;
-    thief.logs("another node has used the token").await;
+    thief.wait_for_log("another node has used the token").await;
     assert_eq!(thief.anonymous_admin().get("/readyz").await.status, 503);
     assert!(
         try_command(&pair.centre, "nodes add one")
             .await
-            .complaint()
+            .expect_failure()
             .contains("node_exists")
     );
     let other = pair.nats.edge(&pair.centre, "two", "default").await;
@@ -51,7 +51,7 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     )
     .unwrap();
     pair.edge.restart().await;
-    pair.edge.syncs_again().await;
+    pair.edge.wait_for_resync().await;
     assert_eq!(swipe(&pair.gate(), "8").await, "matched cy");
     let mut all = [events(&pair.edge).await, events(&other).await].concat();
     all.sort();
@@ -66,7 +66,7 @@ async fn what_cannot_be_an_edge_says_why() {
         let words = ["serve", "--config", "menshen.toml", "--data-dir", data];
         run(menshen(&pair.edge.path("")).args(words))
             .await
-            .complaint()
+            .expect_failure()
             .to_owned()
     };
     let (north, own) = (
@@ -100,7 +100,7 @@ async fn what_cannot_be_an_edge_says_why() {
         assert!(
             try_command(&pair.edge, line)
                 .await
-                .complaint()
+                .expect_failure()
                 .contains("managed_at_centre"),
             "{line}"
         );
@@ -108,7 +108,7 @@ async fn what_cannot_be_an_edge_says_why() {
     assert!(
         try_command(&pair.edge, "nodes list")
             .await
-            .complaint()
+            .expect_failure()
             .contains("not_a_centre")
     );
 }
@@ -149,7 +149,7 @@ async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_
     for gate in [
         pair.gate(),
         pair.gate_at(&other),
-        other.client(Protocol::H2).showing(other.path("gate.pem")),
+        other.client(Protocol::H2).with_client_cert(other.path("gate.pem")),
     ] {
         assert_eq!(present(&gate, &query, "").await, "matched bob");
     }
@@ -173,14 +173,14 @@ async fn an_edge_gets_certificates_only_for_the_names_that_it_was_given() {
         .route(&sites.concat())
         .start_unready()
         .await;
-    edge.logs("may not have the names [\"bank.test\"]").await;
+    edge.wait_for_log("may not have the names [\"bank.test\"]").await;
 
     for (name, is_trusted) in [
         ("localhost", true),
         ("a.two.test", true),
         ("bank.test", false),
     ] {
-        let client = edge.client(Protocol::H2).named(name);
+        let client = edge.client(Protocol::H2).with_server_name(name);
         assert_eq!(
             client
                 .try_call(http::Method::GET, "/", empty())

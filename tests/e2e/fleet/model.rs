@@ -63,7 +63,7 @@ struct World {
     tolerated: [BTreeSet<usize>; 2],
 }
 
-fn with_settable_clock(setup: Setup) -> Setup {
+fn with_settable_clock(setup: NodeBuilder) -> NodeBuilder {
     let library = tools::libfaketime();
     (setup
         .file("offset", "+0")

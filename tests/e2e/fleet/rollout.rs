@@ -35,7 +35,7 @@ async fn sites_go_to_one_edge_then_a_share_then_all_across_a_restart_of_the_cent
     assert!(
         try_command(&pair.centre, "rollout sites.toml")
             .await
-            .complaint()
+            .expect_failure()
             .contains("rollout_running")
     );
     let mut seen = Vec::<String>::new();
@@ -130,7 +130,7 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
     assert!(
         try_command(&pair.centre, "rollout whole.toml")
             .await
-            .complaint()
+            .expect_failure()
             .contains("whole.toml:1")
     );
 }

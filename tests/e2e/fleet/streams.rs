@@ -56,7 +56,7 @@ async fn a_campus_whose_stream_cannot_be_made_holds_up_no_other() {
         .unwrap();
     invite(&pair.centre, "two", "annex").await;
     pair.centre
-        .logs("cannot publish the changes of campus \"annex\"")
+        .wait_for_log("cannot publish the changes of campus \"annex\"")
         .await;
 
     command(&pair.centre, "people set bob --status blocked").await;

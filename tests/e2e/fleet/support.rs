@@ -143,13 +143,13 @@ impl Nats {
             .unwrap()
     }
 
-    pub fn node(&self, role: &str, user: &str) -> Setup {
+    pub fn node(&self, role: &str, user: &str) -> NodeBuilder {
         let urls = Vec::from_iter(self.hosts.iter().map(|host| format!("tls://{host}:4222")));
         let ca = self.folder.path().join("nats-ca.pem");
         let login = format!(
             "nats_user = '{user}', nats_password = '{PASSWORD}', join_token_file = 'join.token'"
         );
-        Node::with_models(self.models).top(&format!(
+        Node::with_models(self.models).top_level(&format!(
             "fleet = {{ role = '{role}', nats = {urls:?}, nats_ca = {ca:?}, {login} }}"
         ))
     }
@@ -160,7 +160,7 @@ impl Nats {
         centre
     }
 
-    pub fn edge_with(&self, campus: &str, token: &str) -> Setup {
+    pub fn edge_with(&self, campus: &str, token: &str) -> NodeBuilder {
         self.node("edge", &format!("edge-{campus}"))
             .file("join.token", format!("\u{feff}{token}\r\n"))
     }

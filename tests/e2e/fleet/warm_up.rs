@@ -21,7 +21,7 @@ async fn origins_are_dialled_and_the_webhook_hears_of_a_peak_once_and_of_its_end
         hook.address
     );
     let mut node = Node::proxying(&origin)
-        .top(&settings)
+        .top_level(&settings)
         // The webhook's token must not go to a proxy that was set for downloads.
         .env("HTTP_PROXY", "http://127.0.0.1:1")
         .recognition("time_zone = 'UTC'")
@@ -31,7 +31,7 @@ async fn origins_are_dialled_and_the_webhook_hears_of_a_peak_once_and_of_its_end
         let mut visit = hook.next().await;
         assert_eq!(visit.header("authorization"), "Bearer t");
         let body: Value = serde_json::from_slice(&visit.read().await.unwrap()).unwrap();
-        visit.say("");
+        visit.respond_ok("");
         body
     };
     // It looks for a peak at its start and at each reload.

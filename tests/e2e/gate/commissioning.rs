@@ -24,7 +24,7 @@ async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
     assert!(
         ["cell C3", "cell B41"]
             .iter()
-            .all(|it| refused.complaint().contains(it))
+            .all(|it| refused.expect_failure().contains(it))
             && !node.path("out").exists(),
         "{refused:?}"
     );
@@ -37,7 +37,7 @@ async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
     assert!(
         try_command(&node, &line)
             .await
-            .complaint()
+            .expect_failure()
             .contains("--encoding")
     );
     let line = format!("{line} --encoding gbk");

@@ -30,7 +30,7 @@ async fn an_order_is_done_only_when_the_gate_says_so() {
         assert!(
             try_command(&node, line)
                 .await
-                .complaint()
+                .expect_failure()
                 .contains("the relay did not"),
             "{line}"
         );

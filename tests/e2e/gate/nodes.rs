@@ -53,7 +53,7 @@ async fn two_edges_that_both_record_an_attempt_make_one_event_at_the_centre() {
     let other = pair.nats.edge(&pair.centre, "two", "default").await;
 
     for (edge, trace) in [(&pair.edge, "a"), (&other, "a"), (&other, "b")] {
-        let gate = pair.gate_at(edge).with(
+        let gate = pair.gate_at(edge).with_header(
             "traceparent",
             &format!("00-{}-{}-00", trace.repeat(32), "1".repeat(16)),
         );
@@ -93,7 +93,7 @@ async fn without_udp_everything_works_over_http2_and_the_doctor_says_so() {
     }
     let failed = device.command("doctor --link nowhere0").await;
     assert!(
-        failed.complaint().contains("on link nowhere0") && failed.stdout.contains("HANDSHAKE_MS")
+        failed.expect_failure().contains("on link nowhere0") && failed.stdout.contains("HANDSHAKE_MS")
     );
     assert_eq!(events(&node).await.len(), 1);
 }

@@ -104,7 +104,7 @@ async fn a_copy_goes_when_it_expires_when_the_right_does_and_when_the_gate_does(
         device
             .command("--card 7")
             .await
-            .complaint()
+            .expect_failure()
             .contains("unauthorized")
     );
     assert!(!device.has_copy());

@@ -87,7 +87,7 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
     for (phone, query, expected) in [
         (&inside, String::new(), "matched ann"),
         (
-            &outside.with("x-forwarded-for", "10.0.0.1"),
+            &outside.with_header("x-forwarded-for", "10.0.0.1"),
             String::new(),
             "forbidden",
         ),
@@ -104,7 +104,7 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
     assert!(
         try_command(&node, "phones add ann")
             .await
-            .complaint()
+            .expect_failure()
             .contains("--remote")
     );
     assert_eq!(

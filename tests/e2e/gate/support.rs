@@ -210,9 +210,9 @@ pub async fn health(node: &Node) -> Value {
 }
 
 /// Ann, by her face if the node has models, and Bob by the card 7.
-pub async fn office(setup: Setup) -> Node {
+pub async fn office(setup: NodeBuilder) -> Node {
     let node = Building::with(setup, Protocol::H3).await.node;
-    node.keep_ports();
+    node.pin_ports();
     command(&node, "people add bob --name Robert --cards 7").await;
     node
 }

@@ -28,7 +28,7 @@ async fn someone_who_stands_at_a_camera_opens_the_door_once() {
     let mut gate = device
         .run(&format!("--frames http://{}/video", camera.address))
         .await;
-    let film = async |feed: &Feed, frame: bytes::Bytes, count| {
+    let film = async |feed: &BodySender, frame: bytes::Bytes, count| {
         for _ in 0..count {
             feed.send(
                 [
@@ -111,7 +111,7 @@ async fn a_pipe_of_frames_and_a_reader_together_meet_a_zone_that_wants_both() {
 
 #[tokio::test]
 async fn an_allow_that_has_expired_opens_nothing() {
-    let mut node = Origin::speaking(Speaks::H3).await;
+    let mut node = Origin::start_with(ServerProtocol::H3).await;
     let device = Device::new(
         &[format!("https://{}", node.address)],
         &node.ca(),
@@ -123,7 +123,7 @@ async fn an_allow_that_has_expired_opens_nothing() {
         let answering = async {
             let visit = node.next().await;
             let expires_at = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds);
-            visit.say(json!({ "decision": "allow", "expires_at": expires_at }).to_string());
+            visit.respond_ok(json!({ "decision": "allow", "expires_at": expires_at }).to_string());
         };
         let (output, ()) = tokio::join!(device.command("--card 7"), answering);
         assert_eq!(
@@ -143,7 +143,7 @@ async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone
     assert!(
         try_command(&node, "gates open door")
             .await
-            .complaint()
+            .expect_failure()
             .contains("gate_quiet")
     );
     let mut gate = device.run("--reader -").await;
@@ -164,7 +164,7 @@ async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone
     assert!(
         try_command(&node, "gates open door")
             .await
-            .complaint()
+            .expect_failure()
             .contains("lockdown")
     );
     let audit = columns(&json_of(&node, "audit list").await, &["action"]);
@@ -188,7 +188,7 @@ async fn a_program_that_is_stopped_leaves_no_door_held() {
     let node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &[], RELAY).await;
     let unheard = try_command(&node, "gates hold door --minutes 5").await;
-    assert!(unheard.complaint().contains("has not confirmed"));
+    assert!(unheard.expect_failure().contains("has not confirmed"));
     let mut gate = device.run("--reader -").await;
     assert_eq!(gate.next().await["order"], "hold");
 
@@ -209,7 +209,7 @@ async fn the_doctor_misses_a_reader_and_a_relays_program() {
     assert!(
         ["no reader at", "no program"]
             .iter()
-            .all(|it| output.complaint().contains(it)),
+            .all(|it| output.expect_failure().contains(it)),
         "{output:?}"
     );
 }

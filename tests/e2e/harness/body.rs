@@ -19,15 +19,15 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
 }
 
 /// The body ends cleanly when the sender is dropped.
-pub fn feed() -> (Feed, Body) {
+pub fn feed() -> (BodySender, Body) {
     let (sender, mut receiver) = mpsc::channel(1);
     let frames = futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx));
-    (Feed(sender), StreamBody::new(frames).boxed_unsync())
+    (BodySender(sender), StreamBody::new(frames).boxed_unsync())
 }
 
-pub struct Feed(mpsc::Sender<Result<Frame<Bytes>, Error>>);
+pub struct BodySender(mpsc::Sender<Result<Frame<Bytes>, Error>>);
 
-impl Feed {
+impl BodySender {
     /// Returns `false` if the reader has gone.
     pub async fn send(&self, data: impl Into<Bytes>) -> bool {
         self.frame(Ok(Frame::data(data.into()))).await
@@ -37,7 +37,7 @@ impl Feed {
         self.0.send(frame).await.is_ok()
     }
 
-    pub async fn end_with(self, name: &'static str, value: &str) {
+    pub async fn send_trailer(self, name: &'static str, value: &str) {
         let trailers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
         self.frame(Ok(Frame::trailers(trailers))).await;
     }

@@ -68,21 +68,21 @@ impl Client {
     }
 
     /// The name for TLS and for `Host`.
-    pub fn named(self, name: &str) -> Self {
+    pub fn with_server_name(self, name: &str) -> Self {
         Self {
             name: name.into(),
             ..self
         }
     }
 
-    pub fn showing(self, identity: PathBuf) -> Self {
+    pub fn with_client_cert(self, identity: PathBuf) -> Self {
         Self {
             identity: Some(identity),
             ..self
         }
     }
 
-    pub fn anew(&self) -> Self {
+    pub fn with_new_connection(&self) -> Self {
         let (h2, h3) = Default::default();
         Self {
             h2,
@@ -92,7 +92,7 @@ impl Client {
     }
 
     /// A client on the same connection that also sends this header.
-    pub fn with(&self, name: &'static str, value: &str) -> Self {
+    pub fn with_header(&self, name: &'static str, value: &str) -> Self {
         let mut client = self.clone();
         client
             .headers
@@ -103,7 +103,7 @@ impl Client {
     pub fn bearer(&self, token: &str) -> Self {
         let mut other = self.clone();
         other.headers.remove("authorization");
-        other.with("authorization", &format!("Bearer {token}"))
+        other.with_header("authorization", &format!("Bearer {token}"))
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -155,11 +155,11 @@ impl Client {
     }
 
     fn h3_tls(&self) -> Arc<rustls::ClientConfig> {
-        tls::showing(self.ca.as_ref().unwrap(), "h3", self.identity.as_deref())
+        tls::client_config_with_cert(self.ca.as_ref().unwrap(), "h3", self.identity.as_deref())
     }
 
     /// Closes the QUIC connection, if there is one.
-    pub fn hang_up(&self) {
+    pub fn close_quic(&self) {
         if let Some((endpoint, _)) = self.h3.get() {
             endpoint.close(0x100u32.into(), b"");
         }
@@ -209,7 +209,7 @@ impl Client {
                 tls::connect(
                     self.address,
                     &self.name,
-                    tls::showing(ca, protocol, self.identity.as_deref()),
+                    tls::client_config_with_cert(ca, protocol, self.identity.as_deref()),
                 )
                 .await?,
             ),
@@ -260,14 +260,14 @@ impl Client {
 
     async fn over_h2(&self, request: Request<Body>) -> Result<Response<Body>, Error> {
         let (head, body) = request.into_parts();
-        let (mut answer, stream) = self
+        let (mut response, stream) = self
             .h2_sender()
             .await?
             .send_request(Request::from_parts(head, ()), body.is_end_stream())?;
         if !body.is_end_stream() {
             tokio::spawn(send_h2_body(stream, body));
         }
-        while let Some(head) = poll_fn(|cx| answer.poll_informational(cx))
+        while let Some(head) = poll_fn(|cx| response.poll_informational(cx))
             .await
             .transpose()?
         {
@@ -276,7 +276,7 @@ impl Client {
                 .unwrap()
                 .push((head.status().as_u16(), head.headers().clone()));
         }
-        Ok(answer.await?.map(|stream| {
+        Ok(response.await?.map(|stream| {
             let frames = try_unfold(stream, async |mut stream| {
                 let frame = match stream.data().await.transpose()? {
                     Some(data) => {

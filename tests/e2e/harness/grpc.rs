@@ -23,7 +23,7 @@ impl Service<http::Request<tonic::body::Body>> for Transport {
         let fields =
             known.filter_map(|name| Some((name, head.headers.get(name)?.to_str().unwrap())));
         let client = fields.fold(self.0.clone(), |client, (name, value)| {
-            client.with(name, value)
+            client.with_header(name, value)
         });
         Box::pin(client.start(
             Method::POST,

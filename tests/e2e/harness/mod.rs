@@ -3,7 +3,7 @@
 mod body;
 mod client;
 pub mod grpc;
-mod named;
+mod named_origin;
 mod node;
 mod origin;
 pub mod quic;
@@ -15,12 +15,12 @@ pub mod tls;
 pub mod tools;
 mod wait;
 
-pub use body::{Body, Error, Feed, Reply, empty, feed, full, next_chunk};
+pub use body::{Body, Error, BodySender, Reply, empty, feed, full, next_chunk};
 pub use client::{Client, Protocol};
 pub use macro_rules_attribute::apply;
-pub use named::Named;
-pub use node::{Models, Node, Output, Setup, menshen, run};
-pub use origin::{Origin, Speaks};
+pub use named_origin::NamedOrigin;
+pub use node::{Models, Node, Output, NodeBuilder, menshen, run};
+pub use origin::{Origin, ServerProtocol};
 pub use relay::{Packet, udp_relay};
 pub use test_data::test_data;
 pub use wait::*;

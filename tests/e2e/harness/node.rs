@@ -45,7 +45,7 @@ impl Output {
 
     /// Asserts that the command failed, and returns its stderr.
     #[track_caller]
-    pub fn complaint(&self) -> &str {
+    pub fn expect_failure(&self) -> &str {
         assert!(!self.success, "{self:?}");
         &self.stderr
     }
@@ -74,9 +74,9 @@ pub enum Models {
 }
 
 /// Builds a node's config. Every node has three listeners: quinn, s2n-quic, and one without TLS.
-pub struct Setup {
+pub struct NodeBuilder {
     folder: TempDir,
-    top: String,
+    top_level: String,
     host: &'static str,
     listener: String,
     sites: String,
@@ -84,17 +84,17 @@ pub struct Setup {
     models: Models,
 }
 
-impl Setup {
+impl NodeBuilder {
     /// A line for the top level.
-    pub fn top(mut self, line: &str) -> Self {
-        self.top += &format!("{line}\n");
+    pub fn top_level(mut self, line: &str) -> Self {
+        self.top_level += &format!("{line}\n");
         self
     }
 
     pub fn workers(self, count: usize) -> Self {
         Self {
-            top: self
-                .top
+            top_level: self
+                .top_level
                 .replace("workers = 1", &format!("workers = {count}")),
             ..self
         }
@@ -102,7 +102,7 @@ impl Setup {
 
     /// A line for `[limits]`.
     pub fn limit(self, line: &str) -> Self {
-        self.top(&format!("limits.{line}"))
+        self.top_level(&format!("limits.{line}"))
     }
 
     /// The IP address that the listeners bind.
@@ -165,7 +165,7 @@ impl Setup {
     pub async fn start_unready(self) -> Node {
         let Self {
             folder,
-            top,
+            top_level: top,
             host,
             listener,
             sites,
@@ -203,19 +203,19 @@ pub struct Node {
     banner: Value,
     pub models: Models,
     /// How many bytes of the log are from before the last restart.
-    earlier_log: usize,
+    log_offset: usize,
     /// The processes that upgrades have started, oldest first.
-    heirs: Mutex<Vec<u32>>,
+    upgraded_pids: Mutex<Vec<u32>>,
 }
 
 impl Node {
     /// `sites` is the config's `[[site]]` tables.
-    pub fn with_sites(sites: &str) -> Setup {
+    pub fn with_sites(sites: &str) -> NodeBuilder {
         let (folder, top) = (TempDir::new().unwrap(), "workers = 1\n".into());
         let (listener, tables) = Default::default();
-        Setup {
+        NodeBuilder {
             folder,
-            top,
+            top_level: top,
             host: "127.0.0.1",
             listener,
             sites: format!("{sites}\n"),
@@ -225,26 +225,26 @@ impl Node {
     }
 
     /// One route for everything, with these keys.
-    pub fn routing(keys: &str) -> Setup {
+    pub fn routing(keys: &str) -> NodeBuilder {
         Self::with_sites(&format!(
             "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"\n{keys}"
         ))
     }
 
-    pub fn proxying(origin: &Origin) -> Setup {
+    pub fn proxying(origin: &Origin) -> NodeBuilder {
         Self::with_sites(&format!("[[site]]\nhosts = [\"*\"]\n{}", origin.route("/")))
     }
 
     /// The gate API on `/v1/`, with the real models.
-    pub fn with_gates() -> Setup {
+    pub fn with_gates() -> NodeBuilder {
         Self::with_models(Models::Real)
     }
 
     /// The gate API on `/v1/`.
-    pub fn with_models(models: Models) -> Setup {
+    pub fn with_models(models: Models) -> NodeBuilder {
         let site =
             "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"";
-        let setup = Setup {
+        let setup = NodeBuilder {
             models,
             ..Self::with_sites(site)
         };
@@ -270,8 +270,8 @@ impl Node {
             arguments,
             banner,
             models: Models::default(),
-            earlier_log: 0,
-            heirs: Mutex::default(),
+            log_offset: 0,
+            upgraded_pids: Mutex::default(),
         }
     }
 
@@ -287,13 +287,13 @@ impl Node {
         let log = self.log();
 
         let is_edge = self.path("join.token").exists();
-        log[self.earlier_log..].contains("This node still proxies")
+        log[self.log_offset..].contains("This node still proxies")
             && (!is_edge || log.contains(EDGE_HAS_SYNCED) && self.has_certificate().await)
     }
 
     /// For an edge that was restarted without a valid copy of its campus.
-    pub async fn syncs_again(&self) {
-        eventually(async || self.log()[self.earlier_log..].contains(EDGE_HAS_SYNCED)).await;
+    pub async fn wait_for_resync(&self) {
+        eventually(async || self.log()[self.log_offset..].contains(EDGE_HAS_SYNCED)).await;
         self.ready().await;
     }
 
@@ -310,7 +310,7 @@ impl Node {
         fs::read_to_string(self.path("log")).unwrap()
     }
 
-    pub async fn logs(&self, text: &str) {
+    pub async fn wait_for_log(&self, text: &str) {
         eventually(async || self.log().contains(text)).await;
     }
 
@@ -400,9 +400,9 @@ impl Node {
     }
 
     /// Runs a command of the admin API against this node, in the node's folder.
-    pub async fn run(&self, words: &[&str]) -> Output {
+    pub async fn run(&self, arguments: &[&str]) -> Output {
         run(menshen(self.folder.path())
-            .args(words)
+            .args(arguments)
             .args(["--admin", &self.admin_address().to_string()]))
         .await
     }
@@ -418,7 +418,7 @@ impl Node {
 
     /// The process that is serving now, after any upgrades.
     pub fn pid(&self) -> u32 {
-        let latest = self.heirs.lock().unwrap().last().copied();
+        let latest = self.upgraded_pids.lock().unwrap().last().copied();
         latest.unwrap_or_else(|| self.process.id().unwrap())
     }
 
@@ -449,15 +449,15 @@ impl Node {
     }
 
     pub async fn upgrade(&self) {
-        self.adopt(
+        self.track_upgraded_process(
             self.run(&["upgrade", "--json"]).await.json()["pid"]
                 .as_u64()
                 .unwrap() as u32,
         );
     }
 
-    pub fn adopt(&self, heir: u32) {
-        self.heirs.lock().unwrap().push(heir);
+    pub fn track_upgraded_process(&self, pid: u32) {
+        self.upgraded_pids.lock().unwrap().push(pid);
     }
 
     /// Waits for the original process, not an upgraded one.
@@ -466,7 +466,7 @@ impl Node {
     }
 
     /// Writes the listeners' current ports into the config, so that a restart binds them again.
-    pub fn keep_ports(&self) {
+    pub fn pin_ports(&self) {
         let config = fs::read_to_string(self.path("menshen.toml")).unwrap();
         let pin = |config: String, index| {
             config.replacen(
@@ -486,7 +486,7 @@ impl Node {
 
     pub async fn restart_unready(&mut self) {
         self.kill().await;
-        self.earlier_log = self.log().len();
+        self.log_offset = self.log().len();
         (self.process, self.banner) = launch(self.folder.path(), &self.arguments).await;
     }
 
@@ -534,11 +534,11 @@ async fn launch(folder: &Path, arguments: &[String]) -> (Child, Value) {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        for heir in self.heirs.get_mut().unwrap().drain(..) {
+        for pid in self.upgraded_pids.get_mut().unwrap().drain(..) {
             // If the process has exited, an unrelated one may have reused its pid.
-            if fs::read_link(format!("/proc/{heir}/cwd")).is_ok_and(|cwd| cwd == self.folder.path())
+            if fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd == self.folder.path())
             {
-                let _ = kill_process(Pid::from_raw(heir as i32).unwrap(), Signal::KILL);
+                let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL);
             }
         }
         if std::thread::panicking() {

@@ -22,13 +22,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::client::Io;
 use super::quic::{h3_body, send_h3_body};
 use super::tls::Identity;
-use super::{Body, Error, Feed, feed, full, soon};
+use super::{Body, Error, BodySender, feed, full, soon};
 
 /// The streams that an HTTP/2 or HTTP/3 origin allows on one connection.
-const STREAMS: u32 = 4;
+const MAX_STREAMS: u32 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Speaks {
+pub enum ServerProtocol {
     H1,
     H1Tls,
     H2,
@@ -36,27 +36,27 @@ pub enum Speaks {
     H3,
 }
 
-impl Speaks {
+impl ServerProtocol {
     pub const EACH_VERSION: [Self; 3] = [Self::H1, Self::H2, Self::H3];
 }
 
 pub struct Origin {
     pub address: SocketAddr,
-    speaks: Speaks,
+    server_protocol: ServerProtocol,
     certificate: NamedTempFile,
-    visits: mpsc::Receiver<Visit>,
+    requests: mpsc::Receiver<OriginRequest>,
     connections: Arc<AtomicUsize>,
     _server: AbortOnDropHandle<()>,
 }
 
 /// Dropping it without a response aborts the exchange.
-pub struct Visit {
+pub struct OriginRequest {
     pub head: Parts,
     pub body: Body,
-    answer: Option<oneshot::Sender<Response<Body>>>,
+    responder: Option<oneshot::Sender<Response<Body>>>,
 }
 
-impl Visit {
+impl OriginRequest {
     /// All values of a header, joined with commas.
     pub fn header(&self, name: &str) -> String {
         let values = self
@@ -82,14 +82,14 @@ impl Visit {
             .fold(Response::builder().status(status), |head, (name, value)| {
                 head.header(*name, *value)
             });
-        let _ = self.answer.take().unwrap().send(head.body(body).unwrap());
+        let _ = self.responder.take().unwrap().send(head.body(body).unwrap());
     }
 
-    pub fn say(mut self, text: impl Into<Bytes>) {
+    pub fn respond_ok(mut self, text: impl Into<Bytes>) {
         self.respond(200, &[], full(text));
     }
 
-    pub fn stream(&mut self, content_type: &str) -> Feed {
+    pub fn stream(&mut self, content_type: &str) -> BodySender {
         let (feed, body) = feed();
         self.respond(200, &[("content-type", content_type)], body);
         feed
@@ -97,30 +97,30 @@ impl Visit {
 
     /// Resolves when the proxy cancels the request.
     pub async fn cancelled(&mut self) {
-        self.answer.as_mut().unwrap().closed().await;
+        self.responder.as_mut().unwrap().closed().await;
     }
 }
 
 impl Origin {
     pub async fn start() -> Self {
-        Self::speaking(Speaks::H1).await
+        Self::start_with(ServerProtocol::H1).await
     }
 
-    pub async fn speaking(speaks: Speaks) -> Self {
+    pub async fn start_with(server_protocol: ServerProtocol) -> Self {
         let (identity, certificate) = (Identity::new("127.0.0.1"), NamedTempFile::new().unwrap());
         std::fs::write(&certificate, &identity.cert).unwrap();
-        let (door, visits) = mpsc::channel(1024);
+        let (door, requests) = mpsc::channel(1024);
         let connections = Arc::new(AtomicUsize::new(0));
-        let door = Door {
-            door,
+        let door = OriginServer {
+            requests: door,
             connections: connections.clone(),
         };
-        let (address, server) = if speaks == Speaks::H3 {
-            let crypto = QuicServerConfig::try_from(identity.server("h3")).unwrap();
+        let (address, server) = if server_protocol == ServerProtocol::H3 {
+            let crypto = QuicServerConfig::try_from(identity.server_config("h3")).unwrap();
             let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
             Arc::get_mut(&mut config.transport)
                 .unwrap()
-                .max_concurrent_bidi_streams(STREAMS.into());
+                .max_concurrent_bidi_streams(MAX_STREAMS.into());
             let endpoint = quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap();
             (
                 endpoint.local_addr().unwrap(),
@@ -130,14 +130,14 @@ impl Origin {
             let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
             (
                 socket.local_addr().unwrap(),
-                tokio::spawn(door.serve_tcp(socket, speaks, identity)),
+                tokio::spawn(door.serve_tcp(socket, server_protocol, identity)),
             )
         };
         Self {
             address,
-            speaks,
+            server_protocol,
             certificate,
-            visits,
+            requests,
             connections,
             _server: AbortOnDropHandle::new(server),
         }
@@ -150,11 +150,11 @@ impl Origin {
 
     /// The config of a route to this origin.
     pub fn route(&self, path: &str) -> String {
-        let (scheme, protocol) = match self.speaks {
-            Speaks::H1 => ("http", "auto"),
-            Speaks::H2 => ("http", "h2"),
-            Speaks::H1Tls | Speaks::H2Tls => ("https", "auto"),
-            Speaks::H3 => ("https", "h3"),
+        let (scheme, protocol) = match self.server_protocol {
+            ServerProtocol::H1 => ("http", "auto"),
+            ServerProtocol::H2 => ("http", "h2"),
+            ServerProtocol::H1Tls | ServerProtocol::H2Tls => ("https", "auto"),
+            ServerProtocol::H3 => ("https", "h3"),
         };
         format!(
             "[[site.route]]\npath = {path:?}\norigins = [\"{scheme}://{}\"]\norigin_protocol = {protocol:?}\norigin_ca = {:?}",
@@ -164,17 +164,17 @@ impl Origin {
     }
 
     #[track_caller]
-    pub fn next(&mut self) -> impl Future<Output = Visit> {
+    pub fn next(&mut self) -> impl Future<Output = OriginRequest> {
         soon(self.wait())
     }
 
     /// The next request, however long it takes.
-    pub async fn wait(&mut self) -> Visit {
-        self.visits.recv().await.unwrap()
+    pub async fn wait(&mut self) -> OriginRequest {
+        self.requests.recv().await.unwrap()
     }
 
-    pub fn was_visited(&self) -> bool {
-        !self.visits.is_empty()
+    pub fn has_pending_request(&self) -> bool {
+        !self.requests.is_empty()
     }
 
     pub fn connections(&self) -> usize {
@@ -183,9 +183,9 @@ impl Origin {
 
     /// From now on, answers each request with its own body, streamed, and its target in `x-target`.
     pub fn echoing(mut self) -> Self {
-        let mut visits = std::mem::replace(&mut self.visits, mpsc::channel(1).1);
+        let mut requests = std::mem::replace(&mut self.requests, mpsc::channel(1).1);
         tokio::spawn(async move {
-            while let Some(mut visit) = visits.recv().await {
+            while let Some(mut visit) = requests.recv().await {
                 let (target, body) = (visit.target().to_owned(), std::mem::take(&mut visit.body));
                 visit.respond(200, &[("x-target", &target)], body);
             }
@@ -195,46 +195,46 @@ impl Origin {
 }
 
 #[derive(Clone)]
-struct Door {
-    door: mpsc::Sender<Visit>,
+struct OriginServer {
+    requests: mpsc::Sender<OriginRequest>,
     connections: Arc<AtomicUsize>,
 }
 
-impl Door {
-    async fn visit(self, request: Request<Body>) -> Result<Response<Body>, Error> {
-        let ((head, body), (answer, answered)) = (request.into_parts(), oneshot::channel());
-        let visit = Visit {
+impl OriginServer {
+    async fn handle(self, request: Request<Body>) -> Result<Response<Body>, Error> {
+        let ((head, body), (answer, response)) = (request.into_parts(), oneshot::channel());
+        let visit = OriginRequest {
             head,
             body,
-            answer: Some(answer),
+            responder: Some(answer),
         };
-        self.door
+        self.requests
             .send(visit)
             .await
             .map_err(|_| "the test has ended")?;
-        Ok(answered.await?)
+        Ok(response.await?)
     }
 
-    async fn serve_tcp(self, socket: TcpListener, speaks: Speaks, identity: Identity) {
+    async fn serve_tcp(self, socket: TcpListener, server_protocol: ServerProtocol, identity: Identity) {
         let mut tasks = JoinSet::new();
         while let Ok((stream, _)) = socket.accept().await {
             self.connections.fetch_add(1, Ordering::Relaxed);
             stream.set_nodelay(true).unwrap();
-            let (door, is_http2) = (self.clone(), matches!(speaks, Speaks::H2 | Speaks::H2Tls));
-            let tls = TlsAcceptor::from(identity.server(if is_http2 { "h2" } else { "http/1.1" }));
+            let (door, is_http2) = (self.clone(), matches!(server_protocol, ServerProtocol::H2 | ServerProtocol::H2Tls));
+            let tls = TlsAcceptor::from(identity.server_config(if is_http2 { "h2" } else { "http/1.1" }));
             tasks.spawn(async move {
-                let io: Box<dyn Io> = match speaks {
-                    Speaks::H1Tls | Speaks::H2Tls => Box::new(tls.accept(stream).await.ok()?),
+                let io: Box<dyn Io> = match server_protocol {
+                    ServerProtocol::H1Tls | ServerProtocol::H2Tls => Box::new(tls.accept(stream).await.ok()?),
                     _ => Box::new(stream),
                 };
                 let service = service_fn(|request: Request<hyper::body::Incoming>| {
                     door.clone()
-                        .visit(request.map(|body| body.map_err(Error::from).boxed_unsync()))
+                        .handle(request.map(|body| body.map_err(Error::from).boxed_unsync()))
                 });
                 if is_http2 {
                     let mut builder = http2::Builder::new(TokioExecutor::new());
                     builder
-                        .max_concurrent_streams(STREAMS)
+                        .max_concurrent_streams(MAX_STREAMS)
                         .max_header_list_size(1 << 20)
                         .enable_connect_protocol();
                     builder
@@ -269,7 +269,7 @@ impl Door {
                     };
                     let ((mut send, receive), door) = (stream.split(), door.clone());
                     tokio::spawn(async move {
-                        let Ok(response) = door.visit(head.map(|()| h3_body!(receive))).await
+                        let Ok(response) = door.handle(head.map(|()| h3_body!(receive))).await
                         else {
                             return send.stop_stream(h3::error::Code::H3_INTERNAL_ERROR);
                         };

@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Node, Setup, soon};
+use super::{Node, NodeBuilder, soon};
 
-pub struct Wire(pub TcpStream);
+pub struct RawConnection(pub TcpStream);
 
-impl Wire {
-    pub async fn to(address: SocketAddr) -> Self {
+impl RawConnection {
+    pub async fn connect(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         Self(stream)
@@ -25,12 +25,12 @@ impl Wire {
         read_through(&mut self.0, end).await
     }
 
-    pub async fn head(&mut self) -> String {
+    pub async fn read_head(&mut self) -> String {
         self.read_through("\r\n\r\n").await
     }
 
     /// Reads until the peer closes cleanly.
-    pub async fn rest(&mut self) -> std::io::Result<String> {
+    pub async fn read_to_end(&mut self) -> std::io::Result<String> {
         let mut text = String::new();
         soon(self.0.read_to_string(&mut text)).await.map(|_| text)
     }
@@ -61,7 +61,7 @@ impl RawOrigin {
         self.0.local_addr().unwrap()
     }
 
-    pub fn node(&self) -> Setup {
+    pub fn node(&self) -> NodeBuilder {
         let origin = self.address();
         Node::with_sites(&format!(
             "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"\norigins = [\"http://{origin}\"]"
@@ -69,10 +69,10 @@ impl RawOrigin {
     }
 
     /// The next connection, and the head of its first request.
-    pub async fn next(&self) -> (Wire, String) {
-        let mut wire = Wire(soon(self.0.accept()).await.unwrap().0);
+    pub async fn next(&self) -> (RawConnection, String) {
+        let mut wire = RawConnection(soon(self.0.accept()).await.unwrap().0);
         wire.0.set_nodelay(true).unwrap();
-        let head = wire.head().await;
+        let head = wire.read_head().await;
         (wire, head)
     }
 }

@@ -27,7 +27,7 @@ impl Identity {
         }
     }
 
-    pub fn server(&self, protocol: &str) -> Arc<ServerConfig> {
+    pub fn server_config(&self, protocol: &str) -> Arc<ServerConfig> {
         let chain = vec![CertificateDer::from_pem_slice(self.cert.as_bytes()).unwrap()];
         let mut config = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()
@@ -43,11 +43,11 @@ impl Identity {
     }
 }
 
-pub fn trusting(ca: &Path, protocol: &str) -> Arc<ClientConfig> {
-    showing(ca, protocol, None)
+pub fn client_config(ca: &Path, protocol: &str) -> Arc<ClientConfig> {
+    client_config_with_cert(ca, protocol, None)
 }
 
-pub fn showing(ca: &Path, protocol: &str, identity: Option<&Path>) -> Arc<ClientConfig> {
+pub fn client_config_with_cert(ca: &Path, protocol: &str, identity: Option<&Path>) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots
         .add(CertificateDer::from_pem_file(ca).unwrap())

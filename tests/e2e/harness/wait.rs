@@ -25,10 +25,10 @@ pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
 }
 
 /// Polls with backoff until `probe` returns a value. The caller sets the deadline.
-pub async fn poll<T>(mut look: impl AsyncFnMut() -> Option<T>) -> T {
+pub async fn poll<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
-        if let Some(found) = look().await {
+        if let Some(found) = probe().await {
             return found;
         }
         sleep((began.elapsed() / 20).clamp(ms(10), ms(100))).await;
@@ -36,14 +36,14 @@ pub async fn poll<T>(mut look: impl AsyncFnMut() -> Option<T>) -> T {
 }
 
 /// Polls a condition. The caller sets the deadline.
-pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    poll(async || holds().await.then_some(())).await;
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    poll(async || condition().await.then_some(())).await;
 }
 
 /// Polls a condition for up to 30 seconds.
 #[track_caller]
-pub fn eventually(holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
-    within(30, until(holds))
+pub fn eventually(condition: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    within(30, until(condition))
 }
 
 /// Leaves a client or an origin idle while the node's timer runs.

@@ -7,9 +7,9 @@ use super::*;
 #[tokio::test]
 async fn weights_share_the_requests_and_a_backup_serves_only_when_the_others_cannot() {
     let (a, b, c) = (
-        Named::start("a").await,
-        Named::start("b").await,
-        Named::start("c").await,
+        NamedOrigin::start("a").await,
+        NamedOrigin::start("b").await,
+        NamedOrigin::start("c").await,
     );
     let origins = format!(
         "origins = [{{ url = {}, weight = 2 }}, {}, {{ url = {}, backup = true }}]",
@@ -30,14 +30,14 @@ async fn weights_share_the_requests_and_a_backup_serves_only_when_the_others_can
 #[tokio::test]
 async fn by_latency_a_slow_origin_gets_few() {
     let (a, _b, node) = pair("balance = \"latency\"").await;
-    a.take(500);
+    a.set_delay_ms(500);
     let names = answers(&node.client(Protocol::H2), 20).await;
     assert_eq!(names.matches('a').count(), 1, "{names}");
 }
 
 #[tokio::test]
 async fn by_least_requests_an_open_stream_counts_until_it_ends() {
-    let (mut busy, b) = (Origin::start().await, Named::start("b").await);
+    let (mut busy, b) = (Origin::start().await, NamedOrigin::start("b").await);
     let origins = format!("origins = [\"http://{}\", {}]", busy.address, b.url());
     let node = Node::routing(&origins)
         .route("balance = \"least_requests\"")
@@ -63,7 +63,7 @@ async fn by_hash_a_key_keeps_its_origin_on_every_worker_and_after_a_restart() {
         for user in 0..24 {
             let client = node
                 .client(Protocol::H1)
-                .with("cookie", &format!("a=b; user={user}"));
+                .with_header("cookie", &format!("a=b; user={user}"));
             names += client.get("/").await.text();
         }
         names

@@ -5,19 +5,19 @@ use http::Method;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::*;
-use crate::harness::raw::{RawOrigin, Wire};
+use crate::harness::raw::{RawOrigin, RawConnection};
 
 #[tokio::test]
 async fn an_origin_that_fails_its_check_is_left_and_then_eased_back() {
     let (a, _b, node) =
         pair("health_check = { path = \"/up\", every = \"50ms\" }\nslow_start = \"1h\"").await;
     let client = node.client(Protocol::H2);
-    a.answer_with(500);
-    node.logs("fails its health check: it answered 500").await;
+    a.set_status(500);
+    node.wait_for_log("fails its health check: it answered 500").await;
     node.metric_reaches("menshen_origin_healthy", 1).await;
     assert_eq!(answers(&client, 6).await, "bbbbbb");
 
-    a.answer_with(200);
+    a.set_status(200);
     node.metric_reaches("menshen_origin_healthy", 2).await;
     // A tenth of its half.
     let eased = answers(&client, 400).await.matches('a').count();
@@ -27,8 +27,8 @@ async fn an_origin_that_fails_its_check_is_left_and_then_eased_back() {
 #[tokio::test]
 async fn an_origin_that_is_out_stays_out_across_an_upgrade() {
     let (a, _b, node) = pair("health_check = { path = '/up', every = '50ms' }").await;
-    a.answer_with(500);
-    node.logs("fails its health check").await;
+    a.set_status(500);
+    node.wait_for_log("fails its health check").await;
 
     node.edit_config("'50ms'", "'1m'");
     node.upgrade().await;
@@ -41,11 +41,11 @@ async fn failures_in_a_row_open_the_breaker_and_a_trial_closes_it() {
     let (a, _b, node) =
         pair("breaker = { failures = 3, rest = \"3s\" }\nslow_start = \"0s\"").await;
     let client = node.client(Protocol::H2);
-    a.answer_with(503);
+    a.set_status(503);
     assert_eq!(answers(&client, 10).await, "abababbbbb");
     assert_eq!(node.metric("menshen_origin_breaker_opened_total").await, 1);
 
-    a.answer_with(200);
+    a.set_status(200);
     eventually(async || client.get("/").await.text() == "a").await;
     assert_eq!(answers(&client, 6).await.matches('a').count(), 3);
 }
@@ -53,13 +53,13 @@ async fn failures_in_a_row_open_the_breaker_and_a_trial_closes_it() {
 #[tokio::test]
 async fn with_every_origin_out_one_is_tried_anyway_unless_the_route_fails_fast() {
     for (fail_fast, requests, status) in [(false, 5, "a"), (true, 2, "origins_down")] {
-        let a = Named::start("a").await;
+        let a = NamedOrigin::start("a").await;
         let breaker =
             format!("breaker = {{ failures = 2, rest = \"1h\", fail_fast = {fail_fast} }}");
         let node = Node::routing(&format!("origins = [{}]\n{breaker}", a.url()))
             .start()
             .await;
-        a.answer_with(502);
+        a.set_status(502);
         answers(&node.client(Protocol::H2), 4).await;
         assert!(
             node.client(Protocol::H2)
@@ -76,7 +76,7 @@ async fn with_every_origin_out_one_is_tried_anyway_unless_the_route_fails_fast()
 async fn the_death_of_one_of_two_origins_fails_no_idempotent_request(protocol: Protocol) {
     let (a, b, node) = pair("").await;
     let client = node.client(protocol);
-    [&a, &b].iter().for_each(|origin| origin.take(20));
+    [&a, &b].iter().for_each(|origin| origin.set_delay_ms(20));
     let caller = async |index: usize| {
         for _ in 0..20 {
             let (method, body) = [(Method::GET, ""), (Method::PUT, "body")][index % 2].clone();
@@ -87,7 +87,7 @@ async fn the_death_of_one_of_two_origins_fails_no_idempotent_request(protocol: P
     let killer = async {
         eventually(async || a.requests() > 20).await;
         // So that it dies with requests in hand.
-        a.take(60_000);
+        a.set_delay_ms(60_000);
         let before = a.requests();
         eventually(async || a.requests() > before).await;
         drop(a);
@@ -109,7 +109,7 @@ async fn a_request_that_an_origin_may_have_acted_on_is_repeated_only_if_that_is_
         (Method::PUT, 100, "retries = 0", 502),
         (Method::PUT, 100, "retry_budget = 0", 502),
     ] {
-        let (mut first, b) = (Origin::start().await, Named::start("b").await);
+        let (mut first, b) = (Origin::start().await, NamedOrigin::start("b").await);
         let origins = format!(
             "origins = [\"http://{}\", {}]\n{keys}",
             first.address,
@@ -131,11 +131,11 @@ async fn a_post_that_crosses_the_close_of_a_pooled_connection_goes_on_another() 
     const POST: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n";
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
-    let mut client = Wire::to(node.plain_address()).await;
+    let mut client = RawConnection::connect(node.plain_address()).await;
     for _ in 0..50 {
         let (mut pooled, _) = tokio::join!(origin.next(), client.send(POST)).0;
         pooled.send(OK).await;
-        assert!(client.head().await.starts_with("HTTP/1.1 200"));
+        assert!(client.read_head().await.starts_with("HTTP/1.1 200"));
         // Stopped, the node learns of the request before it does of the close.
         node.suspend().await;
         client.send(POST).await;
@@ -147,7 +147,7 @@ async fn a_post_that_crosses_the_close_of_a_pooled_connection_goes_on_another() 
             .0
             .send(OK.replace("OK", "OK\r\nConnection: close"))
             .await;
-        assert!(client.head().await.starts_with("HTTP/1.1 200"));
+        assert!(client.read_head().await.starts_with("HTTP/1.1 200"));
     }
 }
 
@@ -188,7 +188,7 @@ async fn running_out_of_descriptors_refuses_what_needs_one_and_passes() {
     let waiting = node.client(Protocol::H1).start(Method::GET, "/", empty());
 
     assert_eq!(client.get("/").await.problem(), (503, "overloaded".into()));
-    node.logs("cannot accept a connection").await;
+    node.wait_for_log("cannot accept a connection").await;
     prlimit(pid, Resource::Nofile, all.unwrap()).unwrap();
     assert_eq!(soon(waiting).await.unwrap().status(), 200);
     assert_eq!(node.metric("menshen_origin_breaker_opened_total").await, 0);

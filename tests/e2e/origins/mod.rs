@@ -17,8 +17,8 @@ async fn answers(client: &Client, count: usize) -> String {
     names
 }
 
-async fn pair(keys: &str) -> (Named, Named, Node) {
-    let (a, b) = (Named::start("a").await, Named::start("b").await);
+async fn pair(keys: &str) -> (NamedOrigin, NamedOrigin, Node) {
+    let (a, b) = (NamedOrigin::start("a").await, NamedOrigin::start("b").await);
     let node = Node::routing(&format!("origins = [{}, {}]\n{keys}", a.url(), b.url()));
     (a, b, node.start().await)
 }

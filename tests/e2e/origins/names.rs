@@ -52,8 +52,8 @@ async fn dns_server(state: Arc<Mutex<(Option<u8>, usize)>>, socket: UdpSocket) {
 
 #[tokio::test]
 async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_server() {
-    let a = Named::start("a").await;
-    let _b = Named::at(&format!("127.0.0.2:{}", a.address.port()), "b").await;
+    let a = NamedOrigin::start("a").await;
+    let _b = NamedOrigin::start_at(&format!("127.0.0.2:{}", a.address.port()), "b").await;
     let (state, socket) = (
         Arc::new(Mutex::new((None, 0))),
         UdpSocket::bind("127.0.0.1:0").await.unwrap(),
@@ -62,7 +62,7 @@ async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_serv
         "origins = [\"http://app.test:{}\"]",
         a.address.port()
     ))
-    .top(&format!(
+    .top_level(&format!(
         "dns_servers = [\"{}\"]",
         socket.local_addr().unwrap()
     ));
@@ -97,14 +97,14 @@ async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_serv
 #[tokio::test]
 async fn a_name_may_have_an_underscore() {
     let (app, socket) = (
-        Named::start("app").await,
+        NamedOrigin::start("app").await,
         UdpSocket::bind("127.0.0.1:0").await.unwrap(),
     );
     let node = Node::routing(&format!(
         "origins = [\"http://my_app.test:{}\"]",
         app.address.port()
     ));
-    let node = node.top(&format!(
+    let node = node.top_level(&format!(
         "dns_servers = [\"{}\"]",
         socket.local_addr().unwrap()
     ));

@@ -31,20 +31,20 @@ async fn without_a_config_the_origin_has_all_of_v1_but_the_gates_calls() {
 
 #[tokio::test]
 async fn a_plain_text_grpc_origin_needs_no_setting_and_its_failures_are_counted() {
-    let mut origin = Origin::speaking(Speaks::H2).await;
+    let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let node = Node::routing(&format!("origins = [\"http://{}\"]", origin.address))
         .start()
         .await;
     let client = node
         .client(Protocol::H2)
-        .with("content-type", "application/grpc");
+        .with_header("content-type", "application/grpc");
 
     let call = client.start(Method::POST, "/a.B/C", empty());
     origin
         .next()
         .await
         .stream("application/grpc")
-        .end_with("grpc-status", "13")
+        .send_trailer("grpc-status", "13")
         .await;
 
     assert_eq!(
@@ -90,7 +90,7 @@ async fn a_head_is_repaired_and_a_redirect_does_not_name_the_origin() {
 
 #[tokio::test]
 async fn a_silent_http2_connection_is_retired() {
-    let mut origin = Origin::speaking(Speaks::H2).await;
+    let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let relay = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let keys = format!(
         "origins = [\"http://{}\"]\norigin_protocol = \"h2\"\nresponse_timeout = \"3s\"",
@@ -106,7 +106,7 @@ async fn a_silent_http2_connection_is_retired() {
     let mut far = tokio::net::TcpStream::connect(address).await.unwrap();
     tokio::select! {
         _ = tokio::io::copy_bidirectional(&mut near, &mut far) => panic!("the connection closed"),
-        _ = async { origin.next().await.say(""); first.await } => {}
+        _ = async { origin.next().await.respond_ok(""); first.await } => {}
     }
     let _origin = origin.echoing();
     tokio::spawn(async move {
@@ -128,7 +128,7 @@ async fn a_post_that_crosses_an_http3_origins_goaway_is_sent_again() {
     const GOAWAY: &[u8] = &[7, 1, 0];
     const STATUS_200: &[u8] = &[1, 3, 0, 0, 0xd9];
     let identity = tls::Identity::new("127.0.0.1");
-    let crypto = quinn::crypto::rustls::QuicServerConfig::try_from(identity.server("h3")).unwrap();
+    let crypto = quinn::crypto::rustls::QuicServerConfig::try_from(identity.server_config("h3")).unwrap();
     let config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
     let origin = quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap();
     let keys = format!(
@@ -161,7 +161,7 @@ async fn a_post_that_crosses_an_http3_origins_goaway_is_sent_again() {
 
 #[tokio::test]
 async fn a_silent_http3_connection_is_retired() {
-    let origin = Origin::speaking(Speaks::H3).await.echoing();
+    let origin = Origin::start_with(ServerProtocol::H3).await.echoing();
     let is_cut = Arc::new(AtomicBool::new(false));
     let cut = is_cut.clone();
     let fate = move |packet: Packet| (packet.flow > 0 || !cut.load(Ordering::SeqCst)).then_some(0);
@@ -190,34 +190,34 @@ async fn a_silent_http3_connection_is_retired() {
 #[tokio::test]
 async fn the_advice_for_an_origin_of_another_protocol_names_that_protocol() {
     for (speaks, advice) in [
-        (Speaks::H1Tls, "needs https://"),
-        (Speaks::H2, "needs origin_protocol = h2"),
+        (ServerProtocol::H1Tls, "needs https://"),
+        (ServerProtocol::H2, "needs origin_protocol = h2"),
     ] {
-        let origin = Origin::speaking(speaks).await;
+        let origin = Origin::start_with(speaks).await;
         let node = Node::routing(&format!("origins = [\"http://{}\"]", origin.address))
             .start()
             .await;
 
         assert_eq!(node.client(Protocol::H2).get("/").await.status, 502);
 
-        node.logs(advice).await;
-        assert_eq!(node.log().contains("TLS, so"), speaks == Speaks::H1Tls);
+        node.wait_for_log(advice).await;
+        assert_eq!(node.log().contains("TLS, so"), speaks == ServerProtocol::H1Tls);
     }
 }
 
 #[tokio::test]
 async fn the_advice_for_a_failed_handshake_fits_its_cause() {
     for (speaks, advice) in [
-        (Speaks::H1Tls, "in origin_ca"),
-        (Speaks::H1, "needs http://"),
+        (ServerProtocol::H1Tls, "in origin_ca"),
+        (ServerProtocol::H1, "needs http://"),
     ] {
-        let origin = Origin::speaking(speaks).await;
+        let origin = Origin::start_with(speaks).await;
         let node = Node::routing(&format!("origins = [\"https://{}\"]", origin.address))
             .start()
             .await;
 
         assert_eq!(node.client(Protocol::H2).get("/").await.status, 502);
 
-        node.logs(advice).await;
+        node.wait_for_log(advice).await;
     }
 }

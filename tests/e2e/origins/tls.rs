@@ -90,7 +90,7 @@ async fn a_hosted_origin_gets_its_own_name_and_the_nodes_certificate_and_its_red
 
 #[tokio::test]
 async fn serve_gives_an_https_origin_its_own_host() {
-    let mut origin = Origin::speaking(Speaks::H1Tls).await;
+    let mut origin = Origin::start_with(ServerProtocol::H1Tls).await;
     let folder = tempfile::TempDir::new().unwrap();
     std::fs::create_dir(folder.path().join("env")).unwrap();
     std::fs::write(

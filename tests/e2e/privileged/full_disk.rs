@@ -37,7 +37,7 @@ impl Drop for SmallDisk {
 async fn a_full_disk_is_given_back_and_memory_serves_alone() {
     let (disk, origin) = (SmallDisk::mount("1m"), Origin::start().await);
     let node = caching(&origin)
-        .top(&format!("cache.dir = {:?}", disk.0.path()))
+        .top_level(&format!("cache.dir = {:?}", disk.0.path()))
         .start()
         .await;
     let (_files, client) = (Files::serve(origin), node.client(Protocol::H2));
@@ -46,7 +46,7 @@ async fn a_full_disk_is_given_back_and_memory_serves_alone() {
     for path in &paths {
         assert!(client.get(path).await.body == Files::bytes(0, 0..300_000));
     }
-    node.logs("memory serves alone").await;
+    node.wait_for_log("memory serves alone").await;
     for path in &paths {
         hit(&client, path).await;
     }

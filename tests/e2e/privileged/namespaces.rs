@@ -132,7 +132,7 @@ impl Town {
         let events = self.origin.next().await.stream("text/event-stream");
         let mut quiet = quiet.await.unwrap().into_body();
         let download = client.start(Method::GET, "/", empty());
-        self.origin.next().await.say(bulk.clone());
+        self.origin.next().await.respond_ok(bulk.clone());
         let download = download.await.unwrap().into_body();
         let _upload = client.start(Method::POST, "/", full(bulk.clone()));
         let mut upload = self.origin.next().await;

@@ -26,7 +26,7 @@ async fn cut_and_mend(uplinks: [&str; 2], silently: bool) {
     route("one", 1);
     route("two", 2);
     far.enter();
-    let origin = Named::at(&format!("{ORIGIN}:0"), "far").await;
+    let origin = NamedOrigin::start_at(&format!("{ORIGIN}:0"), "far").await;
     pop.enter();
     let node = Node::routing(&format!(
         "origins = [{}]\nuplinks = [\"one\", \"two\"]",

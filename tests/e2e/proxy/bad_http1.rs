@@ -1,6 +1,6 @@
 //! HTTP/1.1 requests that must reach no origin.
 
-use crate::harness::raw::Wire;
+use crate::harness::raw::RawConnection;
 use crate::harness::*;
 
 #[tokio::test]
@@ -22,10 +22,10 @@ async fn ambiguous_framing_is_refused_and_ends_the_connection() {
         ("X: folded\r\n Transfer-Encoding: chunked", 400),
         ("X: a\0b", 400),
     ] {
-        let mut wire = Wire::to(node.plain_address()).await;
+        let mut wire = RawConnection::connect(node.plain_address()).await;
         wire.send(format!("POST / HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n0\r\n\r\nGET /smuggled HTTP/1.1\r\nHost: a\r\n\r\n")).await;
 
-        let answers = wire.rest().await.unwrap();
+        let answers = wire.read_to_end().await.unwrap();
         assert!(
             answers.starts_with(&format!("HTTP/1.1 {status} ")),
             "{fields:?}: {answers}"
@@ -50,8 +50,8 @@ async fn a_bad_target_or_host_is_refused() {
         ("GET a HTTP/1.1\r\nHost: a", 400),
         ("CONNECT a:1 HTTP/1.1\r\nHost: a:1", 501),
     ] {
-        let mut wire = Wire::to(node.plain_address()).await;
-        let answer = wire.send(format!("{head}\r\n\r\n")).await.head().await;
+        let mut wire = RawConnection::connect(node.plain_address()).await;
+        let answer = wire.send(format!("{head}\r\n\r\n")).await.read_head().await;
         assert!(
             answer.starts_with(&format!("HTTP/1.1 {status} ")),
             "{head:?}: {answer}"
@@ -70,7 +70,7 @@ async fn a_bad_chunk_never_completes_the_request() {
         "1\nx\n0\n\n",
         "fffffffffffffffff\r\n",
     ] {
-        let mut wire = Wire::to(node.plain_address()).await;
+        let mut wire = RawConnection::connect(node.plain_address()).await;
         wire.send("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n")
             .await;
         let mut visit = origin.next().await;
@@ -78,7 +78,7 @@ async fn a_bad_chunk_never_completes_the_request() {
         wire.send(chunk).await;
         assert!(soon(visit.read()).await.is_err(), "{chunk:?}");
         assert!(
-            wire.rest().await.unwrap().starts_with("HTTP/1.1 400 "),
+            wire.read_to_end().await.unwrap().starts_with("HTTP/1.1 400 "),
             "{chunk:?}"
         );
     }
@@ -94,17 +94,17 @@ async fn a_dribbled_head_gets_a_408_while_an_idle_connection_lives_on() {
         .await;
     let request = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
     let (mut dribbler, mut idler) = (
-        Wire::to(node.plain_address()).await,
-        Wire::to(node.plain_address()).await,
+        RawConnection::connect(node.plain_address()).await,
+        RawConnection::connect(node.plain_address()).await,
     );
-    dribbler.send(request).await.head().await;
-    idler.send(request).await.head().await;
+    dribbler.send(request).await.read_head().await;
+    idler.send(request).await.read_head().await;
 
     for byte in &request.as_bytes()[..10] {
         dribbler.send([*byte]).await;
         pace(100).await;
     }
-    let answer = dribbler.rest().await.unwrap();
+    let answer = dribbler.read_to_end().await.unwrap();
     assert!(
         answer.starts_with("HTTP/1.1 408 ") && answer.contains("limits.head_timeout"),
         "{answer}"
@@ -114,11 +114,11 @@ async fn a_dribbled_head_gets_a_408_while_an_idle_connection_lives_on() {
         idler
             .send(request)
             .await
-            .head()
+            .read_head()
             .await
             .starts_with("HTTP/1.1 200 ")
     );
-    assert_eq!(idler.rest().await.unwrap(), "");
+    assert_eq!(idler.read_to_end().await.unwrap(), "");
 }
 
 #[tokio::test]
@@ -129,6 +129,6 @@ async fn a_client_that_never_speaks_is_dropped() {
         .start()
         .await;
     for address in [node.plain_address(), node.address(Protocol::H1)] {
-        assert_eq!(Wire::to(address).await.rest().await.unwrap(), "");
+        assert_eq!(RawConnection::connect(address).await.read_to_end().await.unwrap(), "");
     }
 }

@@ -2,7 +2,7 @@
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::harness::raw::Wire;
+use crate::harness::raw::RawConnection;
 use crate::harness::*;
 
 const HEADERS: u8 = 1;
@@ -33,8 +33,8 @@ fn field(name: &str, value: &str) -> Vec<u8> {
     .concat()
 }
 
-async fn connect(node: &Node) -> Wire {
-    let mut wire = Wire::to(node.plain_address()).await;
+async fn connect(node: &Node) -> RawConnection {
+    let mut wire = RawConnection::connect(node.plain_address()).await;
     wire.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         .await
         .send(frame(4, 0, 0, b""))
@@ -43,7 +43,7 @@ async fn connect(node: &Node) -> Wire {
 }
 
 /// The payload of the next frame of this kind, or `None` if the connection closes first.
-async fn next(wire: &mut Wire, kind: u8) -> Option<Vec<u8>> {
+async fn next(wire: &mut RawConnection, kind: u8) -> Option<Vec<u8>> {
     loop {
         let mut header = [0; 9];
         soon(wire.0.read_exact(&mut header)).await.ok()?;

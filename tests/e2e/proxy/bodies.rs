@@ -8,13 +8,13 @@ use crate::harness::*;
 #[apply(every_protocol)]
 async fn a_large_body_goes_there_and_back_over_every_kind_of_origin(protocol: Protocol) {
     for speaks in [
-        Speaks::H1,
-        Speaks::H1Tls,
-        Speaks::H2,
-        Speaks::H2Tls,
-        Speaks::H3,
+        ServerProtocol::H1,
+        ServerProtocol::H1Tls,
+        ServerProtocol::H2,
+        ServerProtocol::H2Tls,
+        ServerProtocol::H3,
     ] {
-        let origin = Origin::speaking(speaks).await.echoing();
+        let origin = Origin::start_with(speaks).await.echoing();
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);
 
@@ -30,8 +30,8 @@ async fn a_large_body_goes_there_and_back_over_every_kind_of_origin(protocol: Pr
 
 #[apply(every_protocol)]
 async fn each_piece_is_forwarded_at_once_in_both_directions(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let origin = Origin::speaking(speaks).await.echoing();
+    for speaks in ServerProtocol::EACH_VERSION {
+        let origin = Origin::start_with(speaks).await.echoing();
         let node = Node::proxying(&origin).start().await;
         let (upload, body) = feed();
 
@@ -49,7 +49,7 @@ async fn each_piece_is_forwarded_at_once_in_both_directions(protocol: Protocol) 
 }
 
 /// How much a feed gets rid of before it stays blocked.
-async fn sent_until_blocked(feed: &Feed) -> usize {
+async fn sent_until_blocked(feed: &BodySender) -> usize {
     let (piece, mut sent) = (noise(256 << 10), 0);
     while sent < 256 << 20
         && tokio::time::timeout(ms(700), feed.send(piece.clone())).await == Ok(true)
@@ -61,8 +61,8 @@ async fn sent_until_blocked(feed: &Feed) -> usize {
 
 #[apply(every_protocol)]
 async fn a_side_that_stops_reading_holds_the_other_back(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let (upload, body) = feed();
         // Kept, or its connection would close with the download, under the rest of the upload.
@@ -89,8 +89,8 @@ async fn a_side_that_stops_reading_holds_the_other_back(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_response_cut_short_fails_at_the_client(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         for headers in [&[][..], &[("content-length", "100")]] {
             let response = node.client(protocol).start(Method::GET, "/", empty());
@@ -111,12 +111,12 @@ async fn a_response_cut_short_fails_at_the_client(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_request_cut_short_fails_at_the_origin(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         for client in [
             node.client(protocol),
-            node.client(protocol).with("content-length", "100"),
+            node.client(protocol).with_header("content-length", "100"),
         ] {
             let (upload, body) = feed();
             let _response = client.start(Method::POST, "/", body);
@@ -138,7 +138,7 @@ async fn a_request_longer_or_shorter_than_it_declared_fails_at_the_origin(protoc
         let (upload, body) = feed();
         let client = node.client(protocol);
         let _response = client
-            .with("content-length", "6")
+            .with_header("content-length", "6")
             .start(Method::POST, "/", body);
         upload.send("1234").await;
         let mut visit = origin.next().await;
@@ -158,7 +158,7 @@ async fn an_http10_client_sees_a_reset_where_a_close_would_mean_the_end() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
     for whole in [true, false] {
-        let mut wire = raw::Wire::to(node.plain_address()).await;
+        let mut wire = raw::RawConnection::connect(node.plain_address()).await;
         wire.send("GET / HTTP/1.0\r\n\r\n").await;
         let download = origin.next().await.stream("text/plain");
         download.send("part").await;
@@ -168,23 +168,23 @@ async fn an_http10_client_sees_a_reset_where_a_close_would_mean_the_end() {
             true => drop(download),
             false => download.abort().await,
         }
-        assert_eq!(wire.rest().await.is_ok(), whole);
+        assert_eq!(wire.read_to_end().await.is_ok(), whole);
     }
 }
 
 #[apply(every_protocol)]
 async fn trailers_pass_in_both_directions(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let (upload, body) = feed();
         let client = node
             .client(protocol)
-            .with("te", "trailers")
-            .with("trailer", "x-sum");
+            .with_header("te", "trailers")
+            .with_header("trailer", "x-sum");
         let response = client.start(Method::POST, "/", body);
         upload.send("up").await;
-        upload.end_with("x-sum", "1").await;
+        upload.send_trailer("x-sum", "1").await;
 
         let mut visit = origin.next().await;
         let received = (&mut visit.body).collect().await.unwrap();
@@ -192,7 +192,7 @@ async fn trailers_pass_in_both_directions(protocol: Protocol) {
         let (download, body) = feed();
         visit.respond(200, &[("trailer", "x-sum")], body);
         download.send("down").await;
-        download.end_with("x-sum", "2").await;
+        download.send_trailer("x-sum", "2").await;
 
         let reply = Reply::read(response.await.unwrap()).await.unwrap();
         assert_eq!(

@@ -151,7 +151,7 @@ async fn through_node(protocol: Protocol, keys: &str) {
     let origin = Origin::start().await;
     let node = Node::proxying(&origin)
         .route(keys)
-        .top("cache.memory = \"16MiB\"")
+        .top_level("cache.memory = \"16MiB\"")
         .start()
         .await;
     compare(
@@ -204,11 +204,11 @@ async fn compare(origin: Origin, proxied: Client, seed: u64, is_cached: bool) {
         path += pick(&mut rng, &["", "", "", "?", "?a=%2F&b"]);
         let with = |client: &Client| {
             fields.iter().fold(client.clone(), |client, (name, value)| {
-                client.with(name, value)
+                client.with_header(name, value)
             })
         };
         if rng.u8(..10) == 0 {
-            drop(soon(with(&proxied).anew().start(Method::GET, &path, empty())).await);
+            drop(soon(with(&proxied).with_new_connection().start(Method::GET, &path, empty())).await);
         }
         let ask = async |client: Client| {
             let body = if method == Method::POST {
@@ -219,10 +219,10 @@ async fn compare(origin: Origin, proxied: Client, seed: u64, is_cached: bool) {
             result(soon(client.call(method.clone(), &path, body)).await)
         };
 
-        let (ours, mut theirs) = (ask(with(&proxied)).await, ask(with(&direct).anew()).await);
+        let (ours, mut theirs) = (ask(with(&proxied)).await, ask(with(&direct).with_new_connection()).await);
         // A miss asks for the whole, to store it. If it cannot be stored, the client gets that.
         if is_cached && (ours.0, theirs.0) == (200, 304) {
-            theirs = ask(direct.anew()).await;
+            theirs = ask(direct.with_new_connection()).await;
         }
         assert_eq!(ours, theirs, "step {step}: {method} {path} {fields:?}");
     }

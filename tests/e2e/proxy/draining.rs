@@ -14,7 +14,7 @@ async fn a_drain_finishes_the_response_in_progress_and_takes_no_other(protocol: 
     let visit = origin.next().await;
 
     node.terminate().await;
-    node.logs("draining").await;
+    node.wait_for_log("draining").await;
     let refuses =
         async |client: &Client| client.try_call(Method::GET, "/%00", empty()).await.is_err();
     soon(until(async || {
@@ -34,10 +34,10 @@ async fn a_drain_finishes_the_response_in_progress_and_takes_no_other(protocol: 
     }
 
     let page = noise(4 << 20);
-    visit.say(page.clone());
+    visit.respond_ok(page.clone());
     assert!(Reply::read(response.await.unwrap()).await.unwrap().body == page);
     assert!(node.exit_status().await.success());
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
 }
 
 #[apply(every_protocol)]
@@ -54,7 +54,7 @@ async fn a_stream_that_outlasts_the_drain_is_cut_and_looks_it(protocol: Protocol
     node.terminate().await;
     assert!(soon(body.collect()).await.is_err());
     assert!(node.exit_status().await.success());
-    node.logs("limits.drain_timeout").await;
+    node.wait_for_log("limits.drain_timeout").await;
 }
 
 #[tokio::test]
@@ -70,13 +70,13 @@ async fn idle_connections_do_not_hold_a_drain_up() {
     for client in &clients {
         client.get("/").await;
     }
-    let mut kept_alive = raw::Wire::to(node.plain_address()).await;
+    let mut kept_alive = raw::RawConnection::connect(node.plain_address()).await;
     kept_alive
         .send("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
         .await
-        .head()
+        .read_head()
         .await;
-    let _mute = raw::Wire::to(node.address(Protocol::H1)).await;
+    let _mute = raw::RawConnection::connect(node.address(Protocol::H1)).await;
 
     node.terminate().await;
     assert!(node.exit_status().await.success());

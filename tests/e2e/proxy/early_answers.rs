@@ -42,8 +42,8 @@ async fn a_client_that_expects_100_gets_it_from_the_origin_or_after_its_silence(
         let node = origin.node().start().await;
         let client = node
             .client(protocol)
-            .with("expect", "100-continue")
-            .with("content-length", "4");
+            .with_header("expect", "100-continue")
+            .with_header("content-length", "4");
         let (upload, body) = feed();
         let response = client.start(Method::POST, "/", body);
         let (mut wire, head) = origin.next().await;
@@ -67,10 +67,10 @@ async fn a_client_that_expects_100_gets_it_from_the_origin_or_after_its_silence(
 
 #[apply(every_protocol)]
 async fn an_origin_that_refuses_on_the_head_spares_the_client_its_upload(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
-        let client = node.client(protocol).with("expect", "100-continue");
+        let client = node.client(protocol).with_header("expect", "100-continue");
         let (_upload, body) = feed();
         let response = client.start(Method::POST, "/", body);
         origin.next().await.respond(401, &[], full("who?"));
@@ -85,8 +85,8 @@ async fn an_origin_that_refuses_on_the_head_spares_the_client_its_upload(protoco
 
 #[apply(every_protocol)]
 async fn a_refusal_in_the_middle_of_an_upload_reaches_the_client(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let response = node
             .client(protocol)
@@ -114,8 +114,8 @@ async fn a_refusal_in_the_middle_of_an_upload_reaches_the_client(protocol: Proto
 
 #[apply(every_protocol)]
 async fn an_origin_that_accepts_early_still_gets_the_whole_upload(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let (client, (upload, body)) = (node.client(protocol), feed());
         let response = client.start(Method::POST, "/", body);

@@ -61,7 +61,7 @@ async fn small_messages_wait_within_their_window() {
         assert!(soon(upload.send(vec![b'm'; 32])).await);
     }
     drop(upload);
-    asked.say("");
+    asked.respond_ok("");
 
     assert_eq!(
         Reply::read(response.await.unwrap())

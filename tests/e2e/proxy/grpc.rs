@@ -127,8 +127,8 @@ fn text(message: &str) -> Request<String> {
 
 #[apply(every_multiplexed_protocol)]
 async fn all_four_kinds_of_call_pass_with_their_statuses(protocol: Protocol) {
-    for speaks in [Speaks::H2, Speaks::H2Tls, Speaks::H3] {
-        let origin = Origin::speaking(speaks).await;
+    for speaks in [ServerProtocol::H2, ServerProtocol::H2Tls, ServerProtocol::H3] {
+        let origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let (_server, mut stub) = (serve(origin), stub(&node, protocol));
 
@@ -189,8 +189,8 @@ async fn all_four_kinds_of_call_pass_with_their_statuses(protocol: Protocol) {
 
 #[tokio::test]
 async fn a_trailers_only_reply_stays_one_frame() {
-    for speaks in [Speaks::H2, Speaks::H3] {
-        let origin = Origin::speaking(speaks).await;
+    for speaks in [ServerProtocol::H2, ServerProtocol::H3] {
+        let origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let _server = serve(origin);
         let request = http::Request::post("https://localhost/Missing")
@@ -213,7 +213,7 @@ async fn a_trailers_only_reply_stays_one_frame() {
 
 #[apply(every_multiplexed_protocol)]
 async fn a_calls_deadline_replaces_the_response_timeout(protocol: Protocol) {
-    let mut origin = Origin::speaking(Speaks::H2).await;
+    let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let node = Node::proxying(&origin)
         .route("response_timeout = \"100ms\"")
         .start()
@@ -234,7 +234,7 @@ async fn a_calls_deadline_replaces_the_response_timeout(protocol: Protocol) {
 
 #[apply(every_multiplexed_protocol)]
 async fn our_own_failures_come_as_a_status_before_and_after_the_head(protocol: Protocol) {
-    let mut origin = Origin::speaking(Speaks::H2).await;
+    let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let node = Node::proxying(&origin)
         .route("stream_idle_timeout = \"300ms\"")
         .start()
@@ -267,7 +267,7 @@ async fn our_own_failures_come_as_a_status_before_and_after_the_head(protocol: P
 
 #[apply(every_multiplexed_protocol)]
 async fn a_deadline_also_ends_a_call_that_has_begun_to_answer(protocol: Protocol) {
-    let mut origin = Origin::speaking(Speaks::H2).await;
+    let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let node = Node::proxying(&origin).start().await;
     let (mut stub, mut request) = (stub(&node, protocol), text("hi"));
     request.set_timeout(ms(1500));

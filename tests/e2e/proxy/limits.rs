@@ -11,9 +11,9 @@ async fn a_head_is_limited_to_32_kib_and_128_fields(protocol: Protocol) {
     let node = Node::proxying(&origin).start().await;
     let client = node.client(protocol);
     // Host is one of the fields.
-    let with_fields = |count| (1..count).fold(client.clone(), |client, _| client.with("x", "y"));
+    let with_fields = |count| (1..count).fold(client.clone(), |client, _| client.with_header("x", "y"));
     let of_size = |size: usize| {
-        client.with(
+        client.with_header(
             "x",
             &"y".repeat(size - "GET / HTTP/1.1\r\nx: \r\nhost: localhost\r\n\r\n".len()),
         )
@@ -37,7 +37,7 @@ async fn a_stalled_or_dribbled_upload_gets_a_408(protocol: Protocol) {
         let (upload, body) = feed();
         let response =
             node.client(protocol)
-                .with("content-length", "9999")
+                .with_header("content-length", "9999")
                 .start(Method::POST, "/", body);
         let mut visit = origin.next().await;
         let dribble = async {
@@ -143,11 +143,11 @@ async fn streams_past_the_limit_wait_their_turn(protocol: Protocol) {
     let responses = [(); 3].map(|()| client.start(Method::GET, "/", empty()));
     let (first, _second) = (origin.next().await, origin.next().await);
 
-    let _later = client.anew().start(Method::GET, "/later", empty());
+    let _later = client.with_new_connection().start(Method::GET, "/later", empty());
     let later = origin.next().await;
     assert_eq!(later.target(), "/later");
-    assert!(!origin.was_visited());
-    first.say("done");
+    assert!(!origin.has_pending_request());
+    first.respond_ok("done");
     let _readers =
         responses.map(|response| tokio::spawn(async { Reply::read(response.await?).await }));
     origin.next().await;
@@ -185,7 +185,7 @@ async fn a_reset_flood_ends_its_connection_and_no_other(protocol: Protocol) {
             .is_err()
     );
     assert_eq!(node.metric(floods).await, 1);
-    waiting.say("fine");
+    waiting.respond_ok("fine");
     assert_eq!(
         Reply::read(response.await.unwrap()).await.unwrap().text(),
         "fine"
@@ -217,7 +217,7 @@ async fn a_request_that_has_been_round_a_loop_is_stopped(protocol: Protocol) {
 
     let reply = node
         .client(protocol)
-        .with("via", &["1.1 menshen"; 16].join(", "))
+        .with_header("via", &["1.1 menshen"; 16].join(", "))
         .get("/")
         .await;
     assert_eq!(

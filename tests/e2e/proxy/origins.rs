@@ -10,7 +10,7 @@ use crate::harness::*;
 const DOWN: &str = "http://127.0.0.1:1";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
-fn node_for(origins: &[&str]) -> Setup {
+fn node_for(origins: &[&str]) -> NodeBuilder {
     Node::with_sites(&format!(
         "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"\norigins = {origins:?}"
     ))
@@ -18,8 +18,8 @@ fn node_for(origins: &[&str]) -> Setup {
 
 #[apply(every_protocol)]
 async fn requests_in_turn_share_one_connection(protocol: Protocol) {
-    for speaks in [Speaks::H1, Speaks::H1Tls, Speaks::H2, Speaks::H2Tls] {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in [ServerProtocol::H1, ServerProtocol::H1Tls, ServerProtocol::H2, ServerProtocol::H2Tls] {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);
         for (method, body) in [
@@ -31,7 +31,7 @@ async fn requests_in_turn_share_one_connection(protocol: Protocol) {
             let (is_head, response) = (method == Method::HEAD, client.start(method, "/", body));
             let mut visit = origin.next().await;
             visit.read().await.unwrap();
-            visit.say(if is_head { "" } else { "down" });
+            visit.respond_ok(if is_head { "" } else { "down" });
             Reply::read(response.await.unwrap()).await.unwrap();
         }
         assert_eq!(origin.connections(), 1, "{speaks:?}");
@@ -40,8 +40,8 @@ async fn requests_in_turn_share_one_connection(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn streams_do_not_queue_behind_the_origins_stream_limit(protocol: Protocol) {
-    for speaks in [Speaks::H2, Speaks::H2Tls, Speaks::H3] {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in [ServerProtocol::H2, ServerProtocol::H2Tls, ServerProtocol::H3] {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);
 
@@ -78,7 +78,7 @@ async fn a_full_pool_waits_for_a_slot_and_then_refuses(protocol: Protocol) {
 
     let _patient = client.start(Method::GET, "/patient", empty());
     node.metric_reaches("menshen_requests_total", 3).await;
-    first.say("done");
+    first.respond_ok("done");
     assert_eq!(
         (origin.next().await.target(), origin.connections()),
         ("/patient", 1)
@@ -105,7 +105,7 @@ async fn origins_take_turns_and_one_that_is_down_is_passed_over(protocol: Protoc
 #[apply(every_protocol)]
 async fn a_failure_to_connect_says_which_kind_and_hides_the_origin(protocol: Protocol) {
     let (untrusted, mute) = (
-        Origin::speaking(Speaks::H2Tls).await,
+        Origin::start_with(ServerProtocol::H2Tls).await,
         RawOrigin::start().await,
     );
     for (origin, status, kind) in [
@@ -135,7 +135,7 @@ async fn a_failure_to_connect_says_which_kind_and_hides_the_origin(protocol: Pro
             "{reply:?}"
         );
         assert!(!format!("{reply:?}").contains("127.0.0.1"));
-        node.logs(&origin).await;
+        node.wait_for_log(&origin).await;
     }
 }
 
@@ -217,8 +217,8 @@ async fn a_request_that_an_origins_goaway_passed_over_is_sent_again_with_its_bod
 
 #[tokio::test]
 async fn a_response_head_may_be_as_large_over_http3_as_over_http1() {
-    for speaks in [Speaks::H1, Speaks::H3] {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in [ServerProtocol::H1, ServerProtocol::H3] {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let client = node.client(Protocol::H1);
         for (size, status) in [(60 << 10, 200), (70 << 10, 502)] {

@@ -25,7 +25,7 @@ async fn an_origin_is_silent_for_over_a_minute(protocol: Protocol) {
     rows.send("a\n").await;
 
     stay_silent_for(70_000).await;
-    thinking.say("answer");
+    thinking.respond_ok("answer");
     rows.send("b\n").await;
     drop(rows);
 
@@ -40,7 +40,7 @@ async fn an_origin_is_silent_for_over_a_minute(protocol: Protocol) {
 async fn a_download_is_paused(protocol: Protocol) {
     let (mut origin, node) = defaults().await;
     let response = node.client(protocol).start(Method::GET, "/", empty());
-    origin.next().await.say(noise(16 << 20));
+    origin.next().await.respond_ok(noise(16 << 20));
     let response = response.await.unwrap();
 
     stay_silent_for(40_000).await;

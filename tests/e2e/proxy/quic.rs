@@ -51,7 +51,7 @@ async fn an_upload_a_download_and_a_quiet_stream_survive_a_new_address(protocol:
     let events = origin.next().await.stream("text/event-stream");
     let mut quiet = quiet.await.unwrap().into_body();
     let download = client.start(Method::GET, "/", empty());
-    origin.next().await.say(bulk.clone());
+    origin.next().await.respond_ok(bulk.clone());
     let download = download.await.unwrap().into_body();
     let _upload = client.start(Method::POST, "/", full(bulk.clone()));
     let mut upload = origin.next().await;
@@ -138,7 +138,7 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
     let node = node.workers(4).start().await;
     let (address, config) = (
         node.address(Protocol::H3),
-        tls::trusting(&node.path("data/ca.pem"), "h3"),
+        tls::client_config(&node.path("data/ca.pem"), "h3"),
     );
     let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
     let _first = first.await.unwrap();
@@ -155,7 +155,7 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
         if head == GET {
             let visit = origin.next().await;
             assert_eq!(visit.header("early-data"), "1");
-            visit.say("safe");
+            visit.respond_ok("safe");
         } else {
             node.metric_reaches("menshen_requests_total", count).await;
         }
@@ -168,7 +168,7 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
             "\"status\":425"
         }));
     }
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
 }
 
 #[tokio::test]
@@ -177,7 +177,7 @@ async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
     let node = Node::proxying(&origin).start().await;
     let (address, config) = (
         node.address(Protocol::H3),
-        tls::trusting(&node.path("data/ca.pem"), "h3"),
+        tls::client_config(&node.path("data/ca.pem"), "h3"),
     );
     let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
     let _first = first.await.unwrap();
@@ -192,7 +192,7 @@ async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
         .start(Method::GET, "/later", empty());
     let later = origin.next().await;
     assert_eq!(later.target(), "/later");
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
     drop(release);
     assert_eq!(origin.next().await.header("early-data"), "");
 }
@@ -204,7 +204,7 @@ async fn a_client_hello_that_arrives_in_pieces_is_served(protocol: Protocol) {
     let (relay, release) = relay(node.address(protocol), 30).await;
     drop(release);
     // As large as a post-quantum key share makes it.
-    let mut config = (*tls::trusting(&node.path("data/ca.pem"), "h3")).clone();
+    let mut config = (*tls::client_config(&node.path("data/ca.pem"), "h3")).clone();
     config.alpn_protocols.extend(vec![vec![b'x'; 200]; 8]);
 
     let (_endpoint, connecting) = quic::dial(relay, "localhost", config.into());
@@ -265,7 +265,7 @@ async fn under_a_handshake_flood_new_clients_prove_their_address_and_get_in(prot
         .start()
         .await;
     let (relay, _never_released) = relay(node.address(protocol), 0).await;
-    let config = quinn::crypto::rustls::QuicClientConfig::try_from(tls::trusting(
+    let config = quinn::crypto::rustls::QuicClientConfig::try_from(tls::client_config(
         &node.path("data/ca.pem"),
         "h3",
     ));
@@ -293,7 +293,7 @@ async fn a_restarted_node_tells_an_old_connection_at_once(protocol: Protocol) {
     let client = node.client(protocol);
     client.get("/").await;
 
-    node.keep_ports();
+    node.pin_ports();
     node.restart().await;
     assert!(
         soon(client.try_call(Method::GET, "/", empty()))

@@ -59,7 +59,7 @@ async fn one_connection_can_use_the_whole_burst_of_a_node_with_many_workers() {
 
 #[apply(every_multiplexed_protocol)]
 async fn a_grpc_call_over_a_limit_is_resource_exhausted(protocol: Protocol) {
-    let origin = Origin::speaking(Speaks::H2).await.echoing();
+    let origin = Origin::start_with(ServerProtocol::H2).await.echoing();
     let node = Node::proxying(&origin)
         .route(&format!("rate_limit = {{ {TWO} }}"))
         .start()
@@ -68,7 +68,7 @@ async fn a_grpc_call_over_a_limit_is_resource_exhausted(protocol: Protocol) {
     statuses::<2>(&client, "/").await;
 
     let reply = client
-        .with("content-type", "application/grpc")
+        .with_header("content-type", "application/grpc")
         .post("/a.B/C", "")
         .await;
 
@@ -97,15 +97,15 @@ async fn each_header_value_has_its_own_count_inside_the_sites() {
     let client = node.client(Protocol::H2);
 
     assert_eq!(
-        statuses(&client.with("x-key", "a"), "/").await,
+        statuses(&client.with_header("x-key", "a"), "/").await,
         [200, 200, 429, 429]
     );
     assert_eq!(
-        statuses(&client.with("x-key", "b"), "/").await,
+        statuses(&client.with_header("x-key", "b"), "/").await,
         [200, 200, 429]
     );
     assert_eq!(statuses(&client, "/").await, [200, 200, 429]);
-    assert_eq!(statuses(&client.with("x-key", "c"), "/").await, [200, 429]);
+    assert_eq!(statuses(&client.with_header("x-key", "c"), "/").await, [200, 429]);
     assert_eq!(
         node.metric("menshen_limited_total{site=\"*\",limit=\"site rate_limit\"}")
             .await,
@@ -117,12 +117,12 @@ async fn each_header_value_has_its_own_count_inside_the_sites() {
 async fn a_client_is_known_by_its_forwarded_address_only_behind_a_trusted_proxy() {
     let origin = Origin::start().await.echoing();
     for (trusted, neighbour) in [("127.0.0.1", 200), ("192.0.2.1", 429)] {
-        let setup = Node::proxying(&origin).top(&format!("trusted_proxies = [\"{trusted}\"]"));
+        let setup = Node::proxying(&origin).top_level(&format!("trusted_proxies = [\"{trusted}\"]"));
         let node = setup
-            .top(&format!("rate_limit = {{ {TWO}, by = \"client\" }}"))
+            .top_level(&format!("rate_limit = {{ {TWO}, by = \"client\" }}"))
             .start()
             .await;
-        let from = |address| node.client(Protocol::H1).with("x-forwarded-for", address);
+        let from = |address| node.client(Protocol::H1).with_header("x-forwarded-for", address);
 
         assert_eq!(statuses(&from("2001:db8::1"), "/").await, [200, 200]);
         assert_eq!(statuses(&from("2001:db8::2"), "/").await, [429]);
@@ -138,13 +138,13 @@ async fn the_nodes_limit_counts_made_up_hosts_and_paths_under_no_new_label() {
         origin.route("/app/")
     );
     let limit = format!("rate_limit = {{ {TWO}, by = \"client\" }}");
-    let node = Node::with_sites(&site).top(&limit).start().await;
+    let node = Node::with_sites(&site).top_level(&limit).start().await;
     let client = node.client(Protocol::H1);
 
-    assert_eq!(statuses(&client.with("host", "made.up"), "/").await, [421]);
+    assert_eq!(statuses(&client.with_header("host", "made.up"), "/").await, [421]);
     assert_eq!(statuses(&client, "/nowhere").await, [404, 429]);
     assert_eq!(
-        statuses(&client.with("host", "another.one"), "/").await,
+        statuses(&client.with_header("host", "another.one"), "/").await,
         [429]
     );
     assert_eq!(statuses(&client, "/app/").await, [429]);
@@ -189,14 +189,14 @@ async fn a_stream_holds_its_seat_until_it_ends_or_is_cancelled(protocol: Protoco
         }
     }
 
-    let (reply, ()) = tokio::join!(client.get("/"), async { origin.next().await.say("in") });
+    let (reply, ()) = tokio::join!(client.get("/"), async { origin.next().await.respond_ok("in") });
     assert_eq!(reply.text(), "in");
 }
 
 /// Each turn of these streams waits longer than every timer, and all are far under the minimum rate.
 #[apply(every_protocol)]
 async fn a_bandwidth_limit_trips_no_timer_in_either_direction(protocol: Protocol) {
-    let origin = Origin::speaking(Speaks::H1).await.echoing();
+    let origin = Origin::start_with(ServerProtocol::H1).await.echoing();
     let node = Node::proxying(&origin)
         .limit("min_read_rate = \"1MiB\"")
         .limit("body_timeout = \"1s\"")

@@ -22,7 +22,7 @@ async fn the_host_chooses_the_site_and_the_longest_prefix_the_route(protocol: Pr
         origins[2].route("/only/"),
     ];
     let node = Node::with_sites(&sites.join("\n")).start().await;
-    let client = node.client(protocol).named("a.test");
+    let client = node.client(protocol).with_server_name("a.test");
 
     for (host, path, chosen, target) in [
         ("a.test", "/api", 0, "/api"),
@@ -31,15 +31,15 @@ async fn the_host_chooses_the_site_and_the_longest_prefix_the_route(protocol: Pr
         ("a.test", "/x/%2e%2e//api/y?z", 1, "/api/y?z"),
         ("b.a.test", "/only/", 2, "/only/"),
     ] {
-        let _response = client.with("host", host).start(Method::GET, path, empty());
+        let _response = client.with_header("host", host).start(Method::GET, path, empty());
         assert_eq!(origins[chosen].next().await.target(), target);
     }
     assert_eq!(
-        client.with("host", "b.a.test").get("/").await.problem(),
+        client.with_header("host", "b.a.test").get("/").await.problem(),
         (404, "no_route".into())
     );
     assert_eq!(
-        client.with("host", "c.b.a.test").get("/").await.problem(),
+        client.with_header("host", "c.b.a.test").get("/").await.problem(),
         (421, "unknown_host".into())
     );
     assert_eq!(
@@ -67,7 +67,7 @@ async fn each_site_shows_its_own_certificate(protocol: Protocol) {
         .start()
         .await;
     let accepts = async |name, ca| {
-        let client = Client::new(protocol, node.address(protocol), Some(node.path(ca))).named(name);
+        let client = Client::new(protocol, node.address(protocol), Some(node.path(ca))).with_server_name(name);
         client.try_call(Method::GET, "/", empty()).await.is_ok()
     };
 
@@ -117,7 +117,7 @@ async fn a_listener_without_tls_takes_http1_and_prior_knowledge_http2() {
             [via, "http"]
         );
 
-        visit.say("hi");
+        visit.respond_ok("hi");
         assert!(!response.await.unwrap().headers().contains_key("alt-svc"));
     }
 }
@@ -126,7 +126,7 @@ async fn a_listener_without_tls_takes_http1_and_prior_knowledge_http2() {
 async fn a_tls_session_resumes_on_any_worker() {
     let origin = Origin::start().await.echoing();
     let node = Node::proxying(&origin).workers(4).start().await;
-    let config = tls::trusting(&node.path("data/ca.pem"), "http/1.1");
+    let config = tls::client_config(&node.path("data/ca.pem"), "http/1.1");
 
     for connection in 0..8 {
         let mut stream = tls::connect(node.address(Protocol::H1), "localhost", config.clone())

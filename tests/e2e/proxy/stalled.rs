@@ -21,7 +21,7 @@ async fn stall(protocol: Protocol) {
         let download = origin.next().await.stream("video/mp4");
         (download, response.await.unwrap())
     };
-    let fill = async |download: &Feed| {
+    let fill = async |download: &BodySender| {
         let piece = noise(1 << 18);
         while tokio::time::timeout(ms(1500), download.send(piece.clone()))
             .await

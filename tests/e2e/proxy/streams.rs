@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use crate::harness::*;
 
 /// Opens a response of this type, and passes one piece through it.
-async fn open(client: &Client, origin: &mut Origin, content_type: &str) -> (Feed, Body) {
+async fn open(client: &Client, origin: &mut Origin, content_type: &str) -> (BodySender, Body) {
     let response = client.start(Method::GET, "/", empty());
     let feed = origin.next().await.stream(content_type);
     let mut body = soon(response).await.unwrap().into_body();
@@ -17,8 +17,8 @@ async fn open(client: &Client, origin: &mut Origin, content_type: &str) -> (Feed
 
 #[apply(every_protocol)]
 async fn a_quiet_stream_outlives_every_other_timer(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin)
             .route("read_timeout = \"200ms\"\nstream_types = [\"Video/Live\"]")
             .limit("idle_timeout = \"1s\"")
@@ -55,19 +55,19 @@ async fn a_quiet_stream_outlives_every_other_timer(protocol: Protocol) {
 async fn an_ordinary_response_keeps_the_read_timeout_and_leaves_its_sibling_alone(
     protocol: Protocol,
 ) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin)
             .route("read_timeout = \"700ms\"")
             .start()
             .await;
         // Asking for a stream buys nothing.
-        let client = node.client(protocol).with("accept", "text/event-stream");
+        let client = node.client(protocol).with_header("accept", "text/event-stream");
         let (events, mut sibling) = open(&client, &mut origin, "text/event-stream").await;
         let (_page, body) = open(&client, &mut origin, "text/html").await;
 
         assert!(soon(body.collect()).await.is_err(), "{speaks:?}");
-        node.logs("silent for 700ms (read_timeout)").await;
+        node.wait_for_log("silent for 700ms (read_timeout)").await;
         events.send("two").await;
         assert_eq!(next_chunk(&mut sibling).await, "two");
     }
@@ -88,13 +88,13 @@ async fn the_idle_window_restarts_on_every_read_and_then_ends(protocol: Protocol
         assert_eq!(next_chunk(&mut body).await, "more");
     }
     assert!(soon(body.collect()).await.is_err());
-    node.logs("silent for 1s (stream_idle_timeout)").await;
+    node.wait_for_log("silent for 1s (stream_idle_timeout)").await;
     soon(events.cancelled()).await;
 }
 
 #[apply(every_protocol)]
 async fn a_silent_request_side_does_not_end_a_stream(protocol: Protocol) {
-    let origin = Origin::speaking(Speaks::H2).await.echoing();
+    let origin = Origin::start_with(ServerProtocol::H2).await.echoing();
     let node = Node::proxying(&origin)
         .limit("body_timeout = \"500ms\"")
         .start()
@@ -114,15 +114,15 @@ async fn a_silent_request_side_does_not_end_a_stream(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn time_blocked_on_the_client_is_not_the_origins_silence(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin)
             .route("read_timeout = \"800ms\"")
             .start()
             .await;
         let page = noise(12 << 20);
         let response = node.client(protocol).start(Method::GET, "/", empty());
-        origin.next().await.say(page.clone());
+        origin.next().await.respond_ok(page.clone());
         let response = response.await.unwrap();
 
         stay_silent_for(1800).await;
@@ -167,7 +167,7 @@ async fn a_slow_upload_is_not_the_origins_delay(protocol: Protocol) {
     upload.send("at last").await;
     drop(upload);
     let received = visit.read().await.unwrap();
-    visit.say(received);
+    visit.respond_ok(received);
     assert_eq!(
         Reply::read(response.await.unwrap()).await.unwrap().text(),
         "at last"
@@ -176,8 +176,8 @@ async fn a_slow_upload_is_not_the_origins_delay(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_cancel_reaches_the_origin_before_the_head_and_in_silence(protocol: Protocol) {
-    for speaks in [Speaks::H1, Speaks::H2] {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in [ServerProtocol::H1, ServerProtocol::H2] {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);
 
@@ -195,7 +195,7 @@ async fn a_cancel_reaches_the_origin_before_the_head_and_in_silence(protocol: Pr
 
 #[apply(every_protocol)]
 async fn a_cancel_reaches_an_http3_origin(protocol: Protocol) {
-    let mut origin = Origin::speaking(Speaks::H3).await;
+    let mut origin = Origin::start_with(ServerProtocol::H3).await;
     let node = Node::proxying(&origin).start().await;
     let client = node.client(protocol);
     let (events, body) = open(&client, &mut origin, "text/event-stream").await;

@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use crate::harness::raw::{RawOrigin, Wire};
+use crate::harness::raw::{RawOrigin, RawConnection};
 use crate::harness::*;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -14,15 +14,15 @@ async fn an_origin_learns_the_client_and_believes_no_claim_of_its_own(protocol: 
         Protocol::H2 => "2",
         _ => "3",
     };
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let client = node
             .client(protocol)
-            .with("host", "shop.test:444")
-            .with("cookie", "a=1")
-            .with("cookie", "b=2")
-            .with("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01"));
+            .with_header("host", "shop.test:444")
+            .with_header("cookie", "a=1")
+            .with_header("cookie", "b=2")
+            .with_header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01"));
         let claims = [
             "forwarded",
             "x-forwarded-for",
@@ -33,7 +33,7 @@ async fn an_origin_learns_the_client_and_believes_no_claim_of_its_own(protocol: 
         ];
         let client = claims
             .into_iter()
-            .fold(client, |client, name| client.with(name, "forged"));
+            .fold(client, |client, name| client.with_header(name, "forged"));
         let _response = client.start(Method::GET, "/a%2Fb//c?d=%zz", empty());
 
         let visit = origin.next().await;
@@ -75,13 +75,13 @@ async fn an_origin_learns_the_client_and_believes_no_claim_of_its_own(protocol: 
 async fn a_trusted_proxys_claims_are_kept_and_added_to(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin)
-        .top("trusted_proxies = [\"127.0.0.0/8\"]")
+        .top_level("trusted_proxies = [\"127.0.0.0/8\"]")
         .start()
         .await;
     let client = node
         .client(protocol)
-        .with("x-forwarded-for", "192.0.2.1")
-        .with("x-forwarded-proto", "http");
+        .with_header("x-forwarded-for", "192.0.2.1")
+        .with_header("x-forwarded-proto", "http");
     let _response = client.start(Method::GET, "/", empty());
 
     let visit = origin.next().await;
@@ -124,9 +124,9 @@ async fn a_response_loses_its_hop_by_hop_fields_and_gains_ours(protocol: Protoco
 
 #[tokio::test]
 async fn an_http1_request_loses_its_hop_by_hop_fields_and_its_absolute_form() {
-    let mut origin = Origin::speaking(Speaks::H2).await;
+    let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let node = Node::proxying(&origin).start().await;
-    let mut wire = Wire::to(node.plain_address()).await;
+    let mut wire = RawConnection::connect(node.plain_address()).await;
     wire.send(
         "GET http://real.test?q HTTP/1.1\r\nHost: other.test\r\nConnection: Upgrade, X-Hop, X-Forwarded-For\r\n\
          Upgrade: h2c\r\nX-Hop: 1\r\nProxy-Authorization: secret\r\nTE: gzip, trailers\r\n\r\n",
@@ -147,8 +147,8 @@ async fn an_http1_request_loses_its_hop_by_hop_fields_and_its_absolute_form() {
 
 #[apply(every_protocol)]
 async fn bodiless_replies_have_no_body_and_keep_the_length_that_they_describe(protocol: Protocol) {
-    for speaks in Speaks::EACH_VERSION {
-        let mut origin = Origin::speaking(speaks).await;
+    for speaks in ServerProtocol::EACH_VERSION {
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);
         let with_length = &[("content-length", "1234")][..];
@@ -178,7 +178,7 @@ async fn bodiless_replies_have_no_body_and_keep_the_length_that_they_describe(pr
 async fn pipelined_requests_are_answered_in_order_on_one_connection() {
     let origin = Origin::start().await.echoing();
     let node = Node::proxying(&origin).start().await;
-    let mut wire = Wire::to(node.plain_address()).await;
+    let mut wire = RawConnection::connect(node.plain_address()).await;
     let post =
         |body: &str| format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\n{body}");
     wire.send(
@@ -191,15 +191,15 @@ async fn pipelined_requests_are_answered_in_order_on_one_connection() {
     )
     .await;
 
-    assert!(wire.head().await.contains("x-target: /first"));
-    assert!(wire.head().await.contains("x-target: /second"));
+    assert!(wire.read_head().await.contains("x-target: /first"));
+    assert!(wire.read_head().await.contains("x-target: /second"));
     wire.read_through("\r\n\r\nend").await;
 }
 
 /// The tests' HTTP/3 is the h3 crate's, which writes every string in the Huffman code.
 #[apply(both_quic_stacks)]
 async fn every_byte_that_a_field_may_hold_crosses_http3(protocol: Protocol) {
-    let mut origin = Origin::speaking(Speaks::H3).await;
+    let mut origin = Origin::start_with(ServerProtocol::H3).await;
     let node = Node::proxying(&origin).start().await;
     let text: String = ('!'..='~')
         .chain(['\t', ' '])
@@ -208,7 +208,7 @@ async fn every_byte_that_a_field_may_hold_crosses_http3(protocol: Protocol) {
         .collect();
     let response = node
         .client(protocol)
-        .with("x-all", &text)
+        .with_header("x-all", &text)
         .start(Method::GET, "/", empty());
 
     let mut visit = origin.next().await;

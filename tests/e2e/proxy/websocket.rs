@@ -19,13 +19,13 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
 
 type Socket = WebSocketStream<Box<dyn Io>>;
 
-const PAIRS: [(Protocol, Speaks); 6] = [
-    (Protocol::H1, Speaks::H1),
-    (Protocol::H1, Speaks::H1Tls),
-    (Protocol::H1, Speaks::H2),
-    (Protocol::H2, Speaks::H1),
-    (Protocol::H2, Speaks::H1Tls),
-    (Protocol::H2, Speaks::H2),
+const PAIRS: [(Protocol, ServerProtocol); 6] = [
+    (Protocol::H1, ServerProtocol::H1),
+    (Protocol::H1, ServerProtocol::H1Tls),
+    (Protocol::H1, ServerProtocol::H2),
+    (Protocol::H2, ServerProtocol::H1),
+    (Protocol::H2, ServerProtocol::H1Tls),
+    (Protocol::H2, ServerProtocol::H2),
 ];
 
 /// The socket, or the status of the refusal.
@@ -113,7 +113,7 @@ async fn ends(socket: &mut Socket) -> bool {
 #[tokio::test]
 async fn messages_pass_both_ways_through_a_silence_and_a_close() {
     for (protocol, speaks) in PAIRS {
-        let mut origin = Origin::speaking(speaks).await;
+        let mut origin = Origin::start_with(speaks).await;
         let setup = Node::proxying(&origin)
             .route("read_timeout = \"100ms\"")
             .limit("body_timeout = \"100ms\"");
@@ -156,7 +156,7 @@ async fn a_bandwidth_limit_slows_each_direction_and_a_socket_holds_a_seat() {
 #[tokio::test]
 async fn a_client_that_drops_its_socket_ends_the_origins() {
     for (protocol, speaks) in PAIRS {
-        let mut origin = Origin::speaking(speaks).await;
+        let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let (client, mut server) = open(&node, protocol, &mut origin).await;
 
@@ -180,7 +180,7 @@ async fn either_sides_messages_keep_the_idle_window_open() {
             pass(&mut client, &mut server, "only the client speaks".into()).await;
         }
         assert!(ends(&mut client).await && ends(&mut server).await);
-        node.logs("stream_idle_timeout").await;
+        node.wait_for_log("stream_idle_timeout").await;
     }
 }
 

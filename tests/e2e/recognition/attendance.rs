@@ -37,7 +37,7 @@ async fn a_pending_capture_outlives_a_kill_and_is_matched_once_under_its_time(pr
     let query = format!("purpose=attendance&direction=in&captured_at={earlier}");
     let send = async |building: &Building| {
         let reply = ask(
-            &building.gate().with("idempotency-key", "one"),
+            &building.gate().with_header("idempotency-key", "one"),
             &query,
             photo(ANN, 2),
         )
@@ -142,7 +142,7 @@ async fn stored_captures_are_bounded_and_an_unreadable_one_still_ends() {
         );
     }
     assert_eq!(captures(&building.node).len(), 2);
-    building.node.logs("capture_storage is full").await;
+    building.node.wait_for_log("capture_storage is full").await;
     regain_models(&mut building.node).await;
 
     let mut events = Subscription::open(&building.node.admin(), "", "2").await;

@@ -31,7 +31,7 @@ async fn gate(folder: &Path, url: &str, ca: &Path, flags: &[&str], frames: &[Byt
 
 /// A gate that talks to the test.
 async fn scripted(flags: &[&'static str], frames: &[Bytes]) -> (Origin, JoinHandle<Output>) {
-    let (node, folder) = (Origin::speaking(Speaks::H3).await, TempDir::new().unwrap());
+    let (node, folder) = (Origin::start_with(ServerProtocol::H3).await, TempDir::new().unwrap());
     fs::write(folder.path().join("gate.token"), "secret").unwrap();
     let (url, ca) = (format!("https://{}", node.address), node.ca());
     let (flags, frames) = (flags.to_vec(), frames.to_vec());
@@ -100,7 +100,7 @@ async fn only_the_face_is_sent_with_the_gates_stages_trace_and_claim() {
     }
     assert_eq!(visit.header("traceparent").len(), 55);
     assert!(visit.header("date").ends_with("GMT"));
-    visit.say(answer("deny"));
+    visit.respond_ok(answer("deny"));
     assert_eq!(gist(&gate.await.unwrap().json()), "deny scripted");
 }
 
@@ -114,12 +114,12 @@ async fn a_retry_gets_one_more_frame_on_the_same_connection() {
     for _ in 0..2 {
         let mut visit = node.next().await;
         sent.push((visit.read().await.unwrap(), visit.header("idempotency-key")));
-        visit.say(answer("retry"));
+        visit.respond_ok(answer("retry"));
     }
 
     assert_eq!(gist(&gate.await.unwrap().json()), "retry scripted");
     assert!(sent[0].0 != sent[1].0 && sent[0].1 != sent[1].1);
-    assert_eq!((node.connections(), node.was_visited()), (1, false));
+    assert_eq!((node.connections(), node.has_pending_request()), (1, false));
 }
 
 #[tokio::test]
@@ -128,10 +128,10 @@ async fn a_retry_is_never_spent_on_a_bystander() {
     let frames = [at_gate(BOB, 140), at_gate(ANN, 250)];
     let (mut node, gate) = scripted(&real_models(), &frames).await;
 
-    node.next().await.say(answer("retry"));
+    node.next().await.respond_ok(answer("retry"));
 
     assert_eq!(gist(&gate.await.unwrap().json()), "retry scripted");
-    assert!(!node.was_visited());
+    assert!(!node.has_pending_request());
 }
 
 #[tokio::test]
@@ -145,7 +145,7 @@ async fn with_no_models_whole_frames_are_sent_at_720p_and_some_are_skipped() {
     assert_eq!(visit.target().trim_end_matches('?'), "/v1/recognize");
     assert_eq!(&sent[8..16], b"WEBPVP8 ");
     assert_eq!(size(&sent).into_iter().min(), Some(720));
-    visit.say(answer("deny"));
+    visit.respond_ok(answer("deny"));
     let output = gate.await.unwrap();
     assert!(output.success && output.stderr.contains("sending whole frames"));
 
@@ -153,7 +153,7 @@ async fn with_no_models_whole_frames_are_sent_at_720p_and_some_are_skipped() {
     let mut visit = node.next().await;
     let form = visit.read().await.unwrap();
     assert_eq!(form.windows(8).filter(|w| w == b"filename").count(), 3);
-    visit.say(answer("deny"));
+    visit.respond_ok(answer("deny"));
     assert_eq!(gate.await.unwrap().stderr, "");
 }
 

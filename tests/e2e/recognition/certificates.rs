@@ -21,7 +21,7 @@ async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(proto
                 .await
                 .success
         );
-        node.client(protocol).showing(node.path(file))
+        node.client(protocol).with_client_cert(node.path(file))
     };
     let refusal = async |gate: &Client| recognize(gate, drawing(ANN, 2)).await.problem();
     let unauthorized = (401, "unauthorized".to_owned());
@@ -37,7 +37,7 @@ async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(proto
     let forged = tls::Identity::new("lobby");
     std::fs::write(node.path("forged.pem"), forged.cert + &forged.key).unwrap();
     assert_eq!(
-        refusal(&node.client(protocol).showing(node.path("forged.pem"))).await,
+        refusal(&node.client(protocol).with_client_cert(node.path("forged.pem"))).await,
         unauthorized
     );
 

@@ -15,7 +15,7 @@ async fn command(node: &Node, line: &str) -> Output {
 
 #[track_caller]
 fn assert_complains(output: &Output, cause: &str) {
-    let complaint = output.complaint();
+    let complaint = output.expect_failure();
     assert!(complaint.contains(cause), "{complaint}");
     assert_eq!(complaint.lines().count(), 1, "{complaint}");
 }
@@ -186,7 +186,7 @@ async fn a_command_ignores_proxies_and_says_when_the_node_is_down() {
     list.env("ALL_PROXY", format!("http://{}", proxy.address));
 
     assert!(run(&mut list).await.success);
-    assert!(!proxy.was_visited());
+    assert!(!proxy.has_pending_request());
 
     node.terminate().await;
     node.exit_status().await;

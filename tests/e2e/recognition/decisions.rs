@@ -17,7 +17,7 @@ async fn staff_are_admitted_until_erased_and_strangers_never(protocol: Protocol)
     enrol(&building.node, "bob", photo(BOB, 1)).await;
 
     let sent = Timestamp::now();
-    let traced = gate.with("traceparent", &format!("00-{trace_id}-00f067aa0ba902b7-01"));
+    let traced = gate.with_header("traceparent", &format!("00-{trace_id}-00f067aa0ba902b7-01"));
     let reply = recognize(&traced, photo(ANN, 2)).await;
 
     let expiry = reply.json()["expires_at"].clone();
@@ -169,7 +169,7 @@ async fn another_embedder_matches_no_old_template_and_going_back_loses_nothing()
 
     fs::write(&file, format!("{config}embedder.file = {embedder:?}\n")).unwrap();
     building.node.restart().await;
-    building.node.logs("enrolled with another embedder").await;
+    building.node.wait_for_log("enrolled with another embedder").await;
     enrol(&building.node, "bob", photo(BOB, 1)).await;
     assert_eq!(
         decide(&building.gate(), photo(ANN, 1)).await,

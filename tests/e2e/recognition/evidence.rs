@@ -95,7 +95,7 @@ async fn a_vector_needs_the_right_the_model_and_a_fresh_nonce(protocol: Protocol
     };
     let mut events = Subscription::open(&building.node.admin(), "", "").await;
 
-    let keyed = gate.with("idempotency-key", "one");
+    let keyed = gate.with_header("idempotency-key", "one");
     let first = send(&keyed, 0, "", body(1)).await.json();
     assert_eq!(gist(&first), "allow ann");
     assert_eq!(send(&keyed, 0, "", body(1)).await.json(), first);

@@ -70,7 +70,7 @@ async fn failed_attempts_are_kept_where_asked_and_can_be_seen_deleted_and_erased
     let second = node
         .run(&["attempts", "save", id, "2.jpg", "--frame", "2"])
         .await;
-    assert!(second.complaint().contains("frames are 1 to 1"));
+    assert!(second.expect_failure().contains("frames are 1 to 1"));
 
     assert!(node.run(&["attempts", "delete", id]).await.success);
     assert_eq!((kept(node, 1).await.len(), captures(node).len()), (1, 1));

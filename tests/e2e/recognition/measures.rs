@@ -59,7 +59,7 @@ async fn a_scheduled_peak_lowers_a_zone_only_to_its_floors_and_events_say_so() {
     let building = Building::with(setup, Protocol::H2).await;
     building
         .node
-        .logs("the peak profile starts, by schedule")
+        .wait_for_log("the peak profile starts, by schedule")
         .await;
     set_liveness(&building.node, "default", "strict").await;
 
@@ -92,8 +92,8 @@ async fn load_starts_the_peak_and_quiet_ends_it() {
 
     join_all((0..40).map(|_| recognize(&gate, photo(ANN, 3)))).await;
 
-    building.node.logs("the peak profile starts, by load").await;
-    building.node.logs("the peak profile ends").await;
+    building.node.wait_for_log("the peak profile starts, by load").await;
+    building.node.wait_for_log("the peak profile ends").await;
     let events = journal(&building).await;
     assert!(events.iter().any(|event| event["ran"]["peak"] == true));
     assert_eq!(
@@ -168,7 +168,7 @@ async fn a_second_embedder_serves_people_enrolled_before_it_and_after() {
     let second = format!("[recognition]\nsecond_embedder = {{ file = {file:?} }}");
     building.node.edit_config("[recognition]", &second);
     building.node.restart().await;
-    building.node.logs("templates of 1 earlier photos").await;
+    building.node.wait_for_log("templates of 1 earlier photos").await;
     enrol(&building.node, "bob", photo(BOB, 1)).await;
 
     for (face, answer) in [(ANN, "allow ann"), (BOB, "allow bob")] {

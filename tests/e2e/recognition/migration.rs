@@ -31,7 +31,7 @@ impl OldModels {
 
     /// It is restarted on this folder.
     pub async fn give(&self, node: &mut Node) {
-        node.keep_ports();
+        node.pin_ports();
         node.edit_config(
             test_data("models").to_str().unwrap(),
             self.0.path().to_str().unwrap(),
@@ -67,7 +67,7 @@ async fn a_node_without_sface_says_so_and_is_stricter_until_the_file_comes() {
     let (mut building, models) = (Building::new(Protocol::H3).await, OldModels::new());
     models.give(&mut building.node).await;
     let (node, gate) = (&building.node, building.gate());
-    node.logs("Intel's embedder decides alone").await;
+    node.wait_for_log("Intel's embedder decides alone").await;
     enrol(node, "faint", photo(FAINT, 1)).await;
 
     assert_eq!(
@@ -83,7 +83,7 @@ async fn a_node_without_sface_says_so_and_is_stricter_until_the_file_comes() {
 
     models.add_sface();
     eventually(async || state(node).await == json!([false, 0])).await;
-    node.logs("made new templates of 1 earlier photos").await;
+    node.wait_for_log("made new templates of 1 earlier photos").await;
     assert_eq!(decide(&gate, photo(FAINT, 2)).await, "allow faint");
     assert_eq!(decide(&gate, photo(STRANGER, 1)).await, "deny unknown");
 }

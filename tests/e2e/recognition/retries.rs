@@ -11,7 +11,7 @@ use crate::harness::*;
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_retry_gets_the_first_answer_even_at_once_or_after_a_kill(protocol: Protocol) {
     let mut building = Building::new(protocol).await;
-    let gate = building.gate().with("idempotency-key", "one");
+    let gate = building.gate().with_header("idempotency-key", "one");
 
     let replies = join_all((0..4).map(|_| recognize(&gate, photo(ANN, 2)))).await;
     building.node.restart().await;
@@ -19,7 +19,7 @@ async fn a_retry_gets_the_first_answer_even_at_once_or_after_a_kill(protocol: Pr
     let first = replies[0].json();
     assert_eq!(gist(&first), "allow ann");
     assert!(replies.iter().all(|reply| reply.json() == first));
-    let gate = building.gate().with("idempotency-key", "one");
+    let gate = building.gate().with_header("idempotency-key", "one");
     let (gate, rewrapped) = form(&gate, "another-boundary", &[&photo(ANN, 2)]);
     assert_eq!(recognize(&gate, rewrapped).await.json(), first);
     let events = journal(&building).await;
@@ -33,13 +33,13 @@ async fn a_key_serves_one_request_of_one_gate_while_its_allow_holds(protocol: Pr
     let building = Building::new(protocol).await;
     let (node, gate) = (
         &building.node,
-        building.gate().with("idempotency-key", "one"),
+        building.gate().with_header("idempotency-key", "one"),
     );
     let dock = add_gate(node, json!({ "id": "dock" })).await;
     let dock = node
         .client(protocol)
         .bearer(&dock)
-        .with("idempotency-key", "one");
+        .with_header("idempotency-key", "one");
     assert_eq!(recognize(&gate, "not an image").await.status, 400);
     assert_eq!(decide(&gate, photo(ANN, 2)).await, "allow ann");
 
@@ -48,7 +48,7 @@ async fn a_key_serves_one_request_of_one_gate_while_its_allow_holds(protocol: Pr
     for reply in [other_frame, other_purpose.await] {
         assert_eq!(reply.problem(), (422, "idempotency_key_reused".into()));
     }
-    let long = building.gate().with("idempotency-key", &"k".repeat(256));
+    let long = building.gate().with_header("idempotency-key", &"k".repeat(256));
     assert_eq!(recognize(&long, photo(ANN, 2)).await.status, 400);
     assert_eq!(decide(&dock, photo(STRANGER, 1)).await, "deny unknown");
 

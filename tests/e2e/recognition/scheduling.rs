@@ -14,7 +14,7 @@ use crate::harness::*;
 
 const WAITING: &str = "menshen_engine_waiting";
 
-fn holding(batch_size: usize) -> Setup {
+fn holding(batch_size: usize) -> NodeBuilder {
     Node::with_gates().recognition(&format!("batch_size = {batch_size}\nbatch_wait = \"60s\""))
 }
 
@@ -102,7 +102,7 @@ async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: 
         queue_up(node, &gate, "attendance").await,
     ];
 
-    gate.hang_up();
+    gate.close_quic();
     drop(callers);
 
     node.metric_reaches(WAITING, 0).await;
@@ -194,7 +194,7 @@ async fn the_proxy_and_the_engine_wait_for_each_other_in_neither_direction(proto
     let proxied = async {
         while node.metric(WAITING).await < 20 {}
         let response = gate.start(Method::GET, "/page", empty());
-        origin.next().await.say("a page");
+        origin.next().await.respond_ok("a page");
         assert_eq!(response.await.unwrap().status(), 200);
         assert!(node.metric(WAITING).await > 0);
     };

@@ -70,7 +70,7 @@ impl Building {
         Self::with(Node::with_models(Models::Synthetic), protocol).await
     }
 
-    pub async fn with(setup: Setup, protocol: Protocol) -> Self {
+    pub async fn with(setup: NodeBuilder, protocol: Protocol) -> Self {
         let node = setup.start().await;
         set_liveness(&node, "default", "off").await;
         match node.models {
@@ -137,7 +137,7 @@ pub fn form(gate: &Client, boundary: &str, frames: &[&Bytes]) -> (Client, Vec<u8
     }
     body.extend(format!("--{boundary}--\r\n").bytes());
     let kind = format!("multipart/form-data; boundary={boundary}");
-    (gate.with("content-type", &kind), body)
+    (gate.with_header("content-type", &kind), body)
 }
 
 pub struct Subscription {
@@ -155,7 +155,7 @@ pub struct Event {
 impl Subscription {
     /// An empty `last_id` subscribes from now.
     pub async fn open(client: &Client, query: &str, last_id: &str) -> Self {
-        let client = client.with("last-event-id", last_id);
+        let client = client.with_header("last-event-id", last_id);
         let path = format!("/v1/events{query}");
         let response = client.open(Method::GET, &path, empty()).await.unwrap();
         assert_eq!(response.status(), 200);

@@ -8,7 +8,7 @@ use crate::harness::*;
 
 fn turned(photo: &[u8], quarters: u8) -> Bytes {
     decode(photo)
-        .turned(quarters)
+        .rotated(quarters)
         .encode_jpeg(92)
         .unwrap()
         .into()

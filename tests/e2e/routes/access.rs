@@ -1,7 +1,7 @@
 //! Addresses, API keys, forward-auth, the size of a body, and the PROXY protocol.
 
 use super::*;
-use crate::harness::raw::Wire;
+use crate::harness::raw::RawConnection;
 
 #[apply(every_protocol)]
 async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and_usage(
@@ -20,12 +20,12 @@ async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and
         .route("rate_limit = { per_second = 0.001, burst = 2, by = \"key\" }")
         .start()
         .await;
-    let client = node.client(protocol).with("x_key_name", "admin");
+    let client = node.client(protocol).with_header("x_key_name", "admin");
 
     for client in [
         &client,
         &client.bearer("guess"),
-        &client.with("x-api-key", &shop_line),
+        &client.with_header("x-api-key", &shop_line),
     ] {
         let reply = client.get("/").await;
         assert_eq!(
@@ -35,7 +35,7 @@ async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and
     }
     for (client, name) in [
         (client.bearer(&shop), "shop"),
-        (client.with("x-api-key", &app), "app"),
+        (client.with_header("x-api-key", &app), "app"),
     ] {
         let (head, _) = through(
             &client,
@@ -75,8 +75,8 @@ async fn forward_auth_passes_refuses_or_fails_closed(protocol: Protocol) {
         .await;
     let client = node
         .client(protocol)
-        .with("cookie", "s=1")
-        .with("x-role", "admin");
+        .with_header("cookie", "s=1")
+        .with_header("x-role", "admin");
 
     let response = client.start(Method::POST, "/orders?x", full("body"));
     let mut question = judge.next().await;
@@ -102,7 +102,7 @@ async fn forward_auth_passes_refuses_or_fails_closed(protocol: Protocol) {
         ["ann", "", ""]
     );
     assert_eq!(visit.read().await.unwrap(), "body");
-    visit.say("done");
+    visit.respond_ok("done");
     assert_eq!(response.await.unwrap().status(), 200);
     assert_eq!(
         node.metric("menshen_key_requests_total{key=\"ann\"}").await,
@@ -122,7 +122,7 @@ async fn forward_auth_passes_refuses_or_fails_closed(protocol: Protocol) {
         );
     }
     assert_eq!(client.get("/").await.status, 429);
-    assert!(!origin.was_visited() && !judge.was_visited());
+    assert!(!origin.has_pending_request() && !judge.has_pending_request());
 }
 
 #[apply(every_protocol)]
@@ -137,7 +137,7 @@ async fn a_body_over_the_limit_is_refused_whether_or_not_it_says_its_length(prot
         client.post("/", noise(1025)).await.problem(),
         (413, "too_large".into())
     );
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
 
     let (upload, body) = feed();
     let response = client.start(Method::POST, "/", body);
@@ -156,10 +156,10 @@ async fn address_lists_judge_the_client_behind_a_trusted_proxy(protocol: Protoco
             "/office/",
             "reply = \"\"\nallow = [\"192.0.2.0/24\"]\ndeny = [\"192.0.2.9\"]",
         ))
-        .top("trusted_proxies = [\"127.0.0.1\"]")
+        .top_level("trusted_proxies = [\"127.0.0.1\"]")
         .start()
         .await;
-    let from = |address| node.client(protocol).with("x-forwarded-for", address);
+    let from = |address| node.client(protocol).with_header("x-forwarded-for", address);
     for (address, path, status) in [
         ("192.0.2.1", "/office/", 200),
         ("192.0.2.9", "/office/", 403),
@@ -191,34 +191,34 @@ async fn only_a_trusted_balancer_may_and_must_name_its_client() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin)
         .listener("proxy_protocol = true")
-        .top("trusted_proxies = [\"127.0.0.1\"]")
+        .top_level("trusted_proxies = [\"127.0.0.1\"]")
         .start()
         .await;
     let sent = async |text: &str| {
-        let mut wire = Wire::to(node.plain_address()).await;
+        let mut wire = RawConnection::connect(node.plain_address()).await;
         wire.send(text).await;
         wire
     };
 
     let _wire = sent(&format!("{LINE}{GET}")).await;
     assert_eq!(origin.next().await.header("x-forwarded-for"), "2001:db8::7");
-    let mut wire = Wire::to(node.address(Protocol::H1)).await;
+    let mut wire = RawConnection::connect(node.address(Protocol::H1)).await;
     wire.send(BLOCK).await;
     let connector =
-        tokio_rustls::TlsConnector::from(tls::trusting(&node.path("data/ca.pem"), "http/1.1"));
+        tokio_rustls::TlsConnector::from(tls::client_config(&node.path("data/ca.pem"), "http/1.1"));
     let mut stream = connector
         .connect("localhost".try_into().unwrap(), wire.0)
         .await
         .unwrap();
     stream.write_all(GET.as_bytes()).await.unwrap();
     assert_eq!(origin.next().await.header("x-forwarded-for"), "192.0.2.1");
-    assert_eq!(sent(GET).await.rest().await.unwrap_or_default(), "");
+    assert_eq!(sent(GET).await.read_to_end().await.unwrap_or_default(), "");
 
     node.reload("[\"127.0.0.1\"]", "[\"10.0.0.1\"]").await;
     assert!(
         sent(&format!("{LINE}{GET}"))
             .await
-            .head()
+            .read_head()
             .await
             .starts_with("HTTP/1.1 400")
     );

@@ -37,7 +37,7 @@ async fn a_route_loses_its_last_guard_only_by_saying_that_it_is_public() {
         node.restart().await;
         assert_eq!(statuses(&node).await, [401, 401, 200]);
     }
-    node.logs("had a guard, and would now be open to anyone")
+    node.wait_for_log("had a guard, and would now be open to anyone")
         .await;
 
     node.reload("# no keys", "api_keys = {}").await;
@@ -105,8 +105,8 @@ async fn a_client_cannot_vouch_for_itself_on_an_open_route(protocol: Protocol) {
     ] {
         let client = node
             .client(protocol)
-            .with(name, "forged")
-            .with("x-own", "kept");
+            .with_header(name, "forged")
+            .with_header("x-own", "kept");
         let (head, _) = through(&client, "/", &mut origin, &[]).await;
         assert!(
             !head.headers.contains_key(name) && head.headers["x-own"] == "kept",
@@ -122,11 +122,11 @@ async fn a_balancer_that_cannot_name_a_quic_client_gets_it_past_no_list(protocol
         .route(&origin.route("/in/"))
         .route("allow = [\"10.0.0.0/8\", \"127.0.0.1\"]");
     let node = node
-        .top("trusted_proxies = [\"127.0.0.1\"]")
+        .top_level("trusted_proxies = [\"127.0.0.1\"]")
         .listener("proxy_protocol = true")
         .start()
         .await;
-    let client = node.client(protocol).with("x-forwarded-for", "10.0.0.1");
+    let client = node.client(protocol).with_header("x-forwarded-for", "10.0.0.1");
 
     assert_eq!(
         client.get("/in/").await.problem(),

@@ -1,7 +1,7 @@
 //! A credential, or a connection that one has signed in, serves only whom it is for.
 
 use super::*;
-use crate::harness::raw::{RawOrigin, Wire};
+use crate::harness::raw::{RawOrigin, RawConnection};
 
 #[apply(every_protocol)]
 async fn trace_is_refused_and_max_forwards_obeyed(protocol: Protocol) {
@@ -13,16 +13,16 @@ async fn trace_is_refused_and_max_forwards_obeyed(protocol: Protocol) {
         soon(client.call(Method::TRACE, "/", empty())).await.status,
         405
     );
-    let last = client.with("max-forwards", "0");
+    let last = client.with_header("max-forwards", "0");
     assert!(
         soon(last.call(Method::OPTIONS, "/", empty()))
             .await
             .status
             .is_success()
     );
-    assert!(!origin.was_visited());
+    assert!(!origin.has_pending_request());
     let _asked = client
-        .with("max-forwards", "3")
+        .with_header("max-forwards", "3")
         .start(Method::OPTIONS, "/", empty());
     assert_eq!(origin.next().await.header("max-forwards"), "2");
 }
@@ -49,7 +49,7 @@ async fn a_connection_that_has_been_signed_in_belongs_to_one_client() {
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
     for scheme in ["NTLM", "Negotiate"] {
-        let mut alice = Wire::to(node.plain_address()).await;
+        let mut alice = RawConnection::connect(node.plain_address()).await;
         alice
             .send(format!(
                 "GET /in HTTP/1.1\r\nhost: a\r\nauthorization: {scheme} TlRM\r\n\r\n"
@@ -57,14 +57,14 @@ async fn a_connection_that_has_been_signed_in_belongs_to_one_client() {
             .await;
         let (mut hers, _) = origin.next().await;
         hers.send(OK).await;
-        alice.head().await;
+        alice.read_head().await;
 
-        let mut bob = Wire::to(node.plain_address()).await;
+        let mut bob = RawConnection::connect(node.plain_address()).await;
         bob.send("GET /bob HTTP/1.1\r\nhost: a\r\n\r\n").await;
         let (_his, head) = origin.next().await;
         assert!(head.starts_with("GET /bob "));
         alice.send("GET /mail HTTP/1.1\r\nhost: a\r\n\r\n").await;
-        assert!(hers.head().await.starts_with("GET /mail "));
+        assert!(hers.read_head().await.starts_with("GET /mail "));
     }
 }
 
@@ -83,7 +83,7 @@ async fn off_loopback_metrics_need_a_token_that_reads_nothing_else() {
             .trim(),
     );
     let made = owner
-        .with("content-type", "application/json")
+        .with_header("content-type", "application/json")
         .post("/v1/tokens", r#"{"id": "prometheus", "role": "monitor"}"#)
         .await
         .json();
@@ -100,7 +100,7 @@ async fn off_loopback_metrics_need_a_token_that_reads_nothing_else() {
 async fn a_key_that_is_sent_both_ways_reaches_the_origin_in_neither() {
     let (mut origin, (key, line)) = (Origin::start().await, api_key("shop").await);
     let node = Node::proxying(&origin).route(&line).start().await;
-    let client = node.client(Protocol::H2).with("x-api-key", &key);
+    let client = node.client(Protocol::H2).with_header("x-api-key", &key);
 
     for (token, passes) in [(&key[..], false), ("the-origins-own", true)] {
         let (head, _) = through(&client.bearer(token), "/", &mut origin, &[]).await;

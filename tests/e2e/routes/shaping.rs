@@ -19,10 +19,10 @@ async fn a_route_with_conditions_comes_first_and_others_take_what_it_does_not(pr
     let client = node.client(protocol);
 
     assert_eq!(client.get("/a/b/").await.text(), "read");
-    assert_eq!(client.with("x-beta", "").get("/a/b/").await.text(), "beta");
+    assert_eq!(client.with_header("x-beta", "").get("/a/b/").await.text(), "beta");
     assert_eq!(client.post("/a/b/", "").await.text(), "rest");
-    assert_eq!(client.with("x-canary", "2").get("/").await.text(), "rest");
-    let canary = client.with("x-canary", "1").post("/a/", "").await;
+    assert_eq!(client.with_header("x-canary", "2").get("/").await.text(), "rest");
+    let canary = client.with_header("x-canary", "1").post("/a/", "").await;
     assert_eq!((canary.status.as_u16(), canary.text()), (418, "canary"));
     assert_eq!(
         client
@@ -44,7 +44,7 @@ async fn routes_that_share_a_url_do_not_share_its_cached_object() {
         .start()
         .await;
     let (client, fresh) = (node.client(Protocol::H2), [("cache-control", "max-age=60")]);
-    for client in [client.with("x-canary", "1"), client] {
+    for client in [client.with_header("x-canary", "1"), client] {
         through(&client, "/", &mut origin, &fresh).await;
         assert!(client.get("/").await.header("cache-status").contains("hit"));
     }
@@ -71,8 +71,8 @@ async fn headers_are_set_and_removed_both_ways_with_secrets_from_elsewhere(proto
     let client = node
         .client(protocol)
         .bearer("mine")
-        .with("x_tenant", "other")
-        .with("x-debug", "1");
+        .with_header("x_tenant", "other")
+        .with_header("x-debug", "1");
 
     let (head, reply) = through(
         &client,
@@ -140,7 +140,7 @@ async fn redirects_keep_the_path_and_never_lead_to_a_host_of_the_clients_choosin
             "/gone/",
             "redirect = { to = \"/home\", keep_path = false }",
         ))
-        .top("trusted_proxies = [\"127.0.0.1\"]")
+        .top_level("trusted_proxies = [\"127.0.0.1\"]")
         .start()
         .await;
     let (secure, plain) = (
@@ -160,13 +160,13 @@ async fn redirects_keep_the_path_and_never_lead_to_a_host_of_the_clients_choosin
         (&secure, "/gone/x?y", 308, "/home"),
         (&plain, "/old/x?y", 308, "https://localhost/old/x?y"),
         (
-            &plain.with("host", "a.test:8080"),
+            &plain.with_header("host", "a.test:8080"),
             "/old/x?y",
             308,
             &tls_url,
         ),
         (
-            &plain.with("x-forwarded-proto", "https"),
+            &plain.with_header("x-forwarded-proto", "https"),
             "/gone/",
             308,
             "/home",
@@ -192,12 +192,12 @@ async fn cors_answers_a_preflight_itself_and_marks_answers_and_refusals_for_list
         .start()
         .await;
     let [page, stranger] = ["https://app.test", "https://evil.test"]
-        .map(|page| node.client(protocol).with("origin", page));
+        .map(|page| node.client(protocol).with_header("origin", page));
 
     for (client, allowed) in [(page, "https://app.test"), (stranger, "")] {
         let asking = client
-            .with("access-control-request-method", "PUT")
-            .with("access-control-request-headers", "x-a");
+            .with_header("access-control-request-method", "PUT")
+            .with_header("access-control-request-headers", "x-a");
         let preflight = asking.call(Method::OPTIONS, "/", empty()).await;
         assert_eq!(
             (preflight.status.as_u16(), preflight.header(ALLOW)),

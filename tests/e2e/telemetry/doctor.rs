@@ -39,7 +39,7 @@ async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
         let response = client.start(Method::GET, "/", empty());
         let visit = origin.next().await;
         stay_silent_for(100).await;
-        visit.say("late");
+        visit.respond_ok("late");
         Reply::read(response.await.unwrap()).await.unwrap();
     });
     assert!(said.await.contains("most of it in origin_wait"));
@@ -64,7 +64,7 @@ async fn an_origin_that_stops_compressing_is_found() {
         .route("compress = true")
         .start()
         .await;
-    let client = node.client(Protocol::H2).with("accept-encoding", "gzip");
+    let client = node.client(Protocol::H2).with_header("accept-encoding", "gzip");
     let mut answer = async |fields: &[(&str, &str)]| {
         let response = client.start(Method::GET, "/", empty());
         origin
@@ -91,7 +91,7 @@ async fn a_model_that_cannot_be_loaded_is_found_and_no_download_is_advised() {
         .file("own.onnx", "not a model")
         .start_unready()
         .await;
-    node.logs("This node still proxies").await;
+    node.wait_for_log("This node still proxies").await;
 
     let said = finding(&node, "no_models").await.unwrap();
     assert!(said.contains("own.onnx cannot be used"), "{said}");
@@ -185,7 +185,7 @@ async fn loss_is_found(protocol: Protocol) {
 async fn a_gate_with_bad_frames_and_a_wrong_clock_is_found() {
     let building = Building::new(Protocol::H3).await;
     let dated = |offset| {
-        building.gate().with(
+        building.gate().with_header(
             "date",
             &httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(offset)),
         )
@@ -274,7 +274,7 @@ async fn a_failing_site_is_found() {
 async fn cookies_that_cost_a_route_its_hits_are_found() {
     let mut origin = Origin::start().await;
     let node = crate::cache::caching(&origin).start().await;
-    let client = node.client(Protocol::H2).with("cookie", "_ga=1");
+    let client = node.client(Protocol::H2).with_header("cookie", "_ga=1");
     let said = diagnosis(&node, "cookies_defeat_cache", async || {
         crate::cache::miss(&client, &mut origin, "/", &[crate::cache::FRESH], "page").await;
     });

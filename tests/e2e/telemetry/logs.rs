@@ -18,19 +18,35 @@ async fn lines(node: &Node, file: &str, count: usize) -> Vec<Value> {
 }
 
 #[tokio::test]
+async fn the_access_log_names_the_client_behind_a_trusted_proxy_only() {
+    for (trusted, logged) in [("127.0.0.0/8", "203.0.113.7"), ("10.0.0.0/8", "127.0.0.1")] {
+        let node = Node::routing("reply = 'ok'")
+            .top_level("telemetry.access_log = \"access.log\"")
+            .top_level(&format!("trusted_proxies = ['{trusted}']"))
+            .start()
+            .await;
+        let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+        wire.send("GET / HTTP/1.1\r\nHost: a.test\r\nX-Forwarded-For: 203.0.113.7\r\n\r\n").await;
+        wire.read_head().await;
+
+        assert_eq!(lines(&node, "access.log", 1).await[0]["client"], logged);
+    }
+}
+
+#[tokio::test]
 async fn the_access_log_is_json_without_secrets_and_follows_a_rotation() {
     let origin = Origin::start().await.echoing();
     let node = Node::proxying(&origin)
-        .top("telemetry.access_log = \"access.log\"")
+        .top_level("telemetry.access_log = \"access.log\"")
         .start()
         .await;
-    let mut wire = raw::Wire::to(node.plain_address()).await;
+    let mut wire = raw::RawConnection::connect(node.plain_address()).await;
     wire.send(
         "POST http://user:secret@a.test/\"x\\?token=secret HTTP/1.1\r\nHost: a.test\r\n\
          Authorization: Bearer secret\r\nCookie: secret\r\nContent-Length: 6\r\n\r\nsecret",
     )
     .await;
-    wire.head().await;
+    wire.read_head().await;
     let line = lines(&node, "access.log", 1).await.remove(0);
     assert_eq!(
         [&line["host"], &line["path"], &line["client"]],
@@ -61,11 +77,11 @@ async fn a_blocked_log_drops_and_counts_while_requests_and_usage_go_on() {
         .unwrap();
     let site = "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/x/\"\norigins = [\"http://127.0.0.1:1\"]";
     let mut node = Node::with_sites(site)
-        .top(&format!("telemetry.access_log = {pipe:?}"))
+        .top_level(&format!("telemetry.access_log = {pipe:?}"))
         .start()
         .await;
 
-    let mut wire = raw::Wire::to(node.plain_address()).await;
+    let mut wire = raw::RawConnection::connect(node.plain_address()).await;
     for _ in 0..REQUESTS / 50 {
         wire.send(
             "HEAD / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(49) + "GET / HTTP/1.1\r\nHost: a\r\n\r\n",
@@ -101,7 +117,7 @@ async fn a_log_that_cannot_be_opened_stops_the_start_with_its_name() {
     let output = run(menshen(folder.path()).args(["serve", "--config", "menshen.toml"])).await;
     assert!(
         output
-            .complaint()
+            .expect_failure()
             .contains("no/such.log (telemetry.access_log)"),
         "{output:?}"
     );
@@ -115,8 +131,8 @@ async fn only_sampled_traces_are_exported_and_a_busy_collector_is_tried_again() 
         collector.address
     );
     let node = Node::proxying(&origin)
-        .top(&otlp)
-        .top("telemetry.slow = \"1m\"")
+        .top_level(&otlp)
+        .top_level("telemetry.slow = \"1m\"")
         .start()
         .await;
     node.client(Protocol::H2).get("/unsampled").await;
@@ -132,7 +148,7 @@ async fn only_sampled_traces_are_exported_and_a_busy_collector_is_tried_again() 
     assert_eq!(bodies[0], bodies[1]);
     assert!(bodies[0].contains("/sampled") && !bodies[0].contains("/unsampled"));
     reaches(&node, "menshen_telemetry_dropped_total{output=\"otlp\"}", 1).await;
-    node.logs("the collector answered 400").await;
+    node.wait_for_log("the collector answered 400").await;
 }
 
 #[tokio::test]
@@ -140,13 +156,13 @@ async fn a_collectors_retry_after_is_obeyed_and_its_rejected_spans_are_counted()
     const THREE_REJECTED: &[u8] = &[0x0a, 2, 0x08, 3];
     let (origin, mut collector) = (Origin::start().await.echoing(), Origin::start().await);
     let otlp = format!("telemetry.otlp.url = \"http://{}\"", collector.address);
-    let node = Node::proxying(&origin).top(&otlp).start().await;
+    let node = Node::proxying(&origin).top_level(&otlp).start().await;
     traced(&node.client(Protocol::H2)).get("/").await;
 
     let mut visit = collector.next().await;
     let refused = std::time::Instant::now();
     visit.respond(429, &[("retry-after", "3")], empty());
-    collector.next().await.say(THREE_REJECTED);
+    collector.next().await.respond_ok(THREE_REJECTED);
 
     assert!(refused.elapsed() >= ms(3000));
     reaches(&node, "menshen_telemetry_dropped_total{output=\"otlp\"}", 3).await;

@@ -14,7 +14,7 @@ use crate::harness::*;
 const ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
 fn traced(client: &Client) -> Client {
-    client.with("traceparent", &format!("00-{ID}-00f067aa0ba902b7-01"))
+    client.with_header("traceparent", &format!("00-{ID}-00f067aa0ba902b7-01"))
 }
 
 /// A record is written when its exchange has ended on the node, which a client may see first.

@@ -7,7 +7,7 @@ use super::*;
 
 const FIRST_BYTE: &str = "menshen_stream_first_byte_seconds";
 
-async fn open(client: &Client, origin: &mut Origin) -> (Feed, Body) {
+async fn open(client: &Client, origin: &mut Origin) -> (BodySender, Body) {
     let response = client.start(Method::GET, "/", empty());
     let feed = origin.next().await.stream("text/event-stream");
     (feed, soon(response).await.unwrap().into_body())
@@ -122,11 +122,11 @@ async fn a_reader_that_stops_is_told_apart_from_one_that_leaves(protocol: Protoc
 
 #[apply(every_multiplexed_protocol)]
 async fn a_grpc_call_that_the_node_ends_with_a_status_has_still_failed(protocol: Protocol) {
-    let mut origin = Origin::speaking(Speaks::H2).await;
+    let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let node = Node::proxying(&origin).start().await;
     let client = node
         .client(protocol)
-        .with("content-type", "application/grpc");
+        .with_header("content-type", "application/grpc");
     let response = client.start(Method::POST, "/a.B/C", empty());
     let feed = origin.next().await.stream("application/grpc");
     let response = soon(response).await.unwrap();

@@ -15,7 +15,7 @@ async fn a_slow_origin_is_named_under_the_id_that_it_was_sent(protocol: Protocol
     let visit = origin.next().await;
     let passed_on = visit.header("traceparent");
     stay_silent_for(1500).await;
-    visit.say("done");
+    visit.respond_ok("done");
     Reply::read(response.await.unwrap()).await.unwrap();
 
     let trace = trace(&node).await;
@@ -51,7 +51,7 @@ async fn a_slow_upload_and_a_slow_reader_are_not_blamed_on_the_origin() {
     upload.send("at last").await;
     drop(upload);
     visit.read().await.unwrap();
-    visit.say(noise(16 << 20));
+    visit.respond_ok(noise(16 << 20));
     let response = response.await.unwrap();
     stay_silent_for(600).await;
     Reply::read(response).await.unwrap();
@@ -75,7 +75,7 @@ async fn a_slow_upload_and_a_slow_reader_are_not_blamed_on_the_origin() {
 async fn a_client_that_gives_up_leaves_a_trace_of_what_it_waited_for() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
-    let mut wire = raw::Wire::to(node.plain_address()).await;
+    let mut wire = raw::RawConnection::connect(node.plain_address()).await;
     wire.send(format!(
         "GET / HTTP/1.1\r\nHost: a\r\ntraceparent: 00-{ID}-00f067aa0ba902b7-00\r\n\r\n"
     ))
@@ -98,13 +98,13 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
     let dead = "[[site.route]]\npath = \"/dead\"\norigins = [\"http://127.0.0.1:1\"]";
     let mut node = Node::proxying(&origin)
         .route(dead)
-        .top("telemetry.slow = \"1m\"")
+        .top_level("telemetry.slow = \"1m\"")
         .start()
         .await;
     traced(&node.client(Protocol::H2)).get("/").await;
     let failed = node.client(Protocol::H2).get("/dead").await.json();
     let id = failed["trace_id"].as_str().unwrap();
-    node.logs(id).await;
+    node.wait_for_log(id).await;
     trace(&node).await;
     node.restart().await;
 
@@ -121,7 +121,7 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
     assert!(
         node.run(&["trace", ID])
             .await
-            .complaint()
+            .expect_failure()
             .contains("no finished request")
     );
     assert_eq!(
@@ -134,7 +134,7 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_attempt_shows_the_gates_stages_and_the_nodes_and_its_percentiles_are_kept() {
     let mut building = Building::synthetic(Protocol::H3).await;
-    let gate = traced(&building.gate()).with("gate-timing", "decode;dur=3, encode;dur=2");
+    let gate = traced(&building.gate()).with_header("gate-timing", "decode;dur=3, encode;dur=2");
     recognize(&gate, "not a photo").await;
     assert_eq!(
         recognize(&gate, drawing(ANN, 2)).await.json()["trace_id"],

@@ -17,7 +17,7 @@ async fn metered_bytes_equal_the_clients_own_count_over_several_workers(protocol
             let mut visit = origin.wait().await;
             tokio::spawn(async move {
                 let length = visit.read().await.unwrap().len();
-                visit.say(noise(3 * length + 1));
+                visit.respond_ok(noise(3 * length + 1));
             });
         }
     });
@@ -179,13 +179,13 @@ async fn made_up_hosts_share_one_label() {
     let origin = Origin::start().await;
     let site = format!("[[site]]\nhosts = [\"a.test\"]\n{}", origin.route("/"));
     let node = Node::with_sites(&site).start().await;
-    let mut wire = raw::Wire::to(node.plain_address()).await;
+    let mut wire = raw::RawConnection::connect(node.plain_address()).await;
     let mut lines = Vec::new();
     for hosts in [0..10, 10..300] {
         for host in hosts.clone() {
             wire.send(format!("HEAD / HTTP/1.1\r\nHost: h{host}.test\r\n\r\n"))
                 .await;
-            assert!(wire.head().await.contains(" 421 "));
+            assert!(wire.read_head().await.contains(" 421 "));
         }
         reaches(&node, "menshen_requests_total{site=\"(none)\"}", hosts.end).await;
         let metrics = node.anonymous_admin().get("/metrics").await;
@@ -263,7 +263,7 @@ async fn the_command_prints_a_table_csv_or_json_and_names_a_bad_period() {
     let unreadable = node.run(&["usage", "--since", "last week"]).await;
     assert!(
         unreadable
-            .complaint()
+            .expect_failure()
             .contains("\"last week\" is not a time")
     );
     assert_eq!(node.anonymous_admin().get("/v1/usage").await.status, 401);

@@ -32,7 +32,7 @@ pub struct Holiday {
 pub struct Workday {
     pub date: Date,
     /// The weekday whose hours apply, from 0 for Monday.
-    pub like: usize,
+    pub weekday: usize,
 }
 
 json_text!(Holiday, "2026-10-01, or 2026-10-01..2026-10-07");
@@ -43,17 +43,17 @@ json_text!(
 
 impl Calendar {
     /// The weekday whose hours apply on the date, from 0 for Monday. `None` on a holiday.
-    pub fn day(&self, date: Date) -> Option<usize> {
+    pub fn effective_weekday(&self, date: Date) -> Option<usize> {
         let is_holiday = |holiday: &Holiday| (holiday.first..=holiday.last).contains(&date);
         match self.workdays.iter().find(|day| day.date == date) {
-            Some(day) => Some(day.like),
+            Some(day) => Some(day.weekday),
             None if self.holidays.iter().any(is_holiday) => None,
             None => Some(date.weekday().to_monday_zero_offset() as usize),
         }
     }
 
     /// This calendar from `from` on, and `old` before it.
-    pub fn since(&self, from: Date, old: &Self) -> Self {
+    pub fn effective_from(&self, from: Date, old: &Self) -> Self {
         let (mut joined, eve) = (old.within(Date::MIN, from), self.within(Date::MIN, from));
         if joined.first_difference(&eve).is_none() {
             return self.clone();
@@ -89,13 +89,13 @@ impl Calendar {
     }
 
     pub fn first_difference(&self, other: &Self) -> Option<Date> {
-        let turns = [self, other].into_iter().flat_map(|it| {
+        let boundaries = [self, other].into_iter().flat_map(|it| {
             let holidays = it.holidays.iter().map(|it| (it.first, it.last));
             let all = holidays.chain(it.workdays.iter().map(|it| (it.date, it.date)));
             all.flat_map(|(first, last)| [first, last.tomorrow().unwrap_or(last)])
         });
-        turns
-            .filter(|date| self.day(*date) != other.day(*date))
+        boundaries
+            .filter(|date| self.effective_weekday(*date) != other.effective_weekday(*date))
             .min()
     }
 
@@ -139,7 +139,7 @@ impl FromStr for Workday {
         let known = (DAYS.iter()).position(|name| name.eq_ignore_ascii_case(like.trim()));
         Ok(Self {
             date: date(day)?,
-            like: known.ok_or_else(|| format!("{like:?} is not one of {}", DAYS.join(", ")))?,
+            weekday: known.ok_or_else(|| format!("{like:?} is not one of {}", DAYS.join(", ")))?,
         })
     }
 }
@@ -155,6 +155,6 @@ impl fmt::Display for Holiday {
 
 impl fmt::Display for Workday {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.date, DAYS[self.like])
+        write!(f, "{}={}", self.date, DAYS[self.weekday])
     }
 }

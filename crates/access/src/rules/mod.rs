@@ -17,7 +17,7 @@ use jiff::{Timestamp, ZonedDateTime};
 pub use moment::Moment;
 pub use schedule::{Hours, Schedule, Timetable};
 pub use shift::{Shift, ShiftRecord};
-pub use shift_text::{AMBIGUOUS, Break, BreakTime, Part, Rota, ShiftHours, write_parts};
+pub use shift_text::{AMBIGUOUS_HOUR_ERROR, Break, BreakTime, MinuteRange, Rota, ShiftHours, format_ranges};
 
 use crate::{Direction, Profile, Reason, RuleId, Status, Zone};
 
@@ -38,7 +38,7 @@ pub struct Passage {
 
 impl Zone {
     /// Why the zone is closed to them at any hour, if it is.
-    pub fn excludes(&self, person: &Profile) -> Option<Reason> {
+    pub fn exclusion_reason(&self, person: &Profile) -> Option<Reason> {
         if !person.campuses.contains(&self.campus) {
             Some(Reason::NotOnCampus)
         } else if let Some(visit) = &person.visit {
@@ -62,7 +62,7 @@ impl Zone {
 
 impl Profile {
     /// Why every zone is closed to them, if it is.
-    pub fn barred(&self, at: &ZonedDateTime) -> Option<Reason> {
+    pub fn barred_reason(&self, at: &ZonedDateTime) -> Option<Reason> {
         let (now, zone) = (at.timestamp(), at.time_zone());
         match (self.status, self.valid_from, self.valid_until) {
             (Status::Blocked, ..) => Some(Reason::Blocked),
@@ -76,7 +76,7 @@ impl Profile {
 
 /// Returns `Matched`, or the reason of the first rule that denies. `hours` are the zone's schedules
 /// for this person.
-pub(crate) fn verdict(
+pub(crate) fn evaluate(
     person: &Profile,
     zone: &Zone,
     hours: &[Timetable],
@@ -89,15 +89,15 @@ pub(crate) fn verdict(
         })
     };
     let is_exit = passage.direction == Some(Direction::Out);
-    let barred = person.barred(&passage.at);
+    let barred = person.barred_reason(&passage.at);
     let barred = barred.filter(|why| !(*why == Reason::Expired && is_exit && has_just_ended()));
     barred
-        .or(zone.excludes(person))
-        .unwrap_or_else(|| verdict_at_door(zone, hours, passage))
+        .or(zone.exclusion_reason(person))
+        .unwrap_or_else(|| evaluate_door_rules(zone, hours, passage))
 }
 
 /// Checks credentials, schedule and anti-passback, but not the person's status or membership.
-pub(crate) fn verdict_at_door(zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
+pub(crate) fn evaluate_door_rules(zone: &Zone, hours: &[Timetable], passage: &Passage) -> Reason {
     let clock = passage.at.datetime();
     match passage.direction {
         _ if zone.card_and_face && !passage.with_card => Reason::CardRequired,

@@ -23,7 +23,7 @@ json_text!(
 
 impl Moment {
     /// Midnight and 23:59 both mean the whole day, as they do in spreadsheets.
-    pub fn of_clock(clock: DateTime) -> Self {
+    pub fn from_datetime(clock: DateTime) -> Self {
         match (clock.hour(), clock.minute()) {
             (0, 0) | (23, 59) => Self::Day(clock.date()),
             _ => Self::Clock(clock),
@@ -31,12 +31,12 @@ impl Moment {
     }
 
     /// Accepts the date formats that people commonly write.
-    pub fn read(text: &str, order: Option<DateOrder>) -> Result<Self, String> {
+    pub fn parse_lenient(text: &str, order: Option<DateOrder>) -> Result<Self, String> {
         if let Ok(instant) = text.parse() {
             return Ok(Self::Instant(instant));
         }
         let (day, time) = dates::parse(text, order)?;
-        Ok(time.map_or(Self::Day(day), |time| Self::of_clock(day.to_datetime(time))))
+        Ok(time.map_or(Self::Day(day), |time| Self::from_datetime(day.to_datetime(time))))
     }
 
     pub fn start(self, zone: &TimeZone) -> Timestamp {
@@ -70,7 +70,7 @@ impl FromStr for Moment {
             true => (text.parse().map(Self::Instant).ok()).or(text.parse().map(Self::Clock).ok()),
             false => text.parse().map(Self::Day).ok(),
         };
-        standard().map_or_else(|| Self::read(text, None), Ok)
+        standard().map_or_else(|| Self::parse_lenient(text, None), Ok)
     }
 }
 

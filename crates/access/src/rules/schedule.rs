@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use jiff::civil::{Date, DateTime};
 use menshen_text::json_text;
-use proxy_config::{Invalid, Window};
+use proxy_config::{InvalidValue, TimeWindow};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -37,7 +37,7 @@ impl Default for Schedule {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Hours {
     written: String,
-    window: Window,
+    window: TimeWindow,
 }
 
 json_text!(
@@ -52,7 +52,7 @@ impl FromStr for Hours {
         if text.len() > 64 {
             return Err("days and times have at most 64 characters".to_owned());
         }
-        let wrong = |it: Invalid| format!("{}; {}", it.problem, it.suggestion);
+        let wrong = |it: InvalidValue| format!("{}; {}", it.problem, it.suggestion);
         Ok(Self {
             window: text.parse().map_err(wrong)?,
             written: text.trim().to_owned(),
@@ -83,8 +83,8 @@ impl Timetable {
         self.is_open_under(&Calendar::default(), clock)
     }
 
-    fn under(&self, calendar: &Calendar, date: Date) -> impl Iterator<Item = Range<u16>> {
-        let day = calendar.day(date);
+    fn open_ranges(&self, calendar: &Calendar, date: Date) -> impl Iterator<Item = Range<u16>> {
+        let day = calendar.effective_weekday(date);
         let windows = self.hours.iter().map(|hours| hours.window);
         let starting = windows.filter(move |window| day.is_some_and(|day| window.starts_on(day)));
         starting.map(|window| window.minutes())
@@ -92,7 +92,7 @@ impl Timetable {
 
     fn is_open_under(&self, calendar: &Calendar, clock: DateTime) -> bool {
         let minute = clock.hour() as u16 * 60 + clock.minute() as u16;
-        let holds = |date, minute| (self.under(calendar, date)).any(|open| open.contains(&minute));
+        let holds = |date, minute| (self.open_ranges(calendar, date)).any(|open| open.contains(&minute));
         holds(clock.date(), minute)
             || (clock.date().yesterday()).is_ok_and(|date| holds(date, minute + MINUTES_IN_DAY))
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Dated;
-use super::shift_text::{AMBIGUOUS, Break, BreakTime, Part, Rota, RotaDay, ShiftHours};
+use super::shift_text::{AMBIGUOUS_HOUR_ERROR, Break, BreakTime, MinuteRange, Rota, RotaDay, ShiftHours};
 use crate::{GroupId, Hours, RuleId};
 
 /// When people are due at work.
@@ -63,20 +63,20 @@ impl Default for Shift {
 
 impl Shift {
     /// `weekday` is the one whose hours apply on the date, from 0 for Monday.
-    pub fn parts(&self, date: Date, weekday: usize) -> Vec<Part> {
-        match self.cycle(date).next() {
+    pub fn parts(&self, date: Date, weekday: usize) -> Vec<MinuteRange> {
+        match self.rota_days_back_from(date).next() {
             None => ShiftHours::on(&self.hours, weekday),
             Some(day) => self.parts_of(day, weekday),
         }
     }
 
     /// The hours that would apply if the date were not a day off.
-    pub fn usual_parts(&self, date: Date, weekday: usize) -> Vec<Part> {
-        let worked = self.cycle(date).find(|day| **day != RotaDay::Off);
+    pub fn usual_parts(&self, date: Date, weekday: usize) -> Vec<MinuteRange> {
+        let worked = self.rota_days_back_from(date).find(|day| **day != RotaDay::Off);
         self.parts_of(worked.unwrap_or(&RotaDay::On), weekday)
     }
 
-    fn parts_of(&self, day: &RotaDay, weekday: usize) -> Vec<Part> {
+    fn parts_of(&self, day: &RotaDay, weekday: usize) -> Vec<MinuteRange> {
         match day {
             RotaDay::Off => Vec::new(),
             RotaDay::Hours(parts) => parts.clone(),
@@ -86,7 +86,7 @@ impl Shift {
         }
     }
 
-    fn cycle(&self, date: Date) -> impl Iterator<Item = &RotaDay> {
+    fn rota_days_back_from(&self, date: Date) -> impl Iterator<Item = &RotaDay> {
         let days = self.rota.as_ref().map_or(&[][..], |it| &it.days);
         let passed = self
             .rota_start
@@ -96,7 +96,7 @@ impl Shift {
     }
 
     /// Whether the break overlaps some day's hours and is shorter than them.
-    fn has_room_for(&self, rest: &Break) -> bool {
+    fn break_fits(&self, rest: &Break) -> bool {
         let BreakTime::Fixed(time) = &rest.time else {
             return true;
         };
@@ -117,14 +117,14 @@ impl Shift {
     }
 
     /// Checks the shift on its own, without reference to other rules.
-    pub fn flaw(&self) -> Option<&'static str> {
+    pub fn validation_error(&self) -> Option<&'static str> {
         let needs_hours = self
             .rota
             .as_ref()
             .is_none_or(|it| it.days.contains(&RotaDay::On));
         let is_inside = |day| {
             let band = ShiftHours::on(&self.hours, day);
-            let holds = |core: &Part| {
+            let holds = |core: &MinuteRange| {
                 band.iter()
                     .any(|it| it.start <= core.start && core.end <= it.end)
             };
@@ -149,8 +149,8 @@ impl Shift {
             .chain(&self.core)
             .any(|it| it.is_ambiguous)
         {
-            AMBIGUOUS
-        } else if !self.breaks.iter().all(|it| self.has_room_for(it)) {
+            AMBIGUOUS_HOUR_ERROR
+        } else if !self.breaks.iter().all(|it| self.break_fits(it)) {
             "a break must lie within the hours; give --break again, or --break none"
         } else if !(0..7).all(is_inside) {
             "the core hours must lie within the hours"
@@ -194,7 +194,7 @@ impl ShiftRecord {
         (self.versions.as_ref()).map_or(Some(&self.latest), |it| it.on(date).as_ref())
     }
 
-    pub fn around(&self, date: Date) -> &Shift {
+    pub fn on_or_latest(&self, date: Date) -> &Shift {
         self.on(date).unwrap_or(&self.latest)
     }
 
@@ -203,7 +203,7 @@ impl ShiftRecord {
     }
 
     /// The versions in effect on that date or later, each with its start date.
-    pub fn since(&self, date: Date) -> Vec<(Date, &Shift)> {
+    pub fn versions_since(&self, date: Date) -> Vec<(Date, &Shift)> {
         let later = self.versions.iter().flat_map(Dated::versions);
         let later =
             later.filter_map(|(from, it)| from.filter(|from| *from > date).zip(it.as_ref()));

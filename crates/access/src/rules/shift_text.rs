@@ -4,12 +4,12 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use menshen_text::{json_text, tidy};
+use menshen_text::{json_text, normalize_name};
 
 const DAY: i32 = 24 * 60;
 const MAX_CHARS: usize = 400;
 const MAX_CYCLE: usize = 366;
-pub const AMBIGUOUS: &str = "an hour such as 5:00 could be in the afternoon or the early morning, so write 17:00, 05:00 or 5pm";
+pub const AMBIGUOUS_HOUR_ERROR: &str = "an hour such as 5:00 could be in the afternoon or the early morning, so write 17:00, 05:00 or 5pm";
 const DAYS: [&str; 7] = [
     "monday",
     "tuesday",
@@ -57,7 +57,7 @@ const SPELLINGS: &[(&str, &str)] = &[
 ];
 
 /// Minutes from the midnight that starts the working day. They may run past the next midnight.
-pub type Part = Range<i32>;
+pub type MinuteRange = Range<i32>;
 /// One flag for each weekday, from Monday.
 type Week = [bool; 7];
 
@@ -71,16 +71,16 @@ enum Token {
     Plus,
 }
 
-struct Reader {
+struct Parser {
     tokens: Vec<Token>,
     at: usize,
     /// A time was parsed that may have been meant on a 12-hour clock.
     is_ambiguous: bool,
 }
 
-impl Reader {
+impl Parser {
     /// Runs `read`, which must consume the whole text.
-    fn whole<T>(
+    fn parse_all<T>(
         text: &str,
         example: &str,
         read: impl FnOnce(&mut Self) -> Result<T, String>,
@@ -90,7 +90,7 @@ impl Reader {
                 "days and times have at most {MAX_CHARS} characters"
             ));
         }
-        let plain = (SPELLINGS.iter()).fold(tidy(text).to_lowercase(), |text, (from, to)| {
+        let plain = (SPELLINGS.iter()).fold(normalize_name(text).to_lowercase(), |text, (from, to)| {
             text.replace(from, to)
         });
         let mut reader = Self {
@@ -99,7 +99,7 @@ impl Reader {
             is_ambiguous: false,
         };
         let read = read(&mut reader).and_then(|read| match reader.tokens.get(reader.at) {
-            None if reader.is_ambiguous => Err(AMBIGUOUS.to_owned()),
+            None if reader.is_ambiguous => Err(AMBIGUOUS_HOUR_ERROR.to_owned()),
             None => Ok(read),
             Some(Token::Word(rest) | Token::Number(rest)) => {
                 Err(format!("{rest:?} is out of place"))
@@ -138,7 +138,7 @@ impl Reader {
     }
 
     /// As in `9-` or `9am-`, and not `4 on` or `4-on`.
-    fn is_at_times(&self) -> bool {
+    fn is_at_time_range(&self) -> bool {
         let is_next_day = |token: &Token| *token == Token::Word("next".to_owned());
         match &self.tokens[self.at..] {
             [Token::Number(_), Token::Dash, end, ..] => {
@@ -216,7 +216,7 @@ impl Reader {
         Ok((i32::from(hours) * 60 + i32::from(minutes), is_pm))
     }
 
-    fn times(&mut self) -> Result<Part, String> {
+    fn time_range(&mut self) -> Result<MinuteRange, String> {
         let is_unpadded = |reader: &Self| matches!(reader.tokens.get(reader.at), Some(Token::Number(it)) if !it.starts_with('0'));
         let starts_unpadded = is_unpadded(self);
         let (mut start, said_half) = self.time()?;
@@ -244,7 +244,7 @@ impl Reader {
     }
 
     /// As in `30m`, `1h`, `1h30m` or `0.5 hours`. A bare number is minutes.
-    fn length(&mut self) -> Result<i32, String> {
+    fn duration(&mut self) -> Result<i32, String> {
         let mut total = None;
         while let Some(digits) = self.number() {
             let count = digits
@@ -287,7 +287,7 @@ fn tokens(text: &str) -> Vec<Token> {
 
 /// Appends a range to a day. One that starts before the first range is moved to the next morning,
 /// if that makes the day shorter.
-fn add_part(parts: &mut Vec<Part>, part: Part) {
+fn add_part(parts: &mut Vec<MinuteRange>, part: MinuteRange) {
     let is_morning = parts
         .first()
         .zip(parts.last())
@@ -315,7 +315,7 @@ macro_rules! as_written {
 #[derive(Debug, Clone, PartialEq)]
 pub struct ShiftHours {
     written: String,
-    parts: Vec<(Week, Part)>,
+    parts: Vec<(Week, MinuteRange)>,
     /// The first release stored ambiguous hours, so they still parse. Setting them is refused.
     pub is_ambiguous: bool,
 }
@@ -326,7 +326,7 @@ impl FromStr for ShiftHours {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let example = r#""mon-fri 09:00-18:00" or "08:00-12:00, 13:30-17:30""#;
-        let read_parts = |reader: &mut Reader| {
+        let read_parts = |reader: &mut Parser| {
             let (mut parts, mut week, mut are_days_first) = (Vec::new(), [true; 7], false);
             let mut undated = 0;
             loop {
@@ -344,7 +344,7 @@ impl FromStr for ShiftHours {
                     Some(days) => (week, are_days_first) = (days, true),
                     None => {}
                 }
-                parts.push((week, reader.times()?));
+                parts.push((week, reader.time_range()?));
                 reader.separator();
                 if reader.is_done() && undated > 0 {
                     return Err("it is not clear which days the times are for".to_owned());
@@ -353,7 +353,7 @@ impl FromStr for ShiftHours {
                 }
             }
         };
-        let (parts, is_ambiguous) = Reader::whole(text, example, |reader| {
+        let (parts, is_ambiguous) = Parser::parse_all(text, example, |reader| {
             Ok((
                 read_parts(reader)?,
                 std::mem::take(&mut reader.is_ambiguous),
@@ -369,7 +369,7 @@ impl FromStr for ShiftHours {
 
 impl ShiftHours {
     /// The ranges on this weekday, from 0 for Monday. Overlaps are not merged.
-    pub fn on(all: &[Self], day: usize) -> Vec<Part> {
+    pub fn on(all: &[Self], day: usize) -> Vec<MinuteRange> {
         let own = all
             .iter()
             .flat_map(|it| &it.parts)
@@ -386,7 +386,7 @@ impl ShiftHours {
     }
 
     /// The ranges on the first weekday named.
-    pub fn typical(all: &[Self]) -> Vec<Part> {
+    pub fn typical(all: &[Self]) -> Vec<MinuteRange> {
         let first = all
             .first()
             .and_then(|it| it.parts.first()?.0.iter().position(|is_on| *is_on));
@@ -408,7 +408,7 @@ as_written!(
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum BreakTime {
-    Fixed(Part),
+    Fixed(MinuteRange),
     /// At any time, on a day with more than `after` minutes of work.
     Floating {
         minutes: i32,
@@ -420,25 +420,25 @@ impl FromStr for Break {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Reader::whole(
+        Parser::parse_all(
             text,
             r#""12:00-13:00", "15:00-15:15 paid" or "30m after 6h""#,
             |reader| {
                 let mut is_paid = false;
-                let mut pay = |reader: &mut Reader| {
+                let mut pay = |reader: &mut Parser| {
                     is_paid |= reader.word(&["paid", "带薪"]);
                     reader.word(&["unpaid"]);
                 };
                 pay(reader);
                 let week = reader.days()?.unwrap_or([true; 7]);
-                let time = if reader.is_at_times() {
-                    BreakTime::Fixed(reader.times()?)
+                let time = if reader.is_at_time_range() {
+                    BreakTime::Fixed(reader.time_range()?)
                 } else {
-                    let minutes = reader.length()?;
+                    let minutes = reader.duration()?;
                     pay(reader);
                     let after = reader
                         .word(&["after"])
-                        .then(|| reader.length())
+                        .then(|| reader.duration())
                         .transpose()?;
                     BreakTime::Floating {
                         minutes,
@@ -473,7 +473,7 @@ pub enum RotaDay {
     Off,
     /// With the shift's own hours.
     On,
-    Hours(Vec<Part>),
+    Hours(Vec<MinuteRange>),
 }
 
 impl FromStr for Rota {
@@ -481,10 +481,10 @@ impl FromStr for Rota {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let example = r#""4 on, 4 off" or "2x 07:00-19:00, 2x 19:00-07:00, 4 off""#;
-        let days = Reader::whole(text, example, |reader| {
+        let days = Parser::parse_all(text, example, |reader| {
             let mut days = Vec::new();
             while !reader.is_done() {
-                let count = (!reader.is_at_times()).then(|| reader.number()).flatten();
+                let count = (!reader.is_at_time_range()).then(|| reader.number()).flatten();
                 let count = count.map_or(Ok(1), |it| {
                     it.parse::<usize>()
                         .map_err(|_| format!("{it:?} is not a count of days"))
@@ -495,9 +495,9 @@ impl FromStr for Rota {
                 } else if reader.word(&["on", "work"]) {
                     RotaDay::On
                 } else {
-                    let mut parts = vec![reader.times()?];
-                    while reader.take(&Token::Plus) && reader.is_at_times() {
-                        add_part(&mut parts, reader.times()?);
+                    let mut parts = vec![reader.time_range()?];
+                    while reader.take(&Token::Plus) && reader.is_at_time_range() {
+                        add_part(&mut parts, reader.time_range()?);
                     }
                     RotaDay::Hours(parts)
                 };
@@ -521,7 +521,7 @@ impl FromStr for Rota {
 }
 
 /// As in `08:00-12:00, 13:30-17:30`.
-pub fn write_parts(parts: &[Part]) -> String {
+pub fn format_ranges(parts: &[MinuteRange]) -> String {
     let time = |minute: i32| format!("{:02}:{:02}", minute % DAY / 60, minute % 60);
     let written = parts
         .iter()
@@ -539,7 +539,7 @@ mod tests {
     fn read(texts: &[&str]) -> [String; 2] {
         let all = Vec::from_iter(texts.iter().map(|it| it.parse::<ShiftHours>().unwrap()));
         let hours =
-            |part: &Part| format!("{}-{}", part.start as f32 / 60.0, part.end as f32 / 60.0);
+            |part: &MinuteRange| format!("{}-{}", part.start as f32 / 60.0, part.end as f32 / 60.0);
         [0, 5].map(|day| Vec::from_iter(ShiftHours::on(&all, day).iter().map(hours)).join(" "))
     }
 

@@ -63,12 +63,12 @@ fn hours_follow_the_wall_clock_through_nights_holidays_and_daylight_saving() {
         ("2026-10-11T17:00", Matched),
     ] {
         let (ann, zone, passage) = (profile("ann"), Zone::default(), passage(at));
-        assert_eq!(verdict(&ann, &zone, &hours, &passage), reason, "{at}");
+        assert_eq!(evaluate(&ann, &zone, &hours, &passage), reason, "{at}");
         let leaving = Passage {
             direction: Some(Direction::Out),
             ..passage
         };
-        assert_eq!(verdict(&ann, &zone, &hours, &leaving), Matched, "{at}");
+        assert_eq!(evaluate(&ann, &zone, &hours, &leaving), Matched, "{at}");
     }
 }
 
@@ -86,7 +86,7 @@ fn the_last_valid_day_lasts_to_the_sites_midnight() {
         ("2026-06-30T22:00Z", Expired),
     ] {
         assert_eq!(
-            verdict(&ann, &Zone::default(), &always(), &passage(at)),
+            evaluate(&ann, &Zone::default(), &always(), &passage(at)),
             reason,
             "{at}"
         );
@@ -144,7 +144,7 @@ proptest! {
             }
         }
         let first = faults.first().map_or(Matched, |fault| reasons[*fault]);
-        prop_assert_eq!(verdict(&ann, &zone, &hours, &passage), first);
+        prop_assert_eq!(evaluate(&ann, &zone, &hours, &passage), first);
     }
 
     #[test]

@@ -15,7 +15,7 @@ use crate::history::load::{Compression, EngineMinute};
 use crate::{Period, history};
 
 /// Fewer requests than this are too few to diagnose.
-pub const ENOUGH: u64 = 10;
+pub const MIN_REQUESTS: u64 = 10;
 
 #[derive(Default)]
 pub struct Evidence {
@@ -51,14 +51,14 @@ impl Evidence {
                 .into_iter()
                 .map(|(labels, value)| (labels.concat(), value))
         };
-        let ends = gauges(CERTIFICATE_EXPIRY)
+        let expiries = gauges(CERTIFICATE_EXPIRY)
             .filter_map(|(site, micros)| Some((site, Timestamp::from_microsecond(micros).ok()?)));
         let mut evidence = Self {
             now,
             engine: load::engine(sql, period)?,
             cookie_misses: gauges(COOKIE_MISSES).collect(),
             udp_buffers: gauges(UDP_BUFFER).collect(),
-            certificates: ends.collect(),
+            certificates: expiries.collect(),
             stale_seconds: gauges(FLEET_STALENESS)
                 .map(|(_, micros)| micros / 1_000_000)
                 .sum(),
@@ -66,18 +66,18 @@ impl Evidence {
                 .map_or(0, |(_, count)| count),
             ..Self::default()
         };
-        history::activity::each(sql, period, None, |minute, kind, name, activity| {
+        history::activity::for_each_minute(sql, period, None, |minute, kind, name, activity| {
             if kind == Kind::Gate {
-                evidence.gates.entry(minute).or_default().absorb(&activity);
+                evidence.gates.entry(minute).or_default().merge(&activity);
             }
             evidence
                 .subjects
                 .entry((kind, name))
                 .or_default()
-                .absorb(&activity);
+                .merge(&activity);
             ControlFlow::Continue(())
         })?;
-        for (route, latest) in load::latest_compression(sql, period, ENOUGH as i64)? {
+        for (route, latest) in load::latest_compression(sql, period, MIN_REQUESTS as i64)? {
             if latest.plain > latest.compressed {
                 let last = load::last_compressed(sql, &route, period.end)?;
                 evidence.compression.push((route, latest, last));
@@ -87,12 +87,12 @@ impl Evidence {
     }
 
     /// Each subject with its name as shown in a finding, such as "gate lobby".
-    pub fn of(&self, kind: Kind) -> impl Iterator<Item = (String, &Activity)> {
+    pub fn subjects_of_kind(&self, kind: Kind) -> impl Iterator<Item = (String, &Activity)> {
         let of_kind = self.subjects.iter().filter(move |((of, _), _)| *of == kind);
         of_kind.map(|((kind, name), activity)| (format!("{} {name}", kind.name()), activity))
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (String, &Activity)> {
-        self.of(Kind::Gate).chain(self.of(Kind::Site))
+    pub fn all_subjects(&self) -> impl Iterator<Item = (String, &Activity)> {
+        self.subjects_of_kind(Kind::Gate).chain(self.subjects_of_kind(Kind::Site))
     }
 }

@@ -52,7 +52,7 @@ pub struct Finding {
     pub advice: String,
 }
 
-pub(super) fn examine(
+pub(super) fn diagnose(
     sql: &Connection,
     metrics: &Metrics,
     period: Period,
@@ -60,8 +60,8 @@ pub(super) fn examine(
 ) -> rusqlite::Result<Checkup> {
     let evidence = Evidence::gather(sql, metrics, period, now)?;
     let mut gates = Activity::default();
-    (evidence.of(Kind::Gate)).for_each(|(_, activity)| gates.absorb(activity));
-    let mut sites: Vec<_> = evidence.of(Kind::Site).collect();
+    (evidence.subjects_of_kind(Kind::Gate)).for_each(|(_, activity)| gates.merge(activity));
+    let mut sites: Vec<_> = evidence.subjects_of_kind(Kind::Site).collect();
     sites.sort_by_key(|(_, activity)| std::cmp::Reverse(activity.latency.sum));
     sites.truncate(SITES_SHOWN);
 
@@ -75,7 +75,7 @@ pub(super) fn examine(
 }
 
 fn breakdown((subject, activity): (String, &Activity)) -> Option<Breakdown> {
-    let stages = activity.shares().into_iter();
+    let stages = activity.stage_shares().into_iter();
     let stages = stages.map(|(stage, share, times)| StageShare {
         name: stage.name().into(),
         share: (share * 1e3).round() / 1e3,

@@ -6,10 +6,10 @@ use jiff::tz::TimeZone;
 use menshen_metrics::Kind;
 use menshen_runtime::timings::Stage;
 
-use super::evidence::{ENOUGH, Evidence};
+use super::evidence::{MIN_REQUESTS, Evidence};
 use super::{Finding, advice};
 use crate::activity::Activity;
-use crate::histogram::Sketch;
+use crate::histogram::LatencyHistogram;
 use crate::period::start_of;
 
 const ORIGIN_SHARE: f64 = 0.7;
@@ -23,8 +23,8 @@ const GATE_P95_MS: f64 = 400.0;
 const JITTER_MS: f64 = 50.0;
 const ROUND_TRIP_MS: f64 = 20.0;
 /// A connection is sampled once a second at most.
-const LINK_SAMPLES: u64 = 3;
-const LOSS: f64 = 0.01;
+const MIN_LINK_SAMPLES: u64 = 3;
+const MAX_LOSS: f64 = 0.01;
 const LOSS_SAMPLE_PACKETS: u64 = 200;
 const FAILING_SHARE: f64 = 0.05;
 const RETRY_SHARE: f64 = 0.3;
@@ -37,8 +37,8 @@ const STALE_SECONDS: i64 = 10;
 const CERTIFICATE_DAYS: i64 = 14;
 
 /// The subject, the observation and the advice.
-type Seen = (String, String, &'static str);
-type Rule = fn(&Evidence) -> Vec<Seen>;
+type RuleMatch = (String, String, &'static str);
+type Rule = fn(&Evidence) -> Vec<RuleMatch>;
 
 /// The most urgent first.
 const RULES: [(&str, Rule); 15] = [
@@ -82,9 +82,9 @@ fn clock_time(minute: i64) -> String {
     time.strftime("%Y-%m-%d %H:%M").to_string()
 }
 
-fn origin_slow(evidence: &Evidence) -> Vec<Seen> {
+fn origin_slow(evidence: &Evidence) -> Vec<RuleMatch> {
     let check = |(subject, activity): (String, &Activity)| {
-        let mut shares = activity.shares();
+        let mut shares = activity.stage_shares();
         shares.retain(|(stage, ..)| {
             matches!(
                 stage,
@@ -98,32 +98,32 @@ fn origin_slow(evidence: &Evidence) -> Vec<Seen> {
             percent(share),
             most.name()
         );
-        (share > ORIGIN_SHARE && p95 >= SITE_P95_MS && activity.latency.count() >= ENOUGH)
+        (share > ORIGIN_SHARE && p95 >= SITE_P95_MS && activity.latency.count() >= MIN_REQUESTS)
             .then(|| (subject, detail, advice::for_stage(most)))
     };
-    evidence.of(Kind::Site).filter_map(check).collect()
+    evidence.subjects_of_kind(Kind::Site).filter_map(check).collect()
 }
 
-fn site_failing(evidence: &Evidence) -> Vec<Seen> {
+fn site_failing(evidence: &Evidence) -> Vec<RuleMatch> {
     let check = |(subject, activity): (String, &Activity)| {
         let (failed, all) = (activity.failed, activity.latency.count());
         let detail = format!("{failed} of {all} requests failed");
-        (all >= ENOUGH && failed as f64 / all as f64 > FAILING_SHARE).then_some((
+        (all >= MIN_REQUESTS && failed as f64 / all as f64 > FAILING_SHARE).then_some((
             subject,
             detail,
             advice::FAILING,
         ))
     };
-    evidence.of(Kind::Site).filter_map(check).collect()
+    evidence.subjects_of_kind(Kind::Site).filter_map(check).collect()
 }
 
-fn cookies_defeat_cache(evidence: &Evidence) -> Vec<Seen> {
-    let costly = (evidence.cookie_misses.iter()).filter(|(_, count)| *count >= ENOUGH as i64);
-    let seen = costly.map(|(route, count)| {
+fn cookies_defeat_cache(evidence: &Evidence) -> Vec<RuleMatch> {
+    let costly = (evidence.cookie_misses.iter()).filter(|(_, count)| *count >= MIN_REQUESTS as i64);
+    let matched = costly.map(|(route, count)| {
         let detail = format!("since the node started, {count} responses were not stored because their requests had cookies");
         (format!("route {route}"), detail, advice::COOKIES)
     });
-    seen.collect()
+    matched.collect()
 }
 
 /// Picks the advice for a gate or for a site's clients.
@@ -135,7 +135,7 @@ fn advice_for(subject: &str, [gate, site]: [&'static str; 2]) -> &'static str {
     }
 }
 
-fn engine_saturated(evidence: &Evidence) -> Vec<Seen> {
+fn engine_saturated(evidence: &Evidence) -> Vec<RuleMatch> {
     let minutes = || {
         evidence
             .engine
@@ -151,7 +151,7 @@ fn engine_saturated(evidence: &Evidence) -> Vec<Seen> {
     }))
 }
 
-fn engine_idle_while_slow(evidence: &Evidence) -> Vec<Seen> {
+fn engine_idle_while_slow(evidence: &Evidence) -> Vec<RuleMatch> {
     let slow_minutes = evidence.gates.iter().filter_map(|(minute, gates)| {
         let load = evidence.engine.get(minute).copied().unwrap_or_default();
         let lasted = evidence.now.duration_since(start_of(*minute)).as_secs_f64();
@@ -162,11 +162,11 @@ fn engine_idle_while_slow(evidence: &Evidence) -> Vec<Seen> {
     });
     let (mut slow, mut last) = (Activity::default(), None);
     for (minute, busy, gates) in slow_minutes {
-        slow.absorb(gates);
+        slow.merge(gates);
         last = Some((minute, busy));
     }
-    let seen =
-        last.zip(slow.shares().first().copied())
+    let matched =
+        last.zip(slow.stage_shares().first().copied())
             .map(|((minute, busy), (stage, share, _))| {
                 let detail = format!(
                     "P95 was {:.0} ms with the engine {} busy, last at {}; {} took {} of the time",
@@ -178,16 +178,16 @@ fn engine_idle_while_slow(evidence: &Evidence) -> Vec<Seen> {
                 );
                 ("gates".into(), detail, advice::for_stage(stage))
             });
-    Vec::from_iter(seen.filter(|_| slow.latency.count() >= ENOUGH))
+    Vec::from_iter(matched.filter(|_| slow.latency.count() >= MIN_REQUESTS))
 }
 
-fn gate_limited(evidence: &Evidence) -> Vec<Seen> {
+fn gate_limited(evidence: &Evidence) -> Vec<RuleMatch> {
     let check = |(subject, activity): (String, &Activity)| {
         let (.., count) = (activity.verdicts()).find(|(_, reason, _)| *reason == "rate_limited")?;
         let detail = format!("a limit refused {count} of its requests");
         Some((subject, detail, advice::LIMITED))
     };
-    evidence.of(Kind::Gate).filter_map(check).collect()
+    evidence.subjects_of_kind(Kind::Gate).filter_map(check).collect()
 }
 
 /// These retries mean that the frame was usable, but liveness needs more.
@@ -195,7 +195,7 @@ fn is_about_liveness(reason: &str) -> bool {
     reason == "more_frames" || reason.starts_with("turn_")
 }
 
-fn gate_retrying(evidence: &Evidence) -> Vec<Seen> {
+fn gate_retrying(evidence: &Evidence) -> Vec<RuleMatch> {
     let check = |(subject, activity): (String, &Activity)| {
         let retries = || {
             activity
@@ -211,14 +211,14 @@ fn gate_retrying(evidence: &Evidence) -> Vec<Seen> {
         let all: u64 = activity.verdicts().map(|(.., count)| count).sum();
         let detail =
             format!("{bad} of {all} attempts had no usable frame, most often for {reason}");
-        (all >= ENOUGH && bad as f64 / all as f64 > RETRY_SHARE)
+        (all >= MIN_REQUESTS && bad as f64 / all as f64 > RETRY_SHARE)
             .then(|| (subject, detail, advice::for_retries(reason)))
     };
-    evidence.of(Kind::Gate).filter_map(check).collect()
+    evidence.subjects_of_kind(Kind::Gate).filter_map(check).collect()
 }
 
-fn clock_skewed(evidence: &Evidence) -> Vec<Seen> {
-    let gates = evidence.of(Kind::Gate);
+fn clock_skewed(evidence: &Evidence) -> Vec<RuleMatch> {
+    let gates = evidence.subjects_of_kind(Kind::Gate);
     let clocks: Vec<_> =
         (gates.filter_map(|(gate, activity)| Some((gate, activity.skew_seconds?)))).collect();
     let is_off = |skew: i64| skew.unsigned_abs() > SKEW_SECONDS;
@@ -235,14 +235,14 @@ fn clock_skewed(evidence: &Evidence) -> Vec<Seen> {
         return vec![("node".into(), detail, advice::CLOCK)];
     }
     let skewed = clocks.into_iter().filter(|(_, skew)| is_off(*skew));
-    let seen = skewed.map(|(gate, skew)| {
+    let matched = skewed.map(|(gate, skew)| {
         let detail = format!("its clock is {} s {} the node's", skew.abs(), way(skew > 0));
         (gate, detail, advice::CLOCK)
     });
-    seen.collect()
+    matched.collect()
 }
 
-fn packet_loss(evidence: &Evidence) -> Vec<Seen> {
+fn packet_loss(evidence: &Evidence) -> Vec<RuleMatch> {
     let check = |(subject, activity): (String, &Activity)| {
         let (sent, lost) = (activity.packets_sent, activity.packets_lost);
         let share = lost as f64 / sent as f64;
@@ -251,12 +251,12 @@ fn packet_loss(evidence: &Evidence) -> Vec<Seen> {
             share * 100.0
         );
         let advice = advice_for(&subject, advice::LOSS);
-        (sent >= LOSS_SAMPLE_PACKETS && share > LOSS).then_some((subject, detail, advice))
+        (sent >= LOSS_SAMPLE_PACKETS && share > MAX_LOSS).then_some((subject, detail, advice))
     };
-    evidence.all().filter_map(check).collect()
+    evidence.all_subjects().filter_map(check).collect()
 }
 
-fn high_jitter(evidence: &Evidence) -> Vec<Seen> {
+fn high_jitter(evidence: &Evidence) -> Vec<RuleMatch> {
     median_over(
         evidence,
         JITTER_MS,
@@ -266,7 +266,7 @@ fn high_jitter(evidence: &Evidence) -> Vec<Seen> {
     )
 }
 
-fn high_round_trip(evidence: &Evidence) -> Vec<Seen> {
+fn high_round_trip(evidence: &Evidence) -> Vec<RuleMatch> {
     median_over(
         evidence,
         ROUND_TRIP_MS,
@@ -279,32 +279,32 @@ fn high_round_trip(evidence: &Evidence) -> Vec<Seen> {
 fn median_over(
     evidence: &Evidence,
     limit_ms: f64,
-    times: fn(&Activity) -> &Sketch,
+    times: fn(&Activity) -> &LatencyHistogram,
     what: &str,
     advice: [&'static str; 2],
-) -> Vec<Seen> {
+) -> Vec<RuleMatch> {
     let check = |(subject, activity): (String, &Activity)| {
         let (median, samples) = (times(activity).percentile_ms(50), times(activity).count());
         let detail = format!("the median {what} is {median:.0} ms, over {limit_ms} ms");
         let advice = advice_for(&subject, advice);
-        (median > limit_ms && samples >= LINK_SAMPLES).then_some((subject, detail, advice))
+        (median > limit_ms && samples >= MIN_LINK_SAMPLES).then_some((subject, detail, advice))
     };
-    evidence.all().filter_map(check).collect()
+    evidence.all_subjects().filter_map(check).collect()
 }
 
-fn origin_not_compressing(evidence: &Evidence) -> Vec<Seen> {
-    let seen = evidence.compression.iter().filter_map(|(route, latest, last)| {
+fn origin_not_compressing(evidence: &Evidence) -> Vec<RuleMatch> {
+    let matched = evidence.compression.iter().filter_map(|(route, latest, last)| {
         let (plain, all) = (latest.plain, latest.plain + latest.compressed);
         let history = last.map_or("has compressed none in 14 days".into(), |minute| {
             format!("last compressed one at {}", clock_time(minute))
         });
         let detail = format!("the origin sent {plain} of its last {all} compressible responses plain, and {history}");
-        (all as u64 >= ENOUGH).then(|| (format!("route {route}"), detail, advice::COMPRESSION))
+        (all as u64 >= MIN_REQUESTS).then(|| (format!("route {route}"), detail, advice::COMPRESSION))
     });
-    seen.collect()
+    matched.collect()
 }
 
-fn fleet_cut_off(evidence: &Evidence) -> Vec<Seen> {
+fn fleet_cut_off(evidence: &Evidence) -> Vec<RuleMatch> {
     let (stale, silent) = (evidence.stale_seconds, evidence.silent_edges);
     let detail = match (stale >= STALE_SECONDS, silent > 0) {
         (true, _) => format!("this edge's copy was last known to be the centre's {stale} s ago"),
@@ -314,20 +314,20 @@ fn fleet_cut_off(evidence: &Evidence) -> Vec<Seen> {
     vec![("the fleet".to_owned(), detail, advice::FLEET)]
 }
 
-fn small_udp_buffers(evidence: &Evidence) -> Vec<Seen> {
+fn small_udp_buffers(evidence: &Evidence) -> Vec<RuleMatch> {
     let small = evidence
         .udp_buffers
         .iter()
         .filter(|(_, bytes)| *bytes < UDP_BUFFER_BYTES);
-    let seen = small.map(|(listener, bytes)| {
+    let matched = small.map(|(listener, bytes)| {
         let detail = format!("its UDP buffers are {} KiB, under 2 MiB", bytes >> 10);
         (format!("listener {listener}"), detail, advice::UDP_BUFFERS)
     });
-    seen.collect()
+    matched.collect()
 }
 
-fn certificate_expiring(evidence: &Evidence) -> Vec<Seen> {
-    let seen = evidence.certificates.iter().filter_map(|(site, end)| {
+fn certificate_expiring(evidence: &Evidence) -> Vec<RuleMatch> {
+    let matched = evidence.certificates.iter().filter_map(|(site, end)| {
         let hours = end.duration_since(evidence.now).as_hours();
         let detail = match *end > evidence.now {
             true => format!(
@@ -340,7 +340,7 @@ fn certificate_expiring(evidence: &Evidence) -> Vec<Seen> {
         (hours < CERTIFICATE_DAYS * 24)
             .then(|| (format!("site {site}"), detail, advice::CERTIFICATE))
     });
-    seen.collect()
+    matched.collect()
 }
 
 #[cfg(test)]
@@ -377,7 +377,7 @@ mod tests {
                 ..Evidence::default()
             };
             let gates = evidence.gates.entry(5).or_default();
-            for _ in 0..ENOUGH {
+            for _ in 0..MIN_REQUESTS {
                 gates.latency.observe(Duration::from_secs(1));
                 let upload = gates.stages.entry(Stage::Upload as u32).or_default();
                 upload.observe(Duration::from_secs(1));

@@ -15,7 +15,7 @@ use crate::histogram::Percentiles;
 use crate::period::start_of;
 
 /// A page ends with the minute in which it reaches this many rows.
-const PAGE: usize = 2000;
+const PAGE_ROWS: usize = 2000;
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Minutes {
@@ -42,9 +42,9 @@ struct Minute {
 }
 
 /// Goes through `merge`, which does not trust the order or lengths of the stored buckets.
-fn decode(figures: &[u8]) -> Activity {
+fn decode(encoded: &[u8]) -> Activity {
     let mut activity = Activity::default();
-    activity.absorb(&Activity::decode(figures).unwrap_or_default());
+    activity.merge(&Activity::decode(encoded).unwrap_or_default());
     activity
 }
 
@@ -60,17 +60,17 @@ pub(super) fn add(
         .query_row(params![minute, kind, name], |row| row.get(0))
         .optional()?;
     let mut merged = decode(&earlier.unwrap_or_default());
-    merged.absorb(activity);
+    merged.merge(activity);
     sql.prepare_cached("INSERT OR REPLACE INTO activity VALUES (?, ?, ?, ?)")?
         .execute(params![minute, kind, name, merged.encode_to_vec()])
         .map(drop)
 }
 
 /// Visits the rows in time order.
-pub(crate) fn each(
+pub(crate) fn for_each_minute(
     sql: &Connection,
     period: Period,
-    only: Option<(Kind, &str)>,
+    filter: Option<(Kind, &str)>,
     mut visit: impl FnMut(i64, Kind, String, Activity) -> ControlFlow<()>,
 ) -> rusqlite::Result<()> {
     let mut select = sql.prepare(
@@ -78,7 +78,7 @@ pub(crate) fn each(
          WHERE minute >= ?1 AND minute < ?2 AND (?3 IS NULL OR (kind, name) = (?3, ?4))
          ORDER BY minute, kind, name",
     )?;
-    let (kind, name) = only.map(|(kind, name)| (kind.name(), name)).unzip();
+    let (kind, name) = filter.map(|(kind, name)| (kind.name(), name)).unzip();
     let mut rows = select.query(params![period.first, period.end, kind, name])?;
     while let Some(row) = rows.next()? {
         let kind = if row.get(1)? { Kind::Gate } else { Kind::Site };
@@ -93,12 +93,12 @@ pub(crate) fn each(
 pub fn minutes(
     sql: &Connection,
     period: Period,
-    only: Option<(Kind, &str)>,
+    filter: Option<(Kind, &str)>,
 ) -> rusqlite::Result<Minutes> {
     let (mut minutes, mut next) = (Vec::<Minute>::new(), None);
-    each(sql, period, only, |minute, kind, name, activity| {
+    for_each_minute(sql, period, filter, |minute, kind, name, activity| {
         let minute = start_of(minute);
-        if minutes.len() >= PAGE && minutes.last().is_some_and(|last| last.minute != minute) {
+        if minutes.len() >= PAGE_ROWS && minutes.last().is_some_and(|last| last.minute != minute) {
             next = Some(minute);
             return ControlFlow::Break(());
         }

@@ -11,7 +11,7 @@ use rusqlite::{Connection, TransactionBehavior};
 pub const FILE: &str = "telemetry.db";
 
 /// Schema version N is the first N migrations. Never edit a released one.
-const STEPS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 /// "MNST", in the file's header.
 const APPLICATION_ID: i64 = 0x4d4e_5354;
 /// How long to wait for another process's transaction, as during an upgrade.
@@ -23,17 +23,17 @@ fn connect(file: &Path) -> rusqlite::Result<Connection> {
     Ok(sql)
 }
 
-pub fn writer(file: &Path) -> Result<Connection> {
+pub fn open_writer(file: &Path) -> Result<Connection> {
     // Traces contain client addresses. If this fails for a real reason, SQLite fails too.
     let mut private = OpenOptions::new();
     drop(private.write(true).create_new(true).mode(0o600).open(file));
 
     let mut sql = connect(file)?;
-    format(&sql)?;
+    schema_version(&sql)?;
     sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
     let setup = sql.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let found = format(&setup)?;
-    for (done, step) in STEPS.iter().enumerate().skip(found) {
+    let found = schema_version(&setup)?;
+    for (done, step) in MIGRATIONS.iter().enumerate().skip(found) {
         setup.execute_batch(step)?;
         setup.pragma_update(None, "application_id", APPLICATION_ID)?;
         setup.pragma_update(None, "user_version", done as u32 + 1)?;
@@ -46,13 +46,13 @@ pub fn writer(file: &Path) -> Result<Connection> {
     Ok(sql)
 }
 
-pub fn reader(file: &Path) -> rusqlite::Result<Connection> {
+pub fn open_reader(file: &Path) -> rusqlite::Result<Connection> {
     let sql = connect(file)?;
     sql.pragma_update(None, "query_only", true)?;
     Ok(sql)
 }
 
-fn format(sql: &Connection) -> Result<usize> {
+fn schema_version(sql: &Connection) -> Result<usize> {
     let header = "
         SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
         FROM pragma_application_id, pragma_user_version";
@@ -63,7 +63,7 @@ fn format(sql: &Connection) -> Result<usize> {
         "it is another program's database"
     );
     ensure!(
-        found as usize <= STEPS.len(),
+        found as usize <= MIGRATIONS.len(),
         "a newer release wrote it, in format {found}"
     );
     Ok(found as usize)

@@ -10,7 +10,7 @@ use rusqlite::{Connection, params};
 use crate::Period;
 
 /// Work is counted when it ends, so a shorter sample would be inaccurate.
-const SHORTEST_SAMPLE: Duration = Duration::from_millis(1500);
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(1500);
 const SATURATED: f64 = 0.95;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -58,7 +58,7 @@ impl Sampler {
                 .sum::<i64>()
         };
         let elapsed = now - self.engine.0;
-        if elapsed >= SHORTEST_SAMPLE {
+        if elapsed >= MIN_SAMPLE_INTERVAL {
             let (total, threads) = (sum(ENGINE_BUSY), sum(ENGINE_THREADS).max(1));
             let busy = Duration::from_micros(((total - self.engine.1) / threads) as u64);
             self.engine = (now, total);
@@ -121,7 +121,7 @@ pub fn engine(sql: &Connection, period: Period) -> rusqlite::Result<BTreeMap<i64
 pub fn latest_compression(
     sql: &Connection,
     period: Period,
-    enough: i64,
+    min_responses: i64,
 ) -> rusqlite::Result<BTreeMap<String, Compression>> {
     let mut routes = BTreeMap::<String, Compression>::new();
     let mut select = sql.prepare(
@@ -131,7 +131,7 @@ pub fn latest_compression(
     let mut rows = select.query([period.first, period.end])?;
     while let Some(row) = rows.next()? {
         let sum = routes.entry(row.get(0)?).or_default();
-        if sum.compressed + sum.plain < enough {
+        if sum.compressed + sum.plain < min_responses {
             sum.compressed += row.get::<_, i64>(1)?;
             sum.plain += row.get::<_, i64>(2)?;
         }

@@ -15,25 +15,25 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use menshen_metrics::{Ledger, Metrics, Subject, USAGE_COUNTS};
+use menshen_metrics::{UsageCounters, Metrics, Subject, USAGE_COUNTS};
 use rusqlite::{Connection, TransactionBehavior};
 
 pub use self::file::FILE;
-pub(super) use self::file::reader;
+pub(super) use self::file::open_reader;
 use crate::activity::Activity;
 use crate::period::minute_of;
 use crate::recorder::Unsaved;
 
 /// Also the most usage that a crash can lose.
-pub(super) const SAVE_EVERY: Duration = Duration::from_secs(2);
+pub(super) const SAVE_INTERVAL: Duration = Duration::from_secs(2);
 /// Percentiles are read, merged and written back, so they are saved less often.
-const ACTIVITY_EVERY: Duration = Duration::from_secs(10);
+const ACTIVITY_SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// Applies to percentiles and to slow and failed traces.
-const KEPT_MINUTES: i64 = 14 * 24 * 60;
+const RETENTION_MINUTES: i64 = 14 * 24 * 60;
 
 pub(super) struct History {
     sql: Connection,
-    ledger: Ledger,
+    counters: UsageCounters,
     usage_retention: Duration,
     /// Each subject's usage totals on disk, by index. A failed save leaves this unchanged, so the
     /// next save includes the difference.
@@ -44,14 +44,14 @@ pub(super) struct History {
     minute: i64,
     activity: HashMap<usize, (&'static Subject, Activity)>,
     activity_saved: Instant,
-    pruned_in: Option<i64>,
+    last_pruned_minute: Option<i64>,
     pub may_prune: bool,
 }
 
 impl History {
     pub fn open(
         file: &Path,
-        (ledger, metrics): (Ledger, Metrics),
+        (counters, metrics): (UsageCounters, Metrics),
         usage_retention: Duration,
         now: Timestamp,
     ) -> Result<Self> {
@@ -62,15 +62,15 @@ impl History {
             )
         };
         Ok(Self {
-            sql: file::writer(file).with_context(cannot)?,
-            ledger,
+            sql: file::open_writer(file).with_context(cannot)?,
+            counters,
             usage_retention,
             saved: HashMap::new(),
             load: load::Sampler::new(metrics),
             minute: minute_of(now),
             activity: HashMap::new(),
             activity_saved: Instant::now(),
-            pruned_in: None,
+            last_pruned_minute: None,
             may_prune: true,
         })
     }
@@ -82,19 +82,19 @@ impl History {
     }
 
     /// With `flush_all`, percentiles are saved even if they are not yet due.
-    pub fn save(&mut self, mut unsaved: Unsaved, now: Timestamp, all: bool) -> Result<()> {
+    pub fn save(&mut self, mut unsaved: Unsaved, now: Timestamp, flush_all: bool) -> Result<()> {
         let minute = std::mem::replace(&mut self.minute, minute_of(now));
         for (subject, activity) in unsaved.activity.drain() {
             let gathered = self.activity.entry(subject.index);
             let new = || (subject, Activity::default());
-            gathered.or_insert_with(new).1.absorb(&activity);
+            gathered.or_insert_with(new).1.merge(&activity);
         }
         let mut due = HashMap::new();
-        if all || minute != self.minute || self.activity_saved.elapsed() >= ACTIVITY_EVERY {
+        if flush_all || minute != self.minute || self.activity_saved.elapsed() >= ACTIVITY_SAVE_INTERVAL {
             due = std::mem::take(&mut self.activity);
             self.activity_saved = Instant::now();
         }
-        let (totals, load) = (self.ledger.totals(), self.load.sample(Instant::now()));
+        let (totals, load) = (self.counters.totals(), self.load.sample(Instant::now()));
 
         // An empty transaction writes nothing, so an idle node does not touch the disk.
         let sql = (self.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -113,7 +113,7 @@ impl History {
         }
         load.add(&sql, minute)?;
         traces::add(&sql, &unsaved.traces)?;
-        if self.may_prune && self.pruned_in.replace(minute) != Some(minute) {
+        if self.may_prune && self.last_pruned_minute.replace(minute) != Some(minute) {
             prune(&sql, minute, self.usage_retention)?;
         }
         sql.commit()?;
@@ -131,7 +131,7 @@ fn prune(sql: &Connection, minute: i64, usage_retention: Duration) -> rusqlite::
     )?;
     for table in ["activity", "engine", "compression"] {
         let old = format!("DELETE FROM {table} WHERE minute < ?1");
-        sql.execute(&old, [minute - KEPT_MINUTES])?;
+        sql.execute(&old, [minute - RETENTION_MINUTES])?;
     }
     traces::prune(sql, minute)
 }

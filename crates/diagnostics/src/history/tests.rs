@@ -1,7 +1,7 @@
 //! Tests of the history over days of simulated time.
 
 use menshen_exchange::{Caller, Request, TraceContext};
-use menshen_metrics::{Count, Counter, Kind, Notable, Record, Tally};
+use menshen_metrics::{Count, Counter, Kind, RetentionReason, Record, UsageShard};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
@@ -15,16 +15,16 @@ fn base() -> i64 {
     minute_of(Timestamp::now()) / 5 * 5
 }
 
-struct Bench {
+struct Fixture {
     folder: TempDir,
     history: History,
-    site: Tally,
+    site: UsageShard,
 }
 
-impl Bench {
+impl Fixture {
     fn new(folder: TempDir, minute: i64) -> Self {
-        let (file, ledger) = (folder.path().join(FILE), Ledger::default());
-        let sources = (ledger.clone(), Metrics::default());
+        let (file, counters) = (folder.path().join(FILE), UsageCounters::default());
+        let sources = (counters.clone(), Metrics::default());
         let month = Duration::from_secs(30 * 86_400);
         let history = History::open(&file, sources, month, start_of(minute)).unwrap();
         history
@@ -34,12 +34,12 @@ impl Bench {
         Self {
             folder,
             history,
-            site: ledger.tally(Kind::Site, "a.test"),
+            site: counters.shard(Kind::Site, "a.test"),
         }
     }
 
     /// Saves what has been counted, and moves the clock to this minute.
-    fn turn_to(&mut self, minute: i64) -> Result<()> {
+    fn advance_to(&mut self, minute: i64) -> Result<()> {
         self.history
             .save(Unsaved::default(), start_of(minute), true)
     }
@@ -58,17 +58,17 @@ proptest! {
         minutes in prop::collection::vec(prop_oneof![3 => Just(0), 1 => 1..1u64 << 32], 1..260),
     ) {
         let first = base();
-        let mut bench = Bench::new(TempDir::new().unwrap(), first);
-        bench.site.add(Count::Requests, 1);
+        let mut fixture = Fixture::new(TempDir::new().unwrap(), first);
+        fixture.site.add(Count::Requests, 1);
         for (minute, bytes) in (first + 1..).zip(&minutes) {
-            bench.site.add(Count::BytesOut, *bytes);
-            bench.turn_to(minute).unwrap();
+            fixture.site.add(Count::BytesOut, *bytes);
+            fixture.advance_to(minute).unwrap();
         }
         let mut samples: Vec<u64> = minutes.chunks(5).map(|five| five.iter().sum()).collect();
         samples.sort_by(|a, b| b.cmp(a));
 
         // The period starts long before the node did.
-        let total = bench.total(first - 10_000, first + minutes.len() as i64);
+        let total = fixture.total(first - 10_000, first + minutes.len() as i64);
         prop_assert_eq!(total.bytes_out, minutes.iter().sum::<u64>());
         prop_assert_eq!(total.p95_out_bits_per_second, (samples[samples.len() / 20] * 8).div_ceil(300));
     }
@@ -76,42 +76,42 @@ proptest! {
 
 #[test]
 fn usage_that_could_not_be_saved_is_saved_later_and_once() {
-    let mut bench = Bench::new(TempDir::new().unwrap(), 100);
-    bench.site.add(Count::Requests, 3);
-    bench
+    let mut fixture = Fixture::new(TempDir::new().unwrap(), 100);
+    fixture.site.add(Count::Requests, 3);
+    fixture
         .history
         .sql
         .pragma_update(None, "query_only", true)
         .unwrap();
-    assert!(bench.turn_to(101).is_err());
+    assert!(fixture.advance_to(101).is_err());
 
-    bench
+    fixture
         .history
         .sql
         .pragma_update(None, "query_only", false)
         .unwrap();
-    bench.site.add(Count::Requests, 4);
-    bench.turn_to(102).unwrap();
-    bench.turn_to(103).unwrap();
-    assert_eq!(bench.total(0, 200).requests, 7);
+    fixture.site.add(Count::Requests, 4);
+    fixture.advance_to(102).unwrap();
+    fixture.advance_to(103).unwrap();
+    assert_eq!(fixture.total(0, 200).requests, 7);
 }
 
 #[test]
 fn two_runs_in_one_minute_add_up() {
     let mut folder = TempDir::new().unwrap();
     for total in [5, 10] {
-        let mut bench = Bench::new(folder, 100);
-        bench.site.add(Count::Requests, 5);
-        bench.turn_to(100).unwrap();
-        assert_eq!(bench.total(100, 101).requests, total);
-        folder = bench.folder;
+        let mut fixture = Fixture::new(folder, 100);
+        fixture.site.add(Count::Requests, 5);
+        fixture.advance_to(100).unwrap();
+        assert_eq!(fixture.total(100, 101).requests, total);
+        folder = fixture.folder;
     }
 }
 
-fn record(site: &Tally, status: u16, millis: u64) -> Record {
+fn record(site: &UsageShard, status: u16, millis: u64) -> Record {
     let caller = Caller::new(([127, 0, 0, 1], 1).into(), true);
     Record {
-        context: TraceContext::of(&Default::default(), 0.0),
+        trace: TraceContext::from_headers(&Default::default(), 0.0),
         gate: Some(site.subject),
         status: status.try_into().ok(),
         latency: millis * 1000,
@@ -123,32 +123,32 @@ fn record(site: &Tally, status: u16, millis: u64) -> Record {
 fn slow_and_failed_traces_outlive_quick_ones_and_usage_outlives_both() {
     const DAY: i64 = 24 * 60;
     let first = minute_of(Timestamp::now());
-    let mut bench = Bench::new(TempDir::new().unwrap(), first);
+    let mut fixture = Fixture::new(TempDir::new().unwrap(), first);
     let mut recorder = Recorder::new(Duration::from_millis(800), Metrics::default());
-    let mut chute = recorder.chute(std::thread::current(), Counter::default());
+    let mut queue = recorder.record_queue(std::thread::current(), Counter::default());
     for (status, millis) in [(200, 20), (200, 900), (502, 1)] {
-        chute.send(record(&bench.site, status, millis));
-        bench.site.add(Count::Requests, 1);
+        queue.send(record(&fixture.site, status, millis));
+        fixture.site.add(Count::Requests, 1);
     }
-    bench
+    fixture
         .history
         .save(recorder.take_unsaved(), start_of(first), true)
         .unwrap();
 
     let mut kept_after = |minutes: i64| {
-        bench.turn_to(first + minutes).unwrap();
-        bench.turn_to(first + minutes).unwrap();
+        fixture.advance_to(first + minutes).unwrap();
+        fixture.advance_to(first + minutes).unwrap();
         let (sql, period) = (
-            &bench.history.sql,
+            &fixture.history.sql,
             Period {
                 first: first - 1,
                 end: first + 2,
             },
         );
-        let traces = traces::list(sql, period, &Notable::ALL, None, 10).unwrap();
+        let traces = traces::list(sql, period, &RetentionReason::ALL, None, 10).unwrap();
         let minutes = serde_json::to_value(activity::minutes(sql, period, None).unwrap()).unwrap();
         let timed = minutes["minutes"][0]["latency"]["count"].as_u64();
-        (traces.len(), timed, bench.total(first, first + 1).requests)
+        (traces.len(), timed, fixture.total(first, first + 1).requests)
     };
     assert_eq!(kept_after(DAY - 2), (3, Some(3), 3));
     assert_eq!(kept_after(14 * DAY - 2), (2, Some(3), 3));
@@ -162,15 +162,15 @@ fn a_file_of_a_newer_release_or_another_program_is_refused_and_left_alone() {
         ("PRAGMA user_version = 99", "newer release"),
         ("PRAGMA application_id = 7", "another program"),
     ] {
-        let Bench {
+        let Fixture {
             folder, history, ..
-        } = Bench::new(TempDir::new().unwrap(), 0);
+        } = Fixture::new(TempDir::new().unwrap(), 0);
         history.sql.execute_batch(change).unwrap();
         drop(history);
         let path = folder.path().join(FILE);
         let before = std::fs::read(&path).unwrap();
 
-        let error = file::writer(&path).unwrap_err().to_string();
+        let error = file::open_writer(&path).unwrap_err().to_string();
         assert!(error.contains(complaint), "{error}");
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
@@ -183,7 +183,7 @@ fn a_file_of_format_1_opens_whole() {
     let old = Connection::open(&path).unwrap();
     old.execute_batch(include_str!("format-1.sql")).unwrap();
     drop(old);
-    let sql = file::writer(&path).unwrap();
+    let sql = file::open_writer(&path).unwrap();
     let period = Period {
         first: 29_969_300,
         end: 29_969_301,
@@ -209,6 +209,6 @@ fn a_file_of_format_1_opens_whole() {
         load::latest_compression(&sql, period, 10).unwrap()["a.test/"].plain,
         30
     );
-    let traces = traces::list(&sql, period, &Notable::ALL, None, 9).unwrap();
+    let traces = traces::list(&sql, period, &RetentionReason::ALL, None, 9).unwrap();
     assert_eq!(traces[0].stages[0].duration_ms, 899.0);
 }

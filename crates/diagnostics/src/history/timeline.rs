@@ -8,14 +8,14 @@ use menshen_metrics::Kind;
 use rusqlite::Connection;
 use serde::Serialize;
 
-use super::activity::each;
+use super::activity::for_each_minute;
 use crate::Period;
 use crate::activity::Activity;
 use crate::histogram::Percentiles;
 use crate::period::start_of;
 
 /// A day in steps of five minutes.
-const STEPS: u64 = 289;
+const MAX_STEPS: u64 = 289;
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Timeline {
@@ -42,16 +42,16 @@ pub fn timeline(
     kind: Kind,
     name: Option<&str>,
 ) -> rusqlite::Result<Timeline> {
-    let step_minutes = period.end.abs_diff(period.first).div_ceil(STEPS) as i64;
+    let step_minutes = period.end.abs_diff(period.first).div_ceil(MAX_STEPS) as i64;
     let mut merged = BTreeMap::<i64, Activity>::new();
-    each(
+    for_each_minute(
         sql,
         period,
         name.map(|name| (kind, name)),
         |minute, its_kind, _, activity| {
             if its_kind == kind {
                 let start = minute - (minute - period.first) % step_minutes;
-                merged.entry(start).or_default().absorb(&activity);
+                merged.entry(start).or_default().merge(&activity);
             }
             ControlFlow::Continue(())
         },

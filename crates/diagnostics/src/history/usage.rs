@@ -82,13 +82,13 @@ pub struct UsageLine {
 pub fn lines_after(
     sql: &Connection,
     minute: i64,
-    enough: usize,
+    min_lines: usize,
 ) -> rusqlite::Result<Vec<UsageLine>> {
     let mut select = sql.prepare("SELECT * FROM usage WHERE minute > ? ORDER BY minute")?;
     let (mut rows, mut lines) = (select.query([minute])?, Vec::<UsageLine>::new());
     while let Some(row) = rows.next()? {
         let (minute, kind, mut counts) = (row.get(0)?, row.get::<_, String>(1)?, [0; USAGE_COUNTS]);
-        if lines.len() >= enough && lines.last().is_some_and(|last| last.minute != minute) {
+        if lines.len() >= min_lines && lines.last().is_some_and(|last| last.minute != minute) {
             break;
         }
         for (column, count) in (3..).zip(&mut counts) {
@@ -162,7 +162,7 @@ pub fn report(
             .unwrap_or(period.first),
     );
     let samples = sample_of(period.end - 1) - sample_of(period.first) + 1;
-    let new = || Sum::new(samples as usize / 20);
+    let new = || UsageSum::new(samples as usize / 20);
     let (mut sums, mut total) = (BTreeMap::new(), new());
 
     let mut select = sql.prepare(
@@ -194,44 +194,44 @@ fn sample_of(minute: i64) -> i64 {
     minute.div_euclid(SAMPLE_MINUTES)
 }
 
-struct Sum {
+struct UsageSum {
     counts: [u64; USAGE_COUNTS],
     sample: i64,
     /// In, then out.
-    peaks: [Peaks; 2],
+    peaks: [TopSamples; 2],
 }
 
 /// The largest samples: those that the 95th percentile discards, and the percentile itself.
-struct Peaks {
-    forgiven: usize,
+struct TopSamples {
+    discarded: usize,
     largest: BinaryHeap<Reverse<u64>>,
     current: u64,
 }
 
-impl Peaks {
+impl TopSamples {
     fn close_sample(&mut self) {
         self.largest
             .push(Reverse(std::mem::take(&mut self.current)));
-        if self.largest.len() > self.forgiven + 1 {
+        if self.largest.len() > self.discarded + 1 {
             self.largest.pop();
         }
     }
 
     fn bits_per_second(mut self) -> u64 {
         self.close_sample();
-        let reached = self.largest.len() > self.forgiven;
+        let reached = self.largest.len() > self.discarded;
         let bytes = self.largest.pop().filter(|_| reached).unwrap_or_default().0;
         (bytes * 8).div_ceil(SAMPLE_MINUTES as u64 * 60)
     }
 }
 
-impl Sum {
-    fn new(forgiven: usize) -> Self {
+impl UsageSum {
+    fn new(discarded: usize) -> Self {
         Self {
             counts: [0; USAGE_COUNTS],
             sample: 0,
-            peaks: [(); 2].map(|()| Peaks {
-                forgiven,
+            peaks: [(); 2].map(|()| TopSamples {
+                discarded,
                 largest: BinaryHeap::new(),
                 current: 0,
             }),
@@ -241,7 +241,7 @@ impl Sum {
     /// Samples must arrive in time order.
     fn add(&mut self, sample: i64, counts: [u64; USAGE_COUNTS]) {
         if std::mem::replace(&mut self.sample, sample) != sample {
-            self.peaks.iter_mut().for_each(Peaks::close_sample);
+            self.peaks.iter_mut().for_each(TopSamples::close_sample);
         }
         self.peaks[0].current += counts[Count::BytesIn as usize];
         self.peaks[1].current += counts[Count::BytesOut as usize];
@@ -252,7 +252,7 @@ impl Sum {
 
     fn row(self, name: String) -> UsageRow {
         let of = |count: Count| self.counts[count as usize];
-        let [p95_in, p95_out] = self.peaks.map(Peaks::bits_per_second);
+        let [p95_in, p95_out] = self.peaks.map(TopSamples::bits_per_second);
         UsageRow {
             name,
             requests: of(Count::Requests),

@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// The delays before each retry of a batch.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 pub(super) struct Exporter {
     agent: Agent,
@@ -87,8 +87,8 @@ impl Exporter {
             request = request.header("authorization", authorization);
         }
         let mut response = request.send(body)?;
-        if let Some(wait) = response.headers().get(RETRY_AFTER).and_then(wait_asked) {
-            self.not_before.set(Instant::now() + wait.min(LONGEST_WAIT));
+        if let Some(wait) = response.headers().get(RETRY_AFTER).and_then(parse_retry_after) {
+            self.not_before.set(Instant::now() + wait.min(MAX_RETRY_AFTER));
         }
         let reply = response.body_mut().read_to_vec().unwrap_or_default();
         if response.status().is_success()
@@ -110,7 +110,7 @@ impl Exporter {
 }
 
 /// RFC 9110 §10.2.3.
-fn wait_asked(retry_after: &HeaderValue) -> Option<Duration> {
+fn parse_retry_after(retry_after: &HeaderValue) -> Option<Duration> {
     let text = retry_after.to_str().ok()?;
     let until = || {
         httpdate::parse_http_date(text)

@@ -16,13 +16,13 @@ fn attribute(key: &str, value: Value) -> KeyValue {
     KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }), ..KeyValue::default() }
 }
 
-fn texts<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Vec<KeyValue> {
+fn string_attributes<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Vec<KeyValue> {
     let given = pairs.map(|(key, text)| Some(attribute(key, Value::StringValue(text?.into()))));
     given.into_iter().flatten().collect()
 }
 
 pub fn request(records: &[Record], host: &str) -> ExportTraceServiceRequest {
-    let attributes = texts([
+    let attributes = string_attributes([
         ("service.name", Some("menshen")),
         ("service.version", Some(env!("CARGO_PKG_VERSION"))),
         ("host.name", Some(host)),
@@ -38,7 +38,7 @@ pub fn request(records: &[Record], host: &str) -> ExportTraceServiceRequest {
 }
 
 fn spans(record: &Record) -> Vec<Span> {
-    let (context, trace) = (record.context, Trace::from(record));
+    let (context, trace) = (record.trace, Trace::from(record));
     let start = wall_time(record.started).as_nanosecond() as u64;
     let span = |name: &str, id: u64, parent: u64, start_ms: f64, duration_ms: f64| Span {
         trace_id: context.id.to_bytes().into(),
@@ -74,7 +74,7 @@ fn spans(record: &Record) -> Vec<Span> {
 }
 
 fn attributes(trace: &Trace) -> Vec<KeyValue> {
-    let mut attributes = texts([
+    let mut attributes = string_attributes([
         ("http.request.method", Some(&trace.method)),
         ("server.address", Some(&trace.host)),
         ("url.path", Some(&trace.path)),

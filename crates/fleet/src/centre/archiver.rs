@@ -8,21 +8,21 @@ use async_nats::jetstream::{Message, stream};
 use futures_util::StreamExt;
 use menshen_access::{Digest, Faces};
 use menshen_store::StoreError;
-use menshen_store::fleet::{Journal, Rows};
+use menshen_store::fleet::{Journal, JournalRows};
 use tokio::sync::Semaphore;
 
-use super::Work;
+use super::CentreTasks;
 use crate::bus;
 use crate::crypto::Label;
-use crate::wire::{Batch, Load};
+use crate::wire::{Batch, BatchPayload};
 
-const AT_ONCE: usize = 32;
+const CHUNK_SIZE: usize = 32;
 
-impl Work<'_> {
+impl CentreTasks<'_> {
     pub(super) async fn archive(&self) -> Result<()> {
         // Edges resend whatever these limits drop.
         let stream = self.jetstream.get_or_create_stream(stream::Config {
-            name: bus::UP.to_owned(),
+            name: bus::UPLOAD_STREAM.to_owned(),
             subjects: vec!["menshen.up.*.*".to_owned()],
             retention: stream::RetentionPolicy::WorkQueue,
             max_messages_per_subject: 256,
@@ -36,26 +36,26 @@ impl Work<'_> {
             ..Default::default()
         };
         let stream = stream.await?;
-        self.keep_replicas(&stream).await;
+        self.ensure_replica_count(&stream).await;
         let consumer = stream.get_or_create_consumer("centre", config).await?;
         // Limits the rows that an urgent write, such as a suspension, can queue behind.
-        let rows = Semaphore::new(Rows::MOST as usize);
-        let mut chunks = bus::messages(&consumer, 2 * AT_ONCE)
+        let rows = Semaphore::new(JournalRows::MAX_ROWS as usize);
+        let mut chunks = bus::messages(&consumer, 2 * CHUNK_SIZE)
             .await?
-            .ready_chunks(AT_ONCE);
+            .ready_chunks(CHUNK_SIZE);
         while let Some(chunk) = chunks.next().await {
             let messages = chunk.into_iter().collect::<Result<Vec<_>, _>>()?;
             // The store's write queue keeps each journal in order, and a chunk shares its fsyncs.
             let each = messages.iter().map(async |message| {
-                let taken = self.take(message, &rows).await;
+                let result = self.archive_batch(message, &rows).await;
                 // Deleting a message overwrites its frames on NATS's disk; an ack would not.
-                let is_overwritten = match (&taken, message.info()) {
+                let is_overwritten = match (&result, message.info()) {
                     (Ok(Journal::Kept), Ok(info)) => {
                         stream.delete_message(info.stream_sequence).await.is_ok()
                     }
                     _ => false,
                 };
-                if let Err(error) = taken {
+                if let Err(error) = result {
                     self.reject(&message.subject, error);
                 }
                 if !is_overwritten {
@@ -67,13 +67,13 @@ impl Work<'_> {
         bail!("the stream ended")
     }
 
-    async fn take(&self, message: &Message, room: &Semaphore) -> Result<Journal> {
-        let parts = &self.centre.parts;
-        let (member, campus) = self.sender("up", &message.subject).await?;
-        anyhow::ensure!(!member.revoked, "that edge has been revoked");
-        let channel = self.centre.secrets.channel(
-            &member.public_key.context("that edge has not joined")?,
-            member.serial,
+    async fn archive_batch(&self, message: &Message, row_permits: &Semaphore) -> Result<Journal> {
+        let services = &self.centre.services;
+        let (node, campus) = self.lookup_sender("up", &message.subject).await?;
+        anyhow::ensure!(!node.revoked, "that edge has been revoked");
+        let channel = self.centre.keys.channel(
+            &node.public_key.context("that edge has not joined")?,
+            node.serial,
         )?;
         let Batch {
             journal,
@@ -81,50 +81,50 @@ impl Work<'_> {
             through,
             mut load,
         } = channel.open(Label::Batch, &message.payload)?;
-        tracing::debug!(edge = %member.id, after, through = through.number, "received a batch");
+        tracing::debug!(edge = %node.id, after, through = through.number, "received a batch");
         let mut frames = None;
         match &mut load {
-            Load::Usage(first_serial, lines) => {
+            BatchPayload::Usage(first_serial, lines) => {
                 let hash = Digest::of([
-                    member.campus.as_str().as_bytes(),
+                    node.campus.as_str().as_bytes(),
                     &first_serial.to_be_bytes(),
                 ])
                 .0;
-                let node = u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3] | 1]);
-                let (telemetry, lines) = (parts.telemetry.clone(), std::mem::take(lines));
-                tokio::task::spawn_blocking(move || telemetry.archive_usage(node, &lines))
+                let usage_source = u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3] | 1]);
+                let (telemetry, lines) = (services.telemetry.clone(), std::mem::take(lines));
+                tokio::task::spawn_blocking(move || telemetry.archive_usage(usage_source, &lines))
                     .await??;
             }
-            Load::Kept(kept) if campus.faces != Faces::Pinned => {
+            BatchPayload::Kept(kept) if campus.faces != Faces::Pinned => {
                 let own = kept.take_frames();
                 if !own.is_empty() {
-                    frames = Some(parts.store.spool(own).await?);
+                    frames = Some(services.store.spool(own).await?);
                 }
             }
             _ => {}
         }
         let storage = self
-            .running
-            .blueprint
+            .handles
+            .builder
             .borrow()
             .config
             .recognition
             .capture_storage;
         let rows = match &load {
-            Load::Events(rows) | Load::Audit(rows) => rows.count().min(Rows::MOST as usize),
+            BatchPayload::Events(rows) | BatchPayload::Audit(rows) => rows.count().min(JournalRows::MAX_ROWS as usize),
             _ => 1,
         };
-        let _room = room.acquire_many(rows as u32).await?;
-        let forged = parts.store.write(move |db| {
+        let _permit = row_permits.acquire_many(rows as u32).await?;
+        let forged = services.store.write(move |db| {
             let forged = match (load, frames) {
-                (Load::Events(rows), _) => db.archive_events(&member, rows)?,
-                (Load::Audit(rows), _) => db.archive_audit(&member, rows).map(|()| 0)?,
-                (Load::Kept(kept), Some(frames)) => db
-                    .archive_kept(&member, *kept, frames, storage)
+                (BatchPayload::Events(rows), _) => db.archive_events(&node, rows)?,
+                (BatchPayload::Audit(rows), _) => db.archive_audit(&node, rows).map(|()| 0)?,
+                (BatchPayload::Kept(kept), Some(frames)) => db
+                    .archive_retained(&node, *kept, frames, storage)
                     .map(|()| 0)?,
                 _ => 0,
             };
-            db.note_archived(member.serial, journal, after, through)?;
+            db.advance_archived(node.serial, journal, after, through)?;
             Ok::<_, StoreError>(forged)
         });
         match forged.await? {

@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use menshen_metrics::Vitals;
+use menshen_metrics::HealthSummary;
 
 /// Fewer failures than this are treated as noise.
-const LEAST_FAILURES: u64 = 5;
-const RISE: f64 = 0.02;
-const LEAST_TIMED: u64 = 20;
+const MIN_FAILURES: u64 = 5;
+const MAX_FAILURE_RATE_INCREASE: f64 = 0.02;
+const MIN_LATENCY_SAMPLES: u64 = 20;
 /// The p95 latency may rise to twice the baseline plus this margin.
-const SLACK: Duration = Duration::from_millis(50);
+const P95_MARGIN: Duration = Duration::from_millis(50);
 
 /// Describes the regression, if there is one.
-pub fn fault(before: &Vitals, since: &Vitals) -> Option<String> {
-    let rose = |what, [failed, all]: [u64; 2], [failed_before, all_before]: [u64; 2]| {
+pub fn find_regression(before: &HealthSummary, since: &HealthSummary) -> Option<String> {
+    let rate_regression = |what, [failed, all]: [u64; 2], [failed_before, all_before]: [u64; 2]| {
         let usual = failed_before as f64 / all_before.max(1) as f64;
-        let is_worse = failed >= LEAST_FAILURES && failed as f64 > (usual + RISE) * all as f64;
+        let is_worse = failed >= MIN_FAILURES && failed as f64 > (usual + MAX_FAILURE_RATE_INCREASE) * all as f64;
         is_worse.then(|| {
             format!(
                 "{failed} of {all} {what}, against {:.1}% before",
@@ -23,25 +23,25 @@ pub fn fault(before: &Vitals, since: &Vitals) -> Option<String> {
             )
         })
     };
-    let slowed = || {
-        let (usual, now) = before.p95(LEAST_TIMED).zip(since.p95(LEAST_TIMED))?;
-        (now > 2 * usual + SLACK).then(|| {
+    let latency_regression = || {
+        let (usual, now) = before.p95(MIN_LATENCY_SAMPLES).zip(since.p95(MIN_LATENCY_SAMPLES))?;
+        (now > 2 * usual + P95_MARGIN).then(|| {
             format!("the 95th percentile of request time is {now:?}, against {usual:?} before")
         })
     };
-    rose(
+    rate_regression(
         "responses were errors",
         [since.errors, since.responses],
         [before.errors, before.responses],
     )
     .or_else(|| {
-        rose(
+        rate_regression(
             "streams broke",
             [since.broken_streams, since.streams],
             [before.broken_streams, before.streams],
         )
     })
-    .or_else(slowed)
+    .or_else(latency_regression)
 }
 
 #[cfg(test)]
@@ -50,37 +50,37 @@ mod tests {
 
     #[test]
     fn each_measure_is_judged_against_what_it_was() {
-        let errors = |errors| Vitals {
+        let errors = |errors| HealthSummary {
             responses: 1000,
             errors,
-            ..Vitals::default()
+            ..HealthSummary::default()
         };
-        let broken = |broken_streams| Vitals {
+        let broken = |broken_streams| HealthSummary {
             streams: 100,
             broken_streams,
-            ..Vitals::default()
+            ..HealthSummary::default()
         };
-        let timed = |bucket, count| Vitals {
+        let timed = |bucket, count| HealthSummary {
             times: [vec![0; bucket], vec![count]].concat(),
-            ..Vitals::default()
+            ..HealthSummary::default()
         };
 
-        assert_eq!(fault(&errors(100), &errors(119)), None);
+        assert_eq!(find_regression(&errors(100), &errors(119)), None);
         assert!(
-            fault(&errors(100), &errors(121))
+            find_regression(&errors(100), &errors(121))
                 .unwrap()
                 .starts_with("121 of 1000 responses")
         );
-        assert_eq!(fault(&broken(0), &broken(4)), None);
+        assert_eq!(find_regression(&broken(0), &broken(4)), None);
         assert!(
-            fault(&broken(0), &broken(5))
+            find_regression(&broken(0), &broken(5))
                 .unwrap()
                 .contains("streams broke")
         );
-        assert_eq!(fault(&timed(0, 50), &timed(1, 50)), None);
-        assert_eq!(fault(&timed(0, 50), &timed(12, 19)), None);
+        assert_eq!(find_regression(&timed(0, 50), &timed(1, 50)), None);
+        assert_eq!(find_regression(&timed(0, 50), &timed(12, 19)), None);
         assert!(
-            fault(&timed(0, 50), &timed(12, 50))
+            find_regression(&timed(0, 50), &timed(12, 50))
                 .unwrap()
                 .contains("95th")
         );

@@ -6,93 +6,93 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use menshen_net::tls::acme::Challenges;
-use menshen_net::tls::{Validity, acme, read_kept};
+use menshen_net::tls::{Validity, acme, read_bundle};
 use menshen_store::Db;
-use menshen_store::fleet::Member;
+use menshen_store::fleet::EdgeNode;
 use tokio::time::{sleep, timeout};
 
 use super::{Centre, lock};
-use crate::Running;
-use crate::wire::{Answer, PING_EVERY};
+use crate::ProxyHandles;
+use crate::wire::{RpcResponse, PING_INTERVAL};
 
 /// Let's Encrypt's limit.
 const MAX_NAMES: usize = 100;
-const MAX_WAITING: usize = 1000;
+const MAX_QUEUED_ORDERS: usize = 1000;
 /// Shared by all edges, to stay within Let's Encrypt's limit of five failures an hour.
-const AFTER_FAILURE: Duration = Duration::from_secs(15 * 60);
+const RETRY_DELAY: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
-pub struct Orders {
+pub struct AcmeOrders {
     /// The order at the front is in progress.
-    waiting: VecDeque<Vec<String>>,
+    queue: VecDeque<Vec<String>>,
     failed: Vec<(Vec<String>, Instant, String)>,
     challenges: Challenges,
 }
 
-impl Orders {
-    pub fn challenges_for(&self, member: &Member) -> Challenges {
+impl AcmeOrders {
+    pub fn challenges_for(&self, node: &EdgeNode) -> Challenges {
         let own = self
             .challenges
             .iter()
-            .filter(|(name, _)| may_be(member, name));
+            .filter(|(name, _)| is_name_allowed(node, name));
         own.map(|(name, digest)| (name.clone(), digest.clone()))
             .collect()
     }
 }
 
-fn may_be(member: &Member, name: &str) -> bool {
+fn is_name_allowed(node: &EdgeNode, name: &str) -> bool {
     let covers = |allowed: &String| {
         allowed == name
             || allowed
                 .strip_prefix('*')
                 .is_some_and(|end| end.starts_with('.') && name.ends_with(end))
     };
-    member.names.is_empty() || member.names.iter().any(covers)
+    node.names.is_empty() || node.names.iter().any(covers)
 }
 
 impl Centre {
     pub(super) fn certificate(
         &self,
-        member: &Member,
+        node: &EdgeNode,
         mut names: Vec<String>,
         is_public: bool,
-        running: &Running,
-    ) -> Result<Answer> {
+        handles: &ProxyHandles,
+    ) -> Result<RpcResponse> {
         ensure!(
             !is_public || names.len() <= MAX_NAMES,
             "a public certificate has at most {MAX_NAMES} names"
         );
-        let refused = Vec::from_iter(names.extract_if(.., |name| !may_be(member, name)));
+        let refused = Vec::from_iter(names.extract_if(.., |name| !is_name_allowed(node, name)));
         // A site that matches any host requests every address of its machine, so names that are not
         // allowed are dropped from a private certificate.
         if names.is_empty() || is_public && !refused.is_empty() {
             bail!("this edge may not have the names {refused:?}");
         } else if !is_public {
-            return Ok(Answer::Text(self.parts.authority.issue_to_edge(names)?));
+            return Ok(RpcResponse::Text(self.services.authority.issue_to_edge(names)?));
         }
         names.sort();
-        let file = self.file_of(&names, running)?;
-        if read_kept(&file).is_ok_and(|key| !Validity::of(&key).is_due()) {
-            return Ok(Answer::Text(std::fs::read_to_string(file)?));
+        let file = self.certificate_file(&names, handles)?;
+        if read_bundle(&file).is_ok_and(|key| !Validity::from_chain(&key).is_due_for_renewal()) {
+            return Ok(RpcResponse::Text(std::fs::read_to_string(file)?));
         }
-        let mut orders = lock(&self.orders);
+        let mut orders = lock(&self.acme_orders);
         orders
             .failed
-            .retain(|(_, at, _)| at.elapsed() < AFTER_FAILURE);
+            .retain(|(_, at, _)| at.elapsed() < RETRY_DELAY);
         if let Some((.., why)) = orders.failed.iter().find(|(failed, ..)| *failed == names) {
             bail!("{why}");
         }
-        if !orders.waiting.contains(&names)
-            && orders.waiting.len() + orders.failed.len() < MAX_WAITING
+        if !orders.queue.contains(&names)
+            && orders.queue.len() + orders.failed.len() < MAX_QUEUED_ORDERS
         {
-            orders.waiting.push_back(names);
-            self.ordered.notify_one();
+            orders.queue.push_back(names);
+            self.order_queued.notify_one();
         }
-        Ok(Answer::Later)
+        Ok(RpcResponse::Later)
     }
 
-    fn file_of(&self, names: &[String], running: &Running) -> Result<PathBuf> {
-        let config = running.blueprint.borrow().config.clone();
+    fn certificate_file(&self, names: &[String], handles: &ProxyHandles) -> Result<PathBuf> {
+        let config = handles.builder.borrow().config.clone();
         let settings = config
             .acme
             .as_ref()
@@ -100,19 +100,19 @@ impl Centre {
         Ok(acme::certificate_file(&config.data_dir, settings, names))
     }
 
-    pub(super) async fn order_certificates(&self, running: &Running) {
-        let mut reloads = running.blueprint.clone();
+    pub(super) async fn order_certificates(&self, handles: &ProxyHandles) {
+        let mut reloads = handles.builder.clone();
         loop {
-            let Some(names) = lock(&self.orders).waiting.front().cloned() else {
+            let Some(names) = lock(&self.acme_orders).queue.front().cloned() else {
                 tokio::select! {
-                    () = self.ordered.notified() => {}
-                    Ok(()) = reloads.changed() => lock(&self.orders).failed.clear(),
+                    () = self.order_queued.notified() => {}
+                    Ok(()) = reloads.changed() => lock(&self.acme_orders).failed.clear(),
                 }
                 continue;
             };
-            let outcome = timeout(acme::ORDER_TIMEOUT, self.order(&names, running)).await;
-            let mut orders = lock(&self.orders);
-            orders.waiting.pop_front();
+            let outcome = timeout(acme::ORDER_TIMEOUT, self.order(&names, handles)).await;
+            let mut orders = lock(&self.acme_orders);
+            orders.queue.pop_front();
             orders.challenges.clear();
             match outcome.unwrap_or_else(|_| Err(anyhow!("the order took too long"))) {
                 Ok(()) => tracing::info!("the edges have a new certificate for {names:?}"),
@@ -126,33 +126,33 @@ impl Centre {
         }
     }
 
-    async fn order(&self, names: &[String], running: &Running) -> Result<()> {
+    async fn order(&self, names: &[String], handles: &ProxyHandles) -> Result<()> {
         let (config, file) = (
-            running.blueprint.borrow().config.clone(),
-            self.file_of(names, running)?,
+            handles.builder.borrow().config.clone(),
+            self.certificate_file(names, handles)?,
         );
         let settings = config
             .acme
             .as_ref()
             .context("the centre's config has no [acme]")?;
         // The CA may validate against any edge, so wait until all of them serve the challenge.
-        let show = async |challenges: &Challenges| {
-            lock(&self.orders).challenges = challenges.clone();
-            let (members, began) = (
-                self.parts.store.read_bulk(Db::members).await?,
+        let publish_challenges = async |challenges: &Challenges| {
+            lock(&self.acme_orders).challenges = challenges.clone();
+            let (nodes, began) = (
+                self.services.store.read_bulk(Db::edge_nodes).await?,
                 Instant::now(),
             );
-            let is_shown = |(member, seen): &(Member, super::Sighting)| {
-                seen.ping.challenges == lock(&self.orders).challenges_for(member)
+            let has_challenges = |(node, seen): &(EdgeNode, super::LastHeartbeat)| {
+                seen.ping.challenges == lock(&self.acme_orders).challenges_for(node)
             };
-            while began.elapsed() < 5 * PING_EVERY
-                && !self.live(members.clone()).iter().all(is_shown)
+            while began.elapsed() < 5 * PING_INTERVAL
+                && !self.live_edges(nodes.clone()).iter().all(has_challenges)
             {
-                sleep(PING_EVERY / 20).await;
+                sleep(PING_INTERVAL / 20).await;
             }
             Ok(())
         };
-        let pem = acme::order(names, settings, &config.data_dir, show).await?;
-        Ok(menshen_runtime::files::write_whole(&file, &pem, 0o600)?)
+        let pem = acme::order(names, settings, &config.data_dir, publish_challenges).await?;
+        Ok(menshen_runtime::files::write_atomic(&file, &pem, 0o600)?)
     }
 }

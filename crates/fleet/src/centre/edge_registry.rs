@@ -8,38 +8,38 @@ use jiff::Timestamp;
 use menshen_access::CampusId;
 use menshen_metrics::FLEET_NODES;
 use menshen_store::Db;
-use menshen_store::fleet::{Member, Tally};
+use menshen_store::fleet::{EdgeNode, ReplicaChecksum};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Centre, lock};
-use crate::wire::{PING_EVERY, Ping};
+use crate::wire::{PING_INTERVAL, Ping};
 
 pub const SILENT_AFTER: Duration = Duration::from_secs(10);
 /// An edge that lags by no more than this still counts as current.
 const CURRENT_WITHIN: Duration = Duration::from_secs(5);
-const REMEMBERED: usize = 512;
+const CHECKSUM_HISTORY_LEN: usize = 512;
 /// Initial and maximum delay before an edge that is out of sync and making no progress is asked for
 /// its inventory. The delay doubles each time.
-const STUCK: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(600)];
+const INVENTORY_BACKOFF: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(600)];
 
 #[derive(Default)]
-pub struct Roll {
-    edges: HashMap<u32, Sighting>,
+pub struct EdgeRegistry {
+    edges: HashMap<u32, LastHeartbeat>,
     /// Per edge: when the centre last had all its punches, and when that time was last stored.
     reported: HashMap<u32, (Timestamp, Timestamp)>,
     /// Each campus's recent checksums, and when each was last known to be complete and current.
-    tallies: HashMap<CampusId, VecDeque<(Tally, Instant)>>,
+    checksum_history: HashMap<CampusId, VecDeque<(ReplicaChecksum, Instant)>>,
 }
 
 #[derive(Clone)]
-pub struct Sighting {
+pub struct LastHeartbeat {
     pub ping: Ping,
-    pub at: Instant,
+    pub received_at: Instant,
     /// When its replica last matched the centre's, and the highest version at that time.
     pub synced: Option<(Instant, i64)>,
     /// When it stopped making progress while out of sync, and the current inventory delay.
-    stuck: (Instant, Duration),
+    stalled: (Instant, Duration),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -64,18 +64,18 @@ impl NodeState {
         (Self::Revoked, "revoked"),
     ];
 
-    pub fn of(member: &Member, sighting: Option<&Sighting>) -> Self {
-        match sighting.filter(|it| it.is_live()) {
-            _ if member.revoked => Self::Revoked,
-            _ if member.public_key.is_none() && member.invitation.1 < Timestamp::now() => {
+    pub fn classify(node: &EdgeNode, last_heartbeat: Option<&LastHeartbeat>) -> Self {
+        match last_heartbeat.filter(|it| it.is_live()) {
+            _ if node.revoked => Self::Revoked,
+            _ if node.public_key.is_none() && node.invitation.1 < Timestamp::now() => {
                 Self::Expired
             }
-            _ if member.public_key.is_none() => Self::Invited,
+            _ if node.public_key.is_none() => Self::Invited,
             None => Self::Silent,
             Some(it)
                 if it
                     .synced
-                    .is_some_and(|(at, _)| it.at.duration_since(at) <= CURRENT_WITHIN) =>
+                    .is_some_and(|(at, _)| it.received_at.duration_since(at) <= CURRENT_WITHIN) =>
             {
                 Self::Current
             }
@@ -84,60 +84,60 @@ impl NodeState {
     }
 }
 
-impl Sighting {
+impl LastHeartbeat {
     pub fn is_live(&self) -> bool {
-        self.at.elapsed() < SILENT_AFTER
+        self.received_at.elapsed() < SILENT_AFTER
     }
 }
 
-impl Roll {
+impl EdgeRegistry {
     /// `at` must be taken before the store is read.
-    pub fn note_current(&mut self, campus: &CampusId, tally: Tally, at: Instant) {
-        let known = self.tallies.entry(campus.clone()).or_default();
+    pub fn record_checksum(&mut self, campus: &CampusId, tally: ReplicaChecksum, at: Instant) {
+        let known = self.checksum_history.entry(campus.clone()).or_default();
         match known.iter_mut().rfind(|(it, _)| *it == tally) {
             Some((_, last)) => *last = at.max(*last),
             None => known.push_back((tally, at)),
         }
-        known.drain(..known.len().saturating_sub(REMEMBERED));
+        known.drain(..known.len().saturating_sub(CHECKSUM_HISTORY_LEN));
     }
 
     /// Returns the edge's lag, and whether it should send its inventory. `published` is the
     /// campus's checksum, if no record is waiting to be published.
-    pub fn hear(
+    pub fn record_ping(
         &mut self,
-        member: &Member,
+        node: &EdgeNode,
         ping: Ping,
-        at_rest: Option<Tally>,
+        published: Option<ReplicaChecksum>,
         now: Instant,
     ) -> (Option<Duration>, bool) {
         let known = self
-            .tallies
-            .get(&member.campus)
+            .checksum_history
+            .get(&node.campus)
             .and_then(|all| all.iter().rfind(|(it, _)| *it == ping.tally));
         let (matched, last) = (
             known.map(|(tally, at)| (*at, tally.version)),
-            self.edges.remove(&member.serial),
+            self.edges.remove(&node.serial),
         );
-        let mut stuck = match &last {
+        let mut stalled = match &last {
             Some(last)
-                if last.ping.tally == ping.tally && at_rest.is_some_and(|it| it != ping.tally) =>
+                if last.ping.tally == ping.tally && published.is_some_and(|it| it != ping.tally) =>
             {
-                last.stuck
+                last.stalled
             }
-            _ => (now, STUCK[0]),
+            _ => (now, INVENTORY_BACKOFF[0]),
         };
-        let wants_inventory = now.duration_since(stuck.0) >= stuck.1;
+        let wants_inventory = now.duration_since(stalled.0) >= stalled.1;
         if wants_inventory {
-            stuck = (now, STUCK[1].min(2 * stuck.1));
+            stalled = (now, INVENTORY_BACKOFF[1].min(2 * stalled.1));
         }
         let synced = matched.or(last.and_then(|last| last.synced));
         self.edges.insert(
-            member.serial,
-            Sighting {
+            node.serial,
+            LastHeartbeat {
                 ping,
-                at: now,
+                received_at: now,
                 synced,
-                stuck,
+                stalled,
             },
         );
         (
@@ -148,65 +148,65 @@ impl Roll {
 }
 
 impl Centre {
-    pub fn sighting(&self, member: &Member) -> Option<Sighting> {
-        lock(&self.roll).edges.get(&member.serial).cloned()
+    pub fn last_heartbeat(&self, node: &EdgeNode) -> Option<LastHeartbeat> {
+        lock(&self.registry).edges.get(&node.serial).cloned()
     }
 
     /// When the centre last had all of the edge's punches. Covers only this run of the centre.
-    pub fn reported_through(&self, member: &Member) -> Option<Timestamp> {
-        lock(&self.roll)
+    pub fn reported_through(&self, node: &EdgeNode) -> Option<Timestamp> {
+        lock(&self.registry)
             .reported
-            .get(&member.serial)
+            .get(&node.serial)
             .map(|(at, _)| *at)
     }
 
     /// Stored at most once a minute. A failed write only makes reports mark more days as doubtful.
-    pub(super) async fn note_reported(&self, member: &Member) {
+    pub(super) async fn record_reported(&self, node: &EdgeNode) {
         let now = Timestamp::now();
         let is_due = {
-            let reported = &mut lock(&self.roll).reported;
-            let (at, stored) = reported.entry(member.serial).or_default();
+            let reported = &mut lock(&self.registry).reported;
+            let (at, stored) = reported.entry(node.serial).or_default();
             *at = now;
             now.duration_since(*stored).as_mins() != 0 && std::mem::replace(stored, now) != now
         };
         if is_due {
-            let member = member.clone();
+            let node = node.clone();
             let _ = self
-                .parts
+                .services
                 .store
-                .write(move |db| db.note_reported(&member, now))
+                .write(move |db| db.set_reported_through(&node, now))
                 .await;
         }
     }
 
-    pub(super) fn live(&self, members: Vec<Member>) -> Vec<(Member, Sighting)> {
-        let with_sighting = |member: Member| {
-            let sighting = self
-                .sighting(&member)
-                .filter(|it| it.is_live() && !member.revoked)?;
-            Some((member, sighting))
+    pub(super) fn live_edges(&self, nodes: Vec<EdgeNode>) -> Vec<(EdgeNode, LastHeartbeat)> {
+        let with_heartbeat = |node: EdgeNode| {
+            let last_heartbeat = self
+                .last_heartbeat(&node)
+                .filter(|it| it.is_live() && !node.revoked)?;
+            Some((node, last_heartbeat))
         };
-        members.into_iter().filter_map(with_sighting).collect()
+        nodes.into_iter().filter_map(with_heartbeat).collect()
     }
 
-    pub(super) async fn call_the_roll(&self) -> Result<()> {
-        let metrics = self.parts.telemetry.metrics();
+    pub(super) async fn monitor_edges(&self) -> Result<()> {
+        let metrics = self.services.telemetry.metrics();
         let gauges = NodeState::ALL
             .map(|(state, word)| (state, metrics.gauge(FLEET_NODES, &[("state", word)])));
         loop {
-            let members = self.parts.store.read_bulk(Db::members).await?;
+            let nodes = self.services.store.read_bulk(Db::edge_nodes).await?;
             let (mut states, mut embedders) = (Vec::new(), Vec::new());
-            for member in &members {
-                let sighting = self.sighting(member);
-                states.push(NodeState::of(member, sighting.as_ref()));
-                let has_joined = member.public_key.is_some() && !member.revoked;
-                embedders.extend(has_joined.then(|| sighting.map(|it| it.ping.embedder)));
+            for node in &nodes {
+                let last_heartbeat = self.last_heartbeat(node);
+                states.push(NodeState::classify(node, last_heartbeat.as_ref()));
+                let has_joined = node.public_key.is_some() && !node.revoked;
+                embedders.extend(has_joined.then(|| last_heartbeat.map(|it| it.ping.embedder)));
             }
             for (state, gauge) in &gauges {
                 gauge.set(states.iter().filter(|it| *it == state).count() as i64);
             }
-            self.parts.migration.note_edges(embedders);
-            tokio::time::sleep(PING_EVERY / 2).await;
+            self.services.migration.set_edge_embedders(embedders);
+            tokio::time::sleep(PING_INTERVAL / 2).await;
         }
     }
 }

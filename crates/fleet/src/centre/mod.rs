@@ -14,37 +14,37 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use menshen_metrics::{Counter, FLEET_REJECTED};
 use menshen_runtime::log::Throttle;
-use menshen_store::fleet::Member;
+use menshen_store::fleet::EdgeNode;
 use tokio::sync::{Notify, watch};
 
-pub use self::edge_registry::{NodeState, Sighting};
-pub use self::rollout::{Rollout, RolloutState, Stage, Terms};
-pub use crate::bus::word as nats_name;
-use crate::crypto::Secrets;
-use crate::wire::Invitation;
-use crate::{Parts, Running, bus, keep_trying};
+pub use self::edge_registry::{NodeState, LastHeartbeat};
+pub use self::rollout::{Rollout, RolloutState, Stage, RolloutOptions};
+pub use crate::bus::campus_token as nats_name;
+use crate::crypto::NodeKeys;
+use crate::wire::JoinToken;
+use crate::{FleetServices, ProxyHandles, bus, retry_forever};
 
 pub struct Centre {
     settings: proxy_config::Fleet,
-    parts: Parts,
-    secrets: Secrets,
-    authority: String,
-    roll: Mutex<edge_registry::Roll>,
-    purges: tokio::sync::Mutex<purges::Purges>,
-    orders: Mutex<certificates::Orders>,
+    services: FleetServices,
+    keys: NodeKeys,
+    ca_pem: String,
+    registry: Mutex<edge_registry::EdgeRegistry>,
+    purges: tokio::sync::Mutex<purges::PurgeLog>,
+    acme_orders: Mutex<certificates::AcmeOrders>,
     /// Signals that there may be records to publish.
-    routed: watch::Sender<()>,
-    ordered: Notify,
+    records_routed: watch::Sender<()>,
+    order_queued: Notify,
     rejected: Counter,
 }
 
 /// State shared by the centre's tasks once it has connected to NATS.
-struct Work<'a> {
+struct CentreTasks<'a> {
     centre: &'a Centre,
     client: async_nats::Client,
     jetstream: async_nats::jetstream::Context,
-    running: &'a Running,
-    log: Throttle,
+    handles: &'a ProxyHandles,
+    log_throttle: Throttle,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -52,68 +52,68 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Centre {
-    pub(super) async fn open(settings: proxy_config::Fleet, parts: Parts) -> Result<Self> {
+    pub(super) async fn open(settings: proxy_config::Fleet, services: FleetServices) -> Result<Self> {
         Ok(Self {
-            secrets: Secrets::of(&parts.store).await?,
-            authority: std::fs::read_to_string(&parts.authority.certificate_file)?,
-            purges: parts.store.read(purges::Purges::of).await?.into(),
-            rejected: parts.telemetry.metrics().counter(FLEET_REJECTED, &[]),
-            roll: Default::default(),
-            orders: Default::default(),
-            routed: watch::Sender::new(()),
-            ordered: Notify::new(),
+            keys: NodeKeys::load(&services.store).await?,
+            ca_pem: std::fs::read_to_string(&services.authority.certificate_file)?,
+            purges: services.store.read(purges::PurgeLog::load).await?.into(),
+            rejected: services.telemetry.metrics().counter(FLEET_REJECTED, &[]),
+            registry: Default::default(),
+            acme_orders: Default::default(),
+            records_routed: watch::Sender::new(()),
+            order_queued: Notify::new(),
             settings,
-            parts,
+            services,
         })
     }
 
-    pub fn join_token(&self, member: &Member) -> Result<String> {
-        let (serial, campus, secret) = (member.serial, member.campus.clone(), member.invitation.0);
-        Invitation {
+    pub fn join_token(&self, node: &EdgeNode) -> Result<String> {
+        let (serial, campus, secret) = (node.serial, node.campus.clone(), node.invitation.0);
+        JoinToken {
             serial,
             campus,
             secret,
-            centre: self.secrets.public,
+            centre: self.keys.public,
         }
-        .token()
+        .encode()
     }
 
-    pub(super) async fn run(&self, running: Running) {
+    pub(super) async fn run(&self, handles: ProxyHandles) {
         let connected = async {
-            let client = keep_trying("reach NATS", async || {
+            let client = retry_forever("reach NATS", async || {
                 bus::connect(&self.settings, "_INBOX").await
             })
             .await;
-            let work = Work {
+            let tasks = CentreTasks {
                 centre: self,
                 jetstream: bus::jetstream(&client),
-                running: &running,
-                log: Throttle::default(),
+                handles: &handles,
+                log_throttle: Throttle::default(),
                 client,
             };
             tokio::join!(
-                keep_trying("answer the edges", async || work.answer().await),
-                keep_trying("publish changes", async || work.publish().await),
-                keep_trying("publish the embedder", async || work.publish_models().await),
-                keep_trying("archive the edges' records", async || work.archive().await),
+                retry_forever("answer the edges", async || tasks.serve_rpc().await),
+                retry_forever("publish changes", async || tasks.publish().await),
+                retry_forever("publish the embedder", async || tasks.publish_models().await),
+                retry_forever("archive the edges' records", async || tasks.archive().await),
             )
         };
         tokio::join!(
             connected,
-            keep_trying("sort changes by campus", async || self.route().await),
-            keep_trying("count the edges", async || self.call_the_roll().await),
-            keep_trying("go on with the rollout", async || self
-                .steer_rollout()
+            retry_forever("sort changes by campus", async || self.route_changes().await),
+            retry_forever("count the edges", async || self.monitor_edges().await),
+            retry_forever("go on with the rollout", async || self
+                .run_rollouts()
                 .await),
-            self.order_certificates(&running),
+            self.order_certificates(&handles),
         );
     }
 }
 
-impl Work<'_> {
+impl CentreTasks<'_> {
     fn reject(&self, subject: &str, error: anyhow::Error) {
         self.centre.rejected.increment();
-        if self.log.allows() {
+        if self.log_throttle.allows() {
             tracing::warn!("rejected a message on {subject:.100?}: {error:#}");
         }
     }

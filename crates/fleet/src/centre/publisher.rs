@@ -10,72 +10,72 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use menshen_access::{CampusId, Digest, RecordKind};
-use menshen_people::migration::Plan;
-use menshen_store::fleet::{Campus, Outgoing};
+use menshen_people::migration::MigrationPlan;
+use menshen_store::fleet::{FleetCampus, OutgoingRecord};
 use menshen_store::{Db, Key, StoreError, random};
 use tokio::time::{sleep, timeout};
 
-use super::{Centre, Work, lock};
-use crate::{bus, keep_trying};
+use super::{Centre, CentreTasks, lock};
+use crate::{bus, retry_forever};
 
 /// For changes that the store sends no notification of.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Bounds how long a lost stream goes unnoticed while there is nothing to send.
-const CHECK_EVERY: Duration = Duration::from_secs(5);
+const STREAM_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// Description prefix of streams in which old versions of people are overwritten on disk.
-const OVERWRITTEN: &str = "overwritten-";
+const SECURE_DELETE_PREFIX: &str = "overwritten-";
 /// A clustered stream is recreated no sooner than this.
-const RENEW_AFTER: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
+const MIN_AGE_TO_RECREATE: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
 impl Centre {
     /// Keeps running while NATS is down.
-    pub(super) async fn route(&self) -> Result<()> {
-        let (store, mut news) = (&self.parts.store, self.parts.store.news());
+    pub(super) async fn route_changes(&self) -> Result<()> {
+        let (store, mut news) = (&self.services.store, self.services.store.subscribe());
         loop {
             let at = Instant::now();
             match store
-                .read(|db| db.is_routed()?.then(|| db.tallies()).transpose())
+                .read(|db| db.is_routed()?.then(|| db.checksums()).transpose())
                 .await?
             {
                 Some(tallies) => {
                     for (campus, tally) in tallies {
-                        lock(&self.roll).note_current(&campus, tally, at);
+                        lock(&self.registry).record_checksum(&campus, tally, at);
                     }
                     // Debounce, because every archived event also triggers a notification.
-                    sleep(LOOK_EVERY / 10).await;
-                    let _ = timeout(LOOK_EVERY, news.changed()).await;
+                    sleep(POLL_INTERVAL / 10).await;
+                    let _ = timeout(POLL_INTERVAL, news.changed()).await;
                 }
                 None => {
                     store.write(Db::route_changes).await?;
-                    self.routed.send_replace(());
+                    self.records_routed.send_replace(());
                 }
             }
         }
     }
 }
 
-impl Work<'_> {
+impl CentreTasks<'_> {
     /// Campuses are published independently, so a broken stream blocks only its own campus.
     pub(super) async fn publish(&self) -> Result<()> {
-        let (mut known, mut running) = (HashSet::new(), FuturesUnordered::new());
+        let (mut known, mut handles) = (HashSet::new(), FuturesUnordered::new());
         loop {
-            for Campus { id, .. } in self.centre.parts.store.read(Db::campuses).await? {
+            for FleetCampus { id, .. } in self.centre.services.store.read(Db::campuses).await? {
                 if known.insert(id.clone()) {
-                    running.push(async move {
+                    handles.push(async move {
                         let job = format!("publish the changes of campus {id}");
-                        keep_trying(&job, async || self.publish_to(&id).await).await
+                        retry_forever(&job, async || self.publish_campus(&id).await).await
                     });
                 }
             }
             tokio::select! {
-                Some(()) = running.next() => {}
-                () = sleep(LOOK_EVERY) => {}
+                Some(()) = handles.next() => {}
+                () = sleep(POLL_INTERVAL) => {}
             }
         }
     }
 
-    async fn publish_to(&self, id: &CampusId) -> Result<()> {
-        let (store, mut routed) = (&self.centre.parts.store, self.centre.routed.subscribe());
+    async fn publish_campus(&self, id: &CampusId) -> Result<()> {
+        let (store, mut routed) = (&self.centre.services.store, self.centre.records_routed.subscribe());
         let mut checked: Option<(Stream, [u8; 32], Instant)> = None;
         loop {
             let wanted = id.clone();
@@ -85,21 +85,21 @@ impl Work<'_> {
             });
             let (page, campus) = read.await?;
             let stream = match &checked {
-                Some((stream, key, at)) if *key == campus.key && at.elapsed() < CHECK_EVERY => {
+                Some((stream, key, at)) if *key == campus.key && at.elapsed() < STREAM_CHECK_INTERVAL => {
                     stream
                 }
                 _ => {
-                    let stream = self.check_stream(&campus, page.is_empty()).await?;
+                    let stream = self.ensure_stream(&campus, page.is_empty()).await?;
                     checked = Some((stream, campus.key, Instant::now()));
                     continue;
                 }
             };
             if page.is_empty() {
-                let _ = timeout(LOOK_EVERY, routed.changed()).await;
+                let _ = timeout(POLL_INTERVAL, routed.changed()).await;
                 continue;
             }
             let key = Key::new(&campus.key)?;
-            let outcomes = join_all(page.iter().map(|it| self.send(stream, (id, &key), it))).await;
+            let outcomes = join_all(page.iter().map(|it| self.publish_record(stream, (id, &key), it))).await;
             let sent = page
                 .into_iter()
                 .zip(&outcomes)
@@ -112,12 +112,12 @@ impl Work<'_> {
         }
     }
 
-    async fn check_stream(&self, campus: &Campus, is_idle: bool) -> Result<Stream> {
-        let (store, id) = (&self.centre.parts.store, campus.id.clone());
+    async fn ensure_stream(&self, campus: &FleetCampus, is_idle: bool) -> Result<Stream> {
+        let (store, id) = (&self.centre.services.store, campus.id.clone());
         let config = stream::Config {
-            name: bus::down(&id),
+            name: bus::replication_stream(&id),
             // The random part distinguishes a recreated stream from its predecessor.
-            description: Some(format!("{OVERWRITTEN}{}", hex::encode(random::<16>()?))),
+            description: Some(format!("{SECURE_DELETE_PREFIX}{}", hex::encode(random::<16>()?))),
             subjects: bus::LANES.map(|lane| bus::lane(&id, lane, "*")).into(),
             max_messages_per_subject: 1,
             num_replicas: self.centre.settings.replicas,
@@ -128,7 +128,7 @@ impl Work<'_> {
             self.jetstream.delete_stream(&config.name).await?;
             stream = self.jetstream.create_stream(config).await?;
         }
-        self.keep_replicas(&stream).await;
+        self.ensure_replica_count(&stream).await;
         let name = stream
             .cached_info()
             .config
@@ -140,9 +140,9 @@ impl Work<'_> {
             format!("published/{}", id.as_str()),
         );
         let name = note.clone();
-        if store.read(move |db| db.note(&name)).await? != Some(epoch) {
+        if store.read(move |db| db.kv_get(&name)).await? != Some(epoch) {
             store
-                .write(move |db| db.send_again(&id).and_then(|()| db.put_note(&note, &epoch)))
+                .write(move |db| db.mark_all_unsent(&id).and_then(|()| db.kv_put(&note, &epoch)))
                 .await?;
         }
         Ok(stream)
@@ -154,30 +154,30 @@ impl Work<'_> {
             .config
             .description
             .as_deref()
-            .is_some_and(|it| it.starts_with(OVERWRITTEN));
+            .is_some_and(|it| it.starts_with(SECURE_DELETE_PREFIX));
         let made_at = jiff::Timestamp::from_second(info.created.unix_timestamp())?;
-        if is_old || info.config.num_replicas < 2 || made_at + RENEW_AFTER > jiff::Timestamp::now()
+        if is_old || info.config.num_replicas < 2 || made_at + MIN_AGE_TO_RECREATE > jiff::Timestamp::now()
         {
             return Ok(is_old);
         }
         let campus = campus.clone();
         Ok(self
             .centre
-            .parts
+            .services
             .store
             .read_bulk(move |db| db.has_restricted_since(&campus, made_at))
             .await?)
     }
 
     /// Otherwise a stream keeps the replica count that it was created with.
-    pub(super) async fn keep_replicas(&self, stream: &Stream) {
+    pub(super) async fn ensure_replica_count(&self, stream: &Stream) {
         let (mut config, wanted) = (
             stream.cached_info().config.clone(),
             self.centre.settings.replicas,
         );
         if std::mem::replace(&mut config.num_replicas, wanted) != wanted
             && let Err(error) = self.jetstream.update_stream(&config).await
-            && self.log.allows()
+            && self.log_throttle.allows()
         {
             tracing::error!(
                 "NATS does not keep {} on {wanted} servers: {error}",
@@ -186,16 +186,16 @@ impl Work<'_> {
         }
     }
 
-    async fn send(
+    async fn publish_record(
         &self,
         stream: &Stream,
         (campus, key): (&CampusId, &Key),
-        Outgoing { record, is_first }: &Outgoing,
+        OutgoingRecord { record, is_urgent: is_first }: &OutgoingRecord,
     ) -> Result<()> {
-        let secrets = &self.centre.secrets;
+        let secrets = &self.centre.keys;
         let (name, sealed) = (
-            secrets.subject_of(campus, &record.replica),
-            secrets.publish(campus, key, record)?,
+            secrets.record_subject(campus, &record.replica),
+            secrets.seal_record(campus, key, record)?,
         );
         for lane in &bus::LANES[usize::from(!is_first)..] {
             let subject = bus::lane(campus, lane, &name);
@@ -217,15 +217,15 @@ impl Work<'_> {
     }
 
     pub(super) async fn publish_models(&self) -> Result<()> {
-        let parts = &self.centre.parts;
+        let services = &self.centre.services;
         loop {
-            let plan = parts.store.read(Plan::of).await?;
+            let plan = services.store.read(MigrationPlan::load).await?;
             for uploaded in [plan.active, plan.target].into_iter().flatten() {
-                let bucket = match self.jetstream.get_object_store(bus::MODELS).await {
+                let bucket = match self.jetstream.get_object_store(bus::MODELS_BUCKET).await {
                     Ok(bucket) => bucket,
                     Err(_) => {
                         let (bucket, num_replicas) =
-                            (bus::MODELS.to_owned(), self.centre.settings.replicas);
+                            (bus::MODELS_BUCKET.to_owned(), self.centre.settings.replicas);
                         self.jetstream
                             .create_object_store(object_store::Config {
                                 bucket,
@@ -235,20 +235,20 @@ impl Work<'_> {
                             .await?
                     }
                 };
-                self.keep_replicas(
+                self.ensure_replica_count(
                     &self
                         .jetstream
-                        .get_stream(format!("OBJ_{}", bus::MODELS))
+                        .get_stream(format!("OBJ_{}", bus::MODELS_BUCKET))
                         .await?,
                 )
                 .await;
                 if bucket.info(&uploaded.sha256).await.is_err() {
-                    let file = parts.migration.file(&uploaded.sha256)?;
+                    let file = services.migration.file(&uploaded.sha256)?;
                     let bytes = tokio::task::spawn_blocking(|| std::fs::read(file)).await??;
                     bucket.put(&*uploaded.sha256, &mut &bytes[..]).await?;
                 }
             }
-            sleep(CHECK_EVERY / 2).await;
+            sleep(STREAM_CHECK_INTERVAL / 2).await;
         }
     }
 }

@@ -6,25 +6,25 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use menshen_access::{CampusId, Digest, TokenId};
-use menshen_metrics::Vitals;
-use menshen_store::fleet::{Campus, Member};
-use menshen_store::{Db, Deed, StoreError};
+use menshen_metrics::HealthSummary;
+use menshen_store::fleet::{FleetCampus, EdgeNode};
+use menshen_store::{Db, AuditAction, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::canary::fault;
-use super::{Centre, Sighting};
+use super::canary::find_regression;
+use super::{Centre, LastHeartbeat};
 
-const NOTE: &str = "rollout";
+const ROLLOUT_KEY: &str = "rollout";
 /// Key of the sites used by campuses that have none of their own.
-const EVERYWHERE: &str = "sites everywhere";
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const DEFAULT_SITES_KEY: &str = "sites everywhere";
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// An edge that is silent for longer triggers a rollback, as the new sites may be the cause.
-const LOST_AFTER: Duration = Duration::from_secs(30);
+const MAX_SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct RolloutOptions {
     pub campus: Option<CampusId>,
     /// The percentage of edges in the second stage.
     pub share: u8,
@@ -52,7 +52,7 @@ pub enum RolloutState {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rollout {
     pub sites: Digest,
-    pub terms: Terms,
+    pub terms: RolloutOptions,
     pub started_at: Timestamp,
     pub state: RolloutState,
     pub stage: Stage,
@@ -68,26 +68,26 @@ enum Step {
     RollBack(String),
 }
 
-fn text_note(sites: &Digest) -> String {
+fn sites_key(sites: &Digest) -> String {
     format!("sites/{}", hex::encode(sites.0))
 }
 
-pub fn text_of(db: &Db, sites: &Digest) -> Result<Option<String>, StoreError> {
-    db.note(&text_note(sites))
+pub fn load_sites_text(db: &Db, sites: &Digest) -> Result<Option<String>, StoreError> {
+    db.kv_get(&sites_key(sites))
 }
 
-pub fn sites_for(db: &Db, member: &Member, campus: &Campus) -> Result<Option<Digest>, StoreError> {
+pub fn sites_for(db: &Db, node: &EdgeNode, campus: &FleetCampus) -> Result<Option<Digest>, StoreError> {
     let trying =
-        Rollout::latest(db)?.filter(|it| it.is_running() && it.nodes.contains(&member.serial));
+        Rollout::latest(db)?.filter(|it| it.is_running() && it.nodes.contains(&node.serial));
     Ok(trying
         .map(|it| it.sites)
         .or(campus.sites)
-        .or(db.note(EVERYWHERE)?))
+        .or(db.kv_get(DEFAULT_SITES_KEY)?))
 }
 
 impl Rollout {
     pub fn latest(db: &Db) -> Result<Option<Self>, StoreError> {
-        db.note(NOTE)
+        db.kv_get(ROLLOUT_KEY)
     }
 
     pub fn is_running(&self) -> bool {
@@ -95,13 +95,13 @@ impl Rollout {
     }
 
     /// Replaces the latest rollout, which must have ended.
-    pub fn start(db: &Db, text: &str, terms: Terms) -> Result<Self, StoreError> {
+    pub fn start(db: &Db, text: &str, terms: RolloutOptions) -> Result<Self, StoreError> {
         let in_use = db
             .campuses()?
             .into_iter()
             .filter_map(|it| it.sites)
-            .chain(db.note(EVERYWHERE)?);
-        db.prune_notes("sites", &Vec::from_iter(in_use.map(|it| text_note(&it))))?;
+            .chain(db.kv_get(DEFAULT_SITES_KEY)?);
+        db.kv_prune("sites", &Vec::from_iter(in_use.map(|it| sites_key(&it))))?;
         let (sites, state, stage) = (
             crate::wire::sites_digest(text),
             RolloutState::Running,
@@ -116,8 +116,8 @@ impl Rollout {
             nodes: Vec::new(),
             reason: None,
         };
-        db.put_note(&text_note(&sites), &text)?;
-        db.put_note(NOTE, &rollout).map(|()| rollout)
+        db.kv_put(&sites_key(&sites), &text)?;
+        db.kv_put(ROLLOUT_KEY, &rollout).map(|()| rollout)
     }
 
     pub fn roll_back(self, db: &Db, reason: String) -> Result<Self, StoreError> {
@@ -126,20 +126,20 @@ impl Rollout {
             reason: Some(reason),
             ..self
         };
-        db.put_note(NOTE, &ended).map(|()| ended)
+        db.kv_put(ROLLOUT_KEY, &ended).map(|()| ended)
     }
 
     /// `edges` must be all edges that are not revoked.
-    fn step(&self, edges: &[(Member, Option<Sighting>)], listened: Duration) -> Step {
-        let (mut before, mut since, mut has_soaked) = (Vitals::default(), Vitals::default(), true);
-        for (Member { id, .. }, sighting) in edges
+    fn next_step(&self, edges: &[(EdgeNode, Option<LastHeartbeat>)], uptime: Duration) -> Step {
+        let (mut before, mut since, mut has_soaked) = (HealthSummary::default(), HealthSummary::default(), true);
+        for (EdgeNode { id, .. }, last_heartbeat) in edges
             .iter()
             .filter(|(it, _)| self.nodes.contains(&it.serial))
         {
-            if sighting.as_ref().map_or(listened, |it| it.at.elapsed()) > LOST_AFTER {
+            if last_heartbeat.as_ref().map_or(uptime, |it| it.received_at.elapsed()) > MAX_SILENCE {
                 return Step::RollBack(format!("{id} has gone silent"));
             }
-            match sighting.as_ref().map(|it| &it.ping) {
+            match last_heartbeat.as_ref().map(|it| &it.ping) {
                 Some(ping) if ping.sites == Some(self.sites) => {
                     (before, since) = (
                         before.plus(&ping.trial.before),
@@ -155,27 +155,27 @@ impl Rollout {
                 },
             }
         }
-        if let Some(fault) = fault(&before, &since) {
+        if let Some(fault) = find_regression(&before, &since) {
             return Step::RollBack(fault);
         }
-        let is_concerned = |it: &Member| {
+        let is_in_scope = |it: &EdgeNode| {
             self.terms
                 .campus
                 .as_ref()
                 .is_none_or(|campus| *campus == it.campus)
         };
-        let mut rest = Vec::from_iter(edges.iter().filter_map(|(member, sighting)| {
-            let traffic = sighting
+        let mut rest = Vec::from_iter(edges.iter().filter_map(|(node, last_heartbeat)| {
+            let traffic = last_heartbeat
                 .as_ref()
                 .filter(|it| it.is_live())?
                 .ping
                 .trial
                 .since
                 .responses;
-            (is_concerned(member) && !self.nodes.contains(&member.serial)).then_some((
+            (is_in_scope(node) && !self.nodes.contains(&node.serial)).then_some((
                 traffic == 0,
                 traffic,
-                member.serial,
+                node.serial,
             ))
         }));
         // Start with the least busy edge that has any traffic to measure.
@@ -185,7 +185,7 @@ impl Rollout {
             _ if self.nodes.is_empty() && rest.is_empty() => return Step::Wait,
             _ if self.nodes.is_empty() => (Stage::One, 1),
             // A centre that has just started has not had a ping from every edge.
-            _ if !has_soaked || listened < super::edge_registry::SILENT_AFTER / 2 => {
+            _ if !has_soaked || uptime < super::edge_registry::SILENT_AFTER / 2 => {
                 return Step::Wait;
             }
             Stage::One => (Stage::Share, share.saturating_sub(self.nodes.len())),
@@ -201,12 +201,12 @@ impl Rollout {
         )
     }
 
-    fn take(mut self, db: &Db, step: Step) -> Result<(), StoreError> {
+    fn apply_step(mut self, db: &Db, step: Step) -> Result<(), StoreError> {
         let ended = match step {
             Step::Wait => return Ok(()),
             Step::Widen(stage, more) => {
                 self.nodes.extend(more);
-                return db.put_note(NOTE, &Self { stage, ..self });
+                return db.kv_put(ROLLOUT_KEY, &Self { stage, ..self });
             }
             Step::RollBack(reason) => {
                 tracing::error!("the rollout is rolled back: {reason:?}");
@@ -216,23 +216,23 @@ impl Rollout {
                 for campus in db.campuses()? {
                     match &self.terms.campus {
                         Some(only) if *only != campus.id => {}
-                        only => db.put_campus(&Campus {
+                        only => db.put_campus(&FleetCampus {
                             sites: only.as_ref().map(|_| self.sites),
                             ..campus
                         })?,
                     }
                 }
                 if self.terms.campus.is_none() {
-                    db.put_note(EVERYWHERE, &self.sites)?;
+                    db.kv_put(DEFAULT_SITES_KEY, &self.sites)?;
                 }
                 self.state = RolloutState::Done;
-                db.put_note(NOTE, &self).map(|()| self)?
+                db.kv_put(ROLLOUT_KEY, &self).map(|()| self)?
             }
         };
         let detail = json!({ "state": ended.state, "reason": ended.reason });
         db.audit(
             &TokenId::node(),
-            Deed {
+            AuditAction {
                 action: "rollout.end",
                 person: None,
                 detail,
@@ -242,10 +242,10 @@ impl Rollout {
 }
 
 impl Centre {
-    pub(super) async fn steer_rollout(&self) -> Result<()> {
-        let (store, started) = (&self.parts.store, Instant::now());
+    pub(super) async fn run_rollouts(&self) -> Result<()> {
+        let (store, started) = (&self.services.store, Instant::now());
         loop {
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             let Some(rollout) = store
                 .read(Rollout::latest)
                 .await?
@@ -253,23 +253,23 @@ impl Centre {
             else {
                 continue;
             };
-            let members = store
-                .read_bulk(Db::members)
+            let nodes = store
+                .read_bulk(Db::edge_nodes)
                 .await?
                 .into_iter()
                 .filter(|it| !it.revoked);
             let edges = Vec::from_iter(
-                members
-                    .map(|it| (self.sighting(&it), it))
-                    .map(|(sighting, it)| (it, sighting)),
+                nodes
+                    .map(|it| (self.last_heartbeat(&it), it))
+                    .map(|(last_heartbeat, it)| (it, last_heartbeat)),
             );
-            let step = rollout.step(&edges, started.elapsed());
+            let step = rollout.next_step(&edges, started.elapsed());
             if !matches!(step, Step::Wait) {
                 // Skip the step if the rollout was stopped in the meantime.
                 store
                     .write(move |db| {
                         if Rollout::latest(db)?.as_ref() == Some(&rollout) {
-                            rollout.take(db, step)
+                            rollout.apply_step(db, step)
                         } else {
                             Ok(())
                         }

@@ -3,56 +3,56 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use menshen_access::Faces;
-use menshen_people::migration::{MAX_FILE, Plan};
+use menshen_people::migration::{MAX_MODEL_BYTES, MigrationPlan};
 use menshen_proxy::cache::Purge;
 use menshen_proxy::managed_sites;
 use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use super::{Work, next_pong};
-use crate::wire::{Answer, Ask, Pong};
-use crate::{bus, keep_trying};
+use super::{EdgeTasks, next_pong};
+use crate::wire::{RpcResponse, RpcRequest, Pong};
+use crate::{bus, retry_forever};
 
-const PURGED: &str = "purged";
+const LAST_PURGE_KEY: &str = "purged";
 
-impl Work<'_> {
+impl EdgeTasks<'_> {
     /// Must run before the first ping.
-    pub(super) async fn recall(&self) -> Result<()> {
-        let parts = &self.edge.parts;
-        let purged = parts.store.read(|db| db.note(PURGED)).await?;
-        let mut report = self.report.borrow_mut();
+    pub(super) async fn load_applied_state(&self) -> Result<()> {
+        let services = &self.edge.services;
+        let purged = services.store.read(|db| db.kv_get(LAST_PURGE_KEY)).await?;
+        let mut report = self.next_ping.borrow_mut();
         report.purged = purged.unwrap_or_default();
-        report.sites = managed_sites::kept(&parts.authority.data_dir)?
+        report.sites = managed_sites::load(&services.authority.data_dir)?
             .as_deref()
             .map(crate::wire::sites_digest);
         Ok(())
     }
 
     /// Each kind of command has its own loop, so that a slow download cannot delay a purge.
-    pub(super) async fn take_orders(&self) {
+    pub(super) async fn run_commands(&self) {
         tokio::join!(
-            self.heed("take the centre's sites", Self::adopt_sites),
-            self.heed("purge", Self::purge),
-            self.heed("answer an ACME challenge", Self::show_challenges),
-            self.heed("get the centre's embedder", Self::aim_embedder),
-            self.heed("tell the centre what this edge holds", Self::send_inventory),
+            self.on_each_pong("take the centre's sites", Self::apply_sites),
+            self.on_each_pong("purge", Self::purge),
+            self.on_each_pong("answer an ACME challenge", Self::serve_challenges),
+            self.on_each_pong("get the centre's embedder", Self::set_target_embedder),
+            self.on_each_pong("tell the centre what this edge holds", Self::send_inventory),
         );
     }
 
-    async fn heed(&self, job: &str, act: impl AsyncFn(&Self, &Pong) -> Result<()>) {
-        keep_trying(job, async || -> Result<()> {
-            let mut heard = self.heard.subscribe();
+    async fn on_each_pong(&self, job: &str, act: impl AsyncFn(&Self, &Pong) -> Result<()>) {
+        retry_forever(job, async || -> Result<()> {
+            let mut pongs = self.pongs.subscribe();
             loop {
-                act(self, &*next_pong(&mut heard).await?).await?;
+                act(self, &*next_pong(&mut pongs).await?).await?;
             }
         })
         .await;
     }
 
-    async fn adopt_sites(&self, pong: &Pong) -> Result<()> {
+    async fn apply_sites(&self, pong: &Pong) -> Result<()> {
         let is_settled = {
-            let mut report = self.report.borrow_mut();
+            let mut report = self.next_ping.borrow_mut();
             report
                 .refused_sites
                 .take_if(|(refused, _)| *refused != pong.sites);
@@ -63,13 +63,13 @@ impl Work<'_> {
         }
         let text = match pong.sites {
             None => None,
-            Some(digest) => match self.line.ask(Ask::Sites(digest)).await? {
-                Answer::Text(text) => Some(text),
+            Some(digest) => match self.rpc.request(RpcRequest::Sites(digest)).await? {
+                RpcResponse::Text(text) => Some(text),
                 _ => bail!("it did not send them"),
             },
         };
         let (reply, outcome) = oneshot::channel();
-        self.running
+        self.handles
             .adoptions
             .send((text, reply))
             .await
@@ -77,13 +77,13 @@ impl Work<'_> {
             .context("the node is stopping")?;
         match outcome.await? {
             Ok(()) => {
-                self.report.borrow_mut().sites = pong.sites;
-                self.history
+                self.next_ping.borrow_mut().sites = pong.sites;
+                self.health_history
                     .borrow_mut()
-                    .adopt(self.edge.parts.telemetry.vitals());
+                    .record_sites_change(self.edge.services.telemetry.health_summary());
             }
             Err(error) => {
-                self.report.borrow_mut().refused_sites =
+                self.next_ping.borrow_mut().refused_sites =
                     Some((pong.sites, format!("{:.2000}", format!("{error:#}"))))
             }
         }
@@ -92,7 +92,7 @@ impl Work<'_> {
     }
 
     async fn purge(&self, pong: &Pong) -> Result<()> {
-        let (parts, done) = (&self.edge.parts, self.report.borrow().purged);
+        let (services, done) = (&self.edge.services, self.next_ping.borrow().purged);
         let Some(last) = pong
             .purges
             .last()
@@ -104,61 +104,61 @@ impl Work<'_> {
         for (_, order) in pong.purges.iter().filter(|(number, _)| *number > done) {
             let purge = order
                 .as_ref()
-                .and_then(|order| order.purge().ok())
+                .and_then(|order| order.to_purge().ok())
                 .unwrap_or_else(Purge::everything);
-            let cache = parts.cache.clone();
+            let cache = services.cache.clone();
             spawn_blocking(move || cache.purge(&purge))
                 .await?
                 .context("the node is stopping")?;
         }
-        parts
+        services
             .store
-            .write(move |db| db.put_note(PURGED, &last))
+            .write(move |db| db.kv_put(LAST_PURGE_KEY, &last))
             .await?;
-        self.report.borrow_mut().purged = last;
+        self.next_ping.borrow_mut().purged = last;
         self.ping_now.notify_one();
         Ok(())
     }
 
-    async fn show_challenges(&self, pong: &Pong) -> Result<()> {
-        if self.report.borrow().challenges != pong.challenges {
-            self.running.certificates.show(&pong.challenges)?;
-            self.report.borrow_mut().challenges = pong.challenges.clone();
+    async fn serve_challenges(&self, pong: &Pong) -> Result<()> {
+        if self.next_ping.borrow().challenges != pong.challenges {
+            self.handles.certificates.set_challenges(&pong.challenges)?;
+            self.next_ping.borrow_mut().challenges = pong.challenges.clone();
             self.ping_now.notify_one();
         }
         Ok(())
     }
 
-    async fn aim_embedder(&self, pong: &Pong) -> Result<()> {
-        let (store, target) = (&self.edge.parts.store, pong.embedder.clone());
+    async fn set_target_embedder(&self, pong: &Pong) -> Result<()> {
+        let (store, target) = (&self.edge.services.store, pong.embedder.clone());
         // An edge that holds no faces has no templates to wait for.
         let force = pong.force_embedder || pong.faces == Faces::Centre;
         let fetched = match &target {
-            Some(uploaded) => self.fetch(&uploaded.sha256).await,
+            Some(uploaded) => self.download_model(&uploaded.sha256).await,
             None => Ok(()),
         };
-        self.report.borrow_mut().obstacle = fetched
+        self.next_ping.borrow_mut().obstacle = fetched
             .as_ref()
             .err()
             .map(|error| format!("cannot get the file: {error:#}"));
         fetched?;
-        let plan = store.read(Plan::of).await?;
+        let plan = store.read(MigrationPlan::load).await?;
         if (&plan.target, plan.force) != (&target, force) {
-            store.write(move |db| Plan::aim(db, target, force)).await?;
+            store.write(move |db| MigrationPlan::set_target(db, target, force)).await?;
         }
         Ok(())
     }
 
-    async fn fetch(&self, sha256: &str) -> Result<()> {
-        let (migration, sha256) = (self.edge.parts.migration.clone(), sha256.to_owned());
+    async fn download_model(&self, sha256: &str) -> Result<()> {
+        let (migration, sha256) = (self.edge.services.migration.clone(), sha256.to_owned());
         if migration.file(&sha256)?.exists() {
             return Ok(());
         }
-        let bucket = self.line.jetstream.get_object_store(bus::MODELS).await?;
+        let bucket = self.rpc.jetstream.get_object_store(bus::MODELS_BUCKET).await?;
         let (mut object, mut bytes) =
-            (bucket.get(&sha256).await?.take(MAX_FILE as u64), Vec::new());
+            (bucket.get(&sha256).await?.take(MAX_MODEL_BYTES as u64), Vec::new());
         while tokio::time::timeout(5 * bus::TIMEOUT, object.read_buf(&mut bytes)).await?? > 0 {}
-        spawn_blocking(move || migration.keep_file(&sha256, &bytes)).await?
+        spawn_blocking(move || migration.store_file(&sha256, &bytes)).await?
     }
 
     async fn send_inventory(&self, pong: &Pong) -> Result<()> {
@@ -167,13 +167,13 @@ impl Work<'_> {
             let campus = self.identity.campus.clone();
             let page = self
                 .edge
-                .parts
+                .services
                 .store
                 .read_bulk(move |db| db.inventory(&campus, after))
                 .await?;
             next = page.next.clone();
             ensure!(
-                matches!(self.line.ask(Ask::Inventory(page)).await?, Answer::Done),
+                matches!(self.rpc.request(RpcRequest::Inventory(page)).await?, RpcResponse::Done),
                 "it did not take a page"
             );
         }

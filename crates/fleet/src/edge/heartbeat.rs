@@ -7,94 +7,94 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use menshen_access::Faces;
-use menshen_metrics::{FLEET_STALENESS, FLEET_UNARCHIVED, Vitals};
-use menshen_people::migration::Plan;
-use menshen_store::fleet::{Footing, Journal};
-use menshen_store::{Db, Shelf, StoreError};
+use menshen_metrics::{FLEET_STALENESS, FLEET_UNARCHIVED, HealthSummary};
+use menshen_people::migration::MigrationPlan;
+use menshen_store::fleet::{ReplicaState, Journal};
+use menshen_store::{Db, CaptureKind, StoreError};
 
-use super::Work;
+use super::EdgeTasks;
 use super::joining::Identity;
-use crate::keep_trying;
-use crate::wire::{Answer, Ask, PING_EVERY, Ping, Pong, Trial};
+use crate::retry_forever;
+use crate::wire::{RpcResponse, RpcRequest, PING_INTERVAL, Ping, Pong, CanaryStats};
 
 /// New sites are compared with the last one to two windows of traffic on the old sites.
-const LOOK_BACK: Duration = Duration::from_secs(300);
+const BASELINE_WINDOW: Duration = Duration::from_secs(300);
 
 /// The most gates whose health fits in one ping.
 const MAX_GATES: usize = 2000;
 
 /// Snapshots of the node's health counters, which only increase.
-pub struct History {
-    adopted: (Instant, Vitals),
-    before: Vitals,
-    older: Vitals,
-    newer: (Instant, Vitals),
+pub struct HealthHistory {
+    at_sites_change: (Instant, HealthSummary),
+    baseline: HealthSummary,
+    older: HealthSummary,
+    newer: (Instant, HealthSummary),
 }
 
-impl Default for History {
+impl Default for HealthHistory {
     fn default() -> Self {
-        let start = (Instant::now(), Vitals::default());
+        let start = (Instant::now(), HealthSummary::default());
         Self {
-            adopted: start.clone(),
-            before: Vitals::default(),
-            older: Vitals::default(),
+            at_sites_change: start.clone(),
+            baseline: HealthSummary::default(),
+            older: HealthSummary::default(),
             newer: start,
         }
     }
 }
 
-impl History {
-    pub fn adopt(&mut self, now: Vitals) {
-        self.before = now.since(&self.older);
-        self.adopted = (Instant::now(), now.clone());
-        (self.older, self.newer) = (now, self.adopted.clone());
+impl HealthHistory {
+    pub fn record_sites_change(&mut self, now: HealthSummary) {
+        self.baseline = now.since(&self.older);
+        self.at_sites_change = (Instant::now(), now.clone());
+        (self.older, self.newer) = (now, self.at_sites_change.clone());
     }
 
-    fn trial(&mut self, now: Vitals) -> Trial {
-        let since = now.since(&self.adopted.1);
-        if self.newer.0.elapsed() >= LOOK_BACK {
+    fn canary_stats(&mut self, now: HealthSummary) -> CanaryStats {
+        let since = now.since(&self.at_sites_change.1);
+        if self.newer.0.elapsed() >= BASELINE_WINDOW {
             self.older = std::mem::replace(&mut self.newer, (Instant::now(), now)).1;
         }
-        Trial {
-            age: self.adopted.0.elapsed(),
-            before: self.before.clone(),
+        CanaryStats {
+            age: self.at_sites_change.0.elapsed(),
+            before: self.baseline.clone(),
             since,
         }
     }
 }
 
 /// Reads from the store, so that the gauges stay correct while NATS is unreachable.
-pub async fn keep_gauges(parts: &crate::Parts) {
+pub async fn update_gauges(services: &crate::FleetServices) {
     let [staleness, backlog] =
-        [FLEET_STALENESS, FLEET_UNARCHIVED].map(|it| parts.telemetry.metrics().gauge(it, &[]));
+        [FLEET_STALENESS, FLEET_UNARCHIVED].map(|it| services.telemetry.metrics().gauge(it, &[]));
     let started = Timestamp::now();
     loop {
-        if let Ok((footing, unarchived)) = parts
+        if let Ok((replica_state, unarchived)) = services
             .store
-            .read(|db| Ok((db.footing()?, unarchived(db)?)))
+            .read(|db| Ok((db.replica_state()?, unarchived(db)?)))
             .await
         {
-            let fresh_at = footing.and_then(|it| it.fresh_at).unwrap_or(started);
+            let fresh_at = replica_state.and_then(|it| it.fresh_at).unwrap_or(started);
             staleness.set(Timestamp::now().as_microsecond() - fresh_at.as_microsecond());
             backlog.set(unarchived);
         }
-        tokio::time::sleep(PING_EVERY / 2).await;
+        tokio::time::sleep(PING_INTERVAL / 2).await;
     }
 }
 
 fn unarchived(db: &Db) -> Result<i64, StoreError> {
     let archived = db
-        .footing()?
+        .replica_state()?
         .map_or(0, |it| it.archived[Journal::Events as usize]);
     db.count_events_after(menshen_store::EventNumber(archived))
 }
 
-impl Work<'_> {
+impl EdgeTasks<'_> {
     /// Returns only when the edge has been revoked.
-    pub(super) async fn keep_in_touch(&self) {
-        keep_trying("reach the centre", async || {
+    pub(super) async fn run_heartbeat(&self) {
+        retry_forever("reach the centre", async || {
             while self.ping().await? {
-                let _ = tokio::time::timeout(PING_EVERY, self.ping_now.notified()).await;
+                let _ = tokio::time::timeout(PING_INTERVAL, self.ping_now.notified()).await;
             }
             Ok(())
         })
@@ -102,83 +102,83 @@ impl Work<'_> {
     }
 
     async fn ping(&self) -> Result<bool> {
-        let (parts, campus, asked_at) = (
-            &self.edge.parts,
+        let (services, campus, sent_at) = (
+            &self.edge.services,
             self.identity.campus.clone(),
             Timestamp::now(),
         );
-        let read = parts.store.read(move |db| {
+        let read = services.store.read(move |db| {
             Ok((
-                db.tally(&campus)?,
+                db.checksum(&campus)?,
                 unarchived(db)?,
-                db.shelf(Shelf::Pending)?.0,
-                Plan::of(db)?.active,
+                db.capture_totals(CaptureKind::Pending)?.0,
+                MigrationPlan::load(db)?.active,
             ))
         });
         let (tally, unarchived, pending, embedder) = read.await?;
-        let report = self.report.borrow().clone();
+        let report = self.next_ping.borrow().clone();
         let ping = Ping {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            trial: self.history.borrow_mut().trial(parts.telemetry.vitals()),
+            trial: self.health_history.borrow_mut().canary_stats(services.telemetry.health_summary()),
             obstacle: report
                 .obstacle
                 .clone()
-                .or(parts.store.clock_step().map(menshen_store::describe_step))
-                .or(parts.migration.progress().obstacle)
-                .or(self.edge.uncertified.load().as_deref().cloned())
-                .or(parts
+                .or(services.store.clock_jump().map(menshen_store::describe_clock_jump))
+                .or(services.migration.progress().obstacle)
+                .or(self.edge.certificate_error.load().as_deref().cloned())
+                .or(services
                     .enroller
                     .lacks_sface()
                     .map(|why| format!("it decides without SFace: {why}"))),
-            gates: parts.monitor.local(MAX_GATES),
+            gates: services.monitor.local_health(MAX_GATES),
             tally,
             unarchived,
             pending,
-            time_zone: Some(parts.store.own_time_zone_name()),
+            time_zone: Some(services.store.own_time_zone_name()),
             embedder,
             ..report
         };
-        let pong: Arc<Pong> = match self.line.ask(Ask::Ping(ping.into())).await? {
-            Answer::Pong(pong) => pong.into(),
-            Answer::Revoked => return Ok(false),
-            Answer::Refused(why) => bail!("it says: {why}"),
+        let pong: Arc<Pong> = match self.rpc.request(RpcRequest::Ping(ping.into())).await? {
+            RpcResponse::Pong(pong) => pong.into(),
+            RpcResponse::Revoked => return Ok(false),
+            RpcResponse::Refused(why) => bail!("it says: {why}"),
             _ => bail!("it did not answer the ping"),
         };
 
-        let (heard, is_new_key) = (pong.clone(), *self.key.borrow() != Some(pong.key));
+        let (pongs, is_new_key) = (pong.clone(), *self.campus_key.borrow() != Some(pong.key));
         let fresh_at = pong
             .behind
-            .and_then(|behind| asked_at.checked_sub(behind).ok());
-        let noted = parts.store.write(move |db| {
+            .and_then(|behind| sent_at.checked_sub(behind).ok());
+        let noted = services.store.write(move |db| {
             let mut archived = [0; 4];
-            for (journal, mark) in Journal::ALL.into_iter().zip(&heard.archived) {
-                archived[journal as usize] = if db.has_passed(journal, mark)? {
+            for (journal, mark) in Journal::ALL.into_iter().zip(&pongs.archived) {
+                archived[journal as usize] = if db.contains_position(journal, mark)? {
                     mark.number
                 } else {
                     0
                 };
             }
             if is_new_key {
-                Identity::update(db, |it| it.key = Some(heard.key))?;
+                Identity::update(db, |it| it.key = Some(pongs.key))?;
             }
-            let fresh_at = fresh_at.or(db.footing()?.and_then(|it| it.fresh_at));
-            db.put_footing(&Footing {
+            let fresh_at = fresh_at.or(db.replica_state()?.and_then(|it| it.fresh_at));
+            db.put_replica_state(&ReplicaState {
                 fresh_at,
-                faces: heard.faces,
-                code_key: heard.code_key.clone(),
-                time_zone: heard.time_zone.clone(),
+                faces: pongs.faces,
+                code_key: pongs.code_key.clone(),
+                time_zone: pongs.time_zone.clone(),
                 archived,
             })
         });
         noted.await?;
-        self.edge.referrer.turn(pong.faces == Faces::Centre);
+        self.edge.search_sender.set_enabled(pong.faces == Faces::Centre);
         if fresh_at.is_some() && !self.edge.has_synced.swap(true, Ordering::Relaxed) {
             tracing::info!("this edge has its campus's people and rules");
         }
         if is_new_key {
-            self.key.send_replace(Some(pong.key));
+            self.campus_key.send_replace(Some(pong.key));
         }
-        self.heard.send_replace(Some(pong));
+        self.pongs.send_replace(Some(pong));
         Ok(true)
     }
 }

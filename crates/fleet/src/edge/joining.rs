@@ -7,17 +7,17 @@ use anyhow::{Context, Result, bail, ensure};
 use async_nats::Client;
 use menshen_access::CampusId;
 use menshen_net::tls::{AUTHORITY_FILES, FLEET_FOLDER};
-use menshen_runtime::files::{read_secret, write_whole};
+use menshen_runtime::files::{read_secret, write_atomic};
 use menshen_store::{Db, StoreError};
 use serde::{Deserialize, Serialize};
 
-use super::{Edge, Work};
+use super::{Edge, EdgeTasks};
 use crate::crypto::Label;
-use crate::wire::{Invitation, Welcome};
-use crate::{Parts, bus};
+use crate::wire::{JoinToken, JoinResponse};
+use crate::{FleetServices, bus};
 
-const NOTE: &str = "identity";
-const CA: &str = AUTHORITY_FILES[0];
+const IDENTITY_KEY: &str = "identity";
+const CA_FILE: &str = AUTHORITY_FILES[0];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
@@ -33,32 +33,32 @@ pub struct Identity {
 }
 
 /// The state at startup: an identity, an unused join token, or both.
-pub struct Standing {
+pub struct JoinState {
     pub campus: CampusId,
     pub identity: Option<Identity>,
-    invitation: Option<Invitation>,
+    join_token: Option<JoinToken>,
 }
 
-impl Standing {
-    pub async fn of(settings: &proxy_config::Fleet, parts: &Parts) -> Result<Self> {
-        let folder = parts.authority.data_dir.join(FLEET_FOLDER);
+impl JoinState {
+    pub async fn load(settings: &proxy_config::Fleet, services: &FleetServices) -> Result<Self> {
+        let folder = services.authority.data_dir.join(FLEET_FOLDER);
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(&folder)?;
-        let identity: Option<Identity> = parts.store.read(|db| db.note(NOTE)).await?;
+        let identity: Option<Identity> = services.store.read(|db| db.kv_get(IDENTITY_KEY)).await?;
         // Backups omit the CA file, so this store was restored and may hold people revoked since.
-        if let Some(own) = identity.as_ref().filter(|_| !folder.join(CA).exists()) {
-            parts.store.write(Db::lose_footing).await?;
-            write_whole(&folder.join(CA), &own.authority, 0o644)?;
+        if let Some(own) = identity.as_ref().filter(|_| !folder.join(CA_FILE).exists()) {
+            services.store.write(Db::mark_replica_stale).await?;
+            write_atomic(&folder.join(CA_FILE), &own.authority, 0o644)?;
         }
-        let mut invitation = None;
+        let mut join_token = None;
         if let Some(file) = &settings.join_token_file {
             let token = read_secret(file)?.filter(|token| !token.is_empty());
-            let read = token.map(|token| Invitation::read(&token)).transpose();
-            invitation = read.with_context(|| format!("cannot use {}", file.display()))?;
+            let read = token.map(|token| JoinToken::decode(&token)).transpose();
+            join_token = read.with_context(|| format!("cannot use {}", file.display()))?;
         }
-        let campus = match (&identity, &invitation) {
+        let campus = match (&identity, &join_token) {
             (Some(own), Some(new)) => {
                 ensure!(
                     (&own.campus, own.centre) == (&new.campus, new.centre),
@@ -70,7 +70,7 @@ impl Standing {
             (None, Some(new)) => {
                 let serial = new.serial;
                 ensure!(
-                    parts.store.write(move |db| db.become_edge(serial)).await?,
+                    services.store.write(move |db| db.become_edge(serial)).await?,
                     "this node has people, gates or events of its own, which an edge cannot; use an empty data_dir"
                 );
                 new.campus.clone()
@@ -79,12 +79,12 @@ impl Standing {
                 "this edge has not joined yet; put the token from `menshen nodes add` in the file that fleet.join_token_file names"
             ),
         };
-        let invitation =
-            invitation.filter(|new| identity.as_ref().is_none_or(|own| own.serial != new.serial));
+        let join_token =
+            join_token.filter(|new| identity.as_ref().is_none_or(|own| own.serial != new.serial));
         Ok(Self {
             campus,
             identity,
-            invitation,
+            join_token,
         })
     }
 }
@@ -92,15 +92,15 @@ impl Standing {
 impl Edge {
     /// An edge that has joined before keeps its identity, unless a new token is accepted.
     pub(super) async fn join(&self, client: &Client) -> Result<Identity> {
-        let Standing {
+        let JoinState {
             identity,
-            invitation,
+            join_token,
             ..
-        } = &self.standing;
-        let Some(invitation) = invitation else {
+        } = &self.join_state;
+        let Some(join_token) = join_token else {
             return identity.clone().context("it has no join token");
         };
-        match (self.present(client, invitation).await, identity) {
+        match (self.send_join_request(client, join_token).await, identity) {
             (Err(error), Some(own)) if !own.revoked => {
                 tracing::error!(
                     "the new join token was not taken, so the edge stays who it was until its next start: {error:#}"
@@ -111,26 +111,26 @@ impl Edge {
         }
     }
 
-    async fn present(&self, client: &Client, invitation: &Invitation) -> Result<Identity> {
-        let Invitation {
+    async fn send_join_request(&self, client: &Client, join_token: &JoinToken) -> Result<Identity> {
+        let JoinToken {
             serial,
             campus,
             secret,
             centre,
-        } = invitation.clone();
-        let sealed = self.secrets.seal_join(&centre, serial, &secret)?;
-        let answer = bus::request(client, bus::from_edge("join", &campus, serial), sealed).await?;
-        let welcome: Result<Welcome, String> = self.secrets.channel(&centre, serial)?.open(Label::Welcome, &answer)?;
-        let Welcome {
+        } = join_token.clone();
+        let sealed = self.keys.seal_join(&centre, serial, &secret)?;
+        let answer = bus::request(client, bus::edge_subject("join", &campus, serial), sealed).await?;
+        let welcome: Result<JoinResponse, String> = self.keys.channel(&centre, serial)?.open(Label::JoinResponse, &answer)?;
+        let JoinResponse {
             id,
             signer,
             authority,
         } = welcome.map_err(anyhow::Error::msg)?;
-        let folder = self.parts.authority.data_dir.join(FLEET_FOLDER);
-        write_whole(&folder.join(CA), &authority, 0o644)?;
+        let folder = self.services.authority.data_dir.join(FLEET_FOLDER);
+        write_atomic(&folder.join(CA_FILE), &authority, 0o644)?;
 
         let first_serial = self
-            .standing
+            .join_state
             .identity
             .as_ref()
             .map_or(serial, |own| own.first_serial);
@@ -145,9 +145,9 @@ impl Edge {
             revoked: false,
         };
         let kept = identity.clone();
-        self.parts
+        self.services
             .store
-            .write(move |db| db.put_note(NOTE, &kept))
+            .write(move |db| db.kv_put(IDENTITY_KEY, &kept))
             .await?;
         tracing::info!("joined the fleet as {id}, of campus {}", identity.campus);
         Ok(identity)
@@ -156,22 +156,22 @@ impl Edge {
 
 impl Identity {
     pub fn update(db: &Db, change: impl FnOnce(&mut Self)) -> Result<(), StoreError> {
-        let mut identity = db.note(NOTE)?.ok_or(StoreError::Damaged("identity"))?;
+        let mut identity = db.kv_get(IDENTITY_KEY)?.ok_or(StoreError::Damaged("identity"))?;
         change(&mut identity);
-        db.put_note(NOTE, &identity)
+        db.kv_put(IDENTITY_KEY, &identity)
     }
 }
 
-impl Work<'_> {
+impl EdgeTasks<'_> {
     pub(super) async fn wipe(&self) -> Result<()> {
-        let store = &self.edge.parts.store;
+        let store = &self.edge.services.store;
         self.edge
             .has_synced
             .store(false, std::sync::atomic::Ordering::Relaxed);
         store
             .write(|db| Identity::update(db, |it| (it.revoked, it.key) = (true, None)))
             .await?;
-        while store.write(Db::wipe_some).await? {}
+        while store.write(Db::wipe_batch).await? {}
         Ok(())
     }
 }

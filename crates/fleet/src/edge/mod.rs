@@ -15,74 +15,74 @@ use anyhow::{Context, Result, bail};
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
 use menshen_access::Faces;
-use menshen_gate_server::{Referred, Referrer};
+use menshen_gate_server::{RemoteSearchCall, RemoteSearchClient};
 use menshen_people::GatePhoto;
 use menshen_store::Db;
 use tokio::sync::{Notify, mpsc, watch};
 
-use self::joining::{Identity, Standing};
-use self::rpc::Line;
-use crate::crypto::Secrets;
-use crate::wire::{Answer, Ask, Ping, Pong};
-use crate::{Parts, Running, bus, keep_trying};
+use self::joining::{Identity, JoinState};
+use self::rpc::RpcClient;
+use crate::crypto::NodeKeys;
+use crate::wire::{RpcResponse, RpcRequest, Ping, Pong};
+use crate::{FleetServices, ProxyHandles, bus, retry_forever};
 
 pub struct Edge {
     settings: proxy_config::Fleet,
-    parts: Parts,
-    secrets: Secrets,
-    standing: Standing,
-    line: ArcSwapOption<Line>,
-    referrer: Referrer,
-    referred: Mutex<Option<mpsc::Receiver<Referred>>>,
+    services: FleetServices,
+    keys: NodeKeys,
+    join_state: JoinState,
+    rpc: ArcSwapOption<RpcClient>,
+    search_sender: RemoteSearchClient,
+    search_requests: Mutex<Option<mpsc::Receiver<RemoteSearchCall>>>,
     /// Why the centre rejected the latest certificate request.
-    uncertified: ArcSwapOption<String>,
+    certificate_error: ArcSwapOption<String>,
     has_synced: AtomicBool,
     is_revoked: AtomicBool,
 }
 
 /// State shared by the edge's tasks once it has joined.
-struct Work<'a> {
+struct EdgeTasks<'a> {
     edge: &'a Edge,
     identity: Identity,
-    line: Arc<Line>,
-    running: Running,
-    heard: watch::Sender<Option<Arc<Pong>>>,
-    key: watch::Sender<Option<[u8; 32]>>,
+    rpc: Arc<RpcClient>,
+    handles: ProxyHandles,
+    pongs: watch::Sender<Option<Arc<Pong>>>,
+    campus_key: watch::Sender<Option<[u8; 32]>>,
     /// The fields that other tasks set for the next ping.
-    report: RefCell<Ping>,
-    history: RefCell<heartbeat::History>,
+    next_ping: RefCell<Ping>,
+    health_history: RefCell<heartbeat::HealthHistory>,
     ping_now: Notify,
 }
 
 impl Edge {
     pub(super) async fn open(
         settings: proxy_config::Fleet,
-        parts: Parts,
-        (referrer, referred): (Referrer, mpsc::Receiver<Referred>),
+        services: FleetServices,
+        (search_sender, search_requests): (RemoteSearchClient, mpsc::Receiver<RemoteSearchCall>),
     ) -> Result<Self> {
-        let standing = Standing::of(&settings, &parts).await?;
-        let footing = parts.store.read(Db::footing).await?;
-        referrer.turn(footing.as_ref().is_some_and(|it| it.faces == Faces::Centre));
+        let join_state = JoinState::load(&settings, &services).await?;
+        let replica = services.store.read(Db::replica_state).await?;
+        search_sender.set_enabled(replica.as_ref().is_some_and(|it| it.faces == Faces::Centre));
         Ok(Self {
-            secrets: Secrets::of(&parts.store).await?,
-            uncertified: ArcSwapOption::empty(),
-            has_synced: footing.is_some_and(|it| it.fresh_at.is_some()).into(),
-            is_revoked: standing
+            keys: NodeKeys::load(&services.store).await?,
+            certificate_error: ArcSwapOption::empty(),
+            has_synced: replica.is_some_and(|it| it.fresh_at.is_some()).into(),
+            is_revoked: join_state
                 .identity
                 .as_ref()
                 .is_some_and(|it| it.revoked)
                 .into(),
-            line: ArcSwapOption::empty(),
-            referred: Some(referred).into(),
-            standing,
+            rpc: ArcSwapOption::empty(),
+            search_requests: Some(search_requests).into(),
+            join_state,
             settings,
-            parts,
-            referrer,
+            services,
+            search_sender,
         })
     }
 
     /// Why the edge should get no traffic. Being disconnected from the centre is not a reason.
-    pub fn obstacle(&self) -> Option<(&'static str, &'static str)> {
+    pub fn not_ready_reason(&self) -> Option<(&'static str, &'static str)> {
         if self.is_revoked.load(Ordering::Relaxed) {
             return Some(("revoked", "the centre has revoked this edge"));
         }
@@ -96,108 +96,108 @@ impl Edge {
     /// Returns a certificate and its key as PEM. Retries while the centre is unreachable.
     pub async fn certificate(&self, names: Vec<String>, is_public: bool) -> Result<String> {
         loop {
-            let ask = Ask::Certificate {
+            let request = RpcRequest::Certificate {
                 names: names.clone(),
                 is_public,
             };
-            match self.ask(ask).await {
-                Ok(Answer::Text(pem)) => {
-                    self.uncertified.store(None);
+            match self.request(request).await {
+                Ok(RpcResponse::Text(pem)) => {
+                    self.certificate_error.store(None);
                     return Ok(pem);
                 }
-                Ok(Answer::Refused(why)) => {
-                    self.uncertified
+                Ok(RpcResponse::Refused(why)) => {
+                    self.certificate_error
                         .store(Some(format!("it has no certificate: {why}").into()));
                     bail!("the centre says: {why}")
                 }
-                Ok(Answer::Revoked) => bail!("the centre has revoked this edge"),
-                _ => tokio::time::sleep(crate::AFTER_FAILURE / 4).await,
+                Ok(RpcResponse::Revoked) => bail!("the centre has revoked this edge"),
+                _ => tokio::time::sleep(crate::RETRY_DELAY / 4).await,
             }
         }
     }
 
     /// Sends a learned photo to the centre. Best effort: the person's next visit yields another.
     pub async fn send_photo(&self, photo: GatePhoto) {
-        let _ = self.ask(Ask::Learn(photo.into())).await;
+        let _ = self.request(RpcRequest::Learn(photo.into())).await;
     }
 
-    async fn ask(&self, ask: Ask) -> Result<Answer> {
-        self.line
+    async fn request(&self, request: RpcRequest) -> Result<RpcResponse> {
+        self.rpc
             .load_full()
             .context("the edge has not reached NATS")?
-            .ask(ask)
+            .request(request)
             .await
     }
 
-    pub(super) async fn run(&self, running: Running) {
+    pub(super) async fn run(&self, handles: ProxyHandles) {
         tokio::join!(
-            self.follow(running),
-            self.refer(),
-            heartbeat::keep_gauges(&self.parts)
+            self.follow_centre(handles),
+            self.forward_remote_searches(),
+            heartbeat::update_gauges(&self.services)
         );
     }
 
-    async fn follow(&self, running: Running) {
-        let inbox = bus::inbox(&self.standing.campus);
-        let client = keep_trying("reach NATS", async || {
+    async fn follow_centre(&self, handles: ProxyHandles) {
+        let inbox = bus::inbox(&self.join_state.campus);
+        let client = retry_forever("reach NATS", async || {
             bus::connect(&self.settings, &inbox).await
         })
         .await;
-        let identity = keep_trying("join the fleet", async || self.join(&client).await).await;
+        let identity = retry_forever("join the fleet", async || self.join(&client).await).await;
         self.is_revoked.store(identity.revoked, Ordering::Relaxed);
-        let line = keep_trying("use the centre's key", async || {
-            Line::new(&client, &self.secrets, &identity)
+        let rpc = retry_forever("use the centre's key", async || {
+            RpcClient::new(&client, &self.keys, &identity)
         })
         .await;
-        let work = Work {
+        let tasks = EdgeTasks {
             edge: self,
-            line: Arc::new(line),
-            heard: Default::default(),
-            key: watch::Sender::new(identity.key),
-            report: Default::default(),
-            history: Default::default(),
+            rpc: Arc::new(rpc),
+            pongs: Default::default(),
+            campus_key: watch::Sender::new(identity.key),
+            next_ping: Default::default(),
+            health_history: Default::default(),
             ping_now: Notify::new(),
             identity,
-            running,
+            handles,
         };
-        self.line.store(Some(work.line.clone()));
-        if !work.identity.revoked {
-            keep_trying("read what the centre has sent before", async || {
-                work.recall().await
+        self.rpc.store(Some(tasks.rpc.clone()));
+        if !tasks.identity.revoked {
+            retry_forever("read what the centre has sent before", async || {
+                tasks.load_applied_state().await
             })
             .await;
             tokio::select! {
-                () = work.keep_in_touch() => {}
-                _ = async { tokio::join!(work.take_records(), work.upload(), work.take_orders()) } => {}
+                () = tasks.run_heartbeat() => {}
+                _ = async { tokio::join!(tasks.replicate(), tasks.upload(), tasks.run_commands()) } => {}
             }
         }
         self.is_revoked.store(true, Ordering::Relaxed);
         tracing::error!(
             "the centre has revoked this edge, so it removes its people, gates and tokens"
         );
-        keep_trying("remove the campus's data", async || work.wipe().await).await;
+        retry_forever("remove the campus's data", async || tasks.wipe().await).await;
     }
 
     /// Forwards faces that only the centre can match.
-    async fn refer(&self) {
-        let Some(mut referred) = self.referred.lock().ok().and_then(|mut it| it.take()) else {
+    async fn forward_remote_searches(&self) {
+        let Some(mut search_requests) = self.search_requests.lock().ok().and_then(|mut it| it.take()) else {
             return;
         };
-        let most = referred.max_capacity();
-        let each = async |(referral, reply): Referred| {
-            if let Ok(Answer::Opinion(opinion)) = self.ask(Ask::Refer(referral.into())).await {
-                let _ = reply.send(opinion);
+        let most = search_requests.max_capacity();
+        let each = async |(search, reply): RemoteSearchCall| {
+            if let Ok(RpcResponse::Opinion(result)) = self.request(RpcRequest::Refer(search.into())).await {
+                let _ = reply.send(result);
             }
         };
-        futures_util::stream::poll_fn(|cx| referred.poll_recv(cx))
+        futures_util::stream::poll_fn(|cx| search_requests.poll_recv(cx))
             .for_each_concurrent(most, each)
             .await;
     }
 }
 
-async fn next_pong(heard: &mut watch::Receiver<Option<Arc<Pong>>>) -> Result<Arc<Pong>> {
-    heard.changed().await?;
-    heard
+async fn next_pong(pongs: &mut watch::Receiver<Option<Arc<Pong>>>) -> Result<Arc<Pong>> {
+    pongs.changed().await?;
+    pongs
         .borrow_and_update()
         .clone()
         .context("nothing was heard")

@@ -16,14 +16,14 @@ use menshen_store::{Key, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::Work;
-use crate::{bus, crypto, keep_trying};
+use super::EdgeTasks;
+use crate::{bus, crypto, retry_forever};
 
 /// Records per transaction. A gate's write may have to wait for one.
-const AT_ONCE: usize = 256;
+const BATCH_SIZE: usize = 256;
 /// Larger, because a new edge serves no gates yet.
-const AT_FIRST: usize = 8192;
-const LULL: Duration = Duration::from_millis(100);
+const INITIAL_SYNC_BATCH_SIZE: usize = 8192;
+const BATCH_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Cursor {
@@ -32,21 +32,21 @@ struct Cursor {
     through: u64,
 }
 
-struct Gathered {
+struct RecordBatch {
     records: Vec<Record>,
     cursor: Cursor,
     is_last: bool,
 }
 
-impl Work<'_> {
-    pub(super) async fn take_records(&self) {
+impl EdgeTasks<'_> {
+    pub(super) async fn replicate(&self) {
         let each = bus::LANES.map(async |lane| {
-            keep_trying("follow the centre's changes", async || -> Result<()> {
-                let mut keys = self.key.subscribe();
+            retry_forever("follow the centre's changes", async || -> Result<()> {
+                let mut keys = self.campus_key.subscribe();
                 loop {
                     let key = keys.wait_for(Option::is_some).await?.unwrap_or_default();
                     tokio::select! {
-                        failed = self.follow(lane, key) => failed?,
+                        failed = self.consume_lane(lane, key) => failed?,
                         _ = keys.changed() => {}
                     }
                 }
@@ -56,14 +56,14 @@ impl Work<'_> {
         futures_util::future::join_all(each).await;
     }
 
-    async fn follow(&self, lane: &'static str, key: [u8; 32]) -> Result<()> {
-        let (parts, campus, note) = (
-            &self.edge.parts,
+    async fn consume_lane(&self, lane: &'static str, key: [u8; 32]) -> Result<()> {
+        let (services, campus, cursor_key) = (
+            &self.edge.services,
             &self.identity.campus,
             format!("lane/{lane}"),
         );
-        let stream = self.line.jetstream.get_stream(bus::down(campus)).await?;
-        let (info, name) = (stream.cached_info(), note.clone());
+        let stream = self.rpc.jetstream.get_stream(bus::replication_stream(campus)).await?;
+        let (info, name) = (stream.cached_info(), cursor_key.clone());
         let epoch = Digest::of([
             info.config
                 .description
@@ -72,12 +72,12 @@ impl Work<'_> {
                 .as_bytes(),
             &key,
         ]);
-        let kept: Option<Cursor> = parts.store.read(move |db| db.note(&name)).await?;
-        let kept = kept.filter(|it| it.epoch == epoch && it.through <= info.state.last_sequence);
+        let stored: Option<Cursor> = services.store.read(move |db| db.kv_get(&name)).await?;
+        let stored = stored.filter(|it| it.epoch == epoch && it.through <= info.state.last_sequence);
         let consumer = stream.create_consumer(pull::Config {
             filter_subject: bus::lane(campus, lane, "*"),
             deliver_policy: DeliverPolicy::ByStartSequence {
-                start_sequence: kept.map_or(0, |it| it.through) + 1,
+                start_sequence: stored.map_or(0, |it| it.through) + 1,
             },
             ack_policy: AckPolicy::None,
             inactive_threshold: Duration::from_secs(30),
@@ -85,24 +85,24 @@ impl Work<'_> {
             num_replicas: 1,
             ..Default::default()
         });
-        let mut messages = bus::messages(&consumer.await?, 4 * AT_ONCE)
+        let mut messages = bus::messages(&consumer.await?, 4 * BATCH_SIZE)
             .await?
             .peekable();
         let (key, mut count, log) = (Key::new(&key)?, 0, Throttle::default());
-        let rejected = parts.telemetry.metrics().counter(FLEET_REJECTED, &[]);
-        let mut gather = async || -> Result<Gathered> {
+        let rejected = services.telemetry.metrics().counter(FLEET_REJECTED, &[]);
+        let mut next_batch = async || -> Result<RecordBatch> {
             let (mut records, first) = (Vec::new(), count);
             let most = if self.edge.has_synced.load(Ordering::Relaxed) {
-                AT_ONCE
+                BATCH_SIZE
             } else {
-                AT_FIRST
+                INITIAL_SYNC_BATCH_SIZE
             };
             loop {
                 let message = messages.next().await.context("the stream ended")??;
                 let info = message.info().map_err(|error| anyhow!(error))?;
                 count += 1;
                 ensure!(info.consumer_sequence == count, "NATS dropped a message");
-                match crypto::receive(campus, &key, &self.identity.signer, &message.payload) {
+                match crypto::open_record(campus, &key, &self.identity.signer, &message.payload) {
                     Ok(record) => records.extend(record),
                     Err(error) => {
                         rejected.increment();
@@ -121,9 +121,9 @@ impl Work<'_> {
                 // A pending message may be replaced before it is delivered, so wait only briefly.
                 if is_last
                     || count - first >= most as u64
-                    || timeout(LULL, Pin::new(&mut messages).peek()).await.is_err()
+                    || timeout(BATCH_IDLE_TIMEOUT, Pin::new(&mut messages).peek()).await.is_err()
                 {
-                    return Ok(Gathered {
+                    return Ok(RecordBatch {
                         records,
                         cursor,
                         is_last,
@@ -131,27 +131,27 @@ impl Work<'_> {
                 }
             }
         };
-        let mut gathered = gather().await?;
+        let mut batch = next_batch().await?;
         loop {
-            let applied = async { Ok(self.apply(gathered, note.clone()).await?) };
-            gathered = tokio::try_join!(applied, gather())?.1;
+            let applied = async { Ok(self.apply(batch, cursor_key.clone()).await?) };
+            batch = tokio::try_join!(applied, next_batch())?.1;
         }
     }
 
     async fn apply(
         &self,
-        Gathered {
+        RecordBatch {
             records,
             cursor,
             is_last,
-        }: Gathered,
-        note: String,
+        }: RecordBatch,
+        cursor_key: String,
     ) -> Result<(), StoreError> {
-        let store = &self.edge.parts.store;
+        let store = &self.edge.services.store;
         store.apply(&self.identity.campus, records).await?;
         if is_last && !self.edge.has_synced.load(Ordering::Relaxed) {
             self.ping_now.notify_one();
         }
-        store.write(move |db| db.put_note(&note, &cursor)).await
+        store.write(move |db| db.kv_put(&cursor_key, &cursor)).await
     }
 }

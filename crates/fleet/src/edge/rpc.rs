@@ -6,40 +6,40 @@ use menshen_store::random;
 
 use super::joining::Identity;
 use crate::bus;
-use crate::crypto::{Channel, Label, Secrets};
-use crate::wire::{Answer, Ask, Batch};
+use crate::crypto::{Channel, Label, NodeKeys};
+use crate::wire::{RpcResponse, RpcRequest, Batch};
 
-pub struct Line {
+pub struct RpcClient {
     client: Client,
     pub jetstream: async_nats::jetstream::Context,
     channel: Channel,
-    asks: String,
-    batches: String,
+    request_subject: String,
+    upload_subject: String,
 }
 
-impl Line {
-    pub fn new(client: &Client, secrets: &Secrets, identity: &Identity) -> Result<Self> {
-        let subject = |verb| bus::from_edge(verb, &identity.campus, identity.serial);
+impl RpcClient {
+    pub fn new(client: &Client, secrets: &NodeKeys, identity: &Identity) -> Result<Self> {
+        let subject = |verb| bus::edge_subject(verb, &identity.campus, identity.serial);
         Ok(Self {
             client: client.clone(),
             jetstream: bus::jetstream(client),
             channel: secrets.channel(&identity.centre, identity.serial)?,
-            asks: subject("ask"),
-            batches: subject("up"),
+            request_subject: subject("ask"),
+            upload_subject: subject("up"),
         })
     }
 
-    pub async fn ask(&self, ask: Ask) -> Result<Answer> {
+    pub async fn request(&self, request: RpcRequest) -> Result<RpcResponse> {
         let nonce = random::<16>()?;
-        let sealed = self.channel.seal(Label::Request, &(nonce, ask))?;
-        let answer = bus::request(&self.client, self.asks.clone(), sealed).await?;
-        self.channel.open(Label::Response(&nonce), &answer).context("the answer is not the centre's")
+        let sealed = self.channel.seal(Label::Request, &(nonce, request))?;
+        let response = bus::request(&self.client, self.request_subject.clone(), sealed).await?;
+        self.channel.open(Label::Response(&nonce), &response).context("the answer is not the centre's")
     }
 
-    pub async fn send(&self, batch: &Batch) -> Result<()> {
+    pub async fn upload(&self, batch: &Batch) -> Result<()> {
         let sealed = self.channel.seal(Label::Batch, batch)?;
         self.jetstream
-            .publish(self.batches.clone(), sealed)
+            .publish(self.upload_subject.clone(), sealed)
             .await?
             .await?;
         Ok(())

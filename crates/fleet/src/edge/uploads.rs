@@ -6,57 +6,57 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use menshen_access::Faces;
-use menshen_store::fleet::{Journal, Mark};
+use menshen_store::fleet::{Journal, JournalPosition};
 use menshen_store::{Db, StoreError};
 use tokio::time::sleep;
 
-use super::{Work, next_pong};
-use crate::keep_trying;
-use crate::wire::{Batch, Load};
+use super::{EdgeTasks, next_pong};
+use crate::retry_forever;
+use crate::wire::{Batch, BatchPayload};
 
 /// Events that arrive within this time share a batch.
-const GATHER: Duration = Duration::from_millis(50);
+const BATCH_DELAY: Duration = Duration::from_millis(50);
 /// Unconfirmed batches are resent after this many pongs without progress.
-const PATIENCE: u8 = 3;
-const USAGE_EVERY: Duration = Duration::from_secs(5);
+const RESEND_AFTER_PONGS: u8 = 3;
+const USAGE_INTERVAL: Duration = Duration::from_secs(5);
 /// Space reserved for everything in a retained attempt except its frames.
-const KEPT_HEAD: usize = 8 << 10;
+const ATTEMPT_OVERHEAD_BYTES: usize = 8 << 10;
 /// Heartbeats queue behind a message, so on a slow link a larger one would drop the connection.
-const MOST_KEPT: usize = 1 << 20;
+const MAX_ATTEMPT_BYTES: usize = 1 << 20;
 
 /// How far one journal has been sent.
 #[derive(Default)]
-struct Window {
+struct SendWindow {
     confirmed: i64,
     /// The last row number of each unconfirmed batch.
-    flying: VecDeque<i64>,
-    waited: u8,
+    in_flight: VecDeque<i64>,
+    stalled_pongs: u8,
 }
 
-impl Window {
+impl SendWindow {
     fn sent(&self) -> i64 {
-        self.flying.back().copied().unwrap_or(self.confirmed)
+        self.in_flight.back().copied().unwrap_or(self.confirmed)
     }
 
-    fn hear(&mut self, confirmed: i64) {
-        let is_stuck = confirmed == self.confirmed && !self.flying.is_empty();
-        self.waited = if is_stuck { self.waited + 1 } else { 0 };
-        if confirmed < self.confirmed || self.waited >= PATIENCE {
-            (self.flying, self.waited) = Default::default();
+    fn on_ack(&mut self, confirmed: i64) {
+        let is_stuck = confirmed == self.confirmed && !self.in_flight.is_empty();
+        self.stalled_pongs = if is_stuck { self.stalled_pongs + 1 } else { 0 };
+        if confirmed < self.confirmed || self.stalled_pongs >= RESEND_AFTER_PONGS {
+            (self.in_flight, self.stalled_pongs) = Default::default();
         }
-        self.flying.retain(|end| *end > confirmed);
+        self.in_flight.retain(|end| *end > confirmed);
         self.confirmed = confirmed;
     }
 }
 
-impl Work<'_> {
+impl EdgeTasks<'_> {
     pub(super) async fn upload(&self) {
-        let send = |journal, most| {
-            keep_trying("send records to the centre", async move || {
-                self.send_journal(journal, most).await
+        let send = |journal, max_in_flight| {
+            retry_forever("send records to the centre", async move || {
+                self.send_journal(journal, max_in_flight).await
             })
         };
-        let usage = keep_trying("send usage to the centre", async || self.send_usage().await);
+        let usage = retry_forever("send usage to the centre", async || self.send_usage().await);
         tokio::join!(
             send(Journal::Events, 64),
             send(Journal::Audit, 32),
@@ -66,37 +66,37 @@ impl Work<'_> {
     }
 
     async fn confirmed(&self, journal: Journal) -> Result<i64, StoreError> {
-        let footing = self.edge.parts.store.read(Db::footing).await?;
-        Ok(footing.map_or(0, |it| it.archived[journal as usize]))
+        let replica_state = self.edge.services.store.read(Db::replica_state).await?;
+        Ok(replica_state.map_or(0, |it| it.archived[journal as usize]))
     }
 
-    async fn send_journal(&self, journal: Journal, most: usize) -> Result<()> {
-        let store = &self.edge.parts.store;
-        let (mut heard, mut news, mut window) =
-            (self.heard.subscribe(), store.news(), Window::default());
-        let mut faces = next_pong(&mut heard).await?.faces;
-        window.hear(self.confirmed(journal).await?);
+    async fn send_journal(&self, journal: Journal, max_in_flight: usize) -> Result<()> {
+        let store = &self.edge.services.store;
+        let (mut pongs, mut news, mut window) =
+            (self.pongs.subscribe(), store.subscribe(), SendWindow::default());
+        let mut faces = next_pong(&mut pongs).await?.faces;
+        window.on_ack(self.confirmed(journal).await?);
         loop {
-            while window.flying.len() < most
+            while window.in_flight.len() < max_in_flight
                 && !(journal == Journal::Kept && faces == Faces::Pinned)
             {
-                let (after, room) = (
+                let (after, max_bytes) = (
                     window.sent(),
-                    self.line
+                    self.rpc
                         .max_payload()
-                        .min(MOST_KEPT)
-                        .saturating_sub(KEPT_HEAD),
+                        .min(MAX_ATTEMPT_BYTES)
+                        .saturating_sub(ATTEMPT_OVERHEAD_BYTES),
                 );
                 let Some((load, through)) = store
-                    .read_bulk(move |db| page(db, journal, after, room))
+                    .read_bulk(move |db| next_payload(db, journal, after, max_bytes))
                     .await?
                 else {
                     break;
                 };
                 tracing::debug!(after, through = through.number, "sending a batch to the centre");
-                window.flying.push_back(through.number);
-                self.line
-                    .send(&Batch {
+                window.in_flight.push_back(through.number);
+                self.rpc
+                    .upload(&Batch {
                         journal,
                         after,
                         through,
@@ -104,11 +104,11 @@ impl Work<'_> {
                     })
                     .await?;
             }
-            sleep(GATHER).await;
+            sleep(BATCH_DELAY).await;
             tokio::select! {
-                pong = next_pong(&mut heard) => {
+                pong = next_pong(&mut pongs) => {
                     faces = pong?.faces;
-                    window.hear(self.confirmed(journal).await?);
+                    window.on_ack(self.confirmed(journal).await?);
                 }
                 _ = news.changed(), if journal == Journal::Events => {}
             }
@@ -117,23 +117,23 @@ impl Work<'_> {
 
     /// Each minute's usage is resent until that minute is two minutes old.
     async fn send_usage(&self) -> Result<()> {
-        let mut heard = self.heard.subscribe();
+        let mut pongs = self.pongs.subscribe();
         loop {
-            next_pong(&mut heard).await?;
+            next_pong(&mut pongs).await?;
             let (after, telemetry) = (
                 self.confirmed(Journal::Usage).await?,
-                self.edge.parts.telemetry.clone(),
+                self.edge.services.telemetry.clone(),
             );
             let closed = Timestamp::now().as_second() / 60 - 2;
             let lines = tokio::task::spawn_blocking(move || telemetry.usage_after(after)).await??;
             if let Some(last) = lines.last() {
-                let through = Mark {
+                let through = JournalPosition {
                     number: last.minute.min(closed).max(after),
-                    ..Mark::default()
+                    ..JournalPosition::default()
                 };
-                let load = Load::Usage(self.identity.first_serial, lines);
-                self.line
-                    .send(&Batch {
+                let load = BatchPayload::Usage(self.identity.first_serial, lines);
+                self.rpc
+                    .upload(&Batch {
                         journal: Journal::Usage,
                         after,
                         through,
@@ -141,27 +141,27 @@ impl Work<'_> {
                     })
                     .await?;
             }
-            sleep(USAGE_EVERY).await;
+            sleep(USAGE_INTERVAL).await;
         }
     }
 }
 
-fn page(
+fn next_payload(
     db: &Db,
     journal: Journal,
     after: i64,
-    room: usize,
-) -> Result<Option<(Load, Mark)>, StoreError> {
+    max_bytes: usize,
+) -> Result<Option<(BatchPayload, JournalPosition)>, StoreError> {
     Ok(match journal {
         Journal::Events => db
             .rows_after(journal, after)?
-            .map(|(rows, end)| (Load::Events(rows), end)),
+            .map(|(rows, end)| (BatchPayload::Events(rows), end)),
         Journal::Audit => db
             .rows_after(journal, after)?
-            .map(|(rows, end)| (Load::Audit(rows), end)),
+            .map(|(rows, end)| (BatchPayload::Audit(rows), end)),
         Journal::Kept => db
-            .kept_after(after, room)?
-            .map(|(kept, end)| (Load::Kept(kept.into()), end)),
+            .retained_after(after, max_bytes)?
+            .map(|(kept, end)| (BatchPayload::Kept(kept.into()), end)),
         Journal::Usage => None,
     })
 }
@@ -178,12 +178,12 @@ mod tests {
         /// The centre ends up with every row, despite lost batches and restores from backup.
         #[test]
         fn every_row_arrives(faults in prop::collection::vec(0..4u8, 0..60)) {
-            let (mut window, mut centre, mut rows) = (Window::default(), 0, std::collections::BTreeSet::new());
+            let (mut window, mut centre, mut rows) = (SendWindow::default(), 0, std::collections::BTreeSet::new());
             let mut faults = faults.into_iter();
             for _ in 0..300 {
-                while window.flying.len() < 4 && window.sent() < 30 {
+                while window.in_flight.len() < 4 && window.sent() < 30 {
                     let after = window.sent();
-                    window.flying.push_back(after + 1);
+                    window.in_flight.push_back(after + 1);
                     match faults.next() {
                         Some(0) => {}
                         Some(1) => {
@@ -196,7 +196,7 @@ mod tests {
                         }
                     }
                 }
-                window.hear(centre);
+                window.on_ack(centre);
                 prop_assert!((1..=window.confirmed).all(|row| rows.contains(&row)));
             }
             prop_assert_eq!(window.confirmed, 30);

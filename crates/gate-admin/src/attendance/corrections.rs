@@ -11,7 +11,7 @@ use menshen_admin::input::JsonBody;
 use menshen_attendance::{Amendment, Day};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
-use menshen_people::Reach;
+use menshen_people::TokenScope;
 use menshen_people::timesheets::Reporter;
 use menshen_store::{Db, StoreError};
 use serde::Serialize;
@@ -19,11 +19,11 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::path_id::Id;
-use crate::{By, Shared, log};
+use crate::{CallerGrant, AdminState, write_audit};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Correction)]
-pub struct Shown {
+pub struct CorrectionView {
     date: Date,
     #[schema(format = DateTime)]
     first_in: Option<String>,
@@ -40,9 +40,9 @@ pub struct Shown {
     made_at: String,
 }
 
-fn show(correction: Correction, zone: &TimeZone) -> Shown {
+fn to_view(correction: Correction, zone: &TimeZone) -> CorrectionView {
     let local = |time: Timestamp| format!("{:.0}", time.display_with_offset(zone.to_offset(time)));
-    Shown {
+    CorrectionView {
         date: correction.date,
         first_in: correction.first_in.map(local),
         last_out: correction.last_out.map(local),
@@ -56,37 +56,37 @@ fn show(correction: Correction, zone: &TimeZone) -> Shown {
 }
 
 /// Oldest first.
-pub fn all_of(db: &Db, person: &Person) -> Result<Vec<Shown>, StoreError> {
-    let shown = |it: Correction| {
+pub fn list_for_person(db: &Db, person: &Person) -> Result<Vec<CorrectionView>, StoreError> {
+    let view = |it: Correction| {
         let zones = db.campus_time_zones(&home_campus(person.profile.campuses_on(it.date)))?;
         let zone = zones.on(it.date);
-        Ok(show(it, zone))
+        Ok(to_view(it, zone))
     };
     db.corrections(person.key, &(Date::ZERO..=Date::MAX))?
         .into_iter()
-        .map(shown)
+        .map(view)
         .collect()
 }
 
 /// Correct the given fields of a day; its events are not changed
-#[utoipa::path(post, path = "/v1/people/{id}/corrections", request_body = Amendment, responses((status = 201, body = Shown)))]
+#[utoipa::path(post, path = "/v1/people/{id}/corrections", request_body = Amendment, responses((status = 201, body = CorrectionView)))]
 pub async fn correct(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     JsonBody(amendment): JsonBody<Amendment>,
-) -> Result<(StatusCode, Json<Shown>), Problem> {
+) -> Result<(StatusCode, Json<CorrectionView>), Problem> {
     let corrected = admin.store.write(move |db| {
-        let (person, date) = (Reach::of(db, &by)?.to_change(db, &id)?, amendment.date);
+        let (person, date) = (TokenScope::load(db, &by)?.get_for_update(db, &id)?, amendment.date);
         if !(1970..9000).contains(&date.year()) {
             return Err(bad_request("a date is from 1970 on"));
         }
         let reporter = Reporter::new(db, &[])?;
-        if reporter.is_closed(Month::of(date)) && date < reporter.whole_since() {
+        if reporter.is_closed(Month::containing(date)) && date < reporter.first_unexpired_day() {
             return Err(bad_request("that month is closed and its events have expired, so no adjustment can be worked out"));
         }
-        let mut facts = reporter.facts(&person, Month::of(date))?;
-        let correction = amendment.place(&facts, &reporter.rules, by.id.clone(), reporter.now);
+        let mut facts = reporter.facts(&person, Month::containing(date))?;
+        let correction = amendment.resolve(&facts, &reporter.rules, by.id.clone(), reporter.now);
         let correction = correction.map_err(bad_request)?;
         db.add_correction(person.key, &correction)?;
         facts.corrections.push(correction.clone());
@@ -94,32 +94,32 @@ pub async fn correct(
         let becomes = Some(Day::summary(days.iter().find(|it| it.date == date)));
         let plan = facts.plans(&reporter.rules).into_iter().find(|it| it.date == date);
         // The note is free text, so it stays out of the audit log and is erased with the person.
-        let shown = Shown { becomes, ..show(correction, &plan.map_or(TimeZone::UTC, |it| it.zone)) };
+        let view = CorrectionView { becomes, ..to_view(correction, &plan.map_or(TimeZone::UTC, |it| it.time_zone)) };
         let detail = json!({
-            "date": date, "first_in": shown.first_in, "last_out": shown.last_out, "excused": shown.excused,
-            "throughout": shown.throughout,
+            "date": date, "first_in": view.first_in, "last_out": view.last_out, "excused": view.excused,
+            "throughout": view.throughout,
         });
-        log(db, &by, "attendance.correct", Some(person.key), detail)?;
-        Ok((StatusCode::CREATED, Json(shown)))
+        write_audit(db, &by, "attendance.correct", Some(person.key), detail)?;
+        Ok((StatusCode::CREATED, Json(view)))
     });
     corrected.await
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Corrections {
-    corrections: Vec<Shown>,
+    corrections: Vec<CorrectionView>,
 }
 
 /// List every correction of a person's attendance, oldest first
 #[utoipa::path(get, path = "/v1/people/{id}/corrections", responses((status = 200, body = Corrections)))]
 pub async fn corrections(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<Json<Corrections>, Problem> {
     let listed = admin.store.read_bulk(move |db| {
-        let person = Reach::of(db, &by)?.to_see(db, &id)?;
-        let corrections = all_of(db, &person)?;
+        let person = TokenScope::load(db, &by)?.get_for_read(db, &id)?;
+        let corrections = list_for_person(db, &person)?;
         Ok(Json(Corrections { corrections }))
     });
     listed.await

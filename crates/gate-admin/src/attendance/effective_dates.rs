@@ -3,7 +3,7 @@
 use http::StatusCode;
 use jiff::civil::Date;
 use menshen_access::Period;
-use menshen_attendance::Rulebook;
+use menshen_attendance::AttendanceRules;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_people::timesheets::{Alteration, Reporter};
@@ -14,13 +14,13 @@ use utoipa::IntoParams;
 
 use crate::Admin;
 
-pub const MAX_SHOWN: usize = 200;
-const PEOPLE_AT_ONCE: usize = 100;
+pub const MAX_PREVIEW_DAYS: usize = 200;
+const PEOPLE_PAGE_SIZE: usize = 100;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Dating {
+pub struct EffectiveDates {
     /// The first day on which the change applies. Default: today.
     pub from: Option<Date>,
     /// The last day on which it applies. Default: no end.
@@ -29,7 +29,7 @@ pub struct Dating {
     pub confirm: Option<bool>,
 }
 
-impl Dating {
+impl EffectiveDates {
     /// `None` if neither date is given.
     pub fn period(&self, today: Date) -> Result<Option<Period>, Problem> {
         let period = Period {
@@ -56,7 +56,7 @@ impl Dating {
 
 /// A record, with notices for the caller who changed it.
 #[derive(Serialize)]
-pub struct Noted<T> {
+pub struct WithNotices<T> {
     #[serde(flatten)]
     pub record: T,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -73,16 +73,16 @@ pub fn today(db: &Db) -> Result<Date, StoreError> {
 pub fn count(days: &[Alteration]) -> String {
     match days.len() {
         1 => "1 past day".to_owned(),
-        MAX_SHOWN.. => format!("at least {MAX_SHOWN} past days"),
+        MAX_PREVIEW_DAYS.. => format!("at least {MAX_PREVIEW_DAYS} past days"),
         count => format!("{count} past days"),
     }
 }
 
-pub fn refuse_if_any(mut days: Vec<Alteration>) -> Result<(), Problem> {
+pub fn reject_if_past_altered(mut days: Vec<Alteration>) -> Result<(), Problem> {
     if days.is_empty() {
         return Ok(());
     }
-    days.truncate(MAX_SHOWN);
+    days.truncate(MAX_PREVIEW_DAYS);
     let detail = format!(
         "this would alter {}, so nothing was changed; repeat it with --confirm",
         count(&days)
@@ -92,16 +92,16 @@ pub fn refuse_if_any(mut days: Vec<Alteration>) -> Result<(), Problem> {
 
 impl Admin {
     /// Lists everyone's days, starting at `from`, that `change` would alter.
-    pub(crate) async fn alterations(
+    pub(crate) async fn preview_rule_change(
         &self,
         from: Date,
-        change: impl Fn(&mut Rulebook) + Clone + Send + 'static,
+        change: impl Fn(&mut AttendanceRules) + Clone + Send + 'static,
     ) -> Result<Vec<Alteration>, StoreError> {
         let (mut all, mut next) = (Vec::new(), Some(PeopleCursor::default()));
-        while let Some(after) = next.filter(|_| all.len() < MAX_SHOWN) {
+        while let Some(after) = next.filter(|_| all.len() < MAX_PREVIEW_DAYS) {
             let change = change.clone();
             let read = move |db: &Db| {
-                let (people, next) = db.people(after, PEOPLE_AT_ONCE, |it| it.visit.is_none())?;
+                let (people, next) = db.people(after, PEOPLE_PAGE_SIZE, |it| it.visit.is_none())?;
                 let (reporter, mut days) = (Reporter::new(db, &[])?, Vec::new());
                 let mut rules = reporter.rules.clone();
                 change(&mut rules);

@@ -13,31 +13,31 @@ use menshen_attendance::Edit;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::internal;
 use menshen_people::timesheets::import::{
-    Fault, Outcome, PersonRow, Reading, read_holidays, read_leave, read_rota,
+    RowError, Outcome, PersonRow, ReadOptions, read_holidays, read_leave, read_rota,
 };
 use menshen_people::timesheets::{Alteration, Reporter};
-use menshen_people::{PeopleError, Reach};
+use menshen_people::{PeopleError, TokenScope};
 use menshen_spreadsheet::{Encoding, Encodings};
-use menshen_store::{Db, Name};
+use menshen_store::{Db, StoredName};
 use menshen_text::dates::DateOrder;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::effective_dates::{MAX_SHOWN, refuse_if_any};
-use super::planning::Planning;
+use super::effective_dates::{MAX_PREVIEW_DAYS, reject_if_past_altered};
+use super::planning::PlannedDaysChange;
 use crate::path_id::Id;
-use crate::{Admin, By, Shared};
+use crate::{Admin, CallerGrant, AdminState};
 
 /// Kept small, because a gate's write may have to wait for the transaction.
-const PEOPLE_AT_ONCE: usize = 16;
+const PEOPLE_PER_WRITE: usize = 16;
 /// The total over all rows of a file.
 const MAX_DAYS: i64 = 500_000;
 
 #[derive(Clone, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Options {
+pub struct ImportQuery {
     /// Report what would happen, and change nothing.
     dry_run: Option<bool>,
     /// Import a rota or holidays even if past days are altered.
@@ -74,10 +74,10 @@ impl ImportedRow {
     fn new(
         row: usize,
         id: Option<PersonId>,
-        taken: Result<(bool, &[impl ToString]), Fault>,
+        result: Result<(bool, &[impl ToString]), RowError>,
     ) -> Self {
-        let (outcome, detail) = match taken {
-            Err(Fault(outcome, why)) => (outcome, why),
+        let (outcome, detail) = match result {
+            Err(RowError(outcome, why)) => (outcome, why),
             Ok((is_changed, read)) => (
                 if is_changed {
                     Outcome::Changed
@@ -97,32 +97,32 @@ impl ImportedRow {
 }
 
 /// One person's edits, by row number.
-type Rows = (PersonId, Vec<(usize, Vec<Edit>)>);
+type PersonEdits = (PersonId, Vec<(usize, Vec<Edit>)>);
 
 impl Admin {
     async fn read_file<T: Send + 'static>(
         &self,
-        (options, request): (&Options, Request),
-        read: impl FnOnce(&[u8], &Reading) -> Result<T, String> + Send + 'static,
+        (options, request): (&ImportQuery, Request),
+        read: impl FnOnce(&[u8], &ReadOptions) -> Result<T, String> + Send + 'static,
     ) -> Result<T, Problem> {
-        let file = input::read(request, menshen_spreadsheet::MAX_BYTES, "a file").await?;
+        let file = input::read_limited_body(request, menshen_spreadsheet::MAX_BYTES, "a file").await?;
         let campus = self
             .store
             .read_bulk(|db| {
-                db.check_licence()
+                db.check_writable()
                     .and(db.campus_settings(&CampusId::default()))
             })
             .await?;
-        let reading = Reading {
+        let read_options = ReadOptions {
             sheet: options.sheet.clone(),
             date_order: options.date_order,
             encodings: Encodings {
-                named: options.encoding,
-                usual: campus.encoding.and_then(|it| it.parse().ok()),
+                explicit: options.encoding,
+                fallback: campus.encoding.and_then(|it| it.parse().ok()),
             },
             month: options.month,
         };
-        let read = tokio::task::spawn_blocking(move || read(&file, &reading))
+        let read = tokio::task::spawn_blocking(move || read(&file, &read_options))
             .await
             .map_err(internal)?;
         read.map_err(|why| bad_file(format!("the file cannot be used: {why}")))
@@ -138,7 +138,7 @@ impl Admin {
     ) -> Result<Imported, Problem> {
         let edits = read
             .iter()
-            .flat_map(|it| &it.read)
+            .flat_map(|it| &it.parsed)
             .flat_map(|(_, edits)| edits);
         if edits
             .map(|it| {
@@ -157,23 +157,23 @@ impl Admin {
             )));
         }
         // Audited even in a dry run, because the report contains personal data.
-        self.log(
+        self.write_audit(
             by.clone(),
             "attendance.import",
             None,
             json!({ "rows": read.len(), "dry_run": dry_run }),
         )
         .await?;
-        let (people, refused) = self.store.read_bulk(move |db| by_person(db, read)).await?;
-        let batches = Vec::from_iter(people.chunks(PEOPLE_AT_ONCE).map(Arc::<[Rows]>::from));
+        let (people, refused) = self.store.read_bulk(move |db| group_by_person(db, read)).await?;
+        let batches = Vec::from_iter(people.chunks(PEOPLE_PER_WRITE).map(Arc::<[PersonEdits]>::from));
         let (mut rows, mut days) = (Vec::new(), Vec::new());
         for batch in &batches {
-            let (by, batch, wants_days) = (by.clone(), batch.clone(), days.len() < MAX_SHOWN);
+            let (by, batch, wants_days) = (by.clone(), batch.clone(), days.len() < MAX_PREVIEW_DAYS);
             let preview = self.store.read_bulk(move |db| {
-                let ((plannings, rows), reporter, mut days) =
+                let ((changes, rows), reporter, mut days) =
                     (plan(db, &by, &batch)?, Reporter::new(db, &[])?, Vec::new());
-                for planning in plannings.iter().filter(|_| wants_days) {
-                    days.extend(planning.alterations(&reporter)?);
+                for change in changes.iter().filter(|_| wants_days) {
+                    days.extend(change.alterations(&reporter)?);
                 }
                 Ok::<_, Problem>((rows, days))
             });
@@ -181,17 +181,17 @@ impl Admin {
             rows.extend(more_rows);
             days.extend(more_days);
         }
-        days.truncate(MAX_SHOWN);
+        days.truncate(MAX_PREVIEW_DAYS);
         if !(dry_run || may_alter) {
-            refuse_if_any(std::mem::take(&mut days))?;
+            reject_if_past_altered(std::mem::take(&mut days))?;
         }
         if !dry_run {
             rows.clear();
             for batch in batches {
                 let by = by.clone();
                 let made = self.store.write(move |db| {
-                    let (plannings, rows) = plan(db, &by, &batch)?;
-                    plannings
+                    let (changes, rows) = plan(db, &by, &batch)?;
+                    changes
                         .into_iter()
                         .try_for_each(|it| it.commit(db, &by, action))?;
                     Ok::<_, Problem>(rows)
@@ -214,10 +214,10 @@ fn bad_file(detail: String) -> Problem {
 }
 
 /// Also returns the rows that could not be parsed.
-fn by_person(db: &Db, read: Vec<PersonRow>) -> Result<(Vec<Rows>, Vec<ImportedRow>), Problem> {
+fn group_by_person(db: &Db, read: Vec<PersonRow>) -> Result<(Vec<PersonEdits>, Vec<ImportedRow>), Problem> {
     let (mut people, mut refused) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for row in read {
-        match row.read {
+        match row.parsed {
             Ok((id, edits)) => people
                 .entry(id.as_stored(db)?)
                 .or_default()
@@ -232,13 +232,13 @@ fn by_person(db: &Db, read: Vec<PersonRow>) -> Result<(Vec<Rows>, Vec<ImportedRo
     Ok((people.into_iter().collect(), refused))
 }
 
-fn plan(db: &Db, by: &Grant, batch: &[Rows]) -> Result<(Vec<Planning>, Vec<ImportedRow>), Problem> {
-    let (reach, mut plannings, mut report) = (Reach::of(db, by)?, Vec::new(), Vec::new());
+fn plan(db: &Db, by: &Grant, batch: &[PersonEdits]) -> Result<(Vec<PlannedDaysChange>, Vec<ImportedRow>), Problem> {
+    let (token_scope, mut changes, mut report) = (TokenScope::load(db, by)?, Vec::new(), Vec::new());
     for (id, rows) in batch {
-        let mut planning = match reach.to_change(db, id) {
-            Ok(person) => Ok(Planning::of(person)),
+        let mut change = match token_scope.get_for_update(db, id) {
+            Ok(person) => Ok(PlannedDaysChange::new(person)),
             Err(PeopleError::Store(error)) => return Err(error.into()),
-            Err(error) => Err(Fault::rejected(match with_zeros(db, &reach, id) {
+            Err(error) => Err(RowError::rejected(match find_zero_padded_id(db, &token_scope, id) {
                 Some(padded) => format!(
                     "{error}; a spreadsheet may have dropped the zeros of {padded}, so format the column as text"
                 ),
@@ -246,37 +246,37 @@ fn plan(db: &Db, by: &Grant, batch: &[Rows]) -> Result<(Vec<Planning>, Vec<Impor
             })),
         };
         for (number, edits) in rows {
-            let taken = match &mut planning {
-                Ok(planning) => planning.add(db, edits)?.map_err(Fault::rejected),
+            let result = match &mut change {
+                Ok(change) => change.add(db, edits)?.map_err(RowError::rejected),
                 Err(fault) => Err(fault.clone()),
             };
             report.push(ImportedRow::new(
                 *number,
                 Some(id.clone()),
-                taken.map(|it| (it, &edits[..])),
+                result.map(|it| (it, &edits[..])),
             ));
         }
-        plannings.extend(planning);
+        changes.extend(change);
     }
-    Ok((plannings, report))
+    Ok((changes, report))
 }
 
-fn with_zeros(db: &Db, reach: &Reach<'_>, id: &PersonId) -> Option<PersonId> {
+fn find_zero_padded_id(db: &Db, token_scope: &TokenScope<'_>, id: &PersonId) -> Option<PersonId> {
     let mut padded = (id.as_str().len() + 1..=12)
         .filter_map(|width| format!("{:0>width$}", id.as_str()).parse().ok());
-    padded.find(|it| reach.to_see(db, it).is_ok())
+    padded.find(|it| token_scope.get_for_read(db, it).is_ok())
 }
 
 /// Record leave from a CSV, TSV or xlsx file
-#[utoipa::path(post, path = "/v1/leave", params(Options),
+#[utoipa::path(post, path = "/v1/leave", params(ImportQuery),
     request_body(content_type = "application/octet-stream"), responses((status = 200, body = Imported)))]
 pub async fn leave(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(options): Params<Options>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(options): Params<ImportQuery>,
     request: Request,
 ) -> Result<Json<Imported>, Problem> {
-    let _turn = admin.sheets.acquire().await;
+    let _permit = admin.file_permit.acquire().await;
     let rows = admin.read_file((&options, request), read_leave).await?;
     admin
         .import(by, "leave.add", rows, options.dry_run == Some(true), true)
@@ -285,19 +285,19 @@ pub async fn leave(
 }
 
 /// Import a rota from a CSV, TSV or xlsx file
-#[utoipa::path(post, path = "/v1/rota", params(Options),
+#[utoipa::path(post, path = "/v1/rota", params(ImportQuery),
     request_body(content_type = "application/octet-stream"), responses((status = 200, body = Imported)))]
 pub async fn rota(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(options): Params<Options>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(options): Params<ImportQuery>,
     request: Request,
 ) -> Result<Json<Imported>, Problem> {
-    let _turn = admin.sheets.acquire().await;
+    let _permit = admin.file_permit.acquire().await;
     let shifts = admin.store.read_bulk(Db::rule_names::<ShiftRecord>).await?;
     let rows = admin
-        .read_file((&options, request), move |file, reading| {
-            read_rota(file, reading, &shifts)
+        .read_file((&options, request), move |file, read_options| {
+            read_rota(file, read_options, &shifts)
         })
         .await?;
     admin
@@ -313,48 +313,48 @@ pub async fn rota(
 }
 
 /// Add holidays and make-up workdays from a CSV, TSV, xlsx or iCalendar file
-#[utoipa::path(post, path = "/v1/calendars/{id}/import", params(Options),
+#[utoipa::path(post, path = "/v1/calendars/{id}/import", params(ImportQuery),
     request_body(content_type = "application/octet-stream"), responses((status = 200, body = Imported)))]
 pub async fn holidays(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<RuleId>,
-    Params(options): Params<Options>,
+    Params(options): Params<ImportQuery>,
     request: Request,
 ) -> Result<Json<Imported>, Problem> {
-    let _turn = admin.sheets.acquire().await;
-    let (old, today) = admin.calendar(&id).await?;
+    let _permit = admin.file_permit.acquire().await;
+    let (old, today) = admin.calendar_and_today(&id).await?;
     let base = old.clone().unwrap_or(Calendar {
         id,
         ..Calendar::default()
     });
     let mut new = base.clone();
-    let read = admin.read_file((&options, request), move |file, reading| {
+    let read = admin.read_file((&options, request), move |file, read_options| {
         let mut rows = Vec::new();
-        for row in read_holidays(file, reading, today)? {
+        for row in read_holidays(file, read_options, today)? {
             let before = new.clone();
-            for entry in row.read.iter().flatten() {
+            for entry in row.parsed.iter().flatten() {
                 entry.add_to(&mut new);
-                super::calendars::fits(&new)?;
+                super::calendars::check_size(&new)?;
             }
             let is_changed = new != before && before.first_difference(&new).is_some();
             rows.push(ImportedRow::new(
                 row.number,
                 None,
-                row.read
+                row.parsed
                     .as_deref()
                     .map(|it| (is_changed, it))
-                    .map_err(Fault::clone),
+                    .map_err(RowError::clone),
             ));
         }
         Ok((new, rows))
     });
     let ((new, rows), dry_run) = (read.await?, options.dry_run == Some(true));
-    let mut days = admin.altered_by(&base, &new).await?;
-    days.truncate(MAX_SHOWN);
+    let mut days = admin.preview_calendar_change(&base, &new).await?;
+    days.truncate(MAX_PREVIEW_DAYS);
     if !dry_run {
         if options.confirm != Some(true) {
-            refuse_if_any(std::mem::take(&mut days))?;
+            reject_if_past_altered(std::mem::take(&mut days))?;
         }
         let set = json!({ "holidays": new.holidays, "workdays": new.workdays });
         admin.save_calendar(by, old, new, set).await?;

@@ -9,14 +9,14 @@ use menshen_admin::input::{JsonBody, Params};
 use menshen_attendance::{Edit, LeaveOrder, LeaveSpan, leave_spans};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::not_found;
-use menshen_people::Reach;
+use menshen_people::TokenScope;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::planning::edit;
-use super::scope::{Scope, may_match};
+use super::planning::apply_edits;
+use super::scope::{ScopeQuery, may_match};
 use crate::path_id::Id;
-use crate::{By, Shared};
+use crate::{CallerGrant, AdminState};
 
 #[derive(Serialize, ToSchema)]
 pub struct LeaveOf {
@@ -34,13 +34,13 @@ pub struct LeavePage {
 }
 
 /// List leave, by default from the start of this month
-#[utoipa::path(get, path = "/v1/leave", params(Scope), responses((status = 200, body = LeavePage)))]
+#[utoipa::path(get, path = "/v1/leave", params(ScopeQuery), responses((status = 200, body = LeavePage)))]
 pub async fn list(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(scope): Params<Scope>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(scope): Params<ScopeQuery>,
 ) -> Result<Json<LeavePage>, Problem> {
-    admin.log_read(&by, "leave.list").await?;
+    admin.audit_read(&by, "leave.list").await?;
     let listed = admin.store.read_bulk(move |db| {
         let filter = scope.filter(db)?;
         let last = if scope.month.is_some() || scope.to.is_some() {
@@ -75,15 +75,15 @@ pub struct LeaveList {
 /// Record leave, past or future
 #[utoipa::path(post, path = "/v1/people/{id}/leave", request_body = LeaveOrder, responses((status = 201, body = LeaveList)))]
 pub async fn add(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     JsonBody(order): JsonBody<LeaveOrder>,
 ) -> Result<(StatusCode, Json<LeaveList>), Problem> {
     let added = admin.store.write(move |db| {
-        let (person, change) = (Reach::of(db, &by)?.to_change(db, &id)?, Edit::Leave(order));
+        let (person, change) = (TokenScope::load(db, &by)?.get_for_update(db, &id)?, Edit::Leave(order));
         let (key, dates) = (person.key, change.dates());
-        edit(db, &by, "leave.add", vec![(person, vec![change])], true)?;
+        apply_edits(db, &by, "leave.add", vec![(person, vec![change])], true)?;
         Ok((
             StatusCode::CREATED,
             Json(LeaveList {
@@ -97,27 +97,27 @@ pub async fn add(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Days {
+pub struct DateRangeQuery {
     from: Date,
     /// The last day. Default: `from`.
     to: Option<Date>,
 }
 
 /// Cancel all of a person's leave on these days
-#[utoipa::path(delete, path = "/v1/people/{id}/leave", params(Days), responses((status = 204)))]
+#[utoipa::path(delete, path = "/v1/people/{id}/leave", params(DateRangeQuery), responses((status = 204)))]
 pub async fn cancel(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
-    Params(Days { from, to }): Params<Days>,
+    Params(DateRangeQuery { from, to }): Params<DateRangeQuery>,
 ) -> Result<StatusCode, Problem> {
     let cancelled = admin.store.write(move |db| {
         let (person, dates) = (
-            Reach::of(db, &by)?.to_change(db, &id)?,
+            TokenScope::load(db, &by)?.get_for_update(db, &id)?,
             from..=to.unwrap_or(from),
         );
         let has_none = leave_spans(&db.day_records(person.key, &dates)?).is_empty();
-        edit(
+        apply_edits(
             db,
             &by,
             "leave.cancel",

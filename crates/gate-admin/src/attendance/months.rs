@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use menshen_access::{Grant, Month, Person};
 use menshen_admin::input::JsonBody;
-use menshen_attendance::{DayStatus, Doubt, Gap, MAX_NOTE_CHARS};
+use menshen_attendance::{DayStatus, Doubt, CoverageGap, MAX_NOTE_CHARS};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use, not_found};
 use menshen_people::timesheets::{Filter, Reporter};
@@ -19,10 +19,10 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::effective_dates::today;
-use crate::{Admin, By, Shared, log};
+use crate::{Admin, CallerGrant, AdminState, write_audit};
 
 /// Kept small, because a gate's write may have to wait for the transaction.
-const PEOPLE_AT_ONCE: usize = 200;
+const PEOPLE_PER_WRITE: usize = 200;
 
 #[derive(Serialize, ToSchema)]
 pub struct Months {
@@ -31,7 +31,7 @@ pub struct Months {
 
 /// List the closed months
 #[utoipa::path(get, path = "/v1/months", responses((status = 200, body = Months)))]
-pub async fn list(State(admin): Shared) -> Result<Json<Months>, Problem> {
+pub async fn list(State(admin): AdminState) -> Result<Json<Months>, Problem> {
     Ok(Json(Months {
         months: admin.store.read_bulk(Db::closed_months).await?,
     }))
@@ -54,16 +54,16 @@ fn incomplete(month: Month, why: &str) -> Problem {
 }
 
 /// One person's monthly timesheet in its stored form.
-struct Packed {
+struct PackedTimesheet {
     person: Person,
     totals: serde_json::Value,
     bytes: Vec<u8>,
     has_open_day: bool,
 }
 
-impl Packed {
-    fn of(reporter: &Reporter<'_>, person: Person, month: Month) -> Result<Self, StoreError> {
-        let sheet = reporter.open_month(&person, month, month.last())?.summed();
+impl PackedTimesheet {
+    fn build(reporter: &Reporter<'_>, person: Person, month: Month) -> Result<Self, StoreError> {
+        let sheet = reporter.open_month(&person, month, month.last())?.with_totals();
         let mut totals = sheet.totals.clone();
         // Totals survive erasure, so they must not reveal why someone was away.
         totals.leave.clear();
@@ -83,19 +83,19 @@ impl Packed {
 /// Close a month, which freezes its timesheets
 #[utoipa::path(post, path = "/v1/months/{id}/close", request_body = Closing, responses((status = 200, body = ClosedMonth)))]
 pub async fn close(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Path(month): Path<String>,
     JsonBody(Closing { force }): JsonBody<Closing>,
 ) -> Result<Json<ClosedMonth>, Problem> {
-    let (month, _turn) = (
+    let (month, _permit) = (
         month.parse::<Month>().map_err(bad_request)?,
-        admin.sheets.acquire().await,
+        admin.file_permit.acquire().await,
     );
-    let silences = Arc::<[Gap]>::from(admin.silences().await?);
-    let gaps = silences.clone();
+    let unreported_gaps = Arc::<[CoverageGap]>::from(admin.unreported_gaps().await?);
+    let gaps = unreported_gaps.clone();
     let begun = admin.store.write(move |db| {
-        db.check_licence()?;
+        db.check_writable()?;
         let (reporter, today) = (Reporter::new(db, &gaps)?, today(db)?);
         if reporter.is_closed(month) {
             return Err(in_use(format!("{month} is closed already")));
@@ -126,12 +126,12 @@ pub async fn close(
         awaited.extend(notices(false));
         Ok((
             db.begin_closing(month)?,
-            reporter.settled_in(month),
+            reporter.months_adjusted_in(month),
             awaited,
         ))
     });
     let (last_mark, settled, unknown) = begun.await?;
-    if let Err(problem) = store_timesheets(&admin, month, &silences, force).await {
+    if let Err(problem) = store_timesheets(&admin, month, &unreported_gaps, force).await {
         admin.store.write(move |db| db.reopen_month(month)).await?;
         return Err(problem);
     }
@@ -147,7 +147,7 @@ pub async fn close(
             // An absence that becomes known later does not mark the month as revised by itself.
             db.mark_revised(None, month.dates())?;
         }
-        log(
+        write_audit(
             db,
             &by,
             "month.close",
@@ -163,20 +163,20 @@ pub async fn close(
 async fn store_timesheets(
     admin: &Admin,
     month: Month,
-    silences: &Arc<[Gap]>,
+    unreported_gaps: &Arc<[CoverageGap]>,
     force: bool,
 ) -> Result<(), Problem> {
     let mut next = Some(PeopleCursor::default());
     while let Some(after) = next {
-        let silences = silences.clone();
+        let unreported_gaps = unreported_gaps.clone();
         let read = admin.store.read_bulk(move |db| {
             let (reporter, (people, next)) = (
-                Reporter::new(db, &silences)?,
-                db.people(after, PEOPLE_AT_ONCE, |it| it.visit.is_none())?,
+                Reporter::new(db, &unreported_gaps)?,
+                db.people(after, PEOPLE_PER_WRITE, |it| it.visit.is_none())?,
             );
             let sheets = people
                 .into_iter()
-                .map(|it| Packed::of(&reporter, it, month));
+                .map(|it| PackedTimesheet::build(&reporter, it, month));
             Ok::<_, StoreError>((sheets.collect::<Result<Vec<_>, _>>()?, next))
         });
         let sheets;
@@ -202,14 +202,14 @@ async fn store_timesheets(
 /// months that are still open are stored first.
 fn erase_leavers(db: &Db, by: &Grant, month: Month) -> Result<(), StoreError> {
     let reporter = Reporter::new(db, &[])?;
-    for person in db.take_waiting_leavers(month)? {
+    for person in db.take_due_erasures(month)? {
         let first = db
             .punch_span(person.key)?
             .map_or(month.first(), |(first, _)| {
                 reporter.rules.date_at(&Default::default(), first)
             });
-        for open in Month::all_of(&(first..=month.last())).filter(|it| !reporter.is_closed(*it)) {
-            Packed::of(&reporter, person.clone(), open)?.store(db, open)?;
+        for open in Month::overlapping(&(first..=month.last())).filter(|it| !reporter.is_closed(*it)) {
+            PackedTimesheet::build(&reporter, person.clone(), open)?.store(db, open)?;
         }
         db.erase_all_but_timesheets(person.key, menshen_access::ErasureCause::Request, &by.id)?;
     }
@@ -226,14 +226,14 @@ pub struct Reopening {
 /// Reopen a closed month; its adjustments move back into it
 #[utoipa::path(post, path = "/v1/months/{id}/reopen", request_body = Reopening, responses((status = 204)))]
 pub async fn reopen(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Path(month): Path<String>,
     JsonBody(Reopening { note }): JsonBody<Reopening>,
 ) -> Result<StatusCode, Problem> {
-    let (month, _turn) = (
+    let (month, _permit) = (
         month.parse::<Month>().map_err(bad_request)?,
-        admin.sheets.acquire().await,
+        admin.file_permit.acquire().await,
     );
     if note.trim().is_empty() || note.chars().count() > MAX_NOTE_CHARS {
         return Err(bad_request(format!(
@@ -242,9 +242,9 @@ pub async fn reopen(
     }
     let reopened = admin.store.write(move |db| {
         let reporter = Reporter::new(db, &[])?;
-        let has_lost_events = |gap: &Gap| {
+        let has_lost_events = |gap: &CoverageGap| {
             gap.doubt == Doubt::Expired
-                && gap.time.end > menshen_attendance::Facts::time(month).start
+                && gap.time.end > menshen_attendance::MonthRecords::time_range(month).start
         };
         if !reporter.is_closed(month) {
             return Err(not_found(format!("{month} is not closed")));
@@ -260,11 +260,11 @@ pub async fn reopen(
         db.reopen_month(month)?;
         // The adjustments that this month held must be recomputed.
         let first = reporter
-            .settled_in(month)
+            .months_adjusted_in(month)
             .first()
             .map_or(Date::MAX, |it| it.first());
         db.mark_revised(None, first..=month.first())?;
-        log(
+        write_audit(
             db,
             &by,
             "month.reopen",

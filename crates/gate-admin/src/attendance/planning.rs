@@ -8,17 +8,17 @@ use menshen_people::timesheets::{Alteration, Reporter};
 use menshen_store::{Db, StoreError};
 use serde_json::json;
 
-use super::effective_dates::refuse_if_any;
-use crate::log;
+use super::effective_dates::reject_if_past_altered;
+use crate::write_audit;
 
-pub struct Planning {
+pub struct PlannedDaysChange {
     pub person: Person,
     /// The days that differ from the stored ones.
     changed: DayRecords,
 }
 
-impl Planning {
-    pub fn of(person: Person) -> Self {
+impl PlannedDaysChange {
+    pub fn new(person: Person) -> Self {
         Self {
             person,
             changed: DayRecords::new(),
@@ -66,10 +66,10 @@ impl Planning {
             .next()
             .zip(self.changed.keys().next_back())
         else {
-            return db.check_licence();
+            return db.check_writable();
         };
         db.put_day_records(self.person.key, &self.changed)?;
-        log(
+        write_audit(
             db,
             by,
             action,
@@ -80,7 +80,7 @@ impl Planning {
 }
 
 /// Fails if the edits would alter past days, unless `may_alter` is set.
-pub fn edit(
+pub fn apply_edits(
     db: &Db,
     by: &Grant,
     action: &'static str,
@@ -89,14 +89,14 @@ pub fn edit(
 ) -> Result<(), Problem> {
     let (mut all, mut altered) = (Vec::new(), Vec::new());
     for (person, edits) in edits {
-        let mut planning = Planning::of(person);
+        let mut planning = PlannedDaysChange::new(person);
         planning.add(db, &edits)?.map_err(bad_request)?;
         if !may_alter {
             altered.extend(planning.alterations(&Reporter::new(db, &[])?)?);
         }
         all.push(planning);
     }
-    refuse_if_any(altered)?;
+    reject_if_past_altered(altered)?;
     Ok(all
         .into_iter()
         .try_for_each(|it| it.commit(db, by, action))?)

@@ -8,18 +8,18 @@ use axum::{Extension, Json};
 use jiff::civil::Date;
 use menshen_access::{CampusId, Grant, GroupId, Month, PersonId};
 use menshen_admin::input::Params;
-use menshen_attendance::{Attendance, Gap};
+use menshen_attendance::{Attendance, CoverageGap};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_people::timesheets::{Reporter, sheets};
-use menshen_store::{Db, PeopleCursor, Shelf};
+use menshen_store::{Db, PeopleCursor, CaptureKind};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::scope::{Scope, may_match};
+use super::scope::{ScopeQuery, may_match};
 use crate::files::Format;
-use crate::{Admin, By, Shared};
+use crate::{Admin, CallerGrant, AdminState};
 
 /// All days are held in memory while the file is built.
 const MAX_FILE_DAYS: usize = 400_000;
@@ -27,7 +27,7 @@ const MAX_FILE_DAYS: usize = 400_000;
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Query {
+pub struct ReportQuery {
     /// Such as 2026-12. Default, unless `from` is given: this month.
     month: Option<String>,
     from: Option<Date>,
@@ -63,18 +63,18 @@ pub struct AttendancePage {
 }
 
 #[derive(Clone)]
-struct Request {
+struct ReportRequest {
     by: Grant,
-    scope: Scope,
+    scope: ScopeQuery,
     has_days: bool,
-    silences: Arc<[Gap]>,
+    unreported_gaps: Arc<[CoverageGap]>,
 }
 
-impl Request {
+impl ReportRequest {
     fn page(&self, db: &Db) -> Result<(AttendancePage, Option<PeopleCursor>), Problem> {
-        let (filter, reporter) = (self.scope.filter(db)?, Reporter::new(db, &self.silences)?);
+        let (filter, reporter) = (self.scope.filter(db)?, Reporter::new(db, &self.unreported_gaps)?);
         let closed =
-            Vec::from_iter(Month::all_of(&filter.dates).filter(|it| reporter.is_closed(*it)));
+            Vec::from_iter(Month::overlapping(&filter.dates).filter(|it| reporter.is_closed(*it)));
         // A closed month may name a group that has since been removed from a person's history.
         let found = self.scope.people(db, &self.by, &filter, |it| {
             !closed.is_empty() || may_match(&filter, it)
@@ -100,7 +100,7 @@ impl Request {
         let page = AttendancePage {
             from: *filter.dates.start(),
             to: *filter.dates.end(),
-            pending: db.shelf(Shelf::Pending)?.0,
+            pending: db.capture_totals(CaptureKind::Pending)?.0,
             notices: if self.scope.after.is_none() {
                 reporter.notices(&filter)
             } else {
@@ -115,13 +115,13 @@ impl Request {
 }
 
 /// Report attendance, as JSON, CSV or xlsx
-#[utoipa::path(get, path = "/v1/attendance", params(Query), responses((status = 200, body = AttendancePage)))]
+#[utoipa::path(get, path = "/v1/attendance", params(ReportQuery), responses((status = 200, body = AttendancePage)))]
 pub async fn report(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(query): Params<Query>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(query): Params<ReportQuery>,
 ) -> Result<Response, Problem> {
-    let Query {
+    let ReportQuery {
         month,
         from,
         to,
@@ -132,8 +132,8 @@ pub async fn report(
         format,
         after,
     } = query;
-    let request = Request {
-        scope: Scope {
+    let request = ReportRequest {
+        scope: ScopeQuery {
             month,
             from,
             to,
@@ -143,19 +143,19 @@ pub async fn report(
             after: after.filter(|_| format.is_none()),
         },
         has_days: totals != Some(true),
-        silences: admin.silences().await?.into(),
+        unreported_gaps: admin.unreported_gaps().await?.into(),
         by,
     };
     if let Some(format) = format {
         return export(&admin, request, format).await;
     }
-    admin.log_read(&request.by, "attendance.report").await?;
+    admin.audit_read(&request.by, "attendance.report").await?;
     let (page, _) = admin.store.read_bulk(move |db| request.page(db)).await?;
     Ok(Json(page).into_response())
 }
 
-async fn export(admin: &Admin, mut request: Request, format: Format) -> Result<Response, Problem> {
-    let _turn = admin.sheets.acquire().await;
+async fn export(admin: &Admin, mut request: ReportRequest, format: Format) -> Result<Response, Problem> {
+    let _permit = admin.file_permit.acquire().await;
     let (mut people, mut notices, mut days) = (Vec::new(), Vec::new(), 0);
     let (from, to) = loop {
         let own = request.clone();
@@ -175,7 +175,7 @@ async fn export(admin: &Admin, mut request: Request, format: Format) -> Result<R
     };
     let detail = json!({ "from": from, "to": to, "format": format, "people": people.len() });
     admin
-        .log(request.by, "attendance.export", None, detail)
+        .write_audit(request.by, "attendance.export", None, detail)
         .await?;
     people.sort_by(|a, b| a.id.cmp(&b.id));
     let (name, content) = (

@@ -4,20 +4,20 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::civil::Date;
-use menshen_access::{Assignment, Month, Person, PersonId, RuleId, ShiftRecord, write_parts};
+use menshen_access::{Assignment, Month, Person, PersonId, RuleId, ShiftRecord, format_ranges};
 use menshen_admin::input::{JsonBody, Params};
-use menshen_attendance::{DayKind, Edit, assignment_of};
+use menshen_attendance::{DayKind, Edit, parse_assignment};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
-use menshen_people::Reach;
+use menshen_people::TokenScope;
 use menshen_people::timesheets::Reporter;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::planning::edit;
-use super::scope::{Scope, may_match};
+use super::planning::apply_edits;
+use super::scope::{ScopeQuery, may_match};
 use crate::path_id::Id;
-use crate::{By, Shared};
+use crate::{CallerGrant, AdminState};
 
 #[derive(Serialize, ToSchema)]
 pub struct PlannedDay {
@@ -40,32 +40,32 @@ pub struct RotaPage {
 }
 
 /// List everyone's hours, day by day
-#[utoipa::path(get, path = "/v1/rota", params(Scope), responses((status = 200, body = RotaPage)))]
+#[utoipa::path(get, path = "/v1/rota", params(ScopeQuery), responses((status = 200, body = RotaPage)))]
 pub async fn list(
-    State(admin): Shared,
-    Extension(by): By,
-    Params(scope): Params<Scope>,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(scope): Params<ScopeQuery>,
 ) -> Result<Json<RotaPage>, Problem> {
-    admin.log_read(&by, "rota.list").await?;
+    admin.audit_read(&by, "rota.list").await?;
     let listed = admin.store.read_bulk(move |db| {
         let (filter, reporter, mut days) = (scope.filter(db)?, Reporter::new(db, &[])?, Vec::new());
         let (people, next) = scope.people(db, &by, &filter, |it| may_match(&filter, it))?;
         for (person, month) in people
             .iter()
-            .flat_map(|it| Month::all_of(&filter.dates).map(move |month| (it, month)))
+            .flat_map(|it| Month::overlapping(&filter.dates).map(move |month| (it, month)))
         {
             let facts = reporter.facts(person, month)?;
             let plans = facts.plans(&reporter.rules).into_iter().filter(|it| {
                 let groups = Vec::from_iter(person.profile.groups_on(it.date).iter().cloned());
-                Month::of(it.date) == month
+                Month::containing(it.date) == month
                     && filter.dates.contains(&it.date)
-                    && filter.takes(&it.campus, &groups)
+                    && filter.matches(&it.campus, &groups)
             });
             days.extend(plans.filter(|it| facts.is_employed(it, true)).map(|plan| {
                 PlannedDay {
                     id: person.profile.id.clone(),
                     name: person.profile.name.clone(),
-                    hours: write_parts(&plan.parts),
+                    hours: format_ranges(&plan.parts),
                     assigned: facts
                         .records
                         .get(&plan.date)
@@ -100,17 +100,17 @@ pub struct RotaOrder {
 /// Assign a person different hours, or time off, on some days
 #[utoipa::path(post, path = "/v1/people/{id}/rota", request_body = RotaOrder, responses((status = 204)))]
 pub async fn set(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     JsonBody(order): JsonBody<RotaOrder>,
 ) -> Result<StatusCode, Problem> {
     let set = admin.store.write(move |db| {
-        let person = Reach::of(db, &by)?.to_change(db, &id)?;
+        let person = TokenScope::load(db, &by)?.get_for_update(db, &id)?;
         let assignment =
-            assignment_of(&order.work, &db.rule_names::<ShiftRecord>()?).map_err(bad_request)?;
+            parse_assignment(&order.work, &db.rule_names::<ShiftRecord>()?).map_err(bad_request)?;
         let change = Edit::Assign(order.from..=order.to.unwrap_or(order.from), assignment);
-        edit(
+        apply_edits(
             db,
             &by,
             "rota.set",
@@ -138,16 +138,16 @@ pub struct SwapOrder {
 /// Swap a day with a colleague, or for another day
 #[utoipa::path(post, path = "/v1/people/{id}/swap", request_body = SwapOrder, responses((status = 204)))]
 pub async fn swap(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
     JsonBody(order): JsonBody<SwapOrder>,
 ) -> Result<StatusCode, Problem> {
     let swapped = admin.store.write(move |db| {
-        let (reach, reporter) = (Reach::of(db, &by)?, Reporter::new(db, &[])?);
+        let (token_scope, reporter) = (TokenScope::load(db, &by)?, Reporter::new(db, &[])?);
         let (own, other) = (
-            reach.to_change(db, &id)?,
-            order.with.map(|it| reach.to_change(db, &it)).transpose()?,
+            token_scope.get_for_update(db, &id)?,
+            order.with.map(|it| token_scope.get_for_update(db, &it)).transpose()?,
         );
         // Builds an edit that assigns the hours `giver` has on `from` to the day `to`.
         let take = |giver: &Person, from: Date, to: Date| {
@@ -155,7 +155,7 @@ pub async fn swap(
                 .check()
                 .map_err(bad_request)?;
             let plan = reporter
-                .facts(giver, Month::of(from))?
+                .facts(giver, Month::containing(from))?
                 .plans(&reporter.rules)
                 .into_iter()
                 .find(|it| it.date == from);
@@ -187,7 +187,7 @@ pub async fn swap(
                 ));
             }
         };
-        edit(db, &by, "rota.swap", edits, order.confirm)
+        apply_edits(db, &by, "rota.swap", edits, order.confirm)
     });
     swapped.await.map(|()| StatusCode::NO_CONTENT)
 }

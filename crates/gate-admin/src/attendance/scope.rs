@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use menshen_access::{CampusId, Grant, GroupId, Month, Person, PersonId, Profile};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
-use menshen_people::Reach;
+use menshen_people::TokenScope;
 use menshen_people::timesheets::Filter;
 use menshen_store::{Db, PeopleCursor};
 use menshen_store::name_problem;
@@ -14,12 +14,12 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 const MAX_DAYS: i32 = 366;
-const PAGE_MONTHS: usize = 200;
+const PERSON_MONTHS_PER_PAGE: usize = 200;
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Scope {
+pub struct ScopeQuery {
     /// Such as 2026-12. Default, unless `from` is given: this month.
     pub month: Option<String>,
     pub from: Option<Date>,
@@ -35,17 +35,17 @@ pub struct Scope {
     pub after: Option<PeopleCursor>,
 }
 
-impl Scope {
+impl ScopeQuery {
     pub fn filter(&self, db: &Db) -> Result<Filter, Problem> {
         let campus = self
             .campus
             .as_ref()
-            .map(|it| db.campus_names()?.existing(it).map_err(name_problem))
+            .map(|it| db.campus_names()?.require(it).map_err(name_problem))
             .transpose()?;
         let group = self
             .group
             .as_ref()
-            .map(|it| db.group_names()?.existing(it).map_err(name_problem))
+            .map(|it| db.group_names()?.require(it).map_err(name_problem))
             .transpose()?;
         let dates = self.dates(db.today_at(&campus.clone().unwrap_or_default())?)?;
         Ok(Filter {
@@ -57,7 +57,7 @@ impl Scope {
 
     fn dates(&self, today: Date) -> Result<RangeInclusive<Date>, Problem> {
         let (first, last) = match (&self.month, self.from, self.to) {
-            (None, None, None) => return Ok(Month::of(today).dates()),
+            (None, None, None) => return Ok(Month::containing(today).dates()),
             (None, Some(from), to) => (from, to.unwrap_or(today)),
             (Some(name), None, None) => return name.parse().map(Month::dates).map_err(bad_request),
             _ => return Err(bad_request("give month, or from and to")),
@@ -80,20 +80,20 @@ impl Scope {
         filter: &Filter,
         is_wanted: impl Fn(&Profile) -> bool,
     ) -> Result<(Vec<Person>, Option<PeopleCursor>), Problem> {
-        let reach = Reach::of(db, by)?;
+        let token_scope = TokenScope::load(db, by)?;
         if let Some(id) = &self.person {
-            return Ok((vec![reach.to_see(db, id)?], None));
+            return Ok((vec![token_scope.get_for_read(db, id)?], None));
         }
-        let size = PAGE_MONTHS / Month::all_of(&filter.dates).count();
+        let size = PERSON_MONTHS_PER_PAGE / Month::overlapping(&filter.dates).count();
         Ok(db.people(self.after.unwrap_or_default(), size, |it| {
-            it.visit.is_none() && reach.sees(it) && is_wanted(it)
+            it.visit.is_none() && token_scope.can_see(it) && is_wanted(it)
         })?)
     }
 }
 
 /// Whether the person was ever in the filter's group and ever on its campus.
 pub fn may_match(filter: &Filter, person: &Profile) -> bool {
-    let days = || person.days_of_change().into_iter().chain([Date::MIN]);
+    let days = || person.change_dates().into_iter().chain([Date::MIN]);
     (filter.group.as_ref())
         .is_none_or(|group| days().any(|day| person.groups_on(day).contains(group)))
         && (filter.campus.as_ref())

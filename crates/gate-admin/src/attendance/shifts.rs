@@ -9,7 +9,7 @@ use jiff::civil::Date;
 use menshen_access::{
     Calendar, Dated, Moment, Period, Profile, RuleId, Shift, ShiftRecord, home_campus,
 };
-use menshen_admin::input::{JsonBody, Params, overlay};
+use menshen_admin::input::{JsonBody, Params, merge_fields};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use, not_found};
 use menshen_people::timesheets::Reporter;
@@ -19,11 +19,11 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::effective_dates::{Dating, Noted, count, refuse_if_any, today};
+use super::effective_dates::{EffectiveDates, WithNotices, count, reject_if_past_altered, today};
 use crate::path_id::Id;
-use crate::rules::check_room;
-use crate::versions::{IfMatch, Tagged, version};
-use crate::{By, Shared, created_or_ok, log};
+use crate::rules::check_rule_limit;
+use crate::versions::{IfMatch, WithEtag, version};
+use crate::{CallerGrant, AdminState, created_or_ok, write_audit};
 
 type Fields = Map<String, Value>;
 
@@ -41,12 +41,12 @@ pub struct Shifts {
 
 /// List the shifts as they are today
 #[utoipa::path(get, path = "/v1/shifts", responses((status = 200, body = Shifts)))]
-pub async fn list(State(admin): Shared) -> Result<Json<Shifts>, Problem> {
+pub async fn list(State(admin): AdminState) -> Result<Json<Shifts>, Problem> {
     let read = |db: &Db| Ok::<_, StoreError>((db.rules::<ShiftRecord>()?, today(db)?));
     let (mut records, today) = admin.store.read_bulk(read).await?;
     records.retain(|it| !it.retired);
     Ok(Json(Shifts {
-        shifts: records.iter().map(|it| it.around(today).clone()).collect(),
+        shifts: records.iter().map(|it| it.on_or_latest(today).clone()).collect(),
         versions: records
             .iter()
             .map(|it| (it.id().clone(), version(it)))
@@ -56,10 +56,10 @@ pub async fn list(State(admin): Shared) -> Result<Json<Shifts>, Problem> {
 
 /// Show a shift as it is today
 #[utoipa::path(get, path = "/v1/shifts/{id}", responses((status = 200, body = Shift)))]
-pub async fn get(State(admin): Shared, Id(id): Id<RuleId>) -> Result<Tagged<Shift>, Problem> {
+pub async fn get(State(admin): AdminState, Id(id): Id<RuleId>) -> Result<WithEtag<Shift>, Problem> {
     let read = move |db: &Db| {
         let record = find(db, &id)?;
-        Ok(Tagged(version(&record), record.around(today(db)?).clone()))
+        Ok(WithEtag(version(&record), record.on_or_latest(today(db)?).clone()))
     };
     admin.store.read_bulk(read).await
 }
@@ -80,7 +80,7 @@ pub struct ShiftHistory {
 /// List a shift's versions, including future ones
 #[utoipa::path(get, path = "/v1/shifts/{id}/history", responses((status = 200, body = ShiftHistory)))]
 pub async fn history(
-    State(admin): Shared,
+    State(admin): AdminState,
     Id(id): Id<RuleId>,
 ) -> Result<Json<ShiftHistory>, Problem> {
     let read = move |db: &Db| {
@@ -98,10 +98,10 @@ pub async fn history(
 }
 
 #[derive(Clone)]
-struct Change {
+struct ShiftChange {
     id: RuleId,
     fields: Fields,
-    dating: Dating,
+    effective_dates: EffectiveDates,
 }
 
 struct Proposal {
@@ -112,17 +112,17 @@ struct Proposal {
     today: Date,
 }
 
-impl Change {
+impl ShiftChange {
     fn propose(&self, db: &Db) -> Result<Proposal, Problem> {
         let (old, today) = (db.rule::<ShiftRecord>(&self.id)?, today(db)?);
         let period = self
-            .dating
+            .effective_dates
             .period(today)?
             .or(old.as_ref().map(|_| Period::starting(today)));
         let (mut versions, made_after) = match &old {
             Some(old) => (old.history(), old.made_after),
             None => {
-                let first = self.applied(db, &Shift::default(), None)?;
+                let first = self.apply_to_version(db, &Shift::default(), None)?;
                 let for_nobody = Shift {
                     groups: Default::default(),
                     default: false,
@@ -130,7 +130,7 @@ impl Change {
                 };
                 (
                     Dated::new(Some(period.map_or(first, |_| for_nobody))),
-                    db.kept_events()?.last.0,
+                    db.event_range()?.last.0,
                 )
             }
         };
@@ -138,7 +138,7 @@ impl Change {
             versions.edit(period, today, |own, replaced| match (own, replaced) {
                 (None, Some(_)) => Ok(None),
                 _ => self
-                    .applied(
+                    .apply_to_version(
                         db,
                         own.as_ref().unwrap_or(&Shift::default()),
                         replaced.and_then(Option::as_ref),
@@ -155,7 +155,7 @@ impl Change {
             .iter()
             .filter(|it| *it.id() != self.id)
         {
-            check_apart(&new, other, from.unwrap_or(today))?;
+            check_no_overlap(&new, other, from.unwrap_or(today))?;
         }
         Ok(Proposal {
             old,
@@ -166,25 +166,25 @@ impl Change {
     }
 
     /// A future version that follows `replaced` keeps the fields in which it differs from that one.
-    fn applied(&self, db: &Db, old: &Shift, replaced: Option<&Shift>) -> Result<Shift, Problem> {
+    fn apply_to_version(&self, db: &Db, old: &Shift, replaced: Option<&Shift>) -> Result<Shift, Problem> {
         let mut fields = self.fields.clone();
         if let Some(replaced) = replaced {
             let (planned, replaced) = (json!(old), json!(replaced));
             fields.retain(|name, _| planned[name] == replaced[name]);
         }
-        let mut shift = overlay(old, self.id.as_str(), fields)?;
-        shift.groups = db.group_names()?.all_existing(&shift.groups, &old.groups).map_err(name_problem)?;
+        let mut shift = merge_fields(old, self.id.as_str(), fields)?;
+        shift.groups = db.group_names()?.require_all(&shift.groups, &old.groups).map_err(name_problem)?;
         if let Some(id) = &mut shift.calendar {
-            *id = db.rule_names::<Calendar>()?.existing(id).map_err(name_problem)?;
+            *id = db.rule_names::<Calendar>()?.require(id).map_err(name_problem)?;
         }
         shift
-            .flaw()
+            .validation_error()
             .map_or(Ok(shift), |flaw| Err(bad_request(flaw)))
     }
 }
 
-fn check_apart(own: &ShiftRecord, other: &ShiftRecord, from: Date) -> Result<(), Problem> {
-    for (date, _) in own.since(from).into_iter().chain(other.since(from)) {
+fn check_no_overlap(own: &ShiftRecord, other: &ShiftRecord, from: Date) -> Result<(), Problem> {
+    for (date, _) in own.versions_since(from).into_iter().chain(other.versions_since(from)) {
         let Some((own, other)) = own.on(date).zip(other.on(date)) else {
             continue;
         };
@@ -210,7 +210,7 @@ fn displaces_another(db: &Db, new: &ShiftRecord, today: Date) -> Result<bool, St
     after.shifts.insert(new.id().clone(), new.clone());
     let displaced = |person: &Profile| {
         let days = person
-            .days_of_change()
+            .change_dates()
             .into_iter()
             .chain([today])
             .filter_map(|it| it.min(today).yesterday().ok());
@@ -239,24 +239,24 @@ fn displaces_another(db: &Db, new: &ShiftRecord, today: Date) -> Result<bool, St
 }
 
 /// Create or change a shift; omitted fields keep their values
-#[utoipa::path(put, path = "/v1/shifts/{id}", params(Dating), request_body = Shift,
+#[utoipa::path(put, path = "/v1/shifts/{id}", params(EffectiveDates), request_body = Shift,
     responses((status = 200, body = Shift), (status = 201, body = Shift)))]
 pub async fn put(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<RuleId>,
-    Params(dating): Params<Dating>,
+    Params(effective_dates): Params<EffectiveDates>,
     condition: IfMatch,
     JsonBody(fields): JsonBody<Fields>,
-) -> Result<(StatusCode, Json<Noted<Shift>>), Problem> {
-    let mut change = Change { id, fields, dating };
+) -> Result<(StatusCode, Json<WithNotices<Shift>>), Problem> {
+    let mut change = ShiftChange { id, fields, effective_dates };
     let read = admin.store.read_bulk(move |db| {
-        db.check_licence()?;
+        db.check_writable()?;
         let (proposal, mut notices) = (change.propose(db)?, Vec::new());
-        let shift = proposal.new.around(proposal.today);
+        let shift = proposal.new.on_or_latest(proposal.today);
         let is_after_closing = (shift.default || !shift.groups.is_empty()) && !db.closed_months()?.is_empty();
         if proposal.from.is_none() && (is_after_closing || displaces_another(db, &proposal.new, proposal.today)?) {
-            change.dating.from = Some(proposal.today);
+            change.effective_dates.from = Some(proposal.today);
             notices.push("people have this shift from today, and earlier days stay as they were; --from names an earlier day".to_owned());
         }
         Ok::<_, Problem>((change, proposal, notices))
@@ -268,17 +268,17 @@ pub async fn put(
         },
         mut notices,
     ) = read.await?;
-    let first = new.around(today);
-    let is_anyones = first.default || !first.groups.is_empty() || first.id == RuleId::default();
-    let adopt = move |rules: &mut menshen_attendance::Rulebook| {
+    let first = new.on_or_latest(today);
+    let is_assigned = first.default || !first.groups.is_empty() || first.id == RuleId::default();
+    let adopt = move |rules: &mut menshen_attendance::AttendanceRules| {
         drop(rules.shifts.insert(new.id().clone(), new.clone()))
     };
     match from {
-        Some(from) if from < today && !dating.is_confirmed() => {
-            refuse_if_any(admin.alterations(from, adopt).await?)?
+        Some(from) if from < today && !effective_dates.is_confirmed() => {
+            reject_if_past_altered(admin.preview_rule_change(from, adopt).await?)?
         }
-        None if is_anyones => {
-            let days = admin.alterations(Date::MIN, adopt).await?;
+        None if is_assigned => {
+            let days = admin.preview_rule_change(Date::MIN, adopt).await?;
             let notice = || {
                 format!(
                     "a shift's first version has always held, so it also judges {}",
@@ -293,9 +293,9 @@ pub async fn put(
         let (Proposal { old, new, from, today }, id) = (change.propose(db)?, &change.id);
         let live = old.as_ref().filter(|it| !it.retired);
         condition.check(live.map(version))?;
-        let shift = new.around(from.unwrap_or(today)).clone();
+        let shift = new.on_or_latest(from.unwrap_or(today)).clone();
         if live.is_none() {
-            check_room::<ShiftRecord>(db)?;
+            check_rule_limit::<ShiftRecord>(db)?;
         }
         if live.is_none() && shift.groups.is_empty() && !shift.default && *id != RuleId::default() {
             notices.push(format!(
@@ -306,10 +306,10 @@ pub async fn put(
         if old.as_ref() != Some(&new) {
             db.put_rule(id, &new)?;
             from.map_or(Ok(()), |from| db.mark_revised(None, from..=Date::MAX))?;
-            let detail = json!({ "id": id, "set": change.fields, "from": from, "until": change.dating.until });
-            log(db, &by, "shift.set", None, detail)?;
+            let detail = json!({ "id": id, "set": change.fields, "from": from, "until": change.effective_dates.until });
+            write_audit(db, &by, "shift.set", None, detail)?;
         }
-        Ok((created_or_ok(live.is_none()), Json(Noted { record: shift, notices })))
+        Ok((created_or_ok(live.is_none()), Json(WithNotices { record: shift, notices })))
     });
     saved.await
 }
@@ -317,21 +317,21 @@ pub async fn put(
 /// Delete a shift that is not assigned to any person; earlier days keep it
 #[utoipa::path(delete, path = "/v1/shifts/{id}", responses((status = 204)))]
 pub async fn delete(
-    State(admin): Shared,
-    Extension(by): By,
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
     Id(id): Id<RuleId>,
 ) -> Result<StatusCode, Problem> {
     // The search may scan every person, so it runs outside the write that gates would wait for.
     let (wanted, today) = (id.clone(), admin.store.read_bulk(today).await?);
     let has_it = move |it: &Profile| {
         let mut days = it
-            .days_of_change()
+            .change_dates()
             .into_iter()
             .filter(|day| *day > today)
             .chain([today]);
         days.any(|day| it.shift_on(day) == Some(&wanted))
     };
-    if let Some(person) = admin.everyone(&by, has_it).await?.first() {
+    if let Some(person) = admin.visible_people(&by, has_it).await?.first() {
         return Err(in_use(format!(
             "shift {id} is used by person {}",
             person.profile.id
@@ -344,7 +344,7 @@ pub async fn delete(
             Ok::<_, Problem>(None)
         })?;
         db.put_rule(&id, &ShiftRecord::new(versions, record.made_after))?;
-        log(db, &by, "shift.delete", None, json!({ "id": id }))?;
+        write_audit(db, &by, "shift.delete", None, json!({ "id": id }))?;
         Ok(StatusCode::NO_CONTENT)
     });
     deleted.await

@@ -2,19 +2,19 @@
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::Purpose;
-use menshen_attendance::{Doubt, Gap};
+use menshen_attendance::{Doubt, CoverageGap};
 use menshen_store::{Db, StoreError, local_time};
 
 use crate::Admin;
 
 /// A busy edge always has a few events in flight.
-const BEHIND_AFTER: SignedDuration = SignedDuration::from_mins(10);
+const MAX_REPORT_LAG: SignedDuration = SignedDuration::from_mins(10);
 
 impl Admin {
-    pub(super) async fn silences(&self) -> Result<Vec<Gap>, StoreError> {
+    pub(super) async fn unreported_gaps(&self) -> Result<Vec<CoverageGap>, StoreError> {
         let read = |db: &Db| {
             let joined = db
-                .members()?
+                .edge_nodes()?
                 .into_iter()
                 .filter(|it| it.public_key.is_some() && !it.revoked);
             let edges = joined.map(|it| Ok((db.reported_through(&it)?, it)));
@@ -25,15 +25,15 @@ impl Admin {
         for (stored, edge) in edges {
             let through = centre.and_then(|it| it.reported_through(&edge)).or(stored);
             let is_live = centre
-                .and_then(|it| it.sighting(&edge))
+                .and_then(|it| it.last_heartbeat(&edge))
                 .is_some_and(|it| it.is_live());
             if !(is_live
-                && through.is_some_and(|it| Timestamp::now().duration_since(it) < BEHIND_AFTER))
+                && through.is_some_and(|it| Timestamp::now().duration_since(it) < MAX_REPORT_LAG))
             {
                 let since = through.map_or("yet".to_owned(), |it| {
                     format!("since {}", local_time(it, 0))
                 });
-                gaps.push(Gap {
+                gaps.push(CoverageGap {
                     notice: Some(format!(
                         "edge {} of campus {} has not reported all its punches {since}",
                         edge.id, edge.campus
@@ -44,12 +44,12 @@ impl Admin {
                 });
             }
         }
-        let snapshot = self.snapshot.now();
+        let snapshot = self.snapshot.load();
         for gate in snapshot.gates().filter(|it| {
             it.phone.is_none() && (it.counts_attendance || it.purpose == Purpose::Attendance)
         }) {
-            if let Some(health) = self.monitor.of(gate.key).filter(|it| it.quiet) {
-                gaps.push(Gap {
+            if let Some(health) = self.monitor.health(gate.key).filter(|it| it.quiet) {
+                gaps.push(CoverageGap {
                     notice: Some(format!(
                         "gate {} has not reported since {}",
                         gate.id,

@@ -17,7 +17,7 @@ use ureq::unversioned::transport::{
 use super::{frame_folder, mjpeg};
 
 /// A camera that sends nothing for this long is reconnected.
-const SILENCE: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Source {
     Url(String),
@@ -27,7 +27,7 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn of(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         if text.contains("://") {
             ensure!(
                 text.starts_with("http://") || text.starts_with("https://"),
@@ -47,7 +47,7 @@ impl Source {
     }
 
     /// Whether it is worth opening again once it has ended.
-    pub fn comes_back(&self) -> bool {
+    pub fn can_reopen(&self) -> bool {
         match self {
             Self::Stream(path) => path.as_deref().is_some_and(is_device),
             _ => true,
@@ -65,26 +65,26 @@ impl Source {
 
     /// Calls `on_frame` with each frame, or why one was skipped, until the source ends or that
     /// returns false.
-    pub fn read(&self, deletes: bool, mut take: impl FnMut(Result<Vec<u8>>) -> bool) -> Result<()> {
+    pub fn read(&self, deletes: bool, mut on_frame: impl FnMut(Result<Vec<u8>>) -> bool) -> Result<()> {
         let input: Box<dyn Read> = match self {
-            Self::Folder(folder) => return frame_folder::watch(folder, deletes, take),
+            Self::Folder(folder) => return frame_folder::watch(folder, deletes, on_frame),
             Self::Stream(None) => Box::new(io::stdin()),
             Self::Stream(Some(path)) => Box::new(File::open(path)?),
             Self::Url(url) => {
                 let config = ureq::Agent::config_builder()
                     .proxy(None)
                     .tls_config(system_trust())
-                    .timeout_connect(Some(SILENCE));
+                    .timeout_connect(Some(READ_TIMEOUT));
                 let agent = ureq::Agent::with_parts(
                     config.build(),
-                    DefaultConnector::new().chain(Impatient(())),
+                    DefaultConnector::new().chain(WithReadTimeout(())),
                     DefaultResolver::default(),
                 );
                 Box::new(agent.get(url).call()?.into_body().into_reader())
             }
         };
         let mut input = BufReader::with_capacity(64 << 10, input);
-        while mjpeg::next(&mut input)?.is_some_and(|frame| take(Ok(frame))) {}
+        while mjpeg::next(&mut input)?.is_some_and(|frame| on_frame(Ok(frame))) {}
         Ok(())
     }
 }
@@ -98,21 +98,21 @@ pub fn is_device(path: &Path) -> bool {
 
 /// ureq times the whole body, but a camera's stream never ends, so this times each read.
 #[derive(Debug)]
-struct Impatient<T>(T);
+struct WithReadTimeout<T>(T);
 
-impl<T: Transport> Connector<T> for Impatient<()> {
-    type Out = Impatient<T>;
+impl<T: Transport> Connector<T> for WithReadTimeout<()> {
+    type Out = WithReadTimeout<T>;
 
     fn connect(
         &self,
         _: &ConnectionDetails<'_>,
         made: Option<T>,
     ) -> Result<Option<Self::Out>, ureq::Error> {
-        Ok(made.map(Impatient))
+        Ok(made.map(WithReadTimeout))
     }
 }
 
-impl<T: Transport> Transport for Impatient<T> {
+impl<T: Transport> Transport for WithReadTimeout<T> {
     fn buffers(&mut self) -> &mut dyn Buffers {
         self.0.buffers()
     }
@@ -123,7 +123,7 @@ impl<T: Transport> Transport for Impatient<T> {
 
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, ureq::Error> {
         self.0.await_input(NextTimeout {
-            after: SILENCE.into(),
+            after: READ_TIMEOUT.into(),
             ..timeout
         })
     }

@@ -11,15 +11,15 @@ use notify::{RecursiveMode, Watcher};
 
 use crate::photo_file;
 
-const LOOK_EVERY: Duration = Duration::from_millis(40);
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// An older file shows someone who has left. It is from a camera's backlog, or a network share that
 /// has reconnected.
 const MAX_AGE: Duration = Duration::from_secs(10);
 /// Files that another machine writes to a share raise no notification, so the folder is also
 /// listed. The interval is this many times a listing's duration, which costs 1% of a core.
-const REST: u32 = 100;
+const LISTING_INTERVAL_FACTOR: u32 = 100;
 /// Past this, a notification is dropped, and the next listing finds the file.
-const NOTICES: usize = 1024;
+const MAX_NOTIFICATIONS: usize = 1024;
 
 /// When a file was last changed, and its size.
 type Stamp = (SystemTime, u64);
@@ -28,10 +28,10 @@ fn stamp(path: &Path) -> Option<Stamp> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     let is_draft =
         name.starts_with('.') || [".tmp", ".part", "~"].iter().any(|end| name.ends_with(end));
-    let about = fs::metadata(path)
+    let metadata = fs::metadata(path)
         .ok()
         .filter(|it| it.is_file() && it.len() > 0 && !is_draft)?;
-    Some((about.modified().ok()?, about.len()))
+    Some((metadata.modified().ok()?, metadata.len()))
 }
 
 fn list(folder: &Path) -> Result<HashMap<PathBuf, Stamp>> {
@@ -58,41 +58,41 @@ fn delete(path: &Path) -> Result<()> {
 pub fn watch(
     folder: &Path,
     deletes: bool,
-    mut take: impl FnMut(Result<Vec<u8>>) -> bool,
+    mut on_frame: impl FnMut(Result<Vec<u8>>) -> bool,
 ) -> Result<()> {
-    let (folder, (tell, told)) = (folder.canonicalize()?, mpsc::sync_channel(NOTICES));
+    let (folder, (sender, notifications)) = (folder.canonicalize()?, mpsc::sync_channel(MAX_NOTIFICATIONS));
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         let changed = event
             .into_iter()
             .filter(|it| it.kind.is_create() || it.kind.is_modify());
         changed
             .flat_map(|it| it.paths)
-            .for_each(|path| drop(tell.try_send(path)));
+            .for_each(|path| drop(sender.try_send(path)));
     })?;
     watcher.watch(&folder, RecursiveMode::NonRecursive)?;
-    let (mut taken, mut growing) = (list(&folder)?, HashMap::<PathBuf, Stamp>::new());
+    let (mut delivered, mut growing) = (list(&folder)?, HashMap::<PathBuf, Stamp>::new());
     if deletes {
-        taken.retain(|path, _| delete(path).is_err());
+        delivered.retain(|path, _| delete(path).is_err());
     }
     let mut list_at = Instant::now();
     loop {
-        std::thread::sleep(LOOK_EVERY);
-        let mut changed = BTreeSet::from_iter(told.try_iter().chain(growing.keys().cloned()));
+        std::thread::sleep(POLL_INTERVAL);
+        let mut changed = BTreeSet::from_iter(notifications.try_iter().chain(growing.keys().cloned()));
         if Instant::now() >= list_at {
             let began = Instant::now();
             let all = list(&folder)?;
-            taken.retain(|path, _| all.contains_key(path));
+            delivered.retain(|path, _| all.contains_key(path));
             changed.extend(
                 all.into_iter()
-                    .filter(|(path, it)| taken.get(path) != Some(it))
+                    .filter(|(path, it)| delivered.get(path) != Some(it))
                     .map(|(path, _)| path),
             );
-            list_at = began + began.elapsed() * REST;
+            list_at = began + began.elapsed() * LISTING_INTERVAL_FACTOR;
         }
         let stamped = changed
             .into_iter()
             .filter_map(|path| Some((stamp(&path)?, path)));
-        let new = stamped.filter(|(it, path)| taken.get(path) != Some(it));
+        let new = stamped.filter(|(it, path)| delivered.get(path) != Some(it));
         let (mut ready, rest): (Vec<_>, Vec<_>) =
             new.partition(|(it, path)| growing.get(path) == Some(it));
         growing = rest.into_iter().map(|(it, path)| (path, it)).collect();
@@ -105,8 +105,8 @@ pub fn watch(
                 None => photo_file::read(&path),
             };
             let deleted = if deletes { delete(&path) } else { Ok(()) };
-            taken.insert(path, it);
-            if !take(frame) || deleted.is_err_and(|error| !take(Err(error))) {
+            delivered.insert(path, it);
+            if !on_frame(frame) || deleted.is_err_and(|error| !on_frame(Err(error))) {
                 return Ok(());
             }
         }

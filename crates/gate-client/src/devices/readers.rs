@@ -21,7 +21,7 @@ pub fn check(path: &Path) -> anyhow::Result<()> {
 }
 
 /// The kind is `None` for a device listed as both a reader and a scanner.
-pub fn of(settings: &Settings) -> BTreeMap<&Path, Option<CredentialKind>> {
+pub fn from_settings(settings: &Settings) -> BTreeMap<&Path, Option<CredentialKind>> {
     let readers = settings
         .readers
         .iter()
@@ -46,7 +46,7 @@ pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
 }
 
 /// Readers end a line with CR, LF or ETX, and some start it with STX.
-pub fn lines(input: impl Read, mut take: impl FnMut(String)) -> io::Result<()> {
+pub fn lines(input: impl Read, mut on_line: impl FnMut(String)) -> io::Result<()> {
     let mut line = Vec::new();
     for byte in BufReader::new(input).bytes().chain([Ok(b'\n')]) {
         match byte? {
@@ -54,7 +54,7 @@ pub fn lines(input: impl Read, mut take: impl FnMut(String)) -> io::Result<()> {
                 let text = String::from_utf8_lossy(&line);
                 let text = text.trim_start_matches('\u{feff}').trim();
                 if !text.is_empty() && line.len() <= MAX_LINE {
-                    take(text.to_owned());
+                    on_line(text.to_owned());
                 }
                 line.clear();
             }

@@ -11,7 +11,7 @@ use crate::api::{Answer, Settings};
 use menshen_net::tls::system_trust;
 
 /// A relay with this placeholder is called for every action. Any other is called only to open.
-const ACTION: &str = "{action}";
+const ACTION_PLACEHOLDER: &str = "{action}";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A call that could not even begin by then would open the door for someone else.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ pub enum Relay {
 }
 
 impl Relay {
-    pub fn of(settings: &Settings) -> Result<Self> {
+    pub fn from_settings(settings: &Settings) -> Result<Self> {
         Ok(match (&settings.relay[..], &settings.relay_url) {
             ([], None) => Self::None,
             ([], Some(url)) => {
@@ -46,35 +46,35 @@ impl Relay {
                         .new_agent(),
                 )
             }
-            (words, None) => Self::Program(words.to_vec()),
+            (argv, None) => Self::Program(argv.to_vec()),
             _ => bail!("give one of relay and relay_url"),
         })
     }
 
     /// Checks that the program exists, which is all that can be tested without opening the door.
     pub fn check(&self) -> Result<()> {
-        let Self::Program(words) = self else {
+        let Self::Program(argv) = self else {
             return Ok(());
         };
         // The default search path when PATH is unset.
         let folders = std::env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
-        let is_there = match &words[0] {
+        let is_there = match &argv[0] {
             path if path.contains('/') => Path::new(path).is_file(),
             name => std::env::split_paths(&folders).any(|folder| folder.join(name).is_file()),
         };
         ensure!(
             is_there,
             "there is no program {:?} to work the relay",
-            words[0]
+            argv[0]
         );
         Ok(())
     }
 
-    pub fn knows_actions(&self) -> bool {
+    pub fn supports_actions(&self) -> bool {
         match self {
             Self::None => false,
-            Self::Program(words) => words.iter().any(|word| word.contains(ACTION)),
-            Self::Url(url, _) => url.contains(ACTION),
+            Self::Program(argv) => argv.iter().any(|word| word.contains(ACTION_PLACEHOLDER)),
+            Self::Url(url, _) => url.contains(ACTION_PLACEHOLDER),
         }
     }
 
@@ -90,14 +90,14 @@ impl Relay {
     /// `json` is its standard input, or its body.
     pub fn call(&self, action: &str, json: &str) -> Result<()> {
         let called = match self {
-            _ if action != "open" && !self.knows_actions() => Ok(()),
+            _ if action != "open" && !self.supports_actions() => Ok(()),
             Self::None => Ok(()),
-            Self::Program(words) => run(
-                &Vec::from_iter(words.iter().map(|it| it.replace(ACTION, action))),
+            Self::Program(argv) => run(
+                &Vec::from_iter(argv.iter().map(|it| it.replace(ACTION_PLACEHOLDER, action))),
                 json,
             ),
             Self::Url(url, agent) => agent
-                .post(url.replace(ACTION, action))
+                .post(url.replace(ACTION_PLACEHOLDER, action))
                 .content_type("application/json")
                 .send(json)
                 .map_err(anyhow::Error::from)
@@ -115,10 +115,10 @@ impl Relay {
     }
 }
 
-fn run(words: &[String], input: &str) -> Result<()> {
-    let (program, began) = (&words[0], Instant::now());
+fn run(argv: &[String], input: &str) -> Result<()> {
+    let (program, began) = (&argv[0], Instant::now());
     let started = Command::new(program)
-        .args(&words[1..])
+        .args(&argv[1..])
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .spawn();

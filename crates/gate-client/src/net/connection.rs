@@ -14,18 +14,18 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::LinkSettings;
-use super::paths::Way;
+use super::paths::NetworkPath;
 
 const WINDOW: u32 = 1 << 20;
 
 pub struct Connection {
-    carrier: Carrier,
+    transport: Transport,
     pub address: SocketAddr,
-    pub way: Cell<Way>,
+    pub path: Cell<NetworkPath>,
     pub handshake: Duration,
 }
 
-enum Carrier {
+enum Transport {
     Http3(h3_client::Client),
     Http2 {
         sender: h2::client::SendRequest<Bytes>,
@@ -38,19 +38,19 @@ impl Connection {
     pub async fn dial(
         address: SocketAddr,
         host: &str,
-        way: Way,
-        with: &LinkSettings,
+        path: NetworkPath,
+        settings: &LinkSettings,
     ) -> Result<Self, Failure> {
-        let (began, uplink) = (Instant::now(), with.uplinks.get(way.uplink));
-        let carrier = if way.tcp {
+        let (began, uplink) = (Instant::now(), settings.uplinks.get(path.uplink));
+        let transport = if path.tcp {
             let socket = uplink::connect_tcp(address, uplink)
                 .await
-                .map_err(Failure::of_dialling)?;
+                .map_err(Failure::from_connect_error)?;
             let _ = (
                 socket.set_nodelay(true),
-                with.dscp.map(|dscp| dscp::mark(&socket, dscp)),
+                settings.dscp.map(|dscp| dscp::mark(&socket, dscp)),
             );
-            let mut config = rustls::ClientConfig::clone(&with.tls);
+            let mut config = rustls::ClientConfig::clone(&settings.tls);
             config.alpn_protocols = vec![tls::HTTP2.into()];
             let name = host.to_owned().try_into().map_err(|_| Failure::Dns)?;
             let secured = TlsConnector::from(Arc::new(config))
@@ -60,34 +60,34 @@ impl Connection {
                 std::io::ErrorKind::InvalidData => Failure::Tls {
                     cause: error.to_string(),
                 },
-                _ => Failure::of_dialling(error),
+                _ => Failure::from_connect_error(error),
             })?;
-            let greeted = h2::client::Builder::new()
+            let handshake = h2::client::Builder::new()
                 .initial_window_size(WINDOW)
                 .initial_connection_window_size(2 * WINDOW)
                 .handshake(socket)
                 .await;
-            let (sender, connection) = greeted.map_err(|_| Failure::OriginAborted)?;
-            Carrier::Http2 {
+            let (sender, connection) = handshake.map_err(|_| Failure::OriginAborted)?;
+            Transport::Http2 {
                 sender,
                 task: AbortOnDropHandle::new(spawn_local(async { drop(connection.await) })),
             }
         } else {
-            let socket = uplink::udp(address, uplink).map_err(Failure::of_dialling)?;
-            Carrier::Http3(h3_client::Client::connect(socket, (address, host), with.tls.clone(), with.dscp).await?)
+            let socket = uplink::udp(address, uplink).map_err(Failure::from_connect_error)?;
+            Transport::Http3(h3_client::Client::connect(socket, (address, host), settings.tls.clone(), settings.dscp).await?)
         };
         Ok(Self {
-            carrier,
+            transport,
             address,
-            way: way.into(),
+            path: path.into(),
             handshake: began.elapsed(),
         })
     }
 
     pub fn is_usable(&self) -> bool {
-        match &self.carrier {
-            Carrier::Http3(client) => client.is_usable(),
-            Carrier::Http2 { sender, task } => {
+        match &self.transport {
+            Transport::Http3(client) => client.is_usable(),
+            Transport::Http2 { sender, task } => {
                 let mut idle = std::task::Context::from_waker(std::task::Waker::noop());
                 !task.is_finished()
                     && !matches!(
@@ -99,21 +99,21 @@ impl Connection {
     }
 
     /// Migrates a QUIC connection and its streams to a new socket. Returns false if it cannot.
-    pub fn migrate(&self, way: Way, with: &LinkSettings) -> bool {
-        let (Carrier::Http3(client), false) = (&self.carrier, way.tcp) else {
+    pub fn migrate(&self, path: NetworkPath, settings: &LinkSettings) -> bool {
+        let (Transport::Http3(client), false) = (&self.transport, path.tcp) else {
             return false;
         };
-        let moved = uplink::udp(self.address, with.uplinks.get(way.uplink))
+        let moved = uplink::udp(self.address, settings.uplinks.get(path.uplink))
             .and_then(|socket| client.rebind(socket));
-        moved.map(|()| self.way.set(way)).is_ok()
+        moved.map(|()| self.path.set(path)).is_ok()
     }
 
     /// The response lasts only as long as the connection is held.
     pub async fn send(&self, head: http::Request<()>, body: Bytes) -> Result<Response> {
         let ended = "the node ended the exchange early";
-        match &self.carrier {
-            Carrier::Http3(client) => client.send(head, body).await.ok().context(ended),
-            Carrier::Http2 { sender, .. } => {
+        match &self.transport {
+            Transport::Http3(client) => client.send(head, body).await.ok().context(ended),
+            Transport::Http2 { sender, .. } => {
                 let (response, mut stream) =
                     sender.clone().ready().await?.send_request(head, false)?;
                 let _ = stream.send_data(body, true);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use menshen_gate_protocol::wire::Hello;
+use menshen_gate_protocol::wire::HelloResponse;
 use serde::Serialize;
 use tokio::time::timeout;
 
@@ -13,11 +13,11 @@ use crate::NodeUrl;
 
 pub const PROBES: usize = 200;
 /// A probe that takes longer counts as lost.
-const PATIENCE: Duration = Duration::from_millis(800);
-const MOST_LOST_IN_A_ROW: usize = 5;
+const PROBE_TIMEOUT: Duration = Duration::from_millis(800);
+const MAX_CONSECUTIVE_LOST: usize = 5;
 
 #[derive(Default, Serialize)]
-pub struct Measured {
+pub struct Measurement {
     pub node: String,
     pub link: String,
     pub http3: Option<bool>,
@@ -36,35 +36,35 @@ pub fn milliseconds(time: Duration) -> f64 {
 }
 
 /// Each node over each uplink.
-pub async fn measure(nodes: &[NodeUrl], with: &LinkSettings) -> Vec<Measured> {
+pub async fn measure(nodes: &[NodeUrl], settings: &LinkSettings) -> Vec<Measurement> {
     let mut all = Vec::new();
     for (node, uplink) in nodes
         .iter()
-        .flat_map(|node| (0..with.uplinks.len().max(1)).map(move |it| (node, with.uplinks.get(it))))
+        .flat_map(|node| (0..settings.uplinks.len().max(1)).map(move |it| (node, settings.uplinks.get(it))))
     {
         let link = Link::new(
             node.clone(),
             LinkSettings {
                 uplinks: uplink.cloned().into_iter().collect(),
-                ..with.clone()
+                ..settings.clone()
             },
         );
-        let mut measured = Measured {
+        let mut measurement = Measurement {
             node: node.to_string(),
             link: uplink.map_or("default", |it| &it.name).to_owned(),
-            ..Measured::default()
+            ..Measurement::default()
         };
-        measured.problem = measured
+        measurement.problem = measurement
             .fill(&link)
             .await
             .err()
             .map(|error| format!("{error:#}"));
-        all.push(measured);
+        all.push(measurement);
     }
     all
 }
 
-impl Measured {
+impl Measurement {
     async fn fill(&mut self, link: &Link) -> Result<()> {
         let (origin, began) = (&link.node.origin, Instant::now());
         let _ = tokio::net::lookup_host((&*origin.host, origin.port))
@@ -74,24 +74,24 @@ impl Measured {
         let connection = link.connect().await?;
         (self.handshake_ms, self.http3) = (
             Some(milliseconds(connection.handshake)),
-            Some(!connection.way.get().tcp),
+            Some(!connection.path.get().tcp),
         );
         let (mut times, mut lost) = (Vec::new(), 0);
         for _ in 0..PROBES {
             let began = Instant::now();
-            let Ok(Ok(reply)) = timeout(PATIENCE, link.call("hello", &())).await else {
+            let Ok(Ok(reply)) = timeout(PROBE_TIMEOUT, link.call("hello", &())).await else {
                 lost += 1;
                 ensure!(
-                    lost < MOST_LOST_IN_A_ROW,
+                    lost < MAX_CONSECUTIVE_LOST,
                     "it stopped answering after {} probes",
                     times.len()
                 );
                 continue;
             };
             let took = *times.push_mut(began.elapsed());
-            let hello: Hello = serde_json::from_value(reply.body.clone())
+            let hello: HelloResponse = serde_json::from_value(reply.body.clone())
                 .ok()
-                .with_context(|| reply.refusal(&link.node))?;
+                .with_context(|| reply.error_message(&link.node))?;
             (self.clock_skew_ms, lost) = (
                 Some((Timestamp::now() - took / 2).as_millisecond() - hello.now.as_millisecond()),
                 0,

@@ -22,7 +22,7 @@ use tokio::net::lookup_host;
 use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
-use super::paths::Way;
+use super::paths::NetworkPath;
 use crate::{Attempt, NodeUrl};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,8 +30,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LOOKUP_TIMEOUT: Duration = Duration::from_millis(300);
 /// For this long after a failure to connect, attempts fail at once with the same error.
 const HOLD_DOWN: Duration = Duration::from_secs(1);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_ANSWER: usize = 64 << 10;
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
 /// What all of a gate's links share.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl Reply {
     async fn read(response: Response) -> Result<Self> {
         let (head, body) = response.into_parts();
         let body = body
-            .collect_up_to(MAX_ANSWER)
+            .collect_up_to(MAX_RESPONSE_BYTES)
             .await
             .ok()
             .context("the node ended the exchange early")?;
@@ -75,7 +75,7 @@ impl Reply {
         })
     }
 
-    pub fn refusal(&self, node: &NodeUrl) -> String {
+    pub fn error_message(&self, node: &NodeUrl) -> String {
         match (self.body["detail"].as_str(), self.body["code"].as_str()) {
             (Some(detail), Some(code)) => format!("{node}: {detail} ({code})"),
             _ => format!(
@@ -105,14 +105,14 @@ impl Link {
             Some(Err((_, since))) => since.elapsed() >= HOLD_DOWN,
             None => false,
         });
-        let dial = held.get_or_insert_with(|| self.begin(Way::all(&self.settings).collect()));
+        let dial = held.get_or_insert_with(|| self.start_dial(NetworkPath::all(&self.settings).collect()));
         (dial.clone()).map(|made| made.map_err(|(cause, _)| anyhow!(cause)))
     }
 
-    fn begin(&self, ways: Vec<Way>) -> Dial {
+    fn start_dial(&self, paths: Vec<NetworkPath>) -> Dial {
         let dial = dial(
             self.node.clone(),
-            ways,
+            paths,
             self.settings.clone(),
             self.addresses.clone(),
         );
@@ -130,68 +130,68 @@ impl Link {
     }
 
     /// The old connection stays until there is a new one, since its path may recover.
-    async fn replace(&self, ways: Vec<Way>) -> Result<()> {
-        let dial = self.begin(ways);
+    async fn replace(&self, paths: Vec<NetworkPath>) -> Result<()> {
+        let dial = self.start_dial(paths);
         dial.clone().await.map_err(|(cause, _)| anyhow!(cause))?;
         self.dial.replace(Some(dial));
         Ok(())
     }
 
     /// Migrates or reconnects after the node has missed `misses` heartbeats in a row.
-    pub async fn mend(&self, misses: u32) -> Result<()> {
-        let (Some(held), with) = (self.current(), &self.settings) else {
+    pub async fn recover(&self, misses: u32) -> Result<()> {
+        let (Some(held), settings) = (self.current(), &self.settings) else {
             return self.connect().await.map(drop);
         };
-        if misses <= 2 && !held.way.get().tcp {
-            match Way::first_open(Way::all(with).filter(|way| !way.tcp), held.address, with).await {
+        if misses <= 2 && !held.path.get().tcp {
+            match NetworkPath::first_reachable(NetworkPath::all(settings).filter(|path| !path.tcp), held.address, settings).await {
                 // It may only have been slow.
-                Some(way) if way == held.way.get() && misses == 1 => return Ok(()),
-                Some(way) if held.migrate(way, with) => return Ok(()),
+                Some(path) if path == held.path.get() && misses == 1 => return Ok(()),
+                Some(path) if held.migrate(path, settings) => return Ok(()),
                 _ => {}
             }
         }
-        self.replace(Way::all(with).collect()).await
+        self.replace(NetworkPath::all(settings).collect()).await
     }
 
     /// `None` if the connection is on the best reachable path.
-    pub async fn better_way(&self) -> Option<Way> {
+    pub async fn better_path(&self) -> Option<NetworkPath> {
         let held = self.current()?;
-        Way::first_open(
-            Way::all(&self.settings).filter(|way| *way < held.way.get()),
+        NetworkPath::first_reachable(
+            NetworkPath::all(&self.settings).filter(|path| *path < held.path.get()),
             held.address,
             &self.settings,
         )
         .await
     }
 
-    pub async fn move_to(&self, way: Way) -> Result<()> {
+    pub async fn move_to(&self, path: NetworkPath) -> Result<()> {
         match self
             .current()
-            .is_some_and(|held| held.migrate(way, &self.settings))
+            .is_some_and(|held| held.migrate(path, &self.settings))
         {
             true => Ok(()),
-            false => self.replace(vec![way]).await,
+            false => self.replace(vec![path]).await,
         }
     }
 
     /// The uplink's name, whether that is a backup, and whether the connection is HTTP/3.
-    pub fn way(&self) -> Option<(&str, bool, bool)> {
-        let way = self.current()?.way.get();
-        Some((way.name(&self.settings), way.uplink > 0, !way.tcp))
+    pub fn path(&self) -> Option<(&str, bool, bool)> {
+        let path = self.current()?.path.get();
+        Some((path.name(&self.settings), path.uplink > 0, !path.tcp))
     }
 
-    pub async fn ask(&self, attempt: &Attempt) -> Result<Reply> {
+    pub async fn send_attempt(&self, attempt: &Attempt) -> Result<Reply> {
         let connection = self.connect().await?;
-        let head = attempt.head(
+        let head = attempt.request_head(
             &self.node,
             self.settings.authorization.as_ref(),
             SystemTime::now(),
         )?;
         let asking =
             async { Reply::read(connection.send(head, attempt.body.clone()).await?).await };
-        timeout(ANSWER_TIMEOUT, asking)
+        timeout(RESPONSE_TIMEOUT, asking)
             .await
-            .with_context(|| format!("no answer within {ANSWER_TIMEOUT:?}"))?
+            .with_context(|| format!("no answer within {RESPONSE_TIMEOUT:?}"))?
     }
 
     /// The caller sets the timeout, and holds the connection while it reads.
@@ -223,52 +223,52 @@ impl Link {
     }
 
     /// The error for an unsuccessful response from [`Self::open`].
-    pub async fn refusal(&self, response: Response) -> anyhow::Error {
+    pub async fn read_error(&self, response: Response) -> anyhow::Error {
         Reply::read(response)
             .await
-            .map_or_else(|error| error, |reply| anyhow!(reply.refusal(&self.node)))
+            .map_or_else(|error| error, |reply| anyhow!(reply.error_message(&self.node)))
     }
 }
 
 async fn dial(
     node: NodeUrl,
-    ways: Vec<Way>,
-    with: LinkSettings,
+    paths: Vec<NetworkPath>,
+    settings: LinkSettings,
     known: Rc<RefCell<Vec<SocketAddr>>>,
 ) -> Result<Rc<Connection>, String> {
-    let (host, port, with) = (&node.origin.host, node.origin.port, &with);
+    let (host, port, settings) = (&node.origin.host, node.origin.port, &settings);
     let raced = async {
-        let patience = if known.borrow().is_empty() {
+        let max_wait = if known.borrow().is_empty() {
             CONNECT_TIMEOUT
         } else {
             LOOKUP_TIMEOUT
         };
-        if let Ok(Ok(found)) = timeout(patience, lookup_host((host.as_str(), port))).await {
+        if let Ok(Ok(found)) = timeout(max_wait, lookup_host((host.as_str(), port))).await {
             known.replace(found.collect());
         }
         let addresses = &known.borrow().clone();
-        let by = async |way: Way| {
+        let by = async |path: NetworkPath| {
             let own = addresses
                 .iter()
                 .copied()
-                .filter(|it| uplink::reaches(with.uplinks.get(way.uplink), it.ip()));
+                .filter(|it| uplink::can_reach(settings.uplinks.get(path.uplink), it.ip()));
             happy_eyeballs::first_to_connect(own, |address| {
-                Connection::dial(address, host, way, with)
+                Connection::dial(address, host, path, settings)
             })
             .await
         };
         // Each path has a head start on the next, unless it fails sooner.
-        let (mut ways, mut tries, mut failure) = (
-            ways.into_iter().peekable(),
+        let (mut paths, mut tries, mut failure) = (
+            paths.into_iter().peekable(),
             FuturesUnordered::new(),
             Failure::Dns,
         );
         loop {
-            tries.extend(ways.next().map(&by));
-            let patience = ways
+            tries.extend(paths.next().map(&by));
+            let max_wait = paths
                 .peek()
-                .map_or(CONNECT_TIMEOUT, |_| happy_eyeballs::HEAD_START);
-            match timeout(patience, tries.next()).await {
+                .map_or(CONNECT_TIMEOUT, |_| happy_eyeballs::ATTEMPT_DELAY);
+            match timeout(max_wait, tries.next()).await {
                 Ok(Some(outcome @ (Ok(_) | Err(Failure::Tls { .. })))) => return outcome,
                 Ok(Some(Err(latest))) => failure = latest,
                 Ok(None) => return Err(failure),

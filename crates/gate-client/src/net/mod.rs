@@ -7,4 +7,4 @@ mod nodes;
 mod paths;
 
 pub use link::{Link, LinkSettings, Reply};
-pub use nodes::{Nodes, Outcome, Peer, Pulse, Unanswered};
+pub use nodes::{Nodes, Outcome, Peer, PeerStatus, AttemptError};

@@ -16,12 +16,12 @@ use crate::{Attempt, NodeUrl};
 
 const MAX_NODES: usize = 16;
 /// A node must be this much nearer to displace the one in use, or one listed before it.
-const NEARER_BY: Duration = Duration::from_millis(3);
+const SWITCH_MARGIN: Duration = Duration::from_millis(3);
 /// Extra time for a node that is listed earlier to finish its handshake too.
-const STRAGGLERS: Duration = Duration::from_millis(30);
+const HANDSHAKE_GRACE: Duration = Duration::from_millis(30);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Pulse {
+pub enum PeerStatus {
     Up {
         round_trip: Duration,
         has_models: bool,
@@ -29,14 +29,14 @@ pub enum Pulse {
     Unknown,
     Down,
     /// The node does not accept the gate's credential.
-    Refused,
+    Unauthorized,
 }
 
 pub struct Peer {
     pub link: Link,
-    pub pulse: Cell<Pulse>,
+    pub status: Cell<PeerStatus>,
     /// Triggers an immediate heartbeat, such as when an attempt finds the node slow or down.
-    pub trouble: Notify,
+    pub check_now: Notify,
 }
 
 pub struct Nodes {
@@ -53,30 +53,30 @@ pub enum Outcome {
     NoVectors,
 }
 
-pub enum Unanswered {
+pub enum AttemptError {
     /// No node was reached, or none decided in time. Holds a node's `fallback`, if there was one.
-    Away(String, Option<Value>),
+    Unavailable(String, Option<Value>),
     /// At least one node rejected the credential, and none accepted it.
     Unauthorized(String),
     /// The attempt itself is invalid.
-    Refused(String),
+    Invalid(String),
 }
 
 impl Peer {
     /// Lower is better.
     fn rank(&self) -> (u8, Duration) {
-        match self.pulse.get() {
-            Pulse::Up {
+        match self.status.get() {
+            PeerStatus::Up {
                 round_trip,
                 has_models,
             } => (u8::from(!has_models), round_trip),
             // A handshake is mostly CPU time, which hides small differences.
-            Pulse::Unknown => self
+            PeerStatus::Unknown => self
                 .link
                 .current()
                 .map_or((3, Duration::ZERO), |it| (2, it.handshake / 8)),
-            Pulse::Down => (4, Duration::ZERO),
-            Pulse::Refused => (5, Duration::ZERO),
+            PeerStatus::Down => (4, Duration::ZERO),
+            PeerStatus::Unauthorized => (5, Duration::ZERO),
         }
     }
 }
@@ -101,21 +101,21 @@ impl Nodes {
             peers
                 .push_mut(Rc::new(Peer {
                     link,
-                    pulse: Pulse::Unknown.into(),
-                    trouble: Notify::new(),
+                    status: PeerStatus::Unknown.into(),
+                    check_now: Notify::new(),
                 }))
                 .clone(),
         )
     }
 
     /// Best first.
-    pub fn in_order(&self) -> Vec<Rc<Peer>> {
+    pub fn ranked(&self) -> Vec<Rc<Peer>> {
         let mut peers = self.peers.borrow_mut();
         for place in 1..peers.len() {
             for at in (0..place).rev() {
                 let [(class, time), (its_class, its_time)] =
                     [at, at + 1].map(|it| peers[it].rank());
-                if (its_class, its_time + NEARER_BY.max(its_time / 5)) < (class, time) {
+                if (its_class, its_time + SWITCH_MARGIN.max(its_time / 5)) < (class, time) {
                     peers.swap(at, at + 1);
                 }
             }
@@ -128,17 +128,17 @@ impl Nodes {
         self.peers
             .borrow()
             .iter()
-            .all(|it| it.pulse.get() == Pulse::Down)
+            .all(|it| it.status.get() == PeerStatus::Down)
     }
 
     /// Before the first heartbeat, the handshake times show which node is nearest.
     pub async fn measure(&self, until: Instant) {
-        let peers = self.in_order();
-        if peers.len() > 1 && peers.iter().all(|it| it.pulse.get() == Pulse::Unknown) {
+        let peers = self.ranked();
+        if peers.len() > 1 && peers.iter().all(|it| it.status.get() == PeerStatus::Unknown) {
             let mut dials = FuturesUnordered::from_iter(peers.iter().map(|it| it.link.connect()));
             while let Ok(Some(Err(_))) = timeout_at(until, dials.next()).await {}
             let _ = timeout_at(
-                until.min(Instant::now() + STRAGGLERS),
+                until.min(Instant::now() + HANDSHAKE_GRACE),
                 peers[0].link.connect(),
             )
             .await;
@@ -146,28 +146,28 @@ impl Nodes {
     }
 
     /// Also sends to the next node when one sheds load, fails, or has used a third of the time.
-    pub async fn ask(&self, attempt: &Attempt, until: Instant) -> Result<Outcome, Unanswered> {
+    pub async fn send_attempt(&self, attempt: &Attempt, until: Instant) -> Result<Outcome, AttemptError> {
         self.measure(until).await;
         let (mut rest, mut asked) = (
-            self.in_order().into_iter().peekable(),
+            self.ranked().into_iter().peekable(),
             FuturesUnordered::new(),
         );
-        let (mut shed, mut faults, mut is_unknown, mut silent) =
+        let (mut shed, mut faults, mut is_unauthorized, mut silent) =
             (None, Vec::new(), false, Vec::new());
-        let patience = until.saturating_duration_since(Instant::now()) / 3;
+        let max_wait = until.saturating_duration_since(Instant::now()) / 3;
         loop {
             if let Some(peer) = rest.next() {
                 silent.push(peer.clone());
-                asked.push(async move { (peer.link.ask(attempt).await, peer) });
+                asked.push(async move { (peer.link.send_attempt(attempt).await, peer) });
             }
             let next_at = rest
                 .peek()
-                .map_or(until, |_| until.min(Instant::now() + patience));
+                .map_or(until, |_| until.min(Instant::now() + max_wait));
             let (reply, peer) = match timeout_at(next_at, asked.next()).await {
                 Ok(Some(answered)) => answered,
                 Ok(None) => break,
                 Err(_) => {
-                    silent.iter().for_each(|it| it.trouble.notify_one());
+                    silent.iter().for_each(|it| it.check_now.notify_one());
                     if next_at < until {
                         continue;
                     }
@@ -202,16 +202,16 @@ impl Nodes {
                             return Ok(Outcome::NoVectors);
                         }
                         (Some(_), 400 | 413 | 422) => {
-                            return Err(Unanswered::Refused(reply.refusal(node)));
+                            return Err(AttemptError::Invalid(reply.error_message(node)));
                         }
                         (code, _) => {
-                            is_unknown |= code == Some("unauthorized");
-                            faults.push(reply.refusal(node));
+                            is_unauthorized |= code == Some("unauthorized");
+                            faults.push(reply.error_message(node));
                         }
                     }
                 }
                 Err(error) => {
-                    peer.trouble.notify_one();
+                    peer.check_now.notify_one();
                     faults.push(format!("{node}: {error:#}"));
                 }
             }
@@ -219,10 +219,10 @@ impl Nodes {
         let is_known = shed.is_some()
             || silent
                 .iter()
-                .any(|it| matches!(it.pulse.get(), Pulse::Up { .. }));
-        Err(match is_unknown && !is_known {
-            true => Unanswered::Unauthorized(faults.join("; ")),
-            false => Unanswered::Away(faults.join("; "), shed),
+                .any(|it| matches!(it.status.get(), PeerStatus::Up { .. }));
+        Err(match is_unauthorized && !is_known {
+            true => AttemptError::Unauthorized(faults.join("; ")),
+            false => AttemptError::Unavailable(faults.join("; "), shed),
         })
     }
 }

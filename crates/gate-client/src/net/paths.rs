@@ -9,19 +9,19 @@ use tokio::time::timeout;
 use super::LinkSettings;
 
 /// The timeout for each of a probe's three packets.
-const PROBE: Duration = Duration::from_millis(120);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(120);
 
 /// Ordered by preference, best first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Way {
+pub struct NetworkPath {
     pub uplink: usize,
     pub tcp: bool,
 }
 
-impl Way {
-    pub fn all(with: &LinkSettings) -> impl Iterator<Item = Self> + use<> {
-        let protocols = if with.may_use_tcp { 2 } else { 1 };
-        (0..with.uplinks.len().max(1)).flat_map(move |uplink| {
+impl NetworkPath {
+    pub fn all(settings: &LinkSettings) -> impl Iterator<Item = Self> + use<> {
+        let protocols = if settings.may_use_tcp { 2 } else { 1 };
+        (0..settings.uplinks.len().max(1)).flat_map(move |uplink| {
             [false, true]
                 .into_iter()
                 .take(protocols)
@@ -29,19 +29,19 @@ impl Way {
         })
     }
 
-    pub fn name(self, with: &LinkSettings) -> &str {
-        with.uplinks
+    pub fn name(self, settings: &LinkSettings) -> &str {
+        settings.uplinks
             .get(self.uplink)
             .map_or("default", |it| &it.name)
     }
 
     /// The first of these that reaches the node.
-    pub async fn first_open(
-        ways: impl Iterator<Item = Self>,
+    pub async fn first_reachable(
+        paths: impl Iterator<Item = Self>,
         node: SocketAddr,
-        with: &LinkSettings,
+        settings: &LinkSettings,
     ) -> Option<Self> {
-        let probes = ways.map(async |way| way.is_open(node, with).await.then_some(way));
+        let probes = paths.map(async |path| path.is_reachable(node, settings).await.then_some(path));
         let mut probes = futures_util::stream::FuturesOrdered::from_iter(probes);
         while let Some(probed) = futures_util::StreamExt::next(&mut probes).await {
             if probed.is_some() {
@@ -51,11 +51,11 @@ impl Way {
         None
     }
 
-    async fn is_open(self, node: SocketAddr, with: &LinkSettings) -> bool {
-        let uplink = with.uplinks.get(self.uplink);
+    async fn is_reachable(self, node: SocketAddr, settings: &LinkSettings) -> bool {
+        let uplink = settings.uplinks.get(self.uplink);
         if self.tcp {
             return matches!(
-                timeout(3 * PROBE, uplink::connect_tcp(node, uplink)).await,
+                timeout(3 * PROBE_TIMEOUT, uplink::connect_tcp(node, uplink)).await,
                 Ok(Ok(_))
             );
         }
@@ -69,7 +69,7 @@ impl Way {
             socket.connect(node).await?;
             for _ in 0..3 {
                 socket.send(&packet).await?;
-                if let Ok(received) = timeout(PROBE, socket.recv(&mut [0; 256])).await {
+                if let Ok(received) = timeout(PROBE_TIMEOUT, socket.recv(&mut [0; 256])).await {
                     return received.map(|_| true);
                 }
             }

@@ -4,18 +4,18 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// How far a wall clock may have been corrected backwards across a restart.
-const SLACK: SignedDuration = SignedDuration::from_secs(60);
+const MAX_BACKWARD_STEP: SignedDuration = SignedDuration::from_secs(60);
 
 /// The machine's clocks at one moment.
 #[derive(Clone)]
-pub struct Reading {
+pub struct ClockReading {
     boot: String,
     /// Includes time spent suspended.
     since_boot: SignedDuration,
     wall: Timestamp,
 }
 
-impl Reading {
+impl ClockReading {
     pub fn now() -> Self {
         static BOOT: std::sync::OnceLock<String> = std::sync::OnceLock::new();
         // Without an id, each start counts as a boot.
@@ -44,7 +44,7 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn set(time: Timestamp, at: Reading) -> Self {
+    pub fn set(time: Timestamp, at: ClockReading) -> Self {
         Self {
             skew: at.wall.duration_since(time),
             boot: at.boot,
@@ -55,7 +55,7 @@ impl Clock {
 
     /// `None` if the machine has restarted with its wall clock set back, so that any time may have
     /// passed.
-    pub fn advance(&self, to: Reading) -> Option<Self> {
+    pub fn advance(&self, to: ClockReading) -> Option<Self> {
         let time = match to.boot == self.boot {
             true => self
                 .time
@@ -65,7 +65,7 @@ impl Clock {
                 .wall
                 .checked_sub(self.skew)
                 .ok()
-                .filter(|time| time.duration_since(self.time) > -SLACK)?
+                .filter(|time| time.duration_since(self.time) > -MAX_BACKWARD_STEP)?
                 .max(self.time + to.since_boot),
         };
         Some(Self::set(time, to))
@@ -80,8 +80,8 @@ impl Clock {
 mod tests {
     use super::*;
 
-    fn at(boot: &str, since_boot: i64, wall: i64) -> Reading {
-        Reading {
+    fn at(boot: &str, since_boot: i64, wall: i64) -> ClockReading {
+        ClockReading {
             boot: boot.into(),
             since_boot: SignedDuration::from_secs(since_boot),
             wall: Timestamp::from_second(wall).unwrap(),

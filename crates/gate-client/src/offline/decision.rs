@@ -5,40 +5,40 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use menshen_access::{Finding, InputKind, PersonKey, Reason};
-use menshen_gate_protocol::wire::Terms;
-use menshen_recognition::{Case, Input, Probe, Recognizer, Settings};
+use menshen_access::{MatchResult, InputKind, PersonKey, Reason};
+use menshen_gate_protocol::wire::GateConfig;
+use menshen_recognition::{Job, Input, Probe, Recognizer, Settings};
 use menshen_runtime::timings::Timings;
-use menshen_store::{Identity, Occasion, OfflineEvent};
+use menshen_store::{Identity, AttemptContext, OfflineEvent};
 use tokio::task::spawn_blocking;
 
-use super::Copy;
-use crate::{Attempt, Framing, Intent, Shot};
+use super::Replica;
+use crate::{Attempt, Framing, Intent, Payload};
 
-pub struct Local {
+pub struct LocalDecision {
     pub event: OfflineEvent,
     pub person: Option<Identity>,
     /// Set if this spoof began a restriction.
     pub alarm: Option<OfflineEvent>,
 }
 
-pub struct Judge<'a> {
-    pub terms: &'a Terms,
+pub struct LocalDecider<'a> {
+    pub gate_config: &'a GateConfig,
     pub intent: &'a Intent,
-    pub shot: &'a Shot,
+    pub payload: &'a Payload,
     pub attempt: &'a Attempt,
     pub captured_at: Timestamp,
 }
 
-impl Judge<'_> {
-    fn occasion(&self) -> Occasion {
-        let gate = &self.terms.gate;
-        Occasion {
+impl LocalDecider<'_> {
+    fn attempt_context(&self) -> AttemptContext {
+        let gate = &self.gate_config.gate;
+        AttemptContext {
             gate: gate.clone(),
             purpose: self.intent.purpose.unwrap_or(gate.purpose),
             direction: self.intent.direction.or(gate.direction),
-            input: match self.shot.framing {
-                _ if self.shot.frames.is_empty() => InputKind::Credential,
+            input: match self.payload.framing {
+                _ if self.payload.frames.is_empty() => InputKind::Credential,
                 Framing::Whole => InputKind::Frames,
                 Framing::Crop(_) => InputKind::Crop,
             },
@@ -50,16 +50,16 @@ impl Judge<'_> {
         }
     }
 
-    fn case(&self, claim: Option<PersonKey>) -> Case {
-        Case {
-            input: match self.shot.framing {
-                Framing::Crop(_) => Input::Crops(self.shot.frames.clone()),
-                Framing::Whole => Input::Frames(self.shot.frames.clone()),
+    fn job(&self, claim: Option<PersonKey>) -> Job {
+        Job {
+            input: match self.payload.framing {
+                Framing::Crop(_) => Input::Crops(self.payload.frames.clone()),
+                Framing::Whole => Input::Frames(self.payload.frames.clone()),
             },
-            settings: Settings::new(&self.terms.zone, self.occasion().purpose, None)
-                .among(self.terms.campus_people, self.terms.campus_fit)
-                .passing(self.occasion().direction, self.intent.credential.is_some()),
-            gate: self.terms.gate.clone(),
+            settings: Settings::new(&self.gate_config.zone, self.attempt_context().purpose, None)
+                .with_campus(self.gate_config.campus_people, self.gate_config.campus_fit)
+                .with_passage(self.attempt_context().direction, self.intent.credential.is_some()),
+            gate: self.gate_config.gate.clone(),
             late: false,
             timings: Timings::start(),
             claim,
@@ -67,40 +67,40 @@ impl Judge<'_> {
     }
 
     /// The vector to send with its liveness signals, or the rejection of a poor frame.
-    pub async fn embed(&self, engine: Arc<Recognizer>) -> Result<Result<Probe, Local>> {
-        let case = self.case(None);
-        let face = spawn_blocking(move || engine.face_in(case)).await??;
-        Ok(face.map_err(|reason| Local {
-            event: OfflineEvent::of(&self.occasion(), self.attempt.key_hash(), reason),
+    pub async fn embed(&self, engine: Arc<Recognizer>) -> Result<Result<Probe, LocalDecision>> {
+        let job = self.job(None);
+        let face = spawn_blocking(move || engine.extract_probe(job)).await??;
+        Ok(face.map_err(|reason| LocalDecision {
+            event: OfflineEvent::anonymous(&self.attempt_context(), self.attempt.key_hash(), reason),
             person: None,
             alarm: None,
         }))
     }
 
     /// Records nothing: the caller commits the result.
-    pub async fn rule(
+    pub async fn decide(
         &self,
-        copy: &Copy,
+        replica: &Replica,
         engine: Option<Arc<Recognizer>>,
         times @ (now, _): (Timestamp, Option<Timestamp>),
-    ) -> Result<Local> {
+    ) -> Result<LocalDecision> {
         let (credential, named) = (self.intent.credential.clone(), self.intent.claim.clone());
-        let claim = copy.store.read(move |db| match (credential, named) {
-            (Some(credential), _) => Ok(db.holder(&credential, now)?.ok()),
+        let claim = replica.store.read(move |db| match (credential, named) {
+            (Some(credential), _) => Ok(db.credential_holder(&credential, now)?.ok()),
             (_, Some(id)) => Ok(Some(
-                db.person_key(&menshen_store::Name::as_stored(&id, db)?)?
+                db.person_key(&menshen_store::StoredName::as_stored(&id, db)?)?
                     .unwrap_or(PersonKey([0; 16])),
             )),
             _ => Ok(None),
         });
         let claim = claim.await?;
         let is_settled =
-            self.shot.frames.is_empty() || self.intent.credential.is_some() && claim.is_none();
+            self.payload.frames.is_empty() || self.intent.credential.is_some() && claim.is_none();
         let finding = match is_settled {
             true => None,
             false => Some(
-                self.examine(
-                    copy,
+                self.recognize(
+                    replica,
                     engine.context("the gate does not have the model files")?,
                     claim,
                 )
@@ -109,33 +109,33 @@ impl Judge<'_> {
         };
         let spoofed = (finding.as_ref().filter(|it| it.repeated_spoofs)).map(|it| it.nearest);
         let attempt = menshen_store::Attempt {
-            occasion: self.occasion(),
+            context: self.attempt_context(),
             expires_at: Timestamp::MAX,
             idempotency: None,
             credential: self.intent.credential.clone(),
-            finding,
+            match_result: finding,
         };
         let key = self.attempt.key_hash();
-        let ruled = copy
+        let decided = replica
             .store
-            .read(move |db| db.rule_offline(&attempt, key, times));
-        let (event, person) = ruled.await?;
-        Ok(Local {
+            .read(move |db| db.decide_offline(&attempt, key, times));
+        let (event, person) = decided.await?;
+        Ok(LocalDecision {
             alarm: spoofed.map(|whose| event.alarm(whose)),
             event,
             person,
         })
     }
 
-    async fn examine(
+    async fn recognize(
         &self,
-        copy: &Copy,
+        replica: &Replica,
         engine: Arc<Recognizer>,
         claim: Option<PersonKey>,
-    ) -> Result<Finding> {
-        let (case, snapshot) = (self.case(claim), copy.snapshot.now());
-        let examined = spawn_blocking(move || engine.examine_one(case, &snapshot, Instant::now()));
-        let finding = examined.await?.finding?;
+    ) -> Result<MatchResult> {
+        let (job, snapshot) = (self.job(claim), replica.snapshot.load());
+        let result = spawn_blocking(move || engine.recognize_one(job, &snapshot, Instant::now()));
+        let finding = result.await?.finding?;
         anyhow::ensure!(
             finding.reason != Reason::Unknown || finding.search.is_some(),
             "the offline copy has no faces that this gate's models can match"

@@ -6,7 +6,7 @@ mod outbox;
 mod replica;
 mod state;
 
-pub use decision::{Judge, Local};
+pub use decision::{LocalDecider, LocalDecision};
 pub use outbox::Outbox;
-pub use replica::Copy;
+pub use replica::Replica;
 pub use state::State;

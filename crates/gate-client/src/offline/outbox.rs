@@ -14,16 +14,16 @@ use tokio::sync::Notify;
 use crate::Attempt;
 
 /// About 100 MB. Past it the gate makes no offline decisions, since it could not record them.
-const MOST: u64 = 200_000;
+const MAX_ENTRIES: u64 = 200_000;
 /// With attempts in it, the file may grow to this.
-const MOST_BYTES: i64 = 1 << 30;
+const MAX_BYTES: i64 = 1 << 30;
 
 pub struct Outbox {
     sql: Pool<Connection>,
     count: Cell<u64>,
     /// `None` for an in-memory outbox.
     key_file: Option<PathBuf>,
-    pub filled: Notify,
+    pub pushed: Notify,
 }
 
 impl Outbox {
@@ -44,7 +44,7 @@ impl Outbox {
                 sql: Pool::start("outbox", 64, [sql])?,
                 count: count.unsigned_abs().into(),
                 key_file: folder.map(|it| key_file.unwrap_or_else(|| it.join("outbox.key"))),
-                filled: Notify::new(),
+                pushed: Notify::new(),
             })
         };
         open().context("cannot open outbox.db in the state folder")
@@ -57,19 +57,19 @@ impl Outbox {
     /// It is on disk when this returns.
     pub async fn push(&self, event: &OfflineEvent) -> Result<()> {
         ensure!(
-            self.len() < MOST,
-            "the outbox has its limit of {MOST} events"
+            self.len() < MAX_ENTRIES,
+            "the outbox has its limit of {MAX_ENTRIES} events"
         );
         let json = serde_json::to_string(event)?;
         self.sql
             .run(move |sql| sql.execute("INSERT INTO events (event) VALUES (?)", [json]))
             .await??;
         self.count.update(|count| count + 1);
-        self.filled.notify_one();
+        self.pushed.notify_one();
         Ok(())
     }
 
-    pub fn takes_attempts(&self) -> bool {
+    pub fn can_store_attempts(&self) -> bool {
         self.key_file.is_some()
     }
 
@@ -82,10 +82,10 @@ impl Outbox {
         let push = move |sql: &Connection| {
             let used = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
             ensure!(
-                sql.query_row(used, [], |row| row.get::<_, i64>(0))? < MOST_BYTES,
+                sql.query_row(used, [], |row| row.get::<_, i64>(0))? < MAX_BYTES,
                 "the outbox has its limit of 1 GiB"
             );
-            let key = Key::read_or_make(&key_file)?;
+            let key = Key::read_or_create(&key_file)?;
             let head = key.seal("attempt", &[], &serde_json::to_vec(&attempt)?)?;
             sql.execute(
                 "INSERT INTO attempts (head, body) VALUES (?, ?)",
@@ -95,12 +95,12 @@ impl Outbox {
         };
         self.sql.run(push).await??;
         self.count.update(|count| count + 1);
-        self.filled.notify_one();
+        self.pushed.notify_one();
         Ok(())
     }
 
     /// Like [`Self::flush_events`], but one attempt at a time.
-    pub async fn empty_attempts(&self, send: impl AsyncFn(Attempt) -> Result<()>) -> Result<u64> {
+    pub async fn flush_attempts(&self, send: impl AsyncFn(Attempt) -> Result<()>) -> Result<u64> {
         let mut sent = 0;
         while let Some(key_file) = self.key_file.clone() {
             let Some((number, attempt)) = self
@@ -130,7 +130,7 @@ impl Outbox {
     }
 
     /// Passes the events to `send`, oldest first, and deletes those sent. Returns how many.
-    pub async fn empty(
+    pub async fn flush_events(
         &self,
         send: impl AsyncFn(Vec<serde_json::Value>) -> Result<()>,
     ) -> Result<u64> {

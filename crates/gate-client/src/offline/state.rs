@@ -11,37 +11,37 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::Right;
-use menshen_gate_protocol::wire::{News, Page, Terms};
-use menshen_runtime::files::write_whole;
+use menshen_gate_protocol::wire::{WatchUpdate, WatchPage, GateConfig};
+use menshen_runtime::files::write_atomic;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-use super::Copy;
-use super::clock::{Clock, Reading};
+use super::Replica;
+use super::clock::{Clock, ClockReading};
 use super::replica::PREFIX;
 
 const FILE: &str = "state.json";
 /// Limits flash wear: updates that change nothing are saved only this often.
-const SAVE_EVERY: Duration = Duration::from_secs(30);
+const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 /// After this long without a clock sync, the gate stops sending capture times.
-const IN_STEP: Duration = Duration::from_secs(60);
+const CLOCK_SYNC_TTL: Duration = Duration::from_secs(60);
 
 /// It may lag behind the replica, since a change can safely be applied twice.
 #[derive(Default, Clone, Serialize, Deserialize)]
 #[serde(default)]
-struct Saved {
-    terms: Option<Terms>,
+struct SavedState {
+    terms: Option<GateConfig>,
     clock: Option<Clock>,
     clock_step: Option<SignedDuration>,
     nodes: Vec<String>,
-    whole: Option<Place>,
+    whole: Option<Cursor>,
     /// A replica that is still syncing. The previous one is used until this is complete.
-    begun: Option<Place>,
+    begun: Option<Cursor>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Place {
+struct Cursor {
     epoch: String,
     through: i64,
     node: String,
@@ -51,13 +51,13 @@ struct Place {
 pub struct State {
     folder: Option<(PathBuf, File)>,
     key_file: Option<PathBuf>,
-    saved: RefCell<Saved>,
-    whole: RefCell<Option<Copy>>,
-    begun: RefCell<Option<Copy>>,
-    set_at: Cell<Option<Instant>>,
+    saved: RefCell<SavedState>,
+    complete: RefCell<Option<Replica>>,
+    partial: RefCell<Option<Replica>>,
+    clock_set_at: Cell<Option<Instant>>,
     saved_at: Cell<Instant>,
     /// Serialises changes to the folder.
-    turn: tokio::sync::Mutex<()>,
+    write_lock: tokio::sync::Mutex<()>,
 }
 
 fn lock(folder: &Path) -> Result<File> {
@@ -76,7 +76,7 @@ fn lock(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn folder_of(state: &Path, epoch: &str) -> PathBuf {
+fn replica_folder(state: &Path, epoch: &str) -> PathBuf {
     state.join(format!(
         "{PREFIX}{}",
         hex::encode(&menshen_access::Digest::of([epoch.as_bytes()]).0[..8])
@@ -93,38 +93,38 @@ impl State {
         });
         let locked = locked.transpose()?;
         let text = folder.and_then(|it| fs::read(it.join(FILE)).ok());
-        let mut saved: Saved = text
+        let mut saved: SavedState = text
             .and_then(|it| serde_json::from_slice(&it).ok())
             .unwrap_or_default();
-        saved.clock = saved.clock.and_then(|it| it.advance(Reading::now()));
-        let [whole, begun] = [&mut saved.whole, &mut saved.begun].map(|place| {
-            let own = folder_of(folder?, &place.as_ref()?.epoch);
+        saved.clock = saved.clock.and_then(|it| it.advance(ClockReading::now()));
+        let [whole, begun] = [&mut saved.whole, &mut saved.begun].map(|cursor| {
+            let own = replica_folder(folder?, &cursor.as_ref()?.epoch);
             let opened = own
                 .exists()
-                .then(|| Some(Copy::open(own, key_file.as_deref(), saved.terms.as_ref()?)))
+                .then(|| Some(Replica::open(own, key_file.as_deref(), saved.terms.as_ref()?)))
                 .flatten();
-            let copy = opened.and_then(|it| {
+            let replica = opened.and_then(|it| {
                 it.inspect_err(|error| tracing::warn!("the offline copy cannot be used: {error:#}"))
                     .ok()
             });
-            place.take_if(|_| copy.is_none());
-            copy
+            cursor.take_if(|_| replica.is_none());
+            replica
         });
         let state = Self {
             folder: locked,
             saved: saved.into(),
-            whole: whole.into(),
-            begun: begun.into(),
-            set_at: None.into(),
+            complete: whole.into(),
+            partial: begun.into(),
+            clock_set_at: None.into(),
             saved_at: Instant::now().into(),
-            turn: Default::default(),
+            write_lock: Default::default(),
             key_file,
         };
-        state.writing()()?;
+        state.write_task()()?;
         Ok(state)
     }
 
-    pub fn terms(&self) -> Option<Terms> {
+    pub fn gate_config(&self) -> Option<GateConfig> {
         self.saved.borrow().terms.clone()
     }
 
@@ -132,12 +132,12 @@ impl State {
         self.saved.borrow().nodes.clone()
     }
 
-    pub fn learn_nodes(&self, nodes: Vec<String>) {
+    pub fn set_nodes(&self, nodes: Vec<String>) {
         self.saved.borrow_mut().nodes = nodes;
     }
 
     fn clock(&self) -> Option<Clock> {
-        self.saved.borrow().clock.as_ref()?.advance(Reading::now())
+        self.saved.borrow().clock.as_ref()?.advance(ClockReading::now())
     }
 
     /// By the node's clock.
@@ -145,8 +145,8 @@ impl State {
         self.clock().map(|it| it.time())
     }
 
-    pub fn is_in_step(&self) -> bool {
-        self.set_at.get().is_some_and(|at| at.elapsed() < IN_STEP)
+    pub fn is_clock_synced(&self) -> bool {
+        self.clock_set_at.get().is_some_and(|at| at.elapsed() < CLOCK_SYNC_TTL)
     }
 
     pub fn skew_ms(&self) -> i64 {
@@ -161,8 +161,8 @@ impl State {
 
     pub fn set_clock(&self, now: Timestamp, step: Option<SignedDuration>) {
         self.saved.borrow_mut().clock_step = step;
-        self.saved.borrow_mut().clock = Some(Clock::set(now, Reading::now()));
-        self.set_at.set(Some(Instant::now()));
+        self.saved.borrow_mut().clock = Some(Clock::set(now, ClockReading::now()));
+        self.clock_set_at.set(Some(Instant::now()));
     }
 
     /// `None` if there is no replica, or the time is unknown.
@@ -177,17 +177,17 @@ impl State {
     }
 
     fn has_expired(&self) -> Option<bool> {
-        let most = self.saved.borrow().terms.as_ref()?.zone.max_stale_seconds;
-        Some(self.age()? > Duration::from_secs(most.get().into()))
+        let max_stale = self.saved.borrow().terms.as_ref()?.zone.max_stale_seconds;
+        Some(self.age()? > Duration::from_secs(max_stale.get().into()))
     }
 
     /// The replica, if it is complete and has not expired.
-    pub fn copy(&self) -> Option<Copy> {
-        (self.whole.borrow().clone()).filter(|_| self.has_expired() == Some(false))
+    pub fn replica(&self) -> Option<Replica> {
+        (self.complete.borrow().clone()).filter(|_| self.has_expired() == Some(false))
     }
 
     /// The node that can resume the replica from its cursor.
-    pub fn source(&self) -> Option<String> {
+    pub fn source_node(&self) -> Option<String> {
         let saved = self.saved.borrow();
         saved
             .begun
@@ -197,7 +197,7 @@ impl State {
     }
 
     /// The cursor to send to that node's `watch`. `None` without a state folder.
-    pub fn place(&self, node: &str) -> Option<(String, i64)> {
+    pub fn cursor(&self, node: &str) -> Option<(String, i64)> {
         let saved = self.saved.borrow();
         let own = [&saved.begun, &saved.whole]
             .into_iter()
@@ -210,21 +210,21 @@ impl State {
     }
 
     /// Returns whether the gate is now fully synced.
-    pub async fn take(
+    pub async fn apply_update(
         &self,
-        News {
+        WatchUpdate {
             now,
             clock_step,
             terms,
             page,
-        }: News,
+        }: WatchUpdate,
         node: &str,
     ) -> Result<bool> {
-        let _turn = self.turn.lock().await;
-        if !self.is_in_step() {
+        let _guard = self.write_lock.lock().await;
+        if !self.is_clock_synced() {
             self.set_clock(now, clock_step);
         }
-        let wants_copy = terms.gate.rights.contains(&Right::Offline) && self.folder.is_some();
+        let wants_replica = terms.gate.rights.contains(&Right::Offline) && self.folder.is_some();
         let mut has_changed = self
             .saved
             .borrow_mut()
@@ -232,44 +232,44 @@ impl State {
             .replace(terms.clone())
             .as_ref()
             != Some(&terms);
-        let is_whole = page
+        let is_complete = page
             .as_ref()
-            .map_or(!wants_copy, |it| it.fresh_at.is_some());
+            .map_or(!wants_replica, |it| it.fresh_at.is_some());
         match page.zip(self.folder.as_ref()) {
             Some((page, (folder, _))) => {
-                has_changed |= self.take_page(page, (&terms, node), folder).await?
+                has_changed |= self.apply_page(page, (&terms, node), folder).await?
             }
-            None if wants_copy => {}
-            None => self.forget_copies(),
+            None if wants_replica => {}
+            None => self.drop_replicas(),
         }
         if has_changed {
             self.write().await?;
         }
-        Ok(is_whole)
+        Ok(is_complete)
     }
 
-    async fn take_page(
+    async fn apply_page(
         &self,
-        page: Page,
-        (terms, node): (&Terms, &str),
+        page: WatchPage,
+        (terms, node): (&GateConfig, &str),
         folder: &Path,
     ) -> Result<bool> {
-        let own = folder_of(folder, &page.epoch);
-        let known = [&self.whole, &self.begun]
+        let own = replica_folder(folder, &page.epoch);
+        let known = [&self.complete, &self.partial]
             .into_iter()
             .find_map(|it| it.borrow().clone().filter(|it| it.folder == own));
         let has_changed = known.is_none() || !page.items.is_empty();
-        let copy = match known {
-            Some(copy) => copy,
+        let replica = match known {
+            Some(replica) => replica,
             None => {
-                (self.saved.borrow_mut().begun, *self.begun.borrow_mut()) = (None, None);
+                (self.saved.borrow_mut().begun, *self.partial.borrow_mut()) = (None, None);
                 self.write().await?;
                 let (key_file, terms) = (self.key_file.clone(), terms.clone());
-                spawn_blocking(move || Copy::open(own, key_file.as_deref(), &terms)).await??
+                spawn_blocking(move || Replica::open(own, key_file.as_deref(), &terms)).await??
             }
         };
         if has_changed {
-            copy.apply(page.items, terms).await?;
+            replica.apply(page.items, terms).await?;
         }
         let mut saved = self.saved.borrow_mut();
         let as_before = saved
@@ -277,8 +277,8 @@ impl State {
             .as_ref()
             .filter(|it| it.epoch == page.epoch)
             .map(|it| it.fresh_at);
-        let (fresh_at, was_whole) = (page.fresh_at.or(as_before), as_before.is_some());
-        let place = Place {
+        let (fresh_at, was_complete) = (page.fresh_at.or(as_before), as_before.is_some());
+        let cursor = Cursor {
             epoch: page.epoch,
             through: page.through,
             node: node.to_owned(),
@@ -288,60 +288,60 @@ impl State {
             (
                 saved.whole,
                 saved.begun,
-                *self.whole.borrow_mut(),
-                *self.begun.borrow_mut(),
-            ) = (Some(place), None, Some(copy), None);
+                *self.complete.borrow_mut(),
+                *self.partial.borrow_mut(),
+            ) = (Some(cursor), None, Some(replica), None);
         } else {
-            (saved.begun, *self.begun.borrow_mut()) = (Some(place), Some(copy));
+            (saved.begun, *self.partial.borrow_mut()) = (Some(cursor), Some(replica));
         }
-        Ok(has_changed || fresh_at.is_some() != was_whole)
+        Ok(has_changed || fresh_at.is_some() != was_complete)
     }
 
-    fn forget_copies(&self) {
+    fn drop_replicas(&self) {
         let mut saved = self.saved.borrow_mut();
         (
             saved.whole,
             saved.begun,
-            *self.whole.borrow_mut(),
-            *self.begun.borrow_mut(),
+            *self.complete.borrow_mut(),
+            *self.partial.borrow_mut(),
         ) = Default::default();
     }
 
     /// For a gate that has been revoked.
     pub async fn wipe(&self) -> Result<()> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.write_lock.lock().await;
         if self.saved.borrow_mut().terms.take().is_some() {
             tracing::error!(
                 "the node does not know this gate, so it has wiped what it kept of people"
             );
         }
-        self.forget_copies();
+        self.drop_replicas();
         self.write().await
     }
 
     /// Wipes an expired replica, and saves the state if that is due or `now` is set.
-    pub async fn tidy(&self, now: bool) -> Result<()> {
-        let _turn = self.turn.lock().await;
+    pub async fn maintain(&self, now: bool) -> Result<()> {
+        let _guard = self.write_lock.lock().await;
         let has_expired = self.has_expired() == Some(true);
         if has_expired {
             tracing::warn!("the offline copy has expired, and is wiped");
-            (self.saved.borrow_mut().whole, *self.whole.borrow_mut()) = (None, None);
+            (self.saved.borrow_mut().whole, *self.complete.borrow_mut()) = (None, None);
         }
-        match now || has_expired || self.saved_at.get().elapsed() >= SAVE_EVERY {
+        match now || has_expired || self.saved_at.get().elapsed() >= SAVE_INTERVAL {
             true => self.write().await,
             false => Ok(()),
         }
     }
 
     async fn write(&self) -> Result<()> {
-        spawn_blocking(self.writing()).await?
+        spawn_blocking(self.write_task()).await?
     }
 
     /// Returns a blocking task that saves the state and removes every replica it does not name.
-    fn writing(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
+    fn write_task(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
         let (folder, saved) = (
             self.folder.as_ref().map(|(it, _)| it.clone()),
-            Saved {
+            SavedState {
                 clock: self.clock(),
                 ..self.saved.borrow().clone()
             },
@@ -349,12 +349,12 @@ impl State {
         self.saved_at.set(Instant::now());
         move || {
             let Some(folder) = folder else { return Ok(()) };
-            let written = write_whole(&folder.join(FILE), &serde_json::to_string(&saved)?, 0o600);
+            let written = write_atomic(&folder.join(FILE), &serde_json::to_string(&saved)?, 0o600);
             let kept = Vec::from_iter(
                 [saved.whole, saved.begun]
                     .iter()
                     .flatten()
-                    .map(|it| folder_of(&folder, &it.epoch)),
+                    .map(|it| replica_folder(&folder, &it.epoch)),
             );
             for entry in fs::read_dir(&folder)?.flatten() {
                 if entry.file_name().to_string_lossy().starts_with(PREFIX)

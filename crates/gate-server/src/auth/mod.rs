@@ -11,26 +11,26 @@ use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, Request, StatusCode, Uri};
 use jiff::Timestamp;
 use menshen_access::{Digest, Gate, Grant, Right, Role, TokenId};
-use menshen_exchange::headers::bearer;
+use menshen_exchange::headers::bearer_token;
 use menshen_exchange::{ClientCertificate, Problem};
 use menshen_recognition::{LiveSnapshot, Snapshot};
 use menshen_runtime::token::Token;
 use menshen_store::StoreError;
-pub use session::{SESSION_LIFE, SessionKey, SignInLink};
+pub use session::{SESSION_LIFETIME, SessionKey, SignInLink};
 pub use ticket::Ticket;
-use ticket::Tickets;
+use ticket::TicketIssuer;
 
 /// The hash of a request's credential. A token takes precedence over a certificate.
 #[derive(Clone, Copy)]
-pub enum Proof {
+pub enum CallerCredential {
     None,
     Token(Digest),
     Certificate(Digest),
 }
 
-impl Proof {
-    pub fn of<B>(request: &Request<B>) -> Self {
-        match (bearer(request.headers()), request.extensions().get()) {
+impl CallerCredential {
+    pub fn from_request<B>(request: &Request<B>) -> Self {
+        match (bearer_token(request.headers()), request.extensions().get()) {
             (Some(token), _) => Self::Token(Digest::of([token.as_bytes()])),
             (None, Some(ClientCertificate(hash))) => Self::Certificate(Digest(*hash)),
             (None, None) => Self::None,
@@ -57,7 +57,7 @@ impl Caller {
     }
 
     /// Whether an event stream that the caller opened earlier may continue.
-    pub fn still_follows_events(&self, now: &Snapshot) -> bool {
+    pub fn may_still_follow_events(&self, now: &Snapshot) -> bool {
         match self {
             Self::Staff(grant) if grant.id == TokenId::owner() => true,
             Self::Staff(grant) => {
@@ -106,17 +106,17 @@ impl Unauthorized {
 pub struct Authenticator {
     owner: Digest,
     snapshot: LiveSnapshot,
-    tickets: Arc<Tickets>,
+    tickets: Arc<TicketIssuer>,
 }
 
 impl Authenticator {
     /// Reads the owner's token, writing one first if there is none.
     pub fn open(data_dir: &Path, snapshot: LiveSnapshot) -> anyhow::Result<Self> {
-        let token = Token::of_owner(data_dir)?;
+        let token = Token::load_or_create_owner(data_dir)?;
         Ok(Self {
             owner: Digest::of_token(token.reveal()),
             snapshot,
-            tickets: Arc::new(Tickets::new()?),
+            tickets: Arc::new(TicketIssuer::new()?),
         })
     }
 
@@ -125,11 +125,11 @@ impl Authenticator {
     }
 
     /// Only hashes are compared, so timing reveals nothing about a token.
-    pub fn caller(&self, proof: Proof) -> Result<Caller, Unauthorized> {
-        match proof {
-            Proof::None => Err(Unauthorized::NoToken),
-            Proof::Token(hash) => self.holder(hash),
-            Proof::Certificate(hash) => {
+    pub fn authenticate(&self, credential: CallerCredential) -> Result<Caller, Unauthorized> {
+        match credential {
+            CallerCredential::None => Err(Unauthorized::NoToken),
+            CallerCredential::Token(hash) => self.caller_by_token(hash),
+            CallerCredential::Certificate(hash) => {
                 (self.snapshot.read(|now| now.certified_gate(&hash).cloned()))
                     .filter(|gate| {
                         gate.certificate
@@ -142,16 +142,16 @@ impl Authenticator {
     }
 
     /// Only the event feed accepts a ticket in place of a token.
-    pub fn subscriber(&self, uri: &Uri, proof: Proof) -> Result<Caller, Unauthorized> {
+    pub fn authenticate_subscriber(&self, uri: &Uri, credential: CallerCredential) -> Result<Caller, Unauthorized> {
         let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let Some((_, ticket)) = query.find(|(name, _)| name == "ticket") else {
-            return self.caller(proof);
+            return self.authenticate(credential);
         };
         let hash = self.tickets.redeem(&ticket, Timestamp::now());
-        self.holder(hash.ok_or(Unauthorized::BadTicket)?)
+        self.caller_by_token(hash.ok_or(Unauthorized::BadTicket)?)
     }
 
-    pub fn ticket(&self, caller: &Caller) -> Result<Ticket, StoreError> {
+    pub fn issue_ticket(&self, caller: &Caller) -> Result<Ticket, StoreError> {
         let hash = match caller {
             Caller::Staff(grant) => grant.token_hash,
             Caller::Gate(gate) => gate.token_hash,
@@ -159,7 +159,7 @@ impl Authenticator {
         self.tickets.issue(hash, Timestamp::now())
     }
 
-    fn holder(&self, token_hash: Digest) -> Result<Caller, Unauthorized> {
+    fn caller_by_token(&self, token_hash: Digest) -> Result<Caller, Unauthorized> {
         if token_hash == self.owner {
             return Ok(Caller::Staff(Grant::owner(token_hash)));
         }
@@ -186,7 +186,7 @@ mod tests {
     fn call(folder: &Path, authorization: &str) -> Result<Caller, Unauthorized> {
         let request = Request::builder().header("authorization", authorization);
         let auth = Authenticator::open(folder, LiveSnapshot::default()).unwrap();
-        auth.caller(Proof::of(&request.body(()).unwrap()))
+        auth.authenticate(CallerCredential::from_request(&request.body(()).unwrap()))
     }
 
     #[test]

@@ -7,15 +7,15 @@ use menshen_runtime::token::Token;
 use menshen_store::{Db, StoreError};
 use serde::{Deserialize, Serialize};
 
-pub const SESSION_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
-const LINK_LIFE: SignedDuration = SignedDuration::from_mins(15);
+pub const SESSION_LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
+const LINK_LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 /// Applies to sessions and to links separately. Past it, the token's oldest is removed.
 const MAX_PER_TOKEN: usize = 32;
 const SESSIONS: &str = "sessions";
 const LINKS: &str = "links";
 
 #[derive(Serialize, Deserialize)]
-struct StandIn {
+struct StoredSecret {
     name: String,
     token_hash: Digest,
     until: Timestamp,
@@ -27,7 +27,7 @@ struct StandIn {
 pub struct SessionKey(String);
 
 impl SessionKey {
-    pub fn of(cookie: &[u8], csrf: &str) -> Self {
+    pub fn new(cookie: &[u8], csrf: &str) -> Self {
         Self(name(SESSIONS, [cookie, csrf.as_bytes()]))
     }
 
@@ -37,16 +37,16 @@ impl SessionKey {
     }
 
     pub fn open(self, db: &Db, token_hash: Digest, now: Timestamp) -> Result<(), StoreError> {
-        let new = StandIn {
+        let new = StoredSecret {
             name: self.0,
             token_hash,
-            until: now + SESSION_LIFE,
+            until: now + SESSION_LIFETIME,
         };
-        keep(db, SESSIONS, new, now)
+        insert(db, SESSIONS, new, now)
     }
 
     pub fn close(&self, db: &Db) -> Result<(), StoreError> {
-        db.remove_note(&self.0)
+        db.kv_remove(&self.0)
     }
 }
 
@@ -59,12 +59,12 @@ pub struct SignInLink {
 
 impl SignInLink {
     pub fn issue(db: &Db, token_hash: Digest, now: Timestamp) -> Result<Self, StoreError> {
-        let (code, until) = (Token::generate(), now + LINK_LIFE);
+        let (code, until) = (Token::generate(), now + LINK_LIFETIME);
         let name = name(LINKS, [code.reveal().as_bytes()]);
-        keep(
+        insert(
             db,
             LINKS,
-            StandIn {
+            StoredSecret {
                 name,
                 token_hash,
                 until,
@@ -81,7 +81,7 @@ impl SignInLink {
     pub fn redeem(db: &Db, code: &str, now: Timestamp) -> Result<Option<Digest>, StoreError> {
         let name = name(LINKS, [code.as_bytes()]);
         let found = find(db, &name, now)?;
-        db.remove_note(&name).map(|()| found)
+        db.kv_remove(&name).map(|()| found)
     }
 }
 
@@ -91,23 +91,23 @@ fn name<const N: usize>(folder: &str, secrets: [&[u8]; N]) -> String {
 
 fn find(db: &Db, name: &str, now: Timestamp) -> Result<Option<Digest>, StoreError> {
     Ok(db
-        .note::<StandIn>(name)?
+        .kv_get::<StoredSecret>(name)?
         .filter(|it| now < it.until)
         .map(|it| it.token_hash))
 }
 
-fn keep(db: &Db, folder: &str, new: StandIn, now: Timestamp) -> Result<(), StoreError> {
-    let mut all = db.notes::<StandIn>(folder)?;
+fn insert(db: &Db, folder: &str, new: StoredSecret, now: Timestamp) -> Result<(), StoreError> {
+    let mut all = db.kv_list::<StoredSecret>(folder)?;
     all.sort_by_key(|it| it.until);
     let mut own = 1;
     for old in all.iter().rev() {
         let is_own = old.token_hash == new.token_hash;
         own += usize::from(is_own);
         if old.until <= now || is_own && own > MAX_PER_TOKEN {
-            db.remove_note(&old.name)?;
+            db.kv_remove(&old.name)?;
         }
     }
-    db.put_note(&new.name, &new)
+    db.kv_put(&new.name, &new)
 }
 
 #[cfg(test)]
@@ -141,7 +141,7 @@ mod tests {
     #[test]
     fn sessions_end_after_a_week_and_one_token_crowds_out_only_its_own() {
         let (_folder, db) = connection();
-        let key = |number: u8| SessionKey::of(&[number], "csrf");
+        let key = |number: u8| SessionKey::new(&[number], "csrf");
         key(0).open(&db, ANN, at(0)).unwrap();
         for number in 1..=33 {
             key(number)

@@ -11,7 +11,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 /// Short, because a ticket ends up in URLs, and so in histories and other proxies' logs.
-const SECONDS: i64 = 60;
+const LIFETIME_SECONDS: i64 = 60;
 
 #[derive(Serialize, ToSchema)]
 pub struct Ticket {
@@ -20,16 +20,16 @@ pub struct Ticket {
     expires_at: Timestamp,
 }
 
-pub struct Tickets(RandomizedNonceKey);
+pub struct TicketIssuer(RandomizedNonceKey);
 
-impl Tickets {
+impl TicketIssuer {
     pub fn new() -> Result<Self, StoreError> {
         let key = RandomizedNonceKey::new(&AES_256_GCM, &random::<32>()?);
         key.map(Self).map_err(|_| StoreError::Crypto)
     }
 
     pub fn issue(&self, token_hash: Digest, now: Timestamp) -> Result<Ticket, StoreError> {
-        let expires = now.as_second() + SECONDS;
+        let expires = now.as_second() + LIFETIME_SECONDS;
         let mut sealed = [&token_hash.0[..], &expires.to_be_bytes()].concat();
         let nonce = self.0.seal_in_place_append_tag(Aad::empty(), &mut sealed);
         let nonce = nonce.map_err(|_| StoreError::Crypto)?;
@@ -55,13 +55,13 @@ mod tests {
 
     #[test]
     fn a_ticket_holds_for_a_minute_and_only_where_it_was_issued() {
-        let (tickets, hash) = (Tickets::new().unwrap(), Digest([7; 32]));
+        let (tickets, hash) = (TicketIssuer::new().unwrap(), Digest([7; 32]));
         let at = |second| Timestamp::from_second(second).unwrap();
         let Ticket { ticket, .. } = tickets.issue(hash, at(100)).unwrap();
 
         assert_eq!(tickets.redeem(&ticket, at(159)), Some(hash));
         assert_eq!(tickets.redeem(&ticket, at(160)), None);
-        assert_eq!(Tickets::new().unwrap().redeem(&ticket, at(100)), None);
+        assert_eq!(TicketIssuer::new().unwrap().redeem(&ticket, at(100)), None);
         for length in 0..ticket.len() {
             assert_eq!(tickets.redeem(&ticket[..length], at(100)), None);
         }

@@ -11,59 +11,59 @@ use std::path::Path;
 use jiff::Timestamp;
 use menshen_access::{Decision, Gate, Right};
 use menshen_exchange::{Request, Response};
-use menshen_gate_protocol::wire::{Hello, MAX_EVENTS, Report};
-use menshen_recognition::{LiveSnapshot, RecognizerSlot};
+use menshen_gate_protocol::wire::{HelloResponse, MAX_EVENTS, Report};
+use menshen_recognition::{LiveSnapshot, ModelHandle};
 use menshen_runtime::files::read_secret;
-use menshen_runtime::memory_budget::Allowance;
+use menshen_runtime::memory_budget::MemoryBudget;
 use menshen_store::{OfflineEvent, Store, random};
 use proxy_config::Recognition;
 use serde::de::DeserializeOwned;
 
-pub use self::monitor::{Health, Monitor, OrderState};
+pub use self::monitor::{Health, GateMonitor, OrderState};
 use crate::response::json_response;
-use crate::{Feed, Refusal};
+use crate::{Feed, GateError};
 
 const MAX_WATCHES: usize = 10_000;
 /// Left out of backups, so gates can tell that a restored store's change numbers are new.
-const LIFE_FILE: &str = "copies.id";
+const STORE_ID_FILE: &str = "copies.id";
 
 #[derive(Clone)]
-pub struct Office {
+pub struct DeviceApi {
     store: Store,
     snapshot: LiveSnapshot,
-    recognizer: RecognizerSlot,
-    monitor: Monitor,
+    recognizer: ModelHandle,
+    monitor: GateMonitor,
     other_nodes: Vec<String>,
-    life: String,
-    seats: Allowance,
+    store_id: String,
+    watch_slots: MemoryBudget,
 }
 
-impl Office {
+impl DeviceApi {
     pub fn new(
         (config, data_dir): (&Recognition, &Path),
         store: Store,
         snapshot: LiveSnapshot,
-        recognizer: RecognizerSlot,
-        monitor: Monitor,
+        recognizer: ModelHandle,
+        monitor: GateMonitor,
     ) -> anyhow::Result<Self> {
-        let file = data_dir.join(LIFE_FILE);
+        let file = data_dir.join(STORE_ID_FILE);
         let failed = || format!("cannot use {}", file.display());
-let life = match read_secret(&file).with_context(failed)? {
-            Some(life) => life.to_string(),
+let store_id = match read_secret(&file).with_context(failed)? {
+            Some(store_id) => store_id.to_string(),
             None => {
-                let life = hex::encode(random::<16>()?);
-                write_secret(&file, &life).map(|()| life).with_context(failed)?
+                let store_id = hex::encode(random::<16>()?);
+                write_secret(&file, &store_id).map(|()| store_id).with_context(failed)?
             }
         };
-        let (other_nodes, seats) = (config.other_nodes.clone(), Allowance::new(MAX_WATCHES));
+        let (other_nodes, watch_slots) = (config.other_nodes.clone(), MemoryBudget::new(MAX_WATCHES));
         Ok(Self {
             store,
             snapshot,
             recognizer,
             monitor,
             other_nodes,
-            life,
-            seats,
+            store_id,
+            watch_slots,
         })
     }
 
@@ -73,60 +73,60 @@ let life = match read_secret(&file).with_context(failed)? {
         gate: Gate,
         request: Request,
         feed: &Feed,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, GateError> {
         match endpoint {
-            "hello" => self.hello(gate, read(request, 4 << 10).await?),
+            "hello" => self.hello(gate, read_json(request, 4 << 10).await?),
             "outbox" => {
-                self.take_events(gate, read(request, MAX_EVENTS << 10).await?)
+                self.record_events(gate, read_json(request, MAX_EVENTS << 10).await?)
                     .await
             }
-            _ => self.watch(gate, read(request, 1 << 10).await?, feed),
+            _ => self.watch(gate, read_json(request, 1 << 10).await?, feed),
         }
     }
 
-    fn hello(&self, gate: Gate, report: Option<Report>) -> Result<Response, Refusal> {
+    fn hello(&self, gate: Gate, report: Option<Report>) -> Result<Response, GateError> {
         report
             .into_iter()
-            .for_each(|report| self.monitor.hear(gate.key, report));
+            .for_each(|report| self.monitor.submit_report(gate.key, report));
         let (has_models, other_nodes) = (self.recognizer.get().is_ok(), self.other_nodes.clone());
-        Ok(json_response(&Hello {
+        Ok(json_response(&HelloResponse {
             now: Timestamp::now(),
-            clock_step: self.store.clock_step(),
+            clock_step: self.store.clock_jump(),
             has_models,
             other_nodes,
         }))
     }
 
-    async fn take_events(
+    async fn record_events(
         &self,
         gate: Gate,
         events: Vec<OfflineEvent>,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, GateError> {
         // A gate that sends vectors rejects spoofs and poor frames itself.
-        let is_nobodys =
+        let is_anonymous_denial =
             |it: &OfflineEvent| it.person.is_none() && it.reason.decision() != Decision::Allow;
-        let may = gate.rights.contains(&Right::Offline)
-            || gate.rights.contains(&Right::Vectors) && events.iter().all(is_nobodys);
-        if !may {
-            return Err(Refusal::Forbidden("this gate lacks the right \"offline\""));
+        let is_allowed = gate.rights.contains(&Right::Offline)
+            || gate.rights.contains(&Right::Vectors) && events.iter().all(is_anonymous_denial);
+        if !is_allowed {
+            return Err(GateError::Forbidden("this gate lacks the right \"offline\""));
         } else if events.len() > MAX_EVENTS {
-            return Err(Refusal::BadRequest(format!(
+            return Err(GateError::BadRequest(format!(
                 "send at most {MAX_EVENTS} events at once"
             )));
         }
-        let taken = self.store.write(move |db| {
+        let recorded = self.store.write(move |db| {
             events
                 .into_iter()
                 .try_for_each(|it| db.record_offline(&gate, it, Timestamp::now()))
         });
-        taken.await?;
+        recorded.await?;
         Ok(json_response(&serde_json::Map::new()))
     }
 }
 
-async fn read<T: DeserializeOwned>(request: Request, limit: usize) -> Result<T, Refusal> {
+async fn read_json<T: DeserializeOwned>(request: Request, limit: usize) -> Result<T, GateError> {
     let bad = |why: String| {
-        Refusal::BadRequest(format!("this path is for `menshen gate` alone: {why:.200}"))
+        GateError::BadRequest(format!("this path is for `menshen gate` alone: {why:.200}"))
     };
     let body = request.into_body().collect_up_to(limit).await;
     let body = body.map_err(|_| bad(format!("the body broke off, or is over {limit} bytes")))?;

@@ -5,21 +5,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use menshen_access::{Door, GateId, GateKey, Reason};
+use menshen_access::{DoorCommands, GateId, GateKey, Reason};
 use menshen_diagnostics::Finding;
-use menshen_gate_protocol::wire::{Part, Report};
+use menshen_gate_protocol::wire::{Component, Report};
 use menshen_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval};
 
 /// Past this a report is dropped. The gate's next one replaces it anyway.
-const WAITING: usize = 4096;
+const MAX_QUEUED_REPORTS: usize = 4096;
 const POOR_QUALITY: f32 = 0.5;
-const OLD_COPY: u64 = 600;
+const STALE_REPLICA_SECONDS: u64 = 600;
 /// A part that keeps failing and recovering raises one event per interval.
-const ALARM_EVERY: Duration = Duration::from_secs(60);
-const MAX_CAUSE: usize = 200;
+const ALARM_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_CAUSE_BYTES: usize = 200;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(as = GateHealth)]
@@ -38,17 +38,17 @@ pub enum OrderState {
     Failed,
 }
 
-    fn failure_of(part: Part) -> (Reason, &'static str) {
+    fn reason_and_advice(part: Component) -> (Reason, &'static str) {
         match part {
-            Part::Camera => (
+            Component::Camera => (
                 Reason::CameraFailed,
                 "Check the camera's power, address, password and clock.",
             ),
-            Part::Reader => (
+            Component::Reader => (
                 Reason::ReaderFailed,
                 "Check the reader's cable, and its path in the gate's config.",
             ),
-            Part::Relay => (
+            Component::Relay => (
                 Reason::RelayFailed,
                 "Check the relay, and then run `menshen gates open`.",
             ),
@@ -56,7 +56,7 @@ pub enum OrderState {
     }
 
 impl OrderState {
-    pub fn of(door: &Door, health: Option<&Health>) -> Option<Self> {
+    pub fn from_report(door: &DoorCommands, health: Option<&Health>) -> Option<Self> {
         let (ordered_at, obeyed) = (
             door.ordered_at?,
             health.and_then(|it| it.report.order.as_ref()),
@@ -73,7 +73,7 @@ impl OrderState {
 type Reports = mpsc::Receiver<(GateKey, Report)>;
 
 #[derive(Clone)]
-pub struct Monitor {
+pub struct GateMonitor {
     reports: mpsc::Sender<(GateKey, Report)>,
     /// Workers never take this lock.
     state: Arc<Mutex<State>>,
@@ -81,17 +81,17 @@ pub struct Monitor {
 
 struct State {
     reports: Option<Reports>,
-    own: HashMap<GateKey, (Health, Instant)>,
+    local: HashMap<GateKey, (Health, Instant)>,
     /// On a centre, the reports forwarded by its edges.
     relayed: HashMap<GateKey, Health>,
 }
 
-impl Default for Monitor {
+impl Default for GateMonitor {
     fn default() -> Self {
-        let (reports, waiting) = mpsc::channel(WAITING);
+        let (reports, waiting) = mpsc::channel(MAX_QUEUED_REPORTS);
         let state = State {
             reports: Some(waiting),
-            own: HashMap::new(),
+            local: HashMap::new(),
             relayed: HashMap::new(),
         };
         Self {
@@ -101,24 +101,24 @@ impl Default for Monitor {
     }
 }
 
-impl Monitor {
+impl GateMonitor {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn hear(&self, gate: GateKey, mut report: Report) {
+    pub(super) fn submit_report(&self, gate: GateKey, mut report: Report) {
         report.link.truncate(report.link.floor_char_boundary(64));
         let failure = report.order.iter_mut().flat_map(|it| &mut it.failure);
         for cause in report.faults.values_mut().chain(failure) {
-            cause.truncate(cause.floor_char_boundary(MAX_CAUSE));
+            cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
         }
         let _ = self.reports.try_send((gate, report));
     }
 
-    pub fn of(&self, gate: GateKey) -> Option<Health> {
+    pub fn health(&self, gate: GateKey) -> Option<Health> {
         let state = self.state();
         let both = state
-            .own
+            .local
             .get(&gate)
             .map(|(it, _)| it)
             .into_iter()
@@ -127,15 +127,15 @@ impl Monitor {
     }
 
     /// The health of the gates that send their attempts to this node.
-    pub fn local(&self, most: usize) -> Vec<(GateKey, Health)> {
+    pub fn local_health(&self, limit: usize) -> Vec<(GateKey, Health)> {
         let state = self.state();
-        let here = state.own.iter().filter(|(_, (it, _))| it.report.is_here);
-        here.take(most)
+        let here = state.local.iter().filter(|(_, (it, _))| it.report.is_here);
+        here.take(limit)
             .map(|(key, (it, _))| (*key, it.clone()))
             .collect()
     }
 
-    pub fn relay(&self, gate: GateKey, health: Health) {
+    pub fn store_relayed(&self, gate: GateKey, health: Health) {
         let relayed = &mut self.state().relayed;
         if relayed
             .get(&gate)
@@ -146,25 +146,25 @@ impl Monitor {
     }
 
     pub async fn run(self, store: Store, quiet_after: Duration) {
-        let (Some(mut reports), mut look) = (
+        let (Some(mut reports), mut ticks) = (
             self.state().reports.take(),
             interval(Duration::from_secs(1)),
         ) else {
             return;
         };
-        let mut raised = HashMap::<(GateKey, Part), Instant>::new();
+        let mut raised = HashMap::<(GateKey, Component), Instant>::new();
         loop {
             let alarms: Vec<_> = tokio::select! {
                 Some((gate, report)) = reports.recv() => {
-                    raised.retain(|_, at| at.elapsed() < ALARM_EVERY);
-                    let failed = self.newly_failed(gate, report).into_iter();
+                    raised.retain(|_, at| at.elapsed() < ALARM_INTERVAL);
+                    let failed = self.store_report(gate, report).into_iter();
                     let due = failed.filter(|part| {
                         let now = Instant::now();
                         *raised.entry((gate, *part)).or_insert(now) == now
                     });
-                    due.map(|part| (gate, failure_of(part).0)).collect()
+                    due.map(|part| (gate, reason_and_advice(part).0)).collect()
                 }
-                _ = look.tick() => self.newly_quiet(quiet_after).into_iter().map(|gate| (gate, Reason::GateQuiet)).collect(),
+                _ = ticks.tick() => self.mark_quiet_gates(quiet_after).into_iter().map(|gate| (gate, Reason::GateQuiet)).collect(),
             };
             for (gate, reason) in alarms {
                 let recorded = store.write(move |db| {
@@ -180,14 +180,14 @@ impl Monitor {
     }
 
     /// Returns the parts that have newly failed.
-    fn newly_failed(&self, gate: GateKey, report: Report) -> Vec<Part> {
+    fn store_report(&self, gate: GateKey, report: Report) -> Vec<Component> {
         let mut failed = Vec::from_iter(report.faults.keys().copied().filter(|_| report.is_here));
         let health = Health {
             heard_at: Timestamp::now(),
             quiet: false,
             report,
         };
-        if let Some((old, _)) = self.state().own.insert(gate, (health, Instant::now())) {
+        if let Some((old, _)) = self.state().local.insert(gate, (health, Instant::now())) {
             failed.retain(|part| !(old.report.is_here && old.report.faults.contains_key(part)));
         }
         failed
@@ -195,10 +195,10 @@ impl Monitor {
 
     /// Returns the newly quiet gates that were using this node, so that only one node raises the
     /// alarm.
-    fn newly_quiet(&self, after: Duration) -> Vec<GateKey> {
+    fn mark_quiet_gates(&self, after: Duration) -> Vec<GateKey> {
         let mut state = self.state();
         let silent = state
-            .own
+            .local
             .iter_mut()
             .filter(|(_, (it, at))| !it.quiet && at.elapsed() > after);
         let own = silent.filter_map(|(key, (it, _))| {
@@ -247,7 +247,7 @@ impl Health {
                 "Clean the lens, and check the light and the camera's height.",
             ),
             (
-                age > OLD_COPY,
+                age > STALE_REPLICA_SECONDS,
                 "gate_copy_old",
                 format!("its offline copy is {age} s old"),
                 "Run `menshen gate sync` on it, which says what is wrong.",
@@ -263,7 +263,7 @@ impl Health {
             .iter()
             .filter(|_| !self.quiet)
             .map(|(part, cause)| {
-                let (reason, advice) = failure_of(*part);
+                let (reason, advice) = reason_and_advice(*part);
                 (true, reason.as_str(), cause.clone(), advice)
             });
         faults

@@ -9,47 +9,47 @@ use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
 use menshen_access::{Digest, Gate, PersonKey, Right, Template, Zone};
 use menshen_exchange::{Body, Response};
-use menshen_gate_protocol::wire::{Item, NEWS_EVERY, News, Page, Terms};
-use menshen_recognition::{Recognizer, Snapshot, centre};
-use menshen_runtime::memory_budget::Share;
-use menshen_store::{Db, Sieve, StoreError};
+use menshen_gate_protocol::wire::{WatchItem, WATCH_HEARTBEAT, WatchUpdate, WatchPage, GateConfig};
+use menshen_recognition::{Recognizer, Snapshot, centroid};
+use menshen_runtime::memory_budget::Reservation;
+use menshen_store::{Db, GalleryFilter, StoreError};
 use tokio::time::{Instant, timeout_at};
 
-use super::Office;
+use super::DeviceApi;
 use crate::response::json;
-use crate::{Feed, Refusal};
+use crate::{Feed, GateError};
 
 /// The epoch of the gate's replica, and the last change applied to it.
-type Place = (String, i64);
+type Cursor = (String, i64);
 
 struct Watch {
-    office: Office,
+    device_api: DeviceApi,
     feed: Feed,
-    bell: tokio::sync::watch::Receiver<()>,
+    changes: tokio::sync::watch::Receiver<()>,
     token_hash: Digest,
     /// `None` for a gate that has no replica.
-    place: Option<Place>,
+    cursor: Option<Cursor>,
     /// People outside the zone who changed up to this number were already in the gallery when their
     /// look-alikes were sent.
-    vetted: i64,
+    look_alikes_through: i64,
     /// The last change sent, once the gate has caught up.
-    settled: Option<i64>,
-    terms: Option<Terms>,
-    due: Instant,
-    _seat: Share,
+    sent_through: Option<i64>,
+    gate_config: Option<GateConfig>,
+    heartbeat_at: Instant,
+    _slot: Reservation,
 }
 
-struct Faces<'a> {
+struct ZoneFaces<'a> {
     recognizer: Option<&'a Recognizer>,
     snapshot: &'a Snapshot,
     zone: &'a Zone,
-    vetted: i64,
+    look_alikes_through: i64,
 }
 
-impl Faces<'_> {
+impl ZoneFaces<'_> {
     /// The person's centroid for each model, and anyone else it matches. Look-alikes are searched
     /// for only if the zone excludes part of its campus.
-    fn read(
+    fn faces_and_look_alike(
         &self,
         person: PersonKey,
         templates: &[Template],
@@ -61,19 +61,19 @@ impl Faces<'_> {
             .deciding_models()
             .into_iter()
             .map(|model| Template {
-                vector: centre(templates.iter().filter(|it| it.model == *model)),
+                vector: centroid(templates.iter().filter(|it| it.model == *model)),
                 model: model.clone(),
             });
         let faces = Vec::from_iter(faces.filter(|face| !face.vector.is_empty()));
         let other = (faces.iter().filter(|_| !self.zone.groups.is_empty()))
-            .find_map(|face| recognizer.taken_for(person, face, self.zone, self.snapshot));
+            .find_map(|face| recognizer.look_alike_of(person, face, self.zone, self.snapshot));
         (faces, other)
     }
 }
 
-impl Sieve for Faces<'_> {
+impl GalleryFilter for ZoneFaces<'_> {
     fn faces(&self, person: PersonKey, templates: &[Template]) -> Vec<Template> {
-        match self.read(person, templates) {
+        match self.faces_and_look_alike(person, templates) {
             (faces, None) => faces,
             _ => Vec::new(),
         }
@@ -85,37 +85,37 @@ impl Sieve for Faces<'_> {
         change: i64,
         templates: &[Template],
     ) -> Option<PersonKey> {
-        (change > self.vetted)
-            .then(|| self.read(outsider, templates))?
+        (change > self.look_alikes_through)
+            .then(|| self.faces_and_look_alike(outsider, templates))?
             .1
     }
 }
 
-impl Office {
+impl DeviceApi {
     pub(super) fn watch(
         &self,
         gate: Gate,
-        place: Option<Place>,
+        cursor: Option<Cursor>,
         feed: &Feed,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, GateError> {
         let holder = self
             .snapshot
-            .read(|now| now.holding(gate.key, |it| &it.watches));
-        let mut seat = self.seats.share_of(holder);
-        if !seat.grow(1) {
-            return Err(Refusal::Overloaded);
+            .read(|now| now.gate_usage(gate.key, |it| &it.watches));
+        let mut slot = self.watch_slots.reservation_for(holder);
+        if !slot.grow(1) {
+            return Err(GateError::Overloaded);
         }
         let watch = Watch {
-            office: self.clone(),
-            bell: feed.bell(),
+            device_api: self.clone(),
+            changes: feed.changes(),
             feed: feed.clone(),
             token_hash: gate.token_hash,
-            vetted: 0,
-            settled: None,
-            terms: None,
-            due: Instant::now(),
-            _seat: seat,
-            place,
+            look_alikes_through: 0,
+            sent_through: None,
+            gate_config: None,
+            heartbeat_at: Instant::now(),
+            _slot: slot,
+            cursor,
         };
         let lines = futures_util::stream::unfold(watch, async |mut watch| {
             Some((watch.next().await?, watch))
@@ -133,58 +133,58 @@ impl Watch {
     /// The stream ends when the gate is revoked or the node drains.
     async fn next(&mut self) -> Option<Bytes> {
         loop {
-            while self.settled == Some(self.office.snapshot.read(Snapshot::as_of).0)
-                && Instant::now() < self.due
+            while self.sent_through == Some(self.device_api.snapshot.read(Snapshot::as_of).0)
+                && Instant::now() < self.heartbeat_at
             {
                 tokio::select! {
-                    () = self.feed.ended() => return None,
-                    _ = timeout_at(self.due, self.bell.changed()) => {}
+                    () = self.feed.draining() => return None,
+                    _ = timeout_at(self.heartbeat_at, self.changes.changed()) => {}
                 }
             }
-            let snapshot = self.office.snapshot.now();
+            let snapshot = self.device_api.snapshot.load();
             let gate = snapshot.gate(&self.token_hash)?.clone();
-            let read = self.read(gate, snapshot).await;
-            let news = read
+            let read = self.read_update(gate, snapshot).await;
+            let update = read
                 .inspect_err(|error| tracing::error!("a gate's watch ended: {error}"))
                 .ok()??;
-            let has_items = news
+            let has_items = update
                 .page
                 .as_ref()
                 .is_some_and(|page| !page.items.is_empty());
             if has_items
-                || Instant::now() >= self.due
-                || self.terms.as_ref() != Some(&news.terms)
-                || news.page.as_ref().is_some_and(|it| it.fresh_at.is_some())
+                || Instant::now() >= self.heartbeat_at
+                || self.gate_config.as_ref() != Some(&update.terms)
+                || update.page.as_ref().is_some_and(|it| it.fresh_at.is_some())
             {
-                (self.terms, self.due) = (Some(news.terms.clone()), Instant::now() + NEWS_EVERY);
-                return Some((json(&news) + "\n").into());
+                (self.gate_config, self.heartbeat_at) = (Some(update.terms.clone()), Instant::now() + WATCH_HEARTBEAT);
+                return Some((json(&update) + "\n").into());
             }
         }
     }
 
-    async fn read(
+    async fn read_update(
         &mut self,
         gate: Gate,
         snapshot: Arc<Snapshot>,
-    ) -> Result<Option<News>, StoreError> {
+    ) -> Result<Option<WatchUpdate>, StoreError> {
         let (Some(zone), as_of) = (snapshot.zone(&gate.zone).cloned(), snapshot.as_of()) else {
             return Ok(None);
         };
-        let (now, recognizer) = (Timestamp::now(), self.office.recognizer.get());
+        let (now, recognizer) = (Timestamp::now(), self.device_api.recognizer.get());
         // While the models load, the replica would be rebuilt without its faces.
         let is_loading = matches!(recognizer, Err(menshen_recognition::NoModels::Loading));
-        let (store, own) = (&self.office.store, zone.clone());
-        let (recognizer, clock_step) = (recognizer.ok(), store.clock_step());
+        let (store, own) = (&self.device_api.store, zone.clone());
+        let (recognizer, clock_step) = (recognizer.ok(), store.clock_jump());
         let time_zone = store.read_bulk(move |db| db.time_zone_of(&own)).await?;
-        let offsets = menshen_gate_protocol::utc_offsets::list(&time_zone, now);
+        let offsets = menshen_gate_protocol::utc_offsets::from_time_zone(&time_zone, now);
         let models = Vec::from_iter(
             recognizer
                 .iter()
                 .flat_map(|it| it.deciding_models())
                 .cloned(),
         );
-        let shape = json(&(
-            &self.office.life,
+        let epoch_inputs = json(&(
+            &self.device_api.store_id,
             gate.key,
             &zone.id,
             &zone.campus,
@@ -193,31 +193,31 @@ impl Watch {
             &models,
             &offsets,
         ));
-        let epoch = hex::encode(&Digest::of([shape.as_bytes()]).0[..16]);
-        let place = self
-            .place
+        let epoch = hex::encode(&Digest::of([epoch_inputs.as_bytes()]).0[..16]);
+        let cursor = self
+            .cursor
             .as_ref()
             .filter(|_| gate.rights.contains(&Right::Offline) && !is_loading);
-        let after = place.map(|(its, after)| if *its == epoch { *after } else { 0 });
+        let after = cursor.map(|(its, after)| if *its == epoch { *after } else { 0 });
         if after == Some(0) {
-            self.vetted = as_of.0;
+            self.look_alikes_through = as_of.0;
         }
-        let vetted = self.vetted;
-        let read = self.office.store.read_bulk(move |db: &Db| {
-            let faces = Faces {
+        let look_alikes_through = self.look_alikes_through;
+        let read = self.device_api.store.read_bulk(move |db: &Db| {
+            let faces = ZoneFaces {
                 recognizer: recognizer.as_deref(),
                 snapshot: &snapshot,
                 zone: &zone,
-                vetted,
+                look_alikes_through,
             };
             let page = after
-                .map(|after| db.copy_page((&gate, &zone), (after, as_of), &faces))
+                .map(|after| db.replica_page((&gate, &zone), (after, as_of), &faces))
                 .transpose()?;
             // An edge reports the age of its own replica.
             let fresh_at = db
-                .footing()?
+                .replica_state()?
                 .map_or(Some(now), |it| it.fresh_at.map(|it| it.min(now)));
-            let terms = Terms {
+            let gate_config = GateConfig {
                 campus_people: (models.iter())
                     .filter_map(|it| Some(snapshot.gallery(it, &zone.campus)?.people()))
                     .max()
@@ -232,28 +232,28 @@ impl Watch {
                 gate,
                 zone,
             };
-            let page = page.map(|(items, through)| Page {
-                items: items.into_iter().map(|it| Item::new(it, &terms)).collect(),
+            let page = page.map(|(items, through)| WatchPage {
+                items: items.into_iter().map(|it| WatchItem::new(it, &gate_config)).collect(),
                 fresh_at: fresh_at.filter(|_| through >= as_of.0),
                 epoch,
                 through,
             });
-            Ok::<_, StoreError>(News {
+            Ok::<_, StoreError>(WatchUpdate {
                 now,
                 clock_step,
-                terms,
+                terms: gate_config,
                 page,
             })
         });
-        let news = read.await?;
-        self.settled = news
+        let update = read.await?;
+        self.sent_through = update
             .page
             .as_ref()
             .is_none_or(|page| page.through >= as_of.0)
             .then_some(as_of.0);
-        if let Some(page) = &news.page {
-            self.place = Some((page.epoch.clone(), page.through));
+        if let Some(page) = &update.page {
+            self.cursor = Some((page.epoch.clone(), page.through));
         }
-        Ok(Some(news))
+        Ok(Some(update))
     }
 }

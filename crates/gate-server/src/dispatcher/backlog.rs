@@ -6,47 +6,47 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use menshen_access::{Finding, Liveness, PersonKey, Zone};
-use menshen_recognition::{Case, Probe, RecognizeError, Recognizer, Settings, Snapshot};
-use menshen_runtime::panic_guard::Vital;
+use menshen_access::{MatchResult, Liveness, PersonKey, Zone};
+use menshen_recognition::{Job, Probe, RecognizeError, Recognizer, Settings, Snapshot};
+use menshen_runtime::panic_guard::AbortOnPanic;
 use menshen_runtime::timings::Timings;
-use menshen_store::{Capture, CaptureNumber, Shelf, StoreError};
+use menshen_store::{Capture, CaptureNumber, CaptureKind, StoreError};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::post_decision::{Sequel, is_worth_keeping};
-use super::processor::Clerk;
+use super::post_decision::{FollowUp, is_worth_retaining};
+use super::processor::Processor;
 use super::queue::Queue;
 use crate::request;
 
 /// How often to check for loaded models, and for captures that another process stored.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The pause after a pass in which a capture failed. The capture stays, and is retried.
-const AFTER_FAILURE: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
-struct Looked {
-    finding: Finding,
-    mismatch: Option<Finding>,
+struct CaptureMatch {
+    finding: MatchResult,
+    mismatch: Option<MatchResult>,
     probe: Option<Probe>,
     awaited: Vec<PersonKey>,
 }
 
-pub fn start(clerk: &Rc<Clerk>, queue: &Rc<Queue>, owning: &watch::Receiver<bool>) {
-    for shelf in [Shelf::Pending, Shelf::Kept] {
-        let (clerk, queue, mut owning) = (clerk.clone(), queue.clone(), owning.clone());
+pub fn start(processor: &Rc<Processor>, queue: &Rc<Queue>, owns_backlog: &watch::Receiver<bool>) {
+    for capture_kind in [CaptureKind::Pending, CaptureKind::Retained] {
+        let (processor, queue, mut owns_backlog) = (processor.clone(), queue.clone(), owns_backlog.clone());
         let backlog = Backlog {
-            clerk,
+            processor,
             queue,
-            shelf,
+            capture_kind,
         };
         spawn_local(async move {
-            let _vital = Vital;
-            while owning.wait_for(|owns| *owns).await.is_ok() {
+            let _abort_on_panic = AbortOnPanic;
+            while owns_backlog.wait_for(|owns| *owns).await.is_ok() {
                 // A capture that is cancelled midway keeps its row, and is still settled only once.
                 tokio::select! {
                     () = backlog.run() => {}
-                    _ = owning.wait_for(|owns| !owns) => {}
+                    _ = owns_backlog.wait_for(|owns| !owns) => {}
                 }
             }
         });
@@ -54,105 +54,105 @@ pub fn start(clerk: &Rc<Clerk>, queue: &Rc<Queue>, owning: &watch::Receiver<bool
 }
 
 struct Backlog {
-    clerk: Rc<Clerk>,
+    processor: Rc<Processor>,
     queue: Rc<Queue>,
-    shelf: Shelf,
+    capture_kind: CaptureKind,
 }
 
 impl Backlog {
     async fn run(&self) {
         loop {
-            if self.clerk.recognizer.get().is_ok()
-                && let Err(error) = self.pass().await
+            if self.processor.recognizer.get().is_ok()
+                && let Err(error) = self.process_all().await
             {
                 tracing::error!(
                     "a stored capture was not matched, and will be tried again: {error}"
                 );
-                sleep(AFTER_FAILURE).await;
+                sleep(RETRY_DELAY).await;
             }
-            match self.shelf {
-                Shelf::Pending => drop(timeout(LOOK_EVERY, self.clerk.shelved.notified()).await),
-                Shelf::Kept => sleep(LOOK_EVERY).await,
+            match self.capture_kind {
+                CaptureKind::Pending => drop(timeout(POLL_INTERVAL, self.processor.capture_stored.notified()).await),
+                CaptureKind::Retained => sleep(POLL_INTERVAL).await,
             }
         }
     }
 
     /// Tries each capture once, so that one which always fails blocks no other.
-    async fn pass(&self) -> anyhow::Result<()> {
-        let (shelf, mut after, failure) = (self.shelf, CaptureNumber::default(), Cell::new(Ok(())));
-        let at_once = match shelf {
+    async fn process_all(&self) -> anyhow::Result<()> {
+        let (capture_kind, mut after, failure) = (self.capture_kind, CaptureNumber::default(), Cell::new(Ok(())));
+        let concurrency = match capture_kind {
             // Some are being read and recorded while the engine has the others.
-            Shelf::Pending => self.clerk.config.threads + 2,
-            Shelf::Kept => 1,
+            CaptureKind::Pending => self.processor.config.threads + 2,
+            CaptureKind::Retained => 1,
         };
         loop {
             let page = self
-                .clerk
+                .processor
                 .store
-                .read_bulk(move |db| db.waiting_captures(shelf, after))
+                .read_bulk(move |db| db.waiting_captures(capture_kind, after))
                 .await?;
             let Some((last, _)) = page.last() else {
                 return failure.into_inner();
             };
             after = *last;
             let each = async |(number, capture)| {
-                if let Err(error) = self.take(number, capture).await {
+                if let Err(error) = self.process(number, capture).await {
                     failure.set(Err(error));
                 }
             };
-            stream::iter(page).for_each_concurrent(at_once, &each).await;
+            stream::iter(page).for_each_concurrent(concurrency, &each).await;
         }
     }
 
-    async fn look(
+    async fn run_match(
         &self,
         capture: &Capture,
         parts: &[bytes::Bytes],
         awaits_templates: bool,
-    ) -> anyhow::Result<Option<Looked>> {
-        let (shelf, capture, parts) = (self.shelf, capture.clone(), parts.to_vec());
+    ) -> anyhow::Result<Option<CaptureMatch>> {
+        let (capture_kind, capture, parts) = (self.capture_kind, capture.clone(), parts.to_vec());
         // The backlog must make some progress even under constant load.
-        let patience = Duration::from_secs(if shelf == Shelf::Pending { 2 } else { 60 });
-        let looked = self.queue.chore(patience, move |recognizer, snapshot| {
-            look(
-                (shelf, awaits_templates),
+        let max_wait = Duration::from_secs(if capture_kind == CaptureKind::Pending { 2 } else { 60 });
+        let matched = self.queue.run_in_background(max_wait, move |recognizer, snapshot| {
+            match_capture(
+                (capture_kind, awaits_templates),
                 &capture,
                 &parts,
                 recognizer,
                 snapshot,
             )
         });
-        looked
+        matched
             .await
             .ok_or_else(|| anyhow::anyhow!("the engine failed"))?
     }
 
-    async fn take(&self, number: CaptureNumber, capture: Capture) -> anyhow::Result<()> {
-        let (store, shelf, storage) = (
-            &self.clerk.store,
-            self.shelf,
-            self.clerk.config.capture_storage,
+    async fn process(&self, number: CaptureNumber, capture: Capture) -> anyhow::Result<()> {
+        let (store, capture_kind, storage) = (
+            &self.processor.store,
+            self.capture_kind,
+            self.processor.config.capture_storage,
         );
-        let mut looked = match store.unspool(capture.frames.clone()).await {
+        let mut matched = match store.read_spooled(capture.frames.clone()).await {
             Err(StoreError::Damaged(_)) => None,
             parts => {
                 let parts = parts?;
-                match self.look(&capture, &parts, true).await? {
-                    Some(Looked { awaited, .. }) if !awaited.is_empty() => {
-                        self.clerk.make_templates(&self.queue, awaited).await?;
-                        self.look(&capture, &parts, false).await?
+                match self.run_match(&capture, &parts, true).await? {
+                    Some(CaptureMatch { awaited, .. }) if !awaited.is_empty() => {
+                        self.processor.make_templates(&self.queue, awaited).await?;
+                        self.run_match(&capture, &parts, false).await?
                     }
-                    looked => looked,
+                    matched => matched,
                 }
             }
         };
-        if let Some(Looked { finding, probe, .. }) =
-            looked.as_mut().filter(|_| shelf == Shelf::Pending)
+        if let Some(CaptureMatch { finding, probe, .. }) =
+            matched.as_mut().filter(|_| capture_kind == CaptureKind::Pending)
         {
-            let completing = self.clerk.referrer.complete(
+            let completing = self.processor.remote_search.complete(
                 finding,
                 probe,
-                (&capture.occasion, capture.claim),
+                (&capture.context, capture.claim),
                 true,
             );
             anyhow::ensure!(
@@ -162,23 +162,23 @@ impl Backlog {
         }
         let recorded = store.write(move |db| {
             let (finding, now) = (
-                looked.as_ref().map(|looked| &looked.finding),
+                matched.as_ref().map(|matched| &matched.finding),
                 Timestamp::now(),
             );
-            if shelf == Shelf::Kept {
-                return db.note_look(number, finding);
+            if capture_kind == CaptureKind::Retained {
+                return db.record_review(number, finding);
             }
-            if db.settle(number, &capture.occasion, finding, now)?
-                && let Some(Looked {
+            if db.resolve_capture(number, &capture.context, finding, now)?
+                && let Some(CaptureMatch {
                     finding, mismatch, ..
-                }) = looked
+                }) = matched
             {
                 if let Some(mismatch) = &mismatch {
-                    db.record_late(&capture.occasion, mismatch, now)?;
+                    db.record_late(&capture.context, mismatch, now)?;
                 }
                 let finding = mismatch.unwrap_or(finding);
-                if is_worth_keeping(&capture.occasion, &finding) {
-                    db.keep(&capture, &finding, storage)?;
+                if is_worth_retaining(&capture.context, &finding) {
+                    db.retain_attempt(&capture, &finding, storage)?;
                 }
             }
             Ok(())
@@ -188,20 +188,20 @@ impl Backlog {
 }
 
 /// `None` if the capture can never be read.
-fn look(
-    (shelf, awaits_templates): (Shelf, bool),
+fn match_capture(
+    (capture_kind, awaits_templates): (CaptureKind, bool),
     capture: &Capture,
     parts: &[bytes::Bytes],
     recognizer: &Recognizer,
     snapshot: &Snapshot,
-) -> anyhow::Result<Option<Looked>> {
-    let occasion = &capture.occasion;
-    let zone = snapshot.zone(&occasion.gate.zone);
+) -> anyhow::Result<Option<CaptureMatch>> {
+    let context = &capture.context;
+    let zone = snapshot.zone(&context.gate.zone);
     let zone = zone.ok_or_else(|| anyhow::anyhow!("its zone is missing"))?;
-    let (settings, claim) = match shelf {
-        Shelf::Pending => (Settings::new(zone, occasion.purpose, None), capture.claim),
+    let (settings, claim) = match capture_kind {
+        CaptureKind::Pending => (Settings::new(zone, context.purpose, None), capture.claim),
         // This decides nothing. It only identifies the face, even on a print.
-        Shelf::Kept => (
+        CaptureKind::Retained => (
             Settings::thorough(&Zone {
                 liveness: Liveness::Off,
                 ..zone.clone()
@@ -209,30 +209,30 @@ fn look(
             None,
         ),
     };
-    let case = Case {
-        input: request::input(occasion.input, parts),
+    let job = Job {
+        input: request::input(context.input, parts),
         claim,
-        gate: occasion.gate.clone(),
+        gate: context.gate.clone(),
         settings: settings.awaiting_templates(awaits_templates),
         late: true,
         timings: Timings::start(),
     };
-    let examined = recognizer.examine_one(case, snapshot, Instant::now());
-    let sequel = match examined.finding {
-        Ok(finding) => Sequel {
+    let result = recognizer.recognize_one(job, snapshot, Instant::now());
+    let follow_up = match result.finding {
+        Ok(finding) => FollowUp {
             finding,
             claim,
-            probe: examined.probe,
-            learns: false,
+            probe: result.probe,
+            may_learn: false,
         },
         Err(RecognizeError::Engine(error)) => return Err(error.into()),
         Err(_) => return Ok(None),
     };
-    let mismatch = sequel.mismatch(occasion, recognizer, snapshot);
-    Ok(Some(Looked {
-        finding: sequel.finding,
-        probe: sequel.probe,
-        awaited: examined.awaited,
+    let mismatch = follow_up.claim_mismatch(context, recognizer, snapshot);
+    Ok(Some(CaptureMatch {
+        finding: follow_up.finding,
+        probe: follow_up.probe,
+        awaited: result.missing_templates,
         mismatch,
     }))
 }

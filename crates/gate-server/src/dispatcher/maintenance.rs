@@ -5,60 +5,60 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use menshen_metrics::{Metrics, PEAK_PROFILE, PENDING_CAPTURES};
-use menshen_runtime::panic_guard::Vital;
-use menshen_store::{Db, Shelf};
+use menshen_runtime::panic_guard::AbortOnPanic;
+use menshen_store::{Db, CaptureKind};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use super::processor::Clerk;
+use super::processor::Processor;
 use super::queue::Queue;
 
 const TICK: Duration = Duration::from_millis(500);
-const TIDY_EVERY: Duration = Duration::from_secs(1);
-const SWEEP_EVERY: Duration = Duration::from_secs(600);
+const MAINTAIN_INTERVAL: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
-pub fn start(clerk: &Rc<Clerk>, queue: &Rc<Queue>, metrics: &Metrics) {
+pub fn start(processor: &Rc<Processor>, queue: &Rc<Queue>, metrics: &Metrics) {
     let pending = metrics.gauge(PENDING_CAPTURES, &[]);
     let peak = metrics.gauge(PEAK_PROFILE, &[]);
-    every(TICK, clerk, queue, async move |clerk, queue| {
-        clerk.update_peak(queue);
-        peak.set(clerk.peak.borrow().active().is_some().into());
+    spawn_periodic(TICK, processor, queue, async move |processor, queue| {
+        processor.update_peak(queue);
+        peak.set(processor.peak.borrow().active().is_some().into());
         queue.forget_quiet_gates();
-        if let Ok((count, _)) = clerk.store.read(|db| db.shelf(Shelf::Pending)).await {
+        if let Ok((count, _)) = processor.store.read(|db| db.capture_totals(CaptureKind::Pending)).await {
             pending.set(count);
         }
     });
-    every(TIDY_EVERY, clerk, queue, async |_, queue| {
+    spawn_periodic(MAINTAIN_INTERVAL, processor, queue, async |_, queue| {
         queue
-            .chore(TICK, |recognizer, snapshot| {
-                recognizer.tidy(snapshot, Instant::now())
+            .run_in_background(TICK, |recognizer, snapshot| {
+                recognizer.maintain(snapshot, Instant::now())
             })
             .await;
     });
-    every(SWEEP_EVERY, clerk, queue, async |clerk, _| {
-        if let Err(error) = clerk.store.read_bulk(Db::remove_orphan_files).await {
+    spawn_periodic(SWEEP_INTERVAL, processor, queue, async |processor, _| {
+        if let Err(error) = processor.store.read_bulk(Db::remove_orphan_files).await {
             tracing::error!("cannot look for the files of spent captures: {error}");
         }
     });
 }
 
-fn every(
-    pause: Duration,
-    clerk: &Rc<Clerk>,
+fn spawn_periodic(
+    interval: Duration,
+    processor: &Rc<Processor>,
     queue: &Rc<Queue>,
-    job: impl AsyncFn(&Clerk, &Rc<Queue>) + 'static,
+    job: impl AsyncFn(&Processor, &Rc<Queue>) + 'static,
 ) {
-    let (clerk, queue) = (clerk.clone(), queue.clone());
+    let (processor, queue) = (processor.clone(), queue.clone());
     spawn_local(async move {
-        let _vital = Vital;
+        let _abort_on_panic = AbortOnPanic;
         loop {
-            job(&clerk, &queue).await;
-            sleep(pause).await;
+            job(&processor, &queue).await;
+            sleep(interval).await;
         }
     });
 }
 
-impl Clerk {
+impl Processor {
     pub fn update_peak(&self, queue: &Queue) {
         let (mut peak, load) = (self.peak.borrow_mut(), queue.load().min(1.0));
         let was_on = peak.active().is_some();

@@ -22,112 +22,112 @@ use jiff::Timestamp;
 use menshen_access::{Gate, Purpose};
 use menshen_metrics::Metrics;
 use menshen_people::GatePhoto;
-use menshen_recognition::{LiveSnapshot, PeakProfile, RecognizerSlot};
-use menshen_runtime::memory_budget::{Allowance, Share};
-use menshen_runtime::panic_guard::Vital;
+use menshen_recognition::{LiveSnapshot, PeakProfile, ModelHandle};
+use menshen_runtime::memory_budget::{MemoryBudget, Reservation};
+use menshen_runtime::panic_guard::AbortOnPanic;
 use menshen_runtime::thread_pool::{Pool, PoolError};
 use menshen_runtime::timings::{Stage, Timings};
 use menshen_store::Store;
-pub(super) use nonces::FRESH;
-use processor::Clerk;
+pub(super) use nonces::MAX_VECTOR_AGE;
+use processor::Processor;
 use proxy_config::{ImageLimit, Recognition};
 use queue::Queue;
-pub use remote_search::{Opinion, Referral, Referred, Referrer};
+pub use remote_search::{RemoteSearchResult, RemoteSearch, RemoteSearchCall, RemoteSearchClient};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::request::Checked;
-use crate::{Answer, Ask, Refusal};
+use crate::request::ValidatedAttempt;
+use crate::{Answer, AttemptRequest, GateError};
 
 /// The memory budget for attempts that are uploading or queued. Attendance has one and other
 /// purposes have another, so that neither can crowd the other out.
-const MEMORY: usize = 256 << 20;
+const ATTEMPT_MEMORY: usize = 256 << 20;
 /// A separate budget for card-only and code-only attempts, so that uploads cannot block them.
-const CARD_MEMORY: usize = 4096 * LEAST_MEMORY;
+const CARD_MEMORY: usize = 4096 * MIN_ATTEMPT_MEMORY;
 /// Each attempt reserves at least this much, which bounds their number.
-const LEAST_MEMORY: usize = 32 << 10;
+const MIN_ATTEMPT_MEMORY: usize = 32 << 10;
 /// Parsing or hashing more than this inline would delay the thread's other work.
-const CRUNCH_INLINE: usize = 256 << 10;
+const MAX_INLINE_BYTES: usize = 256 << 10;
 /// How long shutdown waits for attempts in flight.
-const LAST_ATTEMPTS: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Desk {
-    inbox: mpsc::UnboundedSender<Call>,
-    limit: ImageLimit,
-    attendance_memory: Allowance,
-    door_memory: Allowance,
-    card_memory: Allowance,
+pub struct Dispatcher {
+    sender: mpsc::UnboundedSender<Submission>,
+    image_limit: ImageLimit,
+    attendance_memory: MemoryBudget,
+    door_memory: MemoryBudget,
+    card_memory: MemoryBudget,
     snapshot: LiveSnapshot,
-    cruncher: Cruncher,
-    lull: watch::Receiver<bool>,
-    has_backlog: watch::Sender<bool>,
+    offloader: Offloader,
+    idle: watch::Receiver<bool>,
+    owns_backlog: watch::Sender<bool>,
     stop: CancellationToken,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Call {
-    attempt: Checked,
+struct Submission {
+    attempt: ValidatedAttempt,
     /// Bounds the unbounded channel.
-    memory: Share,
+    memory: Reservation,
     timings: Timings,
-    reply: oneshot::Sender<(Result<Answer, Refusal>, Timings)>,
+    reply: oneshot::Sender<(Result<Answer, GateError>, Timings)>,
 }
 
 #[derive(Clone)]
-struct Cruncher(Arc<Pool>);
+struct Offloader(Arc<Pool>);
 
-impl Cruncher {
+impl Offloader {
     async fn run<T: Send + 'static>(
         &self,
         bytes: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, PoolError> {
-        match bytes <= CRUNCH_INLINE {
+        match bytes <= MAX_INLINE_BYTES {
             true => Ok(work()),
             false => self.0.try_run(|()| work()).await,
         }
     }
 }
 
-impl Desk {
+impl Dispatcher {
     pub fn start(
         config: &Recognition,
         store: Store,
         snapshot: LiveSnapshot,
-        recognizer: RecognizerSlot,
-        referrer: Referrer,
+        recognizer: ModelHandle,
+        remote_search: RemoteSearchClient,
         gate_photos: mpsc::Sender<GatePhoto>,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
         // One gate may have half.
-        let memory = MEMORY.max(2 * config.gate_image.for_attempt().bytes);
+        let memory = ATTEMPT_MEMORY.max(2 * config.gate_image.for_attempt().bytes);
         // Memory runs out before this queue does.
-        let cruncher = Cruncher(Arc::new(Pool::start(
+        let offloader = Offloader(Arc::new(Pool::start(
             "unpack",
-            2 * memory / CRUNCH_INLINE,
+            2 * memory / MAX_INLINE_BYTES,
             [()],
         )?));
         let engine = Engine::start(config.threads, recognizer.clone(), snapshot.clone())?;
-        let (inbox, calls) = mpsc::unbounded_channel();
-        let (quiet, lull) = watch::channel(true);
-        let queue = Queue::new(config, engine, quiet, metrics);
-        let clerk = Clerk {
+        let (sender, calls) = mpsc::unbounded_channel();
+        let (idle_sender, idle) = watch::channel(true);
+        let queue = Queue::new(config, engine, idle_sender, metrics);
+        let processor = Processor {
             config: config.clone(),
             peak: PeakProfile::new(config)?.into(),
             nonces: nonces::Nonces::new(Timestamp::now()).into(),
-            cruncher: cruncher.clone(),
-            shelved: Default::default(),
-            complained: None.into(),
-            referrer,
+            offloader: offloader.clone(),
+            capture_stored: Default::default(),
+            storage_full_logged_at: None.into(),
+            remote_search,
             gate_photos,
             store,
             snapshot: snapshot.clone(),
             recognizer,
         };
         let (stop, metrics) = (CancellationToken::new(), metrics.clone());
-        let (stopped, (has_backlog, owning)) = (stop.clone(), watch::channel(false));
+        let (stopped, (owns_backlog, ownership)) = (stop.clone(), watch::channel(false));
         let (started, outcome) = std::sync::mpsc::sync_channel(1);
         let thread = thread::Builder::new()
             .name("dispatcher".to_owned())
@@ -137,99 +137,99 @@ impl Desk {
                 match runtime.enable_all().build_local(Default::default()) {
                     Ok(runtime) => {
                         let _ = started.send(Ok(()));
-                        runtime.block_on(serve(clerk, queue, calls, metrics, owning, stopped));
+                        runtime.block_on(serve(processor, queue, calls, metrics, ownership, stopped));
                     }
                     Err(error) => drop(started.send(Err(error))),
                 }
             })?;
         outcome.recv()??;
         Ok(Self {
-            inbox,
-            limit: config.gate_image,
-            attendance_memory: Allowance::new(memory),
-            door_memory: Allowance::new(memory),
-            card_memory: Allowance::new(CARD_MEMORY),
+            sender,
+            image_limit: config.gate_image,
+            attendance_memory: MemoryBudget::new(memory),
+            door_memory: MemoryBudget::new(memory),
+            card_memory: MemoryBudget::new(CARD_MEMORY),
             snapshot,
-            cruncher,
-            lull,
-            has_backlog,
+            offloader,
+            idle,
+            owns_backlog,
             stop,
             thread: Mutex::new(Some(thread)),
         })
     }
 
-    pub fn limit(&self) -> ImageLimit {
-        self.limit
+    pub fn image_limit(&self) -> ImageLimit {
+        self.image_limit
     }
 
     /// An empty reservation, which the caller grows as the attempt's bytes arrive.
-    pub fn memory(&self, gate: &Gate, purpose: Purpose) -> Share {
+    pub fn reserve_memory(&self, gate: &Gate, purpose: Purpose) -> Reservation {
         self.snapshot.read(|now| match purpose {
             Purpose::Attendance => {
-                (self.attendance_memory).share_of(now.holding(gate.key, |it| &it.attendance_memory))
+                (self.attendance_memory).reservation_for(now.gate_usage(gate.key, |it| &it.attendance_memory))
             }
             Purpose::Access | Purpose::Visitor => {
-                (self.door_memory).share_of(now.holding(gate.key, |it| &it.door_memory))
+                (self.door_memory).reservation_for(now.gate_usage(gate.key, |it| &it.door_memory))
             }
         })
     }
 
     /// Runs `work` inline if `bytes` is small, and otherwise on another thread.
-    pub async fn crunch<T: Send + 'static>(
+    pub async fn offload<T: Send + 'static>(
         &self,
         bytes: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, PoolError> {
-        self.cruncher.run(bytes, work).await
+        self.offloader.run(bytes, work).await
     }
 
     /// Dropping the future tells the dispatcher that the caller has disconnected.
     pub(super) async fn decide(
         &self,
         gate: Gate,
-        ask: Ask,
-        mut memory: Share,
+        attempt_request: AttemptRequest,
+        mut memory: Reservation,
         timings: &mut Timings,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<Answer, GateError> {
         timings.lap(Stage::Upload);
-        let attempt = ask.check(gate, self.limit, Timestamp::now())?;
+        let attempt = attempt_request.validate(gate, self.image_limit, Timestamp::now())?;
         if attempt.parts.is_empty() {
-            let gate = attempt.occasion.gate.key;
-            memory = (self.card_memory).share_of(
+            let gate = attempt.context.gate.key;
+            memory = (self.card_memory).reservation_for(
                 self.snapshot
-                    .read(|now| now.holding(gate, |it| &it.card_memory)),
+                    .read(|now| now.gate_usage(gate, |it| &it.card_memory)),
             );
         }
         if !memory.grow(
             attempt
                 .bytes()
-                .max(LEAST_MEMORY)
-                .saturating_sub(memory.held()),
+                .max(MIN_ATTEMPT_MEMORY)
+                .saturating_sub(memory.size()),
         ) {
-            return Err(Refusal::Overloaded);
+            return Err(GateError::Overloaded);
         }
-        let stopping = || Refusal::Unavailable("the node is stopping");
+        let stopping = || GateError::Unavailable("the node is stopping");
         let (reply, replied) = oneshot::channel();
-        let call = Call {
+        let call = Submission {
             attempt,
             memory,
             timings: timings.clone(),
             reply,
         };
-        self.inbox.send(call).map_err(|_| stopping())?;
+        self.sender.send(call).map_err(|_| stopping())?;
         let answer;
         (answer, *timings) = replied.await.map_err(|_| stopping())?;
         answer
     }
 
     /// True while no attempt waits for the engine.
-    pub fn lull(&self) -> watch::Receiver<bool> {
-        self.lull.clone()
+    pub fn idle(&self) -> watch::Receiver<bool> {
+        self.idle.clone()
     }
 
     /// Whether this process matches the stored captures, whichever process stored them.
-    pub fn own_backlog(&self, owns: bool) {
-        self.has_backlog.send_replace(owns);
+    pub fn set_owns_backlog(&self, owns: bool) {
+        self.owns_backlog.send_replace(owns);
     }
 
     /// Stops accepting attempts, and blocks until those in flight finish.
@@ -242,28 +242,28 @@ impl Desk {
 }
 
 async fn serve(
-    clerk: Clerk,
+    processor: Processor,
     queue: Queue,
-    mut calls: mpsc::UnboundedReceiver<Call>,
+    mut calls: mpsc::UnboundedReceiver<Submission>,
     metrics: Metrics,
-    owning: watch::Receiver<bool>,
+    ownership: watch::Receiver<bool>,
     stop: CancellationToken,
 ) {
-    let _vital = Vital;
-    let (clerk, queue, attempts) = (Rc::new(clerk), Rc::new(queue), TaskTracker::new());
+    let _abort_on_panic = AbortOnPanic;
+    let (processor, queue, attempts) = (Rc::new(processor), Rc::new(queue), TaskTracker::new());
     spawn_local(queue.clone().release_held_batches());
-    maintenance::start(&clerk, &queue, &metrics);
-    backlog::start(&clerk, &queue, &owning);
+    maintenance::start(&processor, &queue, &metrics);
+    backlog::start(&processor, &queue, &ownership);
     loop {
         tokio::select! {
             biased;
             call = calls.recv() => match call {
-                Some(call) => drop(attempts.spawn_local(clerk.clone().attend(queue.clone(), call))),
+                Some(call) => drop(attempts.spawn_local(processor.clone().process(queue.clone(), call))),
                 None => break,
             },
             () = stop.cancelled() => calls.close(),
         }
     }
     attempts.close();
-    let _ = tokio::time::timeout(LAST_ATTEMPTS, attempts.wait()).await;
+    let _ = tokio::time::timeout(DRAIN_TIMEOUT, attempts.wait()).await;
 }

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::Digest;
 
-use crate::Refusal;
+use crate::GateError;
 
 /// How far a vector's capture time may be from the node's clock.
-pub const FRESH: SignedDuration = SignedDuration::from_secs(30);
+pub const MAX_VECTOR_AGE: SignedDuration = SignedDuration::from_secs(30);
 /// In one generation: over 4,000 vectors a second, in about 17 MB.
 const MAX_NONCES: usize = 250_000;
 
@@ -17,7 +17,7 @@ pub struct Nonces {
     started: Timestamp,
     /// A nonce stays for one to two generations, each as long as a vector can be fresh.
     generations: [HashSet<Digest>; 2],
-    turned: Timestamp,
+    rotated_at: Timestamp,
 }
 
 impl Nonces {
@@ -25,26 +25,26 @@ impl Nonces {
         Self {
             started: now,
             generations: Default::default(),
-            turned: now,
+            rotated_at: now,
         }
     }
 
-    pub fn spend(
+    pub fn check_and_insert(
         &mut self,
         nonce: Digest,
         captured_at: Timestamp,
         now: Timestamp,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), GateError> {
         let [young, old] = &mut self.generations;
-        if now.duration_since(self.turned) > 2 * FRESH {
-            (*old, self.turned) = (std::mem::take(young), now);
+        if now.duration_since(self.rotated_at) > 2 * MAX_VECTOR_AGE {
+            (*old, self.rotated_at) = (std::mem::take(young), now);
         }
-        let stale = captured_at < self.started || now.duration_since(captured_at) > FRESH;
+        let stale = captured_at < self.started || now.duration_since(captured_at) > MAX_VECTOR_AGE;
         if stale || young.contains(&nonce) || old.contains(&nonce) {
-            return Err(Refusal::StaleVector);
+            return Err(GateError::StaleVector);
         }
         if young.len() >= MAX_NONCES {
-            return Err(Refusal::Overloaded);
+            return Err(GateError::Overloaded);
         }
         young.insert(nonce);
         Ok(())
@@ -61,7 +61,7 @@ mod tests {
         let mut nonces = Nonces::new(at(0));
         let mut spend = |sent: i64, captured, now| {
             nonces
-                .spend(Digest::of([&sent.to_le_bytes()[..]]), at(captured), at(now))
+                .check_and_insert(Digest::of([&sent.to_le_bytes()[..]]), at(captured), at(now))
                 .is_ok()
         };
         assert!(!spend(-1, -1, 0));

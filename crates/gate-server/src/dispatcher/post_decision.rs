@@ -5,44 +5,44 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use menshen_access::{Finding, InputKind, PersonKey, Reason, Search};
+use menshen_access::{MatchResult, InputKind, PersonKey, Reason, Search};
 use menshen_people::GatePhoto;
-use menshen_recognition::{Case, Probe, Recognizer, Settings, Snapshot};
-use menshen_runtime::memory_budget::Share;
+use menshen_recognition::{Job, Probe, Recognizer, Settings, Snapshot};
+use menshen_runtime::memory_budget::Reservation;
 use menshen_runtime::timings::Timings;
-use menshen_store::{Capture, Occasion, StoreError};
+use menshen_store::{Capture, AttemptContext, StoreError};
 
-use super::processor::Clerk;
+use super::processor::Processor;
 use super::queue::Queue;
 use crate::request;
-use crate::request::Checked;
+use crate::request::ValidatedAttempt;
 
-const WITHIN: Duration = Duration::from_secs(5);
+const MAX_ENGINE_WAIT: Duration = Duration::from_secs(5);
 
-pub struct Sequel {
-    pub finding: Finding,
+pub struct FollowUp {
+    pub finding: MatchResult,
     pub claim: Option<PersonKey>,
     pub probe: Option<Probe>,
     /// The admitted person may gain a photo from this attempt.
-    pub learns: bool,
+    pub may_learn: bool,
 }
 
-impl Sequel {
+impl FollowUp {
     /// A result that names the other person, if the face is not the claimed person's.
-    pub fn mismatch(
+    pub fn claim_mismatch(
         &self,
-        occasion: &Occasion,
+        context: &AttemptContext,
         recognizer: &Recognizer,
         snapshot: &Snapshot,
-    ) -> Option<Finding> {
-        let zone = snapshot.zone(&occasion.gate.zone)?;
+    ) -> Option<MatchResult> {
+        let zone = snapshot.zone(&context.gate.zone)?;
         // A spoof of someone's face does not show that they were there.
         let probe = self
             .probe
             .as_ref()
             .filter(|_| self.finding.reason != Reason::Spoof)?;
         let other = recognizer.cross_check(probe, self.claim?, zone, snapshot)?;
-        Some(Finding {
+        Some(MatchResult {
             reason: Reason::ClaimMismatch,
             person: Some(other.person),
             nearest: Some(other.person),
@@ -57,52 +57,52 @@ impl Sequel {
 
 /// For a zone that retains attempts. A poor frame is not worth matching again, and a vector has no
 /// image to show.
-pub fn is_worth_keeping(occasion: &Occasion, finding: &Finding) -> bool {
+pub fn is_worth_retaining(context: &AttemptContext, finding: &MatchResult) -> bool {
     use Reason::{ChallengeFailed, ClaimMismatch, NearTie, Spoof, TooManyTries, Unknown};
-    occasion.input != InputKind::Vector
+    context.input != InputKind::Vector
         && matches!(
             finding.reason,
             Unknown | Spoof | NearTie | TooManyTries | ClaimMismatch | ChallengeFailed
         )
 }
 
-impl Clerk {
+impl Processor {
     pub(super) async fn follow_up(
         &self,
         queue: &Rc<Queue>,
-        attempt: Checked,
-        sequel: Sequel,
-        memory: Share,
+        attempt: ValidatedAttempt,
+        follow_up: FollowUp,
+        memory: Reservation,
     ) {
-        if let Some(person) = sequel.finding.person.filter(|_| sequel.learns) {
+        if let Some(person) = follow_up.finding.person.filter(|_| follow_up.may_learn) {
             self.offer_photo(queue, &attempt, person).await;
         }
-        let Checked {
-            occasion, parts, ..
+        let ValidatedAttempt {
+            context, parts, ..
         } = attempt;
-        let keeps = (self.snapshot.now().zone(&occasion.gate.zone))
+        let retains = (self.snapshot.load().zone(&context.gate.zone))
             .is_some_and(|zone| zone.keep_attempts_days.get().is_some());
-        let frames = keeps.then_some((parts, memory));
-        let (claim, mut finding) = (sequel.claim, sequel.finding.clone());
+        let frames = retains.then_some((parts, memory));
+        let (claim, mut finding) = (follow_up.claim, follow_up.finding.clone());
 
         let followed = async {
-            if sequel.probe.is_some()
-                && let Some(mismatch) = self.cross_check(queue, &occasion, sequel).await?
+            if follow_up.probe.is_some()
+                && let Some(mismatch) = self.cross_check(queue, &context, follow_up).await?
             {
                 finding = mismatch;
             }
-            let Some((parts, _memory)) = frames.filter(|_| is_worth_keeping(&occasion, &finding))
+            let Some((parts, _memory)) = frames.filter(|_| is_worth_retaining(&context, &finding))
             else {
                 return Ok(());
             };
             let capture = Capture {
-                occasion,
+                context,
                 claim,
                 frames: self.store.spool(parts).await?,
             };
             let storage = self.config.capture_storage;
             self.store
-                .write(move |db| db.keep(&capture, &finding, storage))
+                .write(move |db| db.retain_attempt(&capture, &finding, storage))
                 .await
         };
         if let Err(error) = followed.await {
@@ -114,21 +114,21 @@ impl Clerk {
     async fn offer_photo(
         &self,
         queue: &Rc<Queue>,
-        attempt: &Checked,
+        attempt: &ValidatedAttempt,
         person: PersonKey,
     ) -> Option<()> {
-        let (place, Occasion { gate, input, .. }) =
-            (self.gate_photos.try_reserve().ok()?, &attempt.occasion);
-        let case = Case {
+        let (permit, AttemptContext { gate, input, .. }) =
+            (self.gate_photos.try_reserve().ok()?, &attempt.context);
+        let job = Job {
             input: request::input(*input, &attempt.parts),
             claim: None,
             gate: gate.clone(),
-            settings: Settings::thorough(self.snapshot.now().zone(&gate.zone)?),
+            settings: Settings::thorough(self.snapshot.load().zone(&gate.zone)?),
             late: false,
             timings: Timings::start(),
         };
-        let crop = queue.chore(WITHIN, |recognizer, _| recognizer.crop_to_learn(case));
-        place.send(GatePhoto {
+        let crop = queue.run_in_background(MAX_ENGINE_WAIT, |recognizer, _| recognizer.crop_to_learn(job));
+        permit.send(GatePhoto {
             person,
             gate: gate.id.clone(),
             zone: gate.zone.clone(),
@@ -141,18 +141,18 @@ impl Clerk {
     async fn cross_check(
         &self,
         queue: &Rc<Queue>,
-        occasion: &Occasion,
-        sequel: Sequel,
-    ) -> Result<Option<Finding>, StoreError> {
-        let occasion = occasion.clone();
-        let searched = queue.chore(WITHIN, move |recognizer, snapshot| {
-            Some((sequel.mismatch(&occasion, recognizer, snapshot)?, occasion))
+        context: &AttemptContext,
+        follow_up: FollowUp,
+    ) -> Result<Option<MatchResult>, StoreError> {
+        let context = context.clone();
+        let searched = queue.run_in_background(MAX_ENGINE_WAIT, move |recognizer, snapshot| {
+            Some((follow_up.claim_mismatch(&context, recognizer, snapshot)?, context))
         });
-        let Some((mismatch, occasion)) = searched.await.flatten() else {
+        let Some((mismatch, context)) = searched.await.flatten() else {
             return Ok(None);
         };
         let flagged = self.store.write(move |db| {
-            db.record_late(&occasion, &mismatch, Timestamp::now())
+            db.record_late(&context, &mismatch, Timestamp::now())
                 .map(|()| Some(mismatch))
         });
         flagged.await

@@ -5,32 +5,32 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use menshen_metrics::{Counter, ENGINE_BUSY, ENGINE_WAITING, Gauge, Metrics};
-use menshen_recognition::{Case, Examined, Recognizer, Snapshot};
-use menshen_runtime::panic_guard::Vital;
+use menshen_recognition::{Job, JobResult, Recognizer, Snapshot};
+use menshen_runtime::panic_guard::AbortOnPanic;
 use proxy_config::Recognition;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::spawn_local;
 
-use super::engine::{Engine, Work};
-use crate::Refusal;
-use crate::scheduler::{Action, Class, Scheduler, Seat, Ticket, TurnedAway};
+use super::engine::{Engine, EngineTask};
+use crate::GateError;
+use crate::scheduler::{Action, Class, Scheduler, ThreadIndex, JobId, Rejection};
 
 pub struct Queue {
-    scheduler: RefCell<Scheduler<Work>>,
+    scheduler: RefCell<Scheduler<EngineTask>>,
     engine: Engine,
-    holding: Notify,
-    lull: watch::Sender<bool>,
+    batch_held: Notify,
+    idle: watch::Sender<bool>,
     busy: Counter,
     waiting: Gauge,
 }
 
 /// Removes a job from the queue when its caller stops waiting.
-struct Place<'a>(&'a Rc<Queue>, Ticket);
+struct CancelOnDrop<'a>(&'a Rc<Queue>, JobId);
 
-impl Drop for Place<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         self.0.scheduler.borrow_mut().cancel(self.1);
-        self.0.publish();
+        self.0.publish_depth();
     }
 }
 
@@ -38,53 +38,53 @@ impl Queue {
     pub fn new(
         config: &Recognition,
         engine: Engine,
-        lull: watch::Sender<bool>,
+        idle: watch::Sender<bool>,
         metrics: &Metrics,
     ) -> Self {
         Self {
             scheduler: Scheduler::new(config.schedule, config.threads).into(),
             engine,
-            holding: Notify::new(),
-            lull,
+            batch_held: Notify::new(),
+            idle,
             busy: metrics.counter(ENGINE_BUSY, &[]),
             waiting: metrics.gauge(ENGINE_WAITING, &[]),
         }
     }
 
-    pub async fn examine(
+    pub async fn recognize(
         self: &Rc<Self>,
-        case: Case,
+        job: Job,
         class: Class,
         due: Instant,
-    ) -> Result<Examined, Refusal> {
-        let (gate, (reply, examined)) = (case.gate.key, oneshot::channel());
-        let work = Work::Case(Box::new(case), reply);
+    ) -> Result<JobResult, GateError> {
+        let (gate, (reply, result)) = (job.gate.key, oneshot::channel());
+        let work = EngineTask::Job(Box::new(job), reply);
         let ticket = self
             .scheduler
             .borrow_mut()
-            .offer(work, class, gate, due, Instant::now());
-        let _place = Place(self, ticket);
-        self.pump();
-        match examined.await {
-            Ok(Ok(examined)) => Ok(examined),
-            Ok(Err(TurnedAway::QueueFull | TurnedAway::Shed)) => Err(Refusal::Overloaded),
-            Ok(Err(TurnedAway::TooLate)) => Err(Refusal::Deadline),
-            Err(_) => Err(Refusal::Unavailable("the engine failed")),
+            .submit(work, class, gate, due, Instant::now());
+        let _cancel_on_drop = CancelOnDrop(self, ticket);
+        self.drive();
+        match result.await {
+            Ok(Ok(result)) => Ok(result),
+            Ok(Err(Rejection::QueueFull | Rejection::Shed)) => Err(GateError::Overloaded),
+            Ok(Err(Rejection::TooLate)) => Err(GateError::Deadline),
+            Err(_) => Err(GateError::Unavailable("the engine failed")),
         }
     }
 
     /// Runs `task` when the engine is idle, or after `max_wait` at the latest. `None` if it failed.
-    pub async fn chore<T: Send + 'static>(
+    pub async fn run_in_background<T: Send + 'static>(
         self: &Rc<Self>,
-        patience: Duration,
-        chore: impl FnOnce(&Recognizer, &Snapshot) -> T + Send + 'static,
+        max_wait: Duration,
+        task: impl FnOnce(&Recognizer, &Snapshot) -> T + Send + 'static,
     ) -> Option<T> {
         let (now, (reply, done)) = (Instant::now(), oneshot::channel());
-        let work = Work::Chore(Box::new(|recognizer, snapshot| {
-            drop(reply.send(chore(recognizer, snapshot)))
+        let work = EngineTask::Background(Box::new(|recognizer, snapshot| {
+            drop(reply.send(task(recognizer, snapshot)))
         }));
-        self.scheduler.borrow_mut().defer(work, now + patience, now);
-        self.pump();
+        self.scheduler.borrow_mut().submit_background(work, now + max_wait, now);
+        self.drive();
         done.await.ok()
     }
 
@@ -93,52 +93,52 @@ impl Queue {
     }
 
     pub fn forget_quiet_gates(&self) {
-        self.scheduler.borrow_mut().forget(Instant::now());
+        self.scheduler.borrow_mut().forget_idle_gates(Instant::now());
     }
 
-    fn pump(self: &Rc<Self>) {
+    fn drive(self: &Rc<Self>) {
         let mut scheduler = self.scheduler.borrow_mut();
         while let Some(action) = scheduler.poll(Instant::now()) {
             match action {
-                Action::Run(seat, batch) => drop(spawn_local(self.clone().run(seat, batch))),
-                Action::TurnAway(Work::Case(_, reply), why) => drop(reply.send(Err(why))),
-                Action::TurnAway(Work::Chore(_), _) => {}
+                Action::Run(thread, batch) => drop(spawn_local(self.clone().run(thread, batch))),
+                Action::Reject(EngineTask::Job(_, reply), why) => drop(reply.send(Err(why))),
+                Action::Reject(EngineTask::Background(_), _) => {}
             }
         }
         if scheduler.wake_at().is_some() {
-            self.holding.notify_one();
+            self.batch_held.notify_one();
         }
         drop(scheduler);
-        self.publish();
+        self.publish_depth();
     }
 
-    fn publish(&self) {
+    fn publish_depth(&self) {
         let waiting = self.scheduler.borrow().waiting();
         self.waiting.set(waiting as i64);
-        self.lull
-            .send_if_modified(|lull| std::mem::replace(lull, waiting == 0) != *lull);
+        self.idle
+            .send_if_modified(|idle| std::mem::replace(idle, waiting == 0) != *idle);
     }
 
-    async fn run(self: Rc<Self>, seat: Seat, batch: Vec<Work>) {
+    async fn run(self: Rc<Self>, thread: ThreadIndex, batch: Vec<EngineTask>) {
         // After a panic here, the scheduler would never see the thread as free again.
-        let _vital = Vital;
+        let _abort_on_panic = AbortOnPanic;
         let spent = self.engine.run(batch).await;
-        self.busy.add_time(spent.in_all);
+        self.busy.add_time(spent.total);
         self.scheduler
             .borrow_mut()
-            .finished(seat, &spent.on_gates, Instant::now());
-        self.pump();
+            .finished(thread, &spent.per_gate, Instant::now());
+        self.drive();
     }
 
     pub async fn release_held_batches(self: Rc<Self>) {
-        let _vital = Vital;
+        let _abort_on_panic = AbortOnPanic;
         loop {
             let until = self.scheduler.borrow().wake_at();
             match until {
-                None => self.holding.notified().await,
+                None => self.batch_held.notified().await,
                 Some(until) => tokio::select! {
-                    () = self.holding.notified() => {}
-                    () = tokio::time::sleep_until(until.into()) => self.pump(),
+                    () = self.batch_held.notified() => {}
+                    () = tokio::time::sleep_until(until.into()) => self.drive(),
                 },
             }
         }

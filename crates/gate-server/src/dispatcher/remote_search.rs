@@ -5,19 +5,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use menshen_access::{
-    Direction, Finding, Fingerprint, Gate, PersonKey, Purpose, Reason, Score, Search, Template,
+    Direction, MatchResult, Fingerprint, Gate, PersonKey, Purpose, Reason, Score, Search, Template,
 };
-use menshen_recognition::{Case, Input, Probe, Recognizer, Settings, Snapshot};
+use menshen_recognition::{Job, Input, Probe, Recognizer, Settings, Snapshot};
 use menshen_runtime::timings::Timings;
-use menshen_store::Occasion;
+use menshen_store::AttemptContext;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 /// The default length of the engine's queue.
-const WAITING: usize = 500;
+const MAX_QUEUED: usize = 500;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Referral {
+pub struct RemoteSearch {
     pub gate: Gate,
     purpose: Purpose,
     claim: Option<PersonKey>,
@@ -33,7 +33,7 @@ pub struct Referral {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Opinion {
+pub struct RemoteSearchResult {
     reason: Reason,
     person: Option<PersonKey>,
     nearest: Option<PersonKey>,
@@ -45,74 +45,74 @@ pub struct Opinion {
 }
 
 /// Dropping the sender signals that the search failed.
-pub type Referred = (Referral, oneshot::Sender<Opinion>);
+pub type RemoteSearchCall = (RemoteSearch, oneshot::Sender<RemoteSearchResult>);
 
 #[derive(Clone)]
-pub struct Referrer {
-    is_on: Arc<AtomicBool>,
-    out: mpsc::Sender<Referred>,
+pub struct RemoteSearchClient {
+    is_enabled: Arc<AtomicBool>,
+    sender: mpsc::Sender<RemoteSearchCall>,
 }
 
-impl Referrer {
-    pub fn new() -> (Self, mpsc::Receiver<Referred>) {
-        let (out, referred) = mpsc::channel(WAITING);
+impl RemoteSearchClient {
+    pub fn new() -> (Self, mpsc::Receiver<RemoteSearchCall>) {
+        let (sender, calls) = mpsc::channel(MAX_QUEUED);
         (
             Self {
-                is_on: Arc::default(),
-                out,
+                is_enabled: Arc::default(),
+                sender,
             },
-            referred,
+            calls,
         )
     }
 
-    pub fn turn(&self, on: bool) {
-        self.is_on.store(on, Ordering::Relaxed);
+    pub fn set_enabled(&self, on: bool) {
+        self.is_enabled.store(on, Ordering::Relaxed);
     }
 
     /// Completes a result that had no gallery to search, and takes its probe. Returns false if a
     /// remote search was needed and failed. The caller sets the timeout.
     pub(super) async fn complete(
         &self,
-        finding: &mut Finding,
+        finding: &mut MatchResult,
         probe: &mut Option<Probe>,
-        (occasion, claim): (&Occasion, Option<PersonKey>),
+        (context, claim): (&AttemptContext, Option<PersonKey>),
         late: bool,
     ) -> bool {
-        let is_on = self.is_on.load(Ordering::Relaxed);
+        let is_enabled = self.is_enabled.load(Ordering::Relaxed);
         let Some(probe) = probe
             .take_if(|_| finding.search.is_none())
-            .filter(|_| is_on)
+            .filter(|_| is_enabled)
         else {
             return true;
         };
         let (gate, purpose, (reply, replied)) =
-            (occasion.gate.clone(), occasion.purpose, oneshot::channel());
-        let _ = self.out.try_send((
-            Referral {
+            (context.gate.clone(), context.purpose, oneshot::channel());
+        let _ = self.sender.try_send((
+            RemoteSearch {
                 gate,
                 purpose,
                 claim,
                 late,
-                direction: occasion.direction,
-                has_card: occasion.credential.is_some(),
+                direction: context.direction,
+                has_card: context.credential.is_some(),
                 face: Some(probe),
                 probe: None,
             },
             reply,
         ));
-        let Ok(opinion) = replied.await else {
+        let Ok(result) = replied.await else {
             return false;
         };
         (finding.reason, finding.person, finding.nearest) =
-            (opinion.reason, opinion.person, opinion.nearest);
+            (result.reason, result.person, result.nearest);
         (finding.score, finding.threshold, finding.search) =
-            (opinion.score, opinion.threshold, opinion.search);
-        finding.repeated_spoofs = opinion.repeated_spoofs;
+            (result.score, result.threshold, result.search);
+        finding.repeated_spoofs = result.repeated_spoofs;
         true
     }
 }
 
-impl Referral {
+impl RemoteSearch {
     /// The embedder that the edge decides with.
     pub fn model(&self) -> Option<&Fingerprint> {
         let first = self.face.as_ref().and_then(|face| face.templates.first());
@@ -122,10 +122,10 @@ impl Referral {
     }
 
     /// Runs on the node that has the gallery. Blocks during the search.
-    pub fn judge(self, recognizer: &Recognizer, snapshot: &Snapshot) -> Option<Opinion> {
+    pub fn run(self, recognizer: &Recognizer, snapshot: &Snapshot) -> Option<RemoteSearchResult> {
         let settings = Settings::new(snapshot.zone(&self.gate.zone)?, self.purpose, None);
-        let case = Case {
-            settings: settings.passing(self.direction, self.has_card),
+        let job = Job {
+            settings: settings.with_passage(self.direction, self.has_card),
             input: Input::Vector(self.face.or(self.probe.map(Probe::from))?),
             claim: self.claim,
             gate: self.gate,
@@ -133,10 +133,10 @@ impl Referral {
             timings: Timings::start(),
         };
         let found = recognizer
-            .examine_one(case, snapshot, Instant::now())
+            .recognize_one(job, snapshot, Instant::now())
             .finding
             .ok()?;
-        Some(Opinion {
+        Some(RemoteSearchResult {
             reason: found.reason,
             person: found.person,
             nearest: found.nearest,

@@ -17,10 +17,10 @@ use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use menshen_exchange::Problem;
 use menshen_recognition::LiveSnapshot;
-use menshen_runtime::memory_budget::Allowance;
-use menshen_runtime::panic_guard::Vital;
+use menshen_runtime::memory_budget::MemoryBudget;
+use menshen_runtime::panic_guard::AbortOnPanic;
 use menshen_store::{Db, Store};
-use request::Wish;
+use request::FeedRequest;
 use subscriber::Subscriber;
 use tail::Tail;
 use tokio::sync::watch;
@@ -34,10 +34,10 @@ const MAX_SUBSCRIBERS: usize = 10_000;
 pub struct Feed {
     store: Store,
     snapshot: LiveSnapshot,
-    seats: Allowance,
+    slots: MemoryBudget,
     tail: Arc<ArcSwap<Tail>>,
     /// Signalled for each new event or change in the store, and on a drain.
-    bell: watch::Sender<()>,
+    changes: watch::Sender<()>,
     draining: CancellationToken,
 }
 
@@ -46,9 +46,9 @@ impl Feed {
         Self {
             store,
             snapshot,
-            seats: Allowance::new(MAX_SUBSCRIBERS),
+            slots: MemoryBudget::new(MAX_SUBSCRIBERS),
             tail: Arc::default(),
-            bell: watch::Sender::default(),
+            changes: watch::Sender::default(),
             draining: CancellationToken::new(),
         }
     }
@@ -61,38 +61,38 @@ impl Feed {
     /// A feed whose subscribers are woken by a task on this worker. Woken from another thread, they
     /// would run one by one with a write each; this way those on one connection share a write.
     pub fn for_this_thread(&self) -> Self {
-        let (mut heard, bell) = (self.bell.subscribe(), watch::Sender::default());
+        let (mut source, changes) = (self.changes.subscribe(), watch::Sender::default());
         let own = Self {
-            bell: bell.clone(),
+            changes: changes.clone(),
             draining: self.draining.child_token(),
             ..self.clone()
         };
         tokio::task::spawn_local(async move {
-            let _vital = Vital;
-            while heard.changed().await.is_ok() {
-                bell.send_replace(());
+            let _abort_on_panic = AbortOnPanic;
+            while source.changed().await.is_ok() {
+                changes.send_replace(());
             }
         });
         own
     }
 
     fn has_subscribers(&self) -> bool {
-        self.seats.left() < MAX_SUBSCRIBERS
+        self.slots.available() < MAX_SUBSCRIBERS
     }
 
     /// Ends every stream. Subscribers reconnect, and resume where they were.
-    pub fn end(&self) {
+    pub fn drain(&self) {
         self.draining.cancel();
-        self.bell.send_replace(());
+        self.changes.send_replace(());
     }
 
     /// Signals changes as well as events.
-    pub(super) fn bell(&self) -> watch::Receiver<()> {
-        self.bell.subscribe()
+    pub(super) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
     /// Ready once the node drains.
-    pub(super) async fn ended(&self) {
+    pub(super) async fn draining(&self) {
         self.draining.cancelled().await;
     }
 
@@ -103,48 +103,48 @@ impl Feed {
         headers: &HeaderMap,
         caller: Caller,
     ) -> Result<http::Response<impl Stream<Item = Bytes> + Send + use<>>, Problem> {
-        admit(&caller)?;
-        let mut wish = Wish::of(uri, headers, &caller)?;
+        authorize(&caller)?;
+        let mut request = FeedRequest::parse(uri, headers, &caller)?;
         let unavailable = |code, why| Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, why);
-        let mut seat = match &caller {
-            Caller::Gate(gate) => (self.seats).share_of(
+        let mut slot = match &caller {
+            Caller::Gate(gate) => (self.slots).reservation_for(
                 self.snapshot
-                    .read(|now| now.holding(gate.key, |it| &it.feeds)),
+                    .read(|now| now.gate_usage(gate.key, |it| &it.feeds)),
             ),
-            Caller::Staff(_) => self.seats.share(),
+            Caller::Staff(_) => self.slots.reservation(),
         };
-        if !seat.grow(1) {
+        if !slot.grow(1) {
             let why = format!("the feed has its limit of {MAX_SUBSCRIBERS} subscribers");
             return Err(unavailable("overloaded", why));
         }
         // Read before the response begins, so that whatever happens after that is delivered.
-        let mut filter = wish.filter;
+        let mut filter = request.filter;
         let read = self.store.read_bulk(move |db: &Db| {
             filter.gates = filter
                 .gates
                 .iter()
-                .map(|it| db.gate_of_events(it))
+                .map(|it| db.resolve_gate_filter(it))
                 .collect::<Result<_, _>>()?;
             filter.zones = filter
                 .zones
                 .iter()
-                .map(|it| db.zone_of_events(it))
+                .map(|it| db.resolve_zone_filter(it))
                 .collect::<Result<_, _>>()?;
-            Ok((filter, db.kept_events()?))
+            Ok((filter, db.event_range()?))
         });
-        let kept;
-        (wish.filter, kept) = read.await.map_err(|error| match error {
+        let retained;
+        (request.filter, retained) = read.await.map_err(|error| match error {
             menshen_store::StoreError::Name(_) => error.into(),
             _ => unavailable("unavailable", error.to_string()),
         })?;
 
         let subscriber = Subscriber::new(
             self.clone(),
-            seat,
+            slot,
             caller,
-            wish.filter,
-            wish.last_seen,
-            kept,
+            request.filter,
+            request.last_event_id,
+            retained,
         );
         let events = stream::unfold(subscriber, |mut subscriber| async {
             Some((subscriber.next().await?, subscriber))
@@ -158,7 +158,7 @@ impl Feed {
         let no_store = HeaderValue::from_static("no-store");
         response.headers_mut().insert(CACHE_CONTROL, no_store);
         // The ticket is the only credential, so a page from anywhere may use it.
-        if wish.has_ticket {
+        if request.has_ticket {
             let anywhere = HeaderValue::from_static("*");
             (response.headers_mut()).insert(ACCESS_CONTROL_ALLOW_ORIGIN, anywhere);
         }
@@ -166,7 +166,7 @@ impl Feed {
     }
 }
 
-pub fn admit(caller: &Caller) -> Result<(), Problem> {
+pub fn authorize(caller: &Caller) -> Result<(), Problem> {
     let detail = match caller {
         _ if caller.may_follow_events() => return Ok(()),
         Caller::Gate(_) => "this gate lacks the right \"events\"",

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use menshen_store::{Db, Event, EventFilter, EventNumber, StoreError};
 use serde_json::json;
 
-use crate::response::{Published, json};
+use crate::response::{PublishedEvent, json};
 
 pub struct Page {
     pieces: Vec<Bytes>,
@@ -16,14 +16,14 @@ pub struct Page {
     pub is_last: bool,
 }
 
-pub fn encode(event: &Event, with_ran: bool) -> Bytes {
+pub fn encode(event: &Event, with_details: bool) -> Bytes {
     message(
         event.number,
         match event.reason.is_alarm() {
             true => event.reason.as_str(),
             false => "decision",
         },
-        &json(&Published::of(event, with_ran)),
+        &json(&PublishedEvent::from_event(event, with_details)),
     )
 }
 
@@ -35,29 +35,29 @@ impl Page {
     /// The events per page, which bounds the memory that a stalled subscriber holds.
     pub const EVENTS: usize = 128;
 
-    pub fn after(place: EventNumber) -> Self {
+    pub fn after(cursor: EventNumber) -> Self {
         Self {
             pieces: Vec::new(),
             last_id: None,
-            through: place,
+            through: cursor,
             is_last: true,
         }
     }
 
     pub fn read(
         db: &Db,
-        place: EventNumber,
+        cursor: EventNumber,
         filter: &EventFilter,
-        with_ran: bool,
+        with_details: bool,
     ) -> Result<Self, StoreError> {
-        let (kept, mut page) = (db.kept_events()?, Self::after(place));
-        let skipped = db.next_gap(place)?.filter(|(start, _)| *start <= place);
+        let (retained, mut page) = (db.event_range()?, Self::after(cursor));
+        let skipped = db.next_gap(cursor)?.filter(|(start, _)| *start <= cursor);
         let (after, reason) = match skipped {
-            Some((_, end)) => (end.max(kept.expired), Some("restored")),
-            None if place < kept.expired => (kept.expired, Some("expired")),
+            Some((_, end)) => (end.max(retained.expired), Some("restored")),
+            None if cursor < retained.expired => (retained.expired, Some("expired")),
             // The cursor is from another store.
-            None if place > kept.last => (kept.expired, Some("unknown_id")),
-            None => (place, None),
+            None if cursor > retained.last => (retained.expired, Some("unknown_id")),
+            None => (cursor, None),
         };
         if let Some(reason) = reason {
             let data = json!({ "reason": reason }).to_string();
@@ -65,11 +65,11 @@ impl Page {
         }
         let end = db
             .next_gap(after)?
-            .map_or(kept.last, |(start, _)| start.max(after));
+            .map_or(retained.last, |(start, _)| start.max(after));
         page.through = end.min(EventNumber(after.0.saturating_add(Self::EVENTS as i64)));
-        page.is_last = page.through == kept.last;
+        page.is_last = page.through == retained.last;
         for event in db.events(after, page.through, filter)? {
-            page.push(event.number, encode(&event, with_ran));
+            page.push(event.number, encode(&event, with_details));
         }
         Ok(page)
     }

@@ -12,38 +12,38 @@ use crate::auth::Caller;
 const MAX_FILTERS: usize = 256;
 
 #[derive(Default)]
-pub struct Wish {
+pub struct FeedRequest {
     pub filter: EventFilter,
-    pub last_seen: Option<EventNumber>,
+    pub last_event_id: Option<EventNumber>,
     pub has_ticket: bool,
 }
 
-fn bad(detail: String) -> Problem {
+fn bad_request(detail: String) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "bad_request", detail)
 }
 
 fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Result<T, Problem> {
-    value.parse().map_err(|why| bad(format!("{name}: {why}")))
+    value.parse().map_err(|why| bad_request(format!("{name}: {why}")))
 }
 
-impl Wish {
-    pub fn of(uri: &Uri, headers: &HeaderMap, caller: &Caller) -> Result<Self, Problem> {
-        let mut wish = Self::default();
-        let filter = &mut wish.filter;
+impl FeedRequest {
+    pub fn parse(uri: &Uri, headers: &HeaderMap, caller: &Caller) -> Result<Self, Problem> {
+        let mut request = Self::default();
+        let filter = &mut request.filter;
         let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         for (index, (name, value)) in pairs.enumerate() {
             match name.as_ref() {
                 _ if index == MAX_FILTERS => {
-                    return Err(bad(format!("give at most {MAX_FILTERS} filters")));
+                    return Err(bad_request(format!("give at most {MAX_FILTERS} filters")));
                 }
                 "gate" => filter.gates.push(parse(&name, &value)?),
                 "zone" => filter.zones.push(parse(&name, &value)?),
                 "decision" => filter.decisions.push(parse(&name, &value)?),
-                "ticket" => wish.has_ticket = true,
-                "last_event_id" => wish.last_seen = event_id(value.as_bytes())?,
+                "ticket" => request.has_ticket = true,
+                "last_event_id" => request.last_event_id = event_id(value.as_bytes())?,
                 _ => {
                     let filters = "the filters are gate, zone and decision";
-                    return Err(bad(format!("unexpected parameter {name:?}; {filters}")));
+                    return Err(bad_request(format!("unexpected parameter {name:?}; {filters}")));
                 }
             }
         }
@@ -66,9 +66,9 @@ impl Wish {
         }
         // A browser that reconnects repeats its URL, and has the newer id in the header.
         if let Some(id) = headers.get("last-event-id") {
-            wish.last_seen = event_id(id.as_bytes())?.or(wish.last_seen);
+            request.last_event_id = event_id(id.as_bytes())?.or(request.last_event_id);
         }
-        Ok(wish)
+        Ok(request)
     }
 }
 
@@ -76,7 +76,7 @@ fn event_id(id: &[u8]) -> Result<Option<EventNumber>, Problem> {
     match str::from_utf8(id).ok().and_then(|id| id.parse().ok()) {
         _ if id.is_empty() => Ok(None),
         Some(number @ 0..) => Ok(Some(EventNumber(number))),
-        _ => Err(bad(
+        _ => Err(bad_request(
             "Last-Event-ID is the id of an event, or 0 for all that are kept".to_owned(),
         )),
     }

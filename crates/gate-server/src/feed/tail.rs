@@ -12,8 +12,8 @@ use super::Feed;
 use super::page::{Page, encode};
 
 /// Short, because the text holds names. A subscriber further behind reads the journal.
-const KEPT_FOR: Duration = Duration::from_secs(2);
-const MOST: usize = 1024;
+const RETENTION: Duration = Duration::from_secs(2);
+const MAX_EVENTS: usize = 1024;
 
 /// Every event after `after`.
 #[derive(Clone, Default)]
@@ -27,7 +27,7 @@ struct Encoded {
     /// Without its person.
     event: Event,
     plain: Bytes,
-    with_ran: Bytes,
+    with_details: Bytes,
     read_at: Instant,
 }
 
@@ -40,15 +40,15 @@ impl Tail {
     }
 
     /// `None` if the cursor is older than the tail.
-    pub fn page(&self, place: EventNumber, filter: &EventFilter, with_ran: bool) -> Option<Page> {
-        let passed = usize::try_from(place.0 - self.after?.0).ok()?;
-        let mut page = Page::after(place);
+    pub fn page(&self, cursor: EventNumber, filter: &EventFilter, with_details: bool) -> Option<Page> {
+        let passed = usize::try_from(cursor.0 - self.after?.0).ok()?;
+        let mut page = Page::after(cursor);
         page.is_last = self.events.len() <= passed + Page::EVENTS;
         for encoded in self.events.iter().skip(passed).take(Page::EVENTS) {
             page.through = encoded.event.number;
-            if filter.admits(&encoded.event) {
-                let text = if with_ran {
-                    &encoded.with_ran
+            if filter.matches(&encoded.event) {
+                let text = if with_details {
+                    &encoded.with_details
                 } else {
                     &encoded.plain
                 };
@@ -60,22 +60,22 @@ impl Tail {
 
     /// Updates the tail and wakes the subscribers on each commit, until the store closes.
     pub async fn follow(feed: Feed) {
-        let (mut news, mut tail) = (feed.store.news(), Self::default());
+        let (mut commits, mut tail) = (feed.store.subscribe(), Self::default());
         loop {
             let changed = match tail.events.is_empty() {
-                true => Ok(news.changed().await),
-                false => timeout(KEPT_FOR, news.changed()).await,
+                true => Ok(commits.changed().await),
+                false => timeout(RETENTION, commits.changed()).await,
             };
-            let is_news = match changed {
+            let has_new_events = match changed {
                 Ok(Err(_)) => return,
                 changed => changed.is_ok(),
             };
-            if is_news && (!feed.has_subscribers() || tail.extend(&feed.store).await.is_err()) {
+            if has_new_events && (!feed.has_subscribers() || tail.extend(&feed.store).await.is_err()) {
                 tail = Self::default();
             }
             let count = tail.events.len();
             let is_old =
-                |index, each: &Encoded| count - index > MOST || each.read_at.elapsed() >= KEPT_FOR;
+                |index, each: &Encoded| count - index > MAX_EVENTS || each.read_at.elapsed() >= RETENTION;
             let old = (tail.events.iter().enumerate())
                 .take_while(|(index, each)| is_old(*index, each))
                 .count();
@@ -86,21 +86,21 @@ impl Tail {
                 .map(|last| last.event.number)
                 .or(tail.after);
             feed.tail.store(Arc::new(tail.clone()));
-            feed.bell.send_if_modified(|()| is_news);
+            feed.changes.send_if_modified(|()| has_new_events);
         }
     }
 
     async fn extend(&mut self, store: &Store) -> Result<(), StoreError> {
         let known = self.through();
         let read = store.read_bulk(move |db| {
-            let kept = db.kept_events()?;
+            let retained = db.event_range()?;
             // After a gap it starts a little way back, where the subscribers are likely to be.
-            let first = kept.expired.max(db.end_of_gaps()?);
-            let back = |events: usize| first.max(EventNumber(kept.last.0 - events as i64));
-            let after = known.filter(|known| (back(MOST)..=kept.last).contains(known));
+            let first = retained.expired.max(db.end_of_gaps()?);
+            let back = |events: usize| first.max(EventNumber(retained.last.0 - events as i64));
+            let after = known.filter(|known| (back(MAX_EVENTS)..=retained.last).contains(known));
             let after = after.unwrap_or(back(Page::EVENTS));
-            let events = db.events(after, kept.last, &EventFilter::default())?;
-            Ok::<_, StoreError>((after, Vec::from_iter(events.into_iter().map(Encoded::of))))
+            let events = db.events(after, retained.last, &EventFilter::default())?;
+            Ok::<_, StoreError>((after, Vec::from_iter(events.into_iter().map(Encoded::new))))
         });
         let (after, events) = read.await?;
         if known != Some(after) {
@@ -112,10 +112,10 @@ impl Tail {
 }
 
 impl Encoded {
-    fn of(event: Event) -> Arc<Self> {
+    fn new(event: Event) -> Arc<Self> {
         Arc::new(Self {
             plain: encode(&event, false),
-            with_ran: encode(&event, true),
+            with_details: encode(&event, true),
             read_at: Instant::now(),
             event: Event {
                 person: None,

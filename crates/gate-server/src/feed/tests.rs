@@ -32,7 +32,7 @@ impl Setup {
     /// store's threads.
     async fn without_news() -> Self {
         let snapshot = LiveSnapshot::default();
-        let (_folder, store) = open(snapshot.follower());
+        let (_folder, store) = open(snapshot.change_applier());
         let feed = Feed::new(store.clone(), snapshot);
         Self {
             _folder,
@@ -118,8 +118,8 @@ async fn an_expired_or_unknown_id_gets_a_gap_and_then_all_that_is_kept() {
     let long_ago = Timestamp::now() - 2 * YEAR;
     setup.strangers_at(&setup.lobby, 3, long_ago).await;
     setup.strangers(&setup.lobby, 1).await;
-    let kept = || setup.feed.store.read(Db::kept_events);
-    while kept().await.unwrap().expired.0 < 3 {
+    let retained = || setup.feed.store.read(Db::event_range);
+    while retained().await.unwrap().expired.0 < 3 {
         tokio::time::sleep(HEARTBEAT / 1000).await;
     }
 
@@ -190,7 +190,7 @@ async fn a_quiet_stream_has_heartbeats_that_move_its_id_on_until_the_drain() {
     assert_eq!(text(&mut events).await, ": heartbeat\n\n");
     assert_eq!(start.elapsed().as_secs(), 2 * HEARTBEAT.as_secs());
 
-    setup.feed.end();
+    setup.feed.drain();
     assert_eq!(events.next().await, None);
 }
 

@@ -12,20 +12,20 @@ use menshen_runtime::timings::{Stage, Timings};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-use crate::body_parser::{MAX_PARTS, too_many};
-use crate::{Answer, Ask, Evidence, Refusal};
+use crate::body_parser::{MAX_PARTS, too_many_frames};
+use crate::{Answer, AttemptRequest, Evidence, GateError};
 
 /// Longer stages are ignored.
-const LONGEST_STAGE: Duration = Duration::from_secs(60);
+const MAX_STAGE_DURATION: Duration = Duration::from_secs(60);
 
-fn bad(field: &str, cause: impl std::fmt::Display) -> Refusal {
-    Refusal::BadRequest(format!("{field}: {cause}"))
+fn bad_field(field: &str, cause: impl std::fmt::Display) -> GateError {
+    GateError::BadRequest(format!("{field}: {cause}"))
 }
 
 /// The frames share the message's bytes. Its fields are counted first, since an empty frame is two
 /// bytes on the wire and sixteen times that in memory.
-pub fn decode(message: Bytes) -> Result<proto::Attempt, Refusal> {
-    let malformed = |error| bad("the message is not an Attempt", error);
+pub fn decode(message: Bytes) -> Result<proto::Attempt, GateError> {
+    let malformed = |error| bad_field("the message is not an Attempt", error);
     let mut rest = &message[..];
     for _ in 0..=MAX_PARTS {
         if rest.is_empty() {
@@ -34,10 +34,10 @@ pub fn decode(message: Bytes) -> Result<proto::Attempt, Refusal> {
         let (tag, kind) = decode_key(&mut rest).map_err(malformed)?;
         skip_field(kind, tag, &mut rest, DecodeContext::default()).map_err(malformed)?;
     }
-    Err(too_many())
+    Err(too_many_frames())
 }
 
-pub fn ask(message: proto::Attempt, trace_id: TraceId) -> Result<Ask, Refusal> {
+pub fn attempt_request(message: proto::Attempt, trace_id: TraceId) -> Result<AttemptRequest, GateError> {
     let evidence = match (message.vector, message.crop, &message.frames[..]) {
         (None, false, _) => Evidence::Frames(message.frames),
         (None, true, _) => Evidence::Crops(message.frames),
@@ -58,38 +58,38 @@ pub fn ask(message: proto::Attempt, trace_id: TraceId) -> Result<Ask, Refusal> {
             nonce,
             liveness,
         },
-        (Some(_), ..) => return Err(bad("vector", "send frames or a vector, not both")),
+        (Some(_), ..) => return Err(bad_field("vector", "send frames or a vector, not both")),
     };
     // An unknown purpose is rejected, or it would silently be recorded as the gate's default.
     let purpose =
-        match proto::Purpose::try_from(message.purpose).map_err(|error| bad("purpose", error))? {
+        match proto::Purpose::try_from(message.purpose).map_err(|error| bad_field("purpose", error))? {
             proto::Purpose::Unspecified => None,
             proto::Purpose::Access => Some(Purpose::Access),
             proto::Purpose::Attendance => Some(Purpose::Attendance),
             proto::Purpose::Visitor => Some(Purpose::Visitor),
         };
     let direction = match proto::Direction::try_from(message.direction)
-        .map_err(|error| bad("direction", error))?
+        .map_err(|error| bad_field("direction", error))?
     {
         proto::Direction::Unspecified => None,
         proto::Direction::In => Some(Direction::In),
         proto::Direction::Out => Some(Direction::Out),
     };
-    let given = |text: String| Some(text).filter(|text| !text.is_empty());
-    let claim = given(message.claim).map(|id| id.parse::<PersonId>());
+    let non_empty = |text: String| Some(text).filter(|text| !text.is_empty());
+    let claim = non_empty(message.claim).map(|id| id.parse::<PersonId>());
     let captured_at = message
         .captured_at
         .map(|time| Timestamp::new(time.seconds, time.nanos));
     let deadline = message
         .deadline
         .map(|left| span(left).ok_or("it is negative or malformed"));
-    Ok(Ask {
+    Ok(AttemptRequest {
         evidence,
         purpose,
         direction,
-        claim: claim.transpose().map_err(|error| bad("claim", error))?,
-        card: given(message.card),
-        qr: given(message.qr),
+        claim: claim.transpose().map_err(|error| bad_field("claim", error))?,
+        card: non_empty(message.card),
+        qr: non_empty(message.qr),
         region: message.region.map(
             |proto::Region {
                  x,
@@ -105,11 +105,11 @@ pub fn ask(message: proto::Attempt, trace_id: TraceId) -> Result<Ask, Refusal> {
         ),
         captured_at: captured_at
             .transpose()
-            .map_err(|error| bad("captured_at", error))?,
+            .map_err(|error| bad_field("captured_at", error))?,
         deadline: deadline
             .transpose()
-            .map_err(|error| bad("deadline", error))?,
-        idempotency_key: given(message.idempotency_key).map(Bytes::from),
+            .map_err(|error| bad_field("deadline", error))?,
+        idempotency_key: non_empty(message.idempotency_key).map(Bytes::from),
         trace_id,
     })
 }
@@ -125,9 +125,9 @@ pub fn trace(message: Option<&proto::Attempt>, timings: &mut Timings) -> TraceId
     {
         if let Some(stage) = Stage::ALL
             .iter()
-            .find(|stage| at_gate(**stage) == Some(timing.stage.as_str()))
+            .find(|stage| gate_stage_name(**stage) == Some(timing.stage.as_str()))
             && let Some(spent) = timing.duration.and_then(span)
-            && let Some(earlier) = began.checked_sub(spent).filter(|_| spent <= LONGEST_STAGE)
+            && let Some(earlier) = began.checked_sub(spent).filter(|_| spent <= MAX_STAGE_DURATION)
         {
             began = earlier;
             timings.add(*stage, began, spent);
@@ -135,7 +135,7 @@ pub fn trace(message: Option<&proto::Attempt>, timings: &mut Timings) -> TraceId
     }
     let parent = message.and_then(|message| message.traceparent.parse().ok());
     let field = parent.map(|parent| (HeaderName::from_static("traceparent"), parent));
-    TraceContext::of(&HeaderMap::from_iter(field), 0.0).id
+    TraceContext::from_headers(&HeaderMap::from_iter(field), 0.0).id
 }
 
 /// prost's own conversion overflows on the most negative duration.
@@ -146,7 +146,7 @@ fn span(span: prost_types::Duration) -> Option<Duration> {
     Some(Duration::new(span.seconds.try_into().ok()?, nanos))
 }
 
-fn at_gate(stage: Stage) -> Option<&'static str> {
+fn gate_stage_name(stage: Stage) -> Option<&'static str> {
     stage.name().strip_prefix("gate_")
 }
 
@@ -198,7 +198,7 @@ mod tests {
             |count| decode(b"\x0a\x00".repeat(count).into()).map(|message| message.frames.len());
 
         assert_eq!(frames(MAX_PARTS).unwrap(), MAX_PARTS);
-        assert!(matches!(frames(MAX_PARTS + 1), Err(Refusal::Problem(_))));
+        assert!(matches!(frames(MAX_PARTS + 1), Err(GateError::Problem(_))));
     }
 
     proptest! {
@@ -217,10 +217,10 @@ mod tests {
 
             let trace_id = trace(Some(&message), &mut timings);
 
-            prop_assert!(timings.take_spans().iter().all(|span| span.spent <= LONGEST_STAGE));
+            prop_assert!(timings.take_spans().iter().all(|span| span.spent <= MAX_STAGE_DURATION));
             let is_plain = (0..9).contains(&seconds) && (0..1_000_000_000).contains(&nanos);
-            match ask(message, trace_id) {
-                Ok(ask) => prop_assert!(!is_plain || ask.deadline == Some(Duration::new(seconds as u64, nanos as u32))),
+            match attempt_request(message, trace_id) {
+                Ok(attempt_request) => prop_assert!(!is_plain || attempt_request.deadline == Some(Duration::new(seconds as u64, nanos as u32))),
                 Err(_) => prop_assert!(!is_plain),
             }
         }

@@ -6,15 +6,15 @@
 use std::future::poll_fn;
 
 use bytes::{Buf, BufMut, Bytes};
-use menshen_exchange::{Body, Failure, Pace};
-use menshen_runtime::memory_budget::Share;
+use menshen_exchange::{Body, Failure, BodyTimeout};
+use menshen_runtime::memory_budget::Reservation;
 use prost::Message;
 use proxy_config::Limits;
 
-const PREFIX: usize = 5;
+const PREFIX_LEN: usize = 5;
 
 #[derive(Debug, PartialEq)]
-pub enum Unread {
+pub enum ReadError {
     /// The stream cannot go on after this.
     Broken(Failure),
     /// Its declared length is over this limit.
@@ -23,18 +23,18 @@ pub enum Unread {
     NoMemory,
 }
 
-pub struct Messages {
+pub struct MessageReader {
     body: Body,
-    unread: Bytes,
+    buffer: Bytes,
     limits: Limits,
 }
 
-impl Messages {
+impl MessageReader {
     pub fn new(body: Body, limits: &Limits) -> Self {
-        let (unread, limits) = (Bytes::new(), *limits);
+        let (buffer, limits) = (Bytes::new(), *limits);
         Self {
             body,
-            unread,
+            buffer,
             limits,
         }
     }
@@ -45,35 +45,35 @@ impl Messages {
     }
 
     /// The same with the body timeout, for a client that must send a message or end the stream.
-    pub async fn has_next_soon(&mut self) -> Result<bool, Failure> {
-        self.fill(Some(&mut Pace::of_message(&self.limits))).await
+    pub async fn has_next_timed(&mut self) -> Result<bool, Failure> {
+        self.fill(Some(&mut BodyTimeout::for_message(&self.limits))).await
     }
 
     /// The body timeout applies once a message has begun.
     pub async fn next(
         &mut self,
         limit: usize,
-        mut memory: Option<&mut Share>,
-    ) -> Result<Bytes, Unread> {
-        let mut pace = Pace::of_message(&self.limits);
-        let mut prefix = Vec::with_capacity(PREFIX);
-        while prefix.len() < PREFIX {
-            prefix.put(self.piece(PREFIX - prefix.len(), &mut pace).await?);
+        mut memory: Option<&mut Reservation>,
+    ) -> Result<Bytes, ReadError> {
+        let mut body_timeout = BodyTimeout::for_message(&self.limits);
+        let mut prefix = Vec::with_capacity(PREFIX_LEN);
+        while prefix.len() < PREFIX_LEN {
+            prefix.put(self.read_chunk(PREFIX_LEN - prefix.len(), &mut body_timeout).await?);
         }
         let mut prefix = &prefix[..];
         if prefix.get_u8() != 0 {
-            return Err(Unread::Broken(Failure::Unsupported(
+            return Err(ReadError::Broken(Failure::Unsupported(
                 "messages may not be compressed",
             )));
         }
         let mut missing = prefix.get_u32() as usize;
         if missing > limit {
-            return Err(Unread::TooLarge(limit));
+            return Err(ReadError::TooLarge(limit));
         }
         // Grown as bytes arrive, since a declared length costs its sender nothing.
         let mut message = Some(Vec::new());
         while missing > 0 {
-            let piece = self.piece(missing, &mut pace).await?;
+            let piece = self.read_chunk(missing, &mut body_timeout).await?;
             missing -= piece.len();
             message =
                 message.filter(|_| memory.as_mut().is_none_or(|share| share.grow(piece.len())));
@@ -81,31 +81,31 @@ impl Messages {
                 .iter_mut()
                 .for_each(|message| message.extend_from_slice(&piece));
         }
-        message.map(Bytes::from).ok_or(Unread::NoMemory)
+        message.map(Bytes::from).ok_or(ReadError::NoMemory)
     }
 
-    async fn piece(&mut self, most: usize, pace: &mut Pace) -> Result<Bytes, Unread> {
-        if !self.fill(Some(pace)).await.map_err(Unread::Broken)? {
-            return Err(Unread::Broken(Failure::Malformed(
+    async fn read_chunk(&mut self, max_len: usize, body_timeout: &mut BodyTimeout) -> Result<Bytes, ReadError> {
+        if !self.fill(Some(body_timeout)).await.map_err(ReadError::Broken)? {
+            return Err(ReadError::Broken(Failure::Malformed(
                 "the request ended before a whole message",
             )));
         }
         // Taking the last of a frame releases its buffer, so an idle stream holds none.
-        Ok(match most < self.unread.len() {
-            true => self.unread.split_to(most),
-            false => std::mem::take(&mut self.unread),
+        Ok(match max_len < self.buffer.len() {
+            true => self.buffer.split_to(max_len),
+            false => std::mem::take(&mut self.buffer),
         })
     }
 
     /// False at the end of the body.
-    async fn fill(&mut self, mut pace: Option<&mut Pace>) -> Result<bool, Failure> {
-        while self.unread.is_empty() {
-            let frame = match &mut pace {
-                Some(pace) => poll_fn(|cx| pace.poll_body(cx, &mut self.body)).await,
+    async fn fill(&mut self, mut body_timeout: Option<&mut BodyTimeout>) -> Result<bool, Failure> {
+        while self.buffer.is_empty() {
+            let frame = match &mut body_timeout {
+                Some(body_timeout) => poll_fn(|cx| body_timeout.poll_body(cx, &mut self.body)).await,
                 None => http_body_util::BodyExt::frame(&mut self.body).await,
             };
             match frame.transpose()?.map(|frame| frame.into_data()) {
-                Some(Ok(data)) => self.unread = data,
+                Some(Ok(data)) => self.buffer = data,
                 _ => {
                     self.body = Body::empty();
                     return Ok(false);
@@ -116,8 +116,8 @@ impl Messages {
     }
 }
 
-pub fn framed(message: &impl Message) -> Bytes {
-    let mut bytes = Vec::with_capacity(PREFIX + message.encoded_len());
+pub fn encode_message(message: &impl Message) -> Bytes {
+    let mut bytes = Vec::with_capacity(PREFIX_LEN + message.encoded_len());
     bytes.put_u8(0);
     bytes.put_u32(message.encoded_len() as u32);
     // A Vec always has room.
@@ -128,7 +128,7 @@ pub fn framed(message: &impl Message) -> Bytes {
 #[cfg(test)]
 mod tests {
     use futures_util::{FutureExt, StreamExt, stream};
-    use menshen_runtime::memory_budget::Allowance;
+    use menshen_runtime::memory_budget::MemoryBudget;
     use proptest::prelude::*;
 
     use super::*;
@@ -136,18 +136,18 @@ mod tests {
     const LIMIT: usize = 40;
 
     /// Each message, up to the first that ends the stream.
-    fn read(wire: &[u8], step: usize, memory: usize) -> Vec<Result<Bytes, Unread>> {
+    fn read(wire: &[u8], step: usize, memory: usize) -> Vec<Result<Bytes, ReadError>> {
         let chunks = Vec::from_iter(wire.chunks(step).map(Bytes::copy_from_slice));
-        let mut messages = Messages::new(Body::stream(stream::iter(chunks)), &Limits::default());
-        let (memory, mut all) = (Allowance::new(memory), Vec::new());
+        let mut messages = MessageReader::new(Body::stream(stream::iter(chunks)), &Limits::default());
+        let (memory, mut all) = (MemoryBudget::new(memory), Vec::new());
         while !matches!(
             all.last(),
-            Some(Err(Unread::Broken(_) | Unread::TooLarge(_)))
+            Some(Err(ReadError::Broken(_) | ReadError::TooLarge(_)))
         ) && messages.has_next().now_or_never() == Some(Ok(true))
         {
             all.extend(
                 messages
-                    .next(LIMIT, Some(&mut memory.share()))
+                    .next(LIMIT, Some(&mut memory.reservation()))
                     .now_or_never(),
             );
         }
@@ -159,15 +159,15 @@ mod tests {
 
         #[test]
         fn messages_survive_any_chunking_and_a_cut_is_noticed(texts in prop::collection::vec("[a-z]{0,30}", 1..5), step in 1..50usize) {
-            let wire: Vec<u8> = texts.iter().flat_map(framed).collect();
+            let wire: Vec<u8> = texts.iter().flat_map(encode_message).collect();
             let expected = texts.iter().map(|text| match text.encode_to_vec() {
-                message if message.len() > 20 => Err(Unread::NoMemory),
+                message if message.len() > 20 => Err(ReadError::NoMemory),
                 message => Ok(Bytes::from(message)),
             });
 
             prop_assert_eq!(read(&wire, step, 20), Vec::from_iter(expected));
             let cut = read(&wire[..wire.len() - 1], step, 20).pop();
-            prop_assert!(matches!(cut, Some(Err(Unread::Broken(Failure::Malformed(_))))));
+            prop_assert!(matches!(cut, Some(Err(ReadError::Broken(Failure::Malformed(_))))));
         }
 
         #[test]
@@ -180,7 +180,7 @@ mod tests {
     async fn silence_is_timed_inside_a_message_and_not_between_two() {
         let sent = |bytes: &'static [u8]| {
             let chunks = stream::iter([Bytes::from_static(bytes)]).chain(stream::pending());
-            Messages::new(Body::stream(chunks), &Limits::default())
+            MessageReader::new(Body::stream(chunks), &Limits::default())
         };
         let (mut whole, mut part) = (sent(b"\0\0\0\0\x01a"), sent(b"\0\0\0\0\x02a"));
 
@@ -189,7 +189,7 @@ mod tests {
         assert!(tokio::time::timeout(day, whole.has_next()).await.is_err());
         assert_eq!(
             part.next(LIMIT, None).await,
-            Err(Unread::Broken(Failure::BodyTimeout))
+            Err(ReadError::Broken(Failure::BodyTimeout))
         );
     }
 }

@@ -15,14 +15,14 @@ use http::{HeaderName, HeaderValue, Method};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use menshen_exchange::local_service::{REFLECTION, SERVICE};
-use menshen_exchange::{Body, Request, Response, Trail};
+use menshen_exchange::{Body, Request, Response, RequestContext};
 use menshen_runtime::timings::Timings;
 use proxy_config::Limits;
 
 use self::call::Call;
-use self::framing::Messages;
+use self::framing::MessageReader;
 use self::status::{Code, Status};
-use crate::{GateApi, stamp};
+use crate::{GateApi, add_common_headers};
 
 const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
@@ -32,18 +32,18 @@ impl GateApi {
         &self,
         request: Request,
         limits: &Limits,
-        trail: &Rc<Trail>,
+        context: &Rc<RequestContext>,
     ) -> Response {
         let mut timings = Timings::start();
         let mut response = Response::default();
-        match self.call(request, limits, trail, &mut timings).await {
+        match self.call(request, limits, context, &mut timings).await {
             Ok(body) => *response.body_mut() = body,
-            Err(status) => *response.headers_mut() = status.fields(trail.trace_id()),
+            Err(status) => *response.headers_mut() = status.into_headers(context.trace_id()),
         }
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        stamp(headers, &timings);
+        add_common_headers(headers, &timings);
         response
     }
 
@@ -51,12 +51,12 @@ impl GateApi {
         &self,
         request: Request,
         limits: &Limits,
-        trail: &Rc<Trail>,
+        context: &Rc<RequestContext>,
         timings: &mut Timings,
     ) -> Result<Body, Status> {
-        let proof = crate::auth::Proof::of(&request);
+        let credential = crate::auth::CallerCredential::from_request(&request);
         let (head, body) = request.into_parts();
-        let messages = Messages::new(body, limits);
+        let messages = MessageReader::new(body, limits);
         // Anything before the last two segments is the route's prefix.
         let mut segments = head
             .uri
@@ -66,20 +66,20 @@ impl GateApi {
         let (method, service) = (segments.next(), segments.next());
         match service.zip(method) {
             Some((SERVICE, "Recognize")) => {
-                let mut call = Call::new(self, (&head.headers, proof), messages, trail)?;
-                let answer = call.only(timings).await?;
-                Ok(replies(Some(answer), trail, async |mut answer| {
+                let mut call = Call::new(self, (&head.headers, credential), messages, context)?;
+                let answer = call.unary(timings).await?;
+                Ok(response_body(Some(answer), context, async |mut answer| {
                     (Ok(answer.take()), answer)
                 }))
             }
             Some((SERVICE, "RecognizeStream")) => {
-                let call = Box::new(Call::new(self, (&head.headers, proof), messages, trail)?);
-                Ok(replies(call, trail, async |mut call| {
+                let call = Box::new(Call::new(self, (&head.headers, credential), messages, context)?);
+                Ok(response_body(call, context, async |mut call| {
                     (call.next().await, call)
                 }))
             }
             Some((service, "ServerReflectionInfo")) if REFLECTION.contains(&service) => {
-                Ok(replies(messages, trail, async |mut messages| {
+                Ok(response_body(messages, context, async |mut messages| {
                     (reflection::next(&mut messages).await, messages)
                 }))
             }
@@ -96,19 +96,19 @@ impl GateApi {
 
 /// Streams each message from `next`, called only when the client can take more, and then the
 /// status.
-fn replies<S: 'static>(
+fn response_body<S: 'static>(
     state: S,
-    trail: &Trail,
+    context: &RequestContext,
     next: impl AsyncFn(S) -> (Result<Option<Bytes>, Status>, S) + Copy + 'static,
 ) -> Body {
-    let trace_id = trail.trace_id();
+    let trace_id = context.trace_id();
     Body::new(StreamBody::new(stream::unfold(
         Some(state),
         move |state| async move {
             let (frame, state) = match next(state?).await {
                 (Ok(Some(message)), state) => (Frame::data(message), Some(state)),
                 (Ok(None), _) => (Frame::trailers(Status::ok()), None),
-                (Err(status), _) => (Frame::trailers(status.fields(trace_id)), None),
+                (Err(status), _) => (Frame::trailers(status.into_headers(trace_id)), None),
             };
             Some((Ok(frame), state))
         },

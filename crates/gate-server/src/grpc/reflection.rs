@@ -11,7 +11,7 @@ use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 use tonic_reflection::pb::v1::{ErrorResponse, ExtensionNumberResponse, FileDescriptorResponse, ListServiceResponse, ServerReflectionRequest, ServerReflectionResponse, ServiceResponse};
 
-use super::framing::{Messages, framed};
+use super::framing::{MessageReader, encode_message};
 use super::status::{Code, Status};
 
 const MAX_REQUEST: usize = 4 << 10;
@@ -24,8 +24,8 @@ static FILES: LazyLock<Vec<FileDescriptorProto>> = LazyLock::new(|| {
 });
 
 /// The response to the next request, or `None` after the last.
-pub async fn next(messages: &mut Messages) -> Result<Option<Bytes>, Status> {
-    if !messages.has_next_soon().await? {
+pub async fn next(messages: &mut MessageReader) -> Result<Option<Bytes>, Status> {
+    if !messages.has_next_timed().await? {
         return Ok(None);
     }
     let request = ServerReflectionRequest::decode(messages.next(MAX_REQUEST, None).await?)
@@ -36,7 +36,7 @@ pub async fn next(messages: &mut Messages) -> Result<Option<Bytes>, Status> {
             error_message: "the gate API has no such file, symbol or extension".to_owned(),
         })
     });
-    Ok(Some(framed(&ServerReflectionResponse {
+    Ok(Some(encode_message(&ServerReflectionResponse {
         valid_host: request.host.clone(),
         message_response: Some(response),
         original_request: Some(request),

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use menshen_exchange::headers::GRPC_STATUS;
-use menshen_exchange::{Failure, TraceId, grpc_fields};
+use menshen_exchange::{Failure, TraceId, grpc_status_headers};
 use menshen_gate_protocol::grpc as proto;
 use menshen_recognition::BadImage;
 use prost::Message;
@@ -13,8 +13,8 @@ use prost_types::Any;
 use serde_json::Value;
 pub use tonic::Code;
 
-use super::framing::Unread;
-use crate::Refusal;
+use super::framing::ReadError;
+use crate::GateError;
 
 const DETAILS: HeaderName = HeaderName::from_static("grpc-status-details-bin");
 /// Clients refuse metadata past 8 KiB, and a detail may quote what the caller sent.
@@ -60,7 +60,7 @@ impl Status {
     }
 
     /// For the trailers, or for the headers of a trailers-only response.
-    pub fn fields(self, trace_id: TraceId) -> HeaderMap {
+    pub fn into_headers(self, trace_id: TraceId) -> HeaderMap {
         let (code, problem) = (self.code, self.into_problem(trace_id));
         let details = Details {
             code: code as i32,
@@ -70,20 +70,20 @@ impl Status {
                 value: problem.encode_to_vec(),
             }],
         };
-        let mut fields = grpc_fields(code as u16, &details.message);
+        let mut fields = grpc_status_headers(code as u16, &details.message);
         let encoded = BASE64_STANDARD_NO_PAD.encode(details.encode_to_vec());
         fields.extend(HeaderValue::try_from(encoded).map(|value| (DETAILS, value)));
         fields
     }
 }
 
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
-        let region = match refusal {
-            Refusal::WrongRegion(region) => region.map(super::attempt::region),
+impl From<GateError> for Status {
+    fn from(error: GateError) -> Self {
+        let region = match error {
+            GateError::WrongRegion(region) => region.map(super::attempt::region),
             _ => None,
         };
-        let problem = Value::from(refusal.into_problem());
+        let problem = Value::from(error.into_problem());
         let code = match problem["status"].as_u64().unwrap_or_default() {
             401 => Code::Unauthenticated,
             403 => Code::PermissionDenied,
@@ -103,18 +103,18 @@ impl From<Refusal> for Status {
 
 impl From<Failure> for Status {
     fn from(failure: Failure) -> Self {
-        Refusal::Upload(failure).into()
+        GateError::Upload(failure).into()
     }
 }
 
-impl From<Unread> for Status {
-    fn from(unread: Unread) -> Self {
-        Self::from(match unread {
-            Unread::Broken(failure) => Refusal::Upload(failure),
-            Unread::TooLarge(limit) => {
+impl From<ReadError> for Status {
+    fn from(error: ReadError) -> Self {
+        Self::from(match error {
+            ReadError::Broken(failure) => GateError::Upload(failure),
+            ReadError::TooLarge(limit) => {
                 BadImage::TooLarge(format!("the message is over {limit} bytes")).into()
             }
-            Unread::NoMemory => Refusal::Overloaded,
+            ReadError::NoMemory => GateError::Overloaded,
         })
     }
 }

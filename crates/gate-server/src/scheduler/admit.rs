@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use proxy_config::Order;
+use proxy_config::QueueOrder;
 
-use super::{Class, Job, Scheduler, TurnedAway};
+use super::{Class, QueuedJob, Scheduler, Rejection};
 
 /// Above this load, visitors are shed.
 const SHED_ABOVE: f64 = 0.8;
@@ -14,7 +14,7 @@ struct Forecast(Vec<Instant>);
 
 impl Forecast {
     /// Assigns the job to the earliest free thread, unless it would miss its deadline.
-    fn fit<T>(&mut self, job: &Job<T>) -> Option<Instant> {
+    fn fit<T>(&mut self, job: &QueuedJob<T>) -> Option<Instant> {
         let free = self.0.iter_mut().min()?;
         let end = *free + job.cost;
         (end <= job.due || job.class == Class::Overdue).then(|| {
@@ -25,33 +25,33 @@ impl Forecast {
 }
 
 impl<T> Scheduler<T> {
-    pub(super) fn admit(&mut self, mut job: Job<T>, now: Instant) {
-        let place = match self.config.order {
-            Order::Arrival => self.waiting.len(),
-            Order::Priority if job.class == Class::Visitor && self.sheds_visitors(now) => {
-                return self.turned_away.push_back((job.work, TurnedAway::Shed));
+    pub(super) fn admit(&mut self, mut job: QueuedJob<T>, now: Instant) {
+        let index = match self.config.order {
+            QueueOrder::Arrival => self.waiting.len(),
+            QueueOrder::Priority if job.class == Class::Visitor && self.sheds_visitors(now) => {
+                return self.rejected.push_back((job.work, Rejection::Shed));
             }
-            Order::Priority => {
+            QueueOrder::Priority => {
                 let class = job.class as usize;
-                let served = job
+                let virtual_finish = job
                     .gate
-                    .and_then(|gate| Some(self.gates.get(&gate)?.served[class]));
-                let own = |other: &&Job<T>| (other.gate, other.class) == (job.gate, job.class);
+                    .and_then(|gate| Some(self.gates.get(&gate)?.virtual_finish[class]));
+                let own = |other: &&QueuedJob<T>| (other.gate, other.class) == (job.gate, job.class);
                 let last = self
                     .waiting
                     .iter()
                     .rfind(own)
-                    .map(|last| last.turn + last.cost);
-                job.turn = self.turns[class].max(last.or(served).unwrap_or_default());
-                let rank = (job.class, job.turn);
+                    .map(|last| last.virtual_start + last.cost);
+                job.virtual_start = self.virtual_time[class].max(last.or(virtual_finish).unwrap_or_default());
+                let rank = (job.class, job.virtual_start);
                 self.waiting
-                    .partition_point(|other| (other.class, other.turn) <= rank)
+                    .partition_point(|other| (other.class, other.virtual_start) <= rank)
             }
         };
-        self.waiting.insert(place, job);
-        self.review(now);
+        self.waiting.insert(index, job);
+        self.reject_unservable(now);
         if self.waiting() > self.config.queue {
-            self.turn_away(self.least_missed(), TurnedAway::QueueFull);
+            self.reject(self.eviction_index(), Rejection::QueueFull);
         }
     }
 
@@ -63,24 +63,24 @@ impl<T> Scheduler<T> {
     }
 
     fn has_no_time_for_visitors(&self, now: Instant) -> bool {
-        self.urgent.at(now) / self.seats.len() as f64 > SHED_ABOVE
+        self.urgent_demand.at(now) / self.threads.len() as f64 > SHED_ABOVE
     }
 
     /// The last job in line. If that is an access job, the last attendance job goes instead, since
     /// it is stored for later and not lost.
-    fn least_missed(&self) -> usize {
+    fn eviction_index(&self) -> usize {
         let last = self.waiting.len() - 1;
-        let attendance = |job: &Job<T>| job.class == Class::Attendance;
+        let attendance = |job: &QueuedJob<T>| job.class == Class::Attendance;
         match (self.config.order, self.waiting[last].class) {
-            (Order::Priority, Class::Access) => {
+            (QueueOrder::Priority, Class::Access) => {
                 self.waiting.iter().rposition(attendance).unwrap_or(last)
             }
             _ => last,
         }
     }
 
-    pub(super) fn review(&mut self, now: Instant) {
-        if self.config.order == Order::Arrival {
+    pub(super) fn reject_unservable(&mut self, now: Instant) {
+        if self.config.order == QueueOrder::Arrival {
             return;
         }
         // Access jobs first, ignoring attendance, so that one which is late anyway displaces none.
@@ -88,8 +88,8 @@ impl<T> Scheduler<T> {
             class == Class::Access || class == Class::Overdue
         });
         self.drop_late(now, |class| class <= Class::Attendance);
-        while let Some(index) = self.attendance_in_the_way(now) {
-            self.turn_away(index, TurnedAway::Shed);
+        while let Some(index) = self.attendance_blocking_access(now) {
+            self.reject(index, Rejection::Shed);
         }
         // Visitors queued just before a rush would only wait out their deadline behind it.
         if self.has_no_time_for_visitors(now) {
@@ -98,32 +98,32 @@ impl<T> Scheduler<T> {
                 .last()
                 .is_some_and(|job| job.class == Class::Visitor)
             {
-                self.turn_away(self.waiting.len() - 1, TurnedAway::Shed);
+                self.reject(self.waiting.len() - 1, Rejection::Shed);
             }
         }
         self.drop_late(now, |_| true);
     }
 
     fn forecast(&self, now: Instant) -> Forecast {
-        let free = |seat: &Option<Instant>| seat.map_or(now, |free| free.max(now));
-        Forecast(self.seats.iter().map(free).collect())
+        let free = |thread: &Option<Instant>| thread.map_or(now, |free| free.max(now));
+        Forecast(self.threads.iter().map(free).collect())
     }
 
     fn drop_late(&mut self, now: Instant, counted: impl Fn(Class) -> bool) {
         let mut forecast = self.forecast(now);
-        let late = |job: &mut Job<T>| counted(job.class) && forecast.fit(job).is_none();
+        let late = |job: &mut QueuedJob<T>| counted(job.class) && forecast.fit(job).is_none();
         let late = self.waiting.extract_if(.., late);
-        self.turned_away
-            .extend(late.map(|job| (job.work, TurnedAway::TooLate)));
+        self.rejected
+            .extend(late.map(|job| (job.work, Rejection::TooLate)));
     }
 
     /// Attendance may delay an access job by up to half of that job's deadline, which leaves the
     /// rest for bad estimates and a slow network. A noisy gate's access jobs cannot displace other
     /// gates' attendance, and its own attendance is shed sooner.
-    fn attendance_in_the_way(&self, now: Instant) -> Option<usize> {
+    fn attendance_blocking_access(&self, now: Instant) -> Option<usize> {
         let last = |only_noisy: bool| {
             let yields =
-                |job: &Job<T>| job.class == Class::Attendance && (job.noisy || !only_noisy);
+                |job: &QueuedJob<T>| job.class == Class::Attendance && (job.noisy || !only_noisy);
             self.waiting.iter().rposition(yields)
         };
         let (any, noisy) = (last(false)?, last(true));
@@ -141,8 +141,8 @@ impl<T> Scheduler<T> {
         })
     }
 
-    fn turn_away(&mut self, index: usize, why: TurnedAway) {
+    fn reject(&mut self, index: usize, why: Rejection) {
         let job = self.waiting.remove(index);
-        self.turned_away.push_back((job.work, why));
+        self.rejected.push_back((job.work, why));
     }
 }

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::FIRST_GUESS;
+use super::INITIAL_COST;
 
 /// The load's time constant: a burst shows within a deadline, and a single attempt does not.
 const SMOOTHING: Duration = Duration::from_secs(1);
 /// An estimate that rejects all work gets no new measurement, so it must expire.
-pub(super) const LAPSE: Duration = Duration::from_secs(5);
+pub(super) const ESTIMATE_TTL: Duration = Duration::from_secs(5);
 /// Caps a sample, so that one stall of the machine does not reject the attempts after it.
-const OUTLIER: u32 = 4;
+const OUTLIER_FACTOR: u32 = 4;
 
 /// Engine time requested per second, with exponential decay.
 #[derive(Clone, Copy, Default)]
@@ -26,8 +26,8 @@ impl Demand {
         self.0 = Some((self.at(now) + cost.div_duration_f64(SMOOTHING), now));
     }
 
-    pub fn has_lapsed(self, now: Instant) -> bool {
-        self.0.is_none_or(|(_, then)| now - then > LAPSE)
+    pub fn has_expired(self, now: Instant) -> bool {
+        self.0.is_none_or(|(_, then)| now - then > ESTIMATE_TTL)
     }
 }
 
@@ -38,13 +38,13 @@ pub(super) struct Cost(Option<(Duration, Instant)>);
 impl Cost {
     pub fn at(self, now: Instant) -> Option<Duration> {
         let (cost, then) = self.0?;
-        (now - then <= LAPSE).then_some(cost)
+        (now - then <= ESTIMATE_TTL).then_some(cost)
     }
 
     /// `usual` is the assumed cost when there is no estimate.
     pub fn observe(&mut self, spent: Duration, usual: Duration, now: Instant) {
         let known = self.at(now).unwrap_or(usual);
-        let spent = spent.min((known.max(usual) * OUTLIER).max(FIRST_GUESS));
+        let spent = spent.min((known.max(usual) * OUTLIER_FACTOR).max(INITIAL_COST));
         self.0 = Some(((known * 3 + spent) / 4, now));
     }
 }

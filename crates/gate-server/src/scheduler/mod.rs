@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 
 use measure::{Cost, Demand};
 use menshen_access::GateKey;
-use proxy_config::{Order, Schedule};
+use proxy_config::{QueueOrder, Scheduling};
 
 /// The cost assumed until an attempt has been measured.
-const FIRST_GUESS: Duration = Duration::from_millis(20);
+const INITIAL_COST: Duration = Duration::from_millis(20);
 /// A batch cannot be interrupted, so it may take only the access deadline divided by this.
-const BATCH_PARTS: u32 = 8;
+const BATCH_DEADLINE_DIVISOR: u32 = 8;
 
 /// In order of priority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,13 +29,13 @@ pub enum Class {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ticket(u64);
+pub struct JobId(u64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Seat(usize);
+pub struct ThreadIndex(usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TurnedAway {
+pub enum Rejection {
     QueueFull,
     /// A visitor under load, or attendance that would delay an access job.
     Shed,
@@ -44,12 +44,12 @@ pub enum TurnedAway {
 }
 
 pub enum Action<T> {
-    Run(Seat, Vec<T>),
-    TurnAway(T, TurnedAway),
+    Run(ThreadIndex, Vec<T>),
+    Reject(T, Rejection),
 }
 
-struct Job<T> {
-    ticket: Ticket,
+struct QueuedJob<T> {
+    id: JobId,
     class: Class,
     /// `None` for background work.
     gate: Option<GateKey>,
@@ -57,7 +57,7 @@ struct Job<T> {
     due: Instant,
     cost: Duration,
     /// Its start tag for fair queuing between gates. The lowest runs first.
-    turn: Duration,
+    virtual_start: Duration,
     /// Its gate alone asks for more than the whole engine.
     noisy: bool,
     work: T,
@@ -68,108 +68,108 @@ struct GateState {
     cost: Cost,
     demand: Demand,
     /// The finish tag of its last served job, for each class.
-    served: [Duration; 4],
+    virtual_finish: [Duration; 4],
 }
 
 pub struct Scheduler<T> {
-    config: Schedule,
+    config: Scheduling,
     /// When each thread should be free, or `None` if it is idle.
-    seats: Vec<Option<Instant>>,
+    threads: Vec<Option<Instant>>,
     /// In the order in which they will run.
-    waiting: Vec<Job<T>>,
-    background: VecDeque<Job<T>>,
-    turned_away: VecDeque<(T, TurnedAway)>,
+    waiting: Vec<QueuedJob<T>>,
+    background: VecDeque<QueuedJob<T>>,
+    rejected: VecDeque<(T, Rejection)>,
     gates: HashMap<GateKey, GateState>,
     /// The start tag last served in each class.
-    turns: [Duration; 4],
+    virtual_time: [Duration; 4],
     cost: Cost,
     demand: Demand,
     /// The part of the demand that outranks visitors.
-    urgent: Demand,
-    tickets: u64,
+    urgent_demand: Demand,
+    last_id: u64,
 }
 
 impl<T> Scheduler<T> {
-    pub fn new(config: Schedule, threads: usize) -> Self {
+    pub fn new(config: Scheduling, threads: usize) -> Self {
         Self {
             config,
-            seats: vec![None; threads],
+            threads: vec![None; threads],
             waiting: Vec::new(),
             background: VecDeque::new(),
-            turned_away: VecDeque::new(),
+            rejected: VecDeque::new(),
             gates: HashMap::new(),
-            turns: Default::default(),
+            virtual_time: Default::default(),
             cost: Cost::default(),
             demand: Demand::default(),
-            urgent: Demand::default(),
-            tickets: 0,
+            urgent_demand: Demand::default(),
+            last_id: 0,
         }
     }
 
     /// Queues an attempt, which is useless unless it finishes by `due`.
-    pub fn offer(
+    pub fn submit(
         &mut self,
         work: T,
         class: Class,
         gate: GateKey,
         due: Instant,
         now: Instant,
-    ) -> Ticket {
+    ) -> JobId {
         let mut job = self.job(work, due, now);
-        let ticket = job.ticket;
+        let id = job.id;
         let state = self.gates.entry(gate).or_default();
         job.cost = state.cost.at(now).unwrap_or(job.cost);
         state.demand.add(job.cost, now);
         self.demand.add(job.cost, now);
         if class < Class::Visitor {
-            self.urgent.add(job.cost, now);
+            self.urgent_demand.add(job.cost, now);
         }
-        job.noisy = state.demand.at(now) > self.seats.len() as f64;
+        job.noisy = state.demand.at(now) > self.threads.len() as f64;
         (job.class, job.gate) = (class, Some(gate));
         self.admit(job, now);
-        ticket
+        id
     }
 
     /// Queues work that nobody waits for. It runs when the engine is idle, or ahead of everything
     /// once it is `due`. It is never rejected, so the caller must bound it.
-    pub fn defer(&mut self, work: T, due: Instant, now: Instant) -> Ticket {
+    pub fn submit_background(&mut self, work: T, due: Instant, now: Instant) -> JobId {
         let job = self.job(work, due, now);
-        let (ticket, place) = (
-            job.ticket,
+        let (id, index) = (
+            job.id,
             self.background.partition_point(|other| other.due <= due),
         );
-        self.background.insert(place, job);
-        ticket
+        self.background.insert(index, job);
+        id
     }
 
-    fn job(&mut self, work: T, due: Instant, now: Instant) -> Job<T> {
-        self.tickets += 1;
-        Job {
-            ticket: Ticket(self.tickets),
+    fn job(&mut self, work: T, due: Instant, now: Instant) -> QueuedJob<T> {
+        self.last_id += 1;
+        QueuedJob {
+            id: JobId(self.last_id),
             class: Class::Overdue,
             gate: None,
             arrived: now,
             due,
-            cost: self.cost.at(now).unwrap_or(FIRST_GUESS),
-            turn: Duration::ZERO,
+            cost: self.cost.at(now).unwrap_or(INITIAL_COST),
+            virtual_start: Duration::ZERO,
             noisy: false,
             work,
         }
     }
 
     /// Does nothing if the job is no longer queued.
-    pub fn cancel(&mut self, ticket: Ticket) {
-        self.waiting.retain(|job| job.ticket != ticket);
-        self.background.retain(|job| job.ticket != ticket);
+    pub fn cancel(&mut self, id: JobId) {
+        self.waiting.retain(|job| job.id != id);
+        self.background.retain(|job| job.id != id);
     }
 
     /// `spent` has the engine's time for each gate's attempt in the batch.
-    pub fn finished(&mut self, seat: Seat, spent: &[(GateKey, Duration)], now: Instant) {
-        self.seats[seat.0] = None;
+    pub fn finished(&mut self, thread: ThreadIndex, spent: &[(GateKey, Duration)], now: Instant) {
+        self.threads[thread.0] = None;
         for &(gate, spent) in spent {
             // The first measurement replaces the initial cost, or a node that was idle before a
             // rush would shed load.
-            let usual = self.cost.at(now).unwrap_or(spent.min(FIRST_GUESS));
+            let usual = self.cost.at(now).unwrap_or(spent.min(INITIAL_COST));
             self.gates
                 .entry(gate)
                 .or_default()
@@ -181,41 +181,41 @@ impl<T> Scheduler<T> {
 
     /// Call it until it returns `None`, after every other call and at [`Self::wake_at`].
     pub fn poll(&mut self, now: Instant) -> Option<Action<T>> {
-        let seat = self.seats.iter().position(Option::is_none);
-        if seat.is_some() && self.turned_away.is_empty() {
+        let thread = self.threads.iter().position(Option::is_none);
+        if thread.is_some() && self.rejected.is_empty() {
             while let Some(job) = self.background.pop_front_if(|job| job.due <= now) {
-                let place = self.waiting.partition_point(|job| job.gate.is_none());
-                self.waiting.insert(place, job);
+                let index = self.waiting.partition_point(|job| job.gate.is_none());
+                self.waiting.insert(index, job);
             }
-            self.review(now);
+            self.reject_unservable(now);
         }
-        if let Some((work, why)) = self.turned_away.pop_front() {
-            return Some(Action::TurnAway(work, why));
+        if let Some((work, why)) = self.rejected.pop_front() {
+            return Some(Action::Reject(work, why));
         }
-        let seat = seat?;
+        let thread = thread?;
         let batch = match self.waiting.is_empty() {
             true => vec![self.background.pop_front()?],
             false if self.hold_until().is_some_and(|until| now < until) => return None,
             false => self.waiting.drain(..self.batch_length(now)).collect(),
         };
-        self.seats[seat] = Some(now + batch.iter().map(|job| job.cost).sum::<Duration>());
+        self.threads[thread] = Some(now + batch.iter().map(|job| job.cost).sum::<Duration>());
         let batch = batch.into_iter().map(|job| {
             if let Some(state) = job.gate.and_then(|gate| self.gates.get_mut(&gate)) {
-                state.served[job.class as usize] = job.turn + job.cost;
-                self.turns[job.class as usize] = job.turn;
+                state.virtual_finish[job.class as usize] = job.virtual_start + job.cost;
+                self.virtual_time[job.class as usize] = job.virtual_start;
             }
             job.work
         });
-        Some(Action::Run(Seat(seat), batch.collect()))
+        Some(Action::Run(ThreadIndex(thread), batch.collect()))
     }
 
     /// When a batch that is waiting to fill must run.
     pub fn wake_at(&self) -> Option<Instant> {
-        self.hold_until().filter(|_| self.seats.contains(&None))
+        self.hold_until().filter(|_| self.threads.contains(&None))
     }
 
     fn hold_until(&self) -> Option<Instant> {
-        let Schedule {
+        let Scheduling {
             batch_size,
             batch_wait,
             order,
@@ -225,9 +225,9 @@ impl<T> Scheduler<T> {
             return None;
         }
         let work: Duration = self.waiting.iter().map(|job| job.cost).sum();
-        let latest = |job: &Job<T>| match (job.gate, order) {
+        let latest = |job: &QueuedJob<T>| match (job.gate, order) {
             (None, _) => job.arrived,
-            (_, Order::Arrival) => job.arrived + batch_wait,
+            (_, QueueOrder::Arrival) => job.arrived + batch_wait,
             // Half of the slack, since costs are only estimates.
             _ => job.arrived + batch_wait.min((job.due - job.arrived).saturating_sub(work) / 2),
         };
@@ -236,7 +236,7 @@ impl<T> Scheduler<T> {
 
     /// How many attempts from the front can run together and all meet their deadlines.
     fn batch_length(&self, now: Instant) -> usize {
-        let Schedule {
+        let Scheduling {
             batch_size,
             batch_wait,
             order,
@@ -244,14 +244,14 @@ impl<T> Scheduler<T> {
             ..
         } = self.config;
         // Unless full batches were asked for, leave the other threads their share.
-        let most = match batch_wait.is_zero() {
-            true => batch_size.min(self.waiting.len().div_ceil(self.seats.len())),
+        let max_len = match batch_wait.is_zero() {
+            true => batch_size.min(self.waiting.len().div_ceil(self.threads.len())),
             false => batch_size,
         };
-        let (mut end, mut limit) = (now, now + access_deadline / BATCH_PARTS);
-        let fitting = self.waiting.iter().take(most).take_while(|job| {
+        let (mut end, mut limit) = (now, now + access_deadline / BATCH_DEADLINE_DIVISOR);
+        let fitting = self.waiting.iter().take(max_len).take_while(|job| {
             (end, limit) = (end + job.cost, limit.min(job.due));
-            job.gate.is_some() && (order == Order::Arrival || end <= limit)
+            job.gate.is_some() && (order == QueueOrder::Arrival || end <= limit)
         });
         fitting.count().max(1)
     }
@@ -259,7 +259,7 @@ impl<T> Scheduler<T> {
     /// The engine time requested, as a fraction of capacity. Queue depth counts too, since it shows
     /// a burst sooner.
     pub fn load(&self, now: Instant) -> f64 {
-        let threads = self.seats.len() as f64;
+        let threads = self.threads.len() as f64;
         let backlog: Duration = self.waiting.iter().map(|job| job.cost).sum();
         (self.demand.at(now) / threads)
             .max(backlog.div_duration_f64(self.config.access_deadline) / threads)
@@ -271,7 +271,7 @@ impl<T> Scheduler<T> {
         self.waiting.len() - self.waiting.partition_point(|job| job.gate.is_none())
     }
 
-    pub fn forget(&mut self, now: Instant) {
-        self.gates.retain(|_, gate| !gate.demand.has_lapsed(now));
+    pub fn forget_idle_gates(&mut self, now: Instant) {
+        self.gates.retain(|_, gate| !gate.demand.has_expired(now));
     }
 }

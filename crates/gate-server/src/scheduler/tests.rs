@@ -23,33 +23,33 @@ fn call(at: u64, class: Class, gate: u8) -> Call {
         at: ms(at),
         class,
         gate,
-        takes: FIRST_GUESS,
+        takes: INITIAL_COST,
         leaves_after: None,
     }
 }
 
 /// Durations are measured from the call's arrival.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Fate {
+enum Outcome {
     Served(Duration),
-    Turned(TurnedAway, Duration),
+    Rejected(Rejection, Duration),
     Left,
 }
 
 #[derive(Default)]
 struct Run {
-    fates: Vec<Fate>,
+    outcomes: Vec<Outcome>,
     batches: Vec<Vec<usize>>,
-    most_waiting: usize,
+    max_waiting: usize,
 }
 
-enum Happening {
+enum SimEvent {
     Arrives(usize),
-    Leaves(usize, Ticket),
-    Ends(Seat, Vec<(GateKey, Duration)>),
+    Leaves(usize, JobId),
+    Ends(ThreadIndex, Vec<(GateKey, Duration)>),
 }
 
-fn budget(config: &Schedule, class: Class) -> Duration {
+fn budget(config: &Scheduling, class: Class) -> Duration {
     match class {
         Visitor => config.visitor_deadline,
         _ => config.access_deadline,
@@ -57,59 +57,59 @@ fn budget(config: &Schedule, class: Class) -> Duration {
 }
 
 /// A call of the class `Overdue` is background work.
-fn simulate(config: Schedule, threads: usize, calls: &[Call]) -> Run {
+fn simulate(config: Scheduling, threads: usize, calls: &[Call]) -> Run {
     let (start, mut scheduler) = (Instant::now(), Scheduler::new(config, threads));
     let mut agenda = std::collections::BTreeMap::new();
-    agenda.extend((0..calls.len()).map(|n| ((start + calls[n].at, 1, n), Happening::Arrives(n))));
-    let (mut run, mut fates) = (Run::default(), vec![None; calls.len()]);
+    agenda.extend((0..calls.len()).map(|n| ((start + calls[n].at, 1, n), SimEvent::Arrives(n))));
+    let (mut run, mut outcomes) = (Run::default(), vec![None; calls.len()]);
     let key = |n: usize| GateKey([calls[n].gate; 16]);
     loop {
         let next = agenda.first_key_value().map(|((at, ..), _)| *at);
         let Some(now) = next.into_iter().chain(scheduler.wake_at()).min() else {
-            run.fates = fates
+            run.outcomes = outcomes
                 .into_iter()
-                .map(|fate| fate.expect("a call was lost"))
+                .map(|outcome| outcome.expect("a call was lost"))
                 .collect();
             return run;
         };
         match (next == Some(now)).then(|| agenda.pop_first().unwrap().1) {
-            Some(Happening::Arrives(n)) => {
+            Some(SimEvent::Arrives(n)) => {
                 let due = now + budget(&config, calls[n].class);
-                let ticket = match calls[n].class {
-                    Overdue => scheduler.defer(n, due, now),
-                    class => scheduler.offer(n, class, key(n), due, now),
+                let id = match calls[n].class {
+                    Overdue => scheduler.submit_background(n, due, now),
+                    class => scheduler.submit(n, class, key(n), due, now),
                 };
                 let leaves = calls[n].leaves_after;
                 agenda.extend(
-                    leaves.map(|after| ((now + after, 2, n), Happening::Leaves(n, ticket))),
+                    leaves.map(|after| ((now + after, 2, n), SimEvent::Leaves(n, id))),
                 );
             }
-            Some(Happening::Leaves(n, ticket)) => {
-                scheduler.cancel(ticket);
-                fates[n].get_or_insert(Fate::Left);
+            Some(SimEvent::Leaves(n, id)) => {
+                scheduler.cancel(id);
+                outcomes[n].get_or_insert(Outcome::Left);
             }
-            Some(Happening::Ends(seat, spent)) => scheduler.finished(seat, &spent, now),
-            None => scheduler.forget(now),
+            Some(SimEvent::Ends(thread, spent)) => scheduler.finished(thread, &spent, now),
+            None => scheduler.forget_idle_gates(now),
         }
-        let mut settle = |n: usize, fate| assert_eq!(fates[n].replace(fate), None, "call {n}");
+        let mut settle = |n: usize, outcome| assert_eq!(outcomes[n].replace(outcome), None, "call {n}");
         while let Some(action) = scheduler.poll(now) {
             match action {
-                Action::TurnAway(n, why) => settle(n, Fate::Turned(why, now - start - calls[n].at)),
-                Action::Run(seat, batch) => {
+                Action::Reject(n, why) => settle(n, Outcome::Rejected(why, now - start - calls[n].at)),
+                Action::Run(thread, batch) => {
                     let mut end = now;
                     for &n in &batch {
                         end += calls[n].takes;
-                        settle(n, Fate::Served(end - start - calls[n].at));
+                        settle(n, Outcome::Served(end - start - calls[n].at));
                     }
                     let attempts = batch.iter().filter(|&&n| calls[n].class != Overdue);
                     let spent = attempts.map(|&n| (key(n), calls[n].takes)).collect();
-                    agenda.insert((end, 0, batch[0]), Happening::Ends(seat, spent));
+                    agenda.insert((end, 0, batch[0]), SimEvent::Ends(thread, spent));
                     run.batches.push(batch);
                 }
             }
         }
-        run.most_waiting = run.most_waiting.max(scheduler.waiting());
-        let idle = scheduler.seats.contains(&None) && !scheduler.waiting.is_empty();
+        run.max_waiting = run.max_waiting.max(scheduler.waiting());
+        let idle = scheduler.threads.contains(&None) && !scheduler.waiting.is_empty();
         assert!(!idle || scheduler.wake_at() > Some(now), "the engine idles");
     }
 }
@@ -121,7 +121,7 @@ fn traffic(seed: u64, streams: &[(Class, f64, std::ops::Range<u8>)]) -> Vec<Call
     for (class, load, gates) in streams {
         let mut at = Duration::ZERO;
         while at < ms(20_000) {
-            at += FIRST_GUESS.mul_f64(-(1.0 - rng.f64()).ln() / load);
+            at += INITIAL_COST.mul_f64(-(1.0 - rng.f64()).ln() / load);
             let takes = ms(rng.u64(10..=30));
             calls.push(Call {
                 at,
@@ -136,14 +136,14 @@ fn traffic(seed: u64, streams: &[(Class, f64, std::ops::Range<u8>)]) -> Vec<Call
 impl Run {
     /// The share of the chosen calls that were served within 800 ms.
     fn in_time(&self, calls: &[Call], chosen: impl Fn(&Call) -> bool) -> f64 {
-        let fates = calls
+        let outcomes = calls
             .iter()
-            .zip(&self.fates)
+            .zip(&self.outcomes)
             .filter(|(call, _)| chosen(call));
-        let good = fates
+        let good = outcomes
             .clone()
-            .filter(|(_, fate)| matches!(fate, Fate::Served(t) if *t <= ms(800)));
-        good.count() as f64 / fates.count() as f64
+            .filter(|(_, outcome)| matches!(outcome, Outcome::Served(t) if *t <= ms(800)));
+        good.count() as f64 / outcomes.count() as f64
     }
 
     fn order(&self) -> Vec<usize> {
@@ -154,13 +154,13 @@ impl Run {
 #[test]
 fn attendance_goes_first_then_doors_then_visitors_then_the_background() {
     let calls = [Access, Overdue, Visitor, Access, Attendance].map(|class| call(0, class, 0));
-    let arrival = Schedule {
-        order: Order::Arrival,
-        ..Schedule::default()
+    let arrival = Scheduling {
+        order: QueueOrder::Arrival,
+        ..Scheduling::default()
     };
 
     assert_eq!(
-        simulate(Schedule::default(), 1, &calls).order(),
+        simulate(Scheduling::default(), 1, &calls).order(),
         [0, 4, 3, 2, 1]
     );
     assert_eq!(simulate(arrival, 1, &calls).order(), [0, 2, 3, 4, 1]);
@@ -168,12 +168,12 @@ fn attendance_goes_first_then_doors_then_visitors_then_the_background() {
 
 #[test]
 fn what_cannot_be_in_time_is_refused_at_once() {
-    let run = simulate(Schedule::default(), 1, &[call(0, Access, 0); 50]);
+    let run = simulate(Scheduling::default(), 1, &[call(0, Access, 0); 50]);
 
-    assert_eq!(run.fates[39], Fate::Served(ms(800)));
+    assert_eq!(run.outcomes[39], Outcome::Served(ms(800)));
     assert_eq!(
-        run.fates[40..],
-        [Fate::Turned(TurnedAway::TooLate, ms(0)); 10]
+        run.outcomes[40..],
+        [Outcome::Rejected(Rejection::TooLate, ms(0)); 10]
     );
 }
 
@@ -185,29 +185,29 @@ fn a_slow_gate_is_refused_by_its_measured_time_and_tried_again_later() {
     };
     let calls: Vec<_> = (0..30).map(slow).collect();
 
-    let fates = simulate(Schedule::default(), 1, &calls).fates;
+    let outcomes = simulate(Scheduling::default(), 1, &calls).outcomes;
 
-    let refused = Fate::Turned(TurnedAway::TooLate, ms(0));
-    let first = fates.iter().position(|fate| *fate == refused).unwrap();
-    assert!(fates[first..].contains(&Fate::Served(ms(900))));
+    let refused = Outcome::Rejected(Rejection::TooLate, ms(0));
+    let first = outcomes.iter().position(|outcome| *outcome == refused).unwrap();
+    assert!(outcomes[first..].contains(&Outcome::Served(ms(900))));
 }
 
 #[test]
 fn visitors_are_shed_at_once_and_only_above_four_fifths_of_capacity() {
     for (load, shed) in [(0.7, false), (0.9, true)] {
-        let gap = FIRST_GUESS.div_f64(load);
+        let gap = INITIAL_COST.div_f64(load);
         let door = |n: u32| Call {
             at: gap * n,
             ..call(0, Access, n as u8)
         };
         let calls: Vec<_> = (0..200).map(door).chain([call(4000, Visitor, 0)]).collect();
 
-        let fate = simulate(Schedule::default(), 1, &calls).fates[200];
+        let outcome = simulate(Scheduling::default(), 1, &calls).outcomes[200];
 
         assert_eq!(
-            fate == Fate::Turned(TurnedAway::Shed, ms(0)),
+            outcome == Outcome::Rejected(Rejection::Shed, ms(0)),
             shed,
-            "{fate:?}"
+            "{outcome:?}"
         );
     }
 }
@@ -220,11 +220,11 @@ fn a_quick_engine_that_wakes_in_a_rush_sheds_nobody() {
         ..call(n / 4 * 25, class(n), (n % 100) as u8)
     };
     let calls: Vec<_> = (0..400).map(quick).collect();
-    let run = simulate(Schedule::default(), 1, &calls);
+    let run = simulate(Scheduling::default(), 1, &calls);
     assert!(
-        run.fates.iter().all(|fate| matches!(fate, Fate::Served(_))),
+        run.outcomes.iter().all(|outcome| matches!(outcome, Outcome::Served(_))),
         "{:?}",
-        run.fates
+        run.outcomes
     );
 }
 
@@ -233,9 +233,9 @@ fn a_visitor_who_is_waiting_when_a_rush_begins_is_shed_then() {
     let mut calls = vec![call(0, Access, 0), call(0, Visitor, 0)];
     calls.extend([call(1, Attendance, 1); 50]);
 
-    let fates = simulate(Schedule::default(), 1, &calls).fates;
+    let outcomes = simulate(Scheduling::default(), 1, &calls).outcomes;
 
-    assert_eq!(fates[1], Fate::Turned(TurnedAway::Shed, ms(1)));
+    assert_eq!(outcomes[1], Outcome::Rejected(Rejection::Shed, ms(1)));
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn at_three_times_capacity_doors_are_served_and_the_engine_stays_busy() {
                 &loads.map(|(class, load)| (class, load, gates.clone())),
             );
 
-            let run = simulate(Schedule::default(), 1, &calls);
+            let run = simulate(Scheduling::default(), 1, &calls);
 
             assert!(run.in_time(&calls, |call| call.class == Access) > 0.99);
             let useful: Duration = run.order().into_iter().map(|n| calls[n].takes).sum();
@@ -270,10 +270,10 @@ fn a_noisy_gate_starves_no_other_and_no_background_work() {
             ];
             let calls = traffic(seed, &streams);
 
-            let run = simulate(Schedule::default(), 1, &calls);
+            let run = simulate(Scheduling::default(), 1, &calls);
 
-            for (call, fate) in calls.iter().zip(&run.fates) {
-                assert!(call.class != Overdue || matches!(fate, Fate::Served(t) if *t < ms(1100)));
+            for (call, outcome) in calls.iter().zip(&run.outcomes) {
+                assert!(call.class != Overdue || matches!(outcome, Outcome::Served(t) if *t < ms(1100)));
             }
             run.in_time(&calls, |call| call.gate != 0)
         });
@@ -286,10 +286,10 @@ fn a_noisy_gate_starves_no_other_and_no_background_work() {
 
 #[test]
 fn a_batch_waits_to_fill_but_never_past_a_deadline() {
-    let waiting = |wait| Schedule {
+    let waiting = |wait| Scheduling {
         batch_size: 3,
         batch_wait: ms(wait),
-        ..Schedule::default()
+        ..Scheduling::default()
     };
     let calls = [0, 10, 20, 200].map(|at| call(at, Access, 0));
 
@@ -297,20 +297,20 @@ fn a_batch_waits_to_fill_but_never_past_a_deadline() {
 
     assert_eq!(run.batches, [vec![0, 1, 2], vec![3]]);
     assert_eq!(
-        (run.fates[0], run.fates[3]),
-        (Fate::Served(ms(40)), Fate::Served(ms(70)))
+        (run.outcomes[0], run.outcomes[3]),
+        (Outcome::Served(ms(40)), Outcome::Served(ms(70)))
     );
     assert_eq!(
-        simulate(waiting(1000), 1, &calls[..1]).fates,
-        [Fate::Served(ms(410))]
+        simulate(waiting(1000), 1, &calls[..1]).outcomes,
+        [Outcome::Served(ms(410))]
     );
 }
 
-fn any_config() -> impl Strategy<Value = Schedule> {
-    let order = prop_oneof![3 => Just(Order::Priority), 1 => Just(Order::Arrival)];
+fn any_config() -> impl Strategy<Value = Scheduling> {
+    let order = prop_oneof![3 => Just(QueueOrder::Priority), 1 => Just(QueueOrder::Arrival)];
     let wait = prop_oneof![Just(0), 1..1000u64];
     (order, 1..60usize, 30..900u64, 1..=64usize, wait).prop_map(
-        |(order, queue, deadline, batch_size, wait)| Schedule {
+        |(order, queue, deadline, batch_size, wait)| Scheduling {
             order,
             queue,
             access_deadline: ms(deadline),
@@ -353,12 +353,12 @@ proptest! {
     ) {
         let run = simulate(config, threads, &calls);
 
-        prop_assert!(run.most_waiting <= config.queue);
+        prop_assert!(run.max_waiting <= config.queue);
         prop_assert!(run.batches.iter().all(|batch| batch.len() <= config.batch_size));
-        for (call, fate) in calls.iter().zip(run.fates) {
-            if let Fate::Turned(why, _) = fate {
+        for (call, outcome) in calls.iter().zip(run.outcomes) {
+            if let Outcome::Rejected(why, _) = outcome {
                 prop_assert!(call.class != Overdue);
-                prop_assert!(config.order == Order::Priority || why == TurnedAway::QueueFull);
+                prop_assert!(config.order == QueueOrder::Priority || why == Rejection::QueueFull);
             }
         }
     }
@@ -369,9 +369,9 @@ proptest! {
         threads in 1..4usize,
         calls in any_calls(&[Overdue, Attendance, Access, Visitor], 20..21),
     ) {
-        let config = Schedule { order: Order::Priority, ..config };
-        for (call, fate) in calls.iter().zip(simulate(config, threads, &calls).fates) {
-            if let (Fate::Served(after), false) = (fate, call.class == Overdue) {
+        let config = Scheduling { order: QueueOrder::Priority, ..config };
+        for (call, outcome) in calls.iter().zip(simulate(config, threads, &calls).outcomes) {
+            if let (Outcome::Served(after), false) = (outcome, call.class == Overdue) {
                 prop_assert!(after <= budget(&config, call.class), "{call:?} {after:?}");
             }
         }

@@ -32,7 +32,7 @@ struct MarkedSocket {
 impl AsyncUdpSocket for MarkedSocket {
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
         // On failure, retry through quinn, which knows whether to wait or to disable offloading.
-        platform::send_marked(&self.socket, transmit, traffic_class(self.dscp)).or_else(|_| self.inner.try_send(transmit))
+        platform::send_with_dscp(&self.socket, transmit, traffic_class(self.dscp)).or_else(|_| self.inner.try_send(transmit))
     }
 
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {

@@ -50,7 +50,7 @@ impl Client {
 
         let endpoint = marked_socket::wrap(socket, dscp)
             .and_then(|socket| Endpoint::new_with_abstract_socket(EndpointConfig::default(), None, socket, Arc::new(TokioRuntime)))
-            .map_err(Failure::of_dialling)?;
+            .map_err(Failure::from_connect_error)?;
         let connecting = endpoint.connect_with(config, address, name).map_err(|error| tls_failure(&error))?;
         let connection = connecting.await.map_err(|error| match error {
             ConnectionError::TimedOut => Failure::Unreachable(io::ErrorKind::TimedOut),
@@ -100,7 +100,7 @@ impl Client {
             let chunk = chunk.map(|mut chunk| chunk.copy_to_bytes(chunk.remaining()));
             Ok(chunk.map(|chunk| (chunk, download)))
         });
-        Ok(head.map(|()| Body::of_pieces(chunks.fuse().boxed_local(), None)))
+        Ok(head.map(|()| Body::from_chunks(chunks.fuse().boxed_local(), None)))
     }
 }
 

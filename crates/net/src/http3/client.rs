@@ -17,25 +17,25 @@ use proxy_config::Uplink;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::control::{Control, Side};
-use super::recv_stream::{Fault, Inbox};
-use super::{Code, Outbox, heads};
-use crate::quic::quinn::Opener;
-use crate::quic::{Broken, Handle, quinn};
+use super::control::{ControlStreams, Side};
+use super::recv_stream::{RecvError, RecvStream};
+use super::{Code, SendStream, heads};
+use crate::quic::quinn::StreamOpener;
+use crate::quic::{StreamError, Handle, quinn};
 
 /// Dropping it closes the connection.
 pub struct Client {
-    opener: Opener,
+    opener: StreamOpener,
     connection: Rc<dyn Handle>,
     head_limit: usize,
     usable: Rc<Cell<bool>>,
     /// The first stream id that the server will not process.
-    unserved: watch::Receiver<u64>,
+    goaway_id: watch::Receiver<u64>,
     _control: AbortOnDropHandle<()>,
 }
 
 /// An open stream on which nothing has been sent.
-pub struct Slot(Outbox, Reply);
+pub struct ReservedStream(SendStream, ResponseStream);
 
 impl Client {
     /// `head_limit` is the largest response head accepted. The caller applies the timeout.
@@ -48,19 +48,19 @@ impl Client {
         head_limit: usize,
     ) -> Result<Self, Failure> {
         let (connection, opener) = quinn::connect(address, name, tls, keep_alive, uplink).await?;
-        let control = Control::start(
+        let control = ControlStreams::start(
             connection.handle.clone(),
-            connection.one_way,
+            connection.uni_streams,
             Side::Server,
             head_limit,
         );
         let mut control = control.await.ok_or(Failure::OriginAborted)?;
         let usable = Rc::new(Cell::new(true));
-        let (told, (leaving, unserved)) = (usable.clone(), watch::channel(u64::MAX));
-        let attending = poll_fn(move |cx| {
+        let (usable_flag, (goaway_sender, goaway_id)) = (usable.clone(), watch::channel(u64::MAX));
+        let driver = poll_fn(move |cx| {
             let ended = control.poll_ended(cx);
-            told.set(ended.is_pending() && control.first_unserved().is_none());
-            control.first_unserved().map(|id| leaving.send(id));
+            usable_flag.set(ended.is_pending() && control.peer_goaway_id().is_none());
+            control.peer_goaway_id().map(|id| goaway_sender.send(id));
             ended
         });
         Ok(Self {
@@ -68,8 +68,8 @@ impl Client {
             connection: connection.handle,
             head_limit,
             usable,
-            unserved,
-            _control: AbortOnDropHandle::new(tokio::task::spawn_local(attending)),
+            goaway_id,
+            _control: AbortOnDropHandle::new(tokio::task::spawn_local(driver)),
         })
     }
 
@@ -79,17 +79,17 @@ impl Client {
     }
 
     /// `None` if the server allows no more streams for now.
-    pub fn try_open(&self) -> Option<Slot> {
+    pub fn try_open(&self) -> Option<ReservedStream> {
         let (tx, rx) = self.opener.try_open()?;
         let cancelled = Code::RequestCancelled;
-        let inbox = Inbox::new(rx, self.connection.clone(), self.head_limit, cancelled);
-        let (id, unserved) = (tx.id(), self.unserved.clone());
-        Some(Slot(
-            Outbox::new(tx, cancelled),
-            Reply {
-                inbox,
+        let recv = RecvStream::new(rx, self.connection.clone(), self.head_limit, cancelled);
+        let (id, goaway_id) = (tx.id(), self.goaway_id.clone());
+        Some(ReservedStream(
+            SendStream::new(tx, cancelled),
+            ResponseStream {
+                recv,
                 id,
-                unserved,
+                goaway_id,
             },
         ))
     }
@@ -101,52 +101,52 @@ impl Drop for Client {
     }
 }
 
-impl Slot {
+impl ReservedStream {
     /// Queues the head. It is sent with the body, which the caller writes to the `SendStream`.
-    pub fn request(self, head: &http::Request<()>) -> (Outbox, Reply) {
-        let Self(mut outbox, reply) = self;
-        outbox.push(heads::encode_request(head));
-        (outbox, reply)
+    pub fn request(self, head: &http::Request<()>) -> (SendStream, ResponseStream) {
+        let Self(mut send, response) = self;
+        send.push(heads::encode_request(head));
+        (send, response)
     }
 }
 
-pub struct Reply {
-    inbox: Inbox,
+pub struct ResponseStream {
+    recv: RecvStream,
     id: u64,
-    unserved: watch::Receiver<u64>,
+    goaway_id: watch::Receiver<u64>,
 }
 
-impl Reply {
+impl ResponseStream {
     /// The next head, interim or final.
     pub async fn head(&mut self) -> Result<Head, Failure> {
-        let (id, mut unserved) = (self.id, self.unserved.clone());
+        let (id, mut goaway_id) = (self.id, self.goaway_id.clone());
         let head = tokio::select! {
             biased;
             head = poll_fn(|cx| self.poll_head(cx)) => head,
-            true = async { unserved.wait_for(|first| *first <= id).await.is_ok() } => Err(Failure::OriginAborted),
+            true = async { goaway_id.wait_for(|first| *first <= id).await.is_ok() } => Err(Failure::OriginAborted),
         };
         // RFC 9114 §5.2.
         match head {
-            Err(Failure::OriginAborted) if *unserved.borrow() <= id => Err(Failure::OriginRefused),
+            Err(Failure::OriginAborted) if *goaway_id.borrow() <= id => Err(Failure::OriginRefused),
             head => head,
         }
     }
 
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Head, Failure>> {
-        let rejected = Broken::Reset(Code::RequestRejected as u64);
+        let rejected = StreamError::Reset(Code::RequestRejected as u64);
         let malformed = Failure::OriginMalformed("its head is malformed or too large");
-        Poll::Ready(match ready!(self.inbox.poll_head(cx)) {
+        Poll::Ready(match ready!(self.recv.poll_head(cx)) {
             Ok(Some(section)) => heads::response(section).ok_or(malformed),
-            Err(Fault::Violation(_)) => Err(malformed),
-            Err(Fault::Broken(broken)) if broken == rejected => Err(Failure::OriginRefused),
-            Ok(None) | Err(Fault::Broken(_)) => Err(Failure::OriginAborted),
+            Err(RecvError::Protocol(_)) => Err(malformed),
+            Err(RecvError::Transport(error)) if error == rejected => Err(Failure::OriginRefused),
+            Ok(None) | Err(RecvError::Transport(_)) => Err(Failure::OriginAborted),
         })
     }
 
     pub fn into_body(mut self) -> Body {
         let _ = self
-            .inbox
+            .recv
             .poll_peek(&mut Context::from_waker(Waker::noop()));
-        self.inbox.into_body(Failure::OriginAborted)
+        self.recv.into_body(Failure::OriginAborted)
     }
 }

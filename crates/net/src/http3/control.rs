@@ -8,9 +8,9 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 
-use super::frames::{Number, Piece, Splitter, numbers};
-use super::{Code, Outbox};
-use crate::quic::{Broken, Handle, Rx};
+use super::frames::{VarIntDecoder, FramePart, FrameDecoder, varints};
+use super::{Code, SendStream};
+use crate::quic::{StreamError, Handle, Rx};
 
 const CONTROL_STREAM: u64 = 0;
 const PUSH_STREAM: u64 = 1;
@@ -23,7 +23,7 @@ const GOAWAY: u64 = 0x7;
 const MAX_PUSH_ID: u64 = 0xd;
 const MAX_FIELD_SECTION_SIZE: u64 = 0x6;
 /// The only instruction that is valid for a decoder with no dynamic table (RFC 9204 §4.3.1).
-const SET_NO_CAPACITY: u8 = 0x20;
+const SET_CAPACITY_ZERO: u8 = 0x20;
 const MAX_FRAME: usize = 4 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,47 +33,47 @@ pub enum Side {
 }
 
 /// Dropping it closes the connection.
-pub struct Control {
+pub struct ControlStreams {
     connection: Rc<dyn Handle>,
-    ours: Outbox,
-    opened: LocalBoxStream<'static, Rx>,
+    local: SendStream,
+    incoming: LocalBoxStream<'static, Rx>,
     /// QUIC bounds their number.
-    theirs: Vec<(Rx, Kind)>,
-    peer: Peer,
+    remote: Vec<(Rx, StreamKind)>,
+    peer: PeerState,
 }
 
-enum Kind {
-    Unread(Number),
-    Control(Splitter),
+enum StreamKind {
+    AwaitingType(VarIntDecoder),
+    ControlStreams(FrameDecoder),
     Encoder,
     Decoder,
     Unknown,
 }
 
-struct Peer {
+struct PeerState {
     side: Side,
     /// A bit for each type of stream.
-    streams: u8,
+    seen_stream_types: u8,
     has_settings: bool,
     goaway: Option<u64>,
 }
 
-impl Control {
+impl ControlStreams {
     /// `side` is the peer's.
     pub async fn start(
         connection: Rc<dyn Handle>,
-        opened: LocalBoxStream<'static, Rx>,
+        incoming: LocalBoxStream<'static, Rx>,
         side: Side,
         head_limit: usize,
     ) -> Option<Self> {
-        let mut ours = Outbox::new(connection.open_one_way().await.ok()?, Code::NoError);
-        ours.push(numbers(&[CONTROL_STREAM]));
+        let mut ours = SendStream::new(connection.open_uni().await.ok()?, Code::NoError);
+        ours.push(varints(&[CONTROL_STREAM]));
         let mut control = Self {
             connection,
-            ours,
-            opened,
-            theirs: Vec::new(),
-            peer: Peer::new(side),
+            local: ours,
+            incoming,
+            remote: Vec::new(),
+            peer: PeerState::new(side),
         };
         control.send(SETTINGS, &[MAX_FIELD_SECTION_SIZE, head_limit as u64]);
         Some(control)
@@ -85,19 +85,19 @@ impl Control {
     }
 
     /// From the peer's GOAWAY, if any: the first request that it will not serve.
-    pub fn first_unserved(&self) -> Option<u64> {
+    pub fn peer_goaway_id(&self) -> Option<u64> {
         self.peer.goaway
     }
 
     fn send(&mut self, kind: u64, fields: &[u64]) {
-        let payload = numbers(fields);
-        self.ours.push(numbers(&[kind, payload.len() as u64]));
-        self.ours.push(payload);
+        let payload = varints(fields);
+        self.local.push(varints(&[kind, payload.len() as u64]));
+        self.local.push(payload);
     }
 
     /// Ready once the connection has ended. A protocol violation by the peer closes it here.
     pub fn poll_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match self.attend(cx) {
+        match self.drive(cx) {
             Ok(()) => Poll::Pending,
             Err(code) => {
                 self.connection.close(code as u64);
@@ -106,16 +106,16 @@ impl Control {
         }
     }
 
-    fn attend(&mut self, cx: &mut Context<'_>) -> Result<(), Code> {
-        if let Poll::Ready(Err(_)) = self.ours.poll_flush_all(cx) {
+    fn drive(&mut self, cx: &mut Context<'_>) -> Result<(), Code> {
+        if let Poll::Ready(Err(_)) = self.local.poll_flush_all(cx) {
             return Err(Code::ClosedCriticalStream);
         }
-        while let Poll::Ready(stream) = self.opened.poll_next_unpin(cx) {
+        while let Poll::Ready(stream) = self.incoming.poll_next_unpin(cx) {
             let stream = stream.ok_or(Code::NoError)?;
-            self.theirs.push((stream, Kind::Unread(Number::default())));
+            self.remote.push((stream, StreamKind::AwaitingType(VarIntDecoder::default())));
         }
         let mut outcome = Ok(());
-        self.theirs.retain_mut(|(stream, kind)| {
+        self.remote.retain_mut(|(stream, kind)| {
             let read = self.peer.read(cx, stream, kind);
             read.inspect_err(|code| outcome = outcome.and(Err(*code)))
                 .unwrap_or(true)
@@ -124,17 +124,17 @@ impl Control {
     }
 }
 
-impl Drop for Control {
+impl Drop for ControlStreams {
     fn drop(&mut self) {
         self.connection.close(Code::NoError as u64);
     }
 }
 
-impl Peer {
+impl PeerState {
     fn new(side: Side) -> Self {
         Self {
             side,
-            streams: 0,
+            seen_stream_types: 0,
             has_settings: false,
             goaway: None,
         }
@@ -145,16 +145,16 @@ impl Peer {
         &mut self,
         cx: &mut Context<'_>,
         stream: &mut Rx,
-        kind: &mut Kind,
+        kind: &mut StreamKind,
     ) -> Result<bool, Code> {
         while let Poll::Ready(input) = stream.poll_read(cx) {
             match (input, &kind) {
-                (Ok(Some(input)), _) => self.follow(kind, input)?,
-                (Err(Broken::ConnectionLost), _) => return Err(Code::NoError),
-                (_, Kind::Unread(_)) => return Ok(false),
+                (Ok(Some(input)), _) => self.on_data(kind, input)?,
+                (Err(StreamError::ConnectionLost), _) => return Err(Code::NoError),
+                (_, StreamKind::AwaitingType(_)) => return Ok(false),
                 _ => return Err(Code::ClosedCriticalStream),
             }
-            if let Kind::Unknown = kind {
+            if let StreamKind::Unknown = kind {
                 stream.stop(Code::StreamCreationError as u64);
                 return Ok(false);
             }
@@ -162,19 +162,19 @@ impl Peer {
         Ok(true)
     }
 
-    fn follow(&mut self, kind: &mut Kind, mut input: Bytes) -> Result<(), Code> {
-        if let Kind::Unread(number) = kind
+    fn on_data(&mut self, kind: &mut StreamKind, mut input: Bytes) -> Result<(), Code> {
+        if let StreamKind::AwaitingType(number) = kind
             && let Some(number) = number.read(&mut input)
         {
-            *kind = self.open(number)?;
+            *kind = self.on_stream_type(number)?;
         }
         match kind {
-            Kind::Control(splitter) => {
-                while let Some(piece) = splitter.next(&mut input)? {
-                    self.take(piece)?;
+            StreamKind::ControlStreams(decoder) => {
+                while let Some(part) = decoder.next(&mut input)? {
+                    self.on_frame(part)?;
                 }
             }
-            Kind::Encoder if input.iter().any(|byte| *byte != SET_NO_CAPACITY) => {
+            StreamKind::Encoder if input.iter().any(|byte| *byte != SET_CAPACITY_ZERO) => {
                 return Err(Code::EncoderStreamError);
             }
             _ => {}
@@ -182,54 +182,54 @@ impl Peer {
         Ok(())
     }
 
-    fn open(&mut self, number: u64) -> Result<Kind, Code> {
+    fn on_stream_type(&mut self, number: u64) -> Result<StreamKind, Code> {
         let kind = match number {
-            CONTROL_STREAM => Kind::Control(Splitter::new(MAX_FRAME)),
-            ENCODER_STREAM => Kind::Encoder,
-            DECODER_STREAM => Kind::Decoder,
+            CONTROL_STREAM => StreamKind::ControlStreams(FrameDecoder::new(MAX_FRAME)),
+            ENCODER_STREAM => StreamKind::Encoder,
+            DECODER_STREAM => StreamKind::Decoder,
             // We allow no pushes.
             PUSH_STREAM if self.side == Side::Server => return Err(Code::IdError),
             PUSH_STREAM => return Err(Code::StreamCreationError),
-            _ => return Ok(Kind::Unknown),
+            _ => return Ok(StreamKind::Unknown),
         };
-        let is_second = self.streams & 1 << number != 0;
-        self.streams |= 1 << number;
+        let is_second = self.seen_stream_types & 1 << number != 0;
+        self.seen_stream_types |= 1 << number;
         (!is_second)
             .then_some(kind)
             .ok_or(Code::StreamCreationError)
     }
 
     /// RFC 9114 §7.2.
-    fn take(&mut self, piece: Piece) -> Result<(), Code> {
-        let (kind, payload) = match piece {
-            Piece::Frame { kind, payload } => (Some(kind), payload),
-            Piece::Data(_) => (None, Bytes::new()),
+    fn on_frame(&mut self, part: FramePart) -> Result<(), Code> {
+        let (kind, payload) = match part {
+            FramePart::Frame { kind, payload } => (Some(kind), payload),
+            FramePart::Data(_) => (None, Bytes::new()),
         };
         let is_first = !std::mem::replace(&mut self.has_settings, true);
-        let only_number = |payload| match numbers_in(payload)?[..] {
+        let single_varint = |payload| match decode_varints(payload)?[..] {
             [number] => Ok(number),
             _ => Err(Code::FrameError),
         };
         match kind {
-            Some(SETTINGS) if is_first => check_settings(&numbers_in(payload)?),
+            Some(SETTINGS) if is_first => check_settings(&decode_varints(payload)?),
             _ if is_first => Err(Code::MissingSettings),
             Some(GOAWAY) => {
-                let id = only_number(payload)?;
+                let id = single_varint(payload)?;
                 let grows = self.goaway.replace(id).is_some_and(|earlier| id > earlier);
                 let is_no_request = self.side == Side::Server && id % 4 != 0;
                 (!grows && !is_no_request)
                     .then_some(())
                     .ok_or(Code::IdError)
             }
-            Some(MAX_PUSH_ID) if self.side == Side::Client => only_number(payload).map(drop),
+            Some(MAX_PUSH_ID) if self.side == Side::Client => single_varint(payload).map(drop),
             Some(CANCEL_PUSH) => Err(Code::IdError),
             _ => Err(Code::FrameUnexpected),
         }
     }
 }
 
-fn numbers_in(mut payload: Bytes) -> Result<Vec<u64>, Code> {
-    let next = || (!payload.is_empty()).then(|| Number::default().read(&mut payload));
+fn decode_varints(mut payload: Bytes) -> Result<Vec<u64>, Code> {
+    let next = || (!payload.is_empty()).then(|| VarIntDecoder::default().read(&mut payload));
     let numbers: Option<_> = std::iter::from_fn(next).collect();
     numbers.ok_or(Code::FrameError)
 }
@@ -254,12 +254,12 @@ mod tests {
 
     use super::*;
 
-    fn verdict(side: Side, streams: &[&[u8]], step: usize) -> Result<(), Code> {
-        let mut peer = Peer::new(side);
+    fn feed(side: Side, streams: &[&[u8]], step: usize) -> Result<(), Code> {
+        let mut peer = PeerState::new(side);
         streams.iter().try_for_each(|stream| {
-            let mut kind = Kind::Unread(Number::default());
+            let mut kind = StreamKind::AwaitingType(VarIntDecoder::default());
             (stream.chunks(step))
-                .try_for_each(|piece| peer.follow(&mut kind, Bytes::copy_from_slice(piece)))
+                .try_for_each(|part| peer.on_data(&mut kind, Bytes::copy_from_slice(part)))
         })
     }
 
@@ -288,7 +288,7 @@ mod tests {
                 (Server, &[b"\0\x04\0\x07\x01\x04\x07\x01\x08"], Err(IdError)),
             ];
             for (side, streams, expected) in cases {
-                prop_assert_eq!(verdict(*side, streams, step), *expected, "{:x?}", streams);
+                prop_assert_eq!(feed(*side, streams, step), *expected, "{:x?}", streams);
             }
         }
     }

@@ -8,46 +8,46 @@ pub const DATA: u64 = 0x0;
 pub const HEADERS: u64 = 0x1;
 
 #[derive(Debug, PartialEq)]
-pub enum Piece {
+pub enum FramePart {
     /// Some of a DATA frame's bytes, as they arrived. Empty for an empty frame.
     Data(Bytes),
     /// Any other frame that HTTP/3 defines or forbids, whole.
     Frame { kind: u64, payload: Bytes },
 }
 
-pub struct Splitter {
+pub struct FrameDecoder {
     state: State,
     limit: usize,
 }
 
 enum State {
-    Kind(Number),
-    Length(u64, Number),
+    Kind(VarIntDecoder),
+    Length(u64, VarIntDecoder),
     Data(u64),
     Skipping(u64),
-    Gathering {
+    Buffering {
         kind: u64,
         length: usize,
         payload: BytesMut,
     },
 }
 
-impl Splitter {
+impl FrameDecoder {
     /// A frame that must be buffered whole is rejected if its declared length is over `limit`.
     pub fn new(limit: usize) -> Self {
         Self {
-            state: State::Kind(Number::default()),
+            state: State::Kind(VarIntDecoder::default()),
             limit,
         }
     }
 
     /// The next part, or `None` once `input` is used up. Unknown frames are skipped unbuffered.
-    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Piece>, Code> {
-        let between = || State::Kind(Number::default());
+    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<FramePart>, Code> {
+        let between = || State::Kind(VarIntDecoder::default());
         loop {
             match &mut self.state {
                 State::Kind(number) => match number.read(input) {
-                    Some(kind) => self.state = State::Length(kind, Number::default()),
+                    Some(kind) => self.state = State::Length(kind, VarIntDecoder::default()),
                     None => return Ok(None),
                 },
                 State::Length(kind, number) => {
@@ -59,7 +59,7 @@ impl Splitter {
                         0x1..=0x9 | 0xd if length > self.limit as u64 => {
                             return Err(Code::ExcessiveLoad);
                         }
-                        kind @ (0x1..=0x9 | 0xd) => State::Gathering {
+                        kind @ (0x1..=0x9 | 0xd) => State::Buffering {
                             kind,
                             length: length as usize,
                             payload: BytesMut::new(),
@@ -73,11 +73,11 @@ impl Splitter {
                     if *left == 0 {
                         self.state = between();
                     }
-                    return Ok(Some(Piece::Data(data)));
+                    return Ok(Some(FramePart::Data(data)));
                 }
                 State::Skipping(0) => self.state = between(),
                 State::Skipping(left) => drop(take(input, left)),
-                State::Gathering {
+                State::Buffering {
                     kind,
                     length,
                     payload,
@@ -90,7 +90,7 @@ impl Splitter {
                         }
                         whole = std::mem::take(payload).freeze();
                     }
-                    let frame = Piece::Frame {
+                    let frame = FramePart::Frame {
                         kind: *kind,
                         payload: whole,
                     };
@@ -104,7 +104,7 @@ impl Splitter {
     /// Call it when the stream has ended.
     pub fn finish(&self) -> Result<(), Code> {
         match &self.state {
-            State::Kind(Number { missing: None, .. }) => Ok(()),
+            State::Kind(VarIntDecoder { missing: None, .. }) => Ok(()),
             _ => Err(Code::FrameError),
         }
     }
@@ -118,12 +118,12 @@ fn take(input: &mut Bytes, left: &mut u64) -> Bytes {
 
 /// A variable-length integer that may arrive a byte at a time (RFC 9000 §16).
 #[derive(Default)]
-pub(super) struct Number {
+pub(super) struct VarIntDecoder {
     value: u64,
     missing: Option<u8>,
 }
 
-impl Number {
+impl VarIntDecoder {
     pub fn read(&mut self, input: &mut Bytes) -> Option<u64> {
         while self.missing != Some(0) {
             let byte = input.try_get_u8().ok()?;
@@ -137,7 +137,7 @@ impl Number {
 }
 
 /// The shortest encoding, as a buffer and the number of bytes used.
-fn shortest(number: u64) -> ([u8; 8], usize) {
+fn encode_varint(number: u64) -> ([u8; 8], usize) {
     let class = [0x40, 0x4000, 0x4000_0000]
         .iter()
         .filter(|bound| number >= **bound)
@@ -146,27 +146,27 @@ fn shortest(number: u64) -> ([u8; 8], usize) {
     (aligned.to_be_bytes(), 1 << class)
 }
 
-pub fn numbers(numbers: &[u64]) -> Bytes {
-    let encoded = numbers.iter().map(|number| shortest(*number));
+pub fn varints(varints: &[u64]) -> Bytes {
+    let encoded = varints.iter().map(|number| encode_varint(*number));
     encoded
         .flat_map(|(bytes, length)| bytes.into_iter().take(length))
         .collect()
 }
 
 /// The type and length that a DATA or HEADERS frame begins with.
-pub(super) struct Prefix([u8; Self::LONGEST], usize);
+pub(super) struct FrameHeader([u8; Self::MAX_SIZE], usize);
 
-impl Prefix {
-    pub const LONGEST: usize = 9;
+impl FrameHeader {
+    pub const MAX_SIZE: usize = 9;
 
     pub fn new(kind: u64, length: usize) -> Self {
-        let (mut bytes, (number, size)) = ([kind as u8; Self::LONGEST], shortest(length as u64));
+        let (mut bytes, (number, size)) = ([kind as u8; Self::MAX_SIZE], encode_varint(length as u64));
         bytes[1..].copy_from_slice(&number);
         Self(bytes, 1 + size)
     }
 }
 
-impl AsRef<[u8]> for Prefix {
+impl AsRef<[u8]> for FrameHeader {
     fn as_ref(&self) -> &[u8] {
         &self.0[..self.1]
     }
@@ -180,31 +180,31 @@ mod tests {
 
     /// The body bytes, the whole frames, and how the stream ended.
     fn split(wire: &[u8], step: usize) -> (Vec<u8>, Vec<Vec<u8>>, Result<(), Code>) {
-        let (mut splitter, mut data, mut frames) = (Splitter::new(100), Vec::new(), Vec::new());
+        let (mut decoder, mut data, mut frames) = (FrameDecoder::new(100), Vec::new(), Vec::new());
         for chunk in wire.chunks(step) {
             let mut chunk = Bytes::copy_from_slice(chunk);
             loop {
-                match splitter.next(&mut chunk) {
-                    Ok(Some(Piece::Data(bytes))) => data.extend(bytes),
-                    Ok(Some(Piece::Frame { payload, .. })) => frames.push(payload.to_vec()),
+                match decoder.next(&mut chunk) {
+                    Ok(Some(FramePart::Data(bytes))) => data.extend(bytes),
+                    Ok(Some(FramePart::Frame { payload, .. })) => frames.push(payload.to_vec()),
                     Ok(None) => break,
                     Err(violation) => return (data, frames, Err(violation)),
                 }
             }
         }
-        (data, frames, splitter.finish())
+        (data, frames, decoder.finish())
     }
 
     #[test]
     fn numbers_match_the_examples_of_rfc_9000() {
-        let wire = numbers(&[151_288_809_941_952_652, 494_878_333, 15_293, 37]);
+        let wire = varints(&[151_288_809_941_952_652, 494_878_333, 15_293, 37]);
         assert_eq!(hex::encode(wire), "c2197c5eff14e88c9d7f3e7d7bbd25");
     }
 
     #[test]
     fn an_oversized_head_is_refused_before_its_first_byte() {
         assert_eq!(
-            split(&numbers(&[HEADERS, 101]), 1).2,
+            split(&varints(&[HEADERS, 101]), 1).2,
             Err(Code::ExcessiveLoad)
         );
     }
@@ -220,7 +220,7 @@ mod tests {
             ),
             step in 1..200usize,
         ) {
-            let framed = |(kind, payload): &(u64, Vec<u8>)| [&numbers(&[*kind, payload.len() as u64])[..], payload].concat();
+            let framed = |(kind, payload): &(u64, Vec<u8>)| [&varints(&[*kind, payload.len() as u64])[..], payload].concat();
             let wire: Vec<u8> = frames.iter().flat_map(framed).collect();
             let of = |wanted| frames.iter().filter(move |(kind, _)| *kind == wanted).map(|(_, payload)| payload.clone());
 

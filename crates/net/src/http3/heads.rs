@@ -6,15 +6,15 @@ use http::uri::{Parts, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, Version};
 use menshen_exchange::Head;
 
-use super::frames::{HEADERS, Prefix};
+use super::frames::{HEADERS, FrameHeader};
 use super::qpack;
-use super::qpack::{Pseudo, Section};
+use super::qpack::{Pseudo, FieldSection};
 
 /// Most heads fit.
-const USUAL_SIZE: usize = 512;
+const INITIAL_CAPACITY: usize = 512;
 
 /// The authority goes into `Host`, and the target is left as a path. `None` if it is malformed.
-pub fn request(section: Section) -> Option<http::Request<()>> {
+pub fn request(section: FieldSection) -> Option<http::Request<()>> {
     let [Some(method), scheme, authority, path, None] = section.pseudo else {
         return None;
     };
@@ -51,7 +51,7 @@ pub fn request(section: Section) -> Option<http::Request<()>> {
     Some(request)
 }
 
-pub fn response(section: Section) -> Option<Head> {
+pub fn response(section: FieldSection) -> Option<Head> {
     let [None, None, None, None, Some(status)] = section.pseudo else {
         return None;
     };
@@ -61,7 +61,7 @@ pub fn response(section: Section) -> Option<Head> {
     Some(head)
 }
 
-pub fn trailers(section: Section) -> Option<HeaderMap> {
+pub fn trailers(section: FieldSection) -> Option<HeaderMap> {
     section
         .pseudo
         .iter()
@@ -97,12 +97,12 @@ pub fn encode_trailers(fields: &HeaderMap) -> Bytes {
 }
 
 fn frame(pseudo: &[(Pseudo, &str)], fields: &HeaderMap) -> Bytes {
-    let mut bytes = Vec::with_capacity(USUAL_SIZE);
-    bytes.resize(Prefix::LONGEST, 0);
+    let mut bytes = Vec::with_capacity(INITIAL_CAPACITY);
+    bytes.resize(FrameHeader::MAX_SIZE, 0);
     qpack::encode(&mut bytes, pseudo, fields);
-    let prefix = Prefix::new(HEADERS, bytes.len() - Prefix::LONGEST);
-    let start = Prefix::LONGEST - prefix.as_ref().len();
-    bytes[start..Prefix::LONGEST].copy_from_slice(prefix.as_ref());
+    let prefix = FrameHeader::new(HEADERS, bytes.len() - FrameHeader::MAX_SIZE);
+    let start = FrameHeader::MAX_SIZE - prefix.as_ref().len();
+    bytes[start..FrameHeader::MAX_SIZE].copy_from_slice(prefix.as_ref());
     let mut frame = Bytes::from(bytes);
     frame.advance(start);
     frame
@@ -113,7 +113,7 @@ mod tests {
     use super::*;
 
     fn read(lines: &[u8]) -> Option<http::Request<()>> {
-        request(Section::decode(&[&[0, 0], lines].concat(), 1000).unwrap())
+        request(FieldSection::decode(&[&[0, 0], lines].concat(), 1000).unwrap())
     }
 
     #[test]

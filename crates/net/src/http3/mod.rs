@@ -9,9 +9,9 @@ mod recv_stream;
 mod send_stream;
 mod server;
 
-pub use client::{Client, Slot};
-pub use send_stream::Outbox;
-pub use server::{Accepted, Server};
+pub use client::{Client, ReservedStream};
+pub use send_stream::SendStream;
+pub use server::{IncomingRequest, Server};
 
 /// Why a stream or a connection ends (RFC 9114 §8.1, RFC 9204 §6).
 #[derive(Debug, Clone, Copy, PartialEq)]

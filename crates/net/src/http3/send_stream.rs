@@ -8,7 +8,7 @@ use http::HeaderMap;
 use menshen_exchange::{Closed, Flushed, Head, Sink, Throughput};
 use smallvec::SmallVec;
 
-use super::frames::{DATA, Prefix};
+use super::frames::{DATA, FrameHeader};
 use super::{Code, heads};
 use crate::quic::Tx;
 
@@ -22,7 +22,7 @@ enum State {
     Finished,
 }
 
-pub struct Outbox {
+pub struct SendStream {
     stream: Tx,
     queue: SmallVec<[Bytes; 3]>,
     state: State,
@@ -32,7 +32,7 @@ pub struct Outbox {
     pub throughput: Option<Rc<Throughput>>,
 }
 
-impl Outbox {
+impl SendStream {
     pub(super) fn new(stream: Tx, reset_code: Code) -> Self {
         Self {
             stream,
@@ -61,12 +61,12 @@ impl Outbox {
     }
 
     pub(super) fn poll_flush_all(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
-        while let Flushed::Part = ready!(self.poll_flush(cx))? {}
+        while let Flushed::Partial = ready!(self.poll_flush(cx))? {}
         Poll::Ready(Ok(()))
     }
 }
 
-impl Sink for Outbox {
+impl Sink for SendStream {
     fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
@@ -77,7 +77,7 @@ impl Sink for Outbox {
             return self.poll_flush(cx).map_ok(drop);
         }
         self.queue.push(Bytes::copy_from_slice(
-            Prefix::new(DATA, data.len()).as_ref(),
+            FrameHeader::new(DATA, data.len()).as_ref(),
         ));
         self.throughput.iter().for_each(|it| it.add(data.len()));
         self.queue.push(std::mem::take(data));
@@ -99,7 +99,7 @@ impl Sink for Outbox {
             let taken = ready!(self.stream.poll_write(cx, &mut self.queue))?;
             self.queue.drain(..taken);
             if !self.queue.is_empty() {
-                return Poll::Ready(Ok(Flushed::Part));
+                return Poll::Ready(Ok(Flushed::Partial));
             }
         }
         if self.state == State::Ending {
@@ -114,7 +114,7 @@ impl Sink for Outbox {
     }
 }
 
-impl Drop for Outbox {
+impl Drop for SendStream {
     fn drop(&mut self) {
         if self.state != State::Finished {
             self.stream.reset(self.reset_code as u64);

@@ -9,16 +9,16 @@ use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Method, StatusCode};
-use menshen_exchange::{Failure, Pace, Request, Sink};
+use menshen_exchange::{Failure, BodyTimeout, Request, Sink};
 
-use super::control::{Control, Side};
-use super::recv_stream::{Fault, Inbox};
-use super::{Code, Outbox, heads};
+use super::control::{ControlStreams, Side};
+use super::recv_stream::{RecvError, RecvStream};
+use super::{Code, SendStream, heads};
 use crate::quic::{Connection, Handle, Rx, Tx};
 
 /// Dropping it closes the connection.
 pub struct Server {
-    control: Control,
+    control: ControlStreams,
     requests: LocalBoxStream<'static, (Tx, Rx)>,
     pub connection: Rc<dyn Handle>,
     head_limit: usize,
@@ -31,8 +31,8 @@ impl Server {
     pub async fn start(connection: Connection, head_limit: usize) -> Option<Self> {
         let handle = connection.handle.clone();
         Some(Self {
-            control: Control::start(handle, connection.one_way, Side::Client, head_limit).await?,
-            requests: connection.two_way,
+            control: ControlStreams::start(handle, connection.uni_streams, Side::Client, head_limit).await?,
+            requests: connection.bidi_streams,
             connection: connection.handle,
             head_limit,
             next_id: 0,
@@ -41,15 +41,15 @@ impl Server {
     }
 
     /// `None` once the connection has ended.
-    pub fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Option<Accepted>> {
+    pub fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Option<IncomingRequest>> {
         while let Poll::Ready(request) = self.requests.poll_next_unpin(cx) {
             let Some((tx, rx)) = request else {
                 return Poll::Ready(None);
             };
             let id = tx.id();
             // Until a head has been read, the client may safely retry the request.
-            let outbox = Outbox::new(tx, Code::RequestRejected);
-            let inbox = Inbox::new(
+            let send = SendStream::new(tx, Code::RequestRejected);
+            let recv = RecvStream::new(
                 rx,
                 self.connection.clone(),
                 self.head_limit,
@@ -57,7 +57,7 @@ impl Server {
             );
             if !self.going_away {
                 self.next_id = self.next_id.max(id + 4);
-                return Poll::Ready(Some(Accepted { inbox, outbox }));
+                return Poll::Ready(Some(IncomingRequest { recv, send }));
             }
         }
         self.control.poll_ended(cx).map(|()| None)
@@ -71,7 +71,7 @@ impl Server {
     }
 
     /// Like [`Self::go_away`], but requests already in flight are still served (RFC 9114 §5.2).
-    pub fn give_notice(&mut self) {
+    pub fn warn_of_shutdown(&mut self) {
         if !self.going_away {
             self.control.go_away((1 << 62) - 4);
         }
@@ -83,47 +83,47 @@ impl Server {
 }
 
 /// A request stream whose head is still to be read.
-pub struct Accepted {
-    inbox: Inbox,
-    outbox: Outbox,
+pub struct IncomingRequest {
+    recv: RecvStream,
+    send: SendStream,
 }
 
-enum Refusal {
+enum Rejection {
     Reset(Code),
-    Answer(StatusCode),
+    Respond(StatusCode),
 }
 
-impl Accepted {
+impl IncomingRequest {
     pub fn is_early(&self) -> bool {
-        self.inbox.is_early()
+        self.recv.is_early()
     }
 
     /// `None` if there is no usable head. The client then gets a reset or an error response.
-    pub async fn read_head(mut self: Box<Self>, patience: Duration) -> Option<(Request, Outbox)> {
-        let (mut head, mut pace) = (None, Pace::new(patience));
-        let late = Refusal::Answer(StatusCode::REQUEST_TIMEOUT);
+    pub async fn read_head(mut self: Box<Self>, timeout: Duration) -> Option<(Request, SendStream)> {
+        let (mut head, mut body_timeout) = (None, BodyTimeout::new(timeout));
+        let timed_out = Rejection::Respond(StatusCode::REQUEST_TIMEOUT);
         let read = poll_fn(|cx| match self.poll_head(cx, &mut head) {
-            Poll::Pending => pace.poll_expired(cx).map(|()| None),
+            Poll::Pending => body_timeout.poll_expired(cx).map(|()| None),
             Poll::Ready(read) => Poll::Ready(Some(read)),
         });
-        let read = read.await.unwrap_or(Err(late));
+        let read = read.await.unwrap_or(Err(timed_out));
         let Self {
-            mut inbox,
-            mut outbox,
+            mut recv,
+            mut send,
         } = *self;
-        (inbox.stop_code, outbox.reset_code) = (Code::NoError, Code::InternalError);
+        (recv.stop_code, send.reset_code) = (Code::NoError, Code::InternalError);
         match read {
             Ok(()) => {
                 return Some((
-                    head?.map(|()| inbox.into_body(Failure::ClientAborted)),
-                    outbox,
+                    head?.map(|()| recv.into_body(Failure::ClientAborted)),
+                    send,
                 ));
             }
-            Err(Refusal::Reset(code)) => (inbox.stop_code, outbox.reset_code) = (code, code),
-            Err(Refusal::Answer(status)) => {
-                outbox.push(heads::encode_response(status, &HeaderMap::new()));
-                outbox.end(None).ok()?;
-                let _ = outbox.poll_flush_all(&mut Context::from_waker(Waker::noop()));
+            Err(Rejection::Reset(code)) => (recv.stop_code, send.reset_code) = (code, code),
+            Err(Rejection::Respond(status)) => {
+                send.push(heads::encode_response(status, &HeaderMap::new()));
+                send.end(None).ok()?;
+                let _ = send.poll_flush_all(&mut Context::from_waker(Waker::noop()));
             }
         }
         None
@@ -133,18 +133,18 @@ impl Accepted {
         &mut self,
         cx: &mut Context<'_>,
         head: &mut Option<http::Request<()>>,
-    ) -> Poll<Result<(), Refusal>> {
+    ) -> Poll<Result<(), Rejection>> {
         let head = match head {
             Some(head) => head,
-            None => head.insert(match ready!(self.inbox.poll_head(cx)) {
+            None => head.insert(match ready!(self.recv.poll_head(cx)) {
                 Ok(Some(section)) => {
-                    heads::request(section).ok_or(Refusal::Reset(Code::MessageError))
+                    heads::request(section).ok_or(Rejection::Reset(Code::MessageError))
                 }
-                Err(Fault::Violation(Code::ExcessiveLoad)) => {
-                    Err(Refusal::Answer(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))
+                Err(RecvError::Protocol(Code::ExcessiveLoad)) => {
+                    Err(Rejection::Respond(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))
                 }
-                Err(Fault::Violation(code)) => Err(Refusal::Reset(code)),
-                Ok(None) | Err(Fault::Broken(_)) => Err(Refusal::Reset(Code::RequestIncomplete)),
+                Err(RecvError::Protocol(code)) => Err(Rejection::Reset(code)),
+                Ok(None) | Err(RecvError::Transport(_)) => Err(Rejection::Reset(Code::RequestIncomplete)),
             }?),
         };
         // The end of the stream may come a packet after the head. A GET waits for it, since an
@@ -155,7 +155,7 @@ impl Accepted {
                 Method::GET | Method::HEAD | Method::OPTIONS | Method::DELETE
             ) && !head.headers().contains_key(CONTENT_LENGTH)
         };
-        match self.inbox.poll_peek(cx) {
+        match self.recv.poll_peek(cx) {
             Poll::Pending if bodiless() => Poll::Pending,
             _ => Poll::Ready(Ok(())),
         }

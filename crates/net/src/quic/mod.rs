@@ -13,11 +13,11 @@ use aws_lc_rs::hmac;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
-use menshen_exchange::{ClientCertificate, Closed, LinkSample};
+use menshen_exchange::{ClientCertificate, Closed, ConnectionSample};
 use menshen_metrics::Metrics;
 use proxy_config::{Limits, Listener, QuicStack};
 
-use crate::steering::Seat;
+use crate::steering::WorkerId;
 use crate::tls;
 use crate::tls::Credentials;
 
@@ -26,7 +26,7 @@ const STREAM_WINDOW: u32 = 1 << 20;
 /// Bytes that we hold until the peer acknowledges them.
 const SEND_BUFFER: u32 = 2 << 20;
 /// HTTP/3 needs three; the rest are for extensions that we ignore.
-const ONE_WAY_STREAMS: u32 = 8;
+const MAX_UNI_STREAMS: u32 = 8;
 /// With this many handshakes in progress on a worker, new clients must first answer a Retry.
 const HANDSHAKES_BEFORE_RETRY: usize = 256;
 
@@ -49,27 +49,27 @@ pub trait SendHalf {
 }
 
 pub trait RecvHalf {
-    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Broken>>;
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, StreamError>>;
     fn stop(&mut self, code: u64);
     /// Whether the stream was opened by 0-RTT data, before the handshake ended.
     fn is_early(&self) -> bool;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Broken {
+pub enum StreamError {
     Reset(u64),
     ConnectionLost,
 }
 
 /// `bidi_streams` and `uni_streams` yield the peer's new streams until the connection ends.
 pub struct Connection {
-    pub two_way: LocalBoxStream<'static, (Tx, Rx)>,
-    pub one_way: LocalBoxStream<'static, Rx>,
+    pub bidi_streams: LocalBoxStream<'static, (Tx, Rx)>,
+    pub uni_streams: LocalBoxStream<'static, Rx>,
     pub handle: Rc<dyn Handle>,
 }
 
 pub trait Handle {
-    fn open_one_way(&self) -> LocalBoxFuture<'static, Result<Tx, Closed>>;
+    fn open_uni(&self) -> LocalBoxFuture<'static, Result<Tx, Closed>>;
     /// Unacknowledged data is discarded.
     fn close(&self, code: u64);
     /// Ready once the peer has acknowledged every finished response. Poll it only when no request
@@ -81,9 +81,9 @@ pub trait Handle {
     fn peer(&self) -> SocketAddr;
     fn client_certificate(&self) -> Option<ClientCertificate>;
     /// Packet counts are totals since the connection began.
-    fn link(&self) -> Option<LinkSample>;
+    fn sample(&self) -> Option<ConnectionSample>;
     /// Ready when the connection has few migrations left, and should be replaced.
-    fn poll_worn_out(&self, cx: &mut Context<'_>) -> Poll<()>;
+    fn poll_migration_limit(&self, cx: &mut Context<'_>) -> Poll<()>;
 }
 
 /// What the workers of one listener share.
@@ -119,11 +119,11 @@ impl Settings {
     pub fn listen(
         &self,
         socket: UdpSocket,
-        seat: Seat,
+        worker_id: WorkerId,
     ) -> Result<LocalBoxStream<'static, Connection>> {
         match self.listener.quic {
-            QuicStack::Quinn => quinn::listen(self, socket, seat),
-            QuicStack::S2nQuic => s2n::listen(self, socket, seat),
+            QuicStack::Quinn => quinn::listen(self, socket, worker_id),
+            QuicStack::S2nQuic => s2n::listen(self, socket, worker_id),
             QuicStack::Off => bail!("QUIC is off on {}", self.listener.address),
         }
     }

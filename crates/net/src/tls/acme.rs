@@ -14,7 +14,7 @@ use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order,
     OrderStatus, RetryPolicy,
 };
-use menshen_runtime::files::write_whole;
+use menshen_runtime::files::write_atomic;
 use proxy_config::Acme;
 use rcgen::{CertificateParams, CustomExtension, DistinguishedName};
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -70,7 +70,7 @@ pub async fn order(
     names: &[String],
     acme: &Acme,
     data_dir: &Path,
-    show: impl AsyncFn(&Challenges) -> Result<()>,
+    publish: impl AsyncFn(&Challenges) -> Result<()>,
 ) -> Result<String> {
     let folder = folder(data_dir, acme);
     DirBuilder::new()
@@ -99,16 +99,16 @@ pub async fn order(
                 .context("a wildcard needs acme.dns_hook")?,
             Vec::new(),
         );
-        let proved = prove_in_dns(&mut order, hook, &mut records).await;
+        let validated = validate_dns(&mut order, hook, &mut records).await;
         for record in &records {
-            if let Err(error) = call(hook, "clear", record).await {
+            if let Err(error) = run_hook(hook, "clear", record).await {
                 tracing::warn!("{error:#}");
             }
         }
-        proved?;
+        validated?;
     } else {
-        let proved = prove_over_tls(&mut order, &show).await;
-        show(&Challenges::new()).await.and(proved)?;
+        let validated = validate_tls_alpn(&mut order, &publish).await;
+        publish(&Challenges::new()).await.and(validated)?;
     }
 
     tracing::debug!("the names are validated; requesting the certificate");
@@ -138,16 +138,16 @@ async fn account(acme: &Acme, file: &Path) -> Result<Account> {
         only_return_existing: false,
     };
     let (account, credentials) = builder.create(&new, acme.directory.clone(), None).await?;
-    write_whole(file, &serde_json::to_string(&credentials)?, 0o600)?;
+    write_atomic(file, &serde_json::to_string(&credentials)?, 0o600)?;
     Ok(account)
 }
 
-async fn prove_over_tls(
+async fn validate_tls_alpn(
     order: &mut Order,
-    show: &impl AsyncFn(&Challenges) -> Result<()>,
+    publish: &impl AsyncFn(&Challenges) -> Result<()>,
 ) -> Result<()> {
     let mut challenges = Challenges::new();
-    each_challenge(order, ChallengeType::TlsAlpn01, async |it| {
+    for_each_pending_challenge(order, ChallengeType::TlsAlpn01, async |it| {
         challenges.insert(
             it.identifier().to_string(),
             it.key_authorization().digest().as_ref().to_vec(),
@@ -155,22 +155,22 @@ async fn prove_over_tls(
         Ok(())
     })
     .await?;
-    show(&challenges).await?;
-    verdict(order, ChallengeType::TlsAlpn01, "this node on TCP port 443").await
+    publish(&challenges).await?;
+    await_validation(order, ChallengeType::TlsAlpn01, "this node on TCP port 443").await
 }
 
 /// `records` collects each name and value that may have been set, for cleanup.
-async fn prove_in_dns(
+async fn validate_dns(
     order: &mut Order,
     hook: &Path,
     records: &mut Vec<[String; 2]>,
 ) -> Result<()> {
-    each_challenge(order, ChallengeType::Dns01, async |it| {
+    for_each_pending_challenge(order, ChallengeType::Dns01, async |it| {
         let name = format!(
             "_acme-challenge.{}",
             it.identifier().to_string().trim_start_matches("*.")
         );
-        call(
+        run_hook(
             hook,
             "set",
             records.push_mut([name, it.key_authorization().dns_value()]),
@@ -178,10 +178,10 @@ async fn prove_in_dns(
         .await
     })
     .await?;
-    verdict(order, ChallengeType::Dns01, "the TXT record").await
+    await_validation(order, ChallengeType::Dns01, "the TXT record").await
 }
 
-async fn call(hook: &Path, verb: &str, record: &[String; 2]) -> Result<()> {
+async fn run_hook(hook: &Path, verb: &str, record: &[String; 2]) -> Result<()> {
     let mut command = tokio::process::Command::new(std::path::absolute(hook)?);
     let ran = command
         .arg(verb)
@@ -199,7 +199,7 @@ async fn call(hook: &Path, verb: &str, record: &[String; 2]) -> Result<()> {
     Ok(())
 }
 
-async fn each_challenge(
+async fn for_each_pending_challenge(
     order: &mut Order,
     kind: ChallengeType,
     mut act: impl AsyncFnMut(&mut instant_acme::ChallengeHandle<'_>) -> Result<()>,
@@ -215,8 +215,8 @@ async fn each_challenge(
     Ok(())
 }
 
-async fn verdict(order: &mut Order, kind: ChallengeType, sought: &str) -> Result<()> {
-    each_challenge(order, kind, async |it| Ok(it.set_ready().await?)).await?;
+async fn await_validation(order: &mut Order, kind: ChallengeType, sought: &str) -> Result<()> {
+    for_each_pending_challenge(order, kind, async |it| Ok(it.set_ready().await?)).await?;
     let outcome = order.poll_ready(&POLLING).await;
     if matches!(outcome, Ok(OrderStatus::Ready)) {
         return Ok(());
@@ -235,7 +235,7 @@ async fn verdict(order: &mut Order, kind: ChallengeType, sought: &str) -> Result
 }
 
 /// RFC 8737 §3.
-pub(super) fn answer(name: &str, digest: &[u8]) -> Result<CertifiedKey> {
+pub(super) fn challenge_certificate(name: &str, digest: &[u8]) -> Result<CertifiedKey> {
     ensure!(digest.len() == 32, "a challenge is a SHA-256 digest");
     let (key, mut params) = (new_key()?, CertificateParams::new([name.to_owned()])?);
     params.custom_extensions = vec![CustomExtension::new_acme_identifier(digest)];

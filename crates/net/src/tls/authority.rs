@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use aws_lc_rs::hmac;
 use menshen_exchange::ClientCertificate;
-use menshen_runtime::files::write_whole;
+use menshen_runtime::files::write_atomic;
 use proxy_config::CertificateFiles;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
@@ -18,19 +18,19 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::CertifiedKey;
 use time::{Duration, OffsetDateTime};
 
-use super::client_auth::{AnyHolder, fingerprint};
+use super::client_auth::{KeyPossessionVerifier, fingerprint};
 use super::pem;
 
 /// The certificate and the key, in the data folder.
 pub const AUTHORITY_FILES: [&str; 2] = ["ca.pem", "ca.key"];
 
-const AUTHORITY_LIFE: Duration = Duration::days(20 * 365);
+const CA_LIFETIME: Duration = Duration::days(20 * 365);
 /// Under the 398 days past which browsers reject a certificate.
-const SITE_LIFE: Duration = Duration::days(365);
+const SITE_LIFETIME: Duration = Duration::days(365);
 /// Shorter, because a revoked edge keeps its last certificate.
-const EDGE_LIFE: Duration = Duration::days(90);
+const EDGE_LIFETIME: Duration = Duration::days(90);
 /// Gates often have slow clocks.
-const BACKDATED: Duration = Duration::days(2);
+const BACKDATE: Duration = Duration::days(2);
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -51,8 +51,8 @@ impl Authority {
         }
         let load = || -> Result<_> {
             let identity = pem::read_identity(&files)?;
-            let (_, own) = x509_parser::parse_x509_certificate(identity.end_entity_cert()?)?;
-            let subject = own.subject().as_raw().to_vec().into();
+            let (_, certificate) = x509_parser::parse_x509_certificate(identity.end_entity_cert()?)?;
+            let subject = certificate.subject().as_raw().to_vec().into();
             let key = KeyPair::from_pem(&pem::read(&files.key)?)?;
             Ok((
                 Issuer::from_ca_cert_pem(&pem::read(&files.cert)?, key)?,
@@ -72,7 +72,7 @@ impl Authority {
 
     /// `names` are host names, wildcards or IP addresses.
     pub fn issue(&self, names: Vec<String>) -> Result<CertifiedKey> {
-        let params = params(names, "Menshen node", SITE_LIFE)?;
+        let params = params(names, "Menshen node", SITE_LIFETIME)?;
         let (certificate, key) = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)?;
         let chain = vec![certificate.der().clone()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
@@ -81,14 +81,14 @@ impl Authority {
 
     /// The certificate and its key, as PEM.
     pub fn issue_to_edge(&self, names: Vec<String>) -> Result<String> {
-        let params = params(names, "Menshen edge", EDGE_LIFE)?;
+        let params = params(names, "Menshen edge", EDGE_LIFETIME)?;
         let (certificate, key) = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)?;
         Ok(certificate.pem() + &key.serialize_pem())
     }
 
     /// The certificate and its key as PEM, and the certificate's fingerprint.
     pub fn issue_to_gate(&self, id: &str, days: u16) -> Result<(String, ClientCertificate)> {
-        let params = params(Vec::new(), id, BACKDATED + Duration::days(days.into()))?;
+        let params = params(Vec::new(), id, BACKDATE + Duration::days(days.into()))?;
         let (certificate, key) = self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)?;
         Ok((
             certificate.pem() + &key.serialize_pem(),
@@ -110,8 +110,8 @@ impl Authority {
     }
 
     /// An edge sends no issuer hint, since the centre issues its gates' certificates.
-    pub fn asking_clients(&self, is_edge: bool) -> Arc<dyn ClientCertVerifier> {
-        Arc::new(AnyHolder {
+    pub fn client_verifier(&self, is_edge: bool) -> Arc<dyn ClientCertVerifier> {
+        Arc::new(KeyPossessionVerifier {
             issuer: Vec::from_iter((!is_edge).then(|| self.subject.clone())),
             algorithms: default_provider().signature_verification_algorithms,
         })
@@ -132,27 +132,27 @@ pub(super) fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
-fn params(names: Vec<String>, common_name: &str, life: Duration) -> Result<CertificateParams> {
+fn params(names: Vec<String>, common_name: &str, lifetime: Duration) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name = DistinguishedName::new();
     params
         .distinguished_name
         .push(DnType::CommonName, common_name);
-    params.not_before = OffsetDateTime::now_utc() - BACKDATED;
-    params.not_after = params.not_before + life;
+    params.not_before = OffsetDateTime::now_utc() - BACKDATE;
+    params.not_after = params.not_before + lifetime;
     Ok(params)
 }
 
 fn create(files: &CertificateFiles) -> Result<()> {
     // Trust stores look an issuer up by name, so two nodes must not share one.
     let name = format!("Menshen CA {:08x}", fastrand::u32(..));
-    let mut params = params(Vec::new(), &name, AUTHORITY_LIFE)?;
+    let mut params = params(Vec::new(), &name, CA_LIFETIME)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let key = new_key()?;
     // Write the certificate last, so that a crash in between publishes nothing.
-    write_whole(&files.key, &key.serialize_pem(), 0o600)?;
-    Ok(write_whole(
+    write_atomic(&files.key, &key.serialize_pem(), 0o600)?;
+    Ok(write_atomic(
         &files.cert,
         &params.self_signed(&key)?.pem(),
         0o644,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
-use menshen_runtime::files::write_whole;
+use menshen_runtime::files::write_atomic;
 use proxy_config::{CertificateSource, Config, FleetRole, HostMap, HostPattern, Site};
 use rustls::pki_types::DnsName;
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -35,7 +35,7 @@ pub struct SiteCertificates {
     pub all: Vec<Arc<SiteCertificate>>,
     /// Stored certificates issued for other host lists, served while a site waits for its own. The
     /// key is whether the certificate is public, and one of its names.
-    earlier: HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)>,
+    fallbacks: HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)>,
 }
 
 #[derive(Debug)]
@@ -43,10 +43,10 @@ pub struct SiteCertificate {
     pub hosts: Vec<HostPattern>,
     source: CertificateSource,
     /// Where a certificate from ACME or from a centre is stored, with its key.
-    pub kept_file: Option<PathBuf>,
+    pub stored_file: Option<PathBuf>,
     pub identity: Arc<Identity>,
     /// Signed by this node's CA, perhaps only until ACME or the centre issues one.
-    pub is_own: AtomicBool,
+    pub is_self_issued: AtomicBool,
 }
 
 impl SiteCertificate {
@@ -59,19 +59,19 @@ impl SiteCertificate {
     }
 
     /// Starts serving this certificate and key, and stores them for the next start.
-    pub fn take(&self, text: &str) -> Result<()> {
+    pub fn install(&self, text: &str) -> Result<()> {
         let file = self
-            .kept_file
+            .stored_file
             .as_ref()
             .context("the site keeps no certificate")?;
-        let issued = pem::parse_kept(file, text)?;
+        let issued = pem::parse_bundle(file, text)?;
         ensure!(
-            Validity::of(&issued).until > Timestamp::now(),
+            Validity::from_chain(&issued).until > Timestamp::now(),
             "it came expired; is the clock right?"
         );
         self.identity.replace(issued);
-        self.is_own.store(false, Ordering::Relaxed);
-        if let Err(error) = write_whole(file, text, 0o600) {
+        self.is_self_issued.store(false, Ordering::Relaxed);
+        if let Err(error) = write_atomic(file, text, 0o600) {
             tracing::error!(
                 "cannot save {}, so a restart will ask for it again: {error}",
                 file.display()
@@ -82,10 +82,10 @@ impl SiteCertificate {
 }
 
 impl SiteCertificates {
-    pub fn new(config: &Config, authority: &Authority, before: Option<&Self>) -> Result<Arc<Self>> {
+    pub fn new(config: &Config, authority: &Authority, previous: Option<&Self>) -> Result<Arc<Self>> {
         let file_of = |site: &Site| {
             let hosts = Vec::from_iter(site.hosts.iter().map(ToString::to_string));
-            let of_edge = |kind| {
+            let edge_file = |kind| {
                 Some(
                     config
                         .data_dir
@@ -93,40 +93,40 @@ impl SiteCertificates {
                         .join(format!("{kind}-{}", acme::file_name(&hosts))),
                 )
             };
-            match (&site.tls, config.is(FleetRole::Edge)) {
+            match (&site.tls, config.has_role(FleetRole::Edge)) {
                 (CertificateSource::Acme, false) => Some(acme::certificate_file(
                     &config.data_dir,
                     config.acme.as_ref()?,
                     &hosts,
                 )),
-                (CertificateSource::Acme, true) => of_edge("public"),
-                (CertificateSource::NodeAuthority, true) => of_edge("own"),
+                (CertificateSource::Acme, true) => edge_file("public"),
+                (CertificateSource::NodeCa, true) => edge_file("own"),
                 _ => None,
             }
         };
-        Self::of_sites(&config.sites, file_of, authority, before)
+        Self::from_sites(&config.sites, file_of, authority, previous)
     }
 
-    fn of_sites(
+    fn from_sites(
         sites: &[Site],
         file_of: impl Fn(&Site) -> Option<PathBuf>,
         authority: &Authority,
-        before: Option<&Self>,
+        previous: Option<&Self>,
     ) -> Result<Arc<Self>> {
-        let earlier = before.iter().flat_map(|before| &before.all);
+        let earlier = previous.iter().flat_map(|previous| &previous.all);
         let earlier: HashMap<_, _> = earlier.map(|it| ((&it.hosts, &it.source), it)).collect();
         let certificate = |site: &Site| -> Result<_> {
-            let kept_file = file_of(site);
-            let kept = earlier
+            let stored_file = file_of(site);
+            let existing = earlier
                 .get(&(&site.hosts, &site.tls))
-                .filter(|it| it.kept_file == kept_file);
-            let stored = || pem::read_kept(kept_file.as_ref()?).ok();
-            let (identity, is_own) = match (&site.tls, kept) {
+                .filter(|it| it.stored_file == stored_file);
+            let stored = || pem::read_bundle(stored_file.as_ref()?).ok();
+            let (identity, is_self_issued) = match (&site.tls, existing) {
                 (CertificateSource::Files(files), _) => (
-                    Identity::from_files(files, kept.map(|it| &it.identity))?,
+                    Identity::from_files(files, existing.map(|it| &it.identity))?,
                     false,
                 ),
-                (_, Some(kept)) => return Ok(Arc::clone(kept)),
+                (_, Some(existing)) => return Ok(Arc::clone(existing)),
                 _ => match stored() {
                     Some(key) => (Identity::new(key).into(), false),
                     None => (
@@ -138,26 +138,26 @@ impl SiteCertificates {
             Ok(Arc::new(SiteCertificate {
                 hosts: site.hosts.clone(),
                 source: site.tls.clone(),
-                is_own: is_own.into(),
-                kept_file,
+                is_self_issued: is_self_issued.into(),
+                stored_file,
                 identity,
             }))
         };
         let all: Vec<_> = sites.iter().map(certificate).collect::<Result<_>>()?;
-        let waiting = all.iter().filter(|it| it.is_own.load(Ordering::Relaxed));
-        let folders = BTreeSet::from_iter(waiting.filter_map(|it| it.kept_file.as_ref()?.parent()));
+        let waiting = all.iter().filter(|it| it.is_self_issued.load(Ordering::Relaxed));
+        let folders = BTreeSet::from_iter(waiting.filter_map(|it| it.stored_file.as_ref()?.parent()));
         Ok(Arc::new(Self {
             hosts: HostMap::new(sites),
-            earlier: kept_in(folders),
+            fallbacks: load_stored(folders),
             all,
         }))
     }
 
-    fn earlier_for(&self, site: &SiteCertificate, name: &str) -> Option<Arc<CertifiedKey>> {
+    fn fallback_for(&self, site: &SiteCertificate, name: &str) -> Option<Arc<CertifiedKey>> {
         let wildcard = format!("*.{}", name.split_once('.').unwrap_or_default().1);
-        let kept = [name.to_ascii_lowercase(), wildcard]
-            .map(|name| self.earlier.get(&(site.is_public(), name)));
-        let valid = kept
+        let existing = [name.to_ascii_lowercase(), wildcard]
+            .map(|name| self.fallbacks.get(&(site.is_public(), name)));
+        let valid = existing
             .into_iter()
             .flatten()
             .find(|(_, until)| *until > Timestamp::now());
@@ -174,15 +174,15 @@ impl Certificates {
     }
 
     /// One certificate for this machine's own names.
-    pub fn of_this_machine(authority: &Authority) -> Result<Arc<Self>> {
+    pub fn for_this_machine(authority: &Authority) -> Result<Arc<Self>> {
         let site = Site::for_any_host(Vec::new());
-        SiteCertificates::of_sites(&[site], |_| None, authority, None).map(Self::new)
+        SiteCertificates::from_sites(&[site], |_| None, authority, None).map(Self::new)
     }
 
     /// Replaces any earlier challenges.
-    pub fn show(&self, challenges: &acme::Challenges) -> Result<()> {
+    pub fn set_challenges(&self, challenges: &acme::Challenges) -> Result<()> {
         let answer = |(name, digest): (&String, &Vec<u8>)| {
-            Ok((name.clone(), acme::answer(name, digest)?.into()))
+            Ok((name.clone(), acme::challenge_certificate(name, digest)?.into()))
         };
         let answers = challenges.iter().map(answer).collect::<Result<_>>()?;
         self.challenges.store(Arc::new(answers));
@@ -193,14 +193,14 @@ impl Certificates {
     pub fn awaits_centre(&self) -> bool {
         let sites = self.sites.load();
         sites.all.iter().any(|it| {
-            it.kept_file.is_some() && !it.is_public() && it.is_own.load(Ordering::Relaxed)
+            it.stored_file.is_some() && !it.is_public() && it.is_self_issued.load(Ordering::Relaxed)
         })
     }
 
     /// Reissues the self-issued certificates, for the machine's current addresses.
-    pub fn renew_own(&self, authority: &Authority) -> Result<()> {
+    pub fn renew_self_issued(&self, authority: &Authority) -> Result<()> {
         for site in &self.sites.load_full().all {
-            if site.is_own.load(Ordering::Relaxed) {
+            if site.is_self_issued.load(Ordering::Relaxed) {
                 site.identity.replace(authority.issue(names(&site.hosts))?);
             }
         }
@@ -216,36 +216,36 @@ impl ResolvesServerCert for Certificates {
             return self.challenges.load().get(name).cloned();
         }
         let sites = self.sites.load();
-        let site = sites.all.get(sites.hosts.site_of(name).unwrap_or(0))?;
-        let is_waiting = site.kept_file.is_some() && site.is_own.load(Ordering::Relaxed);
-        let earlier = is_waiting.then(|| sites.earlier_for(site, name));
+        let site = sites.all.get(sites.hosts.find_site(name).unwrap_or(0))?;
+        let is_waiting = site.stored_file.is_some() && site.is_self_issued.load(Ordering::Relaxed);
+        let earlier = is_waiting.then(|| sites.fallback_for(site, name));
         earlier.flatten().or_else(|| Some(site.identity.key()))
     }
 }
 
 /// For each name, the stored certificate that expires last.
-fn kept_in(folders: BTreeSet<&Path>) -> HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)> {
+fn load_stored(folders: BTreeSet<&Path>) -> HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)> {
     let files = folders
         .into_iter()
         .flat_map(std::fs::read_dir)
         .flatten()
         .flatten();
-    let mut kept = Vec::from_iter(files.filter_map(|file| {
-        let is_of_centre = file.path().parent()?.ends_with(FLEET_FOLDER)
+    let mut existing = Vec::from_iter(files.filter_map(|file| {
+        let is_from_centre = file.path().parent()?.ends_with(FLEET_FOLDER)
             && file.file_name().as_encoded_bytes().starts_with(b"own-");
-        let key = pem::read_kept(&file.path()).ok()?;
-        Some((Validity::of(&key).until, !is_of_centre, Arc::new(key)))
+        let key = pem::read_bundle(&file.path()).ok()?;
+        Some((Validity::from_chain(&key).until, !is_from_centre, Arc::new(key)))
     }));
-    kept.sort_by_key(|(until, ..)| *until);
+    existing.sort_by_key(|(until, ..)| *until);
     let mut by_name = HashMap::new();
-    for (until, is_public, key) in &kept {
-        let own = key
+    for (until, is_public, key) in &existing {
+        let leaf = key
             .cert
             .first()
             .and_then(|der| x509_parser::parse_x509_certificate(der).ok());
-        let listed = own
+        let listed = leaf
             .iter()
-            .filter_map(|(_, own)| own.subject_alternative_name().ok()?);
+            .filter_map(|(_, leaf)| leaf.subject_alternative_name().ok()?);
         for name in listed.flat_map(|it| &it.value.general_names) {
             if let GeneralName::DNSName(name) = name {
                 by_name.insert(

@@ -17,13 +17,13 @@ pub fn fingerprint(der: &[u8]) -> ClientCertificate {
 }
 
 #[derive(Debug)]
-pub struct AnyHolder {
+pub struct KeyPossessionVerifier {
     /// Sent as a hint, so that a browser does not offer unrelated certificates.
     pub(super) issuer: Vec<DistinguishedName>,
     pub(super) algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ClientCertVerifier for AnyHolder {
+impl ClientCertVerifier for KeyPossessionVerifier {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

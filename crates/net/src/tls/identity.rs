@@ -19,13 +19,13 @@ pub struct Identity {
     key: ArcSwap<CertifiedKey>,
     validity: Mutex<Validity>,
     /// Its files, and their versions when they were last read.
-    files: Option<(CertificateFiles, Mutex<Look>)>,
+    files: Option<(CertificateFiles, Mutex<FileVersions>)>,
     /// The last attempt to renew or reload it failed.
     failing: AtomicBool,
 }
 
 /// Each file's inode, size and ctime.
-type Look = [Option<(u64, u64, i64, i64)>; 2];
+type FileVersions = [Option<(u64, u64, i64, i64)>; 2];
 
 /// The period in which every certificate of a chain is valid.
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +35,7 @@ pub struct Validity {
 }
 
 impl Validity {
-    pub fn of(key: &CertifiedKey) -> Self {
+    pub fn from_chain(key: &CertifiedKey) -> Self {
         let (mut from, mut until) = (Timestamp::MIN, Timestamp::MAX);
         for der in &key.cert {
             if let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) {
@@ -50,14 +50,14 @@ impl Validity {
         Self { from, until }
     }
 
-    pub fn life(self) -> std::time::Duration {
+    pub fn lifetime(self) -> std::time::Duration {
         self.until.duration_since(self.from).unsigned_abs()
     }
 
     /// True once less than a third of its lifetime is left.
-    pub fn is_due(self) -> bool {
+    pub fn is_due_for_renewal(self) -> bool {
         let left = self.until.duration_since(Timestamp::now());
-        left.is_negative() || left.unsigned_abs() < self.life() / 3
+        left.is_negative() || left.unsigned_abs() < self.lifetime() / 3
     }
 
     pub fn check(self, files: &CertificateFiles) -> Result<()> {
@@ -74,7 +74,7 @@ impl Validity {
 impl Identity {
     pub fn new(key: CertifiedKey) -> Self {
         Self {
-            validity: Validity::of(&key).into(),
+            validity: Validity::from_chain(&key).into(),
             key: ArcSwap::from_pointee(key),
             files: None,
             failing: false.into(),
@@ -82,18 +82,18 @@ impl Identity {
     }
 
     /// Unusable files are an error, even if `previous` was loaded from them and is still serving.
-    pub fn from_files(files: &CertificateFiles, before: Option<&Arc<Self>>) -> Result<Arc<Self>> {
-        let (look, key) = (look(files), read_identity(files)?);
-        if let Err(error) = Validity::of(&key).check(files) {
+    pub fn from_files(files: &CertificateFiles, previous: Option<&Arc<Self>>) -> Result<Arc<Self>> {
+        let (file_versions, key) = (file_versions(files), read_identity(files)?);
+        if let Err(error) = Validity::from_chain(&key).check(files) {
             tracing::warn!("{error}");
         }
-        Ok(match before {
-            Some(before) => {
-                before.follow_files();
-                before.clone()
+        Ok(match previous {
+            Some(previous) => {
+                previous.reload_if_changed();
+                previous.clone()
             }
             None => Arc::new(Self {
-                files: Some((files.clone(), look.into())),
+                files: Some((files.clone(), file_versions.into())),
                 ..Self::new(key)
             }),
         })
@@ -108,7 +108,7 @@ impl Identity {
     }
 
     pub fn replace(&self, key: CertifiedKey) {
-        *self.validity.lock().unwrap_or_else(PoisonError::into_inner) = Validity::of(&key);
+        *self.validity.lock().unwrap_or_else(PoisonError::into_inner) = Validity::from_chain(&key);
         self.key.store(key.into());
         self.failing.store(false, Ordering::Relaxed);
     }
@@ -118,29 +118,29 @@ impl Identity {
     }
 
     /// Returns true if it was not already failing.
-    pub fn fail(&self) -> bool {
+    pub fn mark_failing(&self) -> bool {
         !self.failing.swap(true, Ordering::Relaxed)
     }
 
     /// Keeps the old certificate if the new files are unusable.
-    pub fn follow_files(&self) {
+    pub fn reload_if_changed(&self) {
         let Some((files, seen)) = &self.files else {
             return;
         };
         let (mut seen, now) = (
             seen.lock().unwrap_or_else(PoisonError::into_inner),
-            look(files),
+            file_versions(files),
         );
         let is_new = std::mem::replace(&mut *seen, now) != now;
         if !(is_new || self.is_failing()) {
             return;
         }
-        match read_identity(files).and_then(|key| Validity::of(&key).check(files).map(|()| key)) {
+        match read_identity(files).and_then(|key| Validity::from_chain(&key).check(files).map(|()| key)) {
             Ok(key) => {
                 self.replace(key);
                 tracing::info!("took the new certificate in {}", files.cert.display());
             }
-            Err(error) if self.fail() || is_new => {
+            Err(error) if self.mark_failing() || is_new => {
                 tracing::error!("the old certificate stays in use: {error:#}")
             }
             Err(_) => {}
@@ -148,7 +148,7 @@ impl Identity {
     }
 }
 
-fn look(files: &CertificateFiles) -> Look {
+fn file_versions(files: &CertificateFiles) -> FileVersions {
     [&files.cert, &files.key].map(|file| {
         let file = file.metadata().ok()?;
         Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))

@@ -16,14 +16,14 @@ pub use authority::{AUTHORITY_FILES, Authority};
 pub use certificates::{Certificates, FLEET_FOLDER, SiteCertificate, SiteCertificates};
 pub use client_auth::fingerprint;
 pub use identity::{Identity, Validity};
-pub use pem::{read_identity, read_kept};
+pub use pem::{read_identity, read_bundle};
 pub use roots::{Roots, roots};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoClientAuth, ServerSessionMemoryCache};
 use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
-pub use stream::Sealed;
+pub use stream::BufferedTlsStream;
 
 pub const HTTP1: &[u8] = b"http/1.1";
 pub const HTTP2: &[u8] = b"h2";
@@ -31,7 +31,7 @@ pub const HTTP3: &[u8] = b"h3";
 const ACME: &[u8] = b"acme-tls/1";
 
 /// QUIC sessions that can be resumed, at about 300 bytes each.
-const SESSIONS: usize = 65_536;
+const SESSION_CACHE_SIZE: usize = 65_536;
 
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
@@ -49,14 +49,14 @@ pub fn system_trust() -> ureq::tls::TlsConfig {
 #[derive(Clone)]
 pub struct Credentials {
     pub certificates: Arc<Certificates>,
-    pub clients: Option<Arc<dyn ClientCertVerifier>>,
+    pub client_verifier: Option<Arc<dyn ClientCertVerifier>>,
 }
 
 impl Credentials {
     fn server(self, versions: &[&'static SupportedProtocolVersion]) -> Result<ServerConfig> {
         Ok(ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(versions)?
-            .with_client_cert_verifier(self.clients.unwrap_or(Arc::new(NoClientAuth)))
+            .with_client_cert_verifier(self.client_verifier.unwrap_or(Arc::new(NoClientAuth)))
             .with_cert_resolver(self.certificates))
     }
 }
@@ -75,18 +75,18 @@ pub fn quic_server(credentials: Credentials, early_data: bool) -> Result<Arc<Ser
     config.alpn_protocols = vec![HTTP3.into()];
     if early_data {
         // rustls accepts early data only with stored sessions, which are single-use.
-        config.session_storage = ServerSessionMemoryCache::new(SESSIONS);
+        config.session_storage = ServerSessionMemoryCache::new(SESSION_CACHE_SIZE);
         config.max_early_data_size = u32::MAX;
     }
     Ok(Arc::new(config))
 }
 
 pub fn client(roots: Arc<Roots>, protocols: &[&[u8]]) -> Arc<ClientConfig> {
-    client_as(roots, protocols, None)
+    client_with_identity(roots, protocols, None)
 }
 
 /// `identity` is the client certificate, for servers that request one.
-pub fn client_as(
+pub fn client_with_identity(
     roots: Arc<Roots>,
     protocols: &[&[u8]],
     identity: Option<Arc<Identity>>,

@@ -42,11 +42,11 @@ pub fn read_identity(files: &CertificateFiles) -> Result<CertifiedKey> {
 }
 
 /// Reads one file that holds both the certificate chain and the key.
-pub fn read_kept(file: &Path) -> Result<CertifiedKey> {
-    parse_kept(file, &read(file)?)
+pub fn read_bundle(file: &Path) -> Result<CertifiedKey> {
+    parse_bundle(file, &read(file)?)
 }
 
-pub(super) fn parse_kept(file: &Path, text: &str) -> Result<CertifiedKey> {
+pub(super) fn parse_bundle(file: &Path, text: &str) -> Result<CertifiedKey> {
     let (cert, key) = (file.to_owned(), file.to_owned());
     parse_identity(&CertificateFiles { cert, key }, text, text)
 }

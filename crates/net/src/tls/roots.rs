@@ -20,16 +20,16 @@ pub struct Roots {
     store: RootCertStore,
     /// A server may present one of these directly. `openssl req -x509` marks its certificates as
     /// CAs, which normal verification rejects as end entities.
-    named: Vec<CertificateDer<'static>>,
+    pinned: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 /// Trusts the certificates in `ca`, or else the system's.
 pub fn roots(ca: Option<&Path>) -> Result<Arc<Roots>> {
-    let (mut store, mut named) = (RootCertStore::empty(), Vec::new());
+    let (mut store, mut pinned) = (RootCertStore::empty(), Vec::new());
     if let Some(file) = ca {
-        named = pem::read_certificates(file)?;
-        for certificate in &named {
+        pinned = pem::read_certificates(file)?;
+        for certificate in &pinned {
             let unusable = || format!("{} holds an unusable certificate", file.display());
             store.add(certificate.clone()).with_context(unusable)?;
         }
@@ -39,7 +39,7 @@ pub fn roots(ca: Option<&Path>) -> Result<Arc<Roots>> {
     let algorithms = provider().signature_verification_algorithms;
     Ok(Arc::new(Roots {
         store,
-        named,
+        pinned,
         algorithms,
     }))
 }
@@ -48,7 +48,7 @@ impl Roots {
     /// Changes whenever the roots do.
     pub fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (&self.store.roots, &self.named).hash(&mut hasher);
+        (&self.store.roots, &self.pinned).hash(&mut hasher);
         hasher.finish()
     }
 }
@@ -56,14 +56,14 @@ impl Roots {
 impl ServerCertVerifier for Roots {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(own)?;
-        if !self.named.contains(own) {
+        let parsed = ParsedCertificate::try_from(end_entity)?;
+        if !self.pinned.contains(end_entity) {
             verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 &self.store,
@@ -74,7 +74,7 @@ impl ServerCertVerifier for Roots {
             return verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion());
         }
         let (_, fields) =
-            x509_parser::parse_x509_certificate(own).map_err(|_| CertificateError::BadEncoding)?;
+            x509_parser::parse_x509_certificate(end_entity).map_err(|_| CertificateError::BadEncoding)?;
         if !ASN1Time::from_timestamp(now.as_secs() as i64)
             .is_ok_and(|now| fields.validity().is_valid_at(now))
         {
@@ -90,19 +90,19 @@ impl ServerCertVerifier for Roots {
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, own, signed, &self.algorithms)
+        verify_tls12_signature(message, end_entity, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, own, signed, &self.algorithms)
+        verify_tls13_signature(message, end_entity, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -12,20 +12,20 @@ use tokio_rustls::server::TlsStream;
 
 /// The most encrypted bytes buffered, even for the fastest client. An event can be queued behind
 /// this much of another stream's download.
-const WAITING: usize = 128 << 10;
+const MAX_BUFFERED: usize = 128 << 10;
 
 /// Room for the framing around a chunk, so that both are written in one call.
-const FRAMING: usize = 2 << 10;
+const FRAMING_OVERHEAD: usize = 2 << 10;
 
-pub struct Sealed<T>(TlsStream<T>, Rc<Throughput>);
+pub struct BufferedTlsStream<T>(TlsStream<T>, Rc<Throughput>);
 
-impl<T> Sealed<T> {
+impl<T> BufferedTlsStream<T> {
     pub fn new(stream: TlsStream<T>, throughput: Rc<Throughput>) -> Self {
         Self(stream, throughput)
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Sealed<T> {
+impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for BufferedTlsStream<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -35,7 +35,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Sealed<T> {
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Sealed<T> {
+impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for BufferedTlsStream<T> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -49,8 +49,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Sealed<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let room = self.1.piece().min(WAITING) + FRAMING;
-        self.0.get_mut().1.set_buffer_limit(Some(room));
+        let limit = self.1.chunk_size().min(MAX_BUFFERED) + FRAMING_OVERHEAD;
+        self.0.get_mut().1.set_buffer_limit(Some(limit));
         let taken = self.0.get_mut().1.writer().write_vectored(bufs)?;
         if taken > 0 {
             return Poll::Ready(Ok(taken));

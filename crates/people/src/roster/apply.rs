@@ -9,24 +9,24 @@ use menshen_access::{
     Profile, Zone,
 };
 use menshen_spreadsheet::cell_name;
-use menshen_store::{Db, Name, Store, StoreError};
-use menshen_text::letters;
+use menshen_store::{Db, StoredName, Store, StoreError};
+use menshen_text::loose_key;
 
 use super::columns::Column;
-use super::merge::{Authority, Merge, Merged, left_to_a_namesake};
+use super::merge::{MergeMode, Merge, Merged, inherited_by_new_holder};
 use super::report::{Effect, Outcome, Report, RowReport};
-use super::rows::{Entry, Fault, Row};
+use super::rows::{Entry, RowError, Row};
 use super::{Roster, missing};
-use crate::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonUpdate, Plan, Reach};
+use crate::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonUpdate, PersonChange, TokenScope};
 
 /// Kept small, because a gate's write may have to wait for the transaction.
-const BATCH: usize = 32;
-const PADDED_UP_TO: usize = 12;
+const ROWS_PER_WRITE: usize = 32;
+const MAX_PADDED_ID_LEN: usize = 12;
 /// A roster may be truncated if it lacks more than this many people and more than one in this many.
-const USUAL_LEAVERS: usize = 10;
+const DEFAULT_MISSING_LIMIT: usize = 10;
 
 #[derive(Debug, Clone, Default, serde::Serialize)]
-pub struct Terms {
+pub struct ImportOptions {
     pub dry_run: bool,
     pub allow_widening: bool,
     pub overwrite: bool,
@@ -37,12 +37,12 @@ pub struct Terms {
     pub campus: CampusId,
 }
 
-impl Terms {
-    fn authority(&self) -> Authority {
+impl ImportOptions {
+    fn merge_mode(&self) -> MergeMode {
         match (self.overwrite, self.allow_widening) {
-            (true, _) => Authority::Overwrite,
-            (_, true) => Authority::Widen,
-            _ => Authority::Narrow,
+            (true, _) => MergeMode::Overwrite,
+            (_, true) => MergeMode::AllowWidening,
+            _ => MergeMode::NarrowOnly,
         }
     }
 }
@@ -52,15 +52,15 @@ struct Import {
     /// The index of each id's first row.
     ids: HashMap<PersonId, usize>,
     by: Grant,
-    terms: Terms,
+    options: ImportOptions,
     /// Includes groups created by earlier rows, which a dry run does not store.
     groups: Mutex<Names<GroupId>>,
 }
 
 /// What a batch of rows is checked against.
-struct Context<'a> {
+struct BatchContext<'a> {
     db: &'a Db,
-    reach: Reach<'a>,
+    token_scope: TokenScope<'a>,
     zones: Vec<Zone>,
     campuses: Names<CampusId>,
     groups: &'a mut Names<GroupId>,
@@ -72,13 +72,13 @@ pub async fn import(
     store: &Store,
     mut roster: Roster,
     by: Grant,
-    terms: Terms,
+    options: ImportOptions,
 ) -> Result<Report, StoreError> {
     let prepared = store.read_bulk(move |db| {
         for id in roster.rows.iter_mut().filter_map(|row| row.id.as_mut()) {
             *id = id.as_stored(db)?;
         }
-        roster.refuse_repeats();
+        roster.reject_duplicates();
         let rows = roster
             .rows
             .iter()
@@ -92,21 +92,21 @@ pub async fn import(
             groups: db.group_names()?.into(),
             roster,
             by,
-            terms,
+            options,
         })
     });
     let import = Arc::new(prepared.await?);
     let mut report = Report {
-        dry_run: import.terms.dry_run,
+        dry_run: import.options.dry_run,
         ignored_columns: import.roster.ignored.clone(),
         rows: Vec::new(),
         missing: Vec::new(),
         missing_problem: None,
         notices: Vec::new(),
     };
-    for start in (0..import.roster.rows.len()).step_by(BATCH) {
+    for start in (0..import.roster.rows.len()).step_by(ROWS_PER_WRITE) {
         let import = import.clone();
-        let batch = move |db: &Db| import.batch(db, start);
+        let batch = move |db: &Db| import.apply_batch(db, start);
         let (rows, notices) = match report.dry_run {
             true => store.read_bulk(batch).await?,
             false => store.write(batch).await?,
@@ -119,19 +119,19 @@ pub async fn import(
 }
 
 impl Import {
-    fn batch(&self, db: &Db, start: usize) -> Result<(Vec<RowReport>, Vec<String>), StoreError> {
+    fn apply_batch(&self, db: &Db, start: usize) -> Result<(Vec<RowReport>, Vec<String>), StoreError> {
         let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut context = Context {
-            reach: Reach::of(db, &self.by)?,
+        let mut context = BatchContext {
+            token_scope: TokenScope::load(db, &self.by)?,
             zones: db.zones()?,
             campuses: db.campus_names()?,
             groups: &mut groups,
             notices: Vec::new(),
             db,
         };
-        let rows = self.roster.rows[start..].iter().take(BATCH);
+        let rows = self.roster.rows[start..].iter().take(ROWS_PER_WRITE);
         let rows = rows
-            .map(|row| self.apply(&mut context, row))
+            .map(|row| self.apply_row(&mut context, row))
             .collect::<Result<_, _>>()?;
         Ok((rows, context.notices))
     }
@@ -147,7 +147,7 @@ impl Import {
             .flat_map(|row| &row.entry)
             .any(|it| it.update.campuses.as_ref().is_none_or(BTreeSet::is_empty));
         if has_blanks || campuses.is_empty() {
-            campuses.insert(self.terms.campus.clone());
+            campuses.insert(self.options.campus.clone());
         }
         let known = store.read_bulk(Db::campus_names).await?;
         let campuses = campuses
@@ -160,19 +160,19 @@ impl Import {
         let leavers = report
             .missing
             .iter()
-            .filter(|it| it.was_listed && self.terms.end_missing);
+            .filter(|it| it.was_listed && self.options.end_missing);
         let leavers = Vec::from_iter(leavers.map(|it| it.id.clone()));
-        let usual = USUAL_LEAVERS
-            .max(listed.len() / USUAL_LEAVERS)
-            .min(USUAL_LEAVERS * listed.len());
-        let most = self.terms.most_missing.unwrap_or(usual);
+        let usual = DEFAULT_MISSING_LIMIT
+            .max(listed.len() / DEFAULT_MISSING_LIMIT)
+            .min(DEFAULT_MISSING_LIMIT * listed.len());
+        let most = self.options.most_missing.unwrap_or(usual);
         if leavers.len() > most {
             report.missing_problem = Some(format!(
                 "{0} are missing, so the file may be cut short, and nobody's access was ended; \
                  if they have all left, add --most-missing {0}",
                 leavers.len()
             ));
-        } else if self.terms.end_missing {
+        } else if self.options.end_missing {
             report
                 .missing
                 .iter_mut()
@@ -184,7 +184,7 @@ impl Import {
         Ok(())
     }
 
-    fn apply(&self, context: &mut Context<'_>, row: &Row) -> Result<RowReport, StoreError> {
+    fn apply_row(&self, context: &mut BatchContext<'_>, row: &Row) -> Result<RowReport, StoreError> {
         let mut report = RowReport {
             row: row.number,
             id: row.id.clone(),
@@ -206,24 +206,24 @@ impl Import {
             photos: 0,
             photo_files: Vec::new(),
         };
-        let mut fault = match (&row.entry, &row.id) {
+        let mut row_error = match (&row.entry, &row.id) {
             _ if row.is_hidden => None,
-            (Ok(entry), Some(id)) => match self.take(context, id, entry, &mut report) {
+            (Ok(entry), Some(id)) => match self.apply_entry(context, id, entry, &mut report) {
                 Ok(remark) => remark,
                 Err(PeopleError::Store(error)) => return Err(error),
-                Err(error) => Some(self.roster.fault(column_of(&error), error)),
+                Err(error) => Some(self.roster.row_error(column_of(&error), error)),
             },
             (entry, _) => entry.as_ref().err().cloned(),
         };
-        let is_untaken = matches!(report.outcome, Outcome::Rejected | Outcome::Hidden);
-        if is_untaken && let Some(id) = &row.id {
-            match self.let_leave(context, id, row, &mut report) {
-                Ok(remark) => fault = remark.or(fault),
+        let is_unapplied = matches!(report.outcome, Outcome::Rejected | Outcome::Hidden);
+        if is_unapplied && let Some(id) = &row.id {
+            match self.apply_departure(context, id, row, &mut report) {
+                Ok(remark) => row_error = remark.or(row_error),
                 Err(PeopleError::Store(error)) => return Err(error),
                 Err(_) => {}
             }
         }
-        if let Some(Fault { column, problem }) = fault {
+        if let Some(RowError { column, problem }) = row_error {
             report.cell = column.map(|column| cell_name(row.number, column));
             report.problem = Some(problem);
         }
@@ -232,13 +232,13 @@ impl Import {
 
     /// Ends a leaver's access even if the rest of their row is rejected. A hidden row changes
     /// nothing, but is rejected if it would have ended someone's access.
-    fn let_leave(
+    fn apply_departure(
         &self,
-        context: &Context<'_>,
+        context: &BatchContext<'_>,
         id: &PersonId,
         row: &Row,
         report: &mut RowReport,
-    ) -> Result<Option<Fault>, PeopleError> {
+    ) -> Result<Option<RowError>, PeopleError> {
         // Another row for this person may be more recent, as for someone who was rehired.
         let has_another =
             (self.ids.get(id)).is_some_and(|it| self.roster.rows[*it].number != row.number);
@@ -250,8 +250,8 @@ impl Import {
             context,
             id,
             Some(&old),
-            row.leaving.clone(),
-            Authority::Narrow,
+            row.departure.clone(),
+            MergeMode::NarrowOnly,
         )?;
         let mut changes = merged.differences;
         changes.retain(|it| it.effect == Effect::Applied);
@@ -261,48 +261,48 @@ impl Import {
             report.outcome = Outcome::Rejected;
             let why =
                 format!("it would end the access of {id}, but is hidden; show it, or delete it");
-            return Ok(Some(Fault {
+            return Ok(Some(RowError {
                 column: None,
                 problem: why,
             }));
         }
-        let mut plan = Plan::of(context.db, id, merged.update)?;
+        let mut plan = PersonChange::prepare(context.db, id, merged.update)?;
         plan.new.listing = Some(merged.listing.into());
-        plan.check(context.db, &context.reach, |_, _| Ok(false))?;
+        plan.check(context.db, &context.token_scope, |_, _| Ok(false))?;
         report.changes = changes;
-        if !self.terms.dry_run {
+        if !self.options.dry_run {
             plan.commit(context.db, &self.by.id)?;
         }
         Ok(None)
     }
 
     /// The row's update, with names normalised to their stored spelling.
-    fn said(
+    fn incoming(
         &self,
-        context: &mut Context<'_>,
+        context: &mut BatchContext<'_>,
         entry: &Entry,
         old: Option<&Person>,
     ) -> Result<PersonUpdate, PeopleError> {
-        let mut said = entry.update.clone();
-        if said.groups.iter().any(|it| it.len() > MAX_GROUPS)
-            || said.campuses.iter().any(|it| it.len() > MAX_CAMPUSES)
+        let mut incoming = entry.update.clone();
+        if incoming.groups.iter().any(|it| it.len() > MAX_GROUPS)
+            || incoming.campuses.iter().any(|it| it.len() > MAX_CAMPUSES)
         {
             return Err(PeopleError::BadMembership);
-        } else if said.cards.iter().any(|it| it.len() > MAX_CARDS) {
+        } else if incoming.cards.iter().any(|it| it.len() > MAX_CARDS) {
             return Err(PeopleError::TooManyCards);
         }
-        if let Some(groups) = &mut said.groups {
+        if let Some(groups) = &mut incoming.groups {
             let mut stored = BTreeSet::new();
             for group in &*groups {
                 let known = context.groups.find_in_any_case(group);
-                let (group, notice) = context.groups.begin(known.as_ref().unwrap_or(group))?;
+                let (group, notice) = context.groups.find_or_add(known.as_ref().unwrap_or(group))?;
                 context.notices.extend(notice);
                 stored.insert(group);
             }
             *groups = stored;
         }
-        let usual = || BTreeSet::from([self.terms.campus.clone()]);
-        said.campuses = match said.campuses {
+        let usual = || BTreeSet::from([self.options.campus.clone()]);
+        incoming.campuses = match incoming.campuses {
             None => old.is_none().then(usual),
             Some(none) if none.is_empty() => Some(usual()),
             // An unknown campus is rejected later.
@@ -313,68 +313,68 @@ impl Import {
                     .collect(),
             ),
         };
-        if let Some(Some(shift)) = &mut said.shift {
+        if let Some(Some(shift)) = &mut incoming.shift {
             let known = context.db.rule_names::<menshen_access::ShiftRecord>()?;
-            *shift = known.existing(&known.find_in_any_case(shift).unwrap_or(shift.clone()))?;
+            *shift = known.require(&known.find_in_any_case(shift).unwrap_or(shift.clone()))?;
         }
         let own = old
             .map(|it| it.profile.campuses.clone())
             .unwrap_or_default();
-        said.campuses = said
+        incoming.campuses = incoming
             .campuses
-            .map(|it| context.campuses.all_existing(&it, &own))
+            .map(|it| context.campuses.require_all(&it, &own))
             .transpose()?;
-        Ok(said)
+        Ok(incoming)
     }
 
     fn merge(
         &self,
-        context: &Context<'_>,
+        context: &BatchContext<'_>,
         id: &PersonId,
         old: Option<&Person>,
-        said: PersonUpdate,
-        authority: Authority,
+        incoming: PersonUpdate,
+        merge_mode: MergeMode,
     ) -> Result<Merged, StoreError> {
         let unrecorded = old.filter(|it| it.profile.former_cards.is_empty());
         let merge = Merge {
-            authority: old.map_or(Authority::Overwrite, |_| authority),
+            mode: old.map_or(MergeMode::Overwrite, |_| merge_mode),
             zones: &context.zones,
-            now: context.db.at_the_earliest(Timestamp::now()),
+            now: context.db.earliest_plausible(Timestamp::now()),
             time_zone: context.db.time_zone(),
             has_unknown_recall: unrecorded
-                .map_or(Ok(false), |it| context.db.has_had_recall(it.key))?,
+                .map_or(Ok(false), |it| context.db.has_revoked_credentials(it.key))?,
         };
         let blank = Profile::new(id.clone(), String::new());
-        Ok(merge.of(old.map_or(&blank, |it| &it.profile), said))
+        Ok(merge.merge(old.map_or(&blank, |it| &it.profile), incoming))
     }
 
     /// Returns a warning, or the reason why the row was not applied.
-    fn take(
+    fn apply_entry(
         &self,
-        context: &mut Context<'_>,
+        context: &mut BatchContext<'_>,
         id: &PersonId,
         entry: &Entry,
         report: &mut RowReport,
-    ) -> Result<Option<Fault>, PeopleError> {
+    ) -> Result<Option<RowError>, PeopleError> {
         let (db, mut remark) = (context.db, None);
         let old = db.person_by_id(id)?;
-        let doubt = match &old {
-            None => self.doubt_of_newcomer(db, id)?,
+        let id_problem = match &old {
+            None => self.check_new_id(db, id)?,
             Some(old) => (old.profile.visit.as_ref()).map(|_| format!("{id} is a visitor's id")),
         };
-        if let Some(doubt) = doubt {
-            return Ok(Some(self.roster.fault(Column::Id, doubt)));
+        if let Some(id_problem) = id_problem {
+            return Ok(Some(self.roster.row_error(Column::Id, id_problem)));
         }
-        let mut said = self.said(context, entry, old.as_ref())?;
+        let mut incoming = self.incoming(context, entry, old.as_ref())?;
         // The roster may predate the withdrawal of consent.
-        if said.consent == Some(true)
+        if incoming.consent == Some(true)
             && old
                 .as_ref()
                 .is_some_and(|it| it.profile.withdrawn_at.is_some())
         {
-            said.consent = None;
+            incoming.consent = None;
             let why = "they have withdrawn consent, which a roster does not give back";
-            remark = Some(self.roster.fault(Column::Consent, why));
+            remark = Some(self.roster.row_error(Column::Consent, why));
         }
         let Merged {
             update,
@@ -384,13 +384,13 @@ impl Import {
             context,
             id,
             old.as_ref(),
-            said.clone(),
-            self.terms.authority(),
+            incoming.clone(),
+            self.options.merge_mode(),
         )?;
-        let mut plan = Plan::of(db, id, update)?;
+        let mut plan = PersonChange::prepare(db, id, update)?;
         plan.new.listing = Some(listing.into());
-        plan.check(db, &context.reach, |card, holder| {
-            self.gives_up(context, card, holder)
+        plan.check(db, &context.token_scope, |card, holder| {
+            self.releases_card(context, card, holder)
         })?;
         if let Some(old) = &old {
             let is_last = self
@@ -398,24 +398,24 @@ impl Import {
                 .rows
                 .last()
                 .is_some_and(|it| it.number == report.row);
-            if let Some(card) = cut_card(old, &plan.new).filter(|_| is_last) {
+            if let Some(card) = truncated_card(old, &plan.new).filter(|_| is_last) {
                 let why =
                     format!("{card} is only the start of their card, so the file may be cut short");
-                return Ok(Some(self.roster.fault(Column::Card, why)));
+                return Ok(Some(self.roster.row_error(Column::Card, why)));
             }
             let has_phone = !db.phones_of(old.key)?.is_empty();
-            if let Some(what) = left_to_a_namesake(old, has_phone, &plan.new, &said) {
+            if let Some(what) = inherited_by_new_holder(old, has_phone, &plan.new, &incoming) {
                 let why = format!(
                     "{id} has {what} under another name; if this is the same person, rename them with \
                      `menshen people set`, and if not, erase the old one first"
                 );
-                return Ok(Some(self.roster.fault(Column::Name, why)));
-            } else if letters(&old.profile.name) != letters(&plan.new.name) {
+                return Ok(Some(self.roster.row_error(Column::Name, why)));
+            } else if loose_key(&old.profile.name) != loose_key(&plan.new.name) {
                 // The id may have passed to a new person, so revoke the old QR codes.
                 plan.new.code_serial = plan.new.code_serial.wrapping_add(1);
             }
         }
-        report.fields = plan.changed().into_iter().map(str::to_owned).collect();
+        report.fields = plan.changed_fields().into_iter().map(str::to_owned).collect();
         report.changes = differences;
         report.outcome = match old {
             None => Outcome::Added,
@@ -434,21 +434,21 @@ impl Import {
         });
         if let Some(group) = joined.find(|it| it.as_str().contains([',', '，'])) {
             let why = format!("{group} is taken as one group; put ; between several");
-            remark.get_or_insert(self.roster.fault(Column::Group, why));
+            remark.get_or_insert(self.roster.row_error(Column::Group, why));
         }
         if !report.consent && old.is_some_and(|old| old.photos > 0) {
             let what = format!(
                 "this withdraws the consent of {id} and erases their face, which no roster undoes"
             );
-            remark = Some(self.roster.fault(Column::Consent, what));
+            remark = Some(self.roster.row_error(Column::Consent, what));
         }
-        if !self.terms.dry_run {
+        if !self.options.dry_run {
             plan.commit(db, &self.by.id)?;
         }
         Ok(remark)
     }
 
-    fn doubt_of_newcomer(&self, db: &Db, id: &PersonId) -> Result<Option<String>, StoreError> {
+    fn check_new_id(&self, db: &Db, id: &PersonId) -> Result<Option<String>, StoreError> {
         let by_hand = "add them with `menshen people add`";
         if let Some(receipt) = db.receipts(id)?.pop()
             && receipt.cause != ErasureCause::VisitEnded
@@ -472,7 +472,7 @@ impl Import {
         if digits.bytes().all(|byte| byte.is_ascii_digit()) {
             let bare = digits.trim_start_matches('0');
             for padded in
-                (bare.len()..=PADDED_UP_TO).flat_map(|width| format!("{bare:0>width$}").parse())
+                (bare.len()..=MAX_PADDED_ID_LEN).flat_map(|width| format!("{bare:0>width$}").parse())
             {
                 if !self.ids.contains_key(&padded) && db.person_key(&padded)?.is_some() {
                     return Ok(Some(format!(
@@ -485,16 +485,16 @@ impl Import {
     }
 
     /// Whether the holder's own row removes the card, so that the order of rows does not matter.
-    fn gives_up(
+    fn releases_card(
         &self,
-        context: &Context<'_>,
+        context: &BatchContext<'_>,
         card: &Card,
         holder: PersonKey,
     ) -> Result<bool, StoreError> {
         let holder = context
             .db
             .person(holder)?
-            .filter(|it| context.reach.check_change(&it.profile).is_ok());
+            .filter(|it| context.token_scope.check_change(&it.profile).is_ok());
         let row = holder.as_ref().and_then(|it| self.ids.get(&it.profile.id));
         let entry = row.and_then(|index| self.roster.rows[*index].entry.as_ref().ok());
         let Some((holder, entry)) = holder.zip(entry) else {
@@ -505,7 +505,7 @@ impl Import {
             &holder.profile.id,
             Some(&holder),
             entry.update.clone(),
-            self.terms.authority(),
+            self.options.merge_mode(),
         )?;
         Ok(merged
             .update
@@ -515,18 +515,18 @@ impl Import {
 }
 
 /// Finds a new card whose number is a prefix of the card that it replaces.
-fn cut_card<'a>(old: &'a Person, new: &'a Profile) -> Option<&'a Card> {
+fn truncated_card<'a>(old: &'a Person, new: &'a Profile) -> Option<&'a Card> {
     /// Shorter numbers share prefixes by chance.
-    const LEAST_LENGTH: usize = 5;
-    let gone = Vec::from_iter(
+    const MIN_LENGTH: usize = 5;
+    let removed = Vec::from_iter(
         old.profile
             .cards
             .difference(&new.cards)
             .map(Card::to_string),
     );
-    let mut come = new.cards.difference(&old.profile.cards);
-    come.find(|card| {
-        (gone.iter()).any(|it| it.len() >= LEAST_LENGTH && it.starts_with(&card.to_string()))
+    let mut added = new.cards.difference(&old.profile.cards);
+    added.find(|card| {
+        (removed.iter()).any(|it| it.len() >= MIN_LENGTH && it.starts_with(&card.to_string()))
     })
 }
 

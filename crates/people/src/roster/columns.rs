@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use menshen_spreadsheet::Cell;
-use menshen_text::tidy;
+use menshen_text::normalize_name;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Column {
@@ -71,19 +71,19 @@ const HEADINGS: [(Column, &str); 14] = [
 const FIELDS: &str = "id, name, first_name, last_name, group, card, consent, valid_from, \
     valid_until, campus, shift, status, active, photo or ignore";
 
-fn word(heading: &str) -> String {
-    tidy(heading)
+fn normalize_heading(heading: &str) -> String {
+    normalize_name(heading)
         .to_lowercase()
         .replace(|c: char| !c.is_alphanumeric(), "")
 }
 
 impl Column {
-    fn headed(heading: &str) -> Option<Self> {
+    fn from_heading(heading: &str) -> Option<Self> {
         // As in "工号（必填）", "Valid until (yyyy-mm-dd)" and "姓名/Name".
-        let word = word(heading.split(['(', '（', '/', '\n']).next()?);
+        let normalize_heading = normalize_heading(heading.split(['(', '（', '/', '\n']).next()?);
         let known = HEADINGS
             .iter()
-            .find(|(_, words)| words.split(' ').any(|it| it == word));
+            .find(|(_, words)| words.split(' ').any(|it| it == normalize_heading));
         known.map(|(column, _)| *column)
     }
 
@@ -98,16 +98,16 @@ impl Column {
 
 /// An operator's mapping of headings to columns, such as `Badge=card;Notes=ignore`.
 #[derive(Debug, Clone, Default)]
-pub struct Mapping(Vec<(String, Option<Column>)>);
+pub struct ColumnMapping(Vec<(String, Option<Column>)>);
 
-impl FromStr for Mapping {
+impl FromStr for ColumnMapping {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let pair = |pair: &str| {
             let wrong = || format!("{pair:.100?} is not HEADING=FIELD, where a field is {FIELDS}");
             let (heading, field) = pair.rsplit_once(['=', '＝']).ok_or_else(wrong)?;
-            let column = (word(field) != "ignore").then(|| Column::headed(field).ok_or_else(wrong));
+            let column = (normalize_heading(field) != "ignore").then(|| Column::from_heading(field).ok_or_else(wrong));
             Ok((heading.trim().to_owned(), column.transpose()?))
         };
         let pairs = text
@@ -117,13 +117,13 @@ impl FromStr for Mapping {
     }
 }
 
-impl Mapping {
+impl ColumnMapping {
     /// `Some(None)` means that the column is to be ignored.
-    pub fn said_of(&self, heading: &Cell) -> Option<Option<Column>> {
+    pub fn explicit_column(&self, heading: &Cell) -> Option<Option<Column>> {
         let Cell::Text(heading) = heading else {
             return None;
         };
-        let mapped = self.0.iter().find(|(it, _)| word(it) == word(heading));
+        let mapped = self.0.iter().find(|(it, _)| normalize_heading(it) == normalize_heading(heading));
         mapped.map(|(_, column)| *column)
     }
 
@@ -131,8 +131,8 @@ impl Mapping {
     pub fn column(&self, heading: &Cell) -> Option<Column> {
         let is_free =
             |it: &Column| it.may_repeat() || self.0.iter().all(|(_, mapped)| *mapped != Some(*it));
-        self.said_of(heading).unwrap_or_else(|| match heading {
-            Cell::Text(heading) => Column::headed(heading).filter(is_free),
+        self.explicit_column(heading).unwrap_or_else(|| match heading {
+            Cell::Text(heading) => Column::from_heading(heading).filter(is_free),
             _ => None,
         })
     }
@@ -143,11 +143,11 @@ impl Mapping {
     }
 
     /// The first mapped heading that the header lacks.
-    pub fn unused(&self, header: &[Cell]) -> Option<&str> {
+    pub fn first_unmatched(&self, header: &[Cell]) -> Option<&str> {
         let has = |heading: &str| {
             header
                 .iter()
-                .any(|it| matches!(it, Cell::Text(it) if word(it) == word(heading)))
+                .any(|it| matches!(it, Cell::Text(it) if normalize_heading(it) == normalize_heading(heading)))
         };
         self.0
             .iter()

@@ -3,7 +3,7 @@
 use menshen_access::{CampusId, Card, GroupId, Moment, Person};
 use menshen_spreadsheet::{Sheet, Value};
 
-const HEAD: &[&str] = &[
+const HEADER: &[&str] = &[
     "id",
     "name",
     "group",
@@ -42,7 +42,7 @@ pub fn sheet(people: &[Person]) -> Sheet<'_> {
     };
     Sheet {
         name: "People",
-        head: HEAD.iter().map(ToString::to_string).collect(),
+        header: HEADER.iter().map(ToString::to_string).collect(),
         rows: Box::new(people.iter().map(row)),
     }
 }

@@ -5,24 +5,24 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use menshen_access::{CampusId, Card, GroupId, Listing, Moment, Profile, RuleId, Status, Zone};
-use menshen_text::letters;
+use menshen_access::{CampusId, Card, GroupId, RosterValues, Moment, Profile, RuleId, Status, Zone};
+use menshen_text::loose_key;
 
 use super::report::{Difference, Effect};
 use crate::PersonUpdate;
 
 /// The changes that the operator allows. Each mode includes the one before.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
-pub enum Authority {
+pub enum MergeMode {
     #[default]
-    Narrow,
-    Widen,
+    NarrowOnly,
+    AllowWidening,
     /// Also overwrite manual edits.
     Overwrite,
 }
 
 pub struct Merge<'a> {
-    pub authority: Authority,
+    pub mode: MergeMode,
     pub zones: &'a [Zone],
     pub now: Timestamp,
     pub time_zone: &'a TimeZone,
@@ -32,18 +32,18 @@ pub struct Merge<'a> {
 
 pub struct Merged {
     pub update: PersonUpdate,
-    pub listing: Listing,
+    pub listing: RosterValues,
     pub differences: Vec<Difference>,
 }
 
-trait Shown: Clone + PartialEq {
-    fn shown(&self) -> String;
+trait DisplayValue: Clone + PartialEq {
+    fn display_value(&self) -> String;
 }
 
 macro_rules! shown {
     ($($kind:ty = |$it:ident| $text:expr;)+) => {$(
-        impl Shown for $kind {
-            fn shown(&self) -> String {
+        impl DisplayValue for $kind {
+            fn display_value(&self) -> String {
                 let $it = self;
                 $text.to_string()
             }
@@ -62,183 +62,183 @@ shown! {
     (Option<RuleId>,) = |it| it.0.as_ref().map_or("", RuleId::as_str);
 }
 
-impl<T: Shown> Shown for BTreeSet<T> {
-    fn shown(&self) -> String {
-        Vec::from_iter(self.iter().map(T::shown)).join("; ")
+impl<T: DisplayValue> DisplayValue for BTreeSet<T> {
+    fn display_value(&self) -> String {
+        Vec::from_iter(self.iter().map(T::display_value)).join("; ")
     }
 }
 
-struct Fields {
-    authority: Authority,
+struct FieldMerger {
+    mode: MergeMode,
     differences: Vec<Difference>,
 }
 
-impl Fields {
-    fn effect(&self, undoes_hand: bool, widens: bool) -> Effect {
-        match self.authority {
-            Authority::Overwrite => Effect::Applied,
-            _ if undoes_hand => Effect::Kept,
-            Authority::Narrow if widens => Effect::Held,
+impl FieldMerger {
+    fn effect(&self, undoes_manual_edit: bool, widens: bool) -> Effect {
+        match self.mode {
+            MergeMode::Overwrite => Effect::Applied,
+            _ if undoes_manual_edit => Effect::Kept,
+            MergeMode::NarrowOnly if widens => Effect::Held,
             _ => Effect::Applied,
         }
     }
 
-    fn note<T: Shown>(&mut self, field: &str, old: &T, new: &T, effect: Effect) {
+    fn record_difference<T: DisplayValue>(&mut self, field: &str, old: &T, new: &T, effect: Effect) {
         self.differences.extend((old != new).then(|| Difference {
             field: field.to_owned(),
-            old: old.shown(),
-            new: new.shown(),
+            old: old.display_value(),
+            new: new.display_value(),
             effect,
         }));
     }
 
     /// Returns the new value, if it changes. A roster change that narrows access overrides even a
     /// manual edit, so that leavers lose access.
-    fn one<T: Shown>(
+    fn merge_value<T: DisplayValue>(
         &mut self,
         (field, blank): (&str, T),
-        (own, listed, said): (T, &mut Option<T>, Option<T>),
+        (current, last_imported, incoming): (T, &mut Option<T>, Option<T>),
         widens: impl Fn(&T, &T) -> bool,
     ) -> Option<T> {
-        let said = said?;
-        let was_narrowed = listed.as_ref().is_some_and(|listed| widens(&own, listed));
-        let (is_by_hand, widens) = (
-            own != *listed.as_ref().unwrap_or(&blank),
-            widens(&own, &said),
+        let incoming = incoming?;
+        let was_narrowed = last_imported.as_ref().is_some_and(|last_imported| widens(&current, last_imported));
+        let (is_manual_edit, widens) = (
+            current != *last_imported.as_ref().unwrap_or(&blank),
+            widens(&current, &incoming),
         );
-        let is_news = listed.as_ref() != Some(&said);
-        let effect = self.effect(!is_news || is_by_hand && (widens || said == blank), widens);
-        self.note(field, &own, &said, effect);
+        let roster_changed = last_imported.as_ref() != Some(&incoming);
+        let effect = self.effect(!roster_changed || is_manual_edit && (widens || incoming == blank), widens);
+        self.record_difference(field, &current, &incoming, effect);
         // A manual restriction still counts as manual after the roster comes to agree with it.
         if effect != Effect::Held
-            && !(was_narrowed && own == said && self.authority != Authority::Overwrite)
+            && !(was_narrowed && current == incoming && self.mode != MergeMode::Overwrite)
         {
-            *listed = Some(said.clone());
+            *last_imported = Some(incoming.clone());
         }
-        (effect == Effect::Applied).then_some(said)
+        (effect == Effect::Applied).then_some(incoming)
     }
 
     /// `widens` is called for each item that would be added (true) or removed (false).
-    fn many<T: Shown + Ord>(
+    fn merge_set<T: DisplayValue + Ord>(
         &mut self,
         field: &str,
-        (own, listed, said): (&BTreeSet<T>, &mut BTreeSet<T>, BTreeSet<T>),
+        (current, last_imported, incoming): (&BTreeSet<T>, &mut BTreeSet<T>, BTreeSet<T>),
         widens: impl Fn(&T, bool) -> bool,
     ) -> BTreeSet<T> {
         let toggled = |effect| {
-            let differing = own.symmetric_difference(&said).filter(|item| {
-                let comes = said.contains(item);
-                self.effect(listed.contains(item) == comes, widens(item, comes)) == effect
+            let differing = current.symmetric_difference(&incoming).filter(|item| {
+                let is_added = incoming.contains(item);
+                self.effect(last_imported.contains(item) == is_added, widens(item, is_added)) == effect
             });
             BTreeSet::from_iter(differing.cloned())
         };
         let [applied, held, kept] = [Effect::Applied, Effect::Held, Effect::Kept].map(toggled);
-        let new = own ^ &applied;
-        self.note(field, own, &new, Effect::Applied);
-        self.note(field, &new, &(&new ^ &held), Effect::Held);
-        self.note(field, &new, &(&new ^ &kept), Effect::Kept);
-        *listed = &said ^ &held;
+        let new = current ^ &applied;
+        self.record_difference(field, current, &new, Effect::Applied);
+        self.record_difference(field, &new, &(&new ^ &held), Effect::Held);
+        self.record_difference(field, &new, &(&new ^ &kept), Effect::Kept);
+        *last_imported = &incoming ^ &held;
         new
     }
 }
 
 impl Merge<'_> {
     /// The names in `incoming` must have their stored spelling.
-    pub fn of(&self, own: &Profile, said: PersonUpdate) -> Merged {
-        let mut listing = own.listing.as_deref().cloned().unwrap_or_default();
-        let mut fields = Fields {
-            authority: self.authority,
+    pub fn merge(&self, current: &Profile, incoming: PersonUpdate) -> Merged {
+        let mut listing = current.listing.as_deref().cloned().unwrap_or_default();
+        let mut merger = FieldMerger {
+            mode: self.mode,
             differences: Vec::new(),
         };
         let start = |it: &(Option<Moment>,)| {
             it.0.map_or(self.now, |it| it.start(self.time_zone).max(self.now))
         };
         let update = PersonUpdate {
-            name: fields.one(
+            name: merger.merge_value(
                 ("name", String::new()),
-                (own.name.clone(), &mut listing.name, said.name),
+                (current.name.clone(), &mut listing.name, incoming.name),
                 |_, _| false,
             ),
-            consent: fields.one(
+            consent: merger.merge_value(
                 ("consent", false),
                 (
-                    own.consented_at.is_some(),
+                    current.consented_at.is_some(),
                     &mut listing.consent,
-                    said.consent,
+                    incoming.consent,
                 ),
                 |_, _| false,
             ),
-            status: fields.one(
+            status: merger.merge_value(
                 ("status", Status::Active),
-                (own.status, &mut listing.status, said.status),
+                (current.status, &mut listing.status, incoming.status),
                 |old, new| new < old,
             ),
-            valid_from: (fields.one(
+            valid_from: (merger.merge_value(
                 ("valid_from", (None,)),
                 (
-                    (own.valid_from,),
+                    (current.valid_from,),
                     &mut listing.valid_from,
-                    said.valid_from.map(|it| (it,)),
+                    incoming.valid_from.map(|it| (it,)),
                 ),
                 |old, new| start(new) < start(old),
             ))
             .map(|it| it.0),
-            valid_until: self.end(&mut fields, own, &mut listing, said.valid_until),
-            shift: (fields.one(
+            valid_until: self.merge_valid_until(&mut merger, current, &mut listing, incoming.valid_until),
+            shift: (merger.merge_value(
                 ("shift", (None,)),
                 (
-                    (own.shift.clone(),),
+                    (current.shift.clone(),),
                     &mut listing.shift,
-                    said.shift.map(|it| (it,)),
+                    incoming.shift.map(|it| (it,)),
                 ),
                 |_, _| false,
             ))
             .map(|it| it.0),
-            campuses: said
+            campuses: incoming
                 .campuses
-                .map(|said| campuses(&mut fields, own, &mut listing, said)),
-            groups: said.groups.map(|said| {
-                let listed = listing.groups.get_or_insert_default();
-                fields.many("groups", (&own.groups, listed, said), |group, comes| {
-                    self.opens(group, comes)
+                .map(|incoming| campuses(&mut merger, current, &mut listing, incoming)),
+            groups: incoming.groups.map(|incoming| {
+                let last_imported = listing.groups.get_or_insert_default();
+                merger.merge_set("groups", (&current.groups, last_imported, incoming), |group, is_added| {
+                    self.widens_access(group, is_added)
                 })
             }),
-            cards: said
+            cards: incoming
                 .cards
-                .map(|said| self.cards(&mut fields, own, &mut listing, said)),
+                .map(|incoming| self.merge_cards(&mut merger, current, &mut listing, incoming)),
             ..PersonUpdate::default()
         };
         Merged {
-            differences: fields.differences,
+            differences: merger.differences,
             update,
             listing,
         }
     }
 
     /// Whether joining or leaving the group could admit them to more doors or at more hours.
-    fn opens(&self, group: &GroupId, joins: bool) -> bool {
+    fn widens_access(&self, group: &GroupId, joins: bool) -> bool {
         (self.zones.iter()).any(|zone| {
             zone.group_schedules.contains_key(group) && zone.groups != [group.clone()].into()
                 || joins && zone.groups.contains(group)
         })
     }
 
-    fn end(
+    fn merge_valid_until(
         &self,
-        fields: &mut Fields,
-        own: &Profile,
-        listing: &mut Listing,
-        said: Option<Option<Moment>>,
+        merger: &mut FieldMerger,
+        current: &Profile,
+        listing: &mut RosterValues,
+        incoming: Option<Option<Moment>>,
     ) -> Option<Option<Moment>> {
         let end = |it: &(Option<Moment>,)| {
             it.0.map_or(Timestamp::MAX, |it| it.end(self.time_zone).max(self.now))
         };
-        let mut until = own.valid_until;
+        let mut until = current.valid_until;
         if let Some((ended, before)) = listing.missed.take().filter(|(it, _)| until == Some(*it)) {
-            let has_left = said.is_some_and(|said| end(&(said,)) == self.now);
-            let effect = fields.effect(false, !has_left);
+            let has_left = incoming.is_some_and(|incoming| end(&(incoming,)) == self.now);
+            let effect = merger.effect(false, !has_left);
             if !has_left {
-                fields.note("valid_until", &(until,), &(before,), effect);
+                merger.record_difference("valid_until", &(until,), &(before,), effect);
             }
             if effect == Effect::Held || has_left {
                 listing.missed = Some((ended, before));
@@ -246,108 +246,108 @@ impl Merge<'_> {
             }
             until = before;
         }
-        let new = fields.one(
+        let new = merger.merge_value(
             ("valid_until", (None,)),
-            ((until,), &mut listing.valid_until, said.map(|it| (it,))),
+            ((until,), &mut listing.valid_until, incoming.map(|it| (it,))),
             |old, new| end(new) > end(old),
         );
         Some(new.map_or(until, |it| it.0))
     }
 
     /// A card that the person has never had does not count as widening their access.
-    fn cards(
+    fn merge_cards(
         &self,
-        fields: &mut Fields,
-        own: &Profile,
-        listing: &mut Listing,
-        said: BTreeSet<Card>,
+        merger: &mut FieldMerger,
+        current: &Profile,
+        listing: &mut RosterValues,
+        incoming: BTreeSet<Card>,
     ) -> BTreeSet<Card> {
         let as_stored = |cards: &BTreeSet<Card>| {
             let stored = |card: &Card| {
-                own.cards
+                current.cards
                     .iter()
-                    .find(|it| it.plain() == card.plain())
+                    .find(|it| it.normalized() == card.normalized())
                     .unwrap_or(card)
                     .clone()
             };
             BTreeSet::from_iter(cards.iter().map(stored))
         };
-        let (lost, said): (BTreeSet<_>, _) =
-            (as_stored(&said).into_iter()).partition(|it| it.is_among(&own.lost_cards));
+        let (lost, incoming): (BTreeSet<_>, _) =
+            (as_stored(&incoming).into_iter()).partition(|it| it.is_among(&current.lost_cards));
         let is_doubted = self.has_unknown_recall && listing.cards.is_none();
-        let was_taken = |card: &Card| is_doubted || card.is_among(&own.former_cards);
-        let mut listed = match &listing.cards {
-            Some(listed) => {
-                let again = said.iter().filter(|it| it.is_among(listed));
-                as_stored(listed)
+        let was_taken = |card: &Card| is_doubted || card.is_among(&current.former_cards);
+        let mut last_imported = match &listing.cards {
+            Some(last_imported) => {
+                let again = incoming.iter().filter(|it| it.is_among(last_imported));
+                as_stored(last_imported)
                     .into_iter()
-                    .filter(|it| !it.is_among(&said))
+                    .filter(|it| !it.is_among(&incoming))
                     .chain(again.cloned())
                     .collect()
             }
             // On the first import, a new card replaces the cards that the row lacks.
             None => {
-                let replaces = said.difference(&own.cards).any(|it| !was_taken(it));
-                let taken = said.iter().filter(|it| it.is_among(&own.former_cards));
+                let replaces = incoming.difference(&current.cards).any(|it| !was_taken(it));
+                let taken = incoming.iter().filter(|it| it.is_among(&current.former_cards));
                 taken
-                    .chain(own.cards.iter().filter(|_| replaces))
+                    .chain(current.cards.iter().filter(|_| replaces))
                     .cloned()
                     .collect()
             }
         };
-        let new = fields.many(
+        let new = merger.merge_set(
             "cards",
-            (&own.cards, &mut listed, said.clone()),
-            |card, comes| comes && was_taken(card),
+            (&current.cards, &mut last_imported, incoming.clone()),
+            |card, is_added| is_added && was_taken(card),
         );
-        fields.note("cards", &new, &(&new | &lost), Effect::Kept);
+        merger.record_difference("cards", &new, &(&new | &lost), Effect::Kept);
         // Leave the listing unset until all the row's cards are applied, so the doubt persists.
-        listing.cards = (!is_doubted || said.is_subset(&new)).then_some(listed);
+        listing.cards = (!is_doubted || incoming.is_subset(&new)).then_some(last_imported);
         new
     }
 }
 
 fn campuses(
-    fields: &mut Fields,
-    own: &Profile,
-    listing: &mut Listing,
-    said: BTreeSet<CampusId>,
+    merger: &mut FieldMerger,
+    current: &Profile,
+    listing: &mut RosterValues,
+    incoming: BTreeSet<CampusId>,
 ) -> BTreeSet<CampusId> {
-    let listed = listing
+    let last_imported = listing
         .campuses
         .get_or_insert_with(Profile::default_campuses);
-    let (before, noted) = (listed.clone(), fields.differences.len());
-    let new = fields.many(
+    let (before, noted) = (last_imported.clone(), merger.differences.len());
+    let new = merger.merge_set(
         "campuses",
-        (&own.campuses, listed, said.clone()),
-        |_, comes| comes,
+        (&current.campuses, last_imported, incoming.clone()),
+        |_, is_added| is_added,
     );
     if !new.is_empty() {
         return new;
     }
     // Everyone needs at least one campus, so the whole move is held.
-    *listed = before;
-    fields.differences.truncate(noted);
-    fields.note("campuses", &own.campuses, &said, Effect::Held);
-    own.campuses.clone()
+    *last_imported = before;
+    merger.differences.truncate(noted);
+    merger.record_difference("campuses", &current.campuses, &incoming, Effect::Held);
+    current.campuses.clone()
 }
 
 /// HR may reuse a leaver's id for a new hire. If the name has changed, returns the credential or
 /// group that would carry over from one to the other.
-pub fn left_to_a_namesake(
+pub fn inherited_by_new_holder(
     old: &menshen_access::Person,
     has_phone: bool,
     new: &Profile,
-    said: &PersonUpdate,
+    incoming: &PersonUpdate,
 ) -> Option<&'static str> {
     let words = |name: &str| {
         BTreeSet::from_iter(
             name.split([' ', ','])
-                .map(letters)
+                .map(loose_key)
                 .filter(|it| !it.is_empty()),
         )
     };
-    if letters(&old.profile.name) == letters(&new.name)
+    if loose_key(&old.profile.name) == loose_key(&new.name)
         || words(&old.profile.name) == words(&new.name)
     {
         None
@@ -358,13 +358,13 @@ pub fn left_to_a_namesake(
     } else if new
         .cards
         .iter()
-        .any(|card| !card.is_among(said.cards.iter().flatten()))
+        .any(|card| !card.is_among(incoming.cards.iter().flatten()))
     {
         Some("a card")
     } else {
         (!new
             .groups
-            .is_subset(said.groups.as_ref().unwrap_or(&BTreeSet::new())))
+            .is_subset(incoming.groups.as_ref().unwrap_or(&BTreeSet::new())))
         .then_some("a group")
     }
 }

@@ -8,10 +8,10 @@ use menshen_store::{Db, PeopleCursor, Store, StoreError};
 
 use super::Roster;
 use super::report::Missing;
-use crate::{PersonUpdate, Plan, Reach};
+use crate::{PersonUpdate, PersonChange, TokenScope};
 
-const PAGE: usize = 2000;
-const ENDED_AT_ONCE: usize = 32;
+const PAGE_SIZE: usize = 2000;
+const PEOPLE_PER_WRITE: usize = 32;
 
 /// `listed` holds the ids of the roster's rows, in their stored spelling.
 pub async fn find(
@@ -24,9 +24,9 @@ pub async fn find(
     while let Some(after) = next {
         let by = by.clone();
         let read = store.read_bulk(move |db| {
-            let reach = Reach::of(db, &by)?;
-            db.people(after, PAGE, |it| {
-                it.visit.is_none() && reach.check_change(it).is_ok()
+            let token_scope = TokenScope::load(db, &by)?;
+            db.people(after, PAGE_SIZE, |it| {
+                it.visit.is_none() && token_scope.check_change(it).is_ok()
             })
         });
         let people;
@@ -52,7 +52,7 @@ pub async fn find(
 }
 
 pub async fn end_access(store: &Store, by: &Grant, ids: Vec<PersonId>) -> Result<(), StoreError> {
-    for batch in ids.chunks(ENDED_AT_ONCE) {
+    for batch in ids.chunks(PEOPLE_PER_WRITE) {
         let (by, batch) = (by.clone(), batch.to_vec());
         store
             .write(move |db| batch.iter().try_for_each(|id| end(db, &by, id)))
@@ -62,11 +62,11 @@ pub async fn end_access(store: &Store, by: &Grant, ids: Vec<PersonId>) -> Result
 }
 
 fn end(db: &Db, by: &Grant, id: &PersonId) -> Result<(), StoreError> {
-    let mut plan = Plan::of(db, id, PersonUpdate::default())?;
+    let mut plan = PersonChange::prepare(db, id, PersonUpdate::default())?;
     let Some(listing) = plan.new.listing.as_mut() else {
         return Ok(());
     };
-    let now = Timestamp::from_second(db.at_the_earliest(Timestamp::now()).as_second())
+    let now = Timestamp::from_second(db.earliest_plausible(Timestamp::now()).as_second())
         .unwrap_or_default();
     let ended = Moment::Instant(now);
     listing.missed = Some((ended, plan.new.valid_until.replace(ended)));

@@ -10,8 +10,8 @@ mod rows;
 #[cfg(test)]
 mod tests;
 
-pub use apply::{Terms, import};
+pub use apply::{ImportOptions, import};
 pub use columns::ID_HEADINGS;
 pub use export::sheet;
 pub use report::{Effect, Outcome, Report, RowReport};
-pub use rows::{Reading, Roster};
+pub use rows::{ReadOptions, Roster};

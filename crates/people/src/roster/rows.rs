@@ -8,13 +8,13 @@ use jiff::tz::TimeZone;
 use menshen_access::{Card, Moment, PersonId, Profile, Status};
 use menshen_spreadsheet::{Cell, Encodings, Line, SheetError, cell_name};
 use menshen_text::dates::DateOrder;
-use menshen_text::{letters, tidy};
+use menshen_text::{loose_key, normalize_name};
 
-use super::columns::{Column, Mapping};
+use super::columns::{Column, ColumnMapping};
 use crate::PersonUpdate;
 
-const BETWEEN_ITEMS: [char; 5] = [';', '；', '|', '、', '\n'];
-const NOTHING: [&str; 10] = ["", "-", "--", "—", "/", "n/a", "nan", "none", "null", "无"];
+const LIST_SEPARATORS: [char; 5] = [';', '；', '|', '、', '\n'];
+const BLANK_WORDS: [&str; 10] = ["", "-", "--", "—", "/", "n/a", "nan", "none", "null", "无"];
 const NO_END: [&str; 5] = ["never", "permanent", "长期", "长期有效", "永久"];
 const YES: [&str; 9] = ["yes", "y", "true", "1", "是", "同意", "已同意", "√", "✓"];
 const NO: [&str; 7] = ["no", "n", "false", "0", "否", "不同意", "未同意"];
@@ -43,7 +43,7 @@ pub enum RosterError {
     #[error(
         "the headings in {0} and {1} mean the same; leave one out with --column \"HEADING=ignore\""
     )]
-    Twice(String, String),
+    DuplicateColumn(String, String),
     #[error("row {0} begins a second list, with other columns; give each list a file of its own")]
     SecondHeader(usize),
     #[error("the roster has no heading {0:?}")]
@@ -53,17 +53,17 @@ pub enum RosterError {
 }
 
 #[derive(Default)]
-pub struct Reading {
+pub struct ReadOptions {
     /// The workbook sheet to read.
     pub sheet: Option<String>,
     pub date_order: Option<DateOrder>,
     pub encodings: Encodings,
-    pub mapping: Mapping,
+    pub mapping: ColumnMapping,
 }
 
 pub struct Roster {
     /// Normalised ids of all rows, plus every cell and cell fragment of hidden or rejected rows.
-    unread: HashSet<String>,
+    mentioned: HashSet<String>,
     columns: Vec<Option<Column>>,
     /// The headings that were not recognised.
     pub ignored: Vec<String>,
@@ -74,10 +74,10 @@ pub struct Roster {
 pub struct Row {
     pub number: usize,
     pub id: Option<PersonId>,
-    pub entry: Result<Entry, Fault>,
+    pub entry: Result<Entry, RowError>,
     pub is_hidden: bool,
     /// The row's status and end date, parsed even if other cells are invalid.
-    pub leaving: PersonUpdate,
+    pub departure: PersonUpdate,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -90,28 +90,28 @@ pub struct Entry {
 }
 
 #[derive(Debug, Clone)]
-pub struct Fault {
+pub struct RowError {
     /// Zero-based.
     pub column: Option<usize>,
     pub problem: String,
 }
 
 impl Roster {
-    pub fn read(bytes: &[u8], reading: &Reading) -> Result<Self, RosterError> {
-        let (mapping, order) = (&reading.mapping, reading.date_order);
+    pub fn read(bytes: &[u8], read_options: &ReadOptions) -> Result<Self, RosterError> {
+        let (mapping, order) = (&read_options.mapping, read_options.date_order);
         let table =
-            menshen_spreadsheet::read(bytes, reading.sheet.as_deref(), reading.encodings, |it| {
+            menshen_spreadsheet::read(bytes, read_options.sheet.as_deref(), read_options.encodings, |it| {
                 mapping.is_header(it)
             });
         let table = table.map_err(|error| match error {
             SheetError::NoHeader => RosterError::NoHeader,
             other => RosterError::Sheet(other),
         })?;
-        if let Some(heading) = mapping.unused(&table.header.cells) {
+        if let Some(heading) = mapping.first_unmatched(&table.header.cells) {
             return Err(RosterError::NoSuchHeading(heading.to_owned()));
         }
         let mut roster = Self {
-            unread: HashSet::new(),
+            mentioned: HashSet::new(),
             columns: Vec::new(),
             ignored: Vec::new(),
             rows: Vec::new(),
@@ -120,14 +120,14 @@ impl Roster {
             let column = mapping.column(heading);
             if let Some(first) = column
                 .filter(|it| !it.may_repeat())
-                .and_then(|it| roster.place(it))
+                .and_then(|it| roster.column_index(it))
             {
                 let name = |place| cell_name(table.header.number, place);
-                return Err(RosterError::Twice(name(first), name(place)));
+                return Err(RosterError::DuplicateColumn(name(first), name(place)));
             }
             if let (None, Cell::Text(text), false) = (column, heading, heading.is_blank())
                 && text != "photo_count"
-                && mapping.said_of(heading).is_none()
+                && mapping.explicit_column(heading).is_none()
             {
                 roster.ignored.push(text.clone());
             }
@@ -135,19 +135,19 @@ impl Roster {
         }
         for line in &table.rows {
             if !mapping.is_header(&line.cells) {
-                let row = roster.row(line, order);
+                let row = roster.parse_row(line, order);
                 if row.is_hidden || row.entry.is_err() {
-                    roster.unread.extend(line.cells.iter().flat_map(parts));
+                    roster.mentioned.extend(line.cells.iter().flat_map(cell_fragments));
                 }
                 roster
-                    .unread
-                    .extend(row.id.iter().map(|id| bare(id.as_str())));
+                    .mentioned
+                    .extend(row.id.iter().map(|id| normalize_id(id.as_str())));
                 roster.rows.push(row);
-            } else if !roster.has_headings(line, mapping) {
+            } else if !roster.repeats_header(line, mapping) {
                 return Err(RosterError::SecondHeader(line.number));
             }
         }
-        roster.refuse_repeats();
+        roster.reject_duplicates();
         Ok(roster)
     }
 
@@ -155,11 +155,11 @@ impl Roster {
     pub fn may_mention(&self, person: &Profile) -> bool {
         [person.id.as_str(), &person.name]
             .iter()
-            .any(|it| self.unread.contains(&bare(it)))
+            .any(|it| self.mentioned.contains(&normalize_id(it)))
     }
 
     /// Whether every heading in `line` maps to the same column as in the first header.
-    fn has_headings(&self, line: &Line, mapping: &Mapping) -> bool {
+    fn repeats_header(&self, line: &Line, mapping: &ColumnMapping) -> bool {
         let mut given = line
             .cells
             .iter()
@@ -169,35 +169,35 @@ impl Roster {
             .all(|(place, cell)| mapping.column(cell) == self.columns.get(place).copied().flatten())
     }
 
-    pub fn place(&self, column: Column) -> Option<usize> {
+    pub fn column_index(&self, column: Column) -> Option<usize> {
         self.columns.iter().position(|it| *it == Some(column))
     }
 
-    pub fn fault(&self, column: Column, problem: impl Display) -> Fault {
-        Fault {
-            column: self.place(column),
+    pub fn row_error(&self, column: Column, problem: impl Display) -> RowError {
+        RowError {
+            column: self.column_index(column),
             problem: format!("{:.300}", problem.to_string()),
         }
     }
 
-    fn row(&self, line: &Line, order: Option<DateOrder>) -> Row {
-        let cell = self.place(Column::Id).and_then(|at| line.cells.get(at));
+    fn parse_row(&self, line: &Line, order: Option<DateOrder>) -> Row {
+        let cell = self.column_index(Column::Id).and_then(|at| line.cells.get(at));
         let id = cell.map_or(Ok(""), text).and_then(id);
         let entry = (id
             .clone()
-            .map_err(|problem| self.fault(Column::Id, problem)))
-        .and_then(|_| self.entry(line, order));
-        let mut leaving = Entry::default();
+            .map_err(|problem| self.row_error(Column::Id, problem)))
+        .and_then(|_| self.parse_entry(line, order));
+        let mut departure = Entry::default();
         for (column, cell) in self.columns.iter().zip(&line.cells) {
             if let Some(column @ (Column::Status | Column::IsActive | Column::ValidUntil)) = column
             {
-                let _ = leaving.take(*column, cell, order);
+                let _ = departure.read_cell(*column, cell, order);
             }
         }
         Row {
-            leaving: PersonUpdate {
-                status: leaving.update.status.filter(|it| *it != Status::Active),
-                valid_until: leaving.update.valid_until.filter(Option::is_some),
+            departure: PersonUpdate {
+                status: departure.update.status.filter(|it| *it != Status::Active),
+                valid_until: departure.update.valid_until.filter(Option::is_some),
                 ..PersonUpdate::default()
             },
             number: line.number,
@@ -207,11 +207,11 @@ impl Roster {
         }
     }
 
-    fn entry(&self, line: &Line, order: Option<DateOrder>) -> Result<Entry, Fault> {
+    fn parse_entry(&self, line: &Line, order: Option<DateOrder>) -> Result<Entry, RowError> {
         let mut beyond = line.cells.iter().enumerate().skip(self.columns.len());
         if let Some((place, _)) = beyond.find(|(_, cell)| !cell.is_blank()) {
             let problem = "it has no heading; put quotes around a value that holds the separator";
-            return Err(Fault {
+            return Err(RowError {
                 column: Some(place),
                 problem: problem.to_owned(),
             });
@@ -220,29 +220,29 @@ impl Roster {
         for (place, column) in self.columns.iter().enumerate() {
             let cell = line.cells.get(place).unwrap_or(&blank);
             match column {
-                Some(column) => entry.take(*column, cell, order).map_err(|problem| Fault {
+                Some(column) => entry.read_cell(*column, cell, order).map_err(|problem| RowError {
                     column: Some(place),
-                    ..self.fault(*column, problem)
+                    ..self.row_error(*column, problem)
                 })?,
                 None if has_swallowed_rows(cell, self.columns.len()) => {
-                    return Err(Fault {
+                    return Err(RowError {
                         column: Some(place),
-                        problem: RUNS_ON.to_owned(),
+                        problem: UNCLOSED_QUOTE.to_owned(),
                     });
                 }
                 None => {}
             }
         }
         if entry.update.name.is_none() {
-            let whole = name(&whole_name(std::mem::take(&mut entry.names)));
-            entry.update.name = Some(whole.map_err(|it| self.fault(Column::LastName, it))?);
+            let whole = name(&full_name(std::mem::take(&mut entry.names)));
+            entry.update.name = Some(whole.map_err(|it| self.row_error(Column::LastName, it))?);
         }
         entry.names = Default::default();
         Ok(entry)
     }
 
     /// The first row with a given id or card wins.
-    pub fn refuse_repeats(&mut self) {
+    pub fn reject_duplicates(&mut self) {
         let (mut ids, mut cards, mut rows) = (
             HashMap::new(),
             HashMap::new(),
@@ -251,18 +251,18 @@ impl Roster {
         for row in rows.iter_mut().filter(|row| !row.is_hidden) {
             let Some(id) = &row.id else { continue };
             let first = *ids
-                .entry(menshen_text::appearance(id.as_str()))
+                .entry(menshen_text::confusable_skeleton(id.as_str()))
                 .or_insert(row.number);
             let own = row
                 .entry
                 .iter()
                 .flat_map(|it| it.update.cards.iter().flatten());
-            let own: Vec<_> = own.map(Card::plain).collect();
+            let own: Vec<_> = own.map(Card::normalized).collect();
             if first != row.number {
-                row.entry = Err(self.fault(Column::Id, format!("row {first} has this id already")));
+                row.entry = Err(self.row_error(Column::Id, format!("row {first} has this id already")));
             } else if let Some(first) = own.iter().find_map(|card| cards.get(card)) {
                 let problem = format!("row {first} has this card already");
-                row.entry = Err(self.fault(Column::Card, problem));
+                row.entry = Err(self.row_error(Column::Card, problem));
             } else {
                 cards.extend(own.into_iter().map(|card| (card, row.number)));
             }
@@ -272,22 +272,22 @@ impl Roster {
 }
 
 /// Strips leading zeros, which spreadsheets drop.
-fn bare(text: &str) -> String {
-    letters(text).trim_start_matches('0').to_owned()
+fn normalize_id(text: &str) -> String {
+    loose_key(text).trim_start_matches('0').to_owned()
 }
 
-fn parts(cell: &Cell) -> Vec<String> {
-    let (Cell::Text(text) | Cell::Unclear(text)) = cell else {
+fn cell_fragments(cell: &Cell) -> Vec<String> {
+    let (Cell::Text(text) | Cell::Unreadable(text)) = cell else {
         return Vec::new();
     };
     let pieces = text
         .split([',', ';', '\t', '|', '\n'])
         .chain(text.split([' ', '.']));
-    pieces.chain([&**text]).map(bare).collect()
+    pieces.chain([&**text]).map(normalize_id).collect()
 }
 
 /// Chinese, Japanese and Korean names put the family name first, with no space.
-fn whole_name([first, last]: [String; 2]) -> String {
+fn full_name([first, last]: [String; 2]) -> String {
     let is_east_asian = |name: &str| name.chars().all(|c| c >= '\u{2e80}');
     match is_east_asian(&first) && is_east_asian(&last) {
         true => last + &first,
@@ -295,7 +295,7 @@ fn whole_name([first, last]: [String; 2]) -> String {
     }
 }
 
-const RUNS_ON: &str = "it runs over several lines, which were not read; is a quote left open?";
+const UNCLOSED_QUOTE: &str = "it runs over several lines, which were not read; is a quote left open?";
 
 fn has_swallowed_rows(cell: &Cell, columns: usize) -> bool {
     let is_row = |line: &str| line.matches([',', ';', '\t', '|']).count() + 1 >= columns;
@@ -304,7 +304,7 @@ fn has_swallowed_rows(cell: &Cell, columns: usize) -> bool {
 
 impl Entry {
     /// A blank cell clears its field, except for fields whose loss would be hard to undo.
-    fn take(
+    fn read_cell(
         &mut self,
         column: Column,
         cell: &Cell,
@@ -363,13 +363,13 @@ impl Entry {
 fn is_among(words: &[&str], text: &str) -> bool {
     words
         .iter()
-        .any(|word| word.eq_ignore_ascii_case(text) || !text.is_ascii() && *word == tidy(text))
+        .any(|word| word.eq_ignore_ascii_case(text) || !text.is_ascii() && *word == normalize_name(text))
 }
 
 fn text(cell: &Cell) -> Result<&str, String> {
     match cell {
         Cell::Text(text) if has_swallowed_rows(cell, 2) && text.contains(['\t', ',']) => {
-            Err(RUNS_ON.to_owned())
+            Err(UNCLOSED_QUOTE.to_owned())
         }
         Cell::Text(text) if text.contains('\u{fffd}') || text.contains("??") => Err(format!(
             "{text:?} has lost characters; save the file as xlsx, or as CSV UTF-8"
@@ -379,12 +379,12 @@ fn text(cell: &Cell) -> Result<&str, String> {
             "the spreadsheet has made it the date {}; format the column as text",
             date.date()
         )),
-        Cell::Unclear(why) => Err(why.clone()),
+        Cell::Unreadable(why) => Err(why.clone()),
     }
 }
 
 fn value(cell: &Cell) -> Result<Option<&str>, String> {
-    Ok(Some(text(cell)?).filter(|text| !is_among(&NOTHING, text)))
+    Ok(Some(text(cell)?).filter(|text| !is_among(&BLANK_WORDS, text)))
 }
 
 fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
@@ -395,13 +395,13 @@ fn list<T: Ord>(
     cell: &Cell,
     read: impl Fn(&str) -> Result<T, String>,
 ) -> Result<BTreeSet<T>, String> {
-    let items = value(cell)?.unwrap_or_default().split(BETWEEN_ITEMS);
+    let items = value(cell)?.unwrap_or_default().split(LIST_SEPARATORS);
     let items = items.map(str::trim).filter(|item| !item.is_empty());
     items.map(read).collect()
 }
 
 /// Rejects a long number that a spreadsheet has reformatted: 4.51235E+11, 123.0 or 4,512,345.
-fn intact(text: &str) -> Result<&str, String> {
+fn reject_mangled_number(text: &str) -> Result<&str, String> {
     let is_numeric = text.starts_with(|c: char| c.is_ascii_digit())
         && text
             .chars()
@@ -417,10 +417,10 @@ fn intact(text: &str) -> Result<&str, String> {
 }
 
 fn card(text: &str) -> Result<Card, String> {
-    match tidy(text).contains(|c: char| c.is_ascii_digit())
+    match normalize_name(text).contains(|c: char| c.is_ascii_digit())
         || text.chars().all(|c| c.is_ascii_hexdigit())
     {
-        true => parse(intact(text)?),
+        true => parse(reject_mangled_number(text)?),
         false => Err(format!(
             "{text:?} has no digit; leave it blank until they have a card"
         )),
@@ -431,20 +431,20 @@ fn id(text: &str) -> Result<PersonId, String> {
     match text.trim_end_matches([':', '：']) {
         "" => Err("the id is missing".to_owned()),
         word if is_among(&TOTALS, word) => Err("it is a total, and no person".to_owned()),
-        _ => parse(intact(text)?),
+        _ => parse(reject_mangled_number(text)?),
     }
 }
 
 fn name(text: &str) -> Result<String, String> {
     match text {
         "" => Err("the name is missing".to_owned()),
-        _ if text.contains('\n') => Err(RUNS_ON.to_owned()),
+        _ if text.contains('\n') => Err(UNCLOSED_QUOTE.to_owned()),
         _ => Ok(text.to_owned()),
     }
 }
 
 fn status(text: &str) -> Result<Status, String> {
-    let wanted = tidy(text).to_lowercase().replace([' ', '-', '_'], "");
+    let wanted = normalize_name(text).to_lowercase().replace([' ', '-', '_'], "");
     let is_it = |words: &str| words.split(' ').any(|word| word == wanted);
     let known = STATUSES.iter().find(|(_, words)| is_it(words));
     known.map(|(status, _)| *status).ok_or_else(|| {
@@ -461,8 +461,8 @@ fn yes_or_no(text: &str) -> Result<bool, String> {
 
 fn moment(cell: &Cell, order: Option<DateOrder>) -> Result<Option<Moment>, String> {
     if let Cell::Date(clock) = cell {
-        return Ok(Some(Moment::of_clock(*clock)));
+        return Ok(Some(Moment::from_datetime(*clock)));
     }
     let written = value(cell)?.filter(|text| !is_among(&NO_END, text));
-    written.map(|text| Moment::read(text, order)).transpose()
+    written.map(|text| Moment::parse_lenient(text, order)).transpose()
 }

@@ -12,11 +12,11 @@ use super::*;
 
 /// Each row's id and entry, or its cell and problem.
 fn read(bytes: &[u8]) -> Vec<Result<(String, Entry), String>> {
-    read_as(bytes, &Reading::default())
+    read_as(bytes, &ReadOptions::default())
 }
 
-fn read_as(bytes: &[u8], reading: &Reading) -> Vec<Result<(String, Entry), String>> {
-    let rows = Roster::read(bytes, reading).unwrap().rows.into_iter();
+fn read_as(bytes: &[u8], read_options: &ReadOptions) -> Vec<Result<(String, Entry), String>> {
+    let rows = Roster::read(bytes, read_options).unwrap().rows.into_iter();
     let gist = |row: rows::Row| match row.entry {
         Ok(entry) => Ok((row.id.unwrap().as_str().to_owned(), entry)),
         Err(it) => Err(format!(
@@ -29,7 +29,7 @@ fn read_as(bytes: &[u8], reading: &Reading) -> Vec<Result<(String, Entry), Strin
 }
 
 fn refusal(bytes: &[u8]) -> String {
-    Roster::read(bytes, &Reading::default())
+    Roster::read(bytes, &ReadOptions::default())
         .err()
         .unwrap()
         .to_string()
@@ -116,13 +116,13 @@ fn another_encoding_is_refused_by_its_line_until_it_is_named() {
         );
 
         let (own, clean) = (label.parse().ok(), read(text.as_bytes()));
-        let reading = |named, usual| Reading {
-            encodings: Encodings { named, usual },
-            ..Reading::default()
+        let read_options = |named, usual| ReadOptions {
+            encodings: Encodings { explicit: named, fallback: usual },
+            ..ReadOptions::default()
         };
-        assert_eq!(read_as(&bytes, &reading(own, None)), clean);
-        assert_eq!(read_as(&bytes, &reading(None, own)), clean);
-        assert_eq!(read_as(text.as_bytes(), &reading(None, own)), clean);
+        assert_eq!(read_as(&bytes, &read_options(own, None)), clean);
+        assert_eq!(read_as(&bytes, &read_options(None, own)), clean);
+        assert_eq!(read_as(text.as_bytes(), &read_options(None, own)), clean);
     }
 }
 
@@ -142,13 +142,13 @@ fn the_headings_of_hr_are_read_and_any_other_can_be_mapped() {
 
     let odd =
         b"ID,Personnel,Who,In,Out,Standing,Status\n9,1,Ann Lee,2020-01-15,2026-03-31,left,married";
-    let mapped = |text: &str| Reading {
+    let mapped = |text: &str| ReadOptions {
         mapping: text.parse().unwrap(),
-        ..Reading::default()
+        ..ReadOptions::default()
     };
-    let reading =
+    let read_options =
         mapped("personnel=id;Who=name;In=valid_from;Out=valid_until;Standing=status;Status=ignore");
-    assert_eq!(read_as(odd, &reading), clean[..1]);
+    assert_eq!(read_as(odd, &read_options), clean[..1]);
     assert!(
         read_as(odd, &mapped("Who=name"))[0]
             .as_ref()
@@ -209,9 +209,9 @@ fn a_workbooks_cells_are_read_as_they_are_shown_or_refused() {
     assert_eq!(
         Roster::read(
             &two,
-            &Reading {
+            &ReadOptions {
                 sheet: Some("Sheet2".into()),
-                ..Reading::default()
+                ..ReadOptions::default()
             }
         )
         .unwrap()
@@ -223,7 +223,7 @@ fn a_workbooks_cells_are_read_as_they_are_shown_or_refused() {
 
 #[test]
 fn dates_have_many_spellings_and_some_are_refused() {
-    let parse = Moment::read;
+    let parse = Moment::parse_lenient;
     let spellings = "2099-01-31|2099/1/31|2099.1.31|20990131|２０９９年１月３１日|31.01.2099|31/1/2099|1/31/2099|\
         31-Jan-2099|January 31st, 2099|31st Jan 2099|2099-01-31 00:00:00|2099-01-31T23:59:59|1/31/2099 12:00:00 AM";
     for text in spellings.split('|') {
@@ -283,17 +283,17 @@ proptest! {
         for file in [menshen_spreadsheet::csv(sheet(&people)).unwrap(), workbook.unwrap()] {
             let (found, entry) = read(&file).remove(0).unwrap();
             let blank = Profile::new(found.parse().unwrap(), String::new());
-            prop_assert_eq!(&entry.update.over(blank, jiff::Timestamp::UNIX_EPOCH), &profile);
+            prop_assert_eq!(&entry.update.apply_to(blank, jiff::Timestamp::UNIX_EPOCH), &profile);
         }
     }
 
     #[test]
     fn no_text_is_a_panic_or_a_row_without_a_verdict(body in "[0-9a,;\"\n\t=':/.年Té -]{0,80}") {
         let text = format!("id,name,valid_until,card\n{body}");
-        for row in Roster::read(text.as_bytes(), &Reading::default()).unwrap().rows {
+        for row in Roster::read(text.as_bytes(), &ReadOptions::default()).unwrap().rows {
             prop_assert!(row.entry.is_err() || row.id.is_some());
             prop_assert!((2..=text.lines().count()).contains(&row.number));
         }
-        let _ = Moment::read(&body, None);
+        let _ = Moment::parse_lenient(&body, None);
     }
 }

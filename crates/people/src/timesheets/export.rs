@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde_json::json;
 
 /// The first release had this many minute columns. Its columns keep their positions.
-const FIRST_MINUTES: usize = 3;
-const WHO: [&str; 4] = ["id", "name", "group", "shift"];
-const COUNTS: [&str; 7] = [
+const ORIGINAL_MINUTE_COLUMNS: usize = 3;
+const PERSON_COLUMNS: [&str; 4] = ["id", "name", "group", "shift"];
+const COUNT_COLUMNS: [&str; 7] = [
     "days_due",
     "days_present",
     "days_absent",
@@ -28,7 +28,7 @@ pub fn sheets<'a>(
 ) -> Vec<Sheet<'a>> {
     let notes = (!notices.is_empty()).then(|| Sheet {
         name: "Notes",
-        head: vec!["note".to_owned()],
+        header: vec!["note".to_owned()],
         rows: Box::new(notices.iter().map(|it| vec![Value::text(it)])),
     });
     has_days
@@ -39,7 +39,7 @@ pub fn sheets<'a>(
         .collect()
 }
 
-fn who(person: &Attendance, groups: &[GroupId], shift: Option<&RuleId>) -> Vec<Value> {
+fn person_cells(person: &Attendance, groups: &[GroupId], shift: Option<&RuleId>) -> Vec<Value> {
     let mut row = Vec::with_capacity(32);
     row.extend([
         Value::text(person.id.as_str()),
@@ -50,13 +50,13 @@ fn who(person: &Attendance, groups: &[GroupId], shift: Option<&RuleId>) -> Vec<V
     row
 }
 
-fn word(value: impl Serialize) -> Value {
+fn text_cell(value: impl Serialize) -> Value {
     json!(value).as_str().map_or(Value::Blank, Value::text)
 }
 
 fn add_figures(row: &mut Vec<Value>, figures: &impl Figures, note: Value) {
     let mut minutes = figures.minutes().into_iter().map(Value::Number);
-    row.extend(minutes.by_ref().take(FIRST_MINUTES));
+    row.extend(minutes.by_ref().take(ORIGINAL_MINUTE_COLUMNS));
     row.push(note);
     row.extend(minutes);
     let leave = figures
@@ -71,7 +71,7 @@ fn add_figures(row: &mut Vec<Value>, figures: &impl Figures, note: Value) {
 }
 
 fn day_row(person: &Attendance, day: &Day) -> Vec<Value> {
-    let clock = |time: Option<LocalTime>| time.map_or(Value::Blank, |it| Value::Clock(it.clock()));
+    let clock = |time: Option<LocalTime>| time.map_or(Value::Blank, |it| Value::DateTime(it.clock()));
     let count = |count| {
         if count == 0 {
             Value::Blank
@@ -79,10 +79,10 @@ fn day_row(person: &Attendance, day: &Day) -> Vec<Value> {
             Value::Number(count)
         }
     };
-    let mut row = who(person, &day.groups, day.shift.as_ref());
+    let mut row = person_cells(person, &day.groups, day.shift.as_ref());
     row.extend([
         Value::Date(day.date),
-        word(day.status),
+        text_cell(day.status),
         clock(day.first_in),
         clock(day.last_out),
     ]);
@@ -93,9 +93,9 @@ fn day_row(person: &Attendance, day: &Day) -> Vec<Value> {
     );
     row.extend([
         Value::text(day.campus.as_str()),
-        word(day.kind),
-        word(day.doubt),
-        word(day.check),
+        text_cell(day.kind),
+        text_cell(day.doubt),
+        text_cell(day.check),
         count(day.unpaired_punches),
         count(day.remote_punches),
     ]);
@@ -105,7 +105,7 @@ fn day_row(person: &Attendance, day: &Day) -> Vec<Value> {
 fn adjustment_row(person: &Attendance, change: &Adjustment) -> Vec<Value> {
     let [was, is] =
         [change.was, change.is].map(|it| json!(it).as_str().unwrap_or("not due").to_owned());
-    let mut row = who(person, &change.groups, None);
+    let mut row = person_cells(person, &change.groups, None);
     row.extend([
         Value::Date(change.date),
         Value::text("adjustment"),
@@ -126,11 +126,11 @@ fn adjustment_row(person: &Attendance, change: &Adjustment) -> Vec<Value> {
 
 fn days_sheet(people: &[Attendance]) -> Sheet<'_> {
     let head = [
-        &WHO[..],
+        &PERSON_COLUMNS[..],
         &["date", "status", "first_in", "last_out"],
-        &MINUTES[..FIRST_MINUTES],
+        &MINUTES[..ORIGINAL_MINUTE_COLUMNS],
         &["correction"],
-        &MINUTES[FIRST_MINUTES..],
+        &MINUTES[ORIGINAL_MINUTE_COLUMNS..],
         &[
             "leave",
             "campus",
@@ -150,7 +150,7 @@ fn days_sheet(people: &[Attendance]) -> Sheet<'_> {
     });
     Sheet {
         name: "Days",
-        head: head.concat().into_iter().map(str::to_owned).collect(),
+        header: head.concat().into_iter().map(str::to_owned).collect(),
         rows: Box::new(rows),
     }
 }
@@ -163,13 +163,13 @@ fn totals_sheet(people: &[Attendance]) -> Sheet<'_> {
             .flat_map(|it| it.totals.leave.keys().chain(it.adjusted.leave.keys())),
     );
     let own = [
-        &COUNTS[..],
+        &COUNT_COLUMNS[..],
         &MINUTES,
         &["days_unknown", "days_to_check", "remote_punches"],
     ]
     .concat();
     let adjusted = [&["days_absent"][..], &MINUTES].concat();
-    let mut head = Vec::from_iter(WHO.iter().chain(&own).map(ToString::to_string));
+    let mut head = Vec::from_iter(PERSON_COLUMNS.iter().chain(&own).map(ToString::to_string));
     head.extend(
         adjusted
             .iter()
@@ -180,7 +180,7 @@ fn totals_sheet(people: &[Attendance]) -> Sheet<'_> {
         ["leave_days", "leave_minutes", "adjusted_leave_days"].map(|it| format!("{it}:{kind}"))
     }));
     let row = move |person: &Attendance| {
-        let mut row = who(person, &person.groups, person.shift.as_ref());
+        let mut row = person_cells(person, &person.groups, person.shift.as_ref());
         for (names, figures) in [
             (&own, json!(person.totals)),
             (&adjusted, json!(person.adjusted)),
@@ -191,7 +191,7 @@ fn totals_sheet(people: &[Attendance]) -> Sheet<'_> {
                     .map(|name| figures[name].as_i64().map_or(Value::Blank, Value::Number)),
             );
         }
-        row.push(word(&person.remark));
+        row.push(text_cell(&person.remark));
         for kind in &kinds {
             let [taken, changed] = [&person.totals.leave, &person.adjusted.leave]
                 .map(|it| it.get(*kind).copied().unwrap_or_default());
@@ -205,7 +205,7 @@ fn totals_sheet(people: &[Attendance]) -> Sheet<'_> {
     };
     Sheet {
         name: "Totals",
-        head,
+        header: head,
         rows: Box::new(people.iter().map(row)),
     }
 }

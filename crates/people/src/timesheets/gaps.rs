@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use menshen_access::CampusId;
-use menshen_attendance::{Doubt, Gap};
+use menshen_attendance::{Doubt, CoverageGap};
 use menshen_store::{Db, StoreError};
 
 /// The gaps that can be derived from the store alone.
-pub fn stored_gaps(db: &Db) -> Result<Vec<Gap>, StoreError> {
-    let everywhere = |end, doubt, notice| Gap {
+pub fn stored_gaps(db: &Db) -> Result<Vec<CoverageGap>, StoreError> {
+    let everywhere = |end, doubt, notice| CoverageGap {
         campus: None,
         time: Timestamp::MIN..end,
         doubt,
@@ -43,7 +43,7 @@ pub fn stored_gaps(db: &Db) -> Result<Vec<Gap>, StoreError> {
         let notice = Some(format!(
             "{count} captures of zone {zone} wait for their match"
         ));
-        gaps.push(Gap {
+        gaps.push(CoverageGap {
             campus: campus_of(zone),
             time,
             doubt: Doubt::Pending,
@@ -55,7 +55,7 @@ pub fn stored_gaps(db: &Db) -> Result<Vec<Gap>, StoreError> {
         let is_used =
             with_gates.contains(campus) || with_gates.is_empty() && *campus == CampusId::default();
         let zone = db.campus_time_zone(campus)?;
-        for time in uncounted(db.counting_periods(campus)?, db.punched_span(campus)?) {
+        for time in uncounted_periods(db.counting_periods(campus)?, db.punched_span(campus)?) {
             let [start, end] = [time.start, time.end].map(|it| zone.to_datetime(it).date());
             let notice = match (time.start == Timestamp::MIN, time.end == Timestamp::MAX) {
                 (_, true) => format!(
@@ -66,7 +66,7 @@ pub fn stored_gaps(db: &Db) -> Result<Vec<Gap>, StoreError> {
                 }
                 _ => format!("no gate of campus {campus} counted attendance from {start} to {end}"),
             };
-            gaps.push(Gap {
+            gaps.push(CoverageGap {
                 campus: Some(campus.clone()),
                 time,
                 doubt: Doubt::NoGate,
@@ -78,7 +78,7 @@ pub fn stored_gaps(db: &Db) -> Result<Vec<Gap>, StoreError> {
 }
 
 /// A punch before the first counting period shows that attendance was already counted then.
-fn uncounted(
+fn uncounted_periods(
     mut periods: Vec<Range<Timestamp>>,
     punched: Option<Range<Timestamp>>,
 ) -> Vec<Range<Timestamp>> {

@@ -9,14 +9,14 @@ use menshen_access::{
     Calendar, CampusId, GroupId, Moment, Month, Person, PersonId, ShiftRecord, home_campus,
 };
 use menshen_attendance::{
-    Adjustment, Attendance, Day, DayStatus, Doubt, Facts, Gap, Rulebook, Totals, add_days,
+    Adjustment, Attendance, Day, DayStatus, Doubt, MonthRecords, CoverageGap, AttendanceRules, Totals, add_days,
     adjustments,
 };
 use menshen_store::{ClosedMonth, Db, Leaver, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-const LATEST_DELIVERY_DAYS: i64 = 31;
+const MAX_DELIVERY_DELAY_DAYS: i64 = 31;
 
 /// Selects the days of a report.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn takes(&self, campus: &CampusId, groups: &[GroupId]) -> bool {
+    pub fn matches(&self, campus: &CampusId, groups: &[GroupId]) -> bool {
         self.campus.as_ref().is_none_or(|it| it == campus)
             && self.group.as_ref().is_none_or(|it| groups.contains(it))
     }
@@ -35,13 +35,13 @@ impl Filter {
     /// A month's adjustments are included if its first day is.
     fn apply(&self, month: Month, mut sheet: Attendance) -> Attendance {
         (sheet.days)
-            .retain(|it| self.dates.contains(&it.date) && self.takes(&it.campus, &it.groups));
+            .retain(|it| self.dates.contains(&it.date) && self.matches(&it.campus, &it.groups));
         (sheet.adjustments)
-            .retain(|it| self.dates.contains(&month.first()) && self.takes(&it.campus, &it.groups));
+            .retain(|it| self.dates.contains(&month.first()) && self.matches(&it.campus, &it.groups));
         sheet
     }
 
-    fn is_of_everyone(&self) -> bool {
+    fn is_unfiltered(&self) -> bool {
         self.group.is_none() && self.campus.is_none()
     }
 }
@@ -58,15 +58,15 @@ pub struct Alteration {
 
 pub struct Reporter<'a> {
     db: &'a Db,
-    pub rules: Rulebook,
+    pub rules: AttendanceRules,
     pub closed: Vec<ClosedMonth>,
     pub now: Timestamp,
 }
 
 impl<'a> Reporter<'a> {
     /// `unreported_gaps` are those that only the running node knows of, such as silent edges.
-    pub fn new(db: &'a Db, silences: &[Gap]) -> Result<Self, StoreError> {
-        let mut rules = Rulebook {
+    pub fn new(db: &'a Db, unreported_gaps: &[CoverageGap]) -> Result<Self, StoreError> {
+        let mut rules = AttendanceRules {
             shifts: db
                 .rules::<ShiftRecord>()?
                 .into_iter()
@@ -78,8 +78,8 @@ impl<'a> Reporter<'a> {
                 .map(|it| (it.id.clone(), it))
                 .collect(),
             campuses: db.former_campuses()?.into_iter().collect(),
-            gaps: [&crate::timesheets::stored_gaps(db)?, silences].concat(),
-            ..Rulebook::default()
+            gaps: [&crate::timesheets::stored_gaps(db)?, unreported_gaps].concat(),
+            ..AttendanceRules::default()
         };
         for zone in db.zones()? {
             rules
@@ -111,8 +111,8 @@ impl<'a> Reporter<'a> {
     }
 
     /// The closed months whose adjustments are booked in `month`.
-    pub fn settled_in(&self, month: Month) -> Vec<Month> {
-        let before = |it: &Month| Some(Month::of(add_days(it.first(), -1)));
+    pub fn months_adjusted_in(&self, month: Month) -> Vec<Month> {
+        let before = |it: &Month| Some(Month::containing(add_days(it.first(), -1)));
         let mut months = Vec::from_iter(
             std::iter::successors(before(&month), before).take_while(|it| self.is_closed(*it)),
         );
@@ -120,11 +120,11 @@ impl<'a> Reporter<'a> {
         months
     }
 
-    pub fn facts(&self, person: &Person, month: Month) -> Result<Facts, StoreError> {
-        let (db, key, dates, time) = (self.db, person.key, Facts::dates(month), Facts::time(month));
+    pub fn facts(&self, person: &Person, month: Month) -> Result<MonthRecords, StoreError> {
+        let (db, key, dates, time) = (self.db, person.key, MonthRecords::date_range(month), MonthRecords::time_range(month));
         let may_travel =
             person.profile.campuses.len() > 1 || person.profile.history.campuses.is_some();
-        Ok(Facts {
+        Ok(MonthRecords {
             month,
             profile: person.profile.clone(),
             added_at: db.added_at(key)?,
@@ -147,7 +147,7 @@ impl<'a> Reporter<'a> {
         filter: &Filter,
     ) -> Result<Option<Attendance>, StoreError> {
         let mut whole = None::<Attendance>;
-        for month in Month::all_of(&filter.dates) {
+        for month in Month::overlapping(&filter.dates) {
             let sheet = match self.is_closed(month) {
                 true => self.db.timesheet(month, person.key)?,
                 false => Some(self.open_month(person, month, *filter.dates.end())?),
@@ -161,9 +161,9 @@ impl<'a> Reporter<'a> {
         }
         let campus = home_campus(person.profile.campuses_on(*filter.dates.end()));
         let is_wanted = |it: &Attendance| {
-            !(it.days.is_empty() && it.adjustments.is_empty()) || filter.takes(&campus, &it.groups)
+            !(it.days.is_empty() && it.adjustments.is_empty()) || filter.matches(&campus, &it.groups)
         };
-        Ok(whole.filter(is_wanted).map(Attendance::summed))
+        Ok(whole.filter(is_wanted).map(Attendance::with_totals))
     }
 
     /// Groups and shift are reported as of `last`, the last day requested.
@@ -192,7 +192,7 @@ impl<'a> Reporter<'a> {
         })
     }
 
-    pub fn whole_since(&self) -> Date {
+    pub fn first_unexpired_day(&self) -> Date {
         let expired = self
             .rules
             .gaps
@@ -208,11 +208,11 @@ impl<'a> Reporter<'a> {
     }
 
     fn adjustments(&self, person: &Person, open: Month) -> Result<Vec<Adjustment>, StoreError> {
-        let (closed, mut all) = (self.settled_in(open), Vec::new());
+        let (closed, mut all) = (self.months_adjusted_in(open), Vec::new());
         if closed.is_empty() {
             return Ok(all);
         }
-        let whole_since = self.whole_since();
+        let first_unexpired_day = self.first_unexpired_day();
         for month in self
             .db
             .revised_months(person.key)?
@@ -227,7 +227,7 @@ impl<'a> Reporter<'a> {
                         sheet
                             .adjustments
                             .into_iter()
-                            .filter(|it| Month::of(it.date) == month),
+                            .filter(|it| Month::containing(it.date) == month),
                     ),
                     None => {}
                 }
@@ -236,7 +236,7 @@ impl<'a> Reporter<'a> {
             all.extend(
                 adjustments(&days, &settled, &now)
                     .into_iter()
-                    .filter(|it| it.date >= whole_since),
+                    .filter(|it| it.date >= first_unexpired_day),
             );
         }
         Ok(all)
@@ -245,7 +245,7 @@ impl<'a> Reporter<'a> {
     /// People who appear in the period's closed months but are no longer in the store.
     pub fn leavers(&self, filter: &Filter) -> Result<Vec<Attendance>, StoreError> {
         let (mut named, mut erased) = (BTreeMap::<PersonId, Attendance>::new(), Vec::new());
-        for month in Month::all_of(&filter.dates) {
+        for month in Month::overlapping(&filter.dates) {
             let is_whole =
                 filter.dates.contains(&month.first()) && filter.dates.contains(&month.last());
             for (number, leaver) in self.db.leavers::<Attendance, Totals>(month)? {
@@ -258,7 +258,7 @@ impl<'a> Reporter<'a> {
                             .fold(sheet, |sheet, earlier| earlier.followed_by(sheet));
                         named.insert(whole.id.clone(), whole);
                     }
-                    Leaver::Erased(totals) if is_whole && filter.is_of_everyone() => {
+                    Leaver::Erased(totals) if is_whole && filter.is_unfiltered() => {
                         let id = format!("erased-{number}")
                             .parse()
                             .map_err(|_| StoreError::Damaged("timesheet"))?;
@@ -273,23 +273,23 @@ impl<'a> Reporter<'a> {
                 }
             }
         }
-        let is_wanted = |it: &Attendance| filter.is_of_everyone() || !it.days.is_empty();
+        let is_wanted = |it: &Attendance| filter.is_unfiltered() || !it.days.is_empty();
         Ok(named
             .into_values()
             .filter(is_wanted)
-            .map(Attendance::summed)
+            .map(Attendance::with_totals)
             .chain(erased)
             .collect())
     }
 
     /// The gaps that overlap the open months of the period.
-    pub fn gaps(&self, filter: &Filter) -> Vec<&Gap> {
-        let touches = |gap: &Gap, first: Date, last: Date| {
+    pub fn gaps(&self, filter: &Filter) -> Vec<&CoverageGap> {
+        let touches = |gap: &CoverageGap, first: Date, last: Date| {
             let zone = self
                 .rules
                 .time_zone(gap.campus.as_ref().unwrap_or(&CampusId::default()), first);
             let is_silent = matches!(gap.doubt, Doubt::EdgeSilent | Doubt::GateSilent);
-            let last = add_days(last, LATEST_DELIVERY_DAYS * i64::from(is_silent));
+            let last = add_days(last, MAX_DELIVERY_DELAY_DAYS * i64::from(is_silent));
             let (start, end) = (
                 Moment::Day(first).start(&zone),
                 Moment::Day(last).end(&zone),
@@ -302,8 +302,8 @@ impl<'a> Reporter<'a> {
             // The hours before a day's first punch are not worth reporting as a gap.
             shared.as_hours() >= 20 * i64::from(gap.doubt == Doubt::NoGate) && !shared.is_negative()
         };
-        let is_wanted = |gap: &&Gap| {
-            let mut open = Month::all_of(&filter.dates).filter(|it| !self.is_closed(*it));
+        let is_wanted = |gap: &&CoverageGap| {
+            let mut open = Month::overlapping(&filter.dates).filter(|it| !self.is_closed(*it));
             gap.campus
                 .as_ref()
                 .zip(filter.campus.as_ref())
@@ -328,7 +328,7 @@ impl<'a> Reporter<'a> {
         let closed = self
             .closed
             .iter()
-            .filter(|it| Month::all_of(&filter.dates).any(|month| month == it.month));
+            .filter(|it| Month::overlapping(&filter.dates).any(|month| month == it.month));
         let then = closed.flat_map(|it| {
             it.unknown
                 .iter()
@@ -343,8 +343,8 @@ impl<'a> Reporter<'a> {
         &self,
         person: &Person,
         from: Date,
-        rules: &Rulebook,
-        edit: impl Fn(&mut Facts),
+        rules: &AttendanceRules,
+        edit: impl Fn(&mut MonthRecords),
     ) -> Result<Vec<Alteration>, StoreError> {
         let (campus, mut all) = (home_campus(&person.profile.campuses), Vec::new());
         let Some(began) = self.db.attendance_began()? else {
@@ -356,18 +356,18 @@ impl<'a> Reporter<'a> {
             -1,
         );
         let dates = from.max(began)..=add_days(self.rules.date_at(&campus, self.now), -1);
-        for month in Month::all_of(&dates).filter(|_| !dates.is_empty()) {
+        for month in Month::overlapping(&dates).filter(|_| !dates.is_empty()) {
             let mut facts = self.facts(person, month)?;
             let before = facts.days(&self.rules, self.now);
             edit(&mut facts);
             let after = facts.days(rules, self.now);
             for date in menshen_attendance::each_day(&month.dates()).filter(|it| dates.contains(it))
             {
-                let is_told = |it: &&Day| {
+                let is_reported = |it: &&Day| {
                     it.date == date && (it.status != DayStatus::Unknown || it.has_punch())
                 };
                 let [was, becomes] =
-                    [&before, &after].map(|days| Day::summary(days.iter().find(is_told)));
+                    [&before, &after].map(|days| Day::summary(days.iter().find(is_reported)));
                 if was != becomes {
                     all.push(Alteration {
                         id: person.profile.id.clone(),

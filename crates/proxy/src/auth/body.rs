@@ -8,12 +8,12 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use menshen_exchange::{Body, Failure};
 
 /// A declared length over the limit is rejected at once. Other bodies fail when they exceed it.
-pub fn bound(body: &mut Body, limit: usize) -> Result<(), Failure> {
+pub fn limit_body(body: &mut Body, limit: usize) -> Result<(), Failure> {
     match body.size_hint().exact() {
         Some(length) if length > limit as u64 => return Err(Failure::BodyTooLarge(limit)),
         Some(_) => {}
         None => {
-            *body = Body::new(Bounded {
+            *body = Body::new(LimitedBody {
                 body: std::mem::take(body),
                 limit,
                 read: 0,
@@ -23,13 +23,13 @@ pub fn bound(body: &mut Body, limit: usize) -> Result<(), Failure> {
     Ok(())
 }
 
-struct Bounded {
+struct LimitedBody {
     body: Body,
     limit: usize,
     read: usize,
 }
 
-impl HttpBody for Bounded {
+impl HttpBody for LimitedBody {
     type Data = Bytes;
     type Error = Failure;
 

@@ -10,45 +10,45 @@ use std::rc::Rc;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::headers::bearer;
+use menshen_exchange::headers::bearer_token;
 use menshen_exchange::{Caller, Failure, Request, Response};
-use proxy_config::{ApiKey, KEY_NAME};
+use proxy_config::{ApiKey, KEY_NAME_HEADER};
 
-pub use self::body::bound;
-pub use self::forward::Forward;
+pub use self::body::limit_body;
+pub use self::forward::ForwardAuthenticator;
 use self::revocation::REVOKED;
-pub use self::revocation::{Revocation, Revocations, ValidKeys};
+pub use self::revocation::{RevocationToken, Revocations, ValidKeys};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
-pub enum Guard {
-    Keys(Keys),
-    Forward(Box<Forward>),
+pub enum Authenticator {
+    ApiKeys(ApiKeys),
+    Forward(Box<ForwardAuthenticator>),
 }
 
-pub enum Verdict {
+pub enum AuthResult {
     /// With the caller's name, if it is known.
-    Pass(Option<Rc<str>>, Option<Revocation>),
-    Refuse(Response),
+    Allow(Option<Rc<str>>, Option<RevocationToken>),
+    Deny(Response),
 }
 
-impl Guard {
+impl Authenticator {
     /// Remove hop-by-hop headers first, or a client could list ours in `Connection`.
-    pub async fn check(&self, request: &mut Request, caller: &Caller) -> Result<Verdict, Failure> {
+    pub async fn check(&self, request: &mut Request, caller: &Caller) -> Result<AuthResult, Failure> {
         match self {
-            Self::Keys(keys) => {
+            Self::ApiKeys(keys) => {
                 let (name, revocation) = keys.check(request.headers_mut())?;
-                Ok(Verdict::Pass(Some(name), Some(revocation)))
+                Ok(AuthResult::Allow(Some(name), Some(revocation)))
             }
             Self::Forward(forward) => forward.check(request, caller).await,
         }
     }
 }
 
-pub struct Keys(HashMap<[u8; 32], (Rc<str>, Revocation)>);
+pub struct ApiKeys(HashMap<[u8; 32], (Rc<str>, RevocationToken)>);
 
-impl Keys {
-    pub fn new(keys: &[ApiKey], mut revocation: impl FnMut(&ApiKey) -> Revocation) -> Self {
+impl ApiKeys {
+    pub fn new(keys: &[ApiKey], mut revocation: impl FnMut(&ApiKey) -> RevocationToken) -> Self {
         Self(
             keys.iter()
                 .map(|key| (key.sha256, (key.name[..].into(), revocation(key))))
@@ -58,31 +58,31 @@ impl Keys {
 
     /// Replaces the key with its name in the headers. Only hashes are compared, so timing reveals
     /// nothing about a key.
-    pub fn check(&self, headers: &mut HeaderMap) -> Result<(Rc<str>, Revocation), Failure> {
+    pub fn check(&self, headers: &mut HeaderMap) -> Result<(Rc<str>, RevocationToken), Failure> {
         if self.0.is_empty() {
-            return Err(Failure::BadKey("this route admits nobody"));
+            return Err(Failure::InvalidApiKey("this route admits nobody"));
         }
-        let key = match (headers.get(API_KEY), bearer(headers)) {
+        let key = match (headers.get(API_KEY), bearer_token(headers)) {
             (Some(key), _) => key.as_bytes(),
             (None, Some(key)) => key.as_bytes(),
             (None, None) => {
                 let how = "send an API key, as \"Authorization: Bearer KEY\" or \"X-API-Key: KEY\"";
-                return Err(Failure::BadKey(how));
+                return Err(Failure::InvalidApiKey(how));
             }
         };
         let name = self.0.get(digest(&SHA256, key).as_ref());
-        let (name, revocation) = name.ok_or(Failure::BadKey("this API key is not valid here"))?;
-        if revocation.has_come() {
+        let (name, revocation) = name.ok_or(Failure::InvalidApiKey("this API key is not valid here"))?;
+        if revocation.is_revoked() {
             return Err(REVOKED);
         }
         // Some clients send the key in both headers. Any other bearer token is for the origin.
-        if bearer(headers)
+        if bearer_token(headers)
             .is_some_and(|it| self.0.contains_key(digest(&SHA256, it.as_bytes()).as_ref()))
         {
             headers.remove(AUTHORIZATION);
         }
         headers.remove(API_KEY);
-        headers.extend(HeaderValue::from_str(name).map(|name| (KEY_NAME, name)));
+        headers.extend(HeaderValue::from_str(name).map(|name| (KEY_NAME_HEADER, name)));
         Ok((name.clone(), revocation.clone()))
     }
 }

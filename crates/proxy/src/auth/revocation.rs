@@ -11,14 +11,14 @@ use proxy_config::{ApiKey, Auth, Config, Route, Site};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-pub const REVOKED: Failure = Failure::BadKey("this API key has been revoked");
+pub const REVOKED: Failure = Failure::InvalidApiKey("this API key has been revoked");
 
 /// The hashes of a config's keys, by route. After an upgrade, draining processes receive it too.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ValidKeys(BTreeMap<String, BTreeSet<String>>);
 
 impl ValidKeys {
-    pub fn of(config: &Config) -> Self {
+    pub fn from_config(config: &Config) -> Self {
         let routes = (config.sites.iter())
             .flat_map(|site| site.routes.iter().map(move |route| (site, route)));
         let keyed = routes.filter_map(|(site, route)| match &route.auth {
@@ -40,14 +40,14 @@ fn name(site: &Site, route: &Route) -> String {
 #[derive(Default)]
 pub struct Revocations {
     /// By route and hash.
-    current: HashMap<(String, String), Revocation>,
+    current: HashMap<(String, String), RevocationToken>,
     /// The tokens of removed routes, each with its successor routes and its key's hash.
-    inherited: Vec<(Vec<String>, String, Revocation)>,
+    inherited: Vec<(Vec<String>, String, RevocationToken)>,
     routes: BTreeSet<String>,
 }
 
 impl Revocations {
-    pub fn of(&mut self, site: &Site, route: &Route, key: &ApiKey) -> Revocation {
+    pub fn token_for(&mut self, site: &Site, route: &Route, key: &ApiKey) -> RevocationToken {
         let route = name(site, route);
         self.routes.insert(route.clone());
         let entry = self.current.entry((route, hex::encode(key.sha256)));
@@ -56,44 +56,44 @@ impl Revocations {
 
     /// A removed route may have been renamed, split, or merged into a shorter one. Its streams then
     /// continue while the key is valid on every successor.
-    pub fn keep_only(&mut self, ValidKeys(valid): &ValidKeys) {
-        let gone = (self.current).extract_if(|(route, _), _| !valid.contains_key(route));
-        (self.inherited).extend(gone.map(|((route, key), it)| (vec![route], key, it)));
-        let holds =
+    pub fn revoke_all_except(&mut self, ValidKeys(valid): &ValidKeys) {
+        let removed = (self.current).extract_if(|(route, _), _| !valid.contains_key(route));
+        (self.inherited).extend(removed.map(|((route, key), it)| (vec![route], key, it)));
+        let is_valid =
             |route: &String, key: &String| valid.get(route).is_some_and(|it| it.contains(key));
         self.current
-            .retain(|(route, key), it| it.cancel_unless(holds(route, key)));
+            .retain(|(route, key), it| it.cancel_unless(is_valid(route, key)));
         self.inherited.retain_mut(|(routes, key, revocation)| {
-            let gone = Vec::from_iter(routes.extract_if(.., |it| !valid.contains_key(it)));
+            let removed = Vec::from_iter(routes.extract_if(.., |it| !valid.contains_key(it)));
             let takes_over = |route: &&String| {
-                let is_heir =
+                let is_successor =
                     |old: &String| !self.routes.contains(*route) || old.starts_with(*route);
-                gone.iter().any(is_heir) && holds(route, key)
+                removed.iter().any(is_successor) && is_valid(route, key)
             };
             routes.extend(valid.keys().filter(takes_over).cloned());
-            revocation.cancel_unless(!routes.is_empty() && routes.iter().all(|it| holds(it, key)))
+            revocation.cancel_unless(!routes.is_empty() && routes.iter().all(|it| is_valid(it, key)))
         });
         self.routes = valid.keys().cloned().collect();
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Revocation(CancellationToken);
+pub struct RevocationToken(CancellationToken);
 
-impl Revocation {
-    fn cancel_unless(&self, holds: bool) -> bool {
-        if !holds {
+impl RevocationToken {
+    fn cancel_unless(&self, is_valid: bool) -> bool {
+        if !is_valid {
             self.0.cancel();
         }
-        holds
+        is_valid
     }
 
-    pub fn has_come(&self) -> bool {
+    pub fn is_revoked(&self) -> bool {
         self.0.is_cancelled()
     }
 
     /// Makes the fetch, and then the response's body, fail when the key is revoked.
-    pub async fn bound(
+    pub async fn run_until_revoked(
         self,
         fetching: impl Future<Output = Result<Response, Failure>>,
     ) -> Result<Response, Failure> {
@@ -102,16 +102,16 @@ impl Revocation {
             .run_until_cancelled(fetching)
             .await
             .ok_or(REVOKED)??;
-        Ok(response.map(|body| match body.in_memory() {
+        Ok(response.map(|body| match body.buffered_len() {
             Some(_) => body,
-            None => Body::new(Revocable(body, Box::pin(self.0.cancelled_owned()))),
+            None => Body::new(RevocableBody(body, Box::pin(self.0.cancelled_owned()))),
         }))
     }
 }
 
-struct Revocable(Body, Pin<Box<WaitForCancellationFutureOwned>>);
+struct RevocableBody(Body, Pin<Box<WaitForCancellationFutureOwned>>);
 
-impl HttpBody for Revocable {
+impl HttpBody for RevocableBody {
     type Data = Bytes;
     type Error = Failure;
 

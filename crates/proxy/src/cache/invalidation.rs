@@ -11,32 +11,32 @@ use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
 use proxy_config::{CacheRules, Service, Site};
 
 use super::key::{drop_ignored_query, without_port};
-use super::{Recent, Storage};
+use super::{WorkerCache, Storage};
 
 /// Holds the path prefix and cache rules of each caching route of a site.
 #[derive(Clone)]
 pub struct Invalidation(Rc<[(String, CacheRules)]>, Arc<Storage>);
 
-struct Invalidating(Invalidation, Rc<dyn Fetch>);
+struct InvalidationLayer(Invalidation, Rc<dyn Fetch>);
 
 impl Invalidation {
-    pub fn of(site: &Site, recent: &Recent) -> Self {
+    pub fn new(site: &Site, worker_cache: &WorkerCache) -> Self {
         let caching = site.routes.iter().filter_map(|route| match &route.service {
             Service::Proxy(upstream) => Some((route.path.clone(), upstream.cache.clone()?)),
             _ => None,
         });
-        Self(caching.collect(), recent.storage.clone())
+        Self(caching.collect(), worker_cache.storage.clone())
     }
 
     /// Returns `next` unwrapped if the site caches nothing.
     pub fn layer(&self, next: Rc<dyn Fetch>) -> Rc<dyn Fetch> {
         match self.0.is_empty() {
             true => next,
-            false => Rc::new(Invalidating(self.clone(), next)),
+            false => Rc::new(InvalidationLayer(self.clone(), next)),
         }
     }
 
-    async fn forget(&self, host: &str, target: &Uri) {
+    async fn invalidate(&self, host: &str, target: &Uri) {
         let path = percent_encoding::percent_decode_str(target.path()).decode_utf8_lossy();
         let covering = self.0.iter().filter(|(prefix, _)| path.starts_with(prefix));
         let mut urls = Vec::from_iter(covering.map(|(_, rules)| {
@@ -47,12 +47,12 @@ impl Invalidation {
         }));
         urls.dedup();
         for url in urls {
-            self.1.note_write(url).await;
+            self.1.invalidate_after_write(url).await;
         }
     }
 }
 
-impl Fetch for Invalidating {
+impl Fetch for InvalidationLayer {
     fn fetch<'a>(
         &'a self,
         request: Request,
@@ -71,11 +71,11 @@ impl Fetch for Invalidating {
         Box::pin(async move {
             let response = fetching.await?;
             if response.status().is_success() || response.status().is_redirection() {
-                let named = [LOCATION, CONTENT_LOCATION]
+                let locations = [LOCATION, CONTENT_LOCATION]
                     .map(|name| on_same_host(response.headers().get(name)?, &host));
-                for target in named.into_iter().flatten().chain([target]) {
+                for target in locations.into_iter().flatten().chain([target]) {
                     self.0
-                        .forget(host.to_str().unwrap_or_default(), &target)
+                        .invalidate(host.to_str().unwrap_or_default(), &target)
                         .await;
                 }
             }

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 /// Headers that frameworks let override the request's host, path or method, and never list in
 /// `Vary`. Unless they are in the key, one client could use them to poison the cache.
-const STEERING: [&str; 15] = [
+const OVERRIDE_HEADERS: [&str; 15] = [
     "x-forwarded-host",
     "x-forwarded-port",
     "x-forwarded-prefix",
@@ -49,7 +49,7 @@ impl Key {
         key.push(b'\n');
         let mut fields = SmallVec::<[_; 4]>::new();
         for (name, value) in headers {
-            if steers(name.as_str()) || rules.key_headers.contains(name) {
+            if is_override_header(name.as_str()) || rules.key_headers.contains(name) {
                 fields.push((name.as_str(), value.as_bytes()));
             }
         }
@@ -65,8 +65,8 @@ impl Key {
         }
         fields.sort_by_key(|(name, _)| *name);
         for (name, value) in fields {
-            for piece in [name.as_bytes(), b":", value, b"\n"] {
-                key.extend_from_slice(piece);
+            for chunk in [name.as_bytes(), b":", value, b"\n"] {
+                key.extend_from_slice(chunk);
             }
         }
         Self(key.into())
@@ -78,11 +78,11 @@ impl Key {
 }
 
 /// Many servers treat `_` in a header name as `-`.
-fn steers(name: &str) -> bool {
+fn is_override_header(name: &str) -> bool {
     match name.starts_with('x') {
         false => name == "host",
-        true if name.contains('_') => STEERING.contains(&name.replace('_', "-").as_str()),
-        true => STEERING.binary_search(&name).is_ok(),
+        true if name.contains('_') => OVERRIDE_HEADERS.contains(&name.replace('_', "-").as_str()),
+        true => OVERRIDE_HEADERS.binary_search(&name).is_ok(),
     }
 }
 
@@ -113,15 +113,15 @@ pub fn drop_ignored_cookies(headers: &mut HeaderMap, rules: &CacheRules) {
     else {
         return;
     };
-    let crumbs = line
+    let cookies = line
         .as_bytes()
         .split(|byte| *byte == b';')
         .map(<[u8]>::trim_ascii);
-    let is_kept = |crumb: &&[u8]| {
-        let name = crumb.split(|byte| *byte == b'=').next().unwrap_or_default();
-        !crumb.is_empty() && !is_listed(&rules.ignore_cookies, name)
+    let is_kept = |cookie: &&[u8]| {
+        let name = cookie.split(|byte| *byte == b'=').next().unwrap_or_default();
+        !cookie.is_empty() && !is_listed(&rules.ignore_cookies, name)
     };
-    match HeaderValue::try_from(Vec::from_iter(crumbs.filter(is_kept)).join(&b"; "[..])) {
+    match HeaderValue::try_from(Vec::from_iter(cookies.filter(is_kept)).join(&b"; "[..])) {
         Ok(kept) if !kept.is_empty() => headers.insert(COOKIE, kept),
         _ => headers.remove(COOKIE),
     };
@@ -154,6 +154,6 @@ mod tests {
 
     #[test]
     fn the_steering_fields_are_sorted_for_the_search() {
-        assert!(STEERING.is_sorted());
+        assert!(OVERRIDE_HEADERS.is_sorted());
     }
 }

@@ -8,281 +8,281 @@ use http::StatusCode;
 use menshen_exchange::{Caller, Failure, Response};
 use tokio::time::timeout;
 
-use super::Stage;
+use super::RouteCache;
 use super::key::Key;
 use super::object::Object;
-use super::origin_fetch::{Refill, Refilled};
-use super::policy::{Freshness, Selector};
-use super::request::Ask;
-use super::singleflight::{Follow, Lead, Role};
-use super::status::{Reason, Status};
-use super::storage::Landing;
+use super::origin_fetch::{OriginFetch, FetchOutcome};
+use super::policy::{Freshness, VaryKey};
+use super::request::CacheRequest;
+use super::singleflight::{Follower, Leader, Role};
+use super::status::{ForwardReason, CacheStatus};
+use super::storage::FlightResult;
 
 /// How long a collapsed request waits for the leader's response head before it fetches for itself.
-const FOLLOW_TIMEOUT: Duration = Duration::from_secs(5);
+const COLLAPSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many times a request may wait for a leader whose response turns out not to match it.
-const MAX_FOLLOWS: usize = 4;
+const MAX_COLLAPSE_ATTEMPTS: usize = 4;
 
-type FlightKey = (Key, Selector);
+type FlightKey = (Key, VaryKey);
 
 /// The result of waiting for the leader's fetch.
-enum Followed {
+enum FollowOutcome {
     Object(Arc<Object>),
     Failed(Failure),
     ServerError(StatusCode),
     /// Repeat the lookup, with the response's vary key if it is now known.
-    Again(Option<Selector>),
-    GoAlone,
+    Retry(Option<VaryKey>),
+    FetchAlone,
 }
 
-enum Waited {
-    Answer(Result<Response, Failure>),
-    Again(Option<Selector>),
-    GoAlone,
+enum FollowerAction {
+    Respond(Result<Response, Failure>),
+    Retry(Option<VaryKey>),
+    FetchAlone,
 }
 
-impl Stage {
-    pub(super) async fn answer(
+impl RouteCache {
+    pub(super) async fn lookup(
         self: &Rc<Self>,
-        ask: Ask,
+        request: CacheRequest,
         caller: &Caller,
     ) -> Result<Response, Failure> {
-        let (mut from_disk, mut varies_on, mut follows_left) = (None, None, MAX_FOLLOWS);
-        let mut lead = None;
+        let (mut from_disk, mut varies_on, mut attempts_left) = (None, None, MAX_COLLAPSE_ATTEMPTS);
+        let mut leader = None;
         loop {
-            let edition = self.storage.edition(&ask.key);
-            let (slot, now) = (self.storage.get(&ask.key), SystemTime::now());
+            let version = self.storage.version(&request.key);
+            let (slot, now) = (self.storage.get(&request.key), SystemTime::now());
             let variants = slot.as_ref().map_or(&[][..], |slot| &slot.variants);
             let stored = variants
                 .iter()
                 .chain(from_disk.iter().flatten())
-                .find(|object| ask.may_have(object))
+                .find(|object| request.can_use(object))
                 .cloned();
             if let Some(object) = &stored {
-                let freshness = object.lifetime.at(now, &ask.wish);
+                let freshness = object.lifetime.at(now, &request.directives);
                 if freshness != Freshness::Expired {
-                    drop(lead);
+                    drop(leader);
                     if freshness == Freshness::StaleWhileRevalidate {
-                        self.refresh(&ask, caller, object);
+                        self.refresh(&request, caller, object);
                     }
                     let response = self
-                        .deliver(&ask, caller, (object.clone(), None), Status::default())
+                        .respond(&request, caller, (object.clone(), None), CacheStatus::default())
                         .await?;
                     if from_disk.is_none() {
-                        self.recent.offer(&ask, (object, edition), now, &response);
+                        self.worker_cache.insert_if_hot(&request, (object, version), now, &response);
                     }
                     return Ok(response);
                 }
             }
             // Wait for the handshake of a 0-RTT request. As leader, it would make others wait for a
             // client that may never complete it.
-            if caller.is_unproven() && !self.takes_early_data {
-                caller.prove().await?;
+            if caller.is_handshake_pending() && !self.allows_early_data {
+                caller.wait_for_handshake().await?;
                 continue;
             }
             let reason = match &stored {
                 Some(object)
-                    if object.lifetime.ttl(now) >= 0 && !object.lifetime.is_checked_each_time() =>
+                    if object.lifetime.ttl(now) >= 0 && !object.lifetime.always_revalidates() =>
                 {
-                    Reason::Request
+                    ForwardReason::Request
                 }
-                Some(_) => Reason::Stale,
-                None if variants.is_empty() => Reason::UriMiss,
-                None => Reason::VaryMiss,
+                Some(_) => ForwardReason::Stale,
+                None if variants.is_empty() => ForwardReason::UriMiss,
+                None => ForwardReason::VaryMiss,
             };
-            let unchanged =
+            let uncacheable =
                 stored.is_none() && slot.as_ref().is_some_and(|slot| slot.is_uncacheable(now));
-            if unchanged && variants.is_empty() {
-                self.recent.note_passing(&ask, edition);
+            if uncacheable && variants.is_empty() {
+                self.worker_cache.mark_uncacheable(&request, version);
             }
-            let alone = match &stored {
-                Some(object) => object.lifetime.is_checked_each_time(),
-                None => unchanged || ask.credentials.token,
+            let skip_collapsing = match &stored {
+                Some(object) => object.lifetime.always_revalidates(),
+                None => uncacheable || request.credentials.token,
             };
 
-            if lead.is_none()
-                && follows_left > 0
-                && !alone
-                && !ask.goes_alone()
-                && !ask.wish.only_if_cached
+            if leader.is_none()
+                && attempts_left > 0
+                && !skip_collapsing
+                && !request.skips_collapsing()
+                && !request.directives.only_if_cached
             {
                 let known = varies_on.as_ref().or(stored
                     .as_ref()
                     .or(variants.first())
-                    .map(|object| &object.head.selector));
-                let selector = known
-                    .map(|known| known.for_request(&ask.headers))
+                    .map(|object| &object.head.vary_key));
+                let vary_key = known
+                    .map(|known| known.for_request(&request.headers))
                     .unwrap_or_default();
-                match self.storage.flights.join((ask.key.clone(), selector)) {
+                match self.storage.flights.join((request.key.clone(), vary_key)) {
                     // The previous flight may have finished since the lookup, so repeat it.
-                    Role::Leader(seat) => lead = Some(seat),
+                    Role::Leader(new_leader) => leader = Some(new_leader),
                     Role::Follower(flight) => {
-                        follows_left -= 1;
-                        match Box::pin(self.as_follower(&ask, caller, flight, stored, reason)).await
+                        attempts_left -= 1;
+                        match Box::pin(self.serve_collapsed(&request, caller, flight, stored, reason)).await
                         {
-                            Waited::Answer(answer) => return answer,
-                            Waited::Again(selector) => varies_on = selector.or(varies_on),
-                            Waited::GoAlone => follows_left = 0,
+                            FollowerAction::Respond(answer) => return answer,
+                            FollowerAction::Retry(vary_key) => varies_on = vary_key.or(varies_on),
+                            FollowerAction::FetchAlone => attempts_left = 0,
                         }
                     }
                 }
-            } else if stored.is_none() && from_disk.is_none() && !unchanged {
+            } else if stored.is_none() && from_disk.is_none() && !uncacheable {
                 from_disk =
-                    Some(Box::pin(self.storage.load(&ask.key, &ask.headers, &self.rules)).await);
+                    Some(Box::pin(self.storage.load(&request.key, &request.headers, &self.rules)).await);
                 if let Some(Some(_)) = from_disk {
                     // The followers now find it in memory, and collapse again if it is stale.
-                    lead = None;
+                    leader = None;
                 }
-            } else if ask.wish.only_if_cached {
+            } else if request.directives.only_if_cached {
                 return Err(Failure::NotCached);
             } else {
-                return Box::pin(self.go_to_origin(&ask, caller, stored, lead, unchanged, reason))
+                return Box::pin(self.fetch_from_origin(&request, caller, stored, leader, uncacheable, reason))
                     .await;
             }
         }
     }
 
     /// Skips the lookup, for a key whose recent responses were uncacheable.
-    pub(super) async fn pass_on(
+    pub(super) async fn fetch_uncacheable(
         self: &Rc<Self>,
-        ask: Ask,
+        request: CacheRequest,
         caller: &Caller,
     ) -> Result<Response, Failure> {
-        let (mut refill, status) = (
-            Refill::new(self, &ask, caller, None, None),
-            Status::forwarded(Reason::UriMiss),
+        let (mut origin_fetch, status) = (
+            OriginFetch::new(self, &request, caller, None, None),
+            CacheStatus::forwarded(ForwardReason::UriMiss),
         );
-        match refill.run_unchanged().await? {
-            Refilled::Unshared(response) => Ok(status.add_to(response, caller)),
-            Refilled::Object(object, said, run) => {
-                Box::pin(self.deliver(&ask, caller, (object, run), status.stored(said))).await
+        match origin_fetch.run_pass_through().await? {
+            FetchOutcome::Uncacheable(response) => Ok(status.add_to(response, caller)),
+            FetchOutcome::Object(object, code, reader) => {
+                Box::pin(self.respond(&request, caller, (object, reader), status.stored(code))).await
             }
         }
     }
 
     /// Responds from the leader's fetch, or with the stale object if that fetch failed.
-    async fn as_follower(
+    async fn serve_collapsed(
         self: &Rc<Self>,
-        ask: &Ask,
+        request: &CacheRequest,
         caller: &Caller,
-        flight: Follow<FlightKey, Landing>,
+        flight: Follower<FlightKey, FlightResult>,
         stored: Option<Arc<Object>>,
-        reason: Reason,
-    ) -> Waited {
-        let mut status = Status {
+        reason: ForwardReason,
+    ) -> FollowerAction {
+        let mut status = CacheStatus {
             collapsed: true,
-            ..Status::forwarded(reason)
+            ..CacheStatus::forwarded(reason)
         };
-        let object = match self.follow(ask, flight).await {
-            Followed::Object(object) => object,
-            Followed::Failed(failure) => {
-                return Waited::Answer(
-                    self.stand_in(ask, caller, stored, status, Err(failure))
+        let object = match self.wait_for_leader(request, flight).await {
+            FollowOutcome::Object(object) => object,
+            FollowOutcome::Failed(failure) => {
+                return FollowerAction::Respond(
+                    self.serve_stale_on_error(request, caller, stored, status, Err(failure))
                         .await,
                 );
             }
-            Followed::ServerError(said)
+            FollowOutcome::ServerError(code)
                 if let Some(stale) = stored
                     .clone()
-                    .filter(|stale| stale.lifetime.covers_error(SystemTime::now(), false)) =>
+                    .filter(|stale| stale.lifetime.allows_stale_on_error(SystemTime::now(), false)) =>
             {
-                status.origin_said = Some(said);
+                status.origin_status = Some(code);
                 stale
             }
-            Followed::Again(selector) => return Waited::Again(selector),
-            Followed::ServerError(_) | Followed::GoAlone => return Waited::GoAlone,
+            FollowOutcome::Retry(vary_key) => return FollowerAction::Retry(vary_key),
+            FollowOutcome::ServerError(_) | FollowOutcome::FetchAlone => return FollowerAction::FetchAlone,
         };
-        Waited::Answer(self.deliver(ask, caller, (object, None), status).await)
+        FollowerAction::Respond(self.respond(request, caller, (object, None), status).await)
     }
 
-    async fn follow(&self, ask: &Ask, flight: Follow<FlightKey, Landing>) -> Followed {
-        match timeout(FOLLOW_TIMEOUT, flight.result()).await {
-            Ok(Some(Landing::Object(object, stamp, received))) => {
+    async fn wait_for_leader(&self, request: &CacheRequest, flight: Follower<FlightKey, FlightResult>) -> FollowOutcome {
+        match timeout(COLLAPSE_TIMEOUT, flight.result()).await {
+            Ok(Some(FlightResult::Object(object, epoch, received))) => {
                 let lifetime = &object.lifetime;
                 // A response received while this request waited is as fresh as its own fetch would
                 // have been.
-                let usable = lifetime.at(SystemTime::now(), &ask.wish) != Freshness::Expired
-                    || (*received >= ask.arrived && !lifetime.is_checked_each_time());
-                if self.storage.was_purged(&ask.key, &object.head, *stamp) {
+                let usable = lifetime.at(SystemTime::now(), &request.directives) != Freshness::Expired
+                    || (*received >= request.arrived_at && !lifetime.always_revalidates());
+                if self.storage.was_purged(&request.key, &object.head, *epoch) {
                     flight.close();
-                    Followed::Again(None)
-                } else if !object.head.matches(&ask.headers) {
-                    Followed::Again(Some(object.head.selector.clone()))
-                } else if usable && ask.may_have(object) {
-                    Followed::Object(object.clone())
+                    FollowOutcome::Retry(None)
+                } else if !object.head.matches(&request.headers) {
+                    FollowOutcome::Retry(Some(object.head.vary_key.clone()))
+                } else if usable && request.can_use(object) {
+                    FollowOutcome::Object(object.clone())
                 } else {
-                    Followed::GoAlone
+                    FollowOutcome::FetchAlone
                 }
             }
-            Ok(Some(Landing::Failed(failure))) => Followed::Failed(failure.clone()),
-            Ok(Some(Landing::ServerError(status))) => Followed::ServerError(*status),
-            Ok(None) => Followed::Again(None),
-            Ok(Some(Landing::NotForSharing)) | Err(_) => Followed::GoAlone,
+            Ok(Some(FlightResult::Failed(failure))) => FollowOutcome::Failed(failure.clone()),
+            Ok(Some(FlightResult::ServerError(status))) => FollowOutcome::ServerError(*status),
+            Ok(None) => FollowOutcome::Retry(None),
+            Ok(Some(FlightResult::Uncacheable)) | Err(_) => FollowOutcome::FetchAlone,
         }
     }
 
-    async fn go_to_origin(
+    async fn fetch_from_origin(
         self: &Rc<Self>,
-        ask: &Ask,
+        request: &CacheRequest,
         caller: &Caller,
         stored: Option<Arc<Object>>,
-        lead: Option<Lead<FlightKey, Landing>>,
-        unchanged: bool,
-        reason: Reason,
+        leader: Option<Leader<FlightKey, FlightResult>>,
+        uncacheable: bool,
+        reason: ForwardReason,
     ) -> Result<Response, Failure> {
-        let status = Status::forwarded(reason);
-        let fetched = match ask.is_head {
+        let status = CacheStatus::forwarded(reason);
+        let fetched = match request.is_head {
             true => self
                 .next
-                .fetch(ask.unchanged(), caller)
+                .fetch(request.to_original(), caller)
                 .await
-                .map(Refilled::Unshared),
+                .map(FetchOutcome::Uncacheable),
             false => {
-                Refill::new(self, ask, caller, stored.clone(), lead)
-                    .run(unchanged)
+                OriginFetch::new(self, request, caller, stored.clone(), leader)
+                    .run(uncacheable)
                     .await
             }
         };
         match fetched {
-            Ok(Refilled::Object(object, said, run)) => {
-                self.deliver(ask, caller, (object, run), status.stored(said))
+            Ok(FetchOutcome::Object(object, code, reader)) => {
+                self.respond(request, caller, (object, reader), status.stored(code))
                     .await
             }
-            Ok(Refilled::Unshared(response)) => {
-                self.stand_in(ask, caller, stored, status, Ok(response))
+            Ok(FetchOutcome::Uncacheable(response)) => {
+                self.serve_stale_on_error(request, caller, stored, status, Ok(response))
                     .await
             }
             Err(failure) => {
-                self.stand_in(ask, caller, stored, status, Err(failure))
+                self.serve_stale_on_error(request, caller, stored, status, Err(failure))
                     .await
             }
         }
     }
 
     /// Serves the stale object in place of an error, where that is allowed (RFC 5861 §4).
-    async fn stand_in(
+    async fn serve_stale_on_error(
         self: &Rc<Self>,
-        ask: &Ask,
+        request: &CacheRequest,
         caller: &Caller,
         stored: Option<Arc<Object>>,
-        status: Status,
+        status: CacheStatus,
         outcome: Result<Response, Failure>,
     ) -> Result<Response, Failure> {
-        let origin_said = outcome.as_ref().ok().map(Response::status);
-        let is_error = origin_said.is_none_or(|said| said.is_server_error());
+        let origin_status = outcome.as_ref().ok().map(Response::status);
+        let is_error = origin_status.is_none_or(|code| code.is_server_error());
         match stored.filter(|stored| {
             is_error
                 && stored
                     .lifetime
-                    .covers_error(SystemTime::now(), outcome.is_err())
+                    .allows_stale_on_error(SystemTime::now(), outcome.is_err())
         }) {
             Some(stored) => {
-                self.deliver(
-                    ask,
+                self.respond(
+                    request,
                     caller,
                     (stored, None),
-                    Status {
-                        origin_said,
+                    CacheStatus {
+                        origin_status,
                         ..status
                     },
                 )

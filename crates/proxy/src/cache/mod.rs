@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 use http::{Method, Uri};
-use menshen_exchange::headers::introduces_client;
+use menshen_exchange::headers::is_per_client_header;
 use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
 use menshen_metrics::{COOKIE_MISSES, Counter, Metrics};
 use menshen_runtime::log::Throttle;
@@ -31,23 +31,23 @@ use proxy_config::{CacheRules, Upstream};
 
 pub use self::invalidation::Invalidation;
 use self::key::drop_ignored_cookies;
-use self::request::Ask;
-use self::status::{Reason, Status};
+use self::request::CacheRequest;
+use self::status::{ForwardReason, CacheStatus};
 pub use self::storage::{Purge, PurgeOrder, Storage};
-pub use self::worker_cache::Recent;
+pub use self::worker_cache::WorkerCache;
 
-pub struct Cache(Rc<Stage>);
+pub struct Cache(Rc<RouteCache>);
 
-struct Stage {
+struct RouteCache {
     storage: Arc<Storage>,
-    recent: Rc<Recent>,
+    worker_cache: Rc<WorkerCache>,
     /// Whether the route compresses or rewrites bodies, and so caches the results as renditions.
     has_renditions: bool,
-    takes_early_data: bool,
+    allows_early_data: bool,
     rules: CacheRules,
     stream_types: Vec<String>,
     next: Rc<dyn Fetch>,
-    origins: usize,
+    origin_count: usize,
     cookie_misses: Counter,
     log: Throttle,
 }
@@ -55,13 +55,13 @@ struct Stage {
 impl Cache {
     /// Whether the key needs a client-identifying header that is otherwise added after the cache.
     pub fn keys_on_client(route: &Upstream) -> bool {
-        (route.cache.iter()).any(|rules| rules.key_headers.iter().any(introduces_client))
+        (route.cache.iter()).any(|rules| rules.key_headers.iter().any(is_per_client_header))
     }
 
     /// Returns `next` unwrapped if the route does not cache.
     pub fn layer(
         route: &Upstream,
-        recent: &Rc<Recent>,
+        worker_cache: &Rc<WorkerCache>,
         next: Rc<dyn Fetch>,
         (metrics, labels): (&Metrics, &[(&str, &str)]),
     ) -> Rc<dyn Fetch> {
@@ -69,15 +69,15 @@ impl Cache {
             return next;
         };
         let stream_types = route.stream_types.clone();
-        Rc::new(Self(Rc::new(Stage {
-            storage: recent.storage.clone(),
-            recent: recent.clone(),
+        Rc::new(Self(Rc::new(RouteCache {
+            storage: worker_cache.storage.clone(),
+            worker_cache: worker_cache.clone(),
             has_renditions: route.compress || !route.replace.is_empty(),
-            takes_early_data: route.early_data,
+            allows_early_data: route.early_data,
             rules,
             stream_types,
             next,
-            origins: route.members.len(),
+            origin_count: route.members.len(),
             cookie_misses: metrics.counter(COOKIE_MISSES, labels),
             log: Throttle::default(),
         })))
@@ -91,7 +91,7 @@ pub fn describe(
     rules: &CacheRules,
 ) -> (Uri, Option<Vec<String>>) {
     drop_ignored_cookies(request.headers_mut(), rules);
-    match Ask::new(request, caller, rules) {
+    match CacheRequest::new(request, caller, rules) {
         Ok(ask) => {
             let key = String::from_utf8_lossy(ask.key.bytes());
             (ask.target, Some(key.lines().map(str::to_owned).collect()))
@@ -107,23 +107,23 @@ impl Fetch for Cache {
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
         drop_ignored_cookies(request.headers_mut(), &self.0.rules);
-        match Ask::new(request, caller, &self.0.rules) {
-            Ok(ask) => match self.0.recent.answer(&ask, caller) {
+        match CacheRequest::new(request, caller, &self.0.rules) {
+            Ok(ask) => match self.0.worker_cache.get(&ask, caller) {
                 Some(response) => Box::pin(std::future::ready(Ok(response))),
-                None if !(ask.is_head || ask.wish.only_if_cached) && self.0.recent.passes(&ask) => {
-                    Box::pin(self.0.pass_on(ask, caller))
+                None if !(ask.is_head || ask.directives.only_if_cached) && self.0.worker_cache.is_uncacheable(&ask) => {
+                    Box::pin(self.0.fetch_uncacheable(ask, caller))
                 }
-                None => Box::pin(self.0.answer(ask, caller)),
+                None => Box::pin(self.0.lookup(ask, caller)),
             },
             Err(request) => {
                 let is_read = [Method::GET, Method::HEAD].contains(request.method());
-                Box::pin(self.0.pass(
+                Box::pin(self.0.bypass(
                     *request,
                     caller,
                     if is_read {
-                        Reason::Bypass
+                        ForwardReason::Bypass
                     } else {
-                        Reason::Method
+                        ForwardReason::Method
                     },
                 ))
             }
@@ -131,13 +131,13 @@ impl Fetch for Cache {
     }
 }
 
-impl Stage {
-    async fn pass(
+impl RouteCache {
+    async fn bypass(
         &self,
         request: Request,
         caller: &Caller,
-        reason: Reason,
+        reason: ForwardReason,
     ) -> Result<Response, Failure> {
-        Ok(Status::forwarded(reason).add_to(self.next.fetch(request, caller).await?, caller))
+        Ok(CacheStatus::forwarded(reason).add_to(self.next.fetch(request, caller).await?, caller))
     }
 }

@@ -7,15 +7,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use menshen_exchange::headers::items;
+use menshen_exchange::headers::list_items;
 use menshen_exchange::{Body, Failure};
 use proxy_config::CacheRules;
 
-use super::fill::Arriving;
-use super::policy::{Lifetime, Selector};
+use super::fill::InFlight;
+use super::policy::{Lifetime, VaryKey};
 
 /// The delay after a failed refresh. It doubles with each further failure.
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const INITIAL_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_DOUBLINGS: u64 = 6;
 
 /// Identifies a body, with its slices and renditions. Revalidation keeps the id; a new body gets a
@@ -31,8 +31,8 @@ impl BodyId {
 
 #[derive(Clone)]
 pub enum Content {
-    Whole(Bytes),
-    Arriving(Arriving),
+    Complete(Bytes),
+    InFlight(InFlight),
     /// Too large to store whole. Its slices are fetched and stored separately.
     Sliced {
         length: u64,
@@ -42,8 +42,8 @@ pub enum Content {
 impl Content {
     pub fn length(&self) -> Option<u64> {
         match self {
-            Self::Whole(bytes) => Some(bytes.len() as u64),
-            Self::Arriving(arriving) => arriving.length,
+            Self::Complete(bytes) => Some(bytes.len() as u64),
+            Self::InFlight(in_flight) => in_flight.length,
             Self::Sliced { length } => Some(*length),
         }
     }
@@ -51,11 +51,11 @@ impl Content {
     /// `range` must lie within the length. A sliced body is read through its slices, not here.
     pub fn read(&self, range: Option<Range<u64>>) -> Body {
         match (self, range) {
-            (Self::Whole(bytes), None) => bytes.clone().into(),
-            (Self::Whole(bytes), Some(range)) if range.end <= bytes.len() as u64 => {
+            (Self::Complete(bytes), None) => bytes.clone().into(),
+            (Self::Complete(bytes), Some(range)) if range.end <= bytes.len() as u64 => {
                 bytes.slice(range.start as usize..range.end as usize).into()
             }
-            (Self::Arriving(arriving), range) => arriving.read(range),
+            (Self::InFlight(in_flight), range) => in_flight.read(range),
             _ => Body::failed(Failure::OriginAborted),
         }
     }
@@ -66,8 +66,8 @@ pub struct Head {
     pub id: BodyId,
     pub status: StatusCode,
     pub headers: HeaderMap,
-    pub selector: Selector,
-    pub born: SystemTime,
+    pub vary_key: VaryKey,
+    pub generated_at: SystemTime,
     pub sliced_length: Option<u64>,
 }
 
@@ -75,23 +75,23 @@ impl Head {
     pub fn encode(&self) -> Bytes {
         let mut record = self.id.0.to_vec();
         record.put_u16(self.status.as_u16());
-        record.put_u64(millis(self.born));
+        record.put_u64(millis(self.generated_at));
         record.put_u64(self.sliced_length.unwrap_or(0));
-        record.extend(self.encode_selector());
+        record.extend(self.encode_vary_key());
         for (name, value) in &self.headers {
-            put(&mut record, name.as_ref());
-            put(&mut record, value.as_bytes());
+            put_bytes(&mut record, name.as_ref());
+            put_bytes(&mut record, value.as_bytes());
         }
         Bytes::copy_from_slice(&record)
     }
 
-    pub fn encode_selector(&self) -> Vec<u8> {
+    pub fn encode_vary_key(&self) -> Vec<u8> {
         let mut record = Vec::new();
-        record.put_u32(self.selector.0.len() as u32);
-        for (name, value) in &self.selector.0 {
-            put(&mut record, name.as_ref());
+        record.put_u32(self.vary_key.0.len() as u32);
+        for (name, value) in &self.vary_key.0 {
+            put_bytes(&mut record, name.as_ref());
             record.put_u8(value.is_some().into());
-            put(&mut record, value.as_deref().unwrap_or_default());
+            put_bytes(&mut record, value.as_deref().unwrap_or_default());
         }
         record
     }
@@ -101,39 +101,39 @@ impl Head {
         let record = &mut record;
         let id = BodyId(record.try_get_u128().ok()?.to_be_bytes());
         let status = StatusCode::from_u16(record.try_get_u16().ok()?).ok()?;
-        let born = UNIX_EPOCH.checked_add(Duration::from_millis(record.try_get_u64().ok()?))?;
+        let generated_at = UNIX_EPOCH.checked_add(Duration::from_millis(record.try_get_u64().ok()?))?;
         let sliced_length = Some(record.try_get_u64().ok()?).filter(|length| *length > 0);
-        let (mut selector, mut headers) = (Selector::default(), HeaderMap::new());
+        let (mut vary_key, mut headers) = (VaryKey::default(), HeaderMap::new());
         for _ in 0..record.try_get_u32().ok()? {
-            let (name, present, value) = (take(record)?, record.try_get_u8().ok()?, take(record)?);
-            selector.0.push((
+            let (name, present, value) = (take_bytes(record)?, record.try_get_u8().ok()?, take_bytes(record)?);
+            vary_key.0.push((
                 HeaderName::from_bytes(&name).ok()?,
                 (present == 1).then(|| value.to_vec()),
             ));
         }
         while !record.is_empty() {
-            let name = HeaderName::from_bytes(&take(record)?).ok()?;
+            let name = HeaderName::from_bytes(&take_bytes(record)?).ok()?;
             headers
-                .try_append(name, HeaderValue::from_maybe_shared(take(record)?).ok()?)
+                .try_append(name, HeaderValue::from_maybe_shared(take_bytes(record)?).ok()?)
                 .ok()?;
         }
         Some(Self {
             id,
             status,
             headers,
-            selector,
-            born,
+            vary_key,
+            generated_at,
             sliced_length,
         })
     }
 
     pub fn matches(&self, request: &HeaderMap) -> bool {
-        self.selector.matches(&self.headers, request)
+        self.vary_key.matches(&self.headers, request)
     }
 
     /// The origin's `Cache-Tag` and `Surrogate-Key` values, for purging.
     pub fn tags(&self) -> impl Iterator<Item = &[u8]> {
-        let labelled = |name| items(&self.headers, HeaderName::from_static(name));
+        let labelled = |name| list_items(&self.headers, HeaderName::from_static(name));
         let spaced = labelled("surrogate-key").flat_map(|keys| keys.split(u8::is_ascii_whitespace));
         labelled("cache-tag")
             .chain(spaced)
@@ -146,12 +146,12 @@ pub fn millis(time: SystemTime) -> u64 {
         .map_or(0, |since| since.as_millis() as u64)
 }
 
-fn put(record: &mut Vec<u8>, bytes: &[u8]) {
+fn put_bytes(record: &mut Vec<u8>, bytes: &[u8]) {
     record.put_u32(bytes.len() as u32);
     record.put_slice(bytes);
 }
 
-fn take(record: &mut Bytes) -> Option<Bytes> {
+fn take_bytes(record: &mut Bytes) -> Option<Bytes> {
     let length = record.try_get_u32().ok()? as usize;
     (length <= record.len()).then(|| record.split_to(length))
 }
@@ -170,7 +170,7 @@ impl Object {
     /// connection's buffer, which each header value would otherwise keep alive.
     pub fn from_record(record: Bytes, content: Content, rules: &CacheRules) -> Option<Self> {
         let head = Head::decode(record.clone())?;
-        let lifetime = Lifetime::of(head.status, &head.headers, head.born, rules)?;
+        let lifetime = Lifetime::from_response(head.status, &head.headers, head.generated_at, rules)?;
         Some(Self {
             head,
             record,
@@ -183,7 +183,7 @@ impl Object {
     /// Its approximate memory use, including bookkeeping.
     pub fn weight(&self) -> usize {
         let body = match &self.content {
-            Content::Whole(bytes) => bytes.len(),
+            Content::Complete(bytes) => bytes.len(),
             _ => 0,
         };
         body + 2 * self.record.len() + 128 * self.head.headers.capacity() + size_of::<Self>() + 128
@@ -198,17 +198,17 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    pub fn is_over(&self, now: SystemTime) -> bool {
+    pub fn has_elapsed(&self, now: SystemTime) -> bool {
         self.until.load(Ordering::Relaxed) <= millis(now)
     }
 
-    pub fn failed(&self, now: SystemTime) {
+    pub fn record_failure(&self, now: SystemTime) {
         let doublings = self
             .failures
             .fetch_add(1, Ordering::Relaxed)
             .min(MAX_DOUBLINGS);
         self.until.store(
-            millis(now + FIRST_BACKOFF * (1 << doublings)),
+            millis(now + INITIAL_BACKOFF * (1 << doublings)),
             Ordering::Relaxed,
         );
     }
@@ -223,12 +223,12 @@ mod tests {
     #[test]
     fn the_wait_after_a_failed_refresh_doubles_up_to_about_a_minute() {
         let (backoff, now) = (Backoff::default(), UNIX_EPOCH);
-        assert!(backoff.is_over(now));
+        assert!(backoff.has_elapsed(now));
         for wait in [1, 2, 4, 8, 16, 32, 64, 64].map(Duration::from_secs) {
-            backoff.failed(now);
+            backoff.record_failure(now);
             assert!(
-                !backoff.is_over(now + wait - Duration::from_millis(1))
-                    && backoff.is_over(now + wait)
+                !backoff.has_elapsed(now + wait - Duration::from_millis(1))
+                    && backoff.has_elapsed(now + wait)
             );
         }
     }
@@ -246,12 +246,12 @@ mod tests {
                 id: BodyId([7; 16]),
                 status: StatusCode::GONE,
                 headers: fields.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect(),
-                selector: Selector(vec![(http::header::COOKIE, selected)]),
-                born: UNIX_EPOCH + Duration::from_millis(1234),
+                vary_key: VaryKey(vec![(http::header::COOKIE, selected)]),
+                generated_at: UNIX_EPOCH + Duration::from_millis(1234),
                 sliced_length: Some(5),
             };
             let read = Head::decode(head.encode()).unwrap();
-            prop_assert_eq!((&read.headers, &read.selector, read.born), (&head.headers, &head.selector, head.born));
+            prop_assert_eq!((&read.headers, &read.vary_key, read.generated_at), (&head.headers, &head.vary_key, head.generated_at));
             prop_assert_eq!(read.encode(), head.encode());
 
             let mut damaged = head.encode().to_vec();

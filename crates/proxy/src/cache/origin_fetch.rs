@@ -11,99 +11,99 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, StatusCode};
 use http_body::Body as _;
-use menshen_exchange::headers::{is_stream, lists};
+use menshen_exchange::headers::{is_stream, list_contains};
 use menshen_exchange::{Caller, Failure, Request, Response};
 
 use super::fill::Fill;
 use super::key::Key;
 use super::object::{BodyId, Content, Head, Object};
-use super::policy::conditions::{Wanted, opaque, strong_validator};
-use super::policy::{Credentials, Directives, Freshness, Selector, born_at};
-use super::request::Ask;
-use super::singleflight::Lead;
-use super::slice_reader::Run;
-use super::slices::{SLICE, Slices};
-use super::storage::{Landing, Stamp};
-use super::{Stage, slices};
+use super::policy::conditions::{ByteRange, opaque_tag, strong_validator};
+use super::policy::{Credentials, Directives, Freshness, VaryKey, generation_time};
+use super::request::CacheRequest;
+use super::singleflight::Leader;
+use super::slice_reader::SliceReader;
+use super::slices::{SLICE_SIZE, SlicedObject};
+use super::storage::{FlightResult, PurgeEpoch};
+use super::{RouteCache, slices};
 
-pub enum Refilled {
+pub enum FetchOutcome {
     /// Stored or being stored, with the origin's status and a reader for any slices received.
-    Object(Arc<Object>, StatusCode, Option<Run>),
+    Object(Arc<Object>, StatusCode, Option<SliceReader>),
     /// Only for the request that fetched it.
-    Unshared(Response),
+    Uncacheable(Response),
 }
 
-pub struct Refill<'a> {
-    stage: &'a Rc<Stage>,
-    ask: &'a Ask,
+pub struct OriginFetch<'a> {
+    cache: &'a Rc<RouteCache>,
+    request: &'a CacheRequest,
     caller: &'a Caller,
     stored: Option<Arc<Object>>,
-    lead: Option<Lead<(Key, Selector), Landing>>,
-    stamp: Stamp,
-    sent: SystemTime,
+    leader: Option<Leader<(Key, VaryKey), FlightResult>>,
+    epoch: PurgeEpoch,
+    sent_at: SystemTime,
 }
 
-impl<'a> Refill<'a> {
+impl<'a> OriginFetch<'a> {
     pub fn new(
-        stage: &'a Rc<Stage>,
-        ask: &'a Ask,
+        cache: &'a Rc<RouteCache>,
+        request: &'a CacheRequest,
         caller: &'a Caller,
         stored: Option<Arc<Object>>,
-        lead: Option<Lead<(Key, Selector), Landing>>,
+        leader: Option<Leader<(Key, VaryKey), FlightResult>>,
     ) -> Self {
         Self {
-            stage,
-            ask,
+            cache,
+            request,
             caller,
             stored,
-            lead,
-            stamp: stage.storage.stamp(),
-            sent: SystemTime::now(),
+            leader,
+            epoch: cache.storage.epoch(),
+            sent_at: SystemTime::now(),
         }
     }
 
     /// With `pass_through`, the client's own conditions and range go to the origin.
-    pub async fn run(mut self, unchanged: bool) -> Result<Refilled, Failure> {
-        if unchanged {
-            return self.run_unchanged().await;
+    pub async fn run(mut self, pass_through: bool) -> Result<FetchOutcome, Failure> {
+        if pass_through {
+            return self.run_pass_through().await;
         }
         let (mut request, slice) = (
-            self.ask.for_storing(self.stored.as_deref()),
-            self.bytes_wanted(),
+            self.request.to_fill_request(self.stored.as_deref()),
+            self.range_to_fetch(),
         );
         slice
             .into_iter()
-            .for_each(|(first, last)| slices::ask_for_slices(request.headers_mut(), first, last));
+            .for_each(|(first, last)| slices::set_slice_range(request.headers_mut(), first, last));
         let response = self.send(request).await?;
-        let refilled = match (response.status(), slice) {
-            (StatusCode::NOT_MODIFIED, _) => self.take_validation(response).await?,
+        let outcome = match (response.status(), slice) {
+            (StatusCode::NOT_MODIFIED, _) => self.handle_not_modified(response).await?,
             (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, Some((first, _))) => {
-                self.take_slices(response, first)?
+                self.handle_partial_response(response, first)?
             }
-            _ => Some(self.take_whole(response)),
+            _ => Some(self.handle_full_response(response)),
         };
-        if let Some(refilled) = refilled {
-            return Ok(refilled);
+        if let Some(outcome) = outcome {
+            return Ok(outcome);
         }
         // The response to the cache's own request is no use to the client, so send the original
         // request.
-        self.give_up(true);
-        Ok(Refilled::Unshared(self.send(self.ask.unchanged()).await?))
+        self.abandon(true);
+        Ok(FetchOutcome::Uncacheable(self.send(self.request.to_original()).await?))
     }
 
-    pub async fn run_unchanged(&mut self) -> Result<Refilled, Failure> {
-        let fetching = self.stage.next.fetch(self.ask.unchanged(), self.caller);
-        let response = self.received(fetching.await)?;
-        Ok(self.take_whole(response))
+    pub async fn run_pass_through(&mut self) -> Result<FetchOutcome, Failure> {
+        let fetching = self.cache.next.fetch(self.request.to_original(), self.caller);
+        let response = self.on_response(fetching.await)?;
+        Ok(self.handle_full_response(response))
     }
 
     async fn send(&mut self, request: Request) -> Result<Response, Failure> {
-        self.received(self.stage.next.fetch(request, self.caller).await)
+        self.on_response(self.cache.next.fetch(request, self.caller).await)
     }
 
-    fn received(&self, fetched: Result<Response, Failure>) -> Result<Response, Failure> {
+    fn on_response(&self, fetched: Result<Response, Failure>) -> Result<Response, Failure> {
         let mut response =
-            fetched.inspect_err(|failure| self.publish(Landing::Failed(failure.clone())))?;
+            fetched.inspect_err(|failure| self.publish(FlightResult::Failed(failure.clone())))?;
         // RFC 9110 §6.6.1.
         if !response.headers().contains_key(DATE) {
             response.headers_mut().extend(
@@ -116,10 +116,10 @@ impl<'a> Refill<'a> {
     }
 
     /// The first and last byte to request instead of the whole body, if the object may be large.
-    fn bytes_wanted(&self) -> Option<(u64, u64)> {
-        let wanted = Wanted::of(&self.ask.headers).map(|wanted| match wanted {
-            Wanted::From { first, last } => (first, last),
-            Wanted::Last(_) => (0, 0),
+    fn range_to_fetch(&self) -> Option<(u64, u64)> {
+        let wanted = ByteRange::from_request(&self.request.headers).map(|wanted| match wanted {
+            ByteRange::From { first, last } => (first, last),
+            ByteRange::Suffix(_) => (0, 0),
         });
         match self.stored.as_ref().map(|stored| &stored.content) {
             None => wanted,
@@ -129,63 +129,63 @@ impl<'a> Refill<'a> {
     }
 
     /// `None` if the response may not be stored in a shared cache.
-    fn object(
+    fn build_object(
         &self,
         id: BodyId,
         status: StatusCode,
         headers: &HeaderMap,
         content: Content,
     ) -> Option<Object> {
-        if Directives::of_response(headers).forbid_storing(status) {
+        if Directives::from_response(headers).forbid_storing(status) {
             return None;
         }
         let mut headers = headers.clone();
         headers.remove(TRAILER);
         headers.remove(HeaderName::from_static("proxy-authentication-info"));
-        let mut selector = Selector::new(&headers, &self.ask.headers, &self.stage.rules)?;
+        let mut vary_key = VaryKey::new(&headers, &self.request.headers, &self.cache.rules)?;
         // A revalidated response still matches the same requests as before.
         if let Some(stored) = self.stored.as_ref().filter(|stored| stored.head.id == id)
-            && stored.head.selector.for_request(&self.ask.headers) == selector
+            && stored.head.vary_key.for_request(&self.request.headers) == vary_key
         {
-            selector = stored.head.selector.clone();
+            vary_key = stored.head.vary_key.clone();
         }
         let sliced_length = content
             .length()
             .filter(|_| matches!(content, Content::Sliced { .. }));
-        let born = born_at(&headers, self.sent, SystemTime::now());
+        let generated_at = generation_time(&headers, self.sent_at, SystemTime::now());
         let head = Head {
             id,
             status,
             headers,
-            selector,
-            born,
+            vary_key,
+            generated_at,
             sliced_length,
         };
-        let object = Object::from_record(head.encode(), content, &self.stage.rules)?;
-        let (lifetime, asker) = (&object.lifetime, self.ask.credentials);
+        let object = Object::from_record(head.encode(), content, &self.cache.rules)?;
+        let (lifetime, credentials) = (&object.lifetime, self.request.credentials);
         // A revalidation brings no new body, so nothing personal can be stored.
-        if lifetime.may_come_from(asker) || self.replaced() == Some(id) && lifetime.may_go_to(asker)
+        if lifetime.may_store_for(credentials) || self.replaced() == Some(id) && lifetime.may_serve_to(credentials)
         {
             return Some(object);
         }
-        let but_for_cookie = lifetime.may_come_from(Credentials {
+        let storable_without_cookie = lifetime.may_store_for(Credentials {
             cookie: false,
-            ..asker
+            ..credentials
         });
-        (self.stage.cookie_misses).add((but_for_cookie && !lifetime.is_checked_each_time()).into());
+        (self.cache.cookie_misses).add((storable_without_cookie && !lifetime.always_revalidates()).into());
         None
     }
 
-    fn publish(&self, landing: Landing) {
-        if let Some(lead) = &self.lead {
-            lead.publish(landing);
+    fn publish(&self, result: FlightResult) {
+        if let Some(leader) = &self.leader {
+            leader.publish(result);
         }
     }
 
-    fn share(&self, object: &Arc<Object>) {
-        self.publish(Landing::Object(
+    fn publish_object(&self, object: &Arc<Object>) {
+        self.publish(FlightResult::Object(
             object.clone(),
-            self.stamp,
+            self.epoch,
             SystemTime::now(),
         ));
     }
@@ -194,180 +194,180 @@ impl<'a> Refill<'a> {
         self.stored.as_ref().map(|stored| stored.head.id)
     }
 
-    fn keep(&self, object: Object) -> Arc<Object> {
+    fn store(&self, object: Object) -> Arc<Object> {
         let object = Arc::new(object);
-        self.stage
+        self.cache
             .storage
-            .put(&self.ask.key, &object, self.stamp, self.replaced());
-        self.share(&object);
+            .put(&self.request.key, &object, self.epoch, self.replaced());
+        self.publish_object(&object);
         object
     }
 
     /// Makes the followers fetch for themselves. With `mark_uncacheable`, later requests are not
     /// collapsed either.
-    fn give_up(&mut self, lasting: bool) {
-        if lasting {
+    fn abandon(&mut self, mark_uncacheable: bool) {
+        if mark_uncacheable {
             self.replaced()
                 .into_iter()
-                .for_each(|id| self.stage.storage.remove(&self.ask.key, id));
-            if !self.stage.recent.passes(self.ask) {
-                (self.stage.storage).mark_uncacheable(&self.ask.key, SystemTime::now());
+                .for_each(|id| self.cache.storage.remove(&self.request.key, id));
+            if !self.cache.worker_cache.is_uncacheable(self.request) {
+                (self.cache.storage).mark_uncacheable(&self.request.key, SystemTime::now());
             }
         }
-        self.publish(Landing::NotForSharing);
-        self.lead = None;
+        self.publish(FlightResult::Uncacheable);
+        self.leader = None;
     }
 
-    fn take_whole(&mut self, response: Response) -> Refilled {
+    fn handle_full_response(&mut self, response: Response) -> FetchOutcome {
         let (status, headers) = (response.status(), response.headers());
         // An error does not replace a response that may be served stale instead of it.
-        let covered = |stored: &Arc<Object>| {
+        let can_serve_stale = |stored: &Arc<Object>| {
             let (lifetime, now) = (&stored.lifetime, SystemTime::now());
-            lifetime.covers_error(now, false)
+            lifetime.allows_stale_on_error(now, false)
                 || lifetime.at(now, &Directives::default()) != Freshness::Expired
         };
-        let is_covered = status.is_server_error() && self.stored.as_ref().is_some_and(covered);
+        let keeps_stale = status.is_server_error() && self.stored.as_ref().is_some_and(can_serve_stale);
         let large = response
             .body()
             .size_hint()
             .exact()
-            .filter(|length| *length > self.stage.storage.largest as u64);
+            .filter(|length| *length > self.cache.storage.max_body_size as u64);
         let can_slice = status == StatusCode::OK
-            && lists(headers, ACCEPT_RANGES, "bytes")
+            && list_contains(headers, ACCEPT_RANGES, "bytes")
             && strong_validator(headers).is_some();
         let content = match large {
-            _ if is_covered || is_stream(headers, &self.stage.stream_types) => None,
-            Some(length) => (can_slice && !self.is_marked()).then_some(Content::Sliced { length }),
-            None => Some(Content::Whole(Bytes::new())),
+            _ if keeps_stale || is_stream(headers, &self.cache.stream_types) => None,
+            Some(length) => (can_slice && !self.is_marked_uncacheable()).then_some(Content::Sliced { length }),
+            None => Some(Content::Complete(Bytes::new())),
         };
         let Some(mut object) =
-            content.and_then(|content| self.object(BodyId::new(), status, headers, content))
+            content.and_then(|content| self.build_object(BodyId::new(), status, headers, content))
         else {
-            let says_nothing_of_the_url =
+            let is_transient =
                 status.is_server_error() || matches!(status.as_u16(), 206 | 304 | 416 | 429);
             if status.is_server_error() {
-                self.publish(Landing::ServerError(status));
+                self.publish(FlightResult::ServerError(status));
             }
             // Let a large object's uncacheable mark expire, so that slicing is tried again.
-            let awaits_ranges = can_slice && large.is_some() && self.is_marked();
-            self.give_up(!(says_nothing_of_the_url || awaits_ranges));
-            return Refilled::Unshared(response);
+            let awaits_ranges = can_slice && large.is_some() && self.is_marked_uncacheable();
+            self.abandon(!(is_transient || awaits_ranges));
+            return FetchOutcome::Uncacheable(response);
         };
         if large.is_some() || response.body().is_end_stream() {
-            let run = large.and_then(|length| Run::new(response.into_body(), 0..length).ok());
-            return Refilled::Object(self.keep(object), status, run);
+            let run = large.and_then(|length| SliceReader::new(response.into_body(), 0..length).ok());
+            return FetchOutcome::Object(self.store(object), status, run);
         }
         let Some(memory) = self
-            .stage
+            .cache
             .storage
             .reserve(response.body().size_hint().lower() as usize)
         else {
-            self.give_up(false);
-            return Refilled::Unshared(response);
+            self.abandon(false);
+            return FetchOutcome::Uncacheable(response);
         };
 
-        let (fill, arriving) = Fill::new(response.into_body());
+        let (fill, in_flight) = Fill::new(response.into_body());
         let mut whole = object.clone();
-        object.content = Content::Arriving(arriving);
+        object.content = Content::InFlight(in_flight);
         let object = Arc::new(object);
-        self.share(&object);
-        let (storage, key, stamp, replaced) = (
-            self.stage.storage.clone(),
-            self.ask.key.clone(),
-            self.stamp,
+        self.publish_object(&object);
+        let (storage, key, epoch, replaced) = (
+            self.cache.storage.clone(),
+            self.request.key.clone(),
+            self.epoch,
             self.replaced(),
         );
-        let lead = self.lead.take();
-        self.stage.storage.fill(fill, memory, move |bytes| {
-            whole.content = Content::Whole(bytes);
-            storage.put(&key, &Arc::new(whole), stamp, replaced);
-            drop(lead);
+        let leader = self.leader.take();
+        self.cache.storage.fill(fill, memory, move |bytes| {
+            whole.content = Content::Complete(bytes);
+            storage.put(&key, &Arc::new(whole), epoch, replaced);
+            drop(leader);
         });
-        Refilled::Object(object, status, None)
+        FetchOutcome::Object(object, status, None)
     }
 
-    fn is_marked(&self) -> bool {
-        self.stage
+    fn is_marked_uncacheable(&self) -> bool {
+        self.cache
             .storage
-            .get(&self.ask.key)
+            .get(&self.request.key)
             .is_some_and(|slot| slot.is_uncacheable(SystemTime::now()))
     }
 
     /// RFC 9111 §4.3.4. `None` if the 304 is about some other response.
-    async fn take_validation(&mut self, response: Response) -> Result<Option<Refilled>, Failure> {
+    async fn handle_not_modified(&mut self, response: Response) -> Result<Option<FetchOutcome>, Failure> {
         let Some(stored) = self.stored.clone() else {
             return Ok(None);
         };
-        let (news, mut headers) = (response.headers(), stored.head.headers.clone());
-        if news
+        let (updates, mut headers) = (response.headers(), stored.head.headers.clone());
+        if updates
             .get(ETAG)
             .zip(headers.get(ETAG))
-            .is_some_and(|(new, old)| opaque(new.as_bytes()) != opaque(old.as_bytes()))
+            .is_some_and(|(new, old)| opaque_tag(new.as_bytes()) != opaque_tag(old.as_bytes()))
         {
             return Ok(None);
         }
         // These describe the stored body, so the 304 must not update them (§3.2).
-        let mut news = news.clone();
+        let mut updates = updates.clone();
         for name in [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE, ETAG] {
-            news.remove(name);
+            updates.remove(name);
         }
         headers.remove(AGE);
-        headers.extend(news);
-        if let Some(object) = self.object(
+        headers.extend(updates);
+        if let Some(object) = self.build_object(
             stored.head.id,
             stored.head.status,
             &headers,
             stored.content.clone(),
         ) {
-            return Ok(Some(Refilled::Object(
-                self.keep(object),
+            return Ok(Some(FetchOutcome::Object(
+                self.store(object),
                 StatusCode::NOT_MODIFIED,
                 None,
             )));
         }
         // The response is no longer cacheable, perhaps because of a new `Set-Cookie`, which this
         // client must still get.
-        self.give_up(true);
+        self.abandon(true);
         let mut response = Response::new(match stored.content {
             Content::Sliced { length } => {
-                Slices::new(self.stage, self.ask, self.caller, &stored, length)
+                SlicedObject::new(self.cache, self.request, self.caller, &stored, length)
                     .read(0..length, None)
                     .await?
             }
             ref content => content.read(None),
         });
         (*response.status_mut(), *response.headers_mut()) = (stored.head.status, headers);
-        Ok(Some(Refilled::Unshared(response)))
+        Ok(Some(FetchOutcome::Uncacheable(response)))
     }
 
     /// `None` if the response does not hold cacheable slices.
-    fn take_slices(
+    fn handle_partial_response(
         &mut self,
         mut response: Response,
         first: u64,
-    ) -> Result<Option<Refilled>, Failure> {
-        let Some((holds, length)) = slices::slices_in(&response, first) else {
+    ) -> Result<Option<FetchOutcome>, Failure> {
+        let Some((range, length)) = slices::slice_range_of(&response, first) else {
             return Ok(None);
         };
         response.headers_mut().remove(CONTENT_RANGE);
         response.headers_mut().insert(CONTENT_LENGTH, length.into());
         let mut whole = Response::default();
         *whole.headers_mut() = std::mem::take(response.headers_mut());
-        let run = Run::new(response.into_body(), holds)?;
-        if length <= SLICE {
-            *whole.body_mut() = run.take(0..length);
+        let run = SliceReader::new(response.into_body(), range)?;
+        if length <= SLICE_SIZE {
+            *whole.body_mut() = run.read_slice(0..length);
             let shared = self
-                .object(
+                .build_object(
                     BodyId::new(),
                     StatusCode::OK,
                     whole.headers(),
-                    Content::Whole(Bytes::new()),
+                    Content::Complete(Bytes::new()),
                 )
                 .is_some();
-            return Ok(shared.then(|| self.take_whole(whole)));
+            return Ok(shared.then(|| self.handle_full_response(whole)));
         }
         let object = strong_validator(whole.headers()).and_then(|_| {
-            self.object(
+            self.build_object(
                 BodyId::new(),
                 StatusCode::OK,
                 whole.headers(),
@@ -377,8 +377,8 @@ impl<'a> Refill<'a> {
         let Some(object) = object else {
             return Ok(None);
         };
-        Ok(Some(Refilled::Object(
-            self.keep(object),
+        Ok(Some(FetchOutcome::Object(
+            self.store(object),
             StatusCode::PARTIAL_CONTENT,
             Some(run),
         )))

@@ -7,51 +7,51 @@ use std::time::SystemTime;
 use http_body_util::BodyExt;
 use menshen_exchange::Caller;
 
-use super::Stage;
+use super::RouteCache;
 use super::object::{Content, Object};
-use super::origin_fetch::{Refill, Refilled};
-use super::request::Ask;
+use super::origin_fetch::{OriginFetch, FetchOutcome};
+use super::request::CacheRequest;
 use super::singleflight::Role;
-use super::storage::Slot;
+use super::storage::UrlSlot;
 
-impl Stage {
+impl RouteCache {
     /// Starts a refresh detached from the client, unless one is running or recently failed.
-    pub(super) fn refresh(self: &Rc<Self>, ask: &Ask, caller: &Caller, stale: &Arc<Object>) {
-        if ask.wish.only_if_cached || !stale.backoff.is_over(SystemTime::now()) {
+    pub(super) fn refresh(self: &Rc<Self>, request: &CacheRequest, caller: &Caller, stale: &Arc<Object>) {
+        if request.directives.only_if_cached || !stale.backoff.has_elapsed(SystemTime::now()) {
             return;
         }
         let flight = (
-            ask.key.clone(),
-            stale.head.selector.for_request(&ask.headers),
+            request.key.clone(),
+            stale.head.vary_key.for_request(&request.headers),
         );
-        let Role::Leader(lead) = self.storage.flights.join(flight) else {
+        let Role::Leader(leader) = self.storage.flights.join(flight) else {
             return;
         };
         // Another refresh may have finished since the lookup.
-        let is_newest = |slot: Arc<Slot>| {
+        let is_newest = |slot: Arc<UrlSlot>| {
             slot.variants
                 .iter()
-                .find(|object| ask.may_have(object))
+                .find(|object| request.can_use(object))
                 .is_none_or(|newest| Arc::ptr_eq(newest, stale))
         };
-        if !self.storage.get(&ask.key).is_none_or(is_newest) {
+        if !self.storage.get(&request.key).is_none_or(is_newest) {
             return;
         }
-        let (stage, ask, stale) = (self.clone(), ask.clone(), stale.clone());
+        let (cache, request, stale) = (self.clone(), request.clone(), stale.clone());
         let caller = caller.detached();
         tokio::task::spawn_local(async move {
-            let refilled = Refill::new(&stage, &ask, &caller, Some(stale.clone()), Some(lead))
+            let outcome = OriginFetch::new(&cache, &request, &caller, Some(stale.clone()), Some(leader))
                 .run(false)
                 .await;
-            if let Ok(Refilled::Object(object, ..)) = refilled
-                && matches!(object.content, Content::Arriving(_))
+            if let Ok(FetchOutcome::Object(object, ..)) = outcome
+                && matches!(object.content, Content::InFlight(_))
             {
                 let mut body = object.content.read(None);
                 drop(object);
                 while let Some(Ok(_)) = body.frame().await {}
             }
             // Harmless after a success, since a new object has then replaced this one.
-            stale.backoff.failed(SystemTime::now());
+            stale.backoff.record_failure(SystemTime::now());
         });
     }
 }

@@ -8,7 +8,7 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, Method, Uri};
 use http_body::Body as _;
-use menshen_exchange::headers::{accepts_events, is_signed};
+use menshen_exchange::headers::{accepts_event_stream, is_signed};
 use menshen_exchange::{Caller, Request};
 use proxy_config::CacheRules;
 
@@ -17,17 +17,17 @@ use super::object::Object;
 use super::policy::{Credentials, Directives};
 
 #[derive(Clone)]
-pub struct Ask {
+pub struct CacheRequest {
     pub key: Key,
     pub is_head: bool,
     pub headers: HeaderMap,
-    pub wish: Directives,
+    pub directives: Directives,
     pub credentials: Credentials,
-    pub arrived: SystemTime,
+    pub arrived_at: SystemTime,
     pub target: Uri,
 }
 
-impl Ask {
+impl CacheRequest {
     /// Returns the request as the error if it must bypass the cache.
     pub fn new(
         request: Request,
@@ -35,16 +35,16 @@ impl Ask {
         rules: &CacheRules,
     ) -> Result<Self, Box<Request>> {
         let (headers, is_head) = (request.headers(), request.method() == Method::HEAD);
-        let mut wish = Directives::of_request(headers);
+        let mut directives = Directives::from_request(headers);
         if rules.ignore_no_cache {
-            (wish.no_cache, wish.max_age, wish.min_fresh) = (false, None, None);
+            (directives.no_cache, directives.max_age, directives.min_fresh) = (false, None, None);
         }
         // A body reaches the origin but is not in the key.
-        let plain = (is_head || request.method() == Method::GET)
+        let is_cacheable = (is_head || request.method() == Method::GET)
             && request.body().is_end_stream()
-            && !(caller.websocket || caller.is_signed_in() || is_signed(&request));
-        if !plain
-            || wish.no_store
+            && !(caller.websocket || caller.has_connection_auth() || is_signed(&request));
+        if !is_cacheable
+            || directives.no_store
             || headers.contains_key(IF_MATCH)
             || headers.contains_key(IF_UNMODIFIED_SINCE)
         {
@@ -64,10 +64,10 @@ impl Ask {
         Ok(Self {
             key,
             is_head,
-            credentials: Credentials::of(&head.headers, rules),
+            credentials: Credentials::from_request(&head.headers, rules),
             headers: head.headers,
-            wish,
-            arrived: SystemTime::now(),
+            directives,
+            arrived_at: SystemTime::now(),
             target,
         })
     }
@@ -76,12 +76,12 @@ impl Ask {
         self.target.path()
     }
 
-    pub fn may_have(&self, object: &Object) -> bool {
-        object.head.matches(&self.headers) && object.lifetime.may_go_to(self.credentials)
+    pub fn can_use(&self, object: &Object) -> bool {
+        object.head.matches(&self.headers) && object.lifetime.may_serve_to(self.credentials)
     }
 
     /// Whether the origin may later reject the same request, as it does an expired signed URL.
-    pub fn may_expire(&self) -> bool {
+    pub fn has_expiring_auth(&self) -> bool {
         let query = self.target.query().unwrap_or_default().to_ascii_lowercase();
         self.credentials.token
             || ["sig", "token", "expir", "auth", "key", "md5"]
@@ -89,7 +89,7 @@ impl Ask {
                 .any(|it| query.contains(it))
     }
 
-    pub fn is_plain(&self) -> bool {
+    pub fn is_unconditional_get(&self) -> bool {
         let narrows =
             |name: &HeaderName| name == RANGE || name == IF_NONE_MATCH || name == IF_MODIFIED_SINCE;
         !self.is_head && !self.headers.keys().any(narrows)
@@ -97,13 +97,13 @@ impl Ask {
 
     /// Whether another request's fetch is so unlikely to serve this one that waiting only adds
     /// delay.
-    pub fn goes_alone(&self) -> bool {
-        let wants_newest = self.wish.no_cache || self.wish.max_age.is_some_and(|age| age.is_zero());
-        self.is_head || accepts_events(&self.headers) || wants_newest
+    pub fn skips_collapsing(&self) -> bool {
+        let wants_newest = self.directives.no_cache || self.directives.max_age.is_some_and(|age| age.is_zero());
+        self.is_head || accepts_event_stream(&self.headers) || wants_newest
     }
 
     /// The request as the client made it.
-    pub fn unchanged(&self) -> Request {
+    pub fn to_original(&self) -> Request {
         let mut request = Request::default();
         *request.method_mut() = if self.is_head {
             Method::HEAD
@@ -115,8 +115,8 @@ impl Ask {
     }
 
     /// A GET for the full response, conditional on the validators of `stored`.
-    pub fn for_storing(&self, stored: Option<&Object>) -> Request {
-        let mut request = self.unchanged();
+    pub fn to_fill_request(&self, stored: Option<&Object>) -> Request {
+        let mut request = self.to_original();
         *request.method_mut() = Method::GET;
         let headers = request.headers_mut();
         for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {

@@ -9,24 +9,24 @@ use http::header::{
     CONTENT_TYPE,
 };
 use http::{HeaderValue, StatusCode};
-use menshen_exchange::{Caller, Failure, Response, Stored};
+use menshen_exchange::{Caller, Failure, Response, RenditionCache};
 
-use super::Stage;
+use super::RouteCache;
 use super::object::{Content, Object};
-use super::policy::conditions::{Wanted, is_not_modified};
-use super::request::Ask;
-use super::slice_reader::Run;
-use super::slices::Slices;
-use super::status::{Reason, Status};
+use super::policy::conditions::{ByteRange, is_not_modified};
+use super::request::CacheRequest;
+use super::slice_reader::SliceReader;
+use super::slices::SlicedObject;
+use super::status::{ForwardReason, CacheStatus};
 use super::storage::StoredBody;
 
-impl Stage {
-    pub(super) async fn deliver(
+impl RouteCache {
+    pub(super) async fn respond(
         self: &Rc<Self>,
-        ask: &Ask,
+        request: &CacheRequest,
         caller: &Caller,
-        (object, run): (Arc<Object>, Option<Run>),
-        mut status: Status,
+        (object, reader): (Arc<Object>, Option<SliceReader>),
+        mut status: CacheStatus,
     ) -> Result<Response, Failure> {
         let (head, now) = (&object.head, SystemTime::now());
         let mut response = Response::default();
@@ -38,7 +38,7 @@ impl Stage {
                 .headers_mut()
                 .insert(AGE, object.lifetime.age(now).as_secs().into());
         }
-        if head.status.is_success() && is_not_modified(&ask.headers, &head.headers) {
+        if head.status.is_success() && is_not_modified(&request.headers, &head.headers) {
             *response.status_mut() = StatusCode::NOT_MODIFIED;
             for name in [
                 CONTENT_LENGTH,
@@ -57,9 +57,9 @@ impl Stage {
             headers.insert(CONTENT_LENGTH, length.into());
             if head.status == StatusCode::OK {
                 headers.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
-                match Wanted::from_stored(&ask.headers, &head.headers)
-                    .filter(|_| !ask.is_head)
-                    .map(|wanted| wanted.within(length))
+                match ByteRange::for_stored(&request.headers, &head.headers)
+                    .filter(|_| !request.is_head)
+                    .map(|wanted| wanted.resolve(length))
                 {
                     None => {}
                     Some(None) => return Ok(status.add_to(unsatisfiable(length), caller)),
@@ -77,15 +77,15 @@ impl Stage {
         }
 
         match object.content {
-            _ if ask.is_head => {}
+            _ if request.is_head => {}
             Content::Sliced { length } => {
-                let slices = Slices::new(self, ask, caller, &object, length);
-                match Box::pin(slices.read(range.unwrap_or(0..length), run)).await {
+                let slices = SlicedObject::new(self, request, caller, &object, length);
+                match Box::pin(slices.read(range.unwrap_or(0..length), reader)).await {
                     Ok(body) => *response.body_mut() = body,
                     // Nothing has been sent yet, so the original request can still go to the
                     // origin.
                     Err(Failure::OriginMalformed(_)) => {
-                        return self.pass(ask.unchanged(), caller, Reason::Bypass).await;
+                        return self.bypass(request.to_original(), caller, ForwardReason::Bypass).await;
                     }
                     Err(failure) => return Err(failure),
                 }
@@ -95,9 +95,9 @@ impl Stage {
                 if self.has_renditions && response.status() == StatusCode::OK {
                     response
                         .extensions_mut()
-                        .insert(Stored(Arc::new(StoredBody {
+                        .insert(RenditionCache(Arc::new(StoredBody {
                             storage: self.storage.clone(),
-                            key: ask.key.clone(),
+                            key: request.key.clone(),
                             id: head.id,
                         })));
                 }

@@ -10,45 +10,45 @@ use tokio::sync::SetOnce;
 type Flight<T> = Arc<SetOnce<Option<T>>>;
 
 /// Only misses use this, so a hit never takes its locks.
-pub struct Flights<K, T>(Arc<DashMap<K, Flight<T>>>);
+pub struct SingleFlight<K, T>(Arc<DashMap<K, Flight<T>>>);
 
 pub enum Role<K: Hash + Eq, T> {
-    Leader(Lead<K, T>),
-    Follower(Follow<K, T>),
+    Leader(Leader<K, T>),
+    Follower(Follower<K, T>),
 }
 
 /// The flight is open to followers until this is dropped.
-pub struct Lead<K: Hash + Eq, T>(Follow<K, T>);
+pub struct Leader<K: Hash + Eq, T>(Follower<K, T>);
 
-pub struct Follow<K, T> {
+pub struct Follower<K, T> {
     flights: Arc<DashMap<K, Flight<T>>>,
     key: K,
     flight: Flight<T>,
 }
 
-impl<K: Hash + Eq, T> Default for Flights<K, T> {
+impl<K: Hash + Eq, T> Default for SingleFlight<K, T> {
     fn default() -> Self {
         Self(Arc::default())
     }
 }
 
-impl<K: Hash + Eq + Clone, T> Flights<K, T> {
+impl<K: Hash + Eq + Clone, T> SingleFlight<K, T> {
     pub fn join(&self, key: K) -> Role<K, T> {
-        let place = |flight| Follow {
+        let follower = |flight| Follower {
             flights: self.0.clone(),
             key: key.clone(),
             flight,
         };
         match self.0.entry(key.clone()) {
-            Entry::Occupied(flight) => Role::Follower(place(flight.get().clone())),
+            Entry::Occupied(flight) => Role::Follower(follower(flight.get().clone())),
             Entry::Vacant(vacancy) => {
-                Role::Leader(Lead(place(vacancy.insert(Flight::default()).clone())))
+                Role::Leader(Leader(follower(vacancy.insert(Flight::default()).clone())))
             }
         }
     }
 }
 
-impl<K: Hash + Eq, T> Follow<K, T> {
+impl<K: Hash + Eq, T> Follower<K, T> {
     pub async fn result(&self) -> Option<&T> {
         self.flight.wait().await.as_ref()
     }
@@ -60,13 +60,13 @@ impl<K: Hash + Eq, T> Follow<K, T> {
     }
 }
 
-impl<K: Hash + Eq, T> Lead<K, T> {
+impl<K: Hash + Eq, T> Leader<K, T> {
     pub fn publish(&self, result: T) {
         let _ = self.0.flight.set(Some(result));
     }
 }
 
-impl<K: Hash + Eq, T> Drop for Lead<K, T> {
+impl<K: Hash + Eq, T> Drop for Leader<K, T> {
     fn drop(&mut self) {
         self.0.close();
         let _ = self.0.flight.set(None);

@@ -9,56 +9,56 @@ use std::task::{Poll, ready};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::Body as _;
-use menshen_exchange::{Body, Declared, Failure};
+use menshen_exchange::{Body, ContentLength, Failure};
 
 #[derive(Clone)]
-pub struct Run(Rc<RefCell<Reading>>);
+pub struct SliceReader(Rc<RefCell<ReaderState>>);
 
-struct Reading {
+struct ReaderState {
     body: Body,
     /// Bytes already read that belong to the next slice.
-    rest: Bytes,
+    buffered: Bytes,
     /// The bytes of the object that are still to come.
-    left: Range<u64>,
+    remaining: Range<u64>,
 }
 
-impl Run {
-    pub fn new(body: Body, holds: Range<u64>) -> Result<Self, Failure> {
-        let body = Declared::hold(
+impl SliceReader {
+    pub fn new(body: Body, range: Range<u64>) -> Result<Self, Failure> {
+        let body = ContentLength::enforce(
             body,
-            Some(holds.end - holds.start),
+            Some(range.end - range.start),
             Failure::OriginMalformed,
         )?;
-        Ok(Self(Rc::new(RefCell::new(Reading {
+        Ok(Self(Rc::new(RefCell::new(ReaderState {
             body,
-            rest: Bytes::new(),
-            left: holds,
+            buffered: Bytes::new(),
+            remaining: range,
         }))))
     }
 
     /// Whether these bytes come next.
     pub fn is_at(&self, slice: &Range<u64>) -> bool {
-        let left = &self.0.borrow().left;
-        left.start == slice.start && slice.end <= left.end
+        let remaining = &self.0.borrow().remaining;
+        remaining.start == slice.start && slice.end <= remaining.end
     }
 
-    pub fn take(self, slice: Range<u64>) -> Body {
-        let pieces = stream::poll_fn(move |cx| {
-            let Reading { body, rest, left } = &mut *self.0.borrow_mut();
-            while rest.is_empty() {
+    pub fn read_slice(self, slice: Range<u64>) -> Body {
+        let chunks = stream::poll_fn(move |cx| {
+            let ReaderState { body, buffered, remaining } = &mut *self.0.borrow_mut();
+            while buffered.is_empty() {
                 let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
                 match frame.unwrap_or(Err(Failure::OriginAborted)) {
-                    Ok(frame) => *rest = frame.into_data().unwrap_or_default(),
+                    Ok(frame) => *buffered = frame.into_data().unwrap_or_default(),
                     Err(failure) => {
-                        left.end = 0;
+                        remaining.end = 0;
                         return Poll::Ready(Some(Err(failure)));
                     }
                 }
             }
-            let piece = rest.split_to(rest.len().min((slice.end - left.start) as usize));
-            left.start += piece.len() as u64;
-            Poll::Ready(Some(Ok(piece)))
+            let chunk = buffered.split_to(buffered.len().min((slice.end - remaining.start) as usize));
+            remaining.start += chunk.len() as u64;
+            Poll::Ready(Some(Ok(chunk)))
         });
-        Body::of_pieces(pieces.boxed_local(), Some(slice.end - slice.start))
+        Body::from_chunks(chunks.boxed_local(), Some(slice.end - slice.start))
     }
 }

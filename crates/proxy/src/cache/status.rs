@@ -5,7 +5,7 @@ use http::{HeaderValue, StatusCode};
 use menshen_exchange::{CacheOutcome, Caller, Response};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Reason {
+pub enum ForwardReason {
     Method,
     Bypass,
     UriMiss,
@@ -15,26 +15,26 @@ pub enum Reason {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Status {
+pub struct CacheStatus {
     /// `None` for a hit.
-    pub forwarded: Option<Reason>,
-    pub origin_said: Option<StatusCode>,
+    pub forwarded: Option<ForwardReason>,
+    pub origin_status: Option<StatusCode>,
     pub ttl: Option<i64>,
     pub stored: bool,
     pub collapsed: bool,
 }
 
-impl Status {
-    pub fn forwarded(reason: Reason) -> Self {
+impl CacheStatus {
+    pub fn forwarded(reason: ForwardReason) -> Self {
         Self {
             forwarded: Some(reason),
             ..Self::default()
         }
     }
 
-    pub fn stored(self, origin_said: StatusCode) -> Self {
+    pub fn stored(self, origin_status: StatusCode) -> Self {
         Self {
-            origin_said: Some(origin_said),
+            origin_status: Some(origin_status),
             stored: true,
             ..self
         }
@@ -42,7 +42,7 @@ impl Status {
 
     fn outcome(self) -> CacheOutcome {
         match self.forwarded {
-            Some(Reason::Method | Reason::Bypass) => CacheOutcome::Bypass,
+            Some(ForwardReason::Method | ForwardReason::Bypass) => CacheOutcome::Bypass,
             _ if self.ttl.is_some_and(i64::is_negative) && !self.stored => CacheOutcome::Stale,
             Some(_) => CacheOutcome::Miss,
             None => CacheOutcome::Hit,
@@ -51,26 +51,26 @@ impl Status {
 
     /// Appends the header, after the entries of any caches nearer the origin.
     pub fn add_to(self, mut response: Response, caller: &Caller) -> Response {
-        caller.trail.cache.set(Some(self.outcome()));
-        let word = match self.forwarded {
+        caller.context.cache.set(Some(self.outcome()));
+        let token = match self.forwarded {
             None => "menshen; hit",
-            Some(Reason::Method) => "menshen; fwd=method",
-            Some(Reason::Bypass) => "menshen; fwd=bypass",
-            Some(Reason::UriMiss) => "menshen; fwd=uri-miss",
-            Some(Reason::VaryMiss) => "menshen; fwd=vary-miss",
-            Some(Reason::Stale) => "menshen; fwd=stale",
-            Some(Reason::Request) => "menshen; fwd=request",
+            Some(ForwardReason::Method) => "menshen; fwd=method",
+            Some(ForwardReason::Bypass) => "menshen; fwd=bypass",
+            Some(ForwardReason::UriMiss) => "menshen; fwd=uri-miss",
+            Some(ForwardReason::VaryMiss) => "menshen; fwd=vary-miss",
+            Some(ForwardReason::Stale) => "menshen; fwd=stale",
+            Some(ForwardReason::Request) => "menshen; fwd=request",
         };
-        if self.origin_said.is_none() && self.ttl.is_none() && !self.stored && !self.collapsed {
+        if self.origin_status.is_none() && self.ttl.is_none() && !self.stored && !self.collapsed {
             response
                 .headers_mut()
-                .append(CACHE_STATUS, HeaderValue::from_static(word));
+                .append(CACHE_STATUS, HeaderValue::from_static(token));
             return response;
         }
         let mut text = String::with_capacity(64);
-        text.push_str(word);
+        text.push_str(token);
         if let Some(status) = self
-            .origin_said
+            .origin_status
             .filter(|status| *status != response.status())
         {
             text.extend(["; fwd-status=", status.as_str()]);
@@ -80,7 +80,7 @@ impl Status {
         }
         text.extend(
             [(self.stored, "; stored"), (self.collapsed, "; collapsed")]
-                .map(|(is, word)| if is { word } else { "" }),
+                .map(|(is, token)| if is { token } else { "" }),
         );
         if let Ok(value) = HeaderValue::try_from(text) {
             response.headers_mut().append(CACHE_STATUS, value);

@@ -9,140 +9,140 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::{CacheOutcome, Caller, Response, Stored};
+use menshen_exchange::{CacheOutcome, Caller, Response, RenditionCache};
 
 use super::key::Key;
 use super::object::{Content, Object};
 use super::policy::Freshness;
-use super::request::Ask;
-use super::storage::{Edition, Storage};
+use super::request::CacheRequest;
+use super::storage::{KeyVersion, Storage};
 
-const PLACES: usize = 256;
+const SLOTS: usize = 256;
 /// Head and body together. A worker thus holds about 4 MiB, and pins as much of the shared cache.
-const LARGEST: usize = 16 << 10;
+const MAX_ENTRY_SIZE: usize = 16 << 10;
 /// Spare capacity for the headers that later stages add.
-const ADDED_FIELDS: usize = 3;
+const EXTRA_HEADERS: usize = 3;
 
-const PASSES_FOR: Duration = Duration::from_secs(1);
+const UNCACHEABLE_TTL: Duration = Duration::from_secs(1);
 
-pub struct Recent {
+pub struct WorkerCache {
     pub(super) storage: Arc<Storage>,
-    places: RefCell<Vec<Place>>,
+    slots: RefCell<Vec<HotSlot>>,
 }
 
 #[derive(Default)]
-struct Place {
+struct HotSlot {
     /// The hash of the last key that hit this slot. A response is prepared on its second hit in a
     /// row.
-    last: u64,
-    ready: Option<Box<Ready>>,
+    last_hash: u64,
+    prepared: Option<Box<PreparedResponse>>,
     /// With the time at which it was seen to be uncacheable.
-    passing: Option<(Key, Edition, SystemTime)>,
+    uncacheable: Option<(Key, KeyVersion, SystemTime)>,
 }
 
-struct Ready {
+struct PreparedResponse {
     key: Key,
-    edition: Edition,
+    version: KeyVersion,
     object: Arc<Object>,
-    said: (u64, i64),
+    header_times: (u64, i64),
     headers: HeaderMap,
     body: Bytes,
-    stored: Option<Stored>,
+    stored: Option<RenditionCache>,
 }
 
-fn times(object: &Object, now: SystemTime) -> (u64, i64) {
+fn age_and_ttl(object: &Object, now: SystemTime) -> (u64, i64) {
     (object.lifetime.age(now).as_secs(), object.lifetime.ttl(now))
 }
 
-impl Recent {
+impl WorkerCache {
     pub fn new(storage: &Arc<Storage>) -> Rc<Self> {
         Rc::new(Self {
             storage: storage.clone(),
-            places: RefCell::new((0..PLACES).map(|_| Place::default()).collect()),
+            slots: RefCell::new((0..SLOTS).map(|_| HotSlot::default()).collect()),
         })
     }
 
-    pub(super) fn answer(&self, ask: &Ask, caller: &Caller) -> Option<Response> {
-        let places = self.places.borrow();
-        let ready = places[self.storage.hash(&ask.key) as usize % PLACES]
-            .ready
+    pub(super) fn get(&self, request: &CacheRequest, caller: &Caller) -> Option<Response> {
+        let slots = self.slots.borrow();
+        let prepared = slots[self.storage.hash(&request.key) as usize % SLOTS]
+            .prepared
             .as_ref()?;
-        let object = &ready.object;
-        let fits = ready.key == ask.key
-            && ready.said == times(object, ask.arrived)
-            && object.lifetime.at(ask.arrived, &ask.wish) == Freshness::Fresh
-            && ask.is_plain()
-            && ask.may_have(object)
+        let object = &prepared.object;
+        let is_usable = prepared.key == request.key
+            && prepared.header_times == age_and_ttl(object, request.arrived_at)
+            && object.lifetime.at(request.arrived_at, &request.directives) == Freshness::Fresh
+            && request.is_unconditional_get()
+            && request.can_use(object)
             && self
                 .storage
-                .still_has(&ask.key, &object.head, ready.edition);
-        if !fits {
+                .is_current(&request.key, &object.head, prepared.version);
+        if !is_usable {
             return None;
         }
-        caller.trail.cache.set(Some(CacheOutcome::Hit));
-        let mut response = Response::new(ready.body.clone().into());
+        caller.context.cache.set(Some(CacheOutcome::Hit));
+        let mut response = Response::new(prepared.body.clone().into());
         (*response.status_mut(), *response.headers_mut()) =
-            (object.head.status, ready.headers.clone());
-        if let Some(stored) = &ready.stored {
+            (object.head.status, prepared.headers.clone());
+        if let Some(stored) = &prepared.stored {
             response.extensions_mut().insert(stored.clone());
         }
         Some(response)
     }
 
-    pub(super) fn passes(&self, ask: &Ask) -> bool {
-        let place = &self.places.borrow()[self.storage.hash(&ask.key) as usize % PLACES];
-        place.passing.as_ref().is_some_and(|(key, edition, since)| {
-            let is_new = ask
-                .arrived
+    pub(super) fn is_uncacheable(&self, request: &CacheRequest) -> bool {
+        let slot = &self.slots.borrow()[self.storage.hash(&request.key) as usize % SLOTS];
+        slot.uncacheable.as_ref().is_some_and(|(key, version, since)| {
+            let is_new = request
+                .arrived_at
                 .duration_since(*since)
-                .is_ok_and(|age| age < PASSES_FOR);
-            is_new && *key == ask.key && self.storage.is_unchanged(*edition)
+                .is_ok_and(|age| age < UNCACHEABLE_TTL);
+            is_new && *key == request.key && self.storage.is_unchanged(*version)
         })
     }
 
     /// The mark applies only to later requests, so that this one still renews the shared cache's
     /// mark.
-    pub(super) fn note_passing(&self, ask: &Ask, edition: Edition) {
-        let since = ask.arrived + Duration::from_nanos(1);
-        self.places.borrow_mut()[edition.hash as usize % PLACES].passing =
-            Some((ask.key.clone(), edition, since));
+    pub(super) fn mark_uncacheable(&self, request: &CacheRequest, version: KeyVersion) {
+        let since = request.arrived_at + Duration::from_nanos(1);
+        self.slots.borrow_mut()[version.hash as usize % SLOTS].uncacheable =
+            Some((request.key.clone(), version, since));
     }
 
     /// `response` is a hit on this object, which was looked up at `now`.
-    pub(super) fn offer(
+    pub(super) fn insert_if_hot(
         &self,
-        ask: &Ask,
-        (object, edition): (&Arc<Object>, Edition),
+        request: &CacheRequest,
+        (object, version): (&Arc<Object>, KeyVersion),
         now: SystemTime,
         response: &Response,
     ) {
-        let Content::Whole(body) = &object.content else {
+        let Content::Complete(body) = &object.content else {
             return;
         };
-        let place = &mut self.places.borrow_mut()[edition.hash as usize % PLACES];
-        let (is_hot, said) = (
-            std::mem::replace(&mut place.last, edition.hash) == edition.hash,
-            times(object, now),
+        let slot = &mut self.slots.borrow_mut()[version.hash as usize % SLOTS];
+        let (is_hot, header_times) = (
+            std::mem::replace(&mut slot.last_hash, version.hash) == version.hash,
+            age_and_ttl(object, now),
         );
         // Variants of one key would otherwise evict each other on every request.
-        let is_taken = |ready: &Ready| {
-            ready.said == times(&ready.object, now)
+        let is_occupied = |prepared: &PreparedResponse| {
+            prepared.header_times == age_and_ttl(&prepared.object, now)
                 && self
                     .storage
-                    .still_has(&ready.key, &ready.object.head, ready.edition)
+                    .is_current(&prepared.key, &prepared.object.head, prepared.version)
         };
         if is_hot
-            && said.1 >= 0
-            && body.len() + object.record.len() + ask.key.bytes().len() <= LARGEST
-            && ask.is_plain()
-            && !place.ready.as_deref().is_some_and(is_taken)
+            && header_times.1 >= 0
+            && body.len() + object.record.len() + request.key.bytes().len() <= MAX_ENTRY_SIZE
+            && request.is_unconditional_get()
+            && !slot.prepared.as_deref().is_some_and(is_occupied)
         {
-            place.ready = Some(Box::new(Ready {
-                key: ask.key.clone(),
-                edition,
+            slot.prepared = Some(Box::new(PreparedResponse {
+                key: request.key.clone(),
+                version,
                 object: object.clone(),
-                said,
-                headers: own_copy(response.headers()),
+                header_times,
+                headers: deep_copy(response.headers()),
                 body: Bytes::copy_from_slice(body),
                 stored: response.extensions().get().cloned(),
             }));
@@ -151,8 +151,8 @@ impl Recent {
 }
 
 /// A clone would share the object's reference count with every other worker.
-fn own_copy(headers: &HeaderMap) -> HeaderMap {
-    let mut copy = HeaderMap::with_capacity(headers.len() + ADDED_FIELDS);
+fn deep_copy(headers: &HeaderMap) -> HeaderMap {
+    let mut copy = HeaderMap::with_capacity(headers.len() + EXTRA_HEADERS);
     for (name, value) in headers {
         copy.append(
             HeaderName::from_bytes(name.as_ref()).unwrap_or_else(|_| name.clone()),

@@ -2,7 +2,7 @@
 
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, HeaderValue};
-use menshen_exchange::headers::items;
+use menshen_exchange::headers::list_items;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Coding {
@@ -23,7 +23,7 @@ impl Coding {
         }
     }
 
-    pub fn named(name: &[u8]) -> Option<Self> {
+    pub fn from_name(name: &[u8]) -> Option<Self> {
         let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
         let known = Self::ALL.into_iter().find(|coding| is(coding.name()));
         known.or(is("x-gzip").then_some(Self::Gzip))
@@ -32,31 +32,31 @@ impl Coding {
 
 /// A client's q-values, in thousandths. Zero means not acceptable.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Accepted {
+pub struct AcceptEncoding {
     codings: [u16; 3],
     identity: u16,
 }
 
-impl Accepted {
-    pub const EVERYTHING: Self = Self {
+impl AcceptEncoding {
+    pub const ALL: Self = Self {
         codings: [1000; 3],
         identity: 1,
     };
-    pub const PLAIN: Self = Self {
+    pub const IDENTITY: Self = Self {
         codings: [0; 3],
         identity: 1,
     };
 
     /// By the RFC a request without the header accepts any coding, but in practice it accepts none.
-    pub fn of(headers: &HeaderMap) -> Self {
-        let (mut codings, mut identity, mut others) = ([None; 3], None, None);
-        for item in items(headers, ACCEPT_ENCODING) {
+    pub fn from_headers(headers: &HeaderMap) -> Self {
+        let (mut codings, mut identity, mut wildcard) = ([None; 3], None, None);
+        for item in list_items(headers, ACCEPT_ENCODING) {
             let mut parts = item.split(|byte| *byte == b';').map(<[u8]>::trim_ascii);
             let name = parts.next().unwrap_or_default();
-            let slot = match Coding::named(name) {
+            let slot = match Coding::from_name(name) {
                 Some(coding) => &mut codings[coding as usize],
                 None if name.eq_ignore_ascii_case(b"identity") => &mut identity,
-                None if name == b"*" => &mut others,
+                None if name == b"*" => &mut wildcard,
                 None => continue,
             };
             // If the header is ambiguous, the reading with less compression is the safe one.
@@ -64,21 +64,21 @@ impl Accepted {
             *slot = Some(slot.map_or(weight, |earlier: u16| earlier.min(weight)));
         }
         Self {
-            codings: codings.map(|weight| weight.or(others).unwrap_or(0)),
+            codings: codings.map(|weight| weight.or(wildcard).unwrap_or(0)),
             // Unless it is listed, `identity` is acceptable and least preferred.
-            identity: identity.or(others).unwrap_or(1),
+            identity: identity.or(wildcard).unwrap_or(1),
         }
     }
 
-    pub fn takes(&self, coding: Coding) -> bool {
+    pub fn accepts(&self, coding: Coding) -> bool {
         self.codings[coding as usize] > 0
     }
 
-    pub fn takes_every_coding(&self) -> bool {
+    pub fn accepts_all(&self) -> bool {
         !self.codings.contains(&0)
     }
 
-    pub fn takes_plain(&self) -> bool {
+    pub fn accepts_identity(&self) -> bool {
         self.identity > 0
     }
 
@@ -90,8 +90,8 @@ impl Accepted {
     }
 
     /// Each set of codings has one canonical spelling, since caches compare the value.
-    pub fn field(&self) -> HeaderValue {
-        HeaderValue::from_static(match Coding::ALL.map(|coding| self.takes(coding)) {
+    pub fn to_header_value(self) -> HeaderValue {
+        HeaderValue::from_static(match Coding::ALL.map(|coding| self.accepts(coding)) {
             [true, true, true] => "zstd, br, gzip",
             [false, true, true] => "zstd, br",
             [true, false, true] => "zstd, gzip",
@@ -122,9 +122,9 @@ mod tests {
     use super::Coding::*;
     use super::*;
 
-    fn accepted(field: impl AsRef<[u8]>) -> Accepted {
+    fn accepted(field: impl AsRef<[u8]>) -> AcceptEncoding {
         let value = HeaderValue::from_bytes(field.as_ref()).unwrap();
-        Accepted::of(&HeaderMap::from_iter([(ACCEPT_ENCODING, value)]))
+        AcceptEncoding::from_headers(&HeaderMap::from_iter([(ACCEPT_ENCODING, value)]))
     }
 
     #[test]
@@ -144,7 +144,7 @@ mod tests {
         ] {
             assert_eq!(accepted(field).best(), best, "{field}");
         }
-        assert_eq!(Accepted::of(&HeaderMap::new()), Accepted::PLAIN);
+        assert_eq!(AcceptEncoding::from_headers(&HeaderMap::new()), AcceptEncoding::IDENTITY);
     }
 
     proptest! {
@@ -163,11 +163,11 @@ mod tests {
             let heaviest = (0..3).filter_map(weight).max().unwrap_or(0);
             let wants_coding = heaviest > 0 && weight(3).is_none_or(|plain| plain <= heaviest);
             prop_assert_eq!(client.best().and_then(|best| weight(best as usize)), wants_coding.then_some(heaviest));
-            prop_assert_eq!(client.takes_plain(), weight(3) != Some(0));
+            prop_assert_eq!(client.accepts_identity(), weight(3) != Some(0));
             for coding in Coding::ALL {
                 let taken = weight(coding as usize).is_some_and(|q| q > 0);
-                prop_assert_eq!(client.takes(coding), taken);
-                prop_assert_eq!(accepted(client.field()).takes(coding), taken);
+                prop_assert_eq!(client.accepts(coding), taken);
+                prop_assert_eq!(accepted(client.to_header_value()).accepts(coding), taken);
             }
         }
 

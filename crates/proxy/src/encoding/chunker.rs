@@ -10,29 +10,29 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use menshen_exchange::{Body, Failure};
 use tokio::time::{Instant, timeout_at};
 
-use super::content::MIN_SIZE;
-use super::pool::PIECE;
+use super::content::MIN_COMPRESS_SIZE;
+use super::pool::CHUNK_SIZE;
 
 /// How long to wait for more bytes before a flush, since each flush makes a compressed body larger.
 pub const LINGER: Duration = Duration::from_millis(2);
 
 /// What a filter must do after a chunk, as in zlib's flush modes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Next {
-    More,
+pub enum Flush {
+    No,
     /// The input may now pause for long, so no output may be held back.
-    Pause,
-    End,
+    Sync,
+    Finish,
 }
 
-pub struct Source {
+pub struct Chunker {
     body: Body,
     unread: Bytes,
     ended: bool,
     pub trailers: Option<HeaderMap>,
 }
 
-impl Source {
+impl Chunker {
     pub fn new(body: Body) -> Self {
         Self {
             body,
@@ -43,32 +43,32 @@ impl Source {
     }
 
     /// The next bytes, as soon as there are any.
-    pub async fn piece(&mut self) -> Result<(Bytes, Next), Failure> {
+    pub async fn chunk(&mut self) -> Result<(Bytes, Flush), Failure> {
         self.fill().await?;
-        let piece = self.take(PIECE);
-        Ok((piece, self.end_or(Next::Pause)))
+        let chunk = self.take(CHUNK_SIZE);
+        Ok((chunk, self.finish_or(Flush::Sync)))
     }
 
     /// A full chunk, or whatever arrives within `LINGER`. `last` is the previous chunk's flush
     /// mode.
-    pub async fn gathered(&mut self, last: Next) -> Result<(Bytes, Next), Failure> {
+    pub async fn coalesced_chunk(&mut self, last: Flush) -> Result<(Bytes, Flush), Failure> {
         // After `Flush::No` the filter holds output back, so a pause must be reported, not awaited.
-        if last == Next::Pause {
+        if last == Flush::Sync {
             self.fill().await?;
         }
-        if self.ended || self.unread.len() >= PIECE {
-            let piece = self.take(PIECE);
-            return Ok((piece, self.end_or(Next::More)));
+        if self.ended || self.unread.len() >= CHUNK_SIZE {
+            let chunk = self.take(CHUNK_SIZE);
+            return Ok((chunk, self.finish_or(Flush::No)));
         }
-        let (mut piece, deadline) = (BytesMut::new(), Instant::now() + LINGER);
+        let (mut chunk, deadline) = (BytesMut::new(), Instant::now() + LINGER);
         loop {
-            piece.extend_from_slice(&self.take(PIECE - piece.len()));
-            if self.ended || piece.len() == PIECE {
-                return Ok((piece.freeze(), self.end_or(Next::More)));
+            chunk.extend_from_slice(&self.take(CHUNK_SIZE - chunk.len()));
+            if self.ended || chunk.len() == CHUNK_SIZE {
+                return Ok((chunk.freeze(), self.finish_or(Flush::No)));
             }
             match timeout_at(deadline, self.fill()).await {
                 Ok(filled) => filled?,
-                Err(_) => return Ok((piece.freeze(), Next::Pause)),
+                Err(_) => return Ok((chunk.freeze(), Flush::Sync)),
             }
         }
     }
@@ -87,27 +87,27 @@ impl Source {
     }
 
     /// The end of a frame takes the buffer with it, so that an idle stream retains none.
-    fn take(&mut self, most: usize) -> Bytes {
-        match self.unread.len() > most {
-            true => self.unread.split_to(most),
+    fn take(&mut self, max: usize) -> Bytes {
+        match self.unread.len() > max {
+            true => self.unread.split_to(max),
             false => std::mem::take(&mut self.unread),
         }
     }
 
-    fn end_or(&self, otherwise: Next) -> Next {
+    fn finish_or(&self, otherwise: Flush) -> Flush {
         match self.ended && self.unread.is_empty() {
-            true => Next::End,
+            true => Flush::Finish,
             false => otherwise,
         }
     }
 }
 
 /// The body's length, if it ends within `MIN_COMPRESS_SIZE` and `max_wait`. No bytes are consumed.
-pub async fn length_if_small(body: &mut Body, patience: Duration) -> Result<Option<u64>, Failure> {
-    let deadline = Instant::now() + patience;
+pub async fn length_if_small(body: &mut Body, max_wait: Duration) -> Result<Option<u64>, Failure> {
+    let deadline = Instant::now() + max_wait;
     let (mut frames, mut length, mut ended) = (Vec::new(), 0, false);
     while !ended
-        && length < MIN_SIZE
+        && length < MIN_COMPRESS_SIZE
         && let Ok(frame) = timeout_at(deadline, body.frame()).await
     {
         let frame = frame.transpose()?;

@@ -12,9 +12,9 @@ use async_compression::{Level, brotli};
 use menshen_exchange::Failure;
 
 use super::accept::Coding;
-use super::chunker::Next;
+use super::chunker::Flush;
 use super::filter_body::{CODEC_FAILED, Filter, Input};
-use super::pool::Place;
+use super::pool::EncoderPermit;
 
 /// 8 MiB, the most that HTTP allows zstd (RFC 9659 §3). Brotli's own format stops at 16 MiB.
 const ZSTD_DECODER_WINDOW_LOG: u32 = 23;
@@ -29,7 +29,7 @@ pub struct Decoder {
     coding: Coding,
     codec: Option<Box<dyn DecodeV2 + Send>>,
     /// A gzip member or a zstd frame has just ended, and another may follow.
-    at_border: bool,
+    at_frame_end: bool,
 }
 
 impl Decoder {
@@ -37,14 +37,14 @@ impl Decoder {
         Self {
             coding,
             codec: None,
-            at_border: false,
+            at_frame_end: false,
         }
     }
 
     fn decode(
         &mut self,
         input: &mut Input<'_>,
-        next: Next,
+        flush: Flush,
         output: &mut WriteBuffer<'_>,
     ) -> io::Result<bool> {
         // Origins set `Content-Encoding` on empty bodies too, such as redirects.
@@ -59,25 +59,25 @@ impl Decoder {
             )])),
         });
         while !input.unwritten().is_empty() && !output.has_no_spare_space() {
-            if self.at_border {
+            if self.at_frame_end {
                 if self.coding == Coding::Brotli {
                     return Err(io::ErrorKind::InvalidData.into());
                 }
                 codec.reinit()?;
             }
-            self.at_border = codec.decode(input, output)?;
+            self.at_frame_end = codec.decode(input, output)?;
         }
-        if self.at_border {
+        if self.at_frame_end {
             return Ok(input.unwritten().is_empty());
         }
         // Brotli reports a complete flush even when the output is full, so check for spare space.
         if !output.has_no_spare_space() {
             codec.flush(output)?;
         }
-        match next {
+        match flush {
             _ if output.has_no_spare_space() => Ok(false),
-            Next::End => codec.finish(output),
-            Next::More | Next::Pause => Ok(true),
+            Flush::Finish => codec.finish(output),
+            Flush::No | Flush::Sync => Ok(true),
         }
     }
 }
@@ -86,30 +86,30 @@ impl Filter for Decoder {
     fn step(
         &mut self,
         input: &mut Input<'_>,
-        next: Next,
+        flush: Flush,
         output: &mut WriteBuffer<'_>,
     ) -> Result<bool, Failure> {
-        self.decode(input, next, output).map_err(|_| CORRUPT)
+        self.decode(input, flush, output).map_err(|_| CORRUPT)
     }
 }
 
 /// Who receives an encoder's output, which decides the compression level.
-pub enum Audience {
-    Everyone,
-    OneClient { _place: Place },
+pub enum EncoderScope {
+    Cached,
+    PerClient { _permit: EncoderPermit },
 }
 
 pub struct Encoder {
     coding: Coding,
-    audience: Audience,
+    scope: EncoderScope,
     codec: Option<Box<dyn EncodeV2 + Send>>,
 }
 
 impl Encoder {
-    pub fn new(coding: Coding, audience: Audience) -> Self {
+    pub fn new(coding: Coding, scope: EncoderScope) -> Self {
         Self {
             coding,
-            audience,
+            scope,
             codec: None,
         }
     }
@@ -117,20 +117,20 @@ impl Encoder {
     fn encode(
         &mut self,
         input: &mut Input<'_>,
-        next: Next,
+        flush: Flush,
         output: &mut WriteBuffer<'_>,
     ) -> io::Result<bool> {
         let codec = self
             .codec
-            .get_or_insert_with(|| encoder(self.coding, &self.audience));
+            .get_or_insert_with(|| encoder(self.coding, &self.scope));
         while !output.has_no_spare_space() {
-            let done = match next {
+            let done = match flush {
                 _ if !input.unwritten().is_empty() => {
                     codec.encode(input, output).map(|()| false)?
                 }
-                Next::More => true,
-                Next::Pause => codec.flush(output)?,
-                Next::End => codec.finish(output)?,
+                Flush::No => true,
+                Flush::Sync => codec.flush(output)?,
+                Flush::Finish => codec.finish(output)?,
             };
             if done {
                 return Ok(true);
@@ -141,10 +141,10 @@ impl Encoder {
 }
 
 /// Even cached output uses moderate levels, since the first client is waiting.
-fn encoder(coding: Coding, audience: &Audience) -> Box<dyn EncodeV2 + Send> {
-    let level = |for_one, for_everyone| match audience {
-        Audience::OneClient { .. } => for_one,
-        Audience::Everyone => for_everyone,
+fn encoder(coding: Coding, scope: &EncoderScope) -> Box<dyn EncodeV2 + Send> {
+    let level = |per_client, cached| match scope {
+        EncoderScope::PerClient { .. } => per_client,
+        EncoderScope::Cached => cached,
     };
     match coding {
         Coding::Gzip => Box::new(GzipEncoder::new(Level::Precise(level(4, 6)).into())),
@@ -161,14 +161,14 @@ fn encoder(coding: Coding, audience: &Audience) -> Box<dyn EncodeV2 + Send> {
 }
 
 impl Filter for Encoder {
-    const GATHERS: bool = true;
+    const COALESCES: bool = true;
 
     fn step(
         &mut self,
         input: &mut Input<'_>,
-        next: Next,
+        flush: Flush,
         output: &mut WriteBuffer<'_>,
     ) -> Result<bool, Failure> {
-        self.encode(input, next, output).map_err(|_| CODEC_FAILED)
+        self.encode(input, flush, output).map_err(|_| CODEC_FAILED)
     }
 }

@@ -2,7 +2,7 @@
 
 use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, ETAG, IF_NONE_MATCH, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::headers::{items, lists};
+use menshen_exchange::headers::{list_items, list_contains};
 
 use super::accept::Coding;
 
@@ -13,14 +13,14 @@ const DIGESTS: [HeaderName; 4] = [
     HeaderName::from_static("content-md5"),
 ];
 
-pub fn vary(headers: &mut HeaderMap) {
-    if !lists(headers, VARY, "accept-encoding") && !lists(headers, VARY, "*") {
+pub fn add_vary(headers: &mut HeaderMap) {
+    if !list_contains(headers, VARY, "accept-encoding") && !list_contains(headers, VARY, "*") {
         headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));
     }
 }
 
 /// For a body that differs from the origin's, and is now encoded with `coding`.
-pub fn changed(headers: &mut HeaderMap, coding: Option<Coding>) {
+pub fn mark_transformed(headers: &mut HeaderMap, coding: Option<Coding>) {
     for name in [CONTENT_ENCODING, CONTENT_LENGTH, ACCEPT_RANGES] {
         headers.remove(name);
     }
@@ -48,25 +48,25 @@ pub fn strong_tag(headers: &HeaderMap) -> Option<&[u8]> {
 }
 
 /// The entity tags in a request's `If-None-Match`.
-pub struct HeldTags(Vec<HeaderValue>);
+pub struct ClientEtags(Vec<HeaderValue>);
 
-impl HeldTags {
-    pub fn of(request: &HeaderMap) -> Self {
+impl ClientEtags {
+    pub fn from_request(request: &HeaderMap) -> Self {
         Self(request.get_all(IF_NONE_MATCH).iter().cloned().collect())
     }
 
     /// A 304 need not describe its body, yet the client merges its headers into the cached copy
     /// (RFC 9111 §3.2). Only a matching strong tag proves that copy to be untransformed.
-    pub fn not_modified(self, headers: &mut HeaderMap) {
-        let held: HeaderMap = self
+    pub fn adjust_not_modified(self, headers: &mut HeaderMap) {
+        let client_tags: HeaderMap = self
             .0
             .into_iter()
             .map(|line| (IF_NONE_MATCH, line))
             .collect();
-        let is_held = |tag| items(&held, IF_NONE_MATCH).any(|listed| listed == tag);
-        if !strong_tag(headers).is_some_and(is_held) {
-            changed(headers, None);
+        let client_has = |tag| list_items(&client_tags, IF_NONE_MATCH).any(|listed| listed == tag);
+        if !strong_tag(headers).is_some_and(client_has) {
+            mark_transformed(headers, None);
         }
-        vary(headers);
+        add_vary(headers);
     }
 }

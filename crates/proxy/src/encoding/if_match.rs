@@ -5,27 +5,27 @@ use http::header::{ACCEPT_ENCODING, EXPECT, IF_MATCH, RANGE};
 use http::{HeaderName, HeaderValue, Method};
 use menshen_exchange::{Caller, Fetch, Request};
 
-use super::accept::Accepted;
+use super::accept::AcceptEncoding;
 use super::head::strong_tag;
 
-const WEAK: &str = "W/\"";
+const WEAK_PREFIX: &str = "W/\"";
 
 pub fn has_weak_tag(request: &Request) -> bool {
     let mut lines = request.headers().get_all(IF_MATCH).iter();
-    lines.any(|line| line.to_str().is_ok_and(|line| line.contains(WEAK)))
+    lines.any(|line| line.to_str().is_ok_and(|line| line.contains(WEAK_PREFIX)))
 }
 
 /// Makes the request's tags strong again, if the origin's current tag is strong.
 pub async fn restore_tags(request: &mut Request, origin: &dyn Fetch, caller: &Caller) {
     // Some frameworks have no HEAD.
     for method in [Method::HEAD, Method::GET] {
-        let asking = origin.fetch(read_of(request, method), caller);
-        let Ok(current) = asking.await else { return };
+        let fetching = origin.fetch(probe_request(request, method), caller);
+        let Ok(current) = fetching.await else { return };
         if current.status().is_success() {
             if strong_tag(current.headers()).is_some() {
                 let lines = request.headers().get_all(IF_MATCH).iter();
                 let lines = Vec::from_iter(lines.filter_map(|line| line.to_str().ok()));
-                if let Ok(strong) = HeaderValue::try_from(lines.join(", ").replace(WEAK, "\"")) {
+                if let Ok(strong) = HeaderValue::try_from(lines.join(", ").replace(WEAK_PREFIX, "\"")) {
                     request.headers_mut().insert(IF_MATCH, strong);
                 }
             }
@@ -35,7 +35,7 @@ pub async fn restore_tags(request: &mut Request, origin: &dyn Fetch, caller: &Ca
 }
 
 /// The same URL and credentials, with no condition and no body.
-fn read_of(request: &Request, method: Method) -> Request {
+fn probe_request(request: &Request, method: Method) -> Request {
     let is_kept = |name: &HeaderName| {
         let is_about_body = ["content-", "trailer"]
             .iter()
@@ -51,6 +51,6 @@ fn read_of(request: &Request, method: Method) -> Request {
     for (name, value) in request.headers().iter().filter(|(name, _)| is_kept(name)) {
         read.headers_mut().append(name, value.clone());
     }
-    (read.headers_mut()).insert(ACCEPT_ENCODING, Accepted::PLAIN.field());
+    (read.headers_mut()).insert(ACCEPT_ENCODING, AcceptEncoding::IDENTITY.to_header_value());
     read
 }

@@ -8,17 +8,17 @@ use http::{Method, StatusCode};
 use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
 use menshen_metrics::{Counter, Metrics, ORIGIN_COMPRESSED, ORIGIN_UNCOMPRESSED};
 
-use super::content::{Coded, Content};
+use super::content::{ContentCoding, ContentInfo};
 
 /// A separate stage behind the cache, so that it sees refreshes but not cache hits.
-pub struct Census {
+pub struct CompressionMetrics {
     origins: Rc<dyn Fetch>,
     stream_types: Vec<String>,
     compressed: Counter,
-    plain: Counter,
+    uncompressed: Counter,
 }
 
-impl Census {
+impl CompressionMetrics {
     pub fn new(
         origins: Rc<dyn Fetch>,
         settings: &proxy_config::Upstream,
@@ -29,22 +29,22 @@ impl Census {
             origins,
             stream_types: settings.stream_types.clone(),
             compressed: metrics.counter(ORIGIN_COMPRESSED, labels),
-            plain: metrics.counter(ORIGIN_UNCOMPRESSED, labels),
+            uncompressed: metrics.counter(ORIGIN_UNCOMPRESSED, labels),
         }
     }
 
     fn count(&self, response: &Response) {
-        let content = Content::of(response, false, &self.stream_types);
-        let could = content.is_compressible && !content.is_small() && !content.no_transform;
-        match content.coded {
+        let content = ContentInfo::from_response(response, false, &self.stream_types);
+        let compressible = content.is_compressible && !content.is_small() && !content.no_transform;
+        match content.coding {
             _ if response.status() != StatusCode::OK => {}
-            Coded::No => self.plain.add(could.into()),
+            ContentCoding::Identity => self.uncompressed.add(compressible.into()),
             _ => self.compressed.increment(),
         }
     }
 }
 
-impl Fetch for Census {
+impl Fetch for CompressionMetrics {
     fn fetch<'a>(
         &'a self,
         request: Request,

@@ -22,26 +22,26 @@ use futures_util::future::LocalBoxFuture;
 use http::header::{ACCEPT_ENCODING, COOKIE, IF_RANGE, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body::Body as _;
-use menshen_exchange::headers::{Grpc, accepts_events, has_type};
+use menshen_exchange::headers::{GrpcKind, accepts_event_stream, has_content_type};
 use menshen_exchange::{Body, Caller, Failure, Fetch, Request, Response};
 
-use self::accept::Accepted;
-use self::content::{Coded, Content, forbids_transforms};
-use self::head::HeldTags;
-pub use self::metrics::Census;
+use self::accept::AcceptEncoding;
+use self::content::{ContentCoding, ContentInfo, forbids_transforms};
+use self::head::ClientEtags;
+pub use self::metrics::CompressionMetrics;
 use self::plan::Policy;
-pub use self::pool::Pool;
-use self::respond::Delivery;
+pub use self::pool::CodecPool;
+use self::respond::Transformer;
 
 pub struct Encoding {
     inner: Rc<dyn Fetch>,
     policy: Policy,
     stream_types: Vec<String>,
-    delivery: Delivery,
+    transformer: Transformer,
 }
 
-struct Wish {
-    accepted: Accepted,
+struct ClientPreferences {
+    accepted: AcceptEncoding,
     is_head: bool,
     no_transform: bool,
     /// The request can be sent again, and its response may be shared with other clients.
@@ -52,7 +52,7 @@ impl Encoding {
     /// Returns `inner` unwrapped if the route neither compresses nor rewrites.
     pub fn layer(
         settings: &proxy_config::Upstream,
-        pool: &Pool,
+        pool: &CodecPool,
         inner: Rc<dyn Fetch>,
     ) -> Rc<dyn Fetch> {
         match settings.compress || !settings.replace.is_empty() {
@@ -61,7 +61,7 @@ impl Encoding {
         }
     }
 
-    fn new(inner: Rc<dyn Fetch>, settings: &proxy_config::Upstream, pool: &Pool) -> Self {
+    fn new(inner: Rc<dyn Fetch>, settings: &proxy_config::Upstream, pool: &CodecPool) -> Self {
         Self {
             inner,
             policy: Policy {
@@ -69,7 +69,7 @@ impl Encoding {
                 rewrite: !settings.replace.is_empty(),
             },
             stream_types: settings.stream_types.clone(),
-            delivery: Delivery::new(settings, pool),
+            transformer: Transformer::new(settings, pool),
         }
     }
 
@@ -78,107 +78,107 @@ impl Encoding {
         if if_match::has_weak_tag(request) {
             Box::pin(if_match::restore_tags(request, &*self.inner, caller)).await;
         }
-        let wish = Wish {
-            accepted: match may_probe_size(request.headers()) {
-                true => Accepted::PLAIN,
-                false => Accepted::of(request.headers()),
+        let preferences = ClientPreferences {
+            accepted: match is_breach_risk(request.headers()) {
+                true => AcceptEncoding::IDENTITY,
+                false => AcceptEncoding::from_headers(request.headers()),
             },
             is_head: request.method() == Method::HEAD,
             no_transform: forbids_transforms(request.headers()),
             is_repeatable: matches!(*request.method(), Method::GET | Method::HEAD)
                 && request.body().is_end_stream(),
         };
-        let held = HeldTags::of(request.headers());
-        let (mut response, content) = self.obtain(request, &wish, caller).await?;
+        let client_tags = ClientEtags::from_request(request.headers());
+        let (mut response, content) = self.fetch_usable(request, &preferences, caller).await?;
 
         let status = response.status();
         if status == StatusCode::NOT_MODIFIED && !content.no_transform {
-            held.not_modified(response.headers_mut());
+            client_tags.adjust_not_modified(response.headers_mut());
         } else if self.policy.varies(&content) {
-            head::vary(response.headers_mut());
+            head::add_vary(response.headers_mut());
         }
         if matches!(status.as_u16(), 204..=206 | 304) {
             return Ok(response);
         }
-        if !self.policy.plan(&content, &wish.accepted).changes_bytes() {
+        if !self.policy.plan(&content, &preferences.accepted).changes_bytes() {
             return Ok(response);
         }
-        Box::pin(self.delivery.fit(response, content, self.policy, &wish)).await
+        Box::pin(self.transformer.transform(response, content, self.policy, &preferences)).await
     }
 
     /// Fetches, and retries with a modified request if the response cannot be served to the client.
     /// Each modification is tried once.
-    async fn obtain(
+    async fn fetch_usable(
         &self,
         request: &mut Request,
-        wish: &Wish,
+        preferences: &ClientPreferences,
         caller: &Caller,
-    ) -> Result<(Response, Content), Failure> {
-        let mut shares = wish.is_repeatable && !wish.no_transform;
-        let mut past_the_end = None;
+    ) -> Result<(Response, ContentInfo), Failure> {
+        let mut offers_all = preferences.is_repeatable && !preferences.no_transform;
+        let mut unsatisfiable = None;
         loop {
             let headers = request.headers_mut();
             let range = headers.get(RANGE);
             // APIs paginate with other range units, and there the full response is no substitute.
-            let is_ranged = wish.is_repeatable && range.is_some_and(counts_bytes);
+            let is_ranged = preferences.is_repeatable && range.is_some_and(is_byte_range);
             let resumes_by_date = headers
                 .get(IF_RANGE)
-                .is_some_and(|held| !held.as_bytes().ends_with(b"\""));
+                .is_some_and(|client_tags| !client_tags.as_bytes().ends_with(b"\""));
             // A compressed stream would tie up a decoder while it lasts, or delay the client's
             // heartbeats.
-            let offer = if self.policy.rewrite || range.is_some() || accepts_events(headers) {
-                Accepted::PLAIN
-            } else if shares {
-                Accepted::EVERYTHING
+            let offer = if self.policy.rewrite || range.is_some() || accepts_event_stream(headers) {
+                AcceptEncoding::IDENTITY
+            } else if offers_all {
+                AcceptEncoding::ALL
             } else {
-                wish.accepted
+                preferences.accepted
             };
-            headers.insert(ACCEPT_ENCODING, offer.field());
-            let overreaches = offer.takes_every_coding() && !wish.accepted.takes_every_coding();
+            headers.insert(ACCEPT_ENCODING, offer.to_header_value());
+            let offers_more_than_client = offer.accepts_all() && !preferences.accepted.accepts_all();
 
             let fetching = self
                 .inner
-                .fetch(take(request, is_ranged || overreaches), caller);
+                .fetch(take_request(request, is_ranged || offers_more_than_client), caller);
             let response = fetching.await?;
-            let mut content = Content::of(&response, wish.is_head, &self.stream_types);
-            content.no_transform |= wish.no_transform;
+            let mut content = ContentInfo::from_response(&response, preferences.is_head, &self.stream_types);
+            content.no_transform |= preferences.no_transform;
 
             let is_unreadable =
-                matches!(content.coded, Coded::With(coding) if !wish.accepted.takes(coding));
+                matches!(content.coding, ContentCoding::Supported(coding) if !preferences.accepted.accepts(coding));
             // All codings share one date, so a date in `If-Range` cannot show which one is being
             // resumed.
             let may_mix = resumes_by_date
                 && response.status() == StatusCode::PARTIAL_CONTENT
-                && wish.accepted.best().is_some()
+                && preferences.accepted.best().is_some()
                 && self.policy.varies(&content);
-            if is_ranged && (may_mix || self.needs_whole(&response, &content, wish)) {
+            if is_ranged && (may_mix || self.needs_full_body(&response, &content, preferences)) {
                 if response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
-                    past_the_end = Some(Box::new((response, content)));
+                    unsatisfiable = Some(Box::new((response, content)));
                 }
                 request.headers_mut().remove(RANGE);
                 request.headers_mut().remove(IF_RANGE);
-            } else if overreaches && is_unreadable && content.no_transform {
+            } else if offers_more_than_client && is_unreadable && content.no_transform {
                 // The client does not accept this coding, and `no-transform` forbids decoding it.
-                shares = false;
+                offers_all = false;
             } else {
                 // Only rewriting could have made the body longer than the origin said.
-                let stands = response.status() == StatusCode::OK
-                    && !self.policy.plan(&content, &wish.accepted).rewrite;
-                return Ok(past_the_end
-                    .filter(|_| stands)
-                    .map_or((response, content), |refusal| *refusal));
+                let still_unsatisfiable = response.status() == StatusCode::OK
+                    && !self.policy.plan(&content, &preferences.accepted).rewrite;
+                return Ok(unsatisfiable
+                    .filter(|_| still_unsatisfiable)
+                    .map_or((response, content), |original| *original));
             }
         }
     }
 
     /// Whether a range response's offsets refer to bytes that differ from those the client gets.
-    fn needs_whole(&self, response: &Response, content: &Content, wish: &Wish) -> bool {
-        let plan = self.policy.plan(content, &wish.accepted);
+    fn needs_full_body(&self, response: &Response, content: &ContentInfo, preferences: &ClientPreferences) -> bool {
+        let plan = self.policy.plan(content, &preferences.accepted);
         // A multipart 206 or a 416 does not show the resource's content type.
         let may_rewrite = self.policy.rewrite && !content.no_transform;
         match response.status() {
             StatusCode::PARTIAL_CONTENT => {
-                let in_parts = has_type(response.headers(), |name| name == "multipart/byteranges");
+                let in_parts = has_content_type(response.headers(), |name| name == "multipart/byteranges");
                 plan.decode.is_some() || plan.rewrite || may_rewrite && in_parts
             }
             StatusCode::RANGE_NOT_SATISFIABLE => may_rewrite,
@@ -196,9 +196,9 @@ impl Fetch for Encoding {
         if menshen_exchange::headers::is_signed(&request) {
             return self.inner.fetch(request, caller);
         }
-        if Grpc::of(request.headers()).is_some() || caller.websocket {
+        if GrpcKind::from_headers(request.headers()).is_some() || caller.websocket {
             // Both frame their own messages, and have their own compression.
-            let plain = Accepted::PLAIN.field();
+            let plain = AcceptEncoding::IDENTITY.to_header_value();
             request.headers_mut().insert(ACCEPT_ENCODING, plain);
             return self.inner.fetch(request, caller);
         }
@@ -208,7 +208,7 @@ impl Fetch for Encoding {
 
 /// A cross-site page made the browser send this request with the visitor's cookies. The compressed
 /// sizes of many such responses could reveal a secret in them (the BREACH attack).
-fn may_probe_size(headers: &HeaderMap) -> bool {
+fn is_breach_risk(headers: &HeaderMap) -> bool {
     headers.contains_key(COOKIE)
         && headers
             .get("sec-fetch-site")
@@ -216,13 +216,13 @@ fn may_probe_size(headers: &HeaderMap) -> bool {
         && !headers.contains_key("sec-fetch-user")
 }
 
-fn counts_bytes(range: &HeaderValue) -> bool {
+fn is_byte_range(range: &HeaderValue) -> bool {
     let unit = range.as_bytes().get(..6);
     unit.is_some_and(|unit| unit.eq_ignore_ascii_case(b"bytes="))
 }
 
 /// With `keep_copy`, the head stays behind to be sent again.
-fn take(request: &mut Request, keep_copy: bool) -> Request {
+fn take_request(request: &mut Request, keep_copy: bool) -> Request {
     let (head, body) = std::mem::take(request).into_parts();
     if keep_copy {
         *request = Request::from_parts(head.clone(), Body::empty());

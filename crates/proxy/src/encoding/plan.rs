@@ -1,7 +1,7 @@
 //! Decides whether to decode, rewrite and encode a body for a client. It does no I/O.
 
-use super::accept::{Accepted, Coding};
-use super::content::{Coded, Content};
+use super::accept::{AcceptEncoding, Coding};
+use super::content::{ContentCoding, ContentInfo};
 
 /// What a route's config asks for.
 #[derive(Debug, Clone, Copy)]
@@ -19,27 +19,27 @@ pub struct Plan {
 }
 
 impl Policy {
-    pub fn plan(self, content: &Content, client: &Accepted) -> Plan {
-        let sent = match content.coded {
+    pub fn plan(self, content: &ContentInfo, client: &AcceptEncoding) -> Plan {
+        let sent = match content.coding {
             _ if content.no_transform => return Plan::default(),
-            Coded::Otherwise => return Plan::default(),
-            Coded::With(coding) => Some(coding),
-            Coded::No => None,
+            ContentCoding::Unsupported => return Plan::default(),
+            ContentCoding::Supported(coding) => Some(coding),
+            ContentCoding::Identity => None,
         };
         let rewrite = self.rewrite && content.is_text;
-        let decode = sent.filter(|coding| rewrite || !client.takes(*coding));
+        let decode = sent.filter(|coding| rewrite || !client.accepts(*coding));
         let is_plain = sent == decode;
-        let pays = content.is_compressible && !(content.is_small() && client.takes_plain());
+        let worth_compressing = content.is_compressible && !(content.is_small() && client.accepts_identity());
         Plan {
             decode,
             rewrite,
-            encode: client.best().filter(|_| self.compress && is_plain && pays),
+            encode: client.best().filter(|_| self.compress && is_plain && worth_compressing),
         }
     }
 
     /// Whether a client with another `Accept-Encoding` might get other bytes.
-    pub fn varies(self, content: &Content) -> bool {
-        content.coded != Coded::No
+    pub fn varies(self, content: &ContentInfo) -> bool {
+        content.coding != ContentCoding::Identity
             || self.compress && content.is_compressible && !content.no_transform
     }
 }
@@ -68,21 +68,21 @@ mod tests {
             [compress, rewrite, is_text, is_compressible] in any::<[bool; 4]>(),
             length in prop::option::of(0..2048u64),
         ) {
-            let client = Accepted::of(&HeaderMap::from_iter([(ACCEPT_ENCODING, field.parse().unwrap())]));
-            let coded = sent.map_or(Coded::No, Coded::With);
-            let content = Content { coded, is_text, is_compressible, no_transform: false, length };
+            let client = AcceptEncoding::from_headers(&HeaderMap::from_iter([(ACCEPT_ENCODING, field.parse().unwrap())]));
+            let coded = sent.map_or(ContentCoding::Identity, ContentCoding::Supported);
+            let content = ContentInfo { coding: coded, is_text, is_compressible, no_transform: false, length };
             let policy = Policy { compress, rewrite };
 
             let plan = policy.plan(&content, &client);
 
             let kept = sent.filter(|_| plan.decode.is_none());
-            prop_assert!(kept.or(plan.encode).is_none_or(|coding| client.takes(coding)));
+            prop_assert!(kept.or(plan.encode).is_none_or(|coding| client.accepts(coding)));
             prop_assert!(kept.is_none() || !plan.changes_bytes());
-            if sent.is_some_and(|coding| client.takes(coding)) && !(rewrite && is_text) {
+            if sent.is_some_and(|coding| client.accepts(coding)) && !(rewrite && is_text) {
                 prop_assert!(!plan.changes_bytes());
             }
-            prop_assert!(policy.varies(&content) || plan == policy.plan(&content, &Accepted::PLAIN));
-            let sealed = Content { no_transform: true, ..content };
+            prop_assert!(policy.varies(&content) || plan == policy.plan(&content, &AcceptEncoding::IDENTITY));
+            let sealed = ContentInfo { no_transform: true, ..content };
             prop_assert!(!policy.plan(&sealed, &client).changes_bytes());
         }
     }

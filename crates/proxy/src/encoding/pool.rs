@@ -9,39 +9,39 @@ use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
 /// The most that one job reads or writes. Bodies share the threads job by job.
-pub const PIECE: usize = 64 << 10;
+pub const CHUNK_SIZE: usize = 64 << 10;
 const MAX_THREADS: usize = 8;
 /// Jobs waiting for a thread. A body has at most one job, and waits if the queue is full.
-const QUEUE: usize = 256;
+const QUEUE_SIZE: usize = 256;
 /// Each encoder holds a megabyte or two, for as long as a slow client takes.
-const PRIVATE_ENCODERS: usize = 256;
+const MAX_PER_CLIENT_ENCODERS: usize = 256;
 
 type Job = Box<dyn FnOnce(&mut [u8]) + Send>;
 
 /// The threads exit when the last clone is dropped.
 #[derive(Clone)]
-pub struct Pool {
+pub struct CodecPool {
     jobs: async_channel::Sender<Job>,
-    places: Arc<AtomicUsize>,
+    active_encoders: Arc<AtomicUsize>,
 }
 
 /// Permits one per-client encoder, until it is dropped.
-pub struct Place(Arc<AtomicUsize>);
+pub struct EncoderPermit(Arc<AtomicUsize>);
 
-impl Drop for Place {
+impl Drop for EncoderPermit {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
-impl Pool {
+impl CodecPool {
     pub fn start() -> Result<Self> {
-        let (jobs, queue) = async_channel::bounded::<Job>(QUEUE);
+        let (jobs, queue) = async_channel::bounded::<Job>(QUEUE_SIZE);
         let cores = thread::available_parallelism().map_or(1, usize::from);
         for index in 0..(cores / 2).clamp(1, MAX_THREADS) {
             let queue = queue.clone();
             let work = move || {
-                let mut scratch = vec![0; PIECE];
+                let mut scratch = vec![0; CHUNK_SIZE];
                 while let Ok(job) = queue.recv_blocking() {
                     // A bug in a codec costs one response, not the thread.
                     let _ = catch_unwind(AssertUnwindSafe(|| job(&mut scratch)));
@@ -52,7 +52,7 @@ impl Pool {
         }
         Ok(Self {
             jobs,
-            places: Arc::default(),
+            active_encoders: Arc::default(),
         })
     }
 
@@ -71,10 +71,10 @@ impl Pool {
         outcome.await.ok()
     }
 
-    pub fn place(&self) -> Option<Place> {
-        let taken = self.places.fetch_add(1, Ordering::Relaxed);
-        let place = Place(self.places.clone());
-        (taken < PRIVATE_ENCODERS).then_some(place)
+    pub fn try_acquire_encoder(&self) -> Option<EncoderPermit> {
+        let taken = self.active_encoders.fetch_add(1, Ordering::Relaxed);
+        let place = EncoderPermit(self.active_encoders.clone());
+        (taken < MAX_PER_CLIENT_ENCODERS).then_some(place)
     }
 }
 
@@ -84,7 +84,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_costs_one_job() {
-        let pool = Pool::start().unwrap();
+        let pool = CodecPool::start().unwrap();
         for _ in 0..=MAX_THREADS {
             assert_eq!(pool.run(|_| -> u8 { panic!("a bug") }).await, None);
         }
@@ -94,11 +94,11 @@ mod tests {
 
     #[test]
     fn places_run_out_and_come_back() {
-        let pool = Pool::start().unwrap();
+        let pool = CodecPool::start().unwrap();
         let clone = pool.clone();
-        let mut places: Vec<_> = std::iter::from_fn(|| pool.place()).take(1000).collect();
-        assert_eq!(places.len(), PRIVATE_ENCODERS);
+        let mut places: Vec<_> = std::iter::from_fn(|| pool.try_acquire_encoder()).take(1000).collect();
+        assert_eq!(places.len(), MAX_PER_CLIENT_ENCODERS);
         places.pop();
-        assert!(clone.place().is_some());
+        assert!(clone.try_acquire_encoder().is_some());
     }
 }

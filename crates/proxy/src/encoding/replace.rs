@@ -8,7 +8,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use menshen_exchange::Failure;
 use proxy_config::Replacement;
 
-use super::chunker::Next;
+use super::chunker::Flush;
 use super::filter_body::{Filter, Input};
 
 pub struct Rules {
@@ -44,7 +44,7 @@ impl Rules {
     }
 
     /// The first offset, from `start` on, where a match may begin that needs more input.
-    fn undecided(&self, text: &[u8], start: usize) -> usize {
+    fn partial_match_start(&self, text: &[u8], start: usize) -> usize {
         let may_grow = |at: &usize| {
             let tail = &text[*at..];
             let after = self
@@ -61,7 +61,7 @@ impl Rules {
     fn apply(&self, text: &[u8], is_last: bool, output: &mut WriteBuffer<'_>) -> (usize, bool) {
         let undecided = |start| match is_last {
             true => text.len(),
-            false => self.undecided(text, start),
+            false => self.partial_match_start(text, start),
         };
         let (mut used, mut limit) = (0, undecided(0));
         for found in self.finder.find_iter(text) {
@@ -87,14 +87,14 @@ impl Rules {
 pub struct Replacer {
     rules: Arc<Rules>,
     /// Between chunks, this holds only the start of a possible match.
-    held: Vec<u8>,
+    pending: Vec<u8>,
 }
 
 impl Replacer {
     pub fn new(rules: Arc<Rules>) -> Self {
         Self {
             rules,
-            held: Vec::new(),
+            pending: Vec::new(),
         }
     }
 }
@@ -103,13 +103,13 @@ impl Filter for Replacer {
     fn step(
         &mut self,
         input: &mut Input<'_>,
-        next: Next,
+        flush: Flush,
         output: &mut WriteBuffer<'_>,
     ) -> Result<bool, Failure> {
-        self.held.extend_from_slice(input.unwritten());
+        self.pending.extend_from_slice(input.unwritten());
         input.advance(input.unwritten().len());
-        let (used, done) = self.rules.apply(&self.held, next == Next::End, output);
-        self.held = self.held[used..].to_vec();
+        let (used, done) = self.rules.apply(&self.pending, flush == Flush::Finish, output);
+        self.pending = self.pending[used..].to_vec();
         Ok(done)
     }
 }
@@ -131,12 +131,12 @@ mod tests {
     }
 
     /// Uses an output buffer so small that it is often full.
-    fn feed(replacer: &mut Replacer, piece: &[u8], next: Next) -> String {
-        let (mut input, mut text) = (Input::new(piece), String::new());
+    fn feed(replacer: &mut Replacer, chunk: &[u8], flush: Flush) -> String {
+        let (mut input, mut text) = (Input::new(chunk), String::new());
         loop {
             let mut scratch = [0; 5];
             let mut output = WriteBuffer::new_initialized(&mut scratch);
-            let done = replacer.step(&mut input, next, &mut output).unwrap();
+            let done = replacer.step(&mut input, flush, &mut output).unwrap();
             text += str::from_utf8(output.written()).unwrap();
             if done {
                 return text;
@@ -159,9 +159,9 @@ mod tests {
     #[test]
     fn only_the_start_of_a_possible_match_waits() {
         let mut replacer = Replacer::new(rules([("http://a", "A")]));
-        assert_eq!(feed(&mut replacer, b"to http://a", Next::Pause), "to A");
-        assert_eq!(feed(&mut replacer, b" or htt", Next::Pause), " or ");
-        assert_eq!(feed(&mut replacer, b"\n\n", Next::Pause), "htt\n\n");
+        assert_eq!(feed(&mut replacer, b"to http://a", Flush::Sync), "to A");
+        assert_eq!(feed(&mut replacer, b" or htt", Flush::Sync), " or ");
+        assert_eq!(feed(&mut replacer, b"\n\n", Flush::Sync), "htt\n\n");
     }
 
     #[test]
@@ -180,17 +180,17 @@ mod tests {
         #[test]
         fn chunk_borders_change_nothing(
             pairs in prop::collection::btree_map("[ab]{1,5}", "[abX]{0,5}", 1..5),
-            pieces in prop::collection::vec("[aabbc]{0,9}", 0..12),
+            chunks in prop::collection::vec("[aabbc]{0,9}", 0..12),
         ) {
             let mut replacer = Replacer::new(rules(&pairs));
             let mut result = String::new();
-            for piece in &pieces {
-                result += &feed(&mut replacer, piece.as_bytes(), Next::Pause);
-                prop_assert!(replacer.held.len() < 5);
+            for chunk in &chunks {
+                result += &feed(&mut replacer, chunk.as_bytes(), Flush::Sync);
+                prop_assert!(replacer.pending.len() < 5);
             }
-            result += &feed(&mut replacer, b"", Next::End);
+            result += &feed(&mut replacer, b"", Flush::Finish);
 
-            prop_assert_eq!(result, by_definition(&pairs, &pieces.concat()));
+            prop_assert_eq!(result, by_definition(&pairs, &chunks.concat()));
         }
     }
 }

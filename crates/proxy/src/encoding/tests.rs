@@ -9,18 +9,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
-use menshen_exchange::{Renditions, Stored};
+use menshen_exchange::{Renditions, RenditionCache};
 use proxy_config::{Config, Service};
 
 use super::accept::Coding;
-use super::codec::{Audience, CORRUPT, Decoder, Encoder};
-use super::filter_body::Pumps;
-use super::pool::PIECE;
+use super::codec::{EncoderScope, CORRUPT, Decoder, Encoder};
+use super::filter_body::FilterContext;
+use super::pool::CHUNK_SIZE;
 use super::*;
 
-fn pumps() -> Rc<Pumps> {
-    Rc::new(Pumps {
-        pool: Pool::start().unwrap(),
+fn filters() -> Rc<FilterContext> {
+    Rc::new(FilterContext {
+        pool: CodecPool::start().unwrap(),
         origins: String::new(),
         log: Default::default(),
     })
@@ -37,26 +37,26 @@ fn in_chunks(bytes: &[u8], size: usize) -> Body {
     Body::stream(stream::iter(chunks))
 }
 
-async fn whole(body: Body) -> Result<Bytes, Failure> {
+async fn collect_body(body: Body) -> Result<Bytes, Failure> {
     Ok(body.collect().await?.to_bytes())
 }
 
-fn encoded(pumps: &Rc<Pumps>, coding: Coding, body: Body) -> Body {
-    pumps.filter(body, Encoder::new(coding, Audience::Everyone))
+fn encoded(filters: &Rc<FilterContext>, coding: Coding, body: Body) -> Body {
+    filters.filter(body, Encoder::new(coding, EncoderScope::Cached))
 }
 
 #[tokio::test]
 async fn each_coding_comes_back_whole_at_any_size_and_chunking() {
-    let pumps = pumps();
+    let filters = filters();
     for coding in Coding::ALL {
-        for length in [0, 1, PIECE - 1, PIECE, 2 * PIECE, 3 * PIECE + 1] {
+        for length in [0, 1, CHUNK_SIZE - 1, CHUNK_SIZE, 2 * CHUNK_SIZE, 3 * CHUNK_SIZE + 1] {
             for plain in [text(length), vec![b'a'; length].into()] {
-                let packed = encoded(&pumps, coding, in_chunks(&plain, 5000));
-                let packed = whole(packed).await.unwrap();
+                let packed = encoded(&filters, coding, in_chunks(&plain, 5000));
+                let packed = collect_body(packed).await.unwrap();
                 for size in [packed.len() / 50 + 1, packed.len()] {
-                    let body = pumps.filter(in_chunks(&packed, size), Decoder::new(coding));
+                    let body = filters.filter(in_chunks(&packed, size), Decoder::new(coding));
                     assert!(
-                        whole(body).await.unwrap() == plain,
+                        collect_body(body).await.unwrap() == plain,
                         "{coding:?} {length} {size}"
                     );
                 }
@@ -67,44 +67,44 @@ async fn each_coding_comes_back_whole_at_any_size_and_chunking() {
 
 #[tokio::test]
 async fn a_body_cut_anywhere_or_followed_by_rubbish_fails() {
-    let pumps = pumps();
+    let filters = filters();
     for coding in Coding::ALL {
-        let packed = whole(encoded(&pumps, coding, text(200).into()))
+        let packed = collect_body(encoded(&filters, coding, text(200).into()))
             .await
             .unwrap();
         let cut = (1..packed.len()).map(|length| packed.slice(..length));
         for bad in cut.chain([[&packed, &b"rubbish"[..]].concat().into()]) {
-            let body = pumps.filter(bad.clone().into(), Decoder::new(coding));
-            assert_eq!(whole(body).await, Err(CORRUPT), "{coding:?} {}", bad.len());
+            let body = filters.filter(bad.clone().into(), Decoder::new(coding));
+            assert_eq!(collect_body(body).await, Err(CORRUPT), "{coding:?} {}", bad.len());
         }
     }
 }
 
 #[tokio::test]
 async fn gzip_members_and_zstd_frames_follow_each_other() {
-    let pumps = pumps();
+    let filters = filters();
     for coding in [Coding::Gzip, Coding::Zstd] {
-        let one = whole(encoded(&pumps, coding, text(50).into()))
+        let one = collect_body(encoded(&filters, coding, text(50).into()))
             .await
             .unwrap();
         for size in [1, one.len(), 1000] {
-            let body = pumps.filter(in_chunks(&one.repeat(2), size), Decoder::new(coding));
-            assert_eq!(whole(body).await.unwrap(), text(50).repeat(2));
+            let body = filters.filter(in_chunks(&one.repeat(2), size), Decoder::new(coding));
+            assert_eq!(collect_body(body).await.unwrap(), text(50).repeat(2));
         }
         let second_cut = in_chunks(&one.repeat(2)[..one.len() + 12], 1000);
-        let body = pumps.filter(second_cut, Decoder::new(coding));
-        assert_eq!(whole(body).await, Err(CORRUPT));
+        let body = filters.filter(second_cut, Decoder::new(coding));
+        assert_eq!(collect_body(body).await, Err(CORRUPT));
     }
 }
 
 #[tokio::test]
 async fn all_that_came_before_a_silence_gets_through_both_codecs() {
-    let pumps = pumps();
+    let filters = filters();
     for coding in Coding::ALL {
-        for length in [1, PIECE, 3 * PIECE + 1] {
+        for length in [1, CHUNK_SIZE, 3 * CHUNK_SIZE + 1] {
             for plain in [text(length), vec![b'a'; length].into()] {
                 let silent = Body::stream(stream::iter([plain]).chain(stream::pending()));
-                let mut body = pumps.filter(encoded(&pumps, coding, silent), Decoder::new(coding));
+                let mut body = filters.filter(encoded(&filters, coding, silent), Decoder::new(coding));
                 let mut received = 0;
                 while received < length {
                     let frame = tokio::time::timeout(Duration::from_secs(60), body.frame()).await;
@@ -119,10 +119,10 @@ async fn all_that_came_before_a_silence_gets_through_both_codecs() {
 
 #[tokio::test]
 async fn a_body_is_read_no_further_than_its_reader_asks() {
-    let (pumps, pulled) = (pumps(), Rc::new(Cell::new(0)));
-    let (piece, count) = (text(PIECE), pulled.clone());
-    let endless = stream::repeat(piece).inspect(move |_| count.set(count.get() + 1));
-    let mut body = encoded(&pumps, Coding::Gzip, Body::stream(endless));
+    let (filters, pulled) = (filters(), Rc::new(Cell::new(0)));
+    let (chunk, count) = (text(CHUNK_SIZE), pulled.clone());
+    let endless = stream::repeat(chunk).inspect(move |_| count.set(count.get() + 1));
+    let mut body = encoded(&filters, Coding::Gzip, Body::stream(endless));
 
     body.frame().await.unwrap().unwrap();
     tokio::time::sleep(Duration::from_millis(100)).await;
@@ -133,25 +133,25 @@ async fn a_body_is_read_no_further_than_its_reader_asks() {
 /// A fake cached object that stores its renditions.
 #[derive(Default)]
 struct Object {
-    kept: Arc<Mutex<HashMap<String, Bytes>>>,
+    renditions: Arc<Mutex<HashMap<String, Bytes>>>,
 }
 
 impl Renditions for Object {
     fn discard(&self) {
-        self.kept.lock().unwrap().clear();
+        self.renditions.lock().unwrap().clear();
     }
 
-    fn get_or_make(
+    fn get_or_create(
         &self,
         name: &str,
         make: Box<dyn FnOnce() -> Body>,
     ) -> LocalBoxFuture<'static, Body> {
-        let (kept, name) = (self.kept.clone(), name.to_owned());
+        let (kept, name) = (self.renditions.clone(), name.to_owned());
         Box::pin(async move {
             let found = kept.lock().unwrap().get(&name).cloned();
             let bytes = match found {
                 Some(bytes) => bytes,
-                None => whole(make()).await.unwrap(),
+                None => collect_body(make()).await.unwrap(),
             };
             kept.lock().unwrap().insert(name, bytes.clone());
             bytes.into()
@@ -169,7 +169,7 @@ impl Fetch for Inner {
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
         let mut head = http::Response::builder().header("content-type", "text/plain");
         if let Some(object) = &self.0 {
-            head = head.extension(Stored(object.clone()));
+            head = head.extension(RenditionCache(object.clone()));
         }
         let length = if request.method() == Method::HEAD {
             0
@@ -191,11 +191,11 @@ fn stage(object: Option<&Arc<Object>>, keys: &str) -> Encoding {
     Encoding::new(
         Rc::new(Inner(object.cloned())),
         settings,
-        &Pool::start().unwrap(),
+        &CodecPool::start().unwrap(),
     )
 }
 
-async fn ask(stage: &Encoding, method: Method, codings: &str) -> Response {
+async fn send(stage: &Encoding, method: Method, codings: &str) -> Response {
     let request = http::Request::builder()
         .method(method)
         .header(ACCEPT_ENCODING, codings);
@@ -209,22 +209,22 @@ async fn ask(stage: &Encoding, method: Method, codings: &str) -> Response {
 #[tokio::test]
 async fn a_stored_object_has_one_rendition_for_each_coding_and_set_of_rules() {
     let object = Arc::new(Object::default());
-    let count = || object.kept.lock().unwrap().len();
+    let count = || object.renditions.lock().unwrap().len();
     let compressing = stage(Some(&object), "compress = true");
 
-    ask(&compressing, Method::HEAD, "gzip").await;
-    ask(&compressing, Method::GET, "identity").await;
+    send(&compressing, Method::HEAD, "gzip").await;
+    send(&compressing, Method::GET, "identity").await;
     assert_eq!(count(), 0);
     for codings in ["gzip", "gzip, br;q=0.5", "br"] {
-        ask(&compressing, Method::GET, codings).await;
+        send(&compressing, Method::GET, codings).await;
     }
     assert_eq!(count(), 2);
 
     for to in ["1", "2", "1"] {
         let rules = format!("replace = [{{ from = 'a', to = '{to}' }}]");
-        let response = ask(&stage(Some(&object), &rules), Method::GET, "gzip").await;
+        let response = send(&stage(Some(&object), &rules), Method::GET, "gzip").await;
         let expected = str::from_utf8(&text(4000)).unwrap().replace('a', to);
-        assert_eq!(whole(response.into_body()).await.unwrap(), expected);
+        assert_eq!(collect_body(response.into_body()).await.unwrap(), expected);
     }
     assert_eq!(count(), 4);
 }
@@ -234,14 +234,14 @@ async fn with_too_many_private_encoders_the_next_client_gets_plain_text() {
     let (stage, mut unread) = (stage(None, "compress = true"), Vec::new());
     let is_coded = |response: &Response| response.headers().contains_key("content-encoding");
     for _ in 0..256 {
-        unread.push(ask(&stage, Method::GET, "gzip").await);
+        unread.push(send(&stage, Method::GET, "gzip").await);
     }
     assert!(unread.iter().all(is_coded));
 
-    let next = ask(&stage, Method::GET, "gzip").await;
-    assert!(!is_coded(&next));
-    assert_eq!(whole(next.into_body()).await.unwrap(), text(4000));
+    let flush = send(&stage, Method::GET, "gzip").await;
+    assert!(!is_coded(&flush));
+    assert_eq!(collect_body(flush.into_body()).await.unwrap(), text(4000));
 
     unread.pop();
-    assert!(is_coded(&ask(&stage, Method::GET, "gzip").await));
+    assert!(is_coded(&send(&stage, Method::GET, "gzip").await));
 }

@@ -18,38 +18,38 @@ type Slot = table::Slot<48>;
 /// Microseconds: a span, or the time since the node started.
 pub type Micros = u64;
 /// Costs are finer than the clock, so that rounding does not lower a high rate.
-pub const PICOS: u64 = 1_000_000;
+pub const PICOS_PER_MICRO: u64 = 1_000_000;
 /// The largest lease, as refill time. Below 2,000 tokens a second, nothing is leased.
 const MAX_LEASE: Micros = 1000;
 /// All leases together hold at most the burst divided by this.
-const LEASED_PART: u64 = 8;
+const BURST_LEASE_DIVISOR: u64 = 8;
 
-pub struct Buckets {
+pub struct TokenBuckets {
     table: Table,
     /// Of one token, in picoseconds.
     pub cost: u64,
     /// How long an empty bucket takes to fill.
-    window: Micros,
+    refill_time: Micros,
     /// How much a worker takes at once.
-    pub lease: Micros,
+    pub lease_size: Micros,
 }
 
-impl Buckets {
+impl TokenBuckets {
     pub fn new(rate: Rate, keys: usize, workers: usize) -> Self {
         let cost = (1e12 / rate.per_second).ceil() as u64;
-        let window = cost.saturating_mul(rate.burst as u64).div_ceil(PICOS);
-        let lease = MAX_LEASE.min(window / (LEASED_PART * workers as u64));
+        let window = cost.saturating_mul(rate.burst as u64).div_ceil(PICOS_PER_MICRO);
+        let lease = MAX_LEASE.min(window / (BURST_LEASE_DIVISOR * workers as u64));
         Self {
             table: Table::new(keys),
             cost,
-            window,
-            lease: if lease * PICOS < 2 * cost { 0 } else { lease },
+            refill_time: window,
+            lease_size: if lease * PICOS_PER_MICRO < 2 * cost { 0 } else { lease },
         }
     }
 
     /// How long until the key's bucket holds `need`; 0 if it does.
     #[inline]
-    pub fn wait(&self, key: Key, need: Micros, now: Micros) -> Micros {
+    pub fn wait_time(&self, key: Key, need: Micros, now: Micros) -> Micros {
         let (_, seen) = self.find(key);
         self.shortfall(Slot::count(seen).max(now), need, now)
     }
@@ -68,8 +68,8 @@ impl Buckets {
             if let wait @ 1.. = self.shortfall(full_at, need, now) {
                 return Err(wait);
             }
-            let taken = want.min(now + self.window - full_at);
-            let next = Slot::of(key, full_at + taken);
+            let taken = want.min(now + self.refill_time - full_at);
+            let next = Slot::pack(key, full_at + taken);
             if slot.compare_exchange(seen, next, SeqCst, SeqCst).is_ok() {
                 return Ok(taken);
             }
@@ -77,11 +77,11 @@ impl Buckets {
     }
 
     /// Takes `amount` even if that overdraws the bucket, and returns the wait, so waiters are FIFO.
-    pub fn book(&self, key: Key, amount: Micros, now: Micros) -> Micros {
+    pub fn reserve(&self, key: Key, amount: Micros, now: Micros) -> Micros {
         loop {
             let (slot, seen) = self.find(key);
             let full_at = Slot::count(seen).max(now);
-            let next = Slot::of(key, full_at + amount);
+            let next = Slot::pack(key, full_at + amount);
             if slot.compare_exchange(seen, next, SeqCst, SeqCst).is_ok() {
                 return self.shortfall(full_at, amount, now);
             }
@@ -90,7 +90,7 @@ impl Buckets {
 
     #[inline]
     fn shortfall(&self, full_at: Micros, need: Micros, now: Micros) -> Micros {
-        (full_at + need).saturating_sub(now + self.window)
+        (full_at + need).saturating_sub(now + self.refill_time)
     }
 
     /// The key's slot, or the one that it would take. Two workers that insert one key at once
@@ -101,7 +101,7 @@ impl Buckets {
         let mut fullest: Option<(&AtomicU64, u64)> = None;
         for slot in set {
             let seen = slot.load(SeqCst);
-            if Slot::is(key, seen) {
+            if Slot::has_key(key, seen) {
                 return (slot, seen);
             }
             if fullest.is_none_or(|(_, best)| Slot::count(seen) < Slot::count(best)) {

@@ -10,36 +10,36 @@ use super::table::{Key, Table};
 
 type Slot = table::Slot<32>;
 
-pub enum Seats {
+pub enum ConcurrencyLimit {
     /// One limit for all clients, split into shards. A worker tries its own shard first and then
     /// the others, so the whole limit is usable.
-    Shared(Box<[Row]>),
+    Shared(Box<[Shard]>),
     ByKey {
         table: Table,
         max: u64,
     },
 }
 
-pub struct Row {
-    taken: CachePadded<AtomicU64>,
-    seats: u64,
+pub struct Shard {
+    in_use: CachePadded<AtomicU64>,
+    capacity: u64,
 }
 
 /// Where a request is counted.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct SlotIndex {
     row: usize,
     way: usize,
 }
 
-impl Seats {
+impl ConcurrencyLimit {
     pub fn shared(max: usize, workers: usize) -> Self {
-        let rows = workers.min(max);
-        let row = |index| Row {
-            taken: CachePadded::default(),
-            seats: (max / rows + usize::from(index < max % rows)) as u64,
+        let shards = workers.min(max);
+        let row = |index| Shard {
+            in_use: CachePadded::default(),
+            capacity: (max / shards + usize::from(index < max % shards)) as u64,
         };
-        Self::Shared((0..rows).map(row).collect())
+        Self::Shared((0..shards).map(row).collect())
     }
 
     pub fn by_key(max: usize, keys: usize) -> Self {
@@ -49,76 +49,76 @@ impl Seats {
         }
     }
 
-    pub fn has_room(&self, key: Key, worker: usize) -> bool {
+    pub fn has_capacity(&self, key: Key, worker: usize) -> bool {
         match self {
-            Self::Shared(rows) => from_own(rows, worker).any(|(_, row)| row.has_room()),
+            Self::Shared(shards) => shards_from_own(shards, worker).any(|(_, row)| row.has_capacity()),
             Self::ByKey { table, max } => {
-                let found = Survey::of(table, key);
-                found.taken < *max && found.place.is_some()
+                let found = KeyLookup::scan(table, key);
+                found.in_use < *max && found.candidate.is_some()
             }
         }
     }
 
-    pub fn take(&self, key: Key, worker: usize) -> Option<Seat> {
+    pub fn acquire(&self, key: Key, worker: usize) -> Option<SlotIndex> {
         match self {
-            Self::Shared(rows) => from_own(rows, worker)
-                .find(|(_, row)| row.take())
-                .map(|(row, _)| Seat { row, way: 0 }),
+            Self::Shared(shards) => shards_from_own(shards, worker)
+                .find(|(_, row)| row.acquire())
+                .map(|(row, _)| SlotIndex { row, way: 0 }),
             Self::ByKey { table, max } => loop {
-                let found = Survey::of(table, key);
-                let (seat, seen) = found.place.filter(|_| found.taken < *max)?;
-                let (slot, next) = (self.slot(seat), Slot::of(key, Slot::count(seen) + 1));
+                let found = KeyLookup::scan(table, key);
+                let (slot_index, seen) = found.candidate.filter(|_| found.in_use < *max)?;
+                let (slot, next) = (self.slot(slot_index), Slot::pack(key, Slot::count(seen) + 1));
                 if slot.compare_exchange(seen, next, SeqCst, SeqCst).is_ok() {
                     // Another worker may have put this key in another slot meanwhile.
-                    if Survey::of(table, key).taken <= *max {
-                        return Some(seat);
+                    if KeyLookup::scan(table, key).in_use <= *max {
+                        return Some(slot_index);
                     }
-                    self.leave(seat);
+                    self.release(slot_index);
                 }
             },
         }
     }
 
-    pub fn leave(&self, seat: Seat) {
-        self.slot(seat).fetch_sub(1, SeqCst);
+    pub fn release(&self, slot_index: SlotIndex) {
+        self.slot(slot_index).fetch_sub(1, SeqCst);
     }
 
-    fn slot(&self, Seat { row, way }: Seat) -> &AtomicU64 {
+    fn slot(&self, SlotIndex { row, way }: SlotIndex) -> &AtomicU64 {
         match self {
-            Self::Shared(rows) => &rows[row].taken,
+            Self::Shared(shards) => &shards[row].in_use,
             Self::ByKey { table, .. } => &table.set(row)[way],
         }
     }
 }
 
-fn from_own(rows: &[Row], worker: usize) -> impl Iterator<Item = (usize, &Row)> {
-    let all = rows.iter().enumerate();
-    let own = worker % rows.len();
+fn shards_from_own(shards: &[Shard], worker: usize) -> impl Iterator<Item = (usize, &Shard)> {
+    let all = shards.iter().enumerate();
+    let own = worker % shards.len();
     all.clone().skip(own).chain(all.take(own))
 }
 
-impl Row {
-    fn has_room(&self) -> bool {
-        self.taken.load(SeqCst) < self.seats
+impl Shard {
+    fn has_capacity(&self) -> bool {
+        self.in_use.load(SeqCst) < self.capacity
     }
 
-    fn take(&self) -> bool {
-        let one_more = |taken| (taken < self.seats).then_some(taken + 1);
-        self.taken.try_update(SeqCst, SeqCst, one_more).is_ok()
+    fn acquire(&self) -> bool {
+        let one_more = |in_use| (in_use < self.capacity).then_some(in_use + 1);
+        self.in_use.try_update(SeqCst, SeqCst, one_more).is_ok()
     }
 }
 
 /// The result of scanning a key's two sets. Choosing the emptier one fills the table evenly.
-struct Survey {
-    taken: u64,
+struct KeyLookup {
+    in_use: u64,
     /// The key's own slot or a free one, and its value. A slot in use is never taken over.
-    place: Option<(Seat, u64)>,
+    candidate: Option<(SlotIndex, u64)>,
 }
 
-impl Survey {
-    fn of(table: &Table, key: Key) -> Self {
-        let (first, second) = (table.index(key), table.index(key.twin()));
-        let (mut taken, mut own, mut free, mut most_room) = (0, None, None, 0);
+impl KeyLookup {
+    fn scan(table: &Table, key: Key) -> Self {
+        let (first, second) = (table.index(key), table.index(key.secondary()));
+        let (mut in_use, mut own, mut free, mut most_room) = (0, None, None, 0);
         for row in [first]
             .into_iter()
             .chain((second != first).then_some(second))
@@ -126,11 +126,11 @@ impl Survey {
             let (mut room, mut vacant) = (0, None);
             for (way, slot) in table.set(row).iter().enumerate() {
                 let seen = slot.load(SeqCst);
-                let place = Some((Seat { row, way }, seen));
+                let candidate = Some((SlotIndex { row, way }, seen));
                 if Slot::count(seen) == 0 {
-                    (room, vacant) = (room + 1, place);
-                } else if Slot::is(key, seen) {
-                    (taken, own) = (taken + Slot::count(seen), place);
+                    (room, vacant) = (room + 1, candidate);
+                } else if Slot::has_key(key, seen) {
+                    (in_use, own) = (in_use + Slot::count(seen), candidate);
                 }
             }
             if room > most_room {
@@ -138,8 +138,8 @@ impl Survey {
             }
         }
         Self {
-            taken,
-            place: own.or(free),
+            in_use,
+            candidate: own.or(free),
         }
     }
 }

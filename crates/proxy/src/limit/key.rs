@@ -5,13 +5,13 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use ipnet::{IpNet, Ipv6Net};
-use proxy_config::{By, Config};
+use proxy_config::{LimitKey, Config};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// The attributes of a request that a limit can be keyed on.
 #[derive(Clone, Copy)]
-pub struct Sender<'a> {
+pub struct RequestSource<'a> {
     pub peer: IpAddr,
     pub headers: &'a HeaderMap,
     /// The id of its principal at the local service.
@@ -21,29 +21,29 @@ pub struct Sender<'a> {
 }
 
 #[derive(Debug, PartialEq, Hash)]
-pub enum Who<'a> {
+pub enum ClientKey<'a> {
     Client(IpNet),
     Gate(&'a str),
     Key(&'a str),
     Header(&'a HeaderValue),
 }
 
-impl<'a> Sender<'a> {
+impl<'a> RequestSource<'a> {
     /// `None` if all clients share the count. A request with no valid token, or without exactly one
     /// line of the header, is keyed by its address, so it neither escapes nor uses another's limit.
-    pub fn counted(&self, by: &By) -> Option<Who<'a>> {
+    pub fn client_key(&self, by: &LimitKey) -> Option<ClientKey<'a>> {
         let named = match by {
-            By::Site | By::Route => return None,
-            By::Client => None,
-            By::Gate => self.gate.map(Who::Gate),
-            By::Key => self.key.map(Who::Key),
-            By::Header(name) => {
+            LimitKey::Site | LimitKey::Route => return None,
+            LimitKey::Client => None,
+            LimitKey::Gate => self.gate.map(ClientKey::Gate),
+            LimitKey::Key => self.key.map(ClientKey::Key),
+            LimitKey::Header(name) => {
                 let mut lines = self.headers.get_all(name).iter();
                 let only = lines.next().filter(|_| lines.next().is_none());
-                only.filter(|value| !value.is_empty()).map(Who::Header)
+                only.filter(|value| !value.is_empty()).map(ClientKey::Header)
             }
         };
-        Some(named.unwrap_or_else(|| Who::Client(self.network())))
+        Some(named.unwrap_or_else(|| ClientKey::Client(self.network())))
     }
 
     fn network(&self) -> IpNet {
@@ -62,7 +62,7 @@ pub fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> I
         .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
     let mut address = peer;
     while trusted.iter().any(|network| network.contains(&address))
-        && let Some(before) = hops.next().and_then(hop)
+        && let Some(before) = hops.next().and_then(parse_hop)
     {
         address = before;
     }
@@ -70,7 +70,7 @@ pub fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> I
 }
 
 /// Some balancers add the port, or brackets.
-fn hop(item: &[u8]) -> Option<IpAddr> {
+fn parse_hop(item: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(item.trim_ascii()).ok()?;
     let bracketed = || {
         text.strip_prefix('[')?
@@ -84,7 +84,7 @@ fn hop(item: &[u8]) -> Option<IpAddr> {
     Some(address.to_canonical())
 }
 
-impl fmt::Display for Who<'_> {
+impl fmt::Display for ClientKey<'_> {
     /// A header's value may be a secret, so it is not shown.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -99,22 +99,22 @@ impl fmt::Display for Who<'_> {
 
 #[cfg(test)]
 mod tests {
-    use proxy_config::Flags;
+    use proxy_config::ServeFlags;
 
     use super::*;
 
-    fn counted(by: &By, peer: &str, fields: &[(&str, &str)]) -> String {
-        let mut config = Config::from_flags(Flags::default());
+    fn client_key(by: &LimitKey, peer: &str, fields: &[(&str, &str)]) -> String {
+        let mut config = Config::from_flags(ServeFlags::default());
         config.trusted_proxies = vec!["10.0.0.0/8".parse().unwrap()];
         let parse = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
-        let sender = Sender {
+        let sender = RequestSource {
             peer: peer.parse().unwrap(),
             headers: &fields.iter().map(parse).collect(),
             gate: None,
             key: None,
             config: &config,
         };
-        sender.counted(by).unwrap().to_string()
+        sender.client_key(by).unwrap().to_string()
     }
 
     #[test]
@@ -135,7 +135,7 @@ mod tests {
         ] {
             let fields = Vec::from_iter(lines.iter().map(|line| ("x-forwarded-for", *line)));
             assert_eq!(
-                counted(&By::Client, peer, &fields),
+                client_key(&LimitKey::Client, peer, &fields),
                 format!("client {client}")
             );
         }
@@ -143,14 +143,14 @@ mod tests {
 
     #[test]
     fn a_sender_without_one_clear_name_is_counted_by_its_address() {
-        let by = By::Header(HeaderName::from_static("key"));
+        let by = LimitKey::Header(HeaderName::from_static("key"));
         assert_eq!(
-            counted(&by, "192.0.2.1", &[("key", "a")]),
+            client_key(&by, "192.0.2.1", &[("key", "a")]),
             "the header's value"
         );
         for fields in [&[][..], &[("key", "")], &[("key", "a"), ("key", "b")]] {
-            assert_eq!(counted(&by, "192.0.2.1", fields), "client 192.0.2.1");
+            assert_eq!(client_key(&by, "192.0.2.1", fields), "client 192.0.2.1");
         }
-        assert_eq!(counted(&By::Gate, "192.0.2.1", &[]), "client 192.0.2.1");
+        assert_eq!(client_key(&LimitKey::Gate, "192.0.2.1", &[]), "client 192.0.2.1");
     }
 }

@@ -19,21 +19,21 @@ use std::time::Duration;
 
 use menshen_exchange::Failure;
 use menshen_metrics::{Counter, LIMITED, Metrics};
-use proxy_config::By;
+use proxy_config::LimitKey;
 use tokio::time::Instant;
 
-pub use self::buckets::Buckets;
+pub use self::buckets::TokenBuckets;
 use self::buckets::Micros;
-pub use self::concurrency::Seats;
-pub use self::key::{Sender, client_address};
+pub use self::concurrency::ConcurrencyLimit;
+pub use self::key::{RequestSource, client_address};
 pub use self::leases::Leases;
-pub use self::permit::Pass;
-use self::plan::Counts;
-pub use self::plan::{Plan, Rule};
+pub use self::permit::Permit;
+use self::plan::RuleState;
+pub use self::plan::{LimitPlan, Rule};
 pub use self::table::Key;
 
 /// Nobody knows when a stream will end, so this is only a hint.
-const SEAT_WAIT: Micros = 1_000_000;
+const CONCURRENCY_RETRY_AFTER: Micros = 1_000_000;
 /// A request is rejected if the queue for bandwidth is longer than this.
 const MAX_BACKLOG: Micros = 10_000_000;
 
@@ -42,7 +42,7 @@ pub struct Limiters {
     worker: usize,
     metrics: Metrics,
     /// Routes that share a rule share the worker's leases on it.
-    holds: HashMap<*const Rule, Weak<Hold>>,
+    local_rules: HashMap<*const Rule, Weak<LocalRule>>,
 }
 
 impl Limiters {
@@ -50,85 +50,85 @@ impl Limiters {
         Self {
             worker,
             metrics: metrics.clone(),
-            holds: HashMap::new(),
+            local_rules: HashMap::new(),
         }
     }
 
     /// `None` where there are no limits.
-    pub fn of(&mut self, plan: &Plan, rules: &[Arc<Rule>], site: &str) -> Option<Limiter> {
+    pub fn build(&mut self, plan: &LimitPlan, rules: &[Arc<Rule>], site: &str) -> Option<Limiter> {
         let limit = |rule: &Arc<Rule>| {
-            let new = || Rc::new(Hold::new(rule.clone(), self.worker, plan.started));
-            let known = self.holds.entry(Arc::as_ptr(rule)).or_default();
-            let hold = known.upgrade().unwrap_or_else(new);
-            *known = Rc::downgrade(&hold);
+            let new = || Rc::new(LocalRule::new(rule.clone(), self.worker, plan.started));
+            let known = self.local_rules.entry(Arc::as_ptr(rule)).or_default();
+            let local_rule = known.upgrade().unwrap_or_else(new);
+            *known = Rc::downgrade(&local_rule);
             let labels = [("site", site), ("limit", &rule.name())];
-            (hold, self.metrics.counter(LIMITED, &labels))
+            (local_rule, self.metrics.counter(LIMITED, &labels))
         };
         (!rules.is_empty()).then(|| Limiter(rules.iter().map(limit).collect()))
     }
 
-    pub fn forget_unused(&mut self) {
-        self.holds.retain(|_, hold| hold.strong_count() > 0);
+    pub fn prune(&mut self) {
+        self.local_rules.retain(|_, local_rule| local_rule.strong_count() > 0);
     }
 }
 
 /// All the limits of one route on one worker, each with its rejection counter.
-pub struct Limiter(Vec<(Rc<Hold>, Counter)>);
+pub struct Limiter(Vec<(Rc<LocalRule>, Counter)>);
 
 impl Limiter {
-    pub fn counts_gates(&self) -> bool {
-        (self.0.iter()).any(|(hold, _)| hold.rule.quota.by == Some(By::Gate))
+    pub fn is_keyed_by_gate(&self) -> bool {
+        (self.0.iter()).any(|(local_rule, _)| local_rule.rule.quota.by == Some(LimitKey::Gate))
     }
 
-    pub fn admit(&self, sender: Sender<'_>, now: Instant) -> Result<Pass, Failure> {
-        self.extend(Pass::default(), sender, now)
+    pub fn admit(&self, source: RequestSource<'_>, now: Instant) -> Result<Permit, Failure> {
+        self.admit_with(Permit::default(), source, now)
     }
 
     /// Every limit is checked before any is charged. So a rejection writes nothing shared, and a
     /// client that is over its own limit does not use up the others.
-    pub fn extend(
+    pub fn admit_with(
         &self,
-        mut pass: Pass,
-        sender: Sender<'_>,
+        mut permit: Permit,
+        source: RequestSource<'_>,
         now: Instant,
-    ) -> Result<Pass, Failure> {
-        let keys: Vec<Key> = self.0.iter().map(|(hold, _)| hold.key(sender)).collect();
+    ) -> Result<Permit, Failure> {
+        let keys: Vec<Key> = self.0.iter().map(|(local_rule, _)| local_rule.key(source)).collect();
         let limits = || self.0.iter().zip(keys.iter().copied());
-        let refuse = |(hold, refusals): &(Rc<Hold>, Counter), wait| {
-            refusals.increment();
-            Failure::Limited {
-                setting: hold.rule.quota.amount.setting(),
+        let reject = |(local_rule, rejections): &(Rc<LocalRule>, Counter), wait| {
+            rejections.increment();
+            Failure::RateLimited {
+                setting: local_rule.rule.quota.amount.config_key(),
                 retry_after: Duration::from_micros(wait),
             }
         };
-        let waits = limits().map(|(limit, key)| (limit, limit.0.wait(key, now)));
+        let waits = limits().map(|(limit, key)| (limit, limit.0.wait_time(key, now)));
         if let Some((limit, wait @ 1..)) = waits.max_by_key(|(_, wait)| *wait) {
-            return Err(refuse(limit, wait));
+            return Err(reject(limit, wait));
         }
         for (limit, key) in limits() {
             // It fails only if another worker has just taken what was left.
-            let taken = limit.0.take(key, now, &mut pass);
-            taken.map_err(|wait| refuse(limit, wait))?;
+            let taken = limit.0.acquire(key, now, &mut permit);
+            taken.map_err(|wait| reject(limit, wait))?;
         }
-        Ok(pass)
+        Ok(permit)
     }
 }
 
 /// One worker's state for a rule.
-struct Hold {
+struct LocalRule {
     rule: Arc<Rule>,
     leases: Option<Leases>,
     worker: usize,
     started: Instant,
 }
 
-impl Hold {
+impl LocalRule {
     fn new(rule: Arc<Rule>, worker: usize, started: Instant) -> Self {
-        let leases = match &rule.counts {
-            Counts::Requests(buckets) | Counts::Bytes(buckets) => {
+        let leases = match &rule.state {
+            RuleState::Requests(buckets) | RuleState::Bytes(buckets) => {
                 Some(Leases::new(buckets.clone()))
             }
-            Counts::Streams(_) => None,
+            RuleState::Streams(_) => None,
         };
         Self {
             rule,
@@ -138,40 +138,40 @@ impl Hold {
         }
     }
 
-    fn key(&self, sender: Sender<'_>) -> Key {
-        let who = self
+    fn key(&self, source: RequestSource<'_>) -> Key {
+        let client_key = self
             .rule
             .quota
             .by
             .as_ref()
-            .and_then(|by| sender.counted(by));
-        who.map_or(Key::default(), |who| Key(self.rule.secret.hash_one(who)))
+            .and_then(|by| source.client_key(by));
+        client_key.map_or(Key::default(), |client_key| Key(self.rule.hasher.hash_one(client_key)))
     }
 
-    fn clock(&self, now: Instant) -> Micros {
+    fn micros_at(&self, now: Instant) -> Micros {
         now.duration_since(self.started).as_micros() as Micros
     }
 
     /// 0 if the request may be admitted now.
-    fn wait(&self, key: Key, now: Instant) -> Micros {
-        match (&self.rule.counts, &self.leases) {
-            (Counts::Requests(_), Some(leases)) => leases.wait(key, self.clock(now)),
-            (Counts::Bytes(_), Some(leases)) => {
-                let backlog = |key| leases.backlog(key, self.clock(now));
-                (backlog(key).max(backlog(key.twin()))).saturating_sub(MAX_BACKLOG)
+    fn wait_time(&self, key: Key, now: Instant) -> Micros {
+        match (&self.rule.state, &self.leases) {
+            (RuleState::Requests(_), Some(leases)) => leases.wait_time(key, self.micros_at(now)),
+            (RuleState::Bytes(_), Some(leases)) => {
+                let backlog = |key| leases.backlog(key, self.micros_at(now));
+                (backlog(key).max(backlog(key.secondary()))).saturating_sub(MAX_BACKLOG)
             }
-            (Counts::Streams(seats), _) if !seats.has_room(key, self.worker) => SEAT_WAIT,
+            (RuleState::Streams(concurrency), _) if !concurrency.has_capacity(key, self.worker) => CONCURRENCY_RETRY_AFTER,
             _ => 0,
         }
     }
 
-    fn take(self: &Rc<Self>, key: Key, now: Instant, pass: &mut Pass) -> Result<(), Micros> {
-        match (&self.rule.counts, &self.leases) {
-            (Counts::Requests(_), Some(leases)) => leases.take(key, 1, self.clock(now))?,
-            (Counts::Streams(seats), _) => {
-                pass.seat(self, seats.take(key, self.worker).ok_or(SEAT_WAIT)?);
+    fn acquire(self: &Rc<Self>, key: Key, now: Instant, permit: &mut Permit) -> Result<(), Micros> {
+        match (&self.rule.state, &self.leases) {
+            (RuleState::Requests(_), Some(leases)) => leases.take(key, 1, self.micros_at(now))?,
+            (RuleState::Streams(concurrency), _) => {
+                permit.add_slot(self, concurrency.acquire(key, self.worker).ok_or(CONCURRENCY_RETRY_AFTER)?);
             }
-            _ => pass.throttle(self, key),
+            _ => permit.add_throttle(self, key),
         }
         Ok(())
     }

@@ -8,105 +8,105 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use menshen_exchange::{Body, Failure, Request, Response, Throttled, Timer};
-use proxy_config::Amount;
+use proxy_config::LimitKind;
 use tokio::time::Instant;
 
-use super::Hold;
-use super::concurrency::Seat;
-use super::plan::Counts;
+use super::LocalRule;
+use super::concurrency::SlotIndex;
+use super::plan::RuleState;
 use super::table::Key;
 
 /// Streams that share a bandwidth limit send chunks worth 10 ms each, within these sizes.
-const TURNS_A_SECOND: f64 = 100.0;
-const MIN_TURN: usize = 256;
+const CHUNKS_PER_SECOND: f64 = 100.0;
+const MIN_CHUNK: usize = 256;
 /// Applies without a throttle too, or a cached body would go in one frame and free its slots early.
-const MAX_TURN: usize = 64 << 10;
+const MAX_CHUNK: usize = 64 << 10;
 
 #[derive(Default)]
-pub struct Pass {
-    seats: Vec<Seated>,
-    bandwidths: Vec<(Rc<Hold>, Key)>,
+pub struct Permit {
+    slots: Vec<SlotGuard>,
+    throttles: Vec<(Rc<LocalRule>, Key)>,
 }
 
-struct Seated(Rc<Hold>, Seat);
+struct SlotGuard(Rc<LocalRule>, SlotIndex);
 
-impl Drop for Seated {
+impl Drop for SlotGuard {
     fn drop(&mut self) {
-        if let Counts::Streams(seats) = &self.0.rule.counts {
-            seats.leave(self.1);
+        if let RuleState::Streams(limit) = &self.0.rule.state {
+            limit.release(self.1);
         }
     }
 }
 
-impl Pass {
-    pub(super) fn seat(&mut self, hold: &Rc<Hold>, seat: Seat) {
-        self.seats.push(Seated(hold.clone(), seat));
+impl Permit {
+    pub(super) fn add_slot(&mut self, local_rule: &Rc<LocalRule>, slot: SlotIndex) {
+        self.slots.push(SlotGuard(local_rule.clone(), slot));
     }
 
-    pub(super) fn throttle(&mut self, hold: &Rc<Hold>, key: Key) {
-        self.bandwidths.push((hold.clone(), key));
+    pub(super) fn add_throttle(&mut self, local_rule: &Rc<LocalRule>, key: Key) {
+        self.throttles.push((local_rule.clone(), key));
     }
 
-    pub fn upload(&self, request: &mut Request) {
+    pub fn wrap_request(&self, request: &mut Request) {
         if !request.body().is_end_stream() {
-            let upstream = |(hold, key): &(Rc<Hold>, Key)| (hold.clone(), key.twin());
-            let pass = Self {
-                seats: Vec::new(),
-                bandwidths: self.bandwidths.iter().map(upstream).collect(),
+            let upstream = |(local_rule, key): &(Rc<LocalRule>, Key)| (local_rule.clone(), key.secondary());
+            let permit = Self {
+                slots: Vec::new(),
+                throttles: self.throttles.iter().map(upstream).collect(),
             };
-            *request.body_mut() = pass.carry(std::mem::take(request.body_mut()));
+            *request.body_mut() = permit.wrap_body(std::mem::take(request.body_mut()));
         }
     }
 
-    pub fn download(self, response: Response) -> Response {
-        response.map(|body| self.carry(body))
+    pub fn wrap_response(self, response: Response) -> Response {
+        response.map(|body| self.wrap_body(body))
     }
 
-    fn carry(self, body: Body) -> Body {
-        if self.seats.is_empty() && self.bandwidths.is_empty() {
+    fn wrap_body(self, body: Body) -> Body {
+        if self.slots.is_empty() && self.throttles.is_empty() {
             return body;
         }
-        let turn = |(hold, _): &(Rc<Hold>, Key)| match hold.rule.quota.amount {
-            Amount::Bytes(rate) => rate.burst.min((rate.per_second / TURNS_A_SECOND) as usize),
-            _ => MAX_TURN,
+        let chunk_size = |(local_rule, _): &(Rc<LocalRule>, Key)| match local_rule.rule.quota.amount {
+            LimitKind::Bytes(rate) => rate.burst.min((rate.per_second / CHUNKS_PER_SECOND) as usize),
+            _ => MAX_CHUNK,
         };
-        let turn = self.bandwidths.iter().map(turn).min().unwrap_or(MAX_TURN);
-        Body::throttled(Carried {
+        let chunk_size = self.throttles.iter().map(chunk_size).min().unwrap_or(MAX_CHUNK);
+        Body::throttled(ThrottledBody {
             body,
-            pass: self,
-            turn: turn.clamp(MIN_TURN, MAX_TURN),
+            permit: self,
+            chunk_size: chunk_size.clamp(MIN_CHUNK, MAX_CHUNK),
             unsent: Bytes::new(),
-            booked_for: None,
+            reserved_until: None,
             timer: Timer::default(),
         })
     }
 
     /// Reserves bandwidth, and returns when the bytes may be sent, or `None` for at once.
-    fn book(&self, bytes: usize) -> Option<Instant> {
+    fn reserve(&self, bytes: usize) -> Option<Instant> {
         let now = Instant::now();
-        let book = |(hold, key): &(Rc<Hold>, Key)| {
+        let reserve = |(local_rule, key): &(Rc<LocalRule>, Key)| {
             Some(
-                hold.leases
+                local_rule.leases
                     .as_ref()?
-                    .book(*key, bytes as u64, hold.clock(now)),
+                    .reserve(*key, bytes as u64, local_rule.micros_at(now)),
             )
         };
-        let wait = self.bandwidths.iter().filter_map(book).max()?;
+        let wait = self.throttles.iter().filter_map(reserve).max()?;
         (wait > 0).then(|| now + Duration::from_micros(wait))
     }
 }
 
 /// The inner body is not read while bytes wait here, so its sender's timers do not run.
-struct Carried {
+struct ThrottledBody {
     body: Body,
-    pass: Pass,
-    turn: usize,
+    permit: Permit,
+    chunk_size: usize,
     unsent: Bytes,
-    booked_for: Option<Instant>,
+    reserved_until: Option<Instant>,
     timer: Timer,
 }
 
-impl HttpBody for Carried {
+impl HttpBody for ThrottledBody {
     type Data = Bytes;
     type Error = Failure;
 
@@ -122,11 +122,11 @@ impl HttpBody for Carried {
                 last => return Poll::Ready(last.and_then(Result::err).map(Ok)),
             }
         }
-        let size = this.unsent.len().min(this.turn);
-        this.booked_for = this.booked_for.or_else(|| this.pass.book(size));
-        if let Some(due) = this.booked_for {
+        let size = this.unsent.len().min(this.chunk_size);
+        this.reserved_until = this.reserved_until.or_else(|| this.permit.reserve(size));
+        if let Some(due) = this.reserved_until {
             ready!(this.timer.poll_until(cx, due));
-            this.booked_for = None;
+            this.reserved_until = None;
         }
         // The last chunk takes ownership of the buffer, so an idle stream holds none.
         let piece = match size < this.unsent.len() {
@@ -148,8 +148,8 @@ impl HttpBody for Carried {
     }
 }
 
-impl Throttled for Carried {
-    fn held_until(&self) -> Option<Instant> {
-        self.booked_for
+impl Throttled for ThrottledBody {
+    fn throttled_until(&self) -> Option<Instant> {
+        self.reserved_until
     }
 }

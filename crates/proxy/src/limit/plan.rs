@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::hash::RandomState;
 use std::sync::Arc;
 
-use proxy_config::{Amount, By, Config, Quota};
+use proxy_config::{LimitKind, LimitKey, Config, Quota};
 use tokio::time::Instant;
 
-use super::buckets::Buckets;
-use super::concurrency::Seats;
+use super::buckets::TokenBuckets;
+use super::concurrency::ConcurrencyLimit;
 
 /// The limits of a whole config.
-pub struct Plan {
+pub struct LimitPlan {
     /// For requests that match no site.
     pub node: Vec<Arc<Rule>>,
     pub sites: Vec<SitePlan>,
     pub(super) started: Instant,
     /// The node's are under the empty name, and each site's and route's under its own.
-    made: HashMap<String, Vec<Arc<Rule>>>,
+    rules_by_level: HashMap<String, Vec<Arc<Rule>>>,
 }
 
 /// Each list includes the inherited limits, the node's first.
@@ -32,28 +32,28 @@ pub struct Rule {
     /// `node`, `site` or a route's path.
     pub scope: String,
     /// Randomly seeded, so that an attacker cannot choose a key that collides with another's.
-    pub(super) secret: RandomState,
-    pub(super) counts: Counts,
+    pub(super) hasher: RandomState,
+    pub(super) state: RuleState,
 }
 
-pub(super) enum Counts {
-    Requests(Arc<Buckets>),
-    Streams(Seats),
-    Bytes(Arc<Buckets>),
+pub(super) enum RuleState {
+    Requests(Arc<TokenBuckets>),
+    Streams(ConcurrencyLimit),
+    Bytes(Arc<TokenBuckets>),
 }
 
-impl Plan {
+impl LimitPlan {
     pub fn new(config: &Config, workers: usize) -> Self {
-        Self::after(None, config, workers)
+        Self::with_previous(None, config, workers)
     }
 
     /// An unchanged limit keeps its state.
-    pub fn after(before: Option<&Self>, config: &Config, workers: usize) -> Self {
-        let mut made = HashMap::new();
+    pub fn with_previous(before: Option<&Self>, config: &Config, workers: usize) -> Self {
+        let mut rules_by_level = HashMap::new();
         // Each level adds its own limits, and gets separate state for inherited ones `by` it.
         let mut descend =
-            |level: String, wider: &[Arc<Rule>], split: &[By], own: &[Quota], scope: &str| {
-                let earlier = before.and_then(|before| before.made.get(&level));
+            |level: String, wider: &[Arc<Rule>], split: &[LimitKey], own: &[Quota], scope: &str| {
+                let earlier = before.and_then(|before| before.rules_by_level.get(&level));
                 let (mut earlier, mut here) = (earlier.cloned().unwrap_or_default(), Vec::new());
                 let mut rule = |quota: &Quota, scope: &str| {
                     let same = earlier
@@ -73,7 +73,7 @@ impl Plan {
                     _ => wider.clone(),
                 }));
                 rules.extend(own.iter().map(|quota| rule(quota, scope)));
-                made.extend((!here.is_empty()).then_some((level, here)));
+                rules_by_level.extend((!here.is_empty()).then_some((level, here)));
                 rules
             };
         let node = descend(String::new(), &[], &[], &config.quotas, "node");
@@ -81,7 +81,7 @@ impl Plan {
             let rules = descend(
                 site.name(),
                 &node,
-                &[By::Site, By::Route],
+                &[LimitKey::Site, LimitKey::Route],
                 &site.quotas,
                 "site",
             );
@@ -90,7 +90,7 @@ impl Plan {
                 descend(
                     site.name() + &name,
                     &rules,
-                    &[By::Route],
+                    &[LimitKey::Route],
                     &route.quotas,
                     &name,
                 )
@@ -104,7 +104,7 @@ impl Plan {
             sites: sites.collect(),
             node,
             started: before.map_or_else(Instant::now, |before| before.started),
-            made,
+            rules_by_level,
         }
     }
 }
@@ -113,28 +113,28 @@ impl Rule {
     fn new(quota: &Quota, scope: &str, tracked_keys: usize, workers: usize) -> Self {
         let is_keyed = matches!(
             quota.by,
-            Some(By::Client | By::Gate | By::Key | By::Header(_))
+            Some(LimitKey::Client | LimitKey::Gate | LimitKey::Key | LimitKey::Header(_))
         );
         let keys = if is_keyed { tracked_keys } else { 1 };
-        let buckets = |rate, keys| Arc::new(Buckets::new(rate, keys, workers));
+        let buckets = |rate, keys| Arc::new(TokenBuckets::new(rate, keys, workers));
         Self {
-            counts: match quota.amount {
-                Amount::Requests(rate) => Counts::Requests(buckets(rate, keys)),
-                Amount::Streams(max) if is_keyed => Counts::Streams(Seats::by_key(max, keys)),
-                Amount::Streams(max) => Counts::Streams(Seats::shared(max, workers)),
+            state: match quota.amount {
+                LimitKind::Requests(rate) => RuleState::Requests(buckets(rate, keys)),
+                LimitKind::Streams(max) if is_keyed => RuleState::Streams(ConcurrencyLimit::by_key(max, keys)),
+                LimitKind::Streams(max) => RuleState::Streams(ConcurrencyLimit::shared(max, workers)),
                 // One for each direction.
-                Amount::Bytes(rate) => Counts::Bytes(buckets(rate, 2 * keys)),
+                LimitKind::Bytes(rate) => RuleState::Bytes(buckets(rate, 2 * keys)),
             },
             quota: quota.clone(),
             scope: scope.to_owned(),
-            secret: RandomState::new(),
+            hasher: RandomState::new(),
         }
     }
 
     /// The name in metrics and `explain`, such as `/api/ rate_limit by client`.
     pub fn name(&self) -> String {
         let by = self.quota.by.as_ref().map(|by| format!(" by {by}"));
-        let setting = self.quota.amount.setting();
+        let setting = self.quota.amount.config_key();
         format!("{} {setting}{}", self.scope, by.unwrap_or_default())
     }
 }

@@ -11,7 +11,7 @@ pub struct Key(pub u64);
 
 impl Key {
     /// A second key, derived from this one.
-    pub fn twin(self) -> Self {
+    pub fn secondary(self) -> Self {
         Self(
             (self.0 ^ 1)
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -21,7 +21,7 @@ impl Key {
 
     /// An index below `choices`, taken from bits that the tag does not use.
     #[inline]
-    pub fn choose(self, choices: usize) -> usize {
+    pub fn index_in(self, choices: usize) -> usize {
         ((u64::from(self.0 as u32) * choices as u64) >> 32) as usize
     }
 }
@@ -32,11 +32,11 @@ pub struct Slot<const BITS: u32>;
 impl<const BITS: u32> Slot<BITS> {
     const MAX_COUNT: u64 = (1 << BITS) - 1;
 
-    pub fn of(key: Key, count: u64) -> u64 {
+    pub fn pack(key: Key, count: u64) -> u64 {
         key.0 & !Self::MAX_COUNT | count.min(Self::MAX_COUNT)
     }
 
-    pub fn is(key: Key, slot: u64) -> bool {
+    pub fn has_key(key: Key, slot: u64) -> bool {
         (slot ^ key.0) >> BITS == 0
     }
 
@@ -60,7 +60,7 @@ impl Table {
 
     #[inline]
     pub fn index(&self, key: Key) -> usize {
-        key.choose(self.0.len())
+        key.index_in(self.0.len())
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::thread;
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::BodyExt;
-use menshen_exchange::{Body, Pace, Request, Response};
+use menshen_exchange::{Body, BodyTimeout, Request, Response};
 use proptest::prelude::*;
 use proxy_config::{Config, Limits, Rate};
 
@@ -19,16 +19,16 @@ fn key(number: u64) -> Key {
     Key(fastrand::Rng::with_seed(number).u64(..))
 }
 
-fn workers(rate: Rate, keys: usize, count: usize) -> (Arc<Buckets>, Vec<Leases>) {
-    let buckets = Arc::new(Buckets::new(rate, keys, count));
+fn workers(rate: Rate, keys: usize, count: usize) -> (Arc<TokenBuckets>, Vec<Leases>) {
+    let buckets = Arc::new(TokenBuckets::new(rate, keys, count));
     let leases = (0..count).map(|_| Leases::new(buckets.clone())).collect();
     (buckets, leases)
 }
 
 /// How many of `most` simultaneous requests are admitted.
-fn rush(worker: &Leases, key: Key, most: usize, now: Micros) -> usize {
+fn admit_burst(worker: &Leases, key: Key, most: usize, now: Micros) -> usize {
     (0..most)
-        .take_while(|_| worker.wait(key, now) == 0 && worker.take(key, 1, now).is_ok())
+        .take_while(|_| worker.wait_time(key, now) == 0 && worker.take(key, 1, now).is_ok())
         .count()
 }
 
@@ -68,7 +68,7 @@ proptest! {
         let (mut now, mut admitted) = (0, Vec::new());
         for (worker, number, size, pause) in steps {
             now += time_for(pause, rate);
-            admitted.push((now, number, rush(&workers[worker % count], key(number), size, now)));
+            admitted.push((now, number, admit_burst(&workers[worker % count], key(number), size, now)));
         }
 
         for (first, (from, number, _)) in admitted.iter().enumerate() {
@@ -88,15 +88,15 @@ proptest! {
         let mut now = 0;
         for (worker, _, size, pause) in steps {
             now += time_for(pause, rate);
-            rush(&workers[worker], key(0), size, now);
+            admit_burst(&workers[worker], key(0), size, now);
         }
 
         now += time_for(rate.burst as f64, rate) + 1;
-        let burst = rush(&workers[0], key(0), usize::MAX, now);
+        let burst = admit_burst(&workers[0], key(0), usize::MAX, now);
         let (began, mut steady) = (now, 0);
         for _ in 0..20 {
             now += (time_for(rate.burst as f64, rate) / 3).max(1);
-            steady += rush(&workers[0], key(0), usize::MAX, now);
+            steady += admit_burst(&workers[0], key(0), usize::MAX, now);
         }
 
         prop_assert!(burst >= rate.burst);
@@ -107,8 +107,8 @@ proptest! {
     fn idle_workers_keep_no_more_of_a_burst_than_the_bound(rate in rates()) {
         let (_, workers) = workers(rate, 8, 8);
 
-        let others: usize = workers[1..].iter().map(|worker| rush(worker, key(0), 1, 0)).sum();
-        let own = rush(&workers[0], key(0), usize::MAX, 8);
+        let others: usize = workers[1..].iter().map(|worker| admit_burst(worker, key(0), 1, 0)).sum();
+        let own = admit_burst(&workers[0], key(0), usize::MAX, 8);
 
         prop_assert!((others + own) as f64 >= rate.burst as f64 - leased_at_most(rate, 8));
     }
@@ -120,16 +120,16 @@ proptest! {
         let mut now = 0;
         for (worker, _, _, pause) in steps.into_iter().take(4) {
             now += time_for(pause, rate);
-            rush(&workers[worker], key(0), usize::MAX, now);
+            admit_burst(&workers[worker], key(0), usize::MAX, now);
             let before = slots();
 
             let wait = workers[worker].take(key(0), 1, now).unwrap_err();
 
-            prop_assert_eq!((slots(), workers[worker].wait(key(0), now)), (before, wait));
-            prop_assert_eq!(workers[worker].wait(key(0), now + wait - 1), 1);
+            prop_assert_eq!((slots(), workers[worker].wait_time(key(0), now)), (before, wait));
+            prop_assert_eq!(workers[worker].wait_time(key(0), now + wait - 1), 1);
             prop_assert!(workers[worker].take(key(0), 1, now + wait - 1).is_err());
             now += wait;
-            prop_assert_eq!(workers[worker].wait(key(0), now), 0);
+            prop_assert_eq!(workers[worker].wait_time(key(0), now), 0);
             prop_assert!(workers[worker].take(key(0), 1, now).is_ok());
         }
     }
@@ -140,19 +140,19 @@ proptest! {
         by_key in any::<bool>(),
         steps in prop::collection::vec((0..5usize, 0..3u64, prop::option::weighted(0.3, any::<prop::sample::Index>())), 0..100),
     ) {
-        let seats = if by_key { Seats::by_key(max, 16) } else { Seats::shared(max, 5) };
-        let mut seated = Vec::new();
+        let concurrency = if by_key { ConcurrencyLimit::by_key(max, 16) } else { ConcurrencyLimit::shared(max, 5) };
+        let mut acquired = Vec::new();
         for (worker, number, leaves) in steps {
-            if let Some(index) = leaves.filter(|_| !seated.is_empty()) {
-                let (_, seat) = seated.swap_remove(index.index(seated.len()));
-                seats.leave(seat);
+            if let Some(index) = leaves.filter(|_| !acquired.is_empty()) {
+                let (_, slot) = acquired.swap_remove(index.index(acquired.len()));
+                concurrency.release(slot);
                 continue;
             }
-            let fits = seated.iter().filter(|(other, _)| !by_key || *other == number).count() < max;
-            prop_assert_eq!(seats.has_room(key(number), worker), fits);
-            let seat = seats.take(key(number), worker);
-            prop_assert_eq!(seat.is_some(), fits);
-            seated.extend(seat.map(|seat| (number, seat)));
+            let fits = acquired.iter().filter(|(other, _)| !by_key || *other == number).count() < max;
+            prop_assert_eq!(concurrency.has_capacity(key(number), worker), fits);
+            let slot = concurrency.acquire(key(number), worker);
+            prop_assert_eq!(slot.is_some(), fits);
+            acquired.extend(slot.map(|slot| (number, slot)));
         }
     }
 }
@@ -163,26 +163,26 @@ fn threads_that_race_for_new_keys_are_let_in_exactly_to_the_limit() {
         per_second: 1.0,
         burst: 3,
     };
-    let (buckets, seats) = (
-        Arc::new(Buckets::new(rate, 100_000, 4)),
-        Seats::by_key(3, 100_000),
+    let (buckets, concurrency) = (
+        Arc::new(TokenBuckets::new(rate, 100_000, 4)),
+        ConcurrencyLimit::by_key(3, 100_000),
     );
-    let (tokens, seated, start) = (AtomicU64::new(0), AtomicU64::new(0), Barrier::new(4));
+    let (tokens, acquired, start) = (AtomicU64::new(0), AtomicU64::new(0), Barrier::new(4));
     let race = |worker| {
         let leases = Leases::new(buckets.clone());
         start.wait();
         for number in 0..5000 {
-            tokens.fetch_add(rush(&leases, key(number), 2, 0) as u64, Ordering::Relaxed);
-            let sat = (0..2)
-                .filter_map(|_| seats.take(key(number), worker))
+            tokens.fetch_add(admit_burst(&leases, key(number), 2, 0) as u64, Ordering::Relaxed);
+            let count = (0..2)
+                .filter_map(|_| concurrency.acquire(key(number), worker))
                 .count();
-            seated.fetch_add(sat as u64, Ordering::Relaxed);
+            acquired.fetch_add(count as u64, Ordering::Relaxed);
         }
     };
 
     thread::scope(|scope| (0..4).for_each(|worker| drop(scope.spawn(move || race(worker)))));
 
-    assert_eq!((tokens.into_inner(), seated.into_inner()), (15_000, 15_000));
+    assert_eq!((tokens.into_inner(), acquired.into_inner()), (15_000, 15_000));
 }
 
 #[test]
@@ -193,16 +193,16 @@ fn a_million_keys_neither_grow_the_table_nor_reset_or_lock_out_a_key() {
     };
     let (buckets, workers) = workers(rate, Limits::default().tracked_keys, 1);
     let (worker, greedy, modest) = (&workers[0], key(1 << 40), key(1 << 41));
-    assert_eq!(rush(worker, greedy, 100, 0), 20);
+    assert_eq!(admit_burst(worker, greedy, 100, 0), 20);
 
     // 50,000 new keys a second, which is half of what the table can tell apart.
     let mut refused = 0;
     for number in 1..=1_000_000 {
         let now = number * 20;
-        refused += 1 - rush(worker, key(number), 1, now);
+        refused += 1 - admit_burst(worker, key(number), 1, now);
         if now % (2 * SECOND) == 0 {
             assert_eq!(
-                (rush(worker, greedy, 100, now), rush(worker, modest, 1, now)),
+                (admit_burst(worker, greedy, 100, now), admit_burst(worker, modest, 1, now)),
                 (2, 1)
             );
         }
@@ -214,21 +214,21 @@ fn a_million_keys_neither_grow_the_table_nor_reset_or_lock_out_a_key() {
 
 #[test]
 fn a_full_table_of_seats_refuses_only_new_keys() {
-    let seats = Seats::by_key(2, 10_000);
+    let concurrency = ConcurrencyLimit::by_key(2, 10_000);
 
     let first_refused = (0..)
-        .find(|number| seats.take(key(*number), 0).is_none())
+        .find(|number| concurrency.acquire(key(*number), 0).is_none())
         .unwrap();
     let more = (10_000..100_000)
-        .filter_map(|number| seats.take(key(number), 0))
+        .filter_map(|number| concurrency.acquire(key(number), 0))
         .count();
 
     assert!(
         first_refused > 7000 && first_refused as usize + more == 10_000,
         "{first_refused}"
     );
-    let mut seated = (0..100).map(key);
-    assert!(seated.all(|key| seats.take(key, 0).is_some() && seats.take(key, 0).is_none()));
+    let mut acquired = (0..100).map(key);
+    assert!(acquired.all(|key| concurrency.acquire(key, 0).is_some() && concurrency.acquire(key, 0).is_none()));
 }
 
 /// One worker of a node whose config is `top`, then two sites, each with `/a` and `/b`.
@@ -249,17 +249,17 @@ impl Node {
         };
         let config =
             Config::parse(&format!("{top}\n{}{}", site("x"), site("y")), "".as_ref()).unwrap();
-        let (plan, metrics) = (Plan::new(&config, 2), Metrics::default());
+        let (plan, metrics) = (LimitPlan::new(&config, 2), Metrics::default());
         let mut limiters = Limiters::new(0, &metrics);
         let rules = plan.sites.iter().flat_map(|site| &site.routes);
         let routes = rules
-            .filter_map(|rules| limiters.of(&plan, rules, ""))
+            .filter_map(|rules| limiters.build(&plan, rules, ""))
             .collect();
         Self { config, routes }
     }
 
-    fn admit(&self, route: usize, client: u8) -> Result<Pass, Failure> {
-        let sender = Sender {
+    fn admit(&self, route: usize, client: u8) -> Result<Permit, Failure> {
+        let sender = RequestSource {
             peer: [192, 0, 2, client].into(),
             headers: &HeaderMap::new(),
             gate: None,
@@ -296,7 +296,7 @@ async fn a_client_over_its_own_limit_uses_up_nobody_elses() {
         let (setting, retry_after) = ("rate_limit", Duration::from_secs(10));
         assert_eq!(
             node.admit(0, 1).err(),
-            Some(Failure::Limited {
+            Some(Failure::RateLimited {
                 setting,
                 retry_after
             })
@@ -317,7 +317,7 @@ async fn streams_share_a_bandwidth_evenly_and_their_bytes_are_not_copied() {
     );
     let download = async || {
         let response = Response::new(whole.clone().into());
-        let mut body = node.admit(0, 1).unwrap().download(response).into_body();
+        let mut body = node.admit(0, 1).unwrap().wrap_response(response).into_body();
         let mut next = whole.as_ptr();
         while let Some(frame) = body.frame().await {
             let data = frame.unwrap().into_data().unwrap();
@@ -346,9 +346,9 @@ async fn a_throttled_upload_is_never_the_clients_fault_but_its_silence_is() {
     };
     let upload = |body: Body| {
         let mut request = Request::new(body);
-        node.admit(0, 1).unwrap().upload(&mut request);
+        node.admit(0, 1).unwrap().wrap_request(&mut request);
         let caller = menshen_exchange::Caller::new(([192, 0, 2, 1], 1).into(), true);
-        let request = caller.admit_body(request, |body| Pace::of_request(body, &limits));
+        let request = caller.accept_body(request, |body| BodyTimeout::for_request(body, &limits));
         request.into_body().collect_up_to(usize::MAX)
     };
 
@@ -366,9 +366,9 @@ async fn a_throttled_upload_is_never_the_clients_fault_but_its_silence_is() {
 async fn the_queue_for_a_bandwidth_is_bounded() {
     let node = Node::new(SLOW);
     let queue = |_| {
-        let pass = node.admit(0, 1).ok()?;
-        let mut body = pass
-            .download(Response::new(Bytes::from(vec![7; 5000]).into()))
+        let permit = node.admit(0, 1).ok()?;
+        let mut body = permit
+            .wrap_response(Response::new(Bytes::from(vec![7; 5000]).into()))
             .into_body();
         futures_util::FutureExt::now_or_never(body.frame());
         Some(body)

@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 /// In a graceful drain, how long a connection waits for a request that may already be in transit.
-pub(super) const GRACE: Duration = Duration::from_secs(3);
+pub(super) const DRAIN_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Parting {
+pub enum DrainReason {
     /// The node is stopping.
     Stop,
     /// A reload has removed the listener.
@@ -26,11 +26,11 @@ pub enum Parting {
 pub struct Connections {
     open: TaskTracker,
     /// The connections of all the thread's listeners.
-    pub(super) of_thread: TaskTracker,
+    pub(super) thread_tasks: TaskTracker,
     pub(super) draining: CancellationToken,
-    pub(super) parting: Rc<Cell<Option<Parting>>>,
+    pub(super) drain_reason: Rc<Cell<Option<DrainReason>>>,
     /// Cancelled when the drain has run out of time.
-    pub(super) cut: CancellationToken,
+    pub(super) force_close: CancellationToken,
     pub(super) over_limit: Counter,
     pub(super) reset_floods: Counter,
 }
@@ -40,38 +40,38 @@ impl Connections {
         let refused = |limit| metrics.counter(CONNECTIONS_REFUSED, &[("limit", limit)]);
         Self {
             open: TaskTracker::new(),
-            of_thread: TaskTracker::new(),
+            thread_tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
-            parting: Rc::default(),
-            cut: CancellationToken::new(),
+            drain_reason: Rc::default(),
+            force_close: CancellationToken::new(),
             over_limit: refused("connections"),
             reset_floods: refused("resets_per_minute"),
         }
     }
 
     /// A tracker for another listener on the same thread. Draining this one drains it too.
-    pub fn beside(&self) -> Self {
+    pub fn sibling(&self) -> Self {
         Self {
             open: TaskTracker::new(),
             draining: self.draining.child_token(),
-            parting: Rc::default(),
+            drain_reason: Rc::default(),
             ..self.clone()
         }
     }
 
     pub(super) fn spawn(&self, connection: impl Future<Output = ()> + 'static) {
         self.open
-            .spawn_local(self.of_thread.track_future(connection));
+            .spawn_local(self.thread_tasks.track_future(connection));
     }
 
     /// Whether the node keeps serving during this drain, so that no request may be lost.
-    pub(super) fn is_gentle(&self) -> bool {
-        matches!(self.parting.get(), Some(Parting::Close | Parting::HandOver))
+    pub(super) fn is_graceful(&self) -> bool {
+        matches!(self.drain_reason.get(), Some(DrainReason::Close | DrainReason::HandOver))
     }
 
     /// Stops accepting and asks every client to close. The future is ready when all have.
-    pub fn part(&self, parting: Parting) -> impl Future<Output = ()> + use<> {
-        self.parting.set(Some(parting));
+    pub fn start_drain(&self, drain_reason: DrainReason) -> impl Future<Output = ()> + use<> {
+        self.drain_reason.set(Some(drain_reason));
         self.draining.cancel();
         self.open.close();
         let open = self.open.clone();
@@ -79,15 +79,15 @@ impl Connections {
     }
 
     /// Waits for the requests in progress on the whole thread.
-    pub async fn drain(&self, patience: Duration) {
-        drop(self.part(Parting::Stop));
-        self.of_thread.close();
-        if timeout(patience, self.of_thread.wait()).await.is_err() {
+    pub async fn drain(&self, drain_timeout: Duration) {
+        drop(self.start_drain(DrainReason::Stop));
+        self.thread_tasks.close();
+        if timeout(drain_timeout, self.thread_tasks.wait()).await.is_err() {
             tracing::warn!(
-                connections = self.of_thread.len(),
-                "cut off after {patience:?} (limits.drain_timeout)"
+                connections = self.thread_tasks.len(),
+                "cut off after {drain_timeout:?} (limits.drain_timeout)"
             );
         }
-        self.cut.cancel();
+        self.force_close.cancel();
     }
 }

@@ -5,21 +5,21 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use menshen_exchange::{Caller, Closed, Cut, Head, Link, Sink};
-use menshen_net::http3::{Accepted, Outbox, Server};
+use menshen_exchange::{Caller, Closed, SendError, Head, ConnectionInfo, Sink};
+use menshen_net::http3::{IncomingRequest, SendStream, Server};
 use menshen_net::quic::{Connection, Handle};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Listener;
-use super::respond::{Responder, begin, well_formed};
-use super::session::{OpenStream, Session, Turn};
+use super::respond::{Responder, poll_or_spawn, validate_request};
+use super::session::{OpenStream, Session, SessionEvent};
 
 /// What a connection's streams share.
 struct Shared {
     listener: Rc<Listener>,
     connection: Rc<dyn Handle>,
-    link: Rc<Link>,
+    connection_info: Rc<ConnectionInfo>,
     /// Cancelled when the handshake has ended.
     established: CancellationToken,
 }
@@ -35,7 +35,7 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
     let shared = Rc::new(Shared {
         listener: listener.clone(),
         connection: handle.clone(),
-        link: Link::new(Rc::default(), move || handle.link()),
+        connection_info: ConnectionInfo::new(Rc::default(), move || handle.sample()),
         established: CancellationToken::new(),
     });
     let serving = async {
@@ -50,7 +50,7 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
         let _ = Box::pin(timeout(limits.write_timeout, delivered)).await;
     };
     // The kernel closes TCP connections at exit, but a QUIC connection must be closed by us.
-    listener.connections.cut.run_until_cancelled(serving).await;
+    listener.connections.force_close.run_until_cancelled(serving).await;
 }
 
 impl Shared {
@@ -60,36 +60,36 @@ impl Shared {
         server: &mut Server,
         session: &mut Session,
     ) -> Poll<()> {
-        let worn_out = self.connection.poll_worn_out(cx).is_ready();
+        let should_retire = self.connection.poll_migration_limit(cx).is_ready();
         if !self.established.is_cancelled() && self.connection.poll_established(cx).is_ready() {
             self.established.cancel();
         }
         loop {
-            if session.is_shut() {
+            if session.refuses_streams() {
                 server.go_away();
             }
             while let Poll::Ready(accepted) = server.poll_accept(cx) {
                 let Some(accepted) = accepted else {
                     return Poll::Ready(());
                 };
-                begin(
+                poll_or_spawn(
                     self.clone()
-                        .stream(Box::new(accepted), session.open_stream()),
+                        .serve_stream(Box::new(accepted), session.open_stream()),
                 );
             }
-            let gentle = self.listener.connections.is_gentle();
-            let turn = ready!(session.poll_turn(cx, worn_out, gentle));
+            let graceful = self.listener.connections.is_graceful();
+            let event = ready!(session.poll_event(cx, should_retire, graceful));
             if session.take_flood() {
                 self.listener.connections.reset_floods.increment();
             }
-            match turn {
-                Turn::GoAway if gentle => server.give_notice(),
-                Turn::GoAway => server.go_away(),
-                Turn::Close => {
+            match event {
+                SessionEvent::GoAway if graceful => server.warn_of_shutdown(),
+                SessionEvent::GoAway => server.go_away(),
+                SessionEvent::Close => {
                     server.go_away();
                     return Poll::Ready(());
                 }
-                Turn::Flooded => {
+                SessionEvent::Flooded => {
                     Server::refuse(&*self.connection);
                     return Poll::Ready(());
                 }
@@ -97,19 +97,19 @@ impl Shared {
         }
     }
 
-    async fn stream(self: Rc<Self>, accepted: Box<Accepted>, open: OpenStream) {
+    async fn serve_stream(self: Rc<Self>, accepted: Box<IncomingRequest>, open: OpenStream) {
         let early = accepted.is_early();
-        let Some((request, mut outbox)) =
+        let Some((request, mut send_stream)) =
             accepted.read_head(self.listener.limits.head_timeout).await
         else {
             return open.count_reset();
         };
-        let Some(request) = well_formed(request) else {
-            outbox.reject();
+        let Some(request) = validate_request(request) else {
+            send_stream.reject();
             return open.count_reset();
         };
-        if self.listener.client_certificates && self.link.certificate.get().is_none() {
-            (self.link.certificate).set(self.connection.client_certificate());
+        if self.listener.client_certificates && self.connection_info.certificate.get().is_none() {
+            (self.connection_info.certificate).set(self.connection.client_certificate());
         }
         let mut peer = self.connection.peer();
         // A PROXY-protocol balancer cannot strip the client's headers, and over QUIC it cannot name
@@ -118,19 +118,19 @@ impl Shared {
             peer.set_ip(Ipv4Addr::UNSPECIFIED.into());
         }
         let mut caller = Caller::new(peer, true);
-        (caller.early, caller.link) = (
+        (caller.early_data, caller.connection) = (
             early.then(|| self.established.clone()),
-            Some(self.link.clone()),
+            Some(self.connection_info.clone()),
         );
-        outbox.throughput = Some(self.link.throughput.clone());
-        let trail = caller.trail.clone();
-        if let Err(Cut::Cancelled) = self.listener.answer(request, caller, outbox).await {
-            open.count_cancel(&trail);
+        send_stream.throughput = Some(self.connection_info.throughput.clone());
+        let context = caller.context.clone();
+        if let Err(SendError::Cancelled) = self.listener.respond(request, caller, send_stream).await {
+            open.count_cancel(&context);
         }
     }
 }
 
-impl Responder for Outbox {
+impl Responder for SendStream {
     type Sink = Self;
 
     fn send_interim(&mut self, head: Head) -> Result<(), Closed> {

@@ -15,17 +15,17 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use menshen_exchange::Handler;
-use menshen_net::tcp::{ClientSocket, Control, Io};
+use menshen_net::tcp::{ClientSocket, SocketControl, Io};
 use menshen_net::{quic, tls};
 use menshen_runtime::log::Throttle;
-use menshen_runtime::panic_guard::{Vital, fault};
+use menshen_runtime::panic_guard::{AbortOnPanic, fail_point};
 use proxy_config::Limits;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use self::connections::GRACE;
-pub use self::connections::{Connections, Parting};
+use self::connections::DRAIN_GRACE;
+pub use self::connections::{Connections, DrainReason};
 
 /// The pause after a failed accept, which nearly always means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -47,14 +47,14 @@ pub struct Listener {
 
 impl Listener {
     pub async fn serve_tcp(self: Rc<Self>, socket: TcpListener) {
-        let _vital = Vital;
+        let _abort_on_panic = AbortOnPanic;
         let (draining, log) = (&self.connections.draining, &self.log);
         while let Some(accepted) = draining.run_until_cancelled(socket.accept()).await {
-            fault("accept");
+            fail_point("accept");
             match accepted {
-                Ok((stream, peer)) if self.has_room() => {
+                Ok((stream, peer)) if self.has_capacity() => {
                     self.connections
-                        .spawn(self.clone().connection(stream, peer));
+                        .spawn(self.clone().serve_connection(stream, peer));
                 }
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -68,11 +68,11 @@ impl Listener {
         }
     }
 
-    pub fn admit_quic(self: Rc<Self>, connection: quic::Connection) {
+    pub fn accept_quic(self: Rc<Self>, connection: quic::Connection) {
         // After a handover, only handshakes already in progress arrive, and only we can serve them.
-        let is_shut = self.connections.draining.is_cancelled()
-            && self.connections.parting.get() != Some(Parting::HandOver);
-        if is_shut || !self.has_room() {
+        let is_closed = self.connections.draining.is_cancelled()
+            && self.connections.drain_reason.get() != Some(DrainReason::HandOver);
+        if is_closed || !self.has_capacity() {
             menshen_net::http3::Server::refuse(&*connection.handle);
         } else {
             self.connections
@@ -80,38 +80,38 @@ impl Listener {
         }
     }
 
-    fn has_room(&self) -> bool {
-        let room = self.connections.of_thread.len() < self.limits.connections;
+    fn has_capacity(&self) -> bool {
+        let room = self.connections.thread_tasks.len() < self.limits.connections;
         if !room {
             self.connections.over_limit.increment();
         }
         room
     }
 
-    async fn connection(self: Rc<Self>, stream: TcpStream, mut peer: SocketAddr) {
+    async fn serve_connection(self: Rc<Self>, stream: TcpStream, mut peer: SocketAddr) {
         let Ok((socket, control)) = ClientSocket::new(stream, &self.limits) else {
             return;
         };
         // Boxed, like the protocols below, so that the task is not as large as its largest stage.
         let opened = Box::pin(async {
-            let too_late = async {
+            let drained = async {
                 self.connections.draining.cancelled().await;
-                if self.connections.is_gentle() {
-                    sleep(GRACE).await;
+                if self.connections.is_graceful() {
+                    sleep(DRAIN_GRACE).await;
                 }
             };
             let handshake = self.handshake(socket, &mut peer, &control);
             tokio::select! {
                 biased;
                 opened = timeout(self.limits.head_timeout, handshake) => opened.ok()?.ok(),
-                () = too_late => None,
+                () = drained => None,
             }
         });
         let Some((io, is_http2)) = opened.await else {
             return;
         };
         match is_http2 {
-            true => Box::pin(http2::serve(self, io, peer, control.link())).await,
+            true => Box::pin(http2::serve(self, io, peer, control.connection_info())).await,
             false => Box::pin(http1::serve(self, io, peer, control)).await,
         }
     }
@@ -121,7 +121,7 @@ impl Listener {
         &self,
         mut socket: ClientSocket,
         peer: &mut SocketAddr,
-        control: &Control,
+        control: &SocketControl,
     ) -> io::Result<(Io, bool)> {
         if self.proxy_protocol && self.handler.trusts(peer.ip().to_canonical()) {
             let client = socket.read_proxy_header().await.inspect_err(|error| {
@@ -142,7 +142,7 @@ impl Listener {
             .certificate
             .set(own.map(|own| tls::fingerprint(own)));
         let is_http2 = session.alpn_protocol() == Some(tls::HTTP2);
-        let sealed = tls::Sealed::new(stream, control.throughput.clone());
+        let sealed = tls::BufferedTlsStream::new(stream, control.throughput.clone());
         Ok((Box::new(sealed), is_http2))
     }
 }

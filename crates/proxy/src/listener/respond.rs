@@ -11,7 +11,7 @@ use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 use menshen_exchange::headers::is_connection_specific;
 use menshen_exchange::{
-    Body, Caller, Closed, Cut, Declared, Failure, Head, Pace, Request, Response, Sink, Trail,
+    Body, Caller, Closed, SendError, ContentLength, Failure, Head, BodyTimeout, Request, Response, Sink, RequestContext,
     headers, send_body,
 };
 
@@ -28,7 +28,7 @@ pub trait Responder {
 }
 
 /// Polls a stream's future once, and spawns it only if it is pending. A cache hit needs no task.
-pub fn begin(stream: impl Future<Output = ()> + 'static) {
+pub fn poll_or_spawn(stream: impl Future<Output = ()> + 'static) {
     let mut stream = Box::pin(stream);
     if stream
         .as_mut()
@@ -40,7 +40,7 @@ pub fn begin(stream: impl Future<Output = ()> + 'static) {
 }
 
 /// `None` for a request that HTTP/2 and HTTP/3 call malformed (RFC 9113 §8.1.1, RFC 9114 §4.1.2).
-pub fn well_formed(request: Request) -> Option<Request> {
+pub fn validate_request(request: Request) -> Option<Request> {
     let (mut head, body) = request.into_parts();
     let forbidden = head.headers.iter().any(|(name, value)| {
         let padded = value.as_bytes().trim_ascii().len() < value.len();
@@ -49,17 +49,17 @@ pub fn well_formed(request: Request) -> Option<Request> {
     let length = headers::content_length(&mut head.headers)
         .ok()
         .filter(|_| !forbidden)?;
-    let body = Declared::hold(body, length, Failure::Malformed).ok()?;
+    let body = ContentLength::enforce(body, length, Failure::Malformed).ok()?;
     Some(Request::from_parts(head, body))
 }
 
 impl Listener {
-    pub(super) async fn answer<R: Responder>(
+    pub(super) async fn respond<R: Responder>(
         &self,
         request: Request,
         caller: Caller,
         mut responder: R,
-    ) -> Result<(), Cut> {
+    ) -> Result<(), SendError> {
         let (mut sink, body) = {
             let is_head = request.method() == Method::HEAD;
             let mut handling = self.handler.handle(request, &caller);
@@ -75,15 +75,15 @@ impl Listener {
                 }
                 response.map(Ok)
             });
-            let (head, body) = self.complete(response.await?, is_head).into_parts();
+            let (head, body) = self.finalize_response(response.await?, is_head).into_parts();
             (
                 responder.send_head(Head::from_parts(head, ()), body.is_end_stream())?,
                 body,
             )
         };
-        let pace = Pace::of_response(&body, &self.limits);
-        let sent = deliver(&mut sink, body, pace, &caller.trail).await;
-        if sent == Err(Cut::BodyFailed) {
+        let body_timeout = BodyTimeout::for_response(&body, &self.limits);
+        let sent = send_response_body(&mut sink, body, body_timeout, &caller.context).await;
+        if sent == Err(SendError::BodyFailed) {
             // A reset discards unsent data, so let the connection flush first.
             tokio::task::yield_now().await;
         }
@@ -91,7 +91,7 @@ impl Listener {
     }
 
     /// Adds `Date`, `Alt-Svc` and the length, and drops a forbidden body (RFC 9110 §6.4.1).
-    pub(super) fn complete(&self, mut response: Response, is_head: bool) -> Response {
+    pub(super) fn finalize_response(&self, mut response: Response, is_head: bool) -> Response {
         let (status, length) = (response.status(), response.body().size_hint().exact());
         let bodiless = matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         let headers = response.headers_mut();
@@ -118,16 +118,16 @@ impl Listener {
 }
 
 /// Marks a stalled client before the body is dropped, since the drop writes the request's record.
-pub fn deliver(
+pub fn send_response_body(
     sink: &mut impl Sink,
     body: Body,
-    pace: Pace,
-    trail: &Trail,
-) -> impl Future<Output = Result<(), Cut>> {
-    let mut sending = send_body(sink, body, pace);
+    body_timeout: BodyTimeout,
+    context: &RequestContext,
+) -> impl Future<Output = Result<(), SendError>> {
+    let mut sending = send_body(sink, body, body_timeout);
     poll_fn(move |cx| {
         let sent = ready!(Pin::new(&mut sending).poll(cx));
-        trail.stalled.set(sent == Err(Cut::TooSlow));
+        context.client_stalled.set(sent == Err(SendError::TimedOut));
         Poll::Ready(sent)
     })
 }

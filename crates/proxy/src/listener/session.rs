@@ -7,21 +7,21 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
-use menshen_exchange::{Timer, Trail};
+use menshen_exchange::{Timer, RequestContext};
 use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::connections::GRACE;
+use super::connections::DRAIN_GRACE;
 
 /// After GOAWAY and the last stream, time for the client to receive it and any refusals.
-const FAREWELL: Duration = Duration::from_millis(500);
+const CLOSE_DELAY: Duration = Duration::from_millis(500);
 /// A stream cancelled later than this, or after its response began, does not count as a reset.
-const HASTY: Duration = Duration::from_millis(100);
+const RAPID_RESET_WINDOW: Duration = Duration::from_millis(100);
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, PartialEq)]
-pub enum Turn {
+pub enum SessionEvent {
     /// Ask the client to start no more requests here.
     GoAway,
     Close,
@@ -34,7 +34,7 @@ pub struct Session {
     idle_timeout: Duration,
     draining: Pin<Box<WaitForCancellationFutureOwned>>,
     /// GOAWAY will be sent once the first request has arrived.
-    is_parting: bool,
+    is_go_away_deferred: bool,
     is_flood_counted: bool,
     check_at: Instant,
     timer: Timer,
@@ -47,11 +47,11 @@ struct Streams {
     resets: Cell<(Instant, usize)>,
     resets_per_minute: usize,
     /// Above this many resets, the connection is closed at once.
-    flood: usize,
+    flood_threshold: usize,
     /// When GOAWAY was sent.
     going_away: Cell<Option<Instant>>,
-    has_begun: Cell<bool>,
-    session: AtomicWaker,
+    has_had_stream: Cell<bool>,
+    waker: AtomicWaker,
 }
 
 impl Session {
@@ -63,14 +63,14 @@ impl Session {
                 idle_since: now.into(),
                 resets: (now, 0).into(),
                 resets_per_minute: limits.resets_per_minute,
-                flood: 2 * limits.resets_per_minute + limits.streams,
+                flood_threshold: 2 * limits.resets_per_minute + limits.streams,
                 going_away: None.into(),
-                has_begun: false.into(),
-                session: AtomicWaker::new(),
+                has_had_stream: false.into(),
+                waker: AtomicWaker::new(),
             }),
             idle_timeout: limits.idle_timeout,
             draining: Box::pin(draining.cancelled_owned()),
-            is_parting: false,
+            is_go_away_deferred: false,
             is_flood_counted: false,
             check_at: now + limits.idle_timeout,
             timer: Timer::default(),
@@ -79,58 +79,58 @@ impl Session {
 
     pub fn open_stream(&self) -> OpenStream {
         self.streams.open.update(|open| open + 1);
-        if !self.streams.has_begun.replace(true) && self.is_parting {
-            self.streams.session.wake();
+        if !self.streams.has_had_stream.replace(true) && self.is_go_away_deferred {
+            self.streams.waker.wake();
         }
         OpenStream(self.streams.clone())
     }
 
     /// True over the reset limit, or once the client has had time to receive our GOAWAY.
-    pub fn is_shut(&self) -> bool {
-        self.is_hasty()
-            || (self.streams.going_away.get()).is_some_and(|since| since.elapsed() > GRACE)
+    pub fn refuses_streams(&self) -> bool {
+        self.is_over_reset_limit()
+            || (self.streams.going_away.get()).is_some_and(|since| since.elapsed() > DRAIN_GRACE)
     }
 
     /// True once, for a client that has passed `limits.resets_per_minute`.
     pub fn take_flood(&mut self) -> bool {
-        self.is_hasty() && !std::mem::replace(&mut self.is_flood_counted, true)
+        self.is_over_reset_limit() && !std::mem::replace(&mut self.is_flood_counted, true)
     }
 
-    fn is_hasty(&self) -> bool {
+    fn is_over_reset_limit(&self) -> bool {
         self.streams.resets.get().1 > self.streams.resets_per_minute
     }
 
     /// `retire` requests a GOAWAY for the caller's own reason. Each `Close` restarts the close
     /// delay.
-    pub fn poll_turn(&mut self, cx: &mut Context<'_>, retire: bool, gentle: bool) -> Poll<Turn> {
+    pub fn poll_event(&mut self, cx: &mut Context<'_>, retire: bool, graceful: bool) -> Poll<SessionEvent> {
         let streams = &self.streams;
-        streams.session.register(cx.waker());
-        if streams.resets.get().1 > streams.flood {
-            return Poll::Ready(Turn::Flooded);
+        streams.waker.register(cx.waker());
+        if streams.resets.get().1 > streams.flood_threshold {
+            return Poll::Ready(SessionEvent::Flooded);
         }
-        let retire = retire || self.is_hasty();
-        let turn = if streams.going_away.get().is_some() {
+        let retire = retire || self.is_over_reset_limit();
+        let event = if streams.going_away.get().is_some() {
             if streams.open.get() > 0 {
                 return Poll::Pending;
             }
             ready!(
                 self.timer
-                    .poll_until(cx, streams.idle_since.get() + FAREWELL)
+                    .poll_until(cx, streams.idle_since.get() + CLOSE_DELAY)
             );
-            Turn::Close
+            SessionEvent::Close
         } else {
             if !retire && self.draining.as_mut().poll(cx).is_pending() {
                 ready!(self.poll_idle(cx));
-            } else if gentle && !streams.has_begun.get() {
+            } else if graceful && !streams.has_had_stream.get() {
                 // Many clients fail the request that they connected for, if GOAWAY comes first.
-                self.is_parting = true;
-                ready!(self.timer.poll_until(cx, streams.idle_since.get() + GRACE));
+                self.is_go_away_deferred = true;
+                ready!(self.timer.poll_until(cx, streams.idle_since.get() + DRAIN_GRACE));
             }
-            Turn::GoAway
+            SessionEvent::GoAway
         };
         (self.streams.going_away).update(|since| since.or_else(|| Some(Instant::now())));
         self.streams.idle_since.set(Instant::now());
-        Poll::Ready(turn)
+        Poll::Ready(event)
     }
 
     /// The timer is moved when it fires, not on every request.
@@ -156,8 +156,8 @@ pub struct OpenStream(Rc<Streams>);
 
 impl OpenStream {
     /// Only an early cancel counts towards the reset limit.
-    pub fn count_cancel(&self, trail: &Trail) {
-        if !trail.answered.get() && trail.started.elapsed() < HASTY {
+    pub fn count_cancel(&self, context: &RequestContext) {
+        if !context.response_started.get() && context.started.elapsed() < RAPID_RESET_WINDOW {
             self.count_reset();
         }
     }
@@ -170,7 +170,7 @@ impl OpenStream {
         };
         self.0.resets.set((minute, count));
         if count > self.0.resets_per_minute {
-            self.0.session.wake();
+            self.0.waker.wake();
         }
     }
 }
@@ -181,7 +181,7 @@ impl Drop for OpenStream {
         if self.0.open.get() == 0 {
             self.0.idle_since.set(Instant::now());
             if self.0.going_away.get().is_some() {
-                self.0.session.wake();
+                self.0.waker.wake();
             }
         }
     }
@@ -195,21 +195,21 @@ mod tests {
 
     use super::*;
 
-    async fn turn_within(session: &mut Session, seconds: u64) -> Option<Turn> {
-        let turn = poll_fn(|cx| session.poll_turn(cx, false, false));
-        timeout(Duration::from_secs(seconds), turn).await.ok()
+    async fn event_within(session: &mut Session, seconds: u64) -> Option<SessionEvent> {
+        let event = poll_fn(|cx| session.poll_event(cx, false, false));
+        timeout(Duration::from_secs(seconds), event).await.ok()
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_connection_is_idle_only_from_the_end_of_its_last_stream() {
         let mut session = Session::new(&Limits::default(), CancellationToken::new());
         let stream = session.open_stream();
-        assert_eq!(turn_within(&mut session, 1000).await, None);
+        assert_eq!(event_within(&mut session, 1000).await, None);
 
         drop(stream);
-        assert_eq!(turn_within(&mut session, 299).await, None);
-        assert_eq!(turn_within(&mut session, 2).await, Some(Turn::GoAway));
-        assert_eq!(turn_within(&mut session, 1).await, Some(Turn::Close));
+        assert_eq!(event_within(&mut session, 299).await, None);
+        assert_eq!(event_within(&mut session, 2).await, Some(SessionEvent::GoAway));
+        assert_eq!(event_within(&mut session, 1).await, Some(SessionEvent::Close));
     }
 
     #[tokio::test(start_paused = true)]
@@ -217,18 +217,18 @@ mod tests {
         let mut session = Session::new(&Limits::default(), CancellationToken::new());
         let stream = session.open_stream();
         (0..200).for_each(|_| stream.count_reset());
-        assert_eq!(turn_within(&mut session, 60).await, None);
+        assert_eq!(event_within(&mut session, 60).await, None);
 
         (0..200).for_each(|_| stream.count_reset());
-        assert_eq!(turn_within(&mut session, 1).await, None);
+        assert_eq!(event_within(&mut session, 1).await, None);
         assert!(!session.take_flood());
         stream.count_reset();
-        assert_eq!(turn_within(&mut session, 1).await, Some(Turn::GoAway));
+        assert_eq!(event_within(&mut session, 1).await, Some(SessionEvent::GoAway));
         assert_eq!([session.take_flood(), session.take_flood()], [true, false]);
 
         (0..199 + Limits::default().streams).for_each(|_| stream.count_reset());
-        assert_eq!(turn_within(&mut session, 1).await, None);
+        assert_eq!(event_within(&mut session, 1).await, None);
         stream.count_reset();
-        assert_eq!(turn_within(&mut session, 1).await, Some(Turn::Flooded));
+        assert_eq!(event_within(&mut session, 1).await, Some(SessionEvent::Flooded));
     }
 }

@@ -6,22 +6,22 @@ use std::time::Instant;
 
 use http::StatusCode;
 use menshen_exchange::CacheOutcome;
-use menshen_metrics::{Count, Histogram, Outcome, Tally};
+use menshen_metrics::{Count, Histogram, Outcome, UsageShard};
 
 pub struct Account {
-    pub(super) tally: Tally,
+    pub(super) usage: UsageShard,
     /// The time to each stream's first data. Only sites have it.
-    pub(super) first_data: Option<Histogram>,
+    pub(super) first_event_latency: Option<Histogram>,
     /// Up to when the open streams' time has been counted.
-    settled: Cell<Instant>,
+    accrued_until: Cell<Instant>,
 }
 
 impl Account {
-    pub(super) fn new(tally: Tally, first_data: Option<Histogram>) -> Rc<Self> {
+    pub(super) fn new(usage: UsageShard, first_event_latency: Option<Histogram>) -> Rc<Self> {
         Rc::new(Self {
-            tally,
-            first_data,
-            settled: Instant::now().into(),
+            usage,
+            first_event_latency,
+            accrued_until: Instant::now().into(),
         })
     }
 
@@ -34,57 +34,57 @@ impl Account {
             400..500 => Count::Status4xx,
             _ => Count::Status5xx,
         };
-        self.tally.add(class, 1);
+        self.usage.add(class, 1);
     }
 
     #[inline]
     pub(super) fn count_cache(&self, cache: Option<CacheOutcome>) {
         match cache {
-            Some(CacheOutcome::Hit) => self.tally.add(Count::CacheHits, 1),
-            Some(CacheOutcome::Stale) => self.tally.add(Count::CacheStale, 1),
-            Some(CacheOutcome::Miss) => self.tally.add(Count::CacheMisses, 1),
-            Some(CacheOutcome::Bypass) => self.tally.add(Count::CacheBypasses, 1),
+            Some(CacheOutcome::Hit) => self.usage.add(Count::CacheHits, 1),
+            Some(CacheOutcome::Stale) => self.usage.add(Count::CacheStale, 1),
+            Some(CacheOutcome::Miss) => self.usage.add(Count::CacheMisses, 1),
+            Some(CacheOutcome::Bypass) => self.usage.add(Count::CacheBypasses, 1),
             None => {}
         }
     }
 
-    pub(super) fn settle(&self, now: Instant) {
-        let open = self.tally.get(Count::StreamsOpen);
-        let elapsed = now - self.settled.replace(now);
+    pub(super) fn accrue_stream_time(&self, now: Instant) {
+        let open = self.usage.get(Count::StreamsOpen);
+        let elapsed = now - self.accrued_until.replace(now);
         if open > 0 {
-            (self.tally).add(Count::StreamMicros, open * elapsed.as_micros() as u64);
+            (self.usage).add(Count::StreamMicros, open * elapsed.as_micros() as u64);
         }
     }
 
     pub(super) fn stream_opened(&self, now: Instant) {
-        self.settle(now);
-        self.tally.add(Count::StreamsOpen, 1);
+        self.accrue_stream_time(now);
+        self.usage.add(Count::StreamsOpen, 1);
     }
 
     pub(super) fn stream_ended(&self, now: Instant, outcome: Outcome) {
-        self.settle(now);
-        (self.tally).set(Count::StreamsOpen, self.tally.get(Count::StreamsOpen) - 1);
-        self.tally.add(outcome.count(), 1);
+        self.accrue_stream_time(now);
+        (self.usage).set(Count::StreamsOpen, self.usage.get(Count::StreamsOpen) - 1);
+        self.usage.add(outcome.count(), 1);
     }
 }
 
 /// The accounts that a request is counted in: its site, and its gate or key if it has one.
 #[derive(Clone)]
-pub(super) struct Payers {
+pub(super) struct RequestAccounts {
     pub site: Rc<Account>,
     /// The gate, or the key.
-    pub holder: Option<Rc<Account>>,
+    pub principal: Option<Rc<Account>>,
 }
 
-impl Payers {
+impl RequestAccounts {
     pub fn add(&self, count: Count, amount: u64) {
-        self.each(|account| account.tally.add(count, amount));
+        self.for_each(|account| account.usage.add(count, amount));
     }
 
-    pub fn each(&self, act: impl Fn(&Account)) {
+    pub fn for_each(&self, act: impl Fn(&Account)) {
         act(&self.site);
-        if let Some(holder) = &self.holder {
-            act(holder);
+        if let Some(principal) = &self.principal {
+            act(principal);
         }
     }
 }

@@ -6,23 +6,23 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use menshen_exchange::{Body, Failure, Leg, Trail};
+use menshen_exchange::{Body, Failure, Phase, RequestContext};
 use menshen_metrics::Count;
 
-use super::Tab;
-use super::account::Payers;
+use super::RequestMeter;
+use super::account::RequestAccounts;
 
 /// A frame is counted when it is forwarded, so larger ones are split. A client that leaves in the
 /// first second of a cached video is then not charged for all of it.
-pub const PIECE: usize = 64 << 10;
+pub const MAX_CHUNK: usize = 64 << 10;
 
-pub struct Upload {
+pub struct MeteredRequestBody {
     pub body: Body,
-    pub payers: Payers,
-    pub trail: Rc<Trail>,
+    pub accounts: RequestAccounts,
+    pub context: Rc<RequestContext>,
 }
 
-impl HttpBody for Upload {
+impl HttpBody for MeteredRequestBody {
     type Data = Bytes;
     type Error = Failure;
 
@@ -35,12 +35,12 @@ impl HttpBody for Upload {
             .as_ref()
             .and_then(|frame| frame.as_ref().ok()?.data_ref())
         {
-            self.payers.add(Count::BytesIn, data.len() as u64);
-            self.trail.received.update(|sum| sum + data.len() as u64);
+            self.accounts.add(Count::BytesIn, data.len() as u64);
+            self.context.request_body_bytes.update(|sum| sum + data.len() as u64);
         }
         // Frame by frame, so that an upload which is cut short is not blamed on the origin.
-        if !self.trail.answered.get() {
-            self.trail.lap(Leg::Upload);
+        if !self.context.response_started.get() {
+            self.context.lap(Phase::Upload);
         }
         Poll::Ready(frame)
     }
@@ -55,14 +55,14 @@ impl HttpBody for Upload {
 }
 
 /// The body is dropped before the meter, so that the timings from its drop are in the record.
-pub struct Download {
+pub struct MeteredResponseBody {
     pub body: Body,
     /// The remainder of a frame that is being split.
     pub rest: Bytes,
-    pub tab: Tab,
+    pub request_meter: RequestMeter,
 }
 
-impl HttpBody for Download {
+impl HttpBody for MeteredResponseBody {
     type Data = Bytes;
     type Error = Failure;
 
@@ -70,7 +70,7 @@ impl HttpBody for Download {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let Self { body, rest, tab } = self.get_mut();
+        let Self { body, rest, request_meter } = self.get_mut();
         if rest.is_empty() {
             match ready!(Pin::new(&mut *body).poll_frame(cx))
                 .map(|frame| frame.map(Frame::into_data))
@@ -81,21 +81,21 @@ impl HttpBody for Download {
                         trailers
                             .trailers_ref()
                             .into_iter()
-                            .for_each(|it| tab.read_call_status(it));
+                            .for_each(|it| request_meter.read_grpc_status(it));
                     }
-                    tab.ended(last.as_ref().and_then(|frame| frame.as_ref().err()));
+                    request_meter.on_end(last.as_ref().and_then(|frame| frame.as_ref().err()));
                     return Poll::Ready(last.map(|frame| {
                         frame.map(|kind| kind.map_or_else(|other| other, Frame::data))
                     }));
                 }
             }
         }
-        let piece = match rest.len() > PIECE {
-            true => rest.split_to(PIECE),
+        let chunk = match rest.len() > MAX_CHUNK {
+            true => rest.split_to(MAX_CHUNK),
             false => std::mem::take(rest),
         };
-        tab.sent(&piece, rest.is_empty() && body.is_end_stream());
-        Poll::Ready(Some(Ok(Frame::data(piece))))
+        request_meter.on_data(&chunk, rest.is_empty() && body.is_end_stream());
+        Poll::Ready(Some(Ok(Frame::data(chunk))))
     }
 
     fn is_end_stream(&self) -> bool {

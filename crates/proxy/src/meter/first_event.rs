@@ -3,28 +3,28 @@
 
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
-use menshen_exchange::headers::has_type;
+use menshen_exchange::headers::has_content_type;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum FirstData {
+pub enum FirstEventScanner {
     AnyByte,
     /// In an event stream: this line starts with this many bytes of `data`.
     Field(usize),
     OtherLine,
 }
 
-impl FirstData {
-    pub fn of(headers: &HeaderMap) -> Self {
-        let is_events = has_type(headers, |name| name == "text/event-stream");
+impl FirstEventScanner {
+    pub fn for_response(headers: &HeaderMap) -> Self {
+        let is_events = has_content_type(headers, |name| name == "text/event-stream");
         match is_events && !headers.contains_key(CONTENT_ENCODING) {
             true => Self::Field(0),
             false => Self::AnyByte,
         }
     }
 
-    pub fn is_in(&mut self, bytes: &[u8]) -> bool {
+    pub fn feed(&mut self, bytes: &[u8]) -> bool {
         for byte in bytes {
             *self = match (*self, byte) {
                 (Self::AnyByte, _) | (Self::Field(4), b':' | b'\r' | b'\n') => return true,
@@ -68,9 +68,9 @@ mod tests {
         ) {
             let lines: String = before.iter().flat_map(|line| [line, end]).collect();
             let stream = format!("{bom}{lines}{data}");
-            let (mut scanner, mut pieces) = (FirstData::Field(0), stream.as_bytes().chunks(piece));
+            let (mut scanner, mut pieces) = (FirstEventScanner::Field(0), stream.as_bytes().chunks(piece));
 
-            let found = pieces.position(|bytes| scanner.is_in(bytes));
+            let found = pieces.position(|bytes| scanner.feed(bytes));
             prop_assert_eq!(found, Some((stream.len() - 1) / piece));
         }
     }

@@ -14,27 +14,27 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-use menshen_metrics::{Chute, Histogram, Kind, Ledger, Metrics, RecordSink, STREAM_FIRST_BYTE};
+use menshen_metrics::{RecordQueue, Histogram, Kind, UsageCounters, Metrics, RecordSink, STREAM_FIRST_BYTE};
 
 pub use self::account::Account;
-pub use self::first_event::FirstData;
+pub use self::first_event::FirstEventScanner;
 pub use self::origin::OriginMeter;
-pub use self::request_meter::Tab;
+pub use self::request_meter::RequestMeter;
 
 /// The label for requests that match no site, so that made-up hosts add no labels.
 const NO_SITE: &str = "(none)";
 /// How often the time of open streams is counted.
-const SETTLE_EVERY: Duration = Duration::from_secs(1);
+const ACCRUE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Keyed by `UsageCounters::account_name`, which bounds its size.
 type Accounts = HashMap<&'static str, Rc<Account>>;
 
 /// One worker's accounts and record queue.
 pub struct Meter {
-    ledger: Ledger,
-    chute: RefCell<Chute>,
+    usage: UsageCounters,
+    records: RefCell<RecordQueue>,
     /// The fraction of new traces that are sampled.
-    sample: f64,
+    sample_rate: f64,
     no_site: Rc<Account>,
     sites: RefCell<Accounts>,
     gates: RefCell<Accounts>,
@@ -45,25 +45,25 @@ pub struct Meter {
 impl Meter {
     /// Call this on the worker's thread.
     pub fn start(telemetry: &dyn RecordSink, sample: f64) -> Rc<Self> {
-        let ledger = telemetry.ledger().clone();
+        let usage = telemetry.usage_counters().clone();
         let meter = Rc::new(Self {
-            no_site: Account::new(ledger.tally(Kind::Site, NO_SITE), None),
-            ledger,
-            chute: telemetry.record_queue().into(),
-            sample,
+            no_site: Account::new(usage.shard(Kind::Site, NO_SITE), None),
+            usage,
+            records: telemetry.record_queue().into(),
+            sample_rate: sample,
             sites: RefCell::default(),
             gates: RefCell::default(),
             keys: RefCell::default(),
             metrics: telemetry.metrics().clone(),
         });
-        tokio::task::spawn_local(Self::keep_settling(Rc::downgrade(&meter)));
+        tokio::task::spawn_local(Self::run_accrual(Rc::downgrade(&meter)));
         meter
     }
 
     /// This takes locks, so do not call it per request.
     pub fn site(&self, name: &str) -> Rc<Account> {
-        let first_data = || Some(self.metrics.histogram(STREAM_FIRST_BYTE, &[("site", name)]));
-        self.account(&self.sites, Kind::Site, name, first_data)
+        let first_event_latency = || Some(self.metrics.histogram(STREAM_FIRST_BYTE, &[("site", name)]));
+        self.account(&self.sites, Kind::Site, name, first_event_latency)
     }
 
     fn gate(&self, name: &str) -> Rc<Account> {
@@ -79,28 +79,28 @@ impl Meter {
         accounts: &RefCell<Accounts>,
         kind: Kind,
         name: &str,
-        first_data: impl FnOnce() -> Option<Histogram>,
+        first_event_latency: impl FnOnce() -> Option<Histogram>,
     ) -> Rc<Account> {
         let mut accounts = accounts.borrow_mut();
         if let Some(account) = accounts.get(name) {
             return account.clone();
         }
-        let name = self.ledger.account(kind, name);
+        let name = self.usage.account_name(kind, name);
         if let Some(account) = accounts.get(name) {
             return account.clone();
         }
-        let account = Account::new(self.ledger.tally(kind, name), first_data());
-        accounts.insert(&account.tally.subject.name, account.clone());
+        let account = Account::new(self.usage.shard(kind, name), first_event_latency());
+        accounts.insert(&account.usage.subject.name, account.clone());
         account
     }
 
-    async fn keep_settling(meter: Weak<Self>) {
+    async fn run_accrual(meter: Weak<Self>) {
         loop {
-            tokio::time::sleep(SETTLE_EVERY).await;
+            tokio::time::sleep(ACCRUE_INTERVAL).await;
             let Some(meter) = meter.upgrade() else { return };
             let now = Instant::now();
             for accounts in [&meter.sites, &meter.gates, &meter.keys] {
-                (accounts.borrow().values()).for_each(|account| account.settle(now));
+                (accounts.borrow().values()).for_each(|account| account.accrue_stream_time(now));
             }
         }
     }

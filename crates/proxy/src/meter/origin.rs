@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use menshen_exchange::{Body, Caller, Failure, Fetch, Leg, Request, Response, Trail};
+use menshen_exchange::{Body, Caller, Failure, Fetch, Phase, Request, Response, RequestContext};
 use menshen_metrics::Count;
 
 use super::Account;
@@ -23,14 +23,14 @@ impl<F: Fetch> Fetch for OriginMeter<F> {
         request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
-        caller.trail.lap(Leg::Edge);
+        caller.context.lap(Phase::Edge);
         let fetching = self.origins.fetch(request, caller);
         Box::pin(async move {
-            let wait = caller.trail.enter(Leg::OriginWait);
+            let wait = caller.context.enter(Phase::OriginWait);
             let mut fetched = fetching.await;
             drop(wait);
             if let Ok(response) = &mut fetched {
-                count(response.body_mut(), &self.site, &caller.trail);
+                meter_body(response.body_mut(), &self.site, &caller.context);
             }
             fetched
         })
@@ -38,63 +38,63 @@ impl<F: Fetch> Fetch for OriginMeter<F> {
 }
 
 #[inline(never)]
-fn count(body: &mut Body, site: &Rc<Account>, trail: &Rc<Trail>) {
-    if let Some(length) = body.in_memory() {
-        trail.count_fetched(length as u64);
-        return site.tally.add(Count::OriginBytes, length as u64);
+fn meter_body(body: &mut Body, site: &Rc<Account>, context: &Rc<RequestContext>) {
+    if let Some(length) = body.buffered_len() {
+        context.add_origin_bytes(length as u64);
+        return site.usage.add(Count::OriginBytes, length as u64);
     }
-    *body = Body::new(FromOrigin {
+    *body = Body::new(MeteredOriginBody {
         body: std::mem::take(body),
         site: site.clone(),
-        trail: trail.clone(),
-        head: Some(trail.lapped()),
+        context: context.clone(),
+        head_at: Some(context.last_lap()),
         waiting_since: None,
     });
 }
 
-struct FromOrigin {
+struct MeteredOriginBody {
     body: Body,
     site: Rc<Account>,
-    trail: Rc<Trail>,
+    context: Rc<RequestContext>,
     /// When the head arrived. It is cleared at the first frame.
-    head: Option<u64>,
+    head_at: Option<u64>,
     waiting_since: Option<u64>,
 }
 
-impl FromOrigin {
+impl MeteredOriginBody {
     #[inline(never)]
-    fn note(&mut self, polled: &Poll<Option<Result<Frame<Bytes>, Failure>>>) {
+    fn record_poll(&mut self, polled: &Poll<Option<Result<Frame<Bytes>, Failure>>>) {
         let Poll::Ready(frame) = polled else {
             self.waiting_since
-                .get_or_insert_with(|| self.head.unwrap_or_else(|| self.trail.now()));
+                .get_or_insert_with(|| self.head_at.unwrap_or_else(|| self.context.elapsed_micros()));
             return;
         };
         if let Some(data) = frame
             .as_ref()
             .and_then(|frame| frame.as_ref().ok()?.data_ref())
         {
-            self.site.tally.add(Count::OriginBytes, data.len() as u64);
-            self.trail.count_fetched(data.len() as u64);
+            self.site.usage.add(Count::OriginBytes, data.len() as u64);
+            self.context.add_origin_bytes(data.len() as u64);
         }
-        self.head = None;
+        self.head_at = None;
         self.end_wait();
     }
 
     fn end_wait(&mut self) {
         if let Some(since) = self.waiting_since.take() {
-            let spent = self.trail.now() - since;
-            self.trail.legs().add(Leg::OriginBody, since, spent);
+            let spent = self.context.elapsed_micros() - since;
+            self.context.phases().add(Phase::OriginBody, since, spent);
         }
     }
 }
 
-impl Drop for FromOrigin {
+impl Drop for MeteredOriginBody {
     fn drop(&mut self) {
         self.end_wait();
     }
 }
 
-impl HttpBody for FromOrigin {
+impl HttpBody for MeteredOriginBody {
     type Data = Bytes;
     type Error = Failure;
 
@@ -103,7 +103,7 @@ impl HttpBody for FromOrigin {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
-        self.note(&polled);
+        self.record_poll(&polled);
         polled
     }
 

@@ -7,78 +7,80 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, Version};
 use http_body::Body as _;
-use menshen_exchange::headers::{GRPC_STATUS, Grpc, is_stream};
+use menshen_exchange::headers::{GRPC_STATUS, GrpcKind, is_stream};
 use menshen_exchange::local_service::{ClientTimings, LocalService};
 use menshen_exchange::{
-    Body, Caller, Decided, Failure, Leg, Legs, Link, Request, Response, TraceContext, Trail,
+    Body, Caller, GateDecision, Failure, Phase, PhaseTimings, ConnectionInfo, Request, Response, TraceContext, RequestContext,
 };
-use menshen_metrics::{Count, Extra, Outcome, Part, Record};
+use menshen_metrics::{Count, RecordDetails, Outcome, RecordKind, Record};
 
-use super::account::Payers;
-use super::bodies::{Download, PIECE, Upload};
-use super::first_event::FirstData;
+use super::account::RequestAccounts;
+use super::bodies::{MeteredResponseBody, MAX_CHUNK, MeteredRequestBody};
+use super::first_event::FirstEventScanner;
 use super::{Account, Meter};
 
-pub struct Tab {
+pub struct RequestMeter {
     meter: Rc<Meter>,
-    payers: Payers,
-    trail: Rc<Trail>,
-    link: Option<Rc<Link>>,
+    accounts: RequestAccounts,
+    context: Rc<RequestContext>,
+    connection: Option<Rc<ConnectionInfo>>,
     record: Record,
     /// Whether the request has been counted in a site's account.
-    charged: bool,
+    has_site: bool,
     /// Whether the local service handles it. That service times its own stages.
-    own: bool,
+    is_local: bool,
     /// When the response began, if its body had to be waited for.
-    answered: Option<u64>,
-    stream: Option<Stream>,
+    response_started_at: Option<u64>,
+    stream: Option<StreamState>,
     /// Set for a gRPC call, which is counted at its end: the HTTP equivalent of its status.
-    call: Option<Option<StatusCode>>,
+    grpc_status: Option<Option<StatusCode>>,
 }
 
-enum Stream {
-    Awaiting(FirstData),
+enum StreamState {
+    AwaitingFirstEvent(FirstEventScanner),
     /// The first data has been sent, which fixed the record's latency and phases.
     Flowing,
 }
 
-impl Tab {
+impl RequestMeter {
     #[inline(never)]
-    pub fn open(meter: &Rc<Meter>, request: &Request, caller: &Caller) -> Self {
-        let context = TraceContext::of(request.headers(), meter.sample);
-        caller.trail.context.set(context);
+    pub fn start(meter: &Rc<Meter>, request: &Request, caller: &Caller) -> Self {
+        let trace = TraceContext::from_headers(request.headers(), meter.sample_rate);
+        caller.context.trace.set(trace);
         Self {
-            record: Record::new(request, caller, meter.no_site.tally.subject),
-            payers: Payers {
+            record: Record::new(request, caller, meter.no_site.usage.subject),
+            accounts: RequestAccounts {
                 site: meter.no_site.clone(),
-                holder: None,
+                principal: None,
             },
             meter: meter.clone(),
-            trail: caller.trail.clone(),
-            link: caller.link.clone(),
-            charged: false,
-            own: false,
-            answered: None,
+            context: caller.context.clone(),
+            connection: caller.connection.clone(),
+            has_site: false,
+            is_local: false,
+            response_started_at: None,
             stream: None,
-            call: None,
+            grpc_status: None,
         }
     }
 
     #[inline(never)]
-    pub fn charge(&mut self, site: &Rc<Account>) {
+    pub fn set_site(&mut self, site: &Rc<Account>, caller: &Caller) {
         let protocol = match self.record.version {
             Version::HTTP_3 => Count::Http3,
             Version::HTTP_2 => Count::Http2,
             _ => Count::Http1,
         };
-        site.tally.add(Count::Requests, 1);
-        site.tally.add(protocol, 1);
-        (self.payers.site, self.charged) = (site.clone(), true);
-        self.record.site = site.tally.subject;
+        site.usage.add(Count::Requests, 1);
+        site.usage.add(protocol, 1);
+        (self.accounts.site, self.has_site) = (site.clone(), true);
+        self.record.site = site.usage.subject;
+        // By now the address that a trusted proxy forwarded is known.
+        self.record.client = caller.client.get();
     }
 
-    pub fn at_local_service(&mut self, service: &dyn LocalService, request: &Request) {
-        self.own = true;
+    pub fn set_local_service(&mut self, service: &dyn LocalService, request: &Request) {
+        self.is_local = true;
         let Some(principal) = service.principal(request) else {
             return;
         };
@@ -88,42 +90,42 @@ impl Tab {
         let account = self
             .meter
             .gate(principal.pseudonym.unwrap_or(&principal.id));
-        account.tally.add(Count::Requests, 1);
-        self.record.gate = Some(account.tally.subject);
-        self.payers.holder = Some(account);
+        account.usage.add(Count::Requests, 1);
+        self.record.gate = Some(account.usage.subject);
+        self.accounts.principal = Some(account);
         let ClientTimings {
             spans,
             skew_seconds,
-        } = service.client_timings(request.headers(), self.trail.started);
-        self.record.extra = Some(Box::new(Extra {
+        } = service.client_timings(request.headers(), self.context.started);
+        self.record.details = Some(Box::new(RecordDetails {
             spans,
             skew_seconds,
-            ..Extra::default()
+            ..RecordDetails::default()
         }));
     }
 
-    pub fn with_key(&mut self, name: &str) {
+    pub fn set_api_key(&mut self, name: &str) {
         let account = self.meter.key(name);
-        account.tally.add(Count::Requests, 1);
-        self.payers.holder = Some(account);
+        account.usage.add(Count::Requests, 1);
+        self.accounts.principal = Some(account);
     }
 
     #[inline(never)]
-    pub fn count_upload(&self, body: &mut Body) {
+    pub fn meter_request_body(&self, body: &mut Body) {
         if !body.is_end_stream() {
-            *body = Body::new(Upload {
+            *body = Body::new(MeteredRequestBody {
                 body: take(body),
-                payers: self.payers.clone(),
-                trail: self.trail.clone(),
+                accounts: self.accounts.clone(),
+                context: self.context.clone(),
             });
         }
     }
 
     /// Records that the response will be this failure.
-    pub fn refuse(&mut self, failure: &Failure) {
+    pub fn on_rejected(&mut self, failure: &Failure) {
         let is_plain_refusal =
             failure.status().is_client_error() && *failure != Failure::ClientAborted;
-        self.ended(Some(failure));
+        self.on_end(Some(failure));
         if is_plain_refusal {
             self.record.outcome = Outcome::Completed;
         }
@@ -131,80 +133,80 @@ impl Tab {
 
     /// `stream_types` are the route's own.
     #[inline(never)]
-    pub fn answer(mut self, response: &mut Response, stream_types: &[String]) {
+    pub fn on_response(mut self, response: &mut Response, stream_types: &[String]) {
         let status = response.status();
         self.record.status = Some(status);
-        self.trail.answered.set(true);
-        self.payers.site.count_cache(self.trail.cache.get());
+        self.context.response_started.set(true);
+        self.accounts.site.count_cache(self.context.cache.get());
         let may_be_call = status == StatusCode::OK && self.record.method == Method::POST;
-        if may_be_call && Grpc::of(response.headers()) == Some(Grpc::Native) {
-            self.call = Some(None);
-            self.read_call_status(response.headers());
+        if may_be_call && GrpcKind::from_headers(response.headers()) == Some(GrpcKind::Native) {
+            self.grpc_status = Some(None);
+            self.read_grpc_status(response.headers());
         } else {
-            self.payers.site.count_status(status);
+            self.accounts.site.count_status(status);
         }
         let bodiless = self.record.method == Method::HEAD
             || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-        let at_hand = response
+        let buffered = response
             .body()
-            .in_memory()
-            .filter(|length| *length <= PIECE);
-        if let Some(length) = if bodiless { Some(0) } else { at_hand } {
-            self.count_out(length);
-            return self.ended(None);
+            .buffered_len()
+            .filter(|length| *length <= MAX_CHUNK);
+        if let Some(length) = if bodiless { Some(0) } else { buffered } {
+            self.count_sent_bytes(length);
+            return self.on_end(None);
         }
 
         // An origin's head has just been timed.
-        if !self.own && self.trail.legs().spent(Leg::OriginWait) == 0 {
-            self.trail.lap(Leg::Edge);
+        if !self.is_local && self.context.phases().duration(Phase::OriginWait) == 0 {
+            self.context.lap(Phase::Edge);
         }
-        self.answered = Some(if self.own {
-            self.trail.now()
+        self.response_started_at = Some(if self.is_local {
+            self.context.elapsed_micros()
         } else {
-            self.trail.lapped()
+            self.context.last_lap()
         });
-        let is_endless = response.body().size_hint().exact().is_none();
-        if !(self.own && self.take_decision())
-            && is_endless
+        let is_unbounded = response.body().size_hint().exact().is_none();
+        if !(self.is_local && self.take_decision())
+            && is_unbounded
             && (status.is_informational() || is_stream(response.headers(), stream_types))
         {
             let now = Instant::now();
-            self.payers.each(|account| account.stream_opened(now));
-            self.stream = Some(Stream::Awaiting(FirstData::of(response.headers())));
+            self.accounts.for_each(|account| account.stream_opened(now));
+            self.stream = Some(StreamState::AwaitingFirstEvent(FirstEventScanner::for_response(response.headers())));
         }
-        *response.body_mut() = Body::new(Download {
+        *response.body_mut() = Body::new(MeteredResponseBody {
             body: take(response.body_mut()),
             rest: Bytes::new(),
-            tab: self,
+            request_meter: self,
         });
     }
 
     #[inline(never)]
-    pub(super) fn sent(&mut self, data: &[u8], last: bool) {
-        self.count_out(data.len());
+    pub(super) fn on_data(&mut self, data: &[u8], last: bool) {
+        self.count_sent_bytes(data.len());
         if last {
-            self.ended(None);
+            self.on_end(None);
         }
-        if let Some(Stream::Awaiting(first_data)) = &mut self.stream
-            && first_data.is_in(data)
+        if let Some(StreamState::AwaitingFirstEvent(scanner)) = &mut self.stream
+            && scanner.feed(data)
         {
-            self.begin_flow();
+            self.on_first_event();
         }
-        if self.own && self.stream.is_some() {
+        if self.is_local && self.stream.is_some() {
             self.record_attempts();
         }
     }
 
     /// The first failure is the one that counts.
-    pub(super) fn ended(&mut self, failure: Option<&Failure>) {
+    pub(super) fn on_end(&mut self, failure: Option<&Failure>) {
         if self.record.error.is_none() {
             self.record.outcome = failure.map_or(Outcome::Completed, outcome_of);
             self.record.error = failure.map(Failure::code);
         }
     }
 
-    pub(super) fn read_call_status(&mut self, fields: &HeaderMap) {
-        if let Some((call, code)) = self.call.as_mut().zip(fields.get(GRPC_STATUS)) {
+    pub(super) fn read_grpc_status(&mut self, fields: &HeaderMap) {
+        if let Some((call, code)) = self.grpc_status.as_mut().zip(fields.get(GRPC_STATUS)) {
             *call = Some(match code.as_bytes() {
                 b"0" => StatusCode::OK,
                 // Client errors, as google.rpc.Code maps them.
@@ -216,65 +218,65 @@ impl Tab {
         }
     }
 
-    fn count_call(&mut self, said: Option<StatusCode>) {
-        let status = said.unwrap_or(match self.record.outcome {
+    fn count_grpc_status(&mut self, reported: Option<StatusCode>) {
+        let status = reported.unwrap_or(match self.record.outcome {
             Outcome::Cancelled | Outcome::Stalled => StatusCode::BAD_REQUEST,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         });
         if status.is_server_error() && self.record.outcome == Outcome::Completed {
             self.record.outcome = Outcome::Failed;
         }
-        self.payers.site.count_status(status);
+        self.accounts.site.count_status(status);
     }
 
-    fn count_fetched(&self) {
-        if let Some(holder) = &self.payers.holder {
-            holder
-                .tally
-                .add(Count::OriginBytes, self.trail.fetched.take());
+    fn count_origin_bytes(&self) {
+        if let Some(principal) = &self.accounts.principal {
+            principal
+                .usage
+                .add(Count::OriginBytes, self.context.origin_bytes.take());
         }
     }
 
-    fn count_out(&mut self, bytes: usize) {
-        self.count_fetched();
+    fn count_sent_bytes(&mut self, bytes: usize) {
+        self.count_origin_bytes();
         self.record.bytes_out += bytes as u64;
-        self.payers.add(Count::BytesOut, bytes as u64);
+        self.accounts.add(Count::BytesOut, bytes as u64);
     }
 
     /// Moves the request's gate decision, if there is one, into its record.
     fn take_decision(&mut self) -> bool {
-        let Some(mut attempt) = self.trail.take_decisions().pop() else {
+        let Some(mut attempt) = self.context.take_decisions().pop() else {
             return false;
         };
-        let extra = self.record.extra.get_or_insert_default();
-        extra.verdict = Some((attempt.decision, attempt.reason));
-        extra.spans.extend(attempt.timings.take_spans());
-        self.trail.legs().clear(Leg::Upload);
+        let details = self.record.details.get_or_insert_default();
+        details.decision = Some((attempt.decision, attempt.reason));
+        details.spans.extend(attempt.timings.take_spans());
+        self.context.phases().clear(Phase::Upload);
         true
     }
 
     /// Fixes the latency. Time since the head, except waits for the origin, counts as delivery.
     #[inline]
-    fn settle(&mut self, now: u64) {
-        let (record, legs) = (&mut self.record, *self.trail.legs());
-        (record.latency, record.legs) = (now, legs);
-        if let Some(began) = self.answered {
-            let spent = (now - began).saturating_sub(legs.spent(Leg::OriginBody));
-            record.legs.add(Leg::Delivery, began, spent);
+    fn finish_latency(&mut self, now: u64) {
+        let (record, phases) = (&mut self.record, *self.context.phases());
+        (record.latency, record.phases) = (now, phases);
+        if let Some(began) = self.response_started_at {
+            let spent = (now - began).saturating_sub(phases.duration(Phase::OriginBody));
+            record.phases.add(Phase::Delivery, began, spent);
         }
     }
 
-    fn begin_flow(&mut self) {
+    fn on_first_event(&mut self) {
         let now = Instant::now();
-        self.stream = Some(Stream::Flowing);
-        self.settle(self.trail.micros_to(now));
-        if let Some(histogram) = &self.payers.site.first_data {
+        self.stream = Some(StreamState::Flowing);
+        self.finish_latency(self.context.micros_at(now));
+        if let Some(histogram) = &self.accounts.site.first_event_latency {
             histogram.observe(Duration::from_micros(self.record.latency));
         }
         // Local streams wait for events or gates, so that latency is not worth a record.
-        if !self.own {
+        if !self.is_local {
             let mut opening = self.record.clone();
-            (opening.part, opening.outcome) = (Part::Opening, Outcome::Completed);
+            (opening.kind, opening.outcome) = (RecordKind::StreamStart, Outcome::Completed);
             opening.duration = opening.latency;
             self.send(opening, now);
         }
@@ -282,102 +284,102 @@ impl Tab {
 
     /// Each attempt on a gate's stream has a record of its own.
     fn record_attempts(&mut self) {
-        for Decided {
+        for GateDecision {
             trace_id,
             mut timings,
             decision,
             reason,
-        } in self.trail.take_decisions()
+        } in self.context.take_decisions()
         {
             let (now, started) = (Instant::now(), timings.started());
             let latency = (now - started).as_micros() as u64;
-            let extra = Extra {
-                verdict: Some((decision, reason)),
+            let details = RecordDetails {
+                decision: Some((decision, reason)),
                 spans: timings.take_spans(),
-                ..Extra::default()
+                ..RecordDetails::default()
             };
             let attempt = Record {
-                context: self.record.context.sibling(trace_id),
+                trace: self.record.trace.sibling(trace_id),
                 outcome: Outcome::Completed,
                 error: None,
                 bytes_out: 0,
                 started,
                 latency,
                 duration: latency,
-                legs: Legs::default(),
-                extra: Some(extra.into()),
+                phases: PhaseTimings::default(),
+                details: Some(details.into()),
                 ..self.record.clone()
             };
             self.send(attempt, now);
         }
     }
 
-    fn close_stream(&mut self, stream: Stream, now: Instant) {
+    fn close_stream(&mut self, stream: StreamState, now: Instant) {
         self.record_attempts();
-        self.payers
-            .each(|account| account.stream_ended(now, self.record.outcome));
-        let head = self.answered.unwrap_or(0);
+        self.accounts
+            .for_each(|account| account.stream_ended(now, self.record.outcome));
+        let head = self.response_started_at.unwrap_or(0);
         match stream {
-            _ if self.own => {
-                (self.record.part, self.record.latency) = (Part::Closing, head);
-                self.record.legs = Legs::default();
+            _ if self.is_local => {
+                (self.record.kind, self.record.latency) = (RecordKind::StreamEnd, head);
+                self.record.phases = PhaseTimings::default();
             }
-            Stream::Flowing => self.record.part = Part::Closing,
-            Stream::Awaiting(_) if self.record.outcome != Outcome::Completed => {
-                self.settle(self.record.duration)
+            StreamState::Flowing => self.record.kind = RecordKind::StreamEnd,
+            StreamState::AwaitingFirstEvent(_) if self.record.outcome != Outcome::Completed => {
+                self.finish_latency(self.record.duration)
             }
             // It completed without any data.
-            Stream::Awaiting(_) => {
-                self.settle(head);
-                self.record.legs.clear(Leg::OriginBody);
+            StreamState::AwaitingFirstEvent(_) => {
+                self.finish_latency(head);
+                self.record.phases.clear(Phase::OriginBody);
             }
         }
     }
 
     #[inline]
     fn send(&self, mut record: Record, now: Instant) {
-        if let Some(link) = &self.link
-            && (self.record.gate.is_some() || link.is_due(now))
+        if let Some(connection) = &self.connection
+            && (self.record.gate.is_some() || connection.is_sample_due(now))
         {
-            record.extra.get_or_insert_default().link = link.sample(now);
+            record.details.get_or_insert_default().connection = connection.sample(now);
         }
-        record.cache = self.trail.cache.get();
-        self.meter.chute.borrow_mut().send(record);
+        record.cache = self.context.cache.get();
+        self.meter.records.borrow_mut().send(record);
     }
 }
 
-impl Drop for Tab {
+impl Drop for RequestMeter {
     #[inline(never)]
     fn drop(&mut self) {
         let now = Instant::now();
-        let micros = self.trail.micros_to(now);
+        let micros = self.context.micros_at(now);
         self.record.duration = micros;
-        if !self.charged {
-            self.payers.site.tally.add(Count::Requests, 1);
+        if !self.has_site {
+            self.accounts.site.usage.add(Count::Requests, 1);
         }
-        if self.trail.stalled.get() {
+        if self.context.client_stalled.get() {
             self.record.outcome = Outcome::Stalled;
         }
-        self.count_fetched();
-        if let Some(said) = self.call {
-            self.count_call(said);
+        self.count_origin_bytes();
+        if let Some(reported) = self.grpc_status {
+            self.count_grpc_status(reported);
         }
         match self.stream.take() {
             Some(stream) => self.close_stream(stream, now),
             None => {
-                if self.own {
+                if self.is_local {
                     self.take_decision();
-                } else if self.answered.is_none() {
-                    self.trail.lap_at(Leg::Edge, micros);
+                } else if self.response_started_at.is_none() {
+                    self.context.lap_at(Phase::Edge, micros);
                 }
-                self.settle(micros);
+                self.finish_latency(micros);
             }
         }
         let record = Record {
             method: take(&mut self.record.method),
             target: take(&mut self.record.target),
-            extra: take(&mut self.record.extra),
-            bytes_in: self.trail.received.get(),
+            details: take(&mut self.record.details),
+            bytes_in: self.context.request_body_bytes.get(),
             ..self.record
         };
         self.send(record, now);

@@ -2,18 +2,18 @@
 //! a gRPC client cannot prefix its paths.
 
 use menshen_exchange::local_service::{REFLECTION, SERVICE};
-use menshen_exchange::{Dialect, Request};
+use menshen_exchange::{ErrorFormat, Request};
 use proxy_config::{OriginProtocol, Route, Service, Site};
 
-pub struct Detour {
-    to: String,
+pub struct GrpcRouting {
+    gates_path: String,
     /// Each service's prefix, and whether an origin may be serving it too.
     services: Vec<(String, bool)>,
 }
 
-impl Detour {
+impl GrpcRouting {
     /// `None` for a site with no route for gate attempts.
-    pub fn of(site: &Site) -> Option<Self> {
+    pub fn for_site(site: &Site) -> Option<Self> {
         let decides = |route: &&Route| {
             route.service == Service::Gates && !route.path.trim_end_matches('/').ends_with("events")
         };
@@ -36,14 +36,14 @@ impl Detour {
                 Some((prefix, is_contested))
             });
         Some(Self {
-            to: site.routes.iter().find(decides)?.path.clone(),
+            gates_path: site.routes.iter().find(decides)?.path.clone(),
             services: services.collect(),
         })
     }
 
     /// The route that overrides prefix matching for this request, if any. Where an origin may serve
     /// reflection too, only callers with a gate's token get ours.
-    pub fn leads_to(
+    pub fn route_path(
         &self,
         request: &Request,
         is_gate: impl FnOnce(&Request) -> bool,
@@ -53,8 +53,8 @@ impl Detour {
             .services
             .iter()
             .find(|(prefix, _)| path.starts_with(prefix))?;
-        (Dialect::of(request) == Dialect::Grpc && (!is_contested || is_gate(request)))
-            .then_some(self.to.as_str())
+        (ErrorFormat::for_request(request) == ErrorFormat::Grpc && (!is_contested || is_gate(request)))
+            .then_some(self.gates_path.as_str())
     }
 }
 

@@ -9,15 +9,15 @@ mod spelling;
 use http::Uri;
 use menshen_exchange::Failure;
 
-use self::path::Reading;
-pub use self::prefix_rewrite::{escape_path, rewritten};
+use self::path::PathMode;
+pub use self::prefix_rewrite::{escape_path, replace_prefix};
 pub use self::site::SiteRoutes;
 
 pub struct Routes<T> {
     /// Sorted by prefix.
     routes: Vec<(String, T)>,
     /// For each route, the next to try: one with the same prefix, or else the longest shorter one.
-    outer: Vec<Option<usize>>,
+    parents: Vec<Option<usize>>,
 }
 
 impl<T> Routes<T> {
@@ -28,11 +28,11 @@ impl<T> Routes<T> {
         routes.sort_by(|(a, _), (b, _)| a.cmp(b));
         let mut table = Self {
             routes,
-            outer: Vec::new(),
+            parents: Vec::new(),
         };
         for (index, (prefix, _)) in table.routes.iter().enumerate() {
-            let outer = table.around(index, prefix.as_bytes(), |_| true);
-            table.outer.push(outer);
+            let outer = table.find_before(index, prefix.as_bytes(), |_| true);
+            table.parents.push(outer);
         }
         table
     }
@@ -44,15 +44,15 @@ impl<T> Routes<T> {
         target: &mut Uri,
         fits: impl Fn(&T) -> bool + Copy,
     ) -> Result<(&str, &T), Failure> {
-        let written = target.path();
-        let chosen = match written {
+        let raw_path = target.path();
+        let chosen = match raw_path {
             "*" => self.find(b"/", fits),
-            _ if path::is_plain(written) => self.find(written.as_bytes(), fits),
+            _ if path::is_plain(raw_path) => self.find(raw_path.as_bytes(), fits),
             _ => {
-                let chosen = self.find(&Reading::CANONICAL.of(written)?, fits);
-                if !self.always_leads_to(written, chosen, fits)? {
+                let chosen = self.find(&PathMode::CANONICAL.normalize(raw_path)?, fits);
+                if !self.is_unambiguous(raw_path, chosen, fits)? {
                     make_canonical(target)?;
-                    if !self.always_leads_to(target.path(), chosen, fits)? {
+                    if !self.is_unambiguous(target.path(), chosen, fits)? {
                         return Err(Failure::Malformed(
                             "servers disagree on which route this path is in",
                         ));
@@ -67,14 +67,14 @@ impl<T> Routes<T> {
         Ok((prefix, route))
     }
 
-    fn named(&self, path: &str, fits: impl Fn(&T) -> bool) -> Option<(&str, &T)> {
+    fn find_exact(&self, path: &str, fits: impl Fn(&T) -> bool) -> Option<(&str, &T)> {
         let (prefix, route) = (self.routes.get(self.find(path.as_bytes(), fits)?))
             .filter(|(prefix, _)| prefix == path)?;
         Some((prefix, route))
     }
 
     fn find(&self, path: &[u8], fits: impl Fn(&T) -> bool) -> Option<usize> {
-        self.around(
+        self.find_before(
             self.routes
                 .partition_point(|(prefix, _)| prefix.as_bytes() <= path),
             path,
@@ -83,29 +83,29 @@ impl<T> Routes<T> {
     }
 
     /// Every route that the path is under, from the longest prefix.
-    fn outwards<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a (String, T)> {
-        let indices = std::iter::successors(self.find(path, |_| true), |index| self.outer[*index]);
+    fn enclosing<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a (String, T)> {
+        let indices = std::iter::successors(self.find(path, |_| true), |index| self.parents[*index]);
         indices.map(|index| &self.routes[index])
     }
 
     /// `position` is where the path would sort. Any prefix of the path is also a prefix of the
     /// route just before it.
-    fn around(&self, place: usize, path: &[u8], fits: impl Fn(&T) -> bool) -> Option<usize> {
-        let mut outwards = std::iter::successors(place.checked_sub(1), |index| self.outer[*index]);
+    fn find_before(&self, position: usize, path: &[u8], fits: impl Fn(&T) -> bool) -> Option<usize> {
+        let mut outwards = std::iter::successors(position.checked_sub(1), |index| self.parents[*index]);
         outwards.find(|index| {
             let (prefix, route) = &self.routes[*index];
             path.starts_with(prefix.as_bytes()) && fits(route)
         })
     }
 
-    fn always_leads_to(
+    fn is_unambiguous(
         &self,
-        written: &str,
+        raw_path: &str,
         route: Option<usize>,
         fits: impl Fn(&T) -> bool + Copy,
     ) -> Result<bool, Failure> {
-        for reading in Reading::all_of(written) {
-            if self.find(&reading.of(written)?, fits) != route {
+        for mode in PathMode::relevant_to(raw_path) {
+            if self.find(&mode.normalize(raw_path)?, fits) != route {
                 return Ok(false);
             }
         }
@@ -116,7 +116,7 @@ impl<T> Routes<T> {
 /// Resolves dot segments and doubled or escaped slashes in the path, and keeps the query.
 pub fn make_canonical(target: &mut Uri) -> Result<(), Failure> {
     if !path::is_plain(target.path()) {
-        let mut text = path::escape(&Reading::CANONICAL.of(target.path())?);
+        let mut text = path::escape(&PathMode::CANONICAL.normalize(target.path())?);
         if let Some(query) = target.query() {
             text.extend(["?", query]);
         }
@@ -133,10 +133,10 @@ mod tests {
 
     use super::*;
 
-    fn select(written: &str) -> Result<(String, String), Failure> {
+    fn select(raw_path: &str) -> Result<(String, String), Failure> {
         let routes =
             Routes::new(["/", "/admin/", "/public/", "/门/"].map(|prefix| (prefix.to_owned(), ())));
-        let mut target = written.parse().unwrap();
+        let mut target = raw_path.parse().unwrap();
         let (prefix, ()) = routes.select(&mut target, |()| true)?;
         Ok((prefix.to_owned(), target.to_string()))
     }

@@ -16,9 +16,9 @@ const ESCAPED: &AsciiSet = &{
 
 /// A set of normalisations that a server may apply. All servers decode other percent-escapes.
 #[derive(Clone, Copy)]
-pub struct Reading(u8);
+pub struct PathMode(u8);
 
-impl Reading {
+impl PathMode {
     const RESOLVES_DOTS: u8 = 1;
     const MERGES_SLASHES: u8 = 2;
     const UNESCAPES_SLASHES: u8 = 4;
@@ -31,7 +31,7 @@ impl Reading {
         Self(Self::RESOLVES_DOTS | Self::MERGES_SLASHES | Self::UNESCAPES_SLASHES);
 
     /// Every combination of the flags that could affect this path.
-    pub fn all_of(path: &str) -> impl Iterator<Item = Self> {
+    pub fn relevant_to(path: &str) -> impl Iterator<Item = Self> {
         let lower = path.to_ascii_lowercase();
         let signs: [(u8, &[&str]); 5] = [
             (Self::RESOLVES_DOTS, &[".", "%2e"]),
@@ -46,26 +46,26 @@ impl Reading {
         let present = signs
             .iter()
             .filter(|(_, signs)| signs.iter().any(|sign| lower.contains(sign)));
-        let relevant: u8 = present.map(|(liberty, _)| liberty).sum();
+        let relevant: u8 = present.map(|(flag, _)| flag).sum();
         (0..=relevant)
             .filter(move |set| set & !relevant == 0)
             .map(Self)
     }
 
-    fn takes(self, liberty: u8) -> bool {
-        self.0 & liberty != 0
+    fn has(self, flag: u8) -> bool {
+        self.0 & flag != 0
     }
 
     /// The path as such a server sees it, unescaped.
-    pub fn of(self, path: &str) -> Result<Vec<u8>, Failure> {
+    pub fn normalize(self, path: &str) -> Result<Vec<u8>, Failure> {
         let mut flat = Vec::with_capacity(path.len());
         for segment in path.split('/').skip(1) {
             flat.push(b'/');
             for byte in percent_decode_str(segment) {
                 match byte {
                     0 => return Err(Failure::Malformed("the request's path holds a NUL")),
-                    b'/' if !self.takes(Self::UNESCAPES_SLASHES) => flat.extend(b"%2F"),
-                    b'\\' if self.takes(Self::SPLITS_AT_BACKSLASHES) => flat.push(b'/'),
+                    b'/' if !self.has(Self::UNESCAPES_SLASHES) => flat.extend(b"%2F"),
+                    b'\\' if self.has(Self::SPLITS_AT_BACKSLASHES) => flat.push(b'/'),
                     byte => flat.push(byte),
                 }
             }
@@ -73,17 +73,17 @@ impl Reading {
         let mut seen = Vec::with_capacity(flat.len());
         let mut segments = flat.split(|byte| *byte == b'/').skip(1).peekable();
         while let Some(mut segment) = segments.next() {
-            if self.takes(Self::DROPS_PARAMETERS) {
+            if self.has(Self::DROPS_PARAMETERS) {
                 segment = segment
                     .split(|byte| *byte == b';')
                     .next()
                     .unwrap_or_default();
             }
-            let is_dots = self.takes(Self::RESOLVES_DOTS) && matches!(segment, b"." | b"..");
+            let is_dots = self.has(Self::RESOLVES_DOTS) && matches!(segment, b"." | b"..");
             if is_dots && segment == b".." {
                 seen.truncate(seen.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
             }
-            if !(is_dots || segment.is_empty() && self.takes(Self::MERGES_SLASHES)) {
+            if !(is_dots || segment.is_empty() && self.has(Self::MERGES_SLASHES)) {
                 seen.push(b'/');
                 seen.extend(segment);
             } else if segments.peek().is_none() {

@@ -5,7 +5,7 @@ use menshen_exchange::Failure;
 use percent_encoding::percent_decode_str;
 
 use super::path;
-use super::path::Reading;
+use super::path::PathMode;
 
 /// Percent-encodes a path from the config.
 pub fn escape_path(path: &str) -> String {
@@ -14,13 +14,13 @@ pub fn escape_path(path: &str) -> String {
 
 /// Returns `to`, the path after `prefix`, and the query. `prefix` and `to` are already escaped. No
 /// request can escape `to`, or turn a path into another host's URL.
-pub fn rewritten(target: &Uri, prefix: &str, to: &str) -> Result<String, Failure> {
-    const LEAVES: Failure = Failure::Malformed("the path would lead out of its route");
-    let (written, canonical) = (
+pub fn replace_prefix(target: &Uri, prefix: &str, to: &str) -> Result<String, Failure> {
+    const ESCAPES_ROUTE: Failure = Failure::Malformed("the path would lead out of its route");
+    let (raw_path, canonical) = (
         target.path(),
-        path::escape(&Reading::CANONICAL.of(target.path())?),
+        path::escape(&PathMode::CANONICAL.normalize(target.path())?),
     );
-    let rest = (written.strip_prefix(prefix).filter(|rest| !climbs(rest)))
+    let rest = (raw_path.strip_prefix(prefix).filter(|rest| !has_dot_dot(rest)))
         .or_else(|| canonical.strip_prefix(prefix))
         // A restricted route also matches other spellings of its path.
         .or_else(|| {
@@ -32,20 +32,20 @@ pub fn rewritten(target: &Uri, prefix: &str, to: &str) -> Result<String, Failure
                 .eq_ignore_ascii_case(prefix.trim_end_matches('/')))
             .then_some(rest)
         })
-        .ok_or(LEAVES)?;
+        .ok_or(ESCAPES_ROUTE)?;
     let mut joined = match to.ends_with('/') {
         true => format!("{to}{}", rest.trim_start_matches('/').replace('\\', "%5C")),
         false => format!("{to}{rest}"),
     };
-    if climbs(&joined) {
-        return Err(LEAVES);
+    if has_dot_dot(&joined) {
+        return Err(ESCAPES_ROUTE);
     }
     joined.extend(target.query().into_iter().flat_map(|query| ["?", query]));
     Ok(joined)
 }
 
 /// Whether some server would find a `..` segment in it.
-fn climbs(path: &str) -> bool {
+fn has_dot_dot(path: &str) -> bool {
     let plain = Vec::from_iter(percent_decode_str(path));
     (plain.split(|byte| matches!(byte, b'/' | b'\\')))
         .any(|segment| segment == b".." || segment.starts_with(b"..;"))
@@ -74,7 +74,7 @@ mod tests {
             ("/api../x", "/api", "/v2/", None),
             ("/api/..;/x", "/api/", "/v2/", None),
         ] {
-            let found = rewritten(&target.parse().unwrap(), prefix, to).ok();
+            let found = replace_prefix(&target.parse().unwrap(), prefix, to).ok();
             assert_eq!(found.as_deref(), expected, "{target}");
         }
     }
@@ -84,9 +84,9 @@ mod tests {
 
         #[test]
         fn no_server_reads_the_result_as_outside_the_new_prefix(target in "/api(x|/|/|\\.|\\.\\.|%2e|%2f|%5c|;|api){0,9}") {
-            if let Ok(result) = rewritten(&target.parse().unwrap(), "/api", "/v2/") {
-                for reading in Reading::all_of(&result) {
-                    prop_assert!(reading.of(&result).unwrap().starts_with(b"/v2/"), "{result}");
+            if let Ok(result) = replace_prefix(&target.parse().unwrap(), "/api", "/v2/") {
+                for mode in PathMode::relevant_to(&result) {
+                    prop_assert!(mode.normalize(&result).unwrap().starts_with(b"/v2/"), "{result}");
                 }
             }
         }

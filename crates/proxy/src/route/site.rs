@@ -4,18 +4,18 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use http::Method;
-use menshen_exchange::headers::preflight_for;
+use menshen_exchange::headers::preflight_method;
 use menshen_exchange::{Failure, Request};
 use proxy_config::{Route, Service, Site};
 
-use super::grpc_routing::Detour;
-use super::path::Reading;
-use super::spelling::{fold, other_methods};
+use super::grpc_routing::GrpcRouting;
+use super::path::PathMode;
+use super::spelling::{fold_path, method_overrides};
 use super::{Routes, path};
 
 const AMBIGUOUS: Failure = Failure::Malformed("servers disagree on which route this request is in");
 /// More than any real client sends. Each costs another route lookup.
-const MOST_METHODS: usize = 4;
+const MAX_METHOD_OVERRIDES: usize = 4;
 
 pub struct SiteRoutes<T> {
     /// Each with the length of its folded path.
@@ -24,15 +24,15 @@ pub struct SiteRoutes<T> {
     /// Groups of routes with the same folded path, where at least one restricts access. Each group
     /// is in matching order.
     restricting: Routes<Vec<usize>>,
-    detour: Option<Detour>,
+    grpc_routing: Option<GrpcRouting>,
     /// Whether any route matches on more than a prefix, and whether a method could bypass a rule.
-    looks_at_paths: bool,
-    looks_at_methods: bool,
+    matches_paths: bool,
+    matches_methods: bool,
 }
 
 /// A request, as some origin may read it.
 #[derive(Clone, Copy)]
-struct Asked<'a> {
+struct RequestView<'a> {
     request: &'a Request,
     method: &'a Method,
     /// Canonical, and present only if the site matches on it.
@@ -46,7 +46,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         all.sort_by_key(|(route, _)| route.borrow().conditions.is_empty());
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (index, (route, length)) in all.iter_mut().enumerate() {
-            let folded = fold(Borrow::<Route>::borrow(route).path.as_bytes(), false);
+            let folded = fold_path(Borrow::<Route>::borrow(route).path.as_bytes(), false);
             *length = folded.len();
             groups
                 .entry(String::from_utf8_lossy(&folded).into_owned())
@@ -55,15 +55,15 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         }
         let route = |index: usize| -> &Route { all[index].0.borrow() };
         groups.retain(|path, group| {
-            group.iter().any(|index| route(*index).restricts()) && (path != "/" || group.len() > 1)
+            group.iter().any(|index| route(*index).has_restrictions()) && (path != "/" || group.len() > 1)
         });
         let any = |test: fn(&Route) -> bool| site.routes.iter().any(test);
         Self {
             by_path: Routes::new((0..all.len()).map(|index| (route(index).path.clone(), index))),
             restricting: Routes::new(groups),
-            detour: Detour::of(site),
-            looks_at_paths: any(|it| ends_at_segment(it) || !it.conditions.paths.is_empty()),
-            looks_at_methods: any(Route::restricts) && any(|it| !it.conditions.methods.is_empty()),
+            grpc_routing: GrpcRouting::for_site(site),
+            matches_paths: any(|it| ends_at_segment(it) || !it.conditions.paths.is_empty()),
+            matches_methods: any(Route::has_restrictions) && any(|it| !it.conditions.methods.is_empty()),
             all,
         }
     }
@@ -81,55 +81,55 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
     ) -> Result<&T, Failure> {
         let (method, path) = (request.method().clone(), None);
         if let Some(to) = self
-            .detour
+            .grpc_routing
             .as_ref()
-            .and_then(|it| it.leads_to(request, is_gate))
+            .and_then(|it| it.route_path(request, is_gate))
         {
-            let asked = Asked {
+            let view = RequestView {
                 request,
                 method: &method,
                 path,
             };
-            if let Some((_, index)) = self.by_path.named(to, |it| asked.fits(self.route(*it))) {
+            if let Some((_, index)) = self.by_path.find_exact(to, |it| view.matches(self.route(*it))) {
                 return Ok(&self.all[*index].0);
             }
         }
         let path = self
-            .looks_at_paths
-            .then(|| Reading::CANONICAL.of(request.uri().path()));
+            .matches_paths
+            .then(|| PathMode::CANONICAL.normalize(request.uri().path()));
         let (path, mut target) = (path.transpose()?, std::mem::take(request.uri_mut()));
-        let asked = Asked {
+        let view = RequestView {
             request,
             method: &method,
             path: path.as_deref(),
         };
         let exact = self
             .by_path
-            .select(&mut target, |it| asked.fits(self.route(*it)));
+            .select(&mut target, |it| view.matches(self.route(*it)));
         let exact = exact.map(|(_, index)| *index);
         *request.uri_mut() = target;
 
-        let asked = Asked {
+        let view = RequestView {
             request,
             method: &method,
             path: path.as_deref(),
         };
-        let mut chosen = self.in_any_spelling(exact?, asked)?;
-        if self.looks_at_methods {
-            for (count, method) in other_methods(request).enumerate() {
-                let (asked, mut target) = (
-                    Asked {
+        let mut chosen = self.strictest_for_aliases(exact?, view)?;
+        if self.matches_methods {
+            for (count, method) in method_overrides(request).enumerate() {
+                let (view, mut target) = (
+                    RequestView {
                         method: &method,
-                        ..asked
+                        ..view
                     },
                     request.uri().clone(),
                 );
                 match self
                     .by_path
-                    .select(&mut target, |it| asked.fits(self.route(*it)))
+                    .select(&mut target, |it| view.matches(self.route(*it)))
                 {
-                    Ok((_, other)) if count < MOST_METHODS => {
-                        chosen = self.stricter(chosen, self.in_any_spelling(*other, asked)?)?
+                    Ok((_, other)) if count < MAX_METHOD_OVERRIDES => {
+                        chosen = self.stricter(chosen, self.strictest_for_aliases(*other, view)?)?
                     }
                     Err(failure) => return Err(failure),
                     Ok(_) => return Err(AMBIGUOUS),
@@ -140,53 +140,53 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
     }
 
     /// Returns `exact`, or the route whose restrictions the request would bypass through `exact`.
-    fn in_any_spelling(&self, exact: usize, asked: Asked<'_>) -> Result<usize, Failure> {
-        let (own, written) = (self.route(exact), asked.request.uri().path());
-        let serves_nothing = own.is_closed() || matches!(own.service, Service::Redirect(_));
+    fn strictest_for_aliases(&self, exact: usize, view: RequestView<'_>) -> Result<usize, Failure> {
+        let (own, raw_path) = (self.route(exact), view.request.uri().path());
+        let serves_nothing = own.rejects_all() || matches!(own.service, Service::Redirect(_));
         if self.restricting.routes.is_empty() || serves_nothing {
             return Ok(exact);
-        } else if path::is_plain(written) {
-            return self.restricted(exact, exact, written.as_bytes(), asked);
+        } else if path::is_plain(raw_path) {
+            return self.strictest_for_path(exact, exact, raw_path.as_bytes(), view);
         }
-        Reading::all_of(written).try_fold(exact, |chosen, reading| {
-            self.restricted(exact, chosen, &reading.of(written)?, asked)
+        PathMode::relevant_to(raw_path).try_fold(exact, |chosen, mode| {
+            self.strictest_for_path(exact, chosen, &mode.normalize(raw_path)?, view)
         })
     }
 
-    fn restricted(
+    fn strictest_for_path(
         &self,
         exact: usize,
         mut chosen: usize,
         path: &[u8],
-        asked: Asked<'_>,
+        view: RequestView<'_>,
     ) -> Result<usize, Failure> {
-        let (own, length, folded) = (self.route(exact), self.all[exact].1, fold(path, true));
-        let groups = self.restricting.outwards(&folded);
+        let (own, length, folded) = (self.route(exact), self.all[exact].1, fold_path(path, true));
+        let groups = self.restricting.enclosing(&folded);
         let mut found = false;
         for (prefix, group) in groups.take_while(|(prefix, _)| prefix.len() >= length) {
             // A path that differs only in case, but has its own route, is deliberately separate.
-            let rivals = (group.iter().map(|index| (*index, self.route(*index))))
+            let candidates = (group.iter().map(|index| (*index, self.route(*index))))
                 .filter(|(_, it)| prefix.len() > length || it.path == own.path);
             let mut is_taken = false;
-            for (index, route) in rivals.clone() {
-                let may_fit = asked.fits(route)
+            for (index, route) in candidates.clone() {
+                let may_fit = view.matches(route)
                     || route
                         .conditions
-                        .may_be_met_by(asked.method, asked.request.headers())
-                        && asked.fits_path(route);
+                        .matches_loosely(view.method, view.request.headers())
+                        && view.matches_path(route);
                 // As in ordinary matching, the innermost restricting route overrides outer ones.
-                if may_fit && route.restricts() && !found {
+                if may_fit && route.has_restrictions() && !found {
                     (chosen, found) = (self.stricter(chosen, index)?, true);
                 }
-                is_taken |= asked.fits(route);
+                is_taken |= view.matches(route);
                 if is_taken && group.iter().all(|it| self.route(*it).path == route.path) {
                     break;
                 }
             }
-            let is_dodged =
+            let is_bypassed =
                 |route: &Route| route.is_guarded() && !self.route(chosen).is_as_strict_as(route);
-            if !is_taken && rivals.clone().any(|(_, route)| is_dodged(route)) {
-                return Err(refusal(rivals.map(|(_, route)| route), asked.method));
+            if !is_taken && candidates.clone().any(|(_, route)| is_bypassed(route)) {
+                return Err(no_match_error(candidates.map(|(_, route)| route), view.method));
             }
         }
         Ok(chosen)
@@ -195,7 +195,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
     fn stricter(&self, first: usize, second: usize) -> Result<usize, Failure> {
         let (one, other) = (self.route(first), self.route(second));
         match () {
-            () if first == second || !other.restricts() => Ok(first),
+            () if first == second || !other.has_restrictions() => Ok(first),
             () if other.is_as_strict_as(one) => Ok(second),
             () if one.is_as_strict_as(other) => Ok(first),
             () => Err(AMBIGUOUS),
@@ -203,17 +203,17 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
     }
 }
 
-impl Asked<'_> {
+impl RequestView<'_> {
     /// A CORS preflight lacks the real request's headers, so it matches by method alone.
-    fn fits(self, route: &Route) -> bool {
+    fn matches(self, route: &Route) -> bool {
         let conditions = &route.conditions;
-        let is_preflight = || preflight_for(self.request).is_some_and(|it| conditions.allow(&it));
-        self.fits_path(route)
-            && (conditions.are_met_by(self.method, self.request.headers())
+        let is_preflight = || preflight_method(self.request).is_some_and(|it| conditions.allows_method(&it));
+        self.matches_path(route)
+            && (conditions.matches(self.method, self.request.headers())
                 || route.cors.is_some() && is_preflight())
     }
 
-    fn fits_path(self, route: &Route) -> bool {
+    fn matches_path(self, route: &Route) -> bool {
         let Some(path) = self.path else { return true };
         let whole = &route.conditions.paths;
         (whole.is_empty() || whole.iter().any(|it| it.as_bytes() == path))
@@ -227,8 +227,8 @@ fn ends_at_segment(route: &Route) -> bool {
 }
 
 /// For a request that matches none of a protected path's routes.
-fn refusal<'a>(routes: impl Iterator<Item = &'a Route> + Clone, method: &Method) -> Failure {
-    if routes.clone().any(|route| route.conditions.allow(method)) {
+fn no_match_error<'a>(routes: impl Iterator<Item = &'a Route> + Clone, method: &Method) -> Failure {
+    if routes.clone().any(|route| route.conditions.allows_method(method)) {
         return Failure::ConditionUnmet;
     }
     let allowed = routes

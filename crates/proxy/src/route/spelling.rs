@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 /// A path as Express, ASP.NET or a file server on Windows compares it: in any case, and without
 /// the dots and spaces that end a whole segment.
-pub fn fold(path: &[u8], is_whole: bool) -> SmallVec<[u8; 128]> {
+pub fn fold_path(path: &[u8], is_whole: bool) -> SmallVec<[u8; 128]> {
     let (mut folded, mut segments) = (
         SmallVec::new(),
         path.split(|byte| *byte == b'/').skip(1).peekable(),
@@ -34,7 +34,7 @@ pub fn fold(path: &[u8], is_whole: bool) -> SmallVec<[u8; 128]> {
 }
 
 /// The methods, besides its own, that an origin may take the request to have.
-pub fn other_methods(request: &Request) -> impl Iterator<Item = Method> {
+pub fn method_overrides(request: &Request) -> impl Iterator<Item = Method> {
     let overrides = request.headers().iter().filter(|(name, _)| {
         name.as_str().starts_with('x')
             && matches!(

@@ -8,7 +8,7 @@ use menshen_exchange::Caller;
 use proxy_config::{Balance, HashOn};
 use smallvec::SmallVec;
 
-use super::endpoint_health::Fitness;
+use super::endpoint_health::Availability;
 
 /// Added to every latency, in seconds, so that load still matters when all origins are fast.
 const LATENCY_FLOOR: f64 = 0.001;
@@ -17,7 +17,7 @@ pub struct Candidate<'a> {
     pub index: usize,
     pub weight: f64,
     pub backup: bool,
-    pub fitness: Fitness,
+    pub availability: Availability,
     pub is_full: bool,
     pub in_flight: usize,
     pub latency: f64,
@@ -30,12 +30,12 @@ pub struct Candidate<'a> {
 /// `key` is from [`hash_key`]. An unavailable origin is chosen only if all are unavailable.
 pub fn choose(balance: &Balance, candidates: &[Candidate<'_>], key: Option<u64>) -> Option<usize> {
     // A fixed draw per key, so that each key moves only once during a slow start.
-    let lot = key.map_or_else(fastrand::f64, |key| fraction(!key));
-    let rank = |it: &Candidate| match it.fitness {
-        Fitness::Ready(share) if lot < share => (0, it.backup, it.is_full),
-        Fitness::Ready(_) => (1, it.backup, it.is_full),
-        Fitness::Resting => (2, it.backup, false),
-        Fitness::Sick => (3, it.backup, false),
+    let draw = key.map_or_else(fastrand::f64, |key| to_unit_interval(!key));
+    let rank = |it: &Candidate| match it.availability {
+        Availability::Ready(share) if draw < share => (0, it.backup, it.is_full),
+        Availability::Ready(_) => (1, it.backup, it.is_full),
+        Availability::BreakerOpen => (2, it.backup, false),
+        Availability::Unhealthy => (3, it.backup, false),
     };
     let cost = |it: &Candidate| match (balance, key) {
         (Balance::LeastRequests, _) => it.in_flight as f64 / it.weight,
@@ -43,7 +43,7 @@ pub fn choose(balance: &Balance, candidates: &[Candidate<'_>], key: Option<u64>)
             (it.latency + LATENCY_FLOOR) * (it.in_flight + 1) as f64 / it.weight
         }
         // Rendezvous hashing: removing an origin moves only its own keys.
-        (Balance::Hash(_), Some(key)) => -fraction(key ^ it.seed).ln() / it.weight,
+        (Balance::Hash(_), Some(key)) => -to_unit_interval(key ^ it.seed).ln() / it.weight,
         (Balance::Hash(_) | Balance::RoundRobin, _) => 0.0,
     };
     let best = candidates.iter().map(rank).min()?;
@@ -54,13 +54,13 @@ pub fn choose(balance: &Balance, candidates: &[Candidate<'_>], key: Option<u64>)
     tied.iter()
         .for_each(|it| it.credit.update(|credit| credit + it.weight));
     let next = (tied.iter().rev()).max_by(|a, b| a.credit.get().total_cmp(&b.credit.get()))?;
-    let paid: f64 = tied.iter().map(|it| it.weight).sum();
-    next.credit.update(|credit| credit - paid);
+    let total_weight: f64 = tied.iter().map(|it| it.weight).sum();
+    next.credit.update(|credit| credit - total_weight);
     Some(next.index)
 }
 
 /// `None` unless the route balances by hash and the request has the hashed value.
-pub fn key_of(balance: &Balance, head: &Parts, caller: &Caller) -> Option<u64> {
+pub fn hash_key(balance: &Balance, head: &Parts, caller: &Caller) -> Option<u64> {
     let Balance::Hash(on) = balance else {
         return None;
     };
@@ -100,7 +100,7 @@ fn mix(mut bits: u64) -> u64 {
 }
 
 /// Strictly between 0 and 1.
-fn fraction(bits: u64) -> f64 {
+fn to_unit_interval(bits: u64) -> f64 {
     ((mix(bits) >> 12) as f64 + 0.5) / (1u64 << 52) as f64
 }
 
@@ -118,7 +118,7 @@ mod tests {
             index,
             weight: index as f64 + 1.0,
             backup: false,
-            fitness: Fitness::Ready(1.0),
+            availability: Availability::Ready(1.0),
             is_full: false,
             in_flight: 0,
             latency: 0.0,
@@ -149,7 +149,7 @@ mod tests {
     #[test]
     fn an_origin_that_is_out_gives_up_its_own_keys_and_no_others_move() {
         let before = picks(&BY_PATH, |_| ());
-        let after = picks(&BY_PATH, |all| all[1].fitness = Fitness::Sick);
+        let after = picks(&BY_PATH, |all| all[1].availability = Availability::Unhealthy);
         assert!(
             before
                 .iter()
@@ -162,11 +162,11 @@ mod tests {
     fn a_backup_takes_what_a_slow_start_leaves_and_an_origin_that_is_out_comes_last() {
         let with = |first| {
             hundreds(&picks(&Balance::RoundRobin, |all| {
-                (all[0].fitness, all[1].backup, all[2].fitness) = (first, true, Fitness::Sick);
+                (all[0].availability, all[1].backup, all[2].availability) = (first, true, Availability::Unhealthy);
             }))
         };
-        assert_eq!(with(Fitness::Ready(1.0)), [30, 0, 0]);
-        assert_eq!(with(Fitness::Ready(0.2)), [6, 24, 0]);
-        assert_eq!(with(Fitness::Resting), [0, 30, 0]);
+        assert_eq!(with(Availability::Ready(1.0)), [30, 0, 0]);
+        assert_eq!(with(Availability::Ready(0.2)), [6, 24, 0]);
+        assert_eq!(with(Availability::BreakerOpen), [0, 30, 0]);
     }
 }

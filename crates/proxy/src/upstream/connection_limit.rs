@@ -6,35 +6,35 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 
 #[derive(Default)]
-pub struct Places {
-    taken: Cell<usize>,
+pub struct ConnectionLimit {
+    in_use: Cell<usize>,
     pub changed: Notify,
 }
 
-impl Places {
-    pub fn taken(&self) -> usize {
-        self.taken.get()
+impl ConnectionLimit {
+    pub fn in_use(&self) -> usize {
+        self.in_use.get()
     }
 
-    pub fn take(self: &Rc<Self>) -> Place {
-        self.taken.update(|taken| taken + 1);
-        Place(self.clone())
+    pub fn acquire(self: &Rc<Self>) -> ConnectionPermit {
+        self.in_use.update(|in_use| in_use + 1);
+        ConnectionPermit(self.clone())
     }
 }
 
 /// One connection's share of `pool_size`.
-pub struct Place(Rc<Places>);
+pub struct ConnectionPermit(Rc<ConnectionLimit>);
 
-impl Place {
+impl ConnectionPermit {
     /// Signals that its connection has capacity for one more request.
-    pub fn announce_room(&self) {
+    pub fn notify_capacity(&self) {
         self.0.changed.notify_one();
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.0.taken.update(|taken| taken - 1);
+        self.0.in_use.update(|in_use| in_use - 1);
         self.0.changed.notify_one();
     }
 }

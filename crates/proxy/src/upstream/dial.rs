@@ -16,18 +16,18 @@ use tokio_rustls::TlsConnector;
 
 use super::Target;
 use super::http1::HEAD_SIZE;
-use super::monitor::FAILOVER;
+use super::monitor::FAILOVER_TIME;
 use super::multiplexed::Transport;
 
-pub struct Dialler {
+pub struct Connector {
     target: Arc<Target>,
-    link: usize,
+    uplink_index: usize,
     keep_alive: Duration,
 }
 
 /// What a request needs of its connection.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Need {
+pub enum RequiredProtocol {
     Any,
     /// For a WebSocket, or for connection-based authentication such as NTLM.
     Http1,
@@ -35,16 +35,16 @@ pub enum Need {
     Http2,
 }
 
-pub enum Dialled {
+pub enum Connected {
     Http1(Io, RawFd),
     Multiplexed(Transport),
 }
 
-impl Dialler {
-    pub fn new(target: Arc<Target>, link: usize, keep_alive: Duration) -> Self {
+impl Connector {
+    pub fn new(target: Arc<Target>, uplink_index: usize, keep_alive: Duration) -> Self {
         Self {
             target,
-            link,
+            uplink_index,
             keep_alive,
         }
     }
@@ -54,46 +54,46 @@ impl Dialler {
     }
 
     pub fn uplink(&self) -> Option<&Uplink> {
-        self.target.way.key.uplinks.get(self.link)
+        self.target.network_path.key.uplinks.get(self.uplink_index)
     }
 
     /// Few servers accept a WebSocket over HTTP/2, so that is used only if the route sets `h2`.
-    pub fn may_multiplex(&self, need: Need) -> bool {
-        match (self.target.protocol, need) {
+    pub fn may_multiplex(&self, required: RequiredProtocol) -> bool {
+        match (self.target.protocol, required) {
             (OriginProtocol::H2, _) => true,
-            (OriginProtocol::H1, _) | (_, Need::Http1) => false,
-            (OriginProtocol::H3, _) | (_, Need::Http2) => true,
-            (OriginProtocol::Auto, Need::Any) => self.has_tls(),
+            (OriginProtocol::H1, _) | (_, RequiredProtocol::Http1) => false,
+            (OriginProtocol::H3, _) | (_, RequiredProtocol::Http2) => true,
+            (OriginProtocol::Auto, RequiredProtocol::Any) => self.has_tls(),
         }
     }
 
     /// The caller applies the timeout.
-    pub async fn dial(&self, need: Need) -> Result<Dialled, Failure> {
-        let (dialled, way) = (self.connect(need).await, &self.target.way);
+    pub async fn dial(&self, required: RequiredProtocol) -> Result<Connected, Failure> {
+        let (connected, network_path) = (self.connect(required).await, &self.target.network_path);
         // The uplink may have just failed. Wait for the probes to notice and fail over.
-        if let Err(Failure::Unreachable(kind)) = &dialled
+        if let Err(Failure::Unreachable(kind)) = &connected
             && *kind != ErrorKind::ConnectionRefused
-            && way.key.uplinks.len() > 1
-            && !way.heading.borrow().is_dead(self.link)
+            && network_path.key.uplinks.len() > 1
+            && !network_path.path_state.borrow().is_dead(self.uplink_index)
         {
-            tokio::time::sleep(FAILOVER).await;
+            tokio::time::sleep(FAILOVER_TIME).await;
         }
-        dialled
+        connected
     }
 
-    async fn connect(&self, need: Need) -> Result<Dialled, Failure> {
+    async fn connect(&self, required: RequiredProtocol) -> Result<Connected, Failure> {
         let (target, addresses) = (&self.target, self.addresses().await?);
         let (name, protocol) = (&target.server_name, target.protocol);
         let config =
-            (target.tls.as_ref()).map(|configs| &configs[usize::from(need == Need::Http1)]);
+            (target.tls.as_ref()).map(|configs| &configs[usize::from(required == RequiredProtocol::Http1)]);
         if let Some(config) =
-            config.filter(|_| protocol == OriginProtocol::H3 && need != Need::Http1)
+            config.filter(|_| protocol == OriginProtocol::H3 && required != RequiredProtocol::Http1)
         {
             let connect = async |address| {
                 http3::Client::connect(address, name, config.clone(), self.keep_alive, self.uplink(), HEAD_SIZE).await
             };
             let client = happy_eyeballs::first_to_connect(addresses, connect).await?;
-            return Ok(Dialled::Multiplexed(Transport::http3(
+            return Ok(Connected::Multiplexed(Transport::http3(
                 client,
                 self.keep_alive,
             )));
@@ -121,30 +121,30 @@ impl Dialler {
         Ok(
             match chose_http2
                 || protocol == OriginProtocol::H2
-                || config.is_none() && self.may_multiplex(need)
+                || config.is_none() && self.may_multiplex(required)
             {
-                true => Dialled::Multiplexed(Transport::http2(io, self.keep_alive).await?),
-                false => Dialled::Http1(io, descriptor),
+                true => Connected::Multiplexed(Transport::http2(io, self.keep_alive).await?),
+                false => Connected::Http1(io, descriptor),
             },
         )
     }
 
     /// It waits only for a name's first lookup.
     async fn addresses(&self) -> Result<Vec<SocketAddr>, Failure> {
-        let (way, mut news) = (&self.target.way, self.target.way.heading.subscribe());
-        let heading = news.wait_for(|heading| heading.addresses.is_some()).await;
-        let heading = heading.map_err(|_| Failure::Dns)?;
-        let usable = (heading.addresses.iter().flatten())
-            .filter(|address| uplink::reaches(self.uplink(), **address));
+        let (network_path, mut updates) = (&self.target.network_path, self.target.network_path.path_state.subscribe());
+        let path_state = updates.wait_for(|path_state| path_state.addresses.is_some()).await;
+        let path_state = path_state.map_err(|_| Failure::Dns)?;
+        let usable = (path_state.addresses.iter().flatten())
+            .filter(|address| uplink::can_reach(self.uplink(), **address));
         Ok(usable
-            .map(|ip| SocketAddr::new(*ip, way.key.origin.port))
+            .map(|ip| SocketAddr::new(*ip, network_path.key.origin.port))
             .collect())
     }
 
     async fn connect_tcp(&self, address: SocketAddr) -> Result<TcpStream, Failure> {
         let stream = uplink::connect_tcp(address, self.uplink()).await;
-        let stream = stream.map_err(Failure::of_dialling)?;
-        tcp::tune(&stream, self.keep_alive, 2).map_err(Failure::of_dialling)?;
+        let stream = stream.map_err(Failure::from_connect_error)?;
+        tcp::set_options(&stream, self.keep_alive, 2).map_err(Failure::from_connect_error)?;
         Ok(stream)
     }
 }

@@ -11,56 +11,56 @@ use menshen_exchange::{Failure, TraceId};
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dial::Dialler;
-use super::endpoint_health::Standing;
-use super::monitor::Heading;
+use super::dial::Connector;
+use super::endpoint_health::EndpointHealth;
+use super::monitor::PathState;
 use super::pool::Pool;
 use super::{Route, Target, balance};
 
-pub struct Member {
+pub struct Endpoint {
     pub target: Arc<Target>,
     pub authority: Option<HeaderValue>,
     pub seed: u64,
-    pub standing: RefCell<Standing>,
+    pub health: RefCell<EndpointHealth>,
     pub credit: Cell<f64>,
     pub in_flight: Cell<usize>,
     /// Replaced when the uplink or addresses change. In-flight requests finish on the old pool.
     pub pool: RefCell<Rc<Pool>>,
-    _following: Option<AbortOnDropHandle<()>>,
+    _path_watcher: Option<AbortOnDropHandle<()>>,
 }
 
 /// A worker's endpoints, by their targets.
 #[derive(Default)]
-pub struct Members(HashMap<*const Target, Weak<Member>>);
+pub struct Endpoints(HashMap<*const Target, Weak<Endpoint>>);
 
-impl Members {
-    pub(super) fn of(&mut self, target: &Arc<Target>, keep_alive: Duration) -> Rc<Member> {
+impl Endpoints {
+    pub(super) fn get_or_create(&mut self, target: &Arc<Target>, keep_alive: Duration) -> Rc<Endpoint> {
         let known = self.0.entry(Arc::as_ptr(target)).or_default();
-        let member = known
+        let endpoint = known
             .upgrade()
-            .unwrap_or_else(|| Member::new(target, keep_alive));
-        *known = Rc::downgrade(&member);
-        member
+            .unwrap_or_else(|| Endpoint::new(target, keep_alive));
+        *known = Rc::downgrade(&endpoint);
+        endpoint
     }
 
-    pub fn forget_unused(&mut self) {
-        self.0.retain(|_, member| member.strong_count() > 0);
+    pub fn prune(&mut self) {
+        self.0.retain(|_, endpoint| endpoint.strong_count() > 0);
     }
 }
 
-impl Member {
+impl Endpoint {
     pub(super) fn new(target: &Arc<Target>, keep_alive: Duration) -> Rc<Self> {
-        let (origin, mut news) = (&target.way.key.origin, target.way.heading.subscribe());
-        let mut known = news.borrow_and_update().clone();
-        let pool = Pool::start(Dialler::new(target.clone(), known.link, keep_alive));
+        let (origin, mut updates) = (&target.network_path.key.origin, target.network_path.path_state.subscribe());
+        let mut known = updates.borrow_and_update().clone();
+        let pool = Pool::start(Connector::new(target.clone(), known.active_uplink, keep_alive));
         Rc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
-            let following = async move {
-                while news.changed().await.is_ok()
+            let path_watcher = async move {
+                while updates.changed().await.is_ok()
                     && let Some(this) = this.upgrade()
                 {
-                    let now = news.borrow_and_update().clone();
-                    this.follow(&known, &now, keep_alive);
+                    let now = updates.borrow_and_update().clone();
+                    this.on_path_change(&known, &now, keep_alive);
                     known = now;
                 }
             };
@@ -68,49 +68,49 @@ impl Member {
                 target: target.clone(),
                 authority: origin.authority().try_into().ok(),
                 seed: balance::hash(origin.to_string().as_bytes()),
-                standing: RefCell::default(),
+                health: RefCell::default(),
                 credit: Cell::default(),
                 in_flight: Cell::default(),
                 pool: pool.into(),
-                _following: (target.way.may_change())
-                    .then(|| AbortOnDropHandle::new(spawn_local(following))),
+                _path_watcher: (target.network_path.may_change())
+                    .then(|| AbortOnDropHandle::new(spawn_local(path_watcher))),
             }
         })
     }
 
-    fn follow(&self, before: &Heading, now: &Heading, keep_alive: Duration) {
+    fn on_path_change(&self, before: &PathState, now: &PathState, keep_alive: Duration) {
         let is_listed = |address| now.addresses.iter().flatten().any(|it| it == address);
-        if before.link != now.link || !before.addresses.iter().flatten().all(is_listed) {
-            let dialler = Dialler::new(self.target.clone(), now.link, keep_alive);
-            let old = self.pool.replace(Pool::start(dialler));
-            if now.is_dead(before.link) {
-                old.cut.iter().for_each(|cut| cut.cancel());
+        if before.active_uplink != now.active_uplink || !before.addresses.iter().flatten().all(is_listed) {
+            let connector = Connector::new(self.target.clone(), now.active_uplink, keep_alive);
+            let old = self.pool.replace(Pool::start(connector));
+            if now.is_dead(before.active_uplink) {
+                old.uplink_failed.iter().for_each(|cut| cut.cancel());
             }
         }
     }
 }
 
 /// Counts a request as in flight on an endpoint, until its response ends.
-pub(super) struct Turn {
-    pub member: Rc<Member>,
+pub(super) struct ActiveRequest {
+    pub endpoint: Rc<Endpoint>,
     pub pool: Rc<Pool>,
     pub route: Rc<Route>,
 }
 
-impl Turn {
-    pub fn begin(member: &Rc<Member>, route: &Rc<Route>) -> Self {
-        member.in_flight.update(|count| count + 1);
+impl ActiveRequest {
+    pub fn begin(endpoint: &Rc<Endpoint>, route: &Rc<Route>) -> Self {
+        endpoint.in_flight.update(|count| count + 1);
         Self {
-            pool: member.pool.borrow().clone(),
-            member: member.clone(),
+            pool: endpoint.pool.borrow().clone(),
+            endpoint: endpoint.clone(),
             route: route.clone(),
         }
     }
 
     /// Logs a failure with the details that its client does not get, and returns it.
-    pub fn logged(&self, failure: Failure, trace_id: TraceId) -> Failure {
+    pub fn log_failure(&self, failure: Failure, trace_id: TraceId) -> Failure {
         if self.route.log.as_ref().is_some_and(|log| log.allows()) {
-            let (route, origin) = (&self.route.name, &self.member.target.way.key.origin);
+            let (route, origin) = (&self.route.name, &self.endpoint.target.network_path.key.origin);
             match &failure {
                 Failure::Tls { cause } => {
                     tracing::warn!(route, %origin, %trace_id, cause, "{failure}")
@@ -122,8 +122,8 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        self.member.in_flight.update(|count| count - 1);
+        self.endpoint.in_flight.update(|count| count - 1);
     }
 }

@@ -6,66 +6,66 @@ use proxy_config::Breaker;
 use tokio::time::Instant;
 
 /// Each failed trial request doubles the breaker's open time, up to this many times.
-const DOUBLINGS: u32 = 3;
+const MAX_DOUBLINGS: u32 = 3;
 /// The fraction of its normal traffic that an origin gets when a slow start begins.
-const FIRST_SHARE: f64 = 0.1;
+const SLOW_START_SHARE: f64 = 0.1;
 /// A measured latency decays over this time, so that a slow origin is tried again.
-const MEMORY: f64 = 10.0;
+const LATENCY_DECAY_SECONDS: f64 = 10.0;
 /// The least latency recorded for a failure, or an origin that fails quickly would look fastest.
 const FAILURE_LATENCY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Fitness {
+pub enum Availability {
     /// Holds the fraction of its normal traffic that it may get.
     Ready(f64),
-    Resting,
+    BreakerOpen,
     /// It fails its health check.
-    Sick,
+    Unhealthy,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Standing {
+pub struct EndpointHealth {
     failures: usize,
-    open: Option<Open>,
-    was_sick: bool,
+    open: Option<OpenBreaker>,
+    was_unhealthy: bool,
     recovered: Option<Instant>,
     /// In seconds, and when it was measured.
     latency: Option<(f64, Instant)>,
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Open {
+struct OpenBreaker {
     since: Instant,
     next_trial: Instant,
     doublings: u32,
 }
 
-impl Standing {
-    pub fn fitness(&mut self, healthy: bool, slow_start: Duration, now: Instant) -> Fitness {
-        if std::mem::replace(&mut self.was_sick, !healthy) && healthy {
+impl EndpointHealth {
+    pub fn availability(&mut self, healthy: bool, slow_start: Duration, now: Instant) -> Availability {
+        if std::mem::replace(&mut self.was_unhealthy, !healthy) && healthy {
             self.recover(now);
         }
         self.recovered.take_if(|since| now - *since >= slow_start);
         match (self.open, self.recovered) {
-            _ if !healthy => Fitness::Sick,
-            (Some(open), _) if now < open.next_trial => Fitness::Resting,
+            _ if !healthy => Availability::Unhealthy,
+            (Some(open), _) if now < open.next_trial => Availability::BreakerOpen,
             (None, Some(since)) => {
-                Fitness::Ready((now - since).div_duration_f64(slow_start).max(FIRST_SHARE))
+                Availability::Ready((now - since).div_duration_f64(slow_start).max(SLOW_START_SHARE))
             }
-            _ => Fitness::Ready(1.0),
+            _ => Availability::Ready(1.0),
         }
     }
 
     /// If this request is the breaker's trial, later ones must wait for the next trial.
-    pub fn begin(&mut self, breaker: &Breaker, now: Instant) {
+    pub fn on_request(&mut self, breaker: &Breaker, now: Instant) {
         if let Some(open) = self.open.as_mut().filter(|open| now >= open.next_trial) {
-            open.doublings = DOUBLINGS.min(open.doublings + 1);
-            open.next_trial = now + breaker.rest * (1 << open.doublings);
+            open.doublings = MAX_DOUBLINGS.min(open.doublings + 1);
+            open.next_trial = now + breaker.cooldown * (1 << open.doublings);
         }
     }
 
-    pub fn succeeded(&mut self, began: Instant, now: Instant) {
-        self.measure(now - began, now);
+    pub fn on_success(&mut self, began: Instant, now: Instant) {
+        self.record_latency(now - began, now);
         match self.open {
             Some(open) if began >= open.since => self.recover(now),
             Some(_) => {}
@@ -74,14 +74,14 @@ impl Standing {
     }
 
     /// Whether this opened the breaker.
-    pub fn failed(&mut self, breaker: &Breaker, began: Instant, now: Instant) -> bool {
-        self.measure((now - began).max(FAILURE_LATENCY), now);
+    pub fn on_failure(&mut self, breaker: &Breaker, began: Instant, now: Instant) -> bool {
+        self.record_latency((now - began).max(FAILURE_LATENCY), now);
         self.failures = self.failures.saturating_add(1);
         let opens = self.open.is_none() && self.failures >= breaker.failures;
         if opens {
-            self.open = Some(Open {
+            self.open = Some(OpenBreaker {
                 since: now,
-                next_trial: now + breaker.rest,
+                next_trial: now + breaker.cooldown,
                 doublings: 0,
             });
         }
@@ -91,17 +91,17 @@ impl Standing {
     /// In seconds, to a response's head.
     pub fn latency(&self, now: Instant) -> f64 {
         (self.latency).map_or(0.0, |(time, at)| {
-            time * (-(now - at).as_secs_f64() / MEMORY).exp()
+            time * (-(now - at).as_secs_f64() / LATENCY_DECAY_SECONDS).exp()
         })
     }
 
-    fn measure(&mut self, time: Duration, now: Instant) {
+    fn record_latency(&mut self, time: Duration, now: Instant) {
         let sample = time.as_secs_f64();
         let smoothed = match self.latency {
             // After a long pause, the new sample outweighs the old average.
             Some((old, at)) => {
-                let kept = (-(now - at).as_secs_f64()).exp().min(0.875);
-                kept * old + (1.0 - kept) * sample
+                let weight = (-(now - at).as_secs_f64()).exp().min(0.875);
+                weight * old + (1.0 - weight) * sample
             }
             None => sample,
         };
@@ -124,33 +124,33 @@ mod tests {
 
     #[test]
     fn failures_in_a_row_open_it_and_one_trial_brings_it_slowly_back() {
-        let (mut standing, breaker, start) =
-            (Standing::default(), Breaker::default(), Instant::now());
+        let (mut health, breaker, start) =
+            (EndpointHealth::default(), Breaker::default(), Instant::now());
         let at = |seconds| start + seconds * SECOND;
-        (0..4).for_each(|_| assert!(!standing.failed(&breaker, start, start)));
-        standing.succeeded(start, start);
-        let opened = [(); 6].map(|()| standing.failed(&breaker, start, at(1)));
+        (0..4).for_each(|_| assert!(!health.on_failure(&breaker, start, start)));
+        health.on_success(start, start);
+        let opened = [(); 6].map(|()| health.on_failure(&breaker, start, at(1)));
         assert_eq!(opened, [false, false, false, false, true, false]);
 
         // A request sent before the breaker opened does not close it.
-        standing.succeeded(start, at(2));
-        assert_eq!(standing.fitness(true, RAMP, at(5)), Fitness::Resting);
-        assert_eq!(standing.fitness(true, RAMP, at(6)), Fitness::Ready(1.0));
-        standing.begin(&breaker, at(6));
-        standing.failed(&breaker, at(6), at(6));
-        assert_eq!(standing.fitness(true, RAMP, at(15)), Fitness::Resting);
+        health.on_success(start, at(2));
+        assert_eq!(health.availability(true, RAMP, at(5)), Availability::BreakerOpen);
+        assert_eq!(health.availability(true, RAMP, at(6)), Availability::Ready(1.0));
+        health.on_request(&breaker, at(6));
+        health.on_failure(&breaker, at(6), at(6));
+        assert_eq!(health.availability(true, RAMP, at(15)), Availability::BreakerOpen);
 
-        standing.begin(&breaker, at(16));
-        standing.succeeded(at(16), at(16));
-        let shares = [16, 21, 26].map(|second| standing.fitness(true, RAMP, at(second)));
-        assert_eq!(shares, [0.1, 0.5, 1.0].map(Fitness::Ready));
+        health.on_request(&breaker, at(16));
+        health.on_success(at(16), at(16));
+        let shares = [16, 21, 26].map(|second| health.availability(true, RAMP, at(second)));
+        assert_eq!(shares, [0.1, 0.5, 1.0].map(Availability::Ready));
     }
 
     #[test]
     fn passing_the_health_check_again_begins_a_slow_start() {
-        let (mut standing, now) = (Standing::default(), Instant::now());
-        assert_eq!(standing.fitness(false, RAMP, now), Fitness::Sick);
-        assert_eq!(standing.fitness(true, RAMP, now), Fitness::Ready(0.1));
+        let (mut health, now) = (EndpointHealth::default(), Instant::now());
+        assert_eq!(health.availability(false, RAMP, now), Availability::Unhealthy);
+        assert_eq!(health.availability(true, RAMP, now), Availability::Ready(0.1));
     }
 
     proptest! {
@@ -160,16 +160,16 @@ mod tests {
         fn whatever_has_happened_an_origin_is_tried_again_within_the_longest_rest(
             steps in prop::collection::vec((0..20u32, any::<bool>()), 0..80),
         ) {
-            let (mut standing, breaker, mut now) = (Standing::default(), Breaker::default(), Instant::now());
+            let (mut health, breaker, mut now) = (EndpointHealth::default(), Breaker::default(), Instant::now());
             for (pause, succeeds) in steps {
                 now += pause * SECOND;
-                standing.begin(&breaker, now);
+                health.on_request(&breaker, now);
                 match succeeds {
-                    true => standing.succeeded(now, now),
-                    false => drop(standing.failed(&breaker, now, now)),
+                    true => health.on_success(now, now),
+                    false => drop(health.on_failure(&breaker, now, now)),
                 }
-                let later = standing.clone().fitness(true, RAMP, now + 8 * breaker.rest);
-                prop_assert_eq!(later, Fitness::Ready(1.0));
+                let later = health.clone().availability(true, RAMP, now + 8 * breaker.cooldown);
+                prop_assert_eq!(later, Availability::Ready(1.0));
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http_body::{Body as HttpBody, Frame};
-use menshen_exchange::headers::has_type;
+use menshen_exchange::headers::has_content_type;
 use menshen_exchange::{Body, Failure, Response, Timer};
 use tokio::time::Instant;
 
@@ -15,20 +15,20 @@ const COMMENT: &[u8] = b":\n\n";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A compressed stream, or one with a declared length, is left unchanged.
-pub fn add(response: Response, every: Duration) -> Response {
+pub fn add(response: Response, interval: Duration) -> Response {
     let headers = response.headers();
     let fixed = headers.contains_key(CONTENT_ENCODING) || headers.contains_key(CONTENT_LENGTH);
-    if fixed || !has_type(headers, |name| name == "text/event-stream") {
+    if fixed || !has_content_type(headers, |name| name == "text/event-stream") {
         return response;
     }
     response.map(|body| {
-        let due = Instant::now() + every;
+        let due = Instant::now() + interval;
         Body::new(Heartbeat {
             body,
-            every,
+            interval,
             due,
             timer: Timer::default(),
-            place: Place::default(),
+            position: SsePosition::default(),
             begun: false,
         })
     })
@@ -36,14 +36,14 @@ pub fn add(response: Response, every: Duration) -> Response {
 
 /// Tracks whether the stream is inside an event. Lines end with CR, LF or both.
 #[derive(Default)]
-pub struct Place {
+pub struct SsePosition {
     pub in_event: bool,
     in_line: bool,
     after_cr: bool,
 }
 
-impl Place {
-    pub fn follow(&mut self, bytes: &[u8]) {
+impl SsePosition {
+    pub fn feed(&mut self, bytes: &[u8]) {
         // Two line ends are at most four bytes, so only the last five bytes matter.
         for &byte in &bytes[bytes.len().saturating_sub(5)..] {
             match byte {
@@ -58,10 +58,10 @@ impl Place {
 
 struct Heartbeat {
     body: Body,
-    every: Duration,
+    interval: Duration,
     due: Instant,
     timer: Timer,
-    place: Place,
+    position: SsePosition,
     /// Whether the origin has sent anything.
     begun: bool,
 }
@@ -81,16 +81,16 @@ impl HttpBody for Heartbeat {
                 if !std::mem::replace(&mut this.begun, true) && data.starts_with(BYTE_ORDER_MARK) {
                     data.advance(BYTE_ORDER_MARK.len());
                 }
-                this.place.follow(&data);
+                this.position.feed(&data);
                 data
             }),
-            Poll::Pending if !this.place.in_event => {
+            Poll::Pending if !this.position.in_event => {
                 ready!(this.timer.poll_until(cx, this.due));
                 Frame::data(Bytes::from_static(COMMENT))
             }
             other => return other,
         };
-        this.due = Instant::now() + this.every;
+        this.due = Instant::now() + this.interval;
         Poll::Ready(Some(Ok(frame)))
     }
 
@@ -110,11 +110,11 @@ mod tests {
 
         #[test]
         fn the_stream_is_between_events_only_after_a_blank_line(text in "x[x\r\n]{0,16}", step in 1..20usize) {
-            let mut place = Place::default();
-            text.as_bytes().chunks(step).for_each(|chunk| place.follow(chunk));
+            let mut position = SsePosition::default();
+            text.as_bytes().chunks(step).for_each(|chunk| position.feed(chunk));
 
             let lines = text.replace("\r\n", "\n").replace('\r', "\n");
-            prop_assert_eq!(!place.in_event, lines.ends_with("\n\n"));
+            prop_assert_eq!(!position.in_event, lines.ends_with("\n\n"));
         }
     }
 }

@@ -4,32 +4,32 @@ use http::header::{CONTENT_LOCATION, HOST, LOCATION};
 use http::uri::Authority;
 use http::{HeaderValue, Uri};
 use menshen_exchange::Response;
-use menshen_exchange::headers::{FORWARDED_PROTO, items};
+use menshen_exchange::headers::{FORWARDED_PROTO, list_items};
 use proxy_config::Origin;
 
-use super::Outgoing;
+use super::OriginRequest;
 
 /// `public` is the client's host, if the origin was sent a different one.
-pub(super) fn make_public<'a>(
+pub(super) fn rewrite_locations<'a>(
     response: &mut Response,
-    request: &Outgoing<'_>,
+    request: &OriginRequest<'_>,
     public: Option<HeaderValue>,
     origins: impl Iterator<Item = &'a Origin> + Clone,
 ) {
     let headers = &request.head.headers;
     let authority = |host: &HeaderValue| Authority::try_from(host.as_bytes()).ok();
     for name in [LOCATION, CONTENT_LOCATION] {
-        if let Some(place) = response.headers_mut().get_mut(name)
-            && let Some(told) = headers.get(HOST).and_then(authority)
+        if let Some(location) = response.headers_mut().get_mut(name)
+            && let Some(sent_host) = headers.get(HOST).and_then(authority)
         {
-            let said = items(headers, FORWARDED_PROTO.clone()).next();
+            let forwarded_proto = list_items(headers, FORWARDED_PROTO.clone()).next();
             let is_secure =
-                request.caller.tls || said.is_some_and(|it| it.eq_ignore_ascii_case(b"https"));
-            let public = public.as_ref().and_then(authority).unwrap_or(told.clone());
-            let turned = (place.to_str().ok())
-                .and_then(|it| turned(it, &told, (is_secure, &public), origins.clone()));
-            if let Some(turned) = turned.and_then(|it| it.try_into().ok()) {
-                *place = turned;
+                request.caller.tls || forwarded_proto.is_some_and(|it| it.eq_ignore_ascii_case(b"https"));
+            let public = public.as_ref().and_then(authority).unwrap_or(sent_host.clone());
+            let public_url = (location.to_str().ok())
+                .and_then(|it| public_url(it, &sent_host, (is_secure, &public), origins.clone()));
+            if let Some(public_url) = public_url.and_then(|it| it.try_into().ok()) {
+                *location = public_url;
             }
         }
     }
@@ -37,13 +37,13 @@ pub(super) fn make_public<'a>(
 
 /// `None` for a location that is not an origin's own. nginx builds its redirects from the `Host`
 /// that it received, with its own scheme and port.
-fn turned<'a>(
-    place: &str,
-    told: &Authority,
+fn public_url<'a>(
+    location: &str,
+    sent_host: &Authority,
     (is_secure, public): (bool, &Authority),
     mut origins: impl Iterator<Item = &'a Origin>,
 ) -> Option<String> {
-    let (scheme, rest) = place.split_once("://")?;
+    let (scheme, rest) = location.split_once("://")?;
     let (named, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let url: Uri = format!("{scheme}://{named}").parse().ok()?;
     let (tls, named) = (scheme.eq_ignore_ascii_case("https"), url.authority()?);
@@ -53,7 +53,7 @@ fn turned<'a>(
     );
     let is_public_host = host.eq_ignore_ascii_case(public.host());
     let is_own = |origin: &Origin| {
-        let names = [&origin.host, told.host(), public.host(), "localhost"];
+        let names = [&origin.host, sent_host.host(), public.host(), "localhost"];
         let bare = host.trim_matches(['[', ']']);
         (origin.tls, origin.port) == (tls, port)
             && names
@@ -62,7 +62,7 @@ fn turned<'a>(
     };
     // A redirect from plain HTTP to HTTPS is deliberate, so it is kept.
     let is_upgrade = tls && !is_secure && is_public_host && port == 443;
-    let is_hidden = told != public && named == told || origins.any(is_own) && !is_upgrade;
+    let is_hidden = sent_host != public && named == sent_host || origins.any(is_own) && !is_upgrade;
     let is_web = tls || scheme.eq_ignore_ascii_case("http");
     (is_web && is_hidden).then(|| {
         format!(
@@ -81,7 +81,7 @@ mod tests {
         let origins = ["http://10.0.0.1:3000", "http://app", "https://b.internal"]
             .map(|it| it.parse().unwrap());
         let public = "site.test".parse().unwrap();
-        for (place, is_secure, expected) in [
+        for (location, is_secure, expected) in [
             (
                 "http://site.test:3000/docs/",
                 true,
@@ -105,8 +105,8 @@ mod tests {
             ("app://app/x", true, None),
             ("/docs/", true, None),
         ] {
-            let found = turned(place, &public, (is_secure, &public), origins.iter());
-            assert_eq!(found.as_deref(), expected, "{place}");
+            let found = public_url(location, &public, (is_secure, &public), origins.iter());
+            assert_eq!(found.as_deref(), expected, "{location}");
         }
     }
 }

@@ -31,9 +31,9 @@ use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use menshen_exchange::headers::{
-    Grpc, edit, expects_continue, remove_hop_by_hop, signs_in_connection,
+    GrpcKind, apply_edits, expects_continue, remove_hop_by_hop, is_connection_auth,
 };
-use menshen_exchange::{Caller, Failure, Fetch, FromOrigin, Head, Request, Response};
+use menshen_exchange::{Caller, Failure, Fetch, PinnedOrigin, Head, Request, Response};
 use menshen_metrics::{BREAKER_OPENED, Counter, Metrics};
 use menshen_runtime::log::Throttle;
 use proxy_config::{Limits, OriginHost};
@@ -41,14 +41,14 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use self::balance::Candidate;
-use self::dial::Need;
-use self::endpoint::{Member, Members, Turn};
-use self::endpoint_health::Fitness;
-pub use self::monitor::Lookout;
+use self::dial::RequiredProtocol;
+use self::endpoint::{Endpoint, Endpoints, ActiveRequest};
+use self::endpoint_health::Availability;
+pub use self::monitor::UpstreamMonitor;
 use self::pool::Lease;
-pub use self::registry::{Atlas, Target, auth_name, origins_name};
-use self::retry::{Again, Budget, Cause, Counters, Miss};
-use self::timeouts::{Deadline, HeadWait};
+pub use self::registry::{UpstreamRegistry, Target, auth_upstream_name, upstream_name};
+use self::retry::{RetryTarget, RetryBudget, FailureCause, RetryCounters, FailedAttempt};
+use self::timeouts::{Deadline, ResponseTimer};
 use self::upload::Upload;
 
 const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
@@ -56,13 +56,13 @@ const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
 /// One route's origins on one worker.
 pub struct Upstream {
     route: Rc<Route>,
-    members: Vec<Rc<Member>>,
+    endpoints: Vec<Rc<Endpoint>>,
     /// One counter per endpoint. Empty if the route has no use for a breaker.
-    opened: Vec<Counter>,
+    breaker_opened: Vec<Counter>,
     host: Option<HeaderValue>,
     /// Whether some origin has `request_headers` of its own.
     has_edits: bool,
-    budget: Budget,
+    budget: RetryBudget,
 }
 
 /// What a route's requests and responses share.
@@ -77,11 +77,11 @@ struct Route {
 
 /// Builds a worker's upstreams, at startup and on each reload.
 pub struct Upstreams {
-    members: Members,
+    endpoints: Endpoints,
     /// Each origin but the backups, with its route.
-    in_use: Vec<(std::rc::Weak<Member>, std::rc::Weak<Route>)>,
+    in_use: Vec<(std::rc::Weak<Endpoint>, std::rc::Weak<Route>)>,
     warming: Option<tokio::task::JoinHandle<()>>,
-    retries: Counters,
+    retries: RetryCounters,
     limits: Limits,
     metrics: Metrics,
 }
@@ -89,10 +89,10 @@ pub struct Upstreams {
 impl Upstreams {
     pub fn new(limits: Limits, metrics: &Metrics) -> Self {
         Self {
-            members: Members::default(),
+            endpoints: Endpoints::default(),
             in_use: Vec::new(),
             warming: None,
-            retries: Counters::new(metrics),
+            retries: RetryCounters::new(metrics),
             metrics: metrics.clone(),
             limits,
         }
@@ -100,32 +100,32 @@ impl Upstreams {
 
     pub fn build(
         &mut self,
-        atlas: &Atlas,
+        registry: &UpstreamRegistry,
         name: String,
         settings: &proxy_config::Upstream,
     ) -> Upstream {
-        let member = |target| self.members.of(target, self.limits.keep_alive);
-        let members = atlas.targets(&name).iter().map(member).collect();
+        let endpoint = |target| self.endpoints.get_or_create(target, self.limits.keep_alive);
+        let endpoints = registry.targets(&name).iter().map(endpoint).collect();
         let has_choice = settings.members.len() > 1 || settings.breaker.fail_fast;
-        let opened = settings.origins().filter(|_| has_choice).map(|origin| {
+        let breaker_opened = settings.origins().filter(|_| has_choice).map(|origin| {
             let labels = [("route", &*name), ("origin", &origin.to_string())];
             self.metrics.counter(BREAKER_OPENED, &labels)
         });
-        let opened = opened.collect();
+        let breaker_opened = breaker_opened.collect();
         let route = Route {
             settings: settings.clone(),
             limits: self.limits,
             log: Some(Throttle::default()),
             name,
         };
-        let built = Upstream::new(route, members, opened, self.retries.clone());
+        let built = Upstream::new(route, endpoints, breaker_opened, self.retries.clone());
         let first = built
-            .members
+            .endpoints
             .iter()
             .zip(&settings.members)
-            .filter(|(_, given)| !given.backup);
+            .filter(|(_, configured)| !configured.backup);
         self.in_use
-            .extend(first.map(|(member, _)| (Rc::downgrade(member), Rc::downgrade(&built.route))));
+            .extend(first.map(|(endpoint, _)| (Rc::downgrade(endpoint), Rc::downgrade(&built.route))));
         built
     }
 
@@ -137,9 +137,9 @@ impl Upstreams {
             let each = futures_util::StreamExt::for_each_concurrent(
                 all,
                 AT_ONCE,
-                async |(member, route)| {
-                    if let Some((member, route)) = member.upgrade().zip(route.upgrade()) {
-                        let pool = member.pool.borrow().clone();
+                async |(endpoint, route)| {
+                    if let Some((endpoint, route)) = endpoint.upgrade().zip(route.upgrade()) {
+                        let pool = endpoint.pool.borrow().clone();
                         pool.warm(&route.settings).await;
                     }
                 },
@@ -148,33 +148,33 @@ impl Upstreams {
         }
     }
 
-    pub fn forget_unused(&mut self) {
-        self.members.forget_unused();
+    pub fn prune(&mut self) {
+        self.endpoints.prune();
         self.in_use.retain(|(_, route)| route.strong_count() > 0);
     }
 }
 
 /// A request on its way to an origin.
-struct Outgoing<'a> {
+struct OriginRequest<'a> {
     head: Parts,
     upload: Upload,
     deadline: Option<Deadline>,
-    signs_in: bool,
+    is_connection_auth: bool,
     /// The headers before per-origin edits, on a route that has such edits.
-    common: Option<Box<HeaderMap>>,
+    base_headers: Option<Box<HeaderMap>>,
     caller: &'a Caller,
 }
 
-impl Outgoing<'_> {
-    fn need(&self) -> Need {
-        if self.caller.websocket || self.signs_in {
-            Need::Http1
+impl OriginRequest<'_> {
+    fn required_protocol(&self) -> RequiredProtocol {
+        if self.caller.websocket || self.is_connection_auth {
+            RequiredProtocol::Http1
         } else if self.head.version >= Version::HTTP_2
-            && Grpc::of(&self.head.headers) == Some(Grpc::Native)
+            && GrpcKind::from_headers(&self.head.headers) == Some(GrpcKind::Native)
         {
-            Need::Http2
+            RequiredProtocol::Http2
         } else {
-            Need::Any
+            RequiredProtocol::Any
         }
     }
 
@@ -188,7 +188,7 @@ impl Outgoing<'_> {
 
     fn relay_interim(&self, mut head: Head) {
         if head.status() == StatusCode::CONTINUE {
-            self.invite_body();
+            self.send_continue();
         } else if head.status() != StatusCode::SWITCHING_PROTOCOLS {
             remove_hop_by_hop(head.headers_mut());
             head.headers_mut().remove(http::header::CONTENT_LENGTH);
@@ -197,7 +197,7 @@ impl Outgoing<'_> {
     }
 
     /// Tells a client that sent `Expect: 100-continue` to go ahead.
-    fn invite_body(&self) {
+    fn send_continue(&self) {
         if !self.caller.websocket && self.upload.release() {
             self.caller.send_continue();
         }
@@ -207,9 +207,9 @@ impl Outgoing<'_> {
 impl Upstream {
     fn new(
         route: Route,
-        members: Vec<Rc<Member>>,
-        opened: Vec<Counter>,
-        retries: Counters,
+        endpoints: Vec<Rc<Endpoint>>,
+        breaker_opened: Vec<Counter>,
+        retries: RetryCounters,
     ) -> Self {
         Self {
             host: match &route.settings.host {
@@ -217,104 +217,104 @@ impl Upstream {
                 _ => None,
             },
             has_edits: (route.settings.members.iter()).any(|it| !it.request_headers.is_empty()),
-            budget: Budget::new(&route.settings, retries),
+            budget: RetryBudget::new(&route.settings, retries),
             route: Rc::new(route),
-            members,
-            opened,
+            endpoints,
+            breaker_opened,
         }
     }
 
     /// An upstream of this one origin, which ignores its health.
-    fn for_checks(settings: &proxy_config::Upstream, target: &Arc<Target>, limits: Limits) -> Self {
+    fn for_health_check(settings: &proxy_config::Upstream, target: &Arc<Target>, limits: Limits) -> Self {
         let (mut settings, name) = (settings.clone(), String::new());
         settings
             .members
-            .retain(|it| it.origin == target.way.key.origin);
-        let members = vec![Member::new(target, limits.keep_alive)];
+            .retain(|it| it.origin == target.network_path.key.origin);
+        let endpoints = vec![Endpoint::new(target, limits.keep_alive)];
         let route = Route {
             settings,
             name,
             limits,
             log: None,
         };
-        Self::new(route, members, Vec::new(), Counters::default())
+        Self::new(route, endpoints, Vec::new(), RetryCounters::default())
     }
 
-    async fn fetch_from_any(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
+    async fn fetch_with_retries(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
         let (mut head, body) = request.into_parts();
         // RFC 8470 §6.1.
-        if caller.is_unproven() && self.route.settings.early_data {
+        if caller.is_handshake_pending() && self.route.settings.early_data {
             head.headers
                 .insert(EARLY_DATA, HeaderValue::from_static("1"));
         } else {
-            caller.prove().await?;
+            caller.wait_for_handshake().await?;
         }
         // Saved because `Host` is about to be replaced.
         let public = (self.route.settings.host != OriginHost::Client)
             .then(|| head.headers.get(HOST).cloned());
         let held = caller.websocket || expects_continue(&head.headers);
-        let mut request = Outgoing {
+        let mut request = OriginRequest {
             upload: Upload::new(body, held, &self.route.limits),
-            deadline: Deadline::of(&head.headers),
-            signs_in: signs_in_connection(&head.headers),
-            common: self.has_edits.then(|| head.headers.clone().into()),
+            deadline: Deadline::from_headers(&head.headers),
+            is_connection_auth: is_connection_auth(&head.headers),
+            base_headers: self.has_edits.then(|| head.headers.clone().into()),
             head,
             caller,
         };
         let (mut wait, mut spent) = (
-            HeadWait::new(&request, &self.route.settings),
-            self.budget.earn(),
+            ResponseTimer::new(&request, &self.route.settings),
+            self.budget.deposit(),
         );
         // A bit for each origin that has been tried.
         let (mut tried, mut fresh) = (0u64, false);
-        let mut index = (self.bound_to(&request))
+        let mut index = (self.pinned_endpoint(&request))
             .or_else(|| self.choose(&request, tried))
             .ok_or(Failure::OriginsDown)?;
         loop {
             tried |= 1 << index;
-            let (turn, began) = self.begin(index, &mut request);
-            let Miss { failure, cause } = match Self::attempt(&turn, &request, &mut wait, fresh)
+            let (active, began) = self.begin_attempt(index, &mut request);
+            let FailedAttempt { failure, cause } = match Self::attempt(&active, &request, &mut wait, fresh)
                 .await
             {
                 Ok((mut response, lease)) => {
                     if response.status() != StatusCode::OK {
                         let origins = self.route.settings.origins();
-                        location::make_public(&mut response, &request, public.flatten(), origins);
+                        location::rewrite_locations(&mut response, &request, public.flatten(), origins);
                     }
-                    self.note(
+                    self.record_outcome(
                         index,
                         began,
                         !matches!(response.status().as_u16(), 502..=504),
                     );
-                    return Ok(response_body::watch(response, request, lease, turn));
+                    return Ok(response_body::wrap(response, request, lease, active));
                 }
-                Err(miss) => miss,
+                Err(failed) => failed,
             };
-            if let Some(clients_own) = request.upload.failure() {
-                return Err(clients_own);
+            if let Some(client_failure) = request.upload.failure() {
+                return Err(client_failure);
             }
-            let failure = Deadline::explain(request.deadline, failure);
-            let is_ours = matches!(
+            let failure = Deadline::map_failure(request.deadline, failure);
+            let is_local_fault = matches!(
                 failure,
-                Failure::PoolFull(_) | Failure::Exhausted | Failure::Deadline(_)
+                Failure::PoolFull(_) | Failure::OutOfDescriptors | Failure::Deadline(_)
             );
-            let is_origins =
-                !is_ours && matches!(cause, Cause::Unsent | Cause::Broken | Cause::Final);
-            if is_origins {
-                self.note(index, began, false);
+            let is_origin_fault =
+                !is_local_fault && matches!(cause, FailureCause::Unsent | FailureCause::Broken | FailureCause::NotRetryable);
+            if is_origin_fault {
+                self.record_outcome(index, began, false);
             }
             let (another, idempotent) = (
                 self.choose(&request, tried),
                 request.head.method.is_idempotent(),
             );
-            let again = (!is_ours && request.upload.can_rewind()).then(|| {
+            let retry = (!is_local_fault && request.upload.can_rewind()).then(|| {
                 self.budget
-                    .again(&mut spent, cause, idempotent, another.is_some())
+                    .retry(&mut spent, cause, idempotent, another.is_some())
             });
-            let logged = || turn.logged(failure, caller.trail.trace_id());
-            (index, fresh) = match (again.flatten(), another) {
-                (Some(Again::SameOrigin), _) => (index, true),
-                (Some(Again::AnotherOrigin), Some(another)) => {
+            let logged = || active.log_failure(failure, caller.context.trace_id());
+            (index, fresh) = match (retry.flatten(), another) {
+                (Some(RetryTarget::SameOrigin), _) => (index, true),
+                (Some(RetryTarget::AnotherOrigin), Some(another)) => {
                     logged();
                     (another, false)
                 }
@@ -325,125 +325,125 @@ impl Upstream {
     }
 
     /// The endpoint that an extension or connection-based authentication requires, if any.
-    fn bound_to(&self, request: &Outgoing<'_>) -> Option<usize> {
+    fn pinned_endpoint(&self, request: &OriginRequest<'_>) -> Option<usize> {
         match request.head.extensions.get() {
-            Some(FromOrigin(index)) => Some(*index).filter(|index| *index < self.members.len()),
-            None if request.caller.is_signed_in() => {
-                (self.members.iter()).position(|it| it.pool.borrow().has_signed_in(request.caller))
+            Some(PinnedOrigin(index)) => Some(*index).filter(|index| *index < self.endpoints.len()),
+            None if request.caller.has_connection_auth() => {
+                (self.endpoints.iter()).position(|it| it.pool.borrow().has_pinned_connection(request.caller))
             }
             None => None,
         }
     }
 
-    fn choose(&self, request: &Outgoing<'_>, tried: u64) -> Option<usize> {
-        if self.opened.is_empty() {
-            return (tried == 0 && !self.members.is_empty()).then_some(0);
+    fn choose(&self, request: &OriginRequest<'_>, tried: u64) -> Option<usize> {
+        if self.breaker_opened.is_empty() {
+            return (tried == 0 && !self.endpoints.is_empty()).then_some(0);
         }
         let (settings, now) = (&self.route.settings, Instant::now());
-        let all = self.members.iter().zip(&settings.members).enumerate();
+        let all = self.endpoints.iter().zip(&settings.members).enumerate();
         let untried = all.filter(|(index, _)| tried & 1 << index == 0);
-        let candidates = untried.map(|(index, (member, given))| {
-            let mut standing = member.standing.borrow_mut();
-            let healthy = member.target.healthy.load(Ordering::Relaxed);
+        let candidates = untried.map(|(index, (endpoint, configured))| {
+            let mut health = endpoint.health.borrow_mut();
+            let healthy = endpoint.target.healthy.load(Ordering::Relaxed);
             Candidate {
                 index,
-                weight: given.weight as f64,
-                backup: given.backup,
-                fitness: standing.fitness(healthy, settings.slow_start, now),
-                is_full: member.pool.borrow().is_full(settings),
-                in_flight: member.in_flight.get(),
-                latency: standing.latency(now),
-                seed: member.seed,
-                credit: &member.credit,
+                weight: configured.weight as f64,
+                backup: configured.backup,
+                availability: health.availability(healthy, settings.slow_start, now),
+                is_full: endpoint.pool.borrow().is_full(settings),
+                in_flight: endpoint.in_flight.get(),
+                latency: health.latency(now),
+                seed: endpoint.seed,
+                credit: &endpoint.credit,
             }
         });
         let may_try =
-            |it: &Candidate| !settings.breaker.fail_fast || matches!(it.fitness, Fitness::Ready(_));
+            |it: &Candidate| !settings.breaker.fail_fast || matches!(it.availability, Availability::Ready(_));
         let candidates = SmallVec::<[_; 8]>::from_iter(candidates.filter(may_try));
-        let key = balance::key_of(&settings.balance, &request.head, request.caller);
+        let key = balance::hash_key(&settings.balance, &request.head, request.caller);
         balance::choose(&settings.balance, &candidates, key)
     }
 
     /// Also returns the start time, if the outcome is to be recorded.
-    fn begin(&self, index: usize, request: &mut Outgoing<'_>) -> (Turn, Option<Instant>) {
-        let (member, settings) = (&self.members[index], &self.route.settings);
-        if let Some(common) = &request.common {
+    fn begin_attempt(&self, index: usize, request: &mut OriginRequest<'_>) -> (ActiveRequest, Option<Instant>) {
+        let (endpoint, settings) = (&self.endpoints[index], &self.route.settings);
+        if let Some(common) = &request.base_headers {
             request.head.headers.clone_from(common);
-            edit(
+            apply_edits(
                 &mut request.head.headers,
                 &settings.members[index].request_headers,
             );
         }
         let host = match settings.host {
-            OriginHost::Origin => &member.authority,
+            OriginHost::Origin => &endpoint.authority,
             _ => &self.host,
         };
         if let Some(host) = host {
             request.head.headers.insert(HOST, host.clone());
         }
-        let began = (!self.opened.is_empty()).then(Instant::now);
+        let began = (!self.breaker_opened.is_empty()).then(Instant::now);
         if let Some(now) = began {
-            member.standing.borrow_mut().begin(&settings.breaker, now);
+            endpoint.health.borrow_mut().on_request(&settings.breaker, now);
         }
-        (Turn::begin(member, &self.route), began)
+        (ActiveRequest::begin(endpoint, &self.route), began)
     }
 
-    fn note(&self, index: usize, began: Option<Instant>, succeeded: bool) {
+    fn record_outcome(&self, index: usize, began: Option<Instant>, succeeded: bool) {
         let Some(began) = began else { return };
-        let (member, breaker) = (&self.members[index], &self.route.settings.breaker);
-        let mut standing = member.standing.borrow_mut();
+        let (endpoint, breaker) = (&self.endpoints[index], &self.route.settings.breaker);
+        let mut health = endpoint.health.borrow_mut();
         if succeeded {
-            standing.succeeded(began, Instant::now());
-        } else if standing.failed(breaker, began, Instant::now()) {
-            self.opened[index].increment();
-            let (route, origin) = (&self.route.name, &member.target.way.key.origin);
+            health.on_success(began, Instant::now());
+        } else if health.on_failure(breaker, began, Instant::now()) {
+            self.breaker_opened[index].increment();
+            let (route, origin) = (&self.route.name, &endpoint.target.network_path.key.origin);
             tracing::warn!(route, %origin, "{} requests failed in a row, so the origin rests", breaker.failures);
         }
     }
 
     async fn attempt(
-        turn: &Turn,
-        request: &Outgoing<'_>,
-        wait: &mut HeadWait,
+        active: &ActiveRequest,
+        request: &OriginRequest<'_>,
+        wait: &mut ResponseTimer,
         fresh: bool,
-    ) -> Result<(Response, Lease), Miss> {
-        let miss = |cause, failure| Miss { failure, cause };
+    ) -> Result<(Response, Lease), FailedAttempt> {
+        let failed = |cause, failure| FailedAttempt { failure, cause };
         let mut sending = pin!(async {
-            let leased = turn
+            let leased = active
                 .pool
                 .lease(
-                    (request.caller, request.need()),
+                    (request.caller, request.required_protocol()),
                     fresh,
-                    &turn.route.settings,
+                    &active.route.settings,
                 )
                 .await;
-            let mut lease = leased.map_err(|failure| miss(Cause::Unsent, failure))?;
+            let mut lease = leased.map_err(|failure| failed(FailureCause::Unsent, failure))?;
             let reused = lease.is_reused();
             match lease.send(request).await {
                 Ok(response) => Ok((response, lease)),
-                Err(failure @ Failure::OriginRefused) => Err(miss(Cause::Unread, failure)),
-                Err(failure @ Failure::OriginAborted) if reused => Err(miss(Cause::Stale, failure)),
-                Err(failure @ Failure::OriginAborted) => Err(miss(Cause::Broken, failure)),
-                Err(failure) => Err(miss(Cause::Final, failure)),
+                Err(failure @ Failure::OriginRefused) => Err(failed(FailureCause::Unread, failure)),
+                Err(failure @ Failure::OriginAborted) if reused => Err(failed(FailureCause::Stale, failure)),
+                Err(failure @ Failure::OriginAborted) => Err(failed(FailureCause::Broken, failure)),
+                Err(failure) => Err(failed(FailureCause::NotRetryable, failure)),
             }
         });
-        let mut cut = turn.pool.cut.as_ref().map(|cut| Box::pin(cut.cancelled()));
+        let mut uplink_failed = active.pool.uplink_failed.as_ref().map(|uplink_failed| Box::pin(uplink_failed.cancelled()));
         poll_fn(|cx| {
             if let ready @ Poll::Ready(_) = sending.as_mut().poll(cx) {
                 return ready;
             }
-            if cut
-                .take_if(|cut| cut.as_mut().poll(cx).is_ready())
+            if uplink_failed
+                .take_if(|uplink_failed| uplink_failed.as_mut().poll(cx).is_ready())
                 .is_some()
             {
                 let sent = request.upload.last_progress().is_some();
                 // A request that cannot be retried may as well wait for its uplink to recover.
                 if !sent || request.head.method.is_idempotent() && request.upload.can_rewind() {
                     let failure = Failure::Unreachable(ErrorKind::NetworkDown);
-                    return Poll::Ready(Err(miss(Cause::Cut { sent }, failure)));
+                    return Poll::Ready(Err(failed(FailureCause::UplinkDown { sent }, failure)));
                 }
             }
-            (wait.poll_expired(cx, request)).map(|failure| Err(miss(Cause::Final, failure)))
+            (wait.poll_expired(cx, request)).map(|failure| Err(failed(FailureCause::NotRetryable, failure)))
         })
         .await
     }
@@ -455,6 +455,6 @@ impl Fetch for Upstream {
         request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
-        Box::pin(self.fetch_from_any(request, caller))
+        Box::pin(self.fetch_with_retries(request, caller))
     }
 }

@@ -16,16 +16,16 @@ use http::uri::{Authority, Scheme};
 use http::{Method, StatusCode, Uri};
 use http_body::Body as _;
 use menshen_exchange::headers::GRPC_STATUS;
-use menshen_exchange::{Body, Declared, Failure, Response, headers};
+use menshen_exchange::{Body, ContentLength, Failure, Response, headers};
 use menshen_net::http2;
 use menshen_net::http2::{SEND_BUFFER, Sender};
-use menshen_net::http3::{Client, Slot};
+use menshen_net::http3::{Client, ReservedStream};
 use menshen_net::tcp::Io;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Outgoing;
-use super::connection_limit::Place;
+use super::OriginRequest;
+use super::connection_limit::ConnectionPermit;
 use super::http1::HEAD_SIZE;
 use super::liveness::Liveness;
 
@@ -35,12 +35,12 @@ const STREAM_WINDOW: u32 = 512 << 10;
 const MAX_STREAMS: usize = 1024;
 
 pub struct Transport {
-    wire: Wire,
+    protocol: ProtocolClient,
     liveness: Rc<Liveness>,
     keep_alive: Duration,
 }
 
-enum Wire {
+enum ProtocolClient {
     Http2(SendRequest<Bytes>),
     Http3(Client),
 }
@@ -48,7 +48,7 @@ enum Wire {
 impl Transport {
     pub fn http3(client: Client, keep_alive: Duration) -> Self {
         Self {
-            wire: Wire::Http3(client),
+            protocol: ProtocolClient::Http3(client),
             liveness: Rc::default(),
             keep_alive,
         }
@@ -88,7 +88,7 @@ impl Transport {
             }
         });
         Ok(Self {
-            wire: Wire::Http2(sender),
+            protocol: ProtocolClient::Http2(sender),
             liveness,
             keep_alive,
         })
@@ -101,37 +101,37 @@ pub struct Connection {
     streams: Cell<usize>,
     /// When a stream last ended.
     last_used: Cell<Option<Instant>>,
-    place: Place,
+    permit: ConnectionPermit,
 }
 
 impl Connection {
-    pub fn new(transport: Transport, tls: bool, place: Place) -> Rc<Self> {
+    pub fn new(transport: Transport, tls: bool, permit: ConnectionPermit) -> Rc<Self> {
         let scheme = if tls { Scheme::HTTPS } else { Scheme::HTTP };
         Rc::new(Self {
             transport,
             scheme,
             streams: 0.into(),
             last_used: None.into(),
-            place,
+            permit,
         })
     }
 
     /// False once it has failed or gone silent, or the origin has sent GOAWAY.
     pub fn is_usable(&self) -> bool {
         let Transport {
-            wire,
+            protocol,
             liveness,
             keep_alive,
         } = &self.transport;
-        match wire {
+        match protocol {
             _ if liveness.is_retired.get() => false,
-            Wire::Http2(sender) => {
+            ProtocolClient::Http2(sender) => {
                 let ready = sender
                     .clone()
                     .poll_ready(&mut Context::from_waker(Waker::noop()));
                 !matches!(ready, Poll::Ready(Err(_)))
             }
-            Wire::Http3(client) => client.is_usable() && !liveness.is_unanswered(*keep_alive),
+            ProtocolClient::Http3(client) => client.is_usable() && !liveness.is_unresponsive(*keep_alive),
         }
     }
 
@@ -143,11 +143,11 @@ impl Connection {
     /// `None` if the origin allows no more streams for now.
     pub fn open(self: &Rc<Self>) -> Option<Stream> {
         let open = self.streams.get();
-        let slot = match &self.transport.wire {
+        let slot = match &self.transport.protocol {
             _ if open >= MAX_STREAMS => return None,
-            Wire::Http2(sender) if open >= sender.current_max_send_streams() => return None,
-            Wire::Http2(_) => None,
-            Wire::Http3(client) => Some(Box::new(client.try_open()?)),
+            ProtocolClient::Http2(sender) if open >= sender.current_max_send_streams() => return None,
+            ProtocolClient::Http2(_) => None,
+            ProtocolClient::Http3(client) => Some(Box::new(client.try_open()?)),
         };
         self.streams.set(open + 1);
         let reused = open > 0 || self.last_used.get().is_some();
@@ -163,21 +163,21 @@ impl Connection {
 pub struct Stream {
     pub reused: bool,
     connection: Rc<Connection>,
-    slot: Option<Box<Slot>>,
+    slot: Option<Box<ReservedStream>>,
     upload: Option<AbortOnDropHandle<()>>,
 }
 
 impl Stream {
-    pub async fn send(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
+    pub async fn send(&mut self, request: &OriginRequest<'_>) -> Result<Response, Failure> {
         let connection = self.connection.clone();
         let head = with_authority(request.head(), &connection.scheme)?;
-        connection.transport.liveness.ask();
-        let (mut head, body) = match &connection.transport.wire {
-            Wire::Http2(sender) => self.send_http2(sender.clone(), head, request).await?,
-            Wire::Http3(_) => self.send_http3(head, request).await?,
+        connection.transport.liveness.on_request();
+        let (mut head, body) = match &connection.transport.protocol {
+            ProtocolClient::Http2(sender) => self.send_http2(sender.clone(), head, request).await?,
+            ProtocolClient::Http3(_) => self.send_http3(head, request).await?,
         }
         .into_parts();
-        connection.transport.liveness.hear();
+        connection.transport.liveness.on_response();
 
         let length = headers::content_length(&mut head.headers);
         let length = length.map_err(|_| Failure::OriginMalformed("its length is invalid"))?;
@@ -191,18 +191,18 @@ impl Stream {
             head.headers.contains_key(GRPC_STATUS) && length.is_none_or(|length| length == 0);
         let body = match bodiless || trailers_only {
             true => Body::empty(),
-            false => Declared::hold(body, length, Failure::OriginMalformed)?,
+            false => ContentLength::enforce(body, length, Failure::OriginMalformed)?,
         };
         Ok(Response::from_parts(head, body))
     }
 
-    pub fn is_settled(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         self.upload
             .as_ref()
             .is_none_or(AbortOnDropHandle::is_finished)
     }
 
-    pub async fn settle(mut self) {
+    pub async fn finish(mut self) {
         if let Some(upload) = &mut self.upload {
             let _ = upload.await;
         }
@@ -212,7 +212,7 @@ impl Stream {
         &mut self,
         mut sender: SendRequest<Bytes>,
         mut head: http::Request<()>,
-        request: &Outgoing<'_>,
+        request: &OriginRequest<'_>,
     ) -> Result<Response, Failure> {
         let websocket = request.caller.websocket;
         if websocket {
@@ -233,7 +233,7 @@ impl Stream {
             self.upload = Some(
                 request
                     .upload
-                    .pump(Sender::new(stream, false, Reason::CANCEL)),
+                    .spawn_send(Sender::new(stream, false, Reason::CANCEL)),
             );
         }
         let answer = poll_fn(|cx| {
@@ -261,11 +261,11 @@ impl Stream {
     async fn send_http3(
         &mut self,
         head: http::Request<()>,
-        request: &Outgoing<'_>,
+        request: &OriginRequest<'_>,
     ) -> Result<Response, Failure> {
         let slot = self.slot.take().ok_or(Failure::OriginRefused)?;
-        let (outbox, mut reply) = slot.request(&head);
-        self.upload = Some(request.upload.pump(outbox));
+        let (send_stream, mut reply) = slot.request(&head);
+        self.upload = Some(request.upload.spawn_send(send_stream));
         loop {
             let head = reply.head().await?;
             if !head.status().is_informational() {
@@ -280,7 +280,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         self.connection.streams.update(|open| open - 1);
         self.connection.last_used.set(Some(Instant::now()));
-        self.connection.place.announce_room();
+        self.connection.permit.notify_capacity();
     }
 }
 

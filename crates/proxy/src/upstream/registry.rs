@@ -15,11 +15,11 @@ use proxy_config::{
 };
 use rustls::ClientConfig;
 
-use super::monitor::{Checkup, Duty, Lookout, Way, WayKey};
+use super::monitor::{HealthChecker, TaskGuard, UpstreamMonitor, NetworkPath, NetworkPathKey};
 
 /// One origin of one route.
 pub struct Target {
-    pub way: Arc<Way>,
+    pub network_path: Arc<NetworkPath>,
     pub protocol: OriginProtocol,
     pub server_name: String,
     /// For ordinary requests, and for WebSockets.
@@ -32,7 +32,7 @@ pub struct Target {
 #[derive(PartialEq, Eq, Hash)]
 struct TargetKey {
     route: String,
-    way: WayKey,
+    network_path: NetworkPathKey,
     protocol: OriginProtocol,
     server_name: String,
     /// A hash of the trusted certificates, which may change under the same file name.
@@ -42,86 +42,86 @@ struct TargetKey {
 }
 
 #[derive(Default)]
-pub struct Atlas {
+pub struct UpstreamRegistry {
     /// By the names that [`named_upstreams`] gives.
     routes: HashMap<String, Vec<Arc<Target>>>,
     targets: HashMap<TargetKey, Arc<Target>>,
-    ways: HashMap<WayKey, (Arc<Way>, Arc<Duty>)>,
-    checkups: HashMap<(String, Origin), (Arc<Checkup>, Arc<Duty>)>,
+    network_paths: HashMap<NetworkPathKey, (Arc<NetworkPath>, Arc<TaskGuard>)>,
+    health_checkers: HashMap<(String, Origin), (Arc<HealthChecker>, Arc<TaskGuard>)>,
     roots: HashMap<Option<PathBuf>, (Arc<Roots>, u64)>,
     identities: HashMap<CertificateFiles, Arc<Identity>>,
 }
 
-pub fn origins_name(site: &Site, route: &Route) -> String {
+pub fn upstream_name(site: &Site, route: &Route) -> String {
     format!("{}{}", site.name(), route.name())
 }
 
-pub fn auth_name(site: &Site, route: &Route) -> String {
-    format!("{} (forward_auth)", origins_name(site, route))
+pub fn auth_upstream_name(site: &Site, route: &Route) -> String {
+    format!("{} (forward_auth)", upstream_name(site, route))
 }
 
 fn named_upstreams<'a>(site: &Site, route: &'a Route) -> [Option<(String, &'a Upstream)>; 2] {
     [
         match &route.service {
-            Service::Proxy(upstream) => Some((origins_name(site, route), &**upstream)),
+            Service::Proxy(upstream) => Some((upstream_name(site, route), &**upstream)),
             _ => None,
         },
         match &route.auth {
-            Some(Auth::Forward(auth)) => Some((auth_name(site, route), &auth.server)),
+            Some(Auth::Forward(auth)) => Some((auth_upstream_name(site, route), &auth.server)),
             _ => None,
         },
     ]
 }
 
-impl Atlas {
+impl UpstreamRegistry {
     /// Reads the files that routes name, and sends nothing.
-    pub fn new(config: &Config, before: &Self) -> Result<Self> {
-        let mut atlas = Self::default();
+    pub fn new(config: &Config, previous: &Self) -> Result<Self> {
+        let mut registry = Self::default();
         for site in &config.sites {
             let upstreams = site.routes.iter().flat_map(|it| named_upstreams(site, it));
             for (name, settings) in upstreams.flatten() {
                 let mut targets = Vec::new();
                 for origin in settings.origins() {
-                    let way = WayKey {
+                    let network_path = NetworkPathKey {
                         origin: origin.clone(),
                         uplinks: settings.uplinks.clone(),
                         dns_servers: config.dns_servers.clone(),
                     };
-                    let target = atlas.target(&name, settings, way, before);
+                    let target = registry.target(&name, settings, network_path, previous);
                     let target = target.with_context(|| format!("route {name}"))?;
-                    atlas.plan_checkup(&name, site, settings, &target, before);
+                    registry.add_health_checker(&name, site, settings, &target, previous);
                     targets.push(target);
                 }
-                atlas.routes.insert(name, targets);
+                registry.routes.insert(name, targets);
             }
         }
-        Ok(atlas)
+        Ok(registry)
     }
 
     /// Starts any new lookups, probes and checks. Each stops with the last registry that has it.
-    pub fn keep_watch(&self, lookout: &Lookout) {
-        (self.ways.values()).for_each(|(way, duty)| lookout.follow(way, duty));
-        (self.checkups.values()).for_each(|(checkup, duty)| lookout.check(checkup, duty));
+    pub fn start_monitoring(&self, monitor: &UpstreamMonitor) {
+        (self.network_paths.values()).for_each(|(network_path, task_guard)| monitor.watch_path(network_path, task_guard));
+        (self.health_checkers.values()).for_each(|(health_checker, task_guard)| monitor.watch_health(health_checker, task_guard));
     }
 
     /// The routes and origins that are failing their health checks.
-    pub fn sick(&self) -> Vec<[String; 2]> {
-        let sick = self
-            .checkups
+    pub fn unhealthy(&self) -> Vec<[String; 2]> {
+        let unhealthy = self
+            .health_checkers
             .iter()
             .filter(|(_, (it, _))| !it.target.healthy.load(Ordering::Relaxed));
-        sick.map(|((route, origin), _)| [route.clone(), origin.to_string()])
+        unhealthy.map(|((route, origin), _)| [route.clone(), origin.to_string()])
             .collect()
     }
 
     /// Restores the previous process's health results after an upgrade.
-    pub fn mark_sick(&self, sick: &[[String; 2]]) {
-        for ((route, origin), (checkup, _)) in &self.checkups {
-            if sick
+    pub fn mark_unhealthy(&self, unhealthy: &[[String; 2]]) {
+        for ((route, origin), (health_checker, _)) in &self.health_checkers {
+            if unhealthy
                 .iter()
                 .any(|[it, at]| it == route && *at == origin.to_string())
             {
-                checkup.target.healthy.store(false, Ordering::Relaxed);
+                health_checker.target.healthy.store(false, Ordering::Relaxed);
             }
         }
     }
@@ -139,40 +139,40 @@ impl Atlas {
         &mut self,
         route: &str,
         settings: &Upstream,
-        way: WayKey,
-        before: &Self,
+        network_path: NetworkPathKey,
+        previous: &Self,
     ) -> Result<Arc<Target>> {
-        let roots = way
+        let roots = network_path
             .origin
             .tls
             .then(|| self.roots(&settings.ca))
             .transpose()?;
         let identity = settings.client_certificate.as_ref();
         let identity = identity
-            .map(|files| self.identity(files, before))
+            .map(|files| self.identity(files, previous))
             .transpose()?;
         let key = TargetKey {
             route: route.to_owned(),
             protocol: settings.protocol,
-            server_name: settings.server_name(&way.origin).to_owned(),
+            server_name: settings.server_name(&network_path.origin).to_owned(),
             roots: roots.as_ref().map(|(_, hash)| *hash),
             client_certificate: settings.client_certificate.clone(),
             is_checked: settings.health_check.is_some(),
-            way: way.clone(),
+            network_path: network_path.clone(),
         };
-        let (way, _) = self.ways.entry(way).or_insert_with_key(|key| {
-            let new = || (Arc::new(Way::new(key.clone())), Arc::default());
-            before.ways.get(key).cloned().unwrap_or_else(new)
+        let (network_path, _) = self.network_paths.entry(network_path).or_insert_with_key(|key| {
+            let new = || (Arc::new(NetworkPath::new(key.clone())), Arc::default());
+            previous.network_paths.get(key).cloned().unwrap_or_else(new)
         });
-        let target = before.targets.get(&key).cloned().unwrap_or_else(|| {
+        let target = previous.targets.get(&key).cloned().unwrap_or_else(|| {
             let client =
-                |roots: &Arc<Roots>, offer| tls::client_as(roots.clone(), offer, identity.clone());
+                |roots: &Arc<Roots>, offer| tls::client_with_identity(roots.clone(), offer, identity.clone());
             Arc::new(Target {
-                way: way.clone(),
+                network_path: network_path.clone(),
                 protocol: key.protocol,
                 server_name: key.server_name.clone(),
                 tls: roots
-                    .map(|(roots, _)| offers(key.protocol).map(|offer| client(&roots, offer))),
+                    .map(|(roots, _)| alpn_protocols(key.protocol).map(|offer| client(&roots, offer))),
                 healthy: true.into(),
             })
         });
@@ -190,32 +190,32 @@ impl Atlas {
         Ok((roots, hash))
     }
 
-    fn identity(&mut self, files: &CertificateFiles, before: &Self) -> Result<Arc<Identity>> {
+    fn identity(&mut self, files: &CertificateFiles, previous: &Self) -> Result<Arc<Identity>> {
         if let Some(known) = self.identities.get(files) {
             return Ok(known.clone());
         }
-        let identity = Identity::from_files(files, before.identities.get(files))?;
+        let identity = Identity::from_files(files, previous.identities.get(files))?;
         self.identities.insert(files.clone(), identity.clone());
         Ok(identity)
     }
 
-    fn plan_checkup(
+    fn add_health_checker(
         &mut self,
         route: &str,
         site: &Site,
         settings: &Upstream,
         target: &Arc<Target>,
-        before: &Self,
+        previous: &Self,
     ) {
         let Some(check) = settings.health_check.clone() else {
             return;
         };
-        let origin = &target.way.key.origin;
+        let origin = &target.network_path.key.origin;
         let named = site.hosts.iter().find_map(|host| match host {
             HostPattern::Exact(name) if !name.contains(':') => Some(name.clone()),
             _ => None,
         });
-        let checkup = Checkup {
+        let health_checker = HealthChecker {
             route: route.to_owned(),
             host: named.unwrap_or_else(|| origin.authority()),
             settings: settings.clone(),
@@ -223,16 +223,16 @@ impl Atlas {
             check,
         };
         let key = (route.to_owned(), origin.clone());
-        let kept = before
-            .checkups
+        let unchanged = previous
+            .health_checkers
             .get(&key)
-            .filter(|(old, _)| old.is_same_as(&checkup));
-        let entry = kept.cloned().unwrap_or((checkup.into(), Arc::default()));
-        self.checkups.insert(key, entry);
+            .filter(|(old, _)| old.is_same_as(&health_checker));
+        let entry = unchanged.cloned().unwrap_or((health_checker.into(), Arc::default()));
+        self.health_checkers.insert(key, entry);
     }
 }
 
-fn offers(protocol: OriginProtocol) -> [&'static [&'static [u8]]; 2] {
+fn alpn_protocols(protocol: OriginProtocol) -> [&'static [&'static [u8]]; 2] {
     match protocol {
         OriginProtocol::Auto => [&[tls::HTTP2, tls::HTTP1], &[tls::HTTP1]],
         OriginProtocol::H1 => [&[tls::HTTP1]; 2],

@@ -8,44 +8,44 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use menshen_exchange::headers::remove_hop_by_hop;
-use menshen_exchange::{Body, Failure, Response, Timer, TraceId, detach_small};
+use menshen_exchange::{Body, Failure, Response, Timer, TraceId, copy_if_small};
 use tokio::time::{Instant, timeout_at};
 
-use super::endpoint::Turn;
+use super::endpoint::ActiveRequest;
 use super::pool::Lease;
 use super::timeouts::Deadline;
 use super::upload::Upload;
-use super::{Outgoing, heartbeat, timeouts};
+use super::{OriginRequest, heartbeat, timeouts};
 
-pub fn watch(mut response: Response, request: Outgoing<'_>, lease: Lease, turn: Turn) -> Response {
-    let (settings, status) = (&turn.route.settings, response.status());
+pub fn wrap(mut response: Response, request: OriginRequest<'_>, lease: Lease, active: ActiveRequest) -> Response {
+    let (settings, status) = (&active.route.settings, response.status());
     let is_tunnel = status == StatusCode::SWITCHING_PROTOCOLS;
     // An origin that accepts the request may go on reading it.
     if is_tunnel || status.is_success() && !request.caller.websocket {
-        request.invite_body();
+        request.send_continue();
         request.upload.release();
     }
     request.upload.commit();
     remove_hop_by_hop(response.headers_mut());
     let wants_upload = status.is_success() && !request.upload.is_held();
-    if response.body().in_memory().is_some() {
-        release(lease, &request.upload, wants_upload, &turn);
+    if response.body().buffered_len().is_some() {
+        release(lease, &request.upload, wants_upload, &active);
         return response;
     }
-    let (window, too_silent) = timeouts::silence_allowed(&response, settings);
+    let (idle_timeout, timeout_error) = timeouts::idle_timeout(&response, settings);
     let heartbeat = settings.sse_heartbeat;
     let response = response.map(|body| {
-        Body::new(Reply {
+        Body::new(OriginBody {
             body,
             lease: Some(lease),
             wants_upload,
             upload: request.upload,
             deadline: request.deadline,
-            trace_id: request.caller.trail.trace_id(),
-            turn,
-            window,
-            too_silent,
-            silent_since: None,
+            trace_id: request.caller.context.trace_id(),
+            active,
+            idle_timeout,
+            timeout_error,
+            idle_since: None,
             timer: Timer::default(),
         })
     });
@@ -56,20 +56,20 @@ pub fn watch(mut response: Response, request: Outgoing<'_>, lease: Lease, turn: 
 }
 
 /// Returns the connection to its pool, at once or when the request too has ended.
-fn release(lease: Lease, upload: &Upload, wants_upload: bool, turn: &Turn) {
-    let (pool, patience) = (&turn.pool, turn.route.limits.body_timeout);
+fn release(lease: Lease, upload: &Upload, wants_upload: bool, active: &ActiveRequest) {
+    let (pool, body_timeout) = (&active.pool, active.route.limits.body_timeout);
     let lease = match lease {
-        Lease::Http1(connection) if connection.is_settled() => return pool.put_back(connection),
-        Lease::Stream(stream) if stream.is_settled() => return,
+        Lease::Http1(connection) if connection.is_reusable() => return pool.put_back(connection),
+        Lease::Stream(stream) if stream.is_finished() => return,
         lease if wants_upload || upload.has_ended() => lease,
         _ => return,
     };
     let (upload, pool) = (upload.clone(), pool.clone());
     tokio::task::spawn_local(async move {
-        let mut settled = pin!(lease.settle());
+        let mut finished = pin!(lease.finish());
         upload.touch();
-        while let Some(progress) = upload.last_progress().filter(|at| at.elapsed() < patience) {
-            if let Ok(connection) = timeout_at(progress + patience, &mut settled).await {
+        while let Some(progress) = upload.last_progress().filter(|at| at.elapsed() < body_timeout) {
+            if let Ok(connection) = timeout_at(progress + body_timeout, &mut finished).await {
                 return connection
                     .into_iter()
                     .for_each(|connection| pool.put_back(connection));
@@ -78,34 +78,34 @@ fn release(lease: Lease, upload: &Upload, wants_upload: bool, turn: &Turn) {
     });
 }
 
-struct Reply {
+struct OriginBody {
     body: Body,
     lease: Option<Lease>,
     upload: Upload,
     /// Whether an upload that outlasts the response is still of use to the origin.
     wants_upload: bool,
-    turn: Turn,
+    active: ActiveRequest,
     deadline: Option<Deadline>,
     trace_id: TraceId,
-    window: Duration,
-    too_silent: fn(Duration) -> Failure,
+    idle_timeout: Duration,
+    timeout_error: fn(Duration) -> Failure,
     /// Set only when a poll is pending, so time spent waiting for a slow client is not counted.
-    silent_since: Option<Instant>,
+    idle_since: Option<Instant>,
     timer: Timer,
 }
 
-impl Reply {
-    fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+impl OriginBody {
+    fn poll_idle_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
         if let Poll::Ready(failure) = self.upload.poll_failed(cx) {
             return Poll::Ready(failure);
         }
-        let since = *self.silent_since.get_or_insert_with(Instant::now);
+        let since = *self.idle_since.get_or_insert_with(Instant::now);
         // A WebSocket or a gRPC call is active while either side sends.
         let since = self
             .upload
             .last_progress()
             .map_or(since, |progress| progress.max(since));
-        let until = since + self.window;
+        let until = since + self.idle_timeout;
         ready!(
             self.timer.poll_until(
                 cx,
@@ -113,19 +113,19 @@ impl Reply {
                     .map_or(until, |deadline| deadline.at.min(until))
             )
         );
-        Poll::Ready(self.blame((self.too_silent)(self.window)))
+        Poll::Ready(self.attribute_failure((self.timeout_error)(self.idle_timeout)))
     }
 
-    fn blame(&self, failure: Failure) -> Failure {
+    fn attribute_failure(&self, failure: Failure) -> Failure {
         let origins_fault = || {
-            self.turn
-                .logged(Deadline::explain(self.deadline, failure), self.trace_id)
+            self.active
+                .log_failure(Deadline::map_failure(self.deadline, failure), self.trace_id)
         };
         self.upload.failure().unwrap_or_else(origins_fault)
     }
 }
 
-impl HttpBody for Reply {
+impl HttpBody for OriginBody {
     type Data = Bytes;
     type Error = Failure;
 
@@ -135,17 +135,17 @@ impl HttpBody for Reply {
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let this = self.get_mut();
         let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(cx) else {
-            return this.poll_silence(cx).map(|failure| Some(Err(failure)));
+            return this.poll_idle_timeout(cx).map(|failure| Some(Err(failure)));
         };
-        this.silent_since = None;
-        let frame = frame.transpose().map_err(|failure| this.blame(failure))?;
+        this.idle_since = None;
+        let frame = frame.transpose().map_err(|failure| this.attribute_failure(failure))?;
         let has_ended = frame.as_ref().is_none_or(Frame::is_trailers) || this.body.is_end_stream();
         if let Some(lease) = this.lease.take_if(|_| has_ended) {
-            release(lease, &this.upload, this.wants_upload, &this.turn);
+            release(lease, &this.upload, this.wants_upload, &this.active);
         }
         // The last frame pins at most one buffer, no more than its connection did.
         let is_last = this.body.is_end_stream();
-        Poll::Ready(frame.map(|frame| Ok(if is_last { frame } else { detach_small(frame) })))
+        Poll::Ready(frame.map(|frame| Ok(if is_last { frame } else { copy_if_small(frame) })))
     }
 
     fn is_end_stream(&self) -> bool {

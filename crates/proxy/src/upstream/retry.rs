@@ -6,18 +6,18 @@ use menshen_exchange::Failure;
 use menshen_metrics::{Counter, Metrics, ORIGIN_RETRIES};
 
 /// How many times an unprocessed request is resent to the same origin.
-const RESENDS: usize = 2;
+const MAX_RESENDS: usize = 2;
 /// Retries that a route may save up on one worker: enough for all requests on a failing origin.
-const RESERVE: f64 = 1000.0;
+const MAX_BALANCE: f64 = 1000.0;
 
 /// An attempt that got no response.
-pub struct Miss {
+pub struct FailedAttempt {
     pub failure: Failure,
-    pub cause: Cause,
+    pub cause: FailureCause,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Cause {
+pub enum FailureCause {
     /// No connection could be made.
     Unsent,
     /// The origin reported that it did not process the request, or closed before it arrived.
@@ -27,27 +27,27 @@ pub enum Cause {
     /// A new connection closed during the request.
     Broken,
     /// The uplink failed, before or after the request was sent.
-    Cut {
+    UplinkDown {
         sent: bool,
     },
-    Final,
+    NotRetryable,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Again {
+pub enum RetryTarget {
     SameOrigin,
     AnotherOrigin,
 }
 
 /// One thread's retry metrics.
 #[derive(Clone, Default)]
-pub struct Counters {
+pub struct RetryCounters {
     unread: Counter,
     idempotent: Counter,
     over_budget: Counter,
 }
 
-impl Counters {
+impl RetryCounters {
     pub fn new(metrics: &Metrics) -> Self {
         let counter = |kind| metrics.counter(ORIGIN_RETRIES, &[("kind", kind)]);
         Self {
@@ -59,75 +59,75 @@ impl Counters {
 }
 
 /// Keeps retries from multiplying the load on origins that are already failing.
-pub struct Budget {
-    saved: Cell<f64>,
-    share: f64,
-    each: usize,
-    counters: Counters,
+pub struct RetryBudget {
+    balance: Cell<f64>,
+    ratio: f64,
+    max_retries: usize,
+    counters: RetryCounters,
 }
 
 /// The retries that one request has used.
 #[derive(Default)]
-pub struct Spent {
+pub struct RetryCount {
     resends: usize,
     retries: usize,
 }
 
-impl Budget {
-    pub fn new(settings: &proxy_config::Upstream, counters: Counters) -> Self {
+impl RetryBudget {
+    pub fn new(settings: &proxy_config::Upstream, counters: RetryCounters) -> Self {
         Self {
-            saved: if settings.retry_budget > 0.0 {
-                RESERVE
+            balance: if settings.retry_budget > 0.0 {
+                MAX_BALANCE
             } else {
                 0.0
             }
             .into(),
-            share: settings.retry_budget,
-            each: settings.retries,
+            ratio: settings.retry_budget,
+            max_retries: settings.retries,
             counters,
         }
     }
 
     /// Call this once for each request.
-    pub fn earn(&self) -> Spent {
-        self.saved.update(|saved| RESERVE.min(saved + self.share));
-        Spent::default()
+    pub fn deposit(&self) -> RetryCount {
+        self.balance.update(|balance| MAX_BALANCE.min(balance + self.ratio));
+        RetryCount::default()
     }
 
     /// Decides whether and where to retry a request whose body can be replayed.
-    pub fn again(
+    pub fn retry(
         &self,
-        spent: &mut Spent,
-        cause: Cause,
+        spent: &mut RetryCount,
+        cause: FailureCause,
         idempotent: bool,
         has_another: bool,
-    ) -> Option<Again> {
-        let elsewhere = has_another.then_some(Again::AnotherOrigin);
-        let (again, is_free) = match cause {
-            Cause::Unread | Cause::Cut { sent: false } if spent.resends < RESENDS => {
+    ) -> Option<RetryTarget> {
+        let elsewhere = has_another.then_some(RetryTarget::AnotherOrigin);
+        let (retry, is_free) = match cause {
+            FailureCause::Unread | FailureCause::UplinkDown { sent: false } if spent.resends < MAX_RESENDS => {
                 spent.resends += 1;
-                (Again::SameOrigin, true)
+                (RetryTarget::SameOrigin, true)
             }
-            Cause::Unsent | Cause::Unread | Cause::Cut { sent: false } => (elsewhere?, true),
-            Cause::Stale | Cause::Cut { sent: true } => (Again::SameOrigin, false),
-            Cause::Broken => (elsewhere?, false),
-            Cause::Final => return None,
+            FailureCause::Unsent | FailureCause::Unread | FailureCause::UplinkDown { sent: false } => (elsewhere?, true),
+            FailureCause::Stale | FailureCause::UplinkDown { sent: true } => (RetryTarget::SameOrigin, false),
+            FailureCause::Broken => (elsewhere?, false),
+            FailureCause::NotRetryable => return None,
         };
         if is_free {
             self.counters.unread.increment();
-            return Some(again);
+            return Some(retry);
         }
-        if !idempotent || spent.retries >= self.each {
+        if !idempotent || spent.retries >= self.max_retries {
             return None;
         }
-        if self.saved.get() < 1.0 {
+        if self.balance.get() < 1.0 {
             self.counters.over_budget.increment();
             return None;
         }
-        self.saved.update(|saved| saved - 1.0);
+        self.balance.update(|balance| balance - 1.0);
         spent.retries += 1;
         self.counters.idempotent.increment();
-        Some(again)
+        Some(retry)
     }
 }
 
@@ -137,20 +137,20 @@ mod tests {
 
     #[test]
     fn when_every_request_breaks_retries_fall_to_their_share_and_unsent_ones_stay_free() {
-        let settings = proxy_config::Upstream::of("http://a".parse().unwrap());
-        let budget = Budget::new(&settings, Counters::default());
+        let settings = proxy_config::Upstream::from_origin("http://a".parse().unwrap());
+        let budget = RetryBudget::new(&settings, RetryCounters::default());
         let retries = |requests, cause| -> usize {
             let one = |_| {
-                let mut spent = budget.earn();
+                let mut spent = budget.deposit();
                 (0..3)
-                    .map_while(|_| budget.again(&mut spent, cause, true, true))
+                    .map_while(|_| budget.retry(&mut spent, cause, true, true))
                     .count()
             };
             (0..requests).map(one).sum()
         };
-        assert_eq!(retries(100, Cause::Broken), 200);
-        retries(1000, Cause::Broken);
-        assert!((199..=201).contains(&retries(1000, Cause::Broken)));
-        assert_eq!(retries(100, Cause::Unsent), 300);
+        assert_eq!(retries(100, FailureCause::Broken), 200);
+        retries(1000, FailureCause::Broken);
+        assert!((199..=201).contains(&retries(1000, FailureCause::Broken)));
+        assert_eq!(retries(100, FailureCause::Unsent), 300);
     }
 }

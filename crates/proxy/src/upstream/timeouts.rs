@@ -9,7 +9,7 @@ use menshen_exchange::{Failure, Response, Timer};
 use proxy_config::Upstream;
 use tokio::time::Instant;
 
-use super::Outgoing;
+use super::OriginRequest;
 
 /// How long an origin has to send `100 Continue` before the body is sent anyway (RFC 9110 §10.1.1).
 const CONTINUE_WAIT: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub fn of(headers: &HeaderMap) -> Option<Self> {
+    pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
         grpc_timeout(headers).map(|timeout| Self {
             at: Instant::now() + timeout,
             timeout,
@@ -34,7 +34,7 @@ impl Deadline {
     }
 
     /// An origin aborts a call at its deadline, which must not be reported as an outage.
-    pub fn explain(deadline: Option<Self>, failure: Failure) -> Failure {
+    pub fn map_failure(deadline: Option<Self>, failure: Failure) -> Failure {
         deadline
             .filter(|deadline| deadline.at <= Instant::now())
             .map_or(failure, Self::failure)
@@ -43,15 +43,15 @@ impl Deadline {
 
 /// Times the wait for a response head. It restarts whenever the origin reads more of the request. A
 /// gRPC deadline replaces it.
-pub struct HeadWait {
+pub struct ResponseTimer {
     timeout: Duration,
     timer: Timer,
 }
 
-impl HeadWait {
-    pub fn new(request: &Outgoing<'_>, settings: &Upstream) -> Self {
+impl ResponseTimer {
+    pub fn new(request: &OriginRequest<'_>, settings: &Upstream) -> Self {
         if request.deadline.is_some() {
-            request.upload.stop_pacing();
+            request.upload.disable_timeout();
         }
         Self {
             timeout: settings.response_timeout,
@@ -59,7 +59,7 @@ impl HeadWait {
         }
     }
 
-    pub fn poll_expired(&mut self, cx: &mut Context<'_>, request: &Outgoing<'_>) -> Poll<Failure> {
+    pub fn poll_expired(&mut self, cx: &mut Context<'_>, request: &OriginRequest<'_>) -> Poll<Failure> {
         let upload = &request.upload;
         if let Poll::Ready(failure) = upload.poll_failed(cx) {
             return Poll::Ready(failure);
@@ -69,7 +69,7 @@ impl HeadWait {
             && let Some(sent) = upload.last_progress()
         {
             ready!(self.timer.poll_until(cx, sent + CONTINUE_WAIT));
-            request.invite_body();
+            request.send_continue();
             upload.touch();
         }
         if let Some(deadline) = request.deadline {
@@ -92,7 +92,7 @@ impl HeadWait {
 
 /// A response's idle timeout, and the failure when it expires. It depends on what the origin sent,
 /// so a client cannot get a longer one by asking for a stream.
-pub fn silence_allowed(
+pub fn idle_timeout(
     response: &Response,
     settings: &Upstream,
 ) -> (Duration, fn(Duration) -> Failure) {

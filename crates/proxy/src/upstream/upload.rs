@@ -9,16 +9,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use menshen_exchange::{Body, Failure, Pace, Sink, detach_small, send_body};
+use menshen_exchange::{Body, Failure, BodyTimeout, Sink, copy_if_small, send_body};
 use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 /// A body is buffered for retries up to this size, and this many chunks.
 const REPLAY_BYTES: usize = 64 << 10;
-const REPLAY_PIECES: usize = 64;
+const REPLAY_CHUNKS: usize = 64;
 /// The response's timers catch an origin that stops reading, so the sending task needs none.
-const UNTIMED: Duration = Duration::from_secs(10 * 365 * 86_400);
+const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 #[derive(Clone)]
 pub struct Upload {
@@ -31,7 +31,7 @@ pub struct Upload {
 struct Shared {
     body: Body,
     /// Times the client until the response begins. After that it may be idle for any time.
-    pace: Option<Pace>,
+    body_timeout: Option<BodyTimeout>,
     /// The chunks read so far, unless over the limit, and how many of them this attempt has read.
     replay: Option<Vec<Bytes>>,
     replayed: usize,
@@ -49,7 +49,7 @@ impl Upload {
     /// A `held` body is not read until it is released.
     pub fn new(body: Body, held: bool, limits: &Limits) -> Self {
         let shared = (!body.is_end_stream()).then(|| Shared {
-            pace: Some(Pace::of_request(&body, limits)),
+            body_timeout: Some(BodyTimeout::for_request(&body, limits)),
             body,
             replay: Some(Vec::new()),
             replayed: 0,
@@ -67,10 +67,10 @@ impl Upload {
         }
     }
 
-    fn with<T: Default>(&self, look: impl FnOnce(&mut Shared) -> T) -> T {
+    fn with<T: Default>(&self, access: impl FnOnce(&mut Shared) -> T) -> T {
         self.shared
             .as_ref()
-            .map(|shared| look(&mut shared.borrow_mut()))
+            .map(|shared| access(&mut shared.borrow_mut()))
             .unwrap_or_default()
     }
 
@@ -88,10 +88,10 @@ impl Upload {
     }
 
     /// Sends the body on its own task, which stops if the handle is dropped.
-    pub fn pump(&self, mut sink: impl Sink + 'static) -> AbortOnDropHandle<()> {
+    pub fn spawn_send(&self, mut sink: impl Sink + 'static) -> AbortOnDropHandle<()> {
         let body = self.body();
         AbortOnDropHandle::new(tokio::task::spawn_local(async move {
-            let _ = send_body(&mut sink, body, Pace::new(UNTIMED)).await;
+            let _ = send_body(&mut sink, body, BodyTimeout::new(NO_TIMEOUT)).await;
         }))
     }
 
@@ -102,7 +102,7 @@ impl Upload {
     /// When the origin was last sent data, or when a throttle will next allow it. `None` while
     /// there is no connection.
     pub fn last_progress(&self) -> Option<Instant> {
-        let read = self.with(|shared| shared.last_read.max(shared.body.held_until()));
+        let read = self.with(|shared| shared.last_read.max(shared.body.throttled_until()));
         self.sent_at.get().max(read)
     }
 
@@ -128,14 +128,14 @@ impl Upload {
     }
 
     /// Lifts `body_timeout`, for a request that has a longer deadline of its own.
-    pub fn stop_pacing(&self) {
-        self.with(|shared| shared.pace = None);
+    pub fn disable_timeout(&self) {
+        self.with(|shared| shared.body_timeout = None);
     }
 
     /// The response has begun, so there will be no other attempt.
     pub fn commit(&self) {
         self.with(|shared| {
-            shared.pace = None;
+            shared.body_timeout = None;
             shared
                 .replay
                 .take_if(|replay| shared.replayed == replay.len());
@@ -175,14 +175,14 @@ impl Shared {
 
     fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         self.waiting_for_client = true;
-        let frame = ready!(match &mut self.pace {
-            Some(pace) => pace.poll_body(cx, &mut self.body),
+        let frame = ready!(match &mut self.body_timeout {
+            Some(body_timeout) => body_timeout.poll_body(cx, &mut self.body),
             None => Pin::new(&mut self.body).poll_frame(cx),
         });
-        let frame = frame.map(|frame| frame.map(detach_small));
+        let frame = frame.map(|frame| frame.map(copy_if_small));
         (self.waiting_for_client, self.last_read) = (false, Some(Instant::now()));
         match &frame {
-            Some(Ok(frame)) => self.remember(frame.data_ref()),
+            Some(Ok(frame)) => self.buffer_for_replay(frame.data_ref()),
             Some(Err(failure)) => {
                 self.failure = Some(failure.clone());
                 self.watcher.take().into_iter().for_each(Waker::wake);
@@ -192,12 +192,12 @@ impl Shared {
         Poll::Ready(frame)
     }
 
-    fn remember(&mut self, data: Option<&Bytes>) {
+    fn buffer_for_replay(&mut self, data: Option<&Bytes>) {
         self.replay = self.replay.take().zip(data).and_then(|(mut replay, data)| {
             replay.push(data.clone());
             self.replayed = replay.len();
             let size: usize = replay.iter().map(Bytes::len).sum();
-            (size <= REPLAY_BYTES && replay.len() <= REPLAY_PIECES).then_some(replay)
+            (size <= REPLAY_BYTES && replay.len() <= REPLAY_CHUNKS).then_some(replay)
         });
     }
 }

@@ -2,8 +2,8 @@ use super::*;
 use crate::matching::cosine;
 use crate::testing::{groups, key};
 
-fn along(vector: &[f32]) -> Direction {
-    Direction::of(vector).unwrap()
+fn along(vector: &[f32]) -> QuantisedEmbedding {
+    QuantisedEmbedding::new(vector).unwrap()
 }
 
 #[test]
@@ -11,7 +11,7 @@ fn after_any_changes_the_search_agrees_with_a_float_scan() {
     const ERROR: f32 = 0.005;
     let sets = [groups(&[]), groups(&[]), groups(&[]), groups(&["lab"])];
     for (seed, width, changes) in [
-        (1, 33, 10 * Rows::CAPACITY),
+        (1, 33, 10 * EmbeddingBlock::CAPACITY),
         (2, 192, 200),
         (3, 256, 200),
         (4, 4096, 40),
@@ -45,19 +45,19 @@ fn after_any_changes_the_search_agrees_with_a_float_scan() {
                 assert!((found.score.0 - best).abs() < ERROR, "seed {seed}");
                 assert!((found.score.0 - cosine(own, &probe).0).abs() < ERROR);
                 assert_eq!(gallery.compare(found.person, &along(&probe)), Some(*found));
-                let (shard, _) = gallery.place(found.person).unwrap();
+                let (shard, _) = gallery.locate(found.person).unwrap();
                 assert_eq!(&gallery.shards[shard].groups, *set);
             }
         }
-        let most = changes / 3 / Rows::CAPACITY + 2;
-        assert!(gallery.shards.len() <= most, "room was not used again");
+        let limit = changes / 3 / EmbeddingBlock::CAPACITY + 2;
+        assert!(gallery.shards.len() <= limit, "room was not used again");
     }
 }
 
 #[test]
 fn a_vector_with_no_direction_or_another_width_matches_nobody() {
     for odd in [[0.0, 0.0], [1.0, f32::NAN], [f32::INFINITY, 0.0]] {
-        assert!(Direction::of(&odd).is_none());
+        assert!(QuantisedEmbedding::new(&odd).is_none());
     }
     let (mut gallery, narrow) = (Gallery::new(2), along(&[1.0]));
     gallery.put(key(1), &groups(&[]), &along(&[1.0, 0.0]));

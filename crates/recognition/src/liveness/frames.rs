@@ -4,9 +4,9 @@ use menshen_access::{Liveness, Score};
 use menshen_runtime::timings::Stage;
 use models::{LivenessNet, ModelError};
 
-use super::{MOST_AGAINST, SETTLED, Signs, evidence};
-use crate::frames::{Burst, Picture};
-use crate::{Case, RecognizeError, Recognizer, cosine};
+use super::{MIN_EVIDENCE, CONCLUSIVE_EVIDENCE, LivenessSignals, evidence};
+use crate::frames::{Burst, FaceImage};
+use crate::{Job, RecognizeError, Recognizer, cosine};
 
 /// Frames of one person, even turned, score more, and two strangers in a thousand do.
 const SAME_FACE: Score = Score(0.35);
@@ -15,42 +15,42 @@ const STRICT_LEAD: f32 = 1.0;
 
 impl Recognizer {
     /// `None` where liveness is off. `face` is the embedding of the burst's best frame.
-    pub(crate) fn signs(
+    pub(crate) fn liveness_signals(
         &self,
         burst: &Burst,
         face: &[f32],
-        case: &mut Case,
-    ) -> Result<Option<Signs>, RecognizeError> {
-        let (tier, cut) = (case.settings.zone.liveness, case.settings.zone.liveness_cut);
+        job: &mut Job,
+    ) -> Result<Option<LivenessSignals>, RecognizeError> {
+        let (tier, cut) = (job.settings.zone.liveness, job.settings.zone.liveness_cut);
         if tier == Liveness::Off {
             return Ok(None);
         }
-        let mut signs = Signs {
+        let mut signals = LivenessSignals {
             log_odds: vec![self.log_odds(&burst.best, tier)?],
-            movement: self.movement(burst, face, case)?,
+            movement: self.movement(burst, face, job)?,
         };
         for index in burst.others_by_quality() {
-            let so_far = signs.evidence(cut);
-            if so_far >= SETTLED || so_far <= MOST_AGAINST {
+            let so_far = signals.evidence(cut);
+            if so_far >= CONCLUSIVE_EVIDENCE || so_far <= MIN_EVIDENCE {
                 break;
             }
-            let picture = self.picture(burst, index, case)?;
+            let picture = self.face_image(burst, index, job)?;
             let log_odds = self.log_odds(&picture, tier)?;
             // Otherwise someone holding up a photo could add frames of their own live face.
-            if evidence(log_odds, cut) <= 0.0 || self.shows(&picture, face)? {
-                signs.log_odds.push(log_odds);
+            if evidence(log_odds, cut) <= 0.0 || self.is_same_face(&picture, face)? {
+                signals.log_odds.push(log_odds);
             }
         }
-        case.timings.lap(Stage::Liveness);
-        Ok(Some(signs))
+        job.timings.lap(Stage::Liveness);
+        Ok(Some(signals))
     }
 
-    pub(super) fn shows(&self, picture: &Picture, face: &[f32]) -> Result<bool, ModelError> {
+    pub(super) fn is_same_face(&self, picture: &FaceImage, face: &[f32]) -> Result<bool, ModelError> {
         let embedding = self.engine.embed(&picture.image, &picture.face)?;
         Ok(cosine(&zeroize::Zeroizing::new(embedding), face) >= SAME_FACE)
     }
 
-    pub(crate) fn log_odds(&self, picture: &Picture, tier: Liveness) -> Result<f32, ModelError> {
+    pub(crate) fn log_odds(&self, picture: &FaceImage, tier: Liveness) -> Result<f32, ModelError> {
         let run = |net| self.engine.liveness(&picture.image, &picture.face, net);
         Ok(combine(
             tier,

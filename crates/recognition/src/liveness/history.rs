@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use menshen_access::{Gate, GateKey, Liveness, PersonKey, Reason, Zone};
 
-use super::{FRAME_FOR, LIVE, MOST_AGAINST, Movement, SPOOF, Signs};
+use super::{MAX_FRAME_EVIDENCE, LIVE_EVIDENCE, MIN_EVIDENCE, Movement, SPOOF_EVIDENCE, LivenessSignals};
 
 /// How long positive evidence and a challenge last. Someone else may stand there afterwards.
-const APPROACH: Duration = Duration::from_secs(10);
+const APPROACH_WINDOW: Duration = Duration::from_secs(10);
 /// How long negative evidence lasts, and the restriction after repeated spoofs.
-const MEMORY: Duration = Duration::from_secs(300);
+const SPOOF_WINDOW: Duration = Duration::from_secs(300);
 const SPOOFS_TO_RESTRICT: u8 = 3;
 /// After this many, only a card is accepted.
 const MAX_FAILED_CHALLENGES: u8 = 5;
@@ -25,7 +25,7 @@ pub struct Presentation<'a> {
     pub zone: &'a Zone,
     pub person: PersonKey,
     /// `None` from a gate that is trusted to have checked.
-    pub signs: Option<&'a Signs>,
+    pub signals: Option<&'a LivenessSignals>,
     pub is_exit: bool,
     pub has_card: bool,
 }
@@ -44,7 +44,7 @@ struct Record {
     /// The gate's `spoofs_cleared_at` when the record began. Any other value invalidates it.
     cleared: Option<Timestamp>,
     seen_at: Instant,
-    forgotten_at: Instant,
+    expires_at: Instant,
     evidence: f32,
     undecided: u8,
     spoofs: u8,
@@ -56,15 +56,15 @@ struct Record {
 }
 
 impl History {
-    pub fn judge(&mut self, shown: &Presentation<'_>, now: Instant) -> Verdict {
+    pub fn evaluate(&mut self, presentation: &Presentation<'_>, now: Instant) -> Verdict {
         let (key, cleared) = (
-            (shown.gate.key, shown.person),
-            shown.gate.door.spoofs_cleared_at,
+            (presentation.gate.key, presentation.person),
+            presentation.gate.door.spoofs_cleared_at,
         );
         let known = self.0.remove(&key);
-        let mut record = (known.filter(|it| it.cleared == cleared && now < it.forgotten_at))
+        let mut record = (known.filter(|it| it.cleared == cleared && now < it.expires_at))
             .unwrap_or_else(|| Record::new(cleared, now));
-        let (failures, reason) = (record.failures, record.judge(shown, now));
+        let (failures, reason) = (record.failures, record.evaluate(presentation, now));
         let is_last_failure =
             failures < record.failures && record.failures == MAX_FAILED_CHALLENGES;
         let alarm = (reason == Reason::Spoof && record.count_spoof(now)) || is_last_failure;
@@ -74,8 +74,8 @@ impl History {
         Verdict { reason, alarm }
     }
 
-    pub fn tidy(&mut self, now: Instant) {
-        self.0.retain(|_, record| now < record.forgotten_at);
+    pub fn purge(&mut self, now: Instant) {
+        self.0.retain(|_, record| now < record.expires_at);
     }
 }
 
@@ -84,7 +84,7 @@ impl Record {
         Self {
             cleared,
             seen_at: now,
-            forgotten_at: now + MEMORY,
+            expires_at: now + SPOOF_WINDOW,
             evidence: 0.0,
             undecided: 0,
             spoofs: 0,
@@ -99,30 +99,30 @@ impl Record {
         self.restricted_until.is_some_and(|until| now < until)
     }
 
-    fn judge(&mut self, shown: &Presentation<'_>, now: Instant) -> Reason {
-        if now >= std::mem::replace(&mut self.seen_at, now) + APPROACH {
+    fn evaluate(&mut self, presentation: &Presentation<'_>, now: Instant) -> Reason {
+        if now >= std::mem::replace(&mut self.seen_at, now) + APPROACH_WINDOW {
             (self.evidence, self.undecided) = (self.evidence.min(0.0), 0);
         }
-        let own = (shown.signs).map_or(FRAME_FOR, |it| it.evidence(shown.zone.liveness_cut));
-        if own < 0.0 {
-            self.forgotten_at = now + MEMORY;
+        let frame_evidence = (presentation.signals).map_or(MAX_FRAME_EVIDENCE, |it| it.evidence(presentation.zone.liveness_cut));
+        if frame_evidence < 0.0 {
+            self.expires_at = now + SPOOF_WINDOW;
         }
-        let is_exempt = shown.is_exit || shown.has_card;
-        if shown.zone.liveness != Liveness::Challenge && (is_exempt || !self.is_restricted(now)) {
-            self.weigh(own)
+        let is_exempt = presentation.is_exit || presentation.has_card;
+        if presentation.zone.liveness != Liveness::Challenge && (is_exempt || !self.is_restricted(now)) {
+            self.add_evidence(frame_evidence)
         } else if self.failures >= MAX_FAILED_CHALLENGES && !is_exempt {
             Reason::TooManyTries
         } else {
-            self.challenge(own, shown.signs.and_then(|it| it.movement), now)
+            self.challenge(frame_evidence, presentation.signals.and_then(|it| it.movement), now)
         }
     }
 
-    fn weigh(&mut self, own: f32) -> Reason {
-        self.evidence = (self.evidence + own).max(MOST_AGAINST);
-        if self.evidence >= LIVE {
+    fn add_evidence(&mut self, frame_evidence: f32) -> Reason {
+        self.evidence = (self.evidence + frame_evidence).max(MIN_EVIDENCE);
+        if self.evidence >= LIVE_EVIDENCE {
             (self.evidence, self.undecided) = (0.0, 0);
             Reason::Matched
-        } else if self.evidence.max(own) <= SPOOF || self.evidence == MOST_AGAINST {
+        } else if self.evidence.max(frame_evidence) <= SPOOF_EVIDENCE || self.evidence == MIN_EVIDENCE {
             Reason::Spoof
         } else if self.undecided == MAX_UNDECIDED {
             self.undecided = 0;
@@ -133,32 +133,32 @@ impl Record {
         }
     }
 
-    fn challenge(&mut self, own: f32, movement: Option<Movement>, now: Instant) -> Reason {
-        let is_awaited = self.asked_at.is_some_and(|at| now < at + APPROACH);
+    fn challenge(&mut self, frame_evidence: f32, movement: Option<Movement>, now: Instant) -> Reason {
+        let is_awaited = self.asked_at.is_some_and(|at| now < at + APPROACH_WINDOW);
         let answer = movement.filter(|_| is_awaited);
         if answer.is_some() {
             self.asked_at = None;
-            if answer == self.challenge.map(|(asked, _)| asked) && own >= 0.0 {
+            if answer == self.challenge.map(|(asked, _)| asked) && frame_evidence >= 0.0 {
                 (self.challenge, self.failures, self.evidence) = (None, 0, 0.0);
                 return Reason::Matched;
             }
             self.failures = self.failures.saturating_add(1);
-            self.forgotten_at = now + MEMORY;
+            self.expires_at = now + SPOOF_WINDOW;
         }
-        if own <= SPOOF {
-            self.evidence = (self.evidence + own).max(MOST_AGAINST);
+        if frame_evidence <= SPOOF_EVIDENCE {
+            self.evidence = (self.evidence + frame_evidence).max(MIN_EVIDENCE);
             return Reason::Spoof;
         } else if answer.is_some() {
             return Reason::ChallengeFailed;
         }
         if self.challenge.is_none() {
             let choose =
-                |[byte]: [u8; 1]| Movement::ASKED[usize::from(byte) % Movement::ASKED.len()];
+                |[byte]: [u8; 1]| Movement::CHALLENGES[usize::from(byte) % Movement::CHALLENGES.len()];
             let mut byte = [0];
             self.challenge = aws_lc_rs::rand::fill(&mut byte).ok().map(|()| choose(byte));
         }
         self.asked_at = Some(now);
-        self.forgotten_at = self.forgotten_at.max(now + APPROACH);
+        self.expires_at = self.expires_at.max(now + APPROACH_WINDOW);
         self.challenge
             .map_or(Reason::TooManyTries, |(_, reason)| reason)
     }
@@ -168,7 +168,7 @@ impl Record {
         self.spoofs = self.spoofs.saturating_add(1);
         let begins = self.spoofs >= SPOOFS_TO_RESTRICT && !self.is_restricted(now);
         if begins {
-            self.restricted_until = Some(now + MEMORY);
+            self.restricted_until = Some(now + SPOOF_WINDOW);
         }
         begins
     }

@@ -16,26 +16,26 @@ pub const MIN_CONTEXT: f32 = 1.5;
 
 /// Evidence is log-odds above the zone's cut, summed over frames. Each frame is clamped to this
 /// range, so that one very good frame outweighs one bad frame, but not two.
-const FRAME_AGAINST: f32 = -4.0;
-const FRAME_FOR: f32 = 6.0;
+const MIN_FRAME_EVIDENCE: f32 = -4.0;
+const MAX_FRAME_EVIDENCE: f32 = 6.0;
 /// At this much evidence, or at `MIN_EVIDENCE`, an attempt's remaining frames are skipped.
-const SETTLED: f32 = 4.0;
+const CONCLUSIVE_EVIDENCE: f32 = 4.0;
 /// Two very good frames make up for it.
-const MOST_AGAINST: f32 = 2.0 * FRAME_AGAINST;
+const MIN_EVIDENCE: f32 = 2.0 * MIN_FRAME_EVIDENCE;
 /// At or above the first a face is live, and at or below the second it is a spoof.
-const LIVE: f32 = 0.5;
-const SPOOF: f32 = -2.0;
+const LIVE_EVIDENCE: f32 = 0.5;
+const SPOOF_EVIDENCE: f32 = -2.0;
 
 /// The liveness measurements of an attempt's frames, independent of who is in them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Signs {
+pub struct LivenessSignals {
     /// The log-odds that each checked frame is live, starting with the best-quality frame.
     pub log_odds: Vec<f32>,
     /// `None` with too few frames to tell.
     pub movement: Option<Movement>,
 }
 
-impl Signs {
+impl LivenessSignals {
     fn evidence(&self, cut: LivenessCut) -> f32 {
         self.log_odds.iter().map(|odds| evidence(*odds, cut)).sum()
     }
@@ -47,7 +47,7 @@ impl Signs {
 
     /// Whether the best frame would have passed on its own, with room to spare.
     pub fn is_clearly_live(&self, cut: LivenessCut) -> bool {
-        (self.log_odds.first()).is_some_and(|odds| evidence(*odds, cut) >= 2.0 * LIVE)
+        (self.log_odds.first()).is_some_and(|odds| evidence(*odds, cut) >= 2.0 * LIVE_EVIDENCE)
     }
 
     /// The frames' mean, as a probability.
@@ -60,7 +60,7 @@ impl Signs {
 /// A NaN from the net counts against the face.
 fn evidence(log_odds: f32, cut: LivenessCut) -> f32 {
     match log_odds - (cut.get() / (1.0 - cut.get())).ln() as f32 {
-        lead if lead.is_nan() => FRAME_AGAINST,
-        lead => lead.clamp(FRAME_AGAINST, FRAME_FOR),
+        lead if lead.is_nan() => MIN_FRAME_EVIDENCE,
+        lead => lead.clamp(MIN_FRAME_EVIDENCE, MAX_FRAME_EVIDENCE),
     }
 }

@@ -6,19 +6,19 @@ use menshen_access::Reason;
 use serde::{Deserialize, Serialize};
 
 use crate::frames::Burst;
-use crate::{Case, RecognizeError, Recognizer};
+use crate::{Job, RecognizeError, Recognizer};
 
 /// An attempt with this many frames is read as a movement.
 pub const MOVEMENT_FRAMES: usize = 5;
 /// In units of [`models::Face::yaw`]: the first frame's maximum yaw, and the minimum change from it
 /// that counts as a turn, which is about fifteen degrees.
-const FRONTAL: f32 = 0.35;
-const TURNED: f32 = 0.1;
+const MAX_FRONTAL_YAW: f32 = 0.35;
+const MIN_TURN_YAW: f32 = 0.1;
 /// A turn must show this much more parallax than a flat picture can.
-const PARALLAX: f32 = 0.025;
+const MIN_PARALLAX: f32 = 0.025;
 /// How many frames must confirm each turn, and how many are tried.
-const PROOFS: usize = 2;
-const TRIES: usize = 4;
+const FRAMES_PER_TURN: usize = 2;
+const MAX_FRAMES_TRIED: usize = 4;
 /// With more, the head is shaking.
 const MAX_TURNS: usize = 3;
 
@@ -34,7 +34,7 @@ pub enum Movement {
 }
 
 impl Movement {
-    pub const ASKED: [(Self, Reason); 4] = [
+    pub const CHALLENGES: [(Self, Reason); 4] = [
         (Self::Left, Reason::TurnLeft),
         (Self::Right, Reason::TurnRight),
         (Self::LeftRight, Reason::TurnLeftRight),
@@ -42,7 +42,7 @@ impl Movement {
     ];
 
     /// Each turn is true if it is to the left.
-    fn of(turns: &[bool]) -> Self {
+    fn from_turns(turns: &[bool]) -> Self {
         match turns {
             [true] => Self::Left,
             [false] => Self::Right,
@@ -55,12 +55,12 @@ impl Movement {
 
 /// The runs of frames that are turned one way from the first, with whether that is to the left.
 fn turns(yaws: &[f32]) -> Vec<(bool, Range<usize>)> {
-    let side = |yaw: &f32| ((yaw - yaws[0]).abs() >= TURNED).then_some(*yaw > yaws[0]);
+    let side = |yaw: &f32| ((yaw - yaws[0]).abs() >= MIN_TURN_YAW).then_some(*yaw > yaws[0]);
     let mut end = 0;
     let runs = yaws.chunk_by(|a, b| side(a) == side(b)).filter_map(|run| {
         end += run.len();
         Some((
-            side(&run[0]).filter(|_| run.len() >= PROOFS)?,
+            side(&run[0]).filter(|_| run.len() >= FRAMES_PER_TURN)?,
             end - run.len()..end,
         ))
     });
@@ -72,42 +72,42 @@ impl Recognizer {
         &self,
         burst: &Burst,
         face: &[f32],
-        case: &mut Case,
+        job: &mut Job,
     ) -> Result<Option<Movement>, RecognizeError> {
         if burst.len() < MOVEMENT_FRAMES {
             return Ok(None);
         }
         let (indices, yaws): (Vec<_>, Vec<_>) = burst.yaws().unzip();
         let turns = turns(&yaws);
-        if !(1..=MAX_TURNS).contains(&turns.len()) || yaws[0].abs() > FRONTAL {
+        if !(1..=MAX_TURNS).contains(&turns.len()) || yaws[0].abs() > MAX_FRONTAL_YAW {
             return Ok(Some(Movement::Other));
         }
-        let first = self.picture(burst, indices[0], case)?;
-        if !self.shows(&first, face)? {
+        let first = self.face_image(burst, indices[0], job)?;
+        if !self.is_same_face(&first, face)? {
             return Ok(Some(Movement::Other));
         }
         let mut proven = Vec::new();
         for (is_left, run) in turns {
             // Prefer frames turned enough to show depth, but not so far that the face is hard to
             // match.
-            let awkwardness = |at: &usize| ((yaws[*at] - yaws[0]).abs() - 3.0 * TURNED).abs();
+            let distance_from_ideal = |at: &usize| ((yaws[*at] - yaws[0]).abs() - 3.0 * MIN_TURN_YAW).abs();
             let mut frames = Vec::from_iter(run);
-            frames.sort_by(|a, b| awkwardness(a).total_cmp(&awkwardness(b)));
+            frames.sort_by(|a, b| distance_from_ideal(a).total_cmp(&distance_from_ideal(b)));
             let mut proofs = 0;
-            for at in frames.into_iter().take(TRIES) {
-                let turned = self.picture(burst, indices[at], case)?;
+            for at in frames.into_iter().take(MAX_FRAMES_TRIED) {
+                let turned = self.face_image(burst, indices[at], job)?;
                 let parallax = (self.engine.detector())
                     .parallax((&first.image, &first.face), (&turned.image, &turned.face))?;
                 let parallax = if is_left { parallax } else { -parallax };
-                proofs += usize::from(parallax >= PARALLAX && self.shows(&turned, face)?);
-                if proofs == PROOFS {
+                proofs += usize::from(parallax >= MIN_PARALLAX && self.is_same_face(&turned, face)?);
+                if proofs == FRAMES_PER_TURN {
                     proven.push(is_left);
                     break;
                 }
             }
         }
         proven.dedup();
-        Ok(Some(Movement::of(&proven)))
+        Ok(Some(Movement::from_turns(&proven)))
     }
 }
 

@@ -15,7 +15,7 @@ use socket2::{MsgHdr, SockRef, Socket};
 use super::TcpInfo;
 
 /// For descriptors that another process sends, so that no child inherits them.
-pub const RECEIVE_PRIVATELY: RecvFlags = RecvFlags::CMSG_CLOEXEC;
+pub const RECV_CLOEXEC: RecvFlags = RecvFlags::CMSG_CLOEXEC;
 /// The state's number in the kernel's `tcp_states.h`.
 const ESTABLISHED: u8 = 1;
 
@@ -23,7 +23,7 @@ const ESTABLISHED: u8 = 1;
 /// is in one of `groups`. Other packets are spread over the last group. Sockets are indexed in bind
 /// order. This needs no privileges.
 #[allow(unsafe_code)]
-pub fn steer(socket: &impl AsRawFd, banks: &[Range<usize>], mask: u32) -> io::Result<()> {
+pub fn attach_reuseport_filter(socket: &impl AsRawFd, groups: &[Range<usize>], mask: u32) -> io::Result<()> {
     use libc::{
         BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_JA, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD,
         BPF_MOD, BPF_RET, BPF_W, BPF_XOR,
@@ -51,14 +51,14 @@ pub fn steer(socket: &impl AsRawFd, banks: &[Range<usize>], mask: u32) -> io::Re
         op(BPF_LD | BPF_W | BPF_ABS, 1),
         op(BPF_ALU | BPF_XOR, mask),
     ];
-    for bank in banks {
+    for group in groups {
         filter.extend([
-            jump(BPF_JGE, bank.start as u32, 0, 2),
-            jump(BPF_JGE, bank.end as u32, 1, 0),
+            jump(BPF_JGE, group.start as u32, 0, 2),
+            jump(BPF_JGE, group.end as u32, 1, 0),
             op(BPF_RET | BPF_A, 0),
         ]);
     }
-    let newest = banks.last().ok_or(io::ErrorKind::InvalidInput)?;
+    let newest = groups.last().ok_or(io::ErrorKind::InvalidInput)?;
     filter.extend([
         op(BPF_ALU | BPF_MOD, newest.len() as u32),
         op(BPF_ALU | BPF_ADD, newest.start as u32),
@@ -86,7 +86,7 @@ pub fn steer(socket: &impl AsRawFd, banks: &[Range<usize>], mask: u32) -> io::Re
 }
 
 pub fn tcp_info(socket: RawFd) -> Option<TcpInfo> {
-    ask(socket).map(|info| TcpInfo {
+    raw_tcp_info(socket).map(|info| TcpInfo {
         is_open: info.tcpi_state == ESTABLISHED,
         acknowledged: info.tcpi_bytes_acked,
         received: info.tcpi_bytes_received,
@@ -98,7 +98,7 @@ pub fn tcp_info(socket: RawFd) -> Option<TcpInfo> {
 }
 
 #[allow(unsafe_code)]
-fn ask(socket: RawFd) -> Option<libc::tcp_info> {
+fn raw_tcp_info(socket: RawFd) -> Option<libc::tcp_info> {
     let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: `tcp_info` is all integers, so zeros are a valid one, and the kernel writes at most
     // `length` bytes over it. A descriptor that is not an open TCP socket only makes the call fail.
@@ -112,9 +112,9 @@ fn ask(socket: RawFd) -> Option<libc::tcp_info> {
 }
 
 /// Limits the unsent bytes in the kernel, and how long sent bytes may go unacknowledged.
-pub fn bound_tcp(socket: &Socket, unsent: u32, unanswered: Duration) -> io::Result<()> {
+pub fn set_tcp_limits(socket: &Socket, unsent: u32, user_timeout: Duration) -> io::Result<()> {
     socket.set_tcp_notsent_lowat(unsent)?;
-    socket.set_tcp_user_timeout(Some(unanswered))
+    socket.set_tcp_user_timeout(Some(user_timeout))
 }
 
 pub fn bind_to_interface(socket: &Socket, name: &str) -> io::Result<()> {
@@ -122,25 +122,25 @@ pub fn bind_to_interface(socket: &Socket, name: &str) -> io::Result<()> {
 }
 
 /// quinn-udp overrides the socket's traffic class on every packet, so this calls `sendmsg` itself.
-pub fn send_marked(socket: &impl AsFd, transmit: &Transmit<'_>, class: u32) -> io::Result<()> {
-    let (to, control) = (transmit.destination.into(), control(transmit, class));
+pub fn send_with_dscp(socket: &impl AsFd, transmit: &Transmit<'_>, class: u32) -> io::Result<()> {
+    let (to, control_messages) = (transmit.destination.into(), control_messages(transmit, class));
     let packets = [IoSlice::new(transmit.contents)];
     let message = MsgHdr::new()
         .with_addr(&to)
         .with_buffers(&packets)
-        .with_control(&control);
+        .with_control(&control_messages);
     SockRef::from(socket).sendmsg(&message, 0).map(drop)
 }
 
 /// The traffic class, GSO segment size and source address (ip(7), ipv6(7), udp(7)).
-fn control(transmit: &Transmit<'_>, class: u32) -> Vec<u8> {
-    let mut control = Vec::with_capacity(96);
+fn control_messages(transmit: &Transmit<'_>, class: u32) -> Vec<u8> {
+    let mut control_messages = Vec::with_capacity(96);
     let mut push = |level: i32, kind: i32, data: &[u8]| {
         // A `cmsghdr`, its data, and padding to a word: see cmsg(3).
-        control.extend((size_of::<libc::cmsghdr>() + data.len()).to_ne_bytes());
-        control.extend([level, kind].map(i32::to_ne_bytes).as_flattened());
-        control.extend(data);
-        control.resize(control.len().next_multiple_of(size_of::<usize>()), 0);
+        control_messages.extend((size_of::<libc::cmsghdr>() + data.len()).to_ne_bytes());
+        control_messages.extend([level, kind].map(i32::to_ne_bytes).as_flattened());
+        control_messages.extend(data);
+        control_messages.resize(control_messages.len().next_multiple_of(size_of::<usize>()), 0);
     };
     let class = class | transmit.ecn.map_or(0, |ecn| ecn as u32);
     match transmit.destination.ip().to_canonical() {
@@ -167,7 +167,7 @@ fn control(transmit: &Transmit<'_>, class: u32) -> Vec<u8> {
         ),
         None => {}
     }
-    control
+    control_messages
 }
 
 pub fn boot_id() -> Option<String> {

@@ -12,9 +12,9 @@ use socket2::Socket;
 
 use super::TcpInfo;
 
-pub const RECEIVE_PRIVATELY: RecvFlags = RecvFlags::empty();
+pub const RECV_CLOEXEC: RecvFlags = RecvFlags::empty();
 
-pub fn steer(_: &impl AsRawFd, _: &[Range<usize>], _: u32) -> io::Result<()> {
+pub fn attach_reuseport_filter(_: &impl AsRawFd, _: &[Range<usize>], _: u32) -> io::Result<()> {
     Ok(())
 }
 
@@ -22,7 +22,7 @@ pub fn tcp_info(_: RawFd) -> Option<TcpInfo> {
     None
 }
 
-pub fn bound_tcp(_: &Socket, _: u32, _: Duration) -> io::Result<()> {
+pub fn set_tcp_limits(_: &Socket, _: u32, _: Duration) -> io::Result<()> {
     Ok(())
 }
 
@@ -32,7 +32,7 @@ pub fn bind_to_interface(_: &Socket, _: &str) -> io::Result<()> {
 }
 
 /// The caller then sends the packets without a DSCP.
-pub fn send_marked(_: &impl AsFd, _: &Transmit<'_>, _: u32) -> io::Result<()> {
+pub fn send_with_dscp(_: &impl AsFd, _: &Transmit<'_>, _: u32) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

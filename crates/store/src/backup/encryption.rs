@@ -37,7 +37,7 @@ pub fn decrypt<'a>(from: impl Read + 'a, master: &Key) -> Result<Box<dyn Read + 
     identity.set_max_work_factor(MAX_WORK_FACTOR);
     match Decryptor::new_buffered(from).and_then(|it| it.decrypt(once(&identity as _))) {
         Ok(plain) => Ok(Box::new(Plaintext(plain))),
-        Err(DecryptError::DecryptionFailed) => Err(RestoreError::OtherKey),
+        Err(DecryptError::DecryptionFailed) => Err(RestoreError::WrongKey),
         Err(DecryptError::NoMatchingKeys) => Err(RestoreError::NotABackup),
         Err(DecryptError::Io(error)) => Err(explain(error).into()),
         Err(_) => Err(damaged().into()),

@@ -25,7 +25,7 @@ pub struct Reader<R> {
     is_last: bool,
 }
 
-fn up_to(from: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
+fn read_up_to(from: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(count);
     from.take(count as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
@@ -38,7 +38,7 @@ impl<R: Read> Reader<R> {
         let key = master.open("backup key", &[], &header[MAGIC.len()..]);
         Ok(Self {
             from,
-            key: Key::new(&key.map_err(|_| RestoreError::OtherKey)?)?,
+            key: Key::new(&key.map_err(|_| RestoreError::WrongKey)?)?,
             chunk: io::Cursor::default(),
             number: 0,
             is_last: false,
@@ -49,7 +49,7 @@ impl<R: Read> Reader<R> {
 impl<R: Read> Read for Reader<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.chunk.position() == self.chunk.get_ref().len() as u64 && !self.is_last {
-            let sealed = up_to(&mut self.from, CHUNK + OVERHEAD)?;
+            let sealed = read_up_to(&mut self.from, CHUNK + OVERHEAD)?;
             let chunk = self.key.open("backup", &self.number.to_le_bytes(), &sealed);
             self.chunk = io::Cursor::new(chunk.map_err(|_| damaged())?);
             (self.number, self.is_last) = (self.number + 1, sealed.len() < CHUNK + OVERHEAD);

@@ -3,7 +3,7 @@
 
 mod encryption;
 mod format_1;
-mod later_changes;
+mod newer_store;
 mod restore;
 
 use std::fs::File;
@@ -11,11 +11,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-pub use later_changes::Later;
+pub use newer_store::NewerStore;
 pub use restore::{RestoreError, restore};
 use tempfile::TempDir;
 
-use crate::spool::{FileName, Hold, Spool};
+use crate::spool::{FileName, DeletionHold, Spool};
 use crate::{Store, StoreError, db, spool};
 
 const SCRATCH_PREFIX: &str = ".backup-";
@@ -26,7 +26,7 @@ pub struct Backup {
     files: Vec<(String, PathBuf)>,
     spool: Spool,
     _scratch: TempDir,
-    _hold: Hold,
+    _hold: DeletionHold,
 }
 
 impl Store {

@@ -6,30 +6,30 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use jiff::Timestamp;
-use menshen_access::{Door, Gate, TokenId};
+use menshen_access::{DoorCommands, Gate, TokenId};
 use serde_json::json;
 
 use super::encryption::decrypt;
-use super::{Later, SCRATCH_PREFIX};
+use super::{NewerStore, SCRATCH_PREFIX};
 use crate::keys::Key;
 use crate::lock::FolderLock;
 use crate::{
-    Db, Deed, EventNumber, StoreError, StoreSettings, db, key_file, read_secret, write_secret,
+    Db, AuditAction, EventNumber, StoreError, StoreSettings, db, key_file, read_secret, write_secret,
 };
 
 /// Event numbers skip one for each millisecond since the backup, plus this many.
-const LEAST_SKIP: i64 = 1_000_000;
+const MIN_EVENT_NUMBER_GAP: i64 = 1_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
     #[error("it is not a Menshen backup")]
     NotABackup,
     #[error("it was made under another master key, or its first bytes are damaged")]
-    OtherKey,
+    WrongKey,
     #[error("there is no {}; name the backup's master key with --key", .0.display())]
     NoKey(PathBuf),
     #[error("{} is in the way; restore into a new folder, or move the old one aside", .0.display())]
-    InTheWay(PathBuf),
+    AlreadyExists(PathBuf),
     #[error(
         "it would undo every erasure, revocation, block, lockdown and change of rule since the \
          backup, and those cannot be known: {0}. Name the old data folder with --later DIR, or if \
@@ -48,7 +48,7 @@ pub enum RestoreError {
 pub fn restore(
     (backup, key): (&Path, &Path),
     settings: &StoreSettings,
-    later: Later<'_>,
+    newer: NewerStore<'_>,
     secrets: &[&str],
 ) -> Result<bool, RestoreError> {
     let master = Key::read(key)?.ok_or_else(|| RestoreError::NoKey(key.to_owned()))?;
@@ -57,7 +57,7 @@ pub fn restore(
     let (folder, text) = (&settings.folder, read_secret(key)?.unwrap_or_default());
     let placed = read_secret(&settings.master_key)?;
     if placed.as_ref().is_some_and(|placed| *placed != text) {
-        return Err(RestoreError::InTheWay(settings.master_key.clone()));
+        return Err(RestoreError::AlreadyExists(settings.master_key.clone()));
     }
 
     DirBuilder::new()
@@ -76,9 +76,9 @@ pub fn restore(
         master_key: key.to_owned(),
         ..settings.clone()
     };
-    let is_stale = bring_up_to_date(&unpacked, later, folder)?;
+    let is_stale = bring_up_to_date(&unpacked, newer, folder)?;
     for name in secrets.iter().filter(|_| !is_stale) {
-        let last = later
+        let last = newer
             .folder
             .map_or(Ok(None), |it| read_secret(&it.join(name)))?;
         last.map_or(Ok(()), |it| write_secret(&scratch.path().join(name), &it))?;
@@ -97,10 +97,10 @@ pub fn restore(
     let names = fs::read_dir(scratch.path())?.map(|entry| Ok(entry?.file_name()));
     let mut names = names.collect::<io::Result<Vec<_>>>()?;
     refuse_existing(folder, &names)?;
-    let moved = later.folder.and_then(|it| key_file::moved_from(it, &text));
+    let moved = newer.folder.and_then(|it| key_file::moved_location(it, &text));
     match moved.filter(|_| settings.master_key == folder.join(key_file::NAME)) {
         _ if placed.is_some() => {}
-        Some(moved) => key_file::point_to(folder, &moved)?,
+        Some(moved) => key_file::write_pointer(folder, &moved)?,
         None => write_secret(&settings.master_key, &text)?,
     }
     // The database moves last, so a folder that has one is complete.
@@ -117,50 +117,50 @@ fn refuse_existing(
     names: impl IntoIterator<Item = impl AsRef<Path>>,
 ) -> Result<(), RestoreError> {
     let mut files = names.into_iter().map(|name| folder.join(name));
-    (files.find(|file| file.exists())).map_or(Ok(()), |file| Err(RestoreError::InTheWay(file)))
+    (files.find(|file| file.exists())).map_or(Ok(()), |file| Err(RestoreError::AlreadyExists(file)))
 }
 
 /// Returns whether the store is stale. Opening it also checks its format and its key.
 fn bring_up_to_date(
     settings: &StoreSettings,
-    later: Later<'_>,
+    newer: NewerStore<'_>,
     beside: &Path,
 ) -> Result<bool, RestoreError> {
     let db = Db::open(settings)?;
     let scratch = tempfile::Builder::new()
         .prefix(SCRATCH_PREFIX)
         .tempdir_in(beside)?;
-    let last = later
+    let last = newer
         .folder
         .ok_or_else(|| "no later data folder is at hand".to_owned());
-    let last = match last.and_then(|it| db.open_later(it, &[&settings.master_key], scratch.path()))
+    let last = match last.and_then(|it| db.open_newer_store(it, &[&settings.master_key], scratch.path()))
     {
         Ok(last) => Some(last),
         // An edge admits nobody until it has caught up with its centre.
-        Err(_) if later.accepts_stale || db.is_of_an_edge()? => None,
+        Err(_) if newer.accepts_stale || db.has_replica_state()? => None,
         Err(why) => return Err(RestoreError::Stale(why)),
     };
-    let is_stale = last.is_none() && !db.is_of_an_edge()?;
-    settle(&db, last.as_ref(), is_stale)?;
+    let is_stale = last.is_none() && !db.has_replica_state()?;
+    finish_restore(&db, last.as_ref(), is_stale)?;
     Ok(is_stale)
 }
 
-fn settle(db: &Db, last: Option<&Db>, is_stale: bool) -> Result<(), StoreError> {
+fn finish_restore(db: &Db, last: Option<&Db>, is_stale: bool) -> Result<(), StoreError> {
     let since = Timestamp::now()
         .duration_since(db.latest_time()?)
         .as_millis();
     let transaction = db.sql.unchecked_transaction()?;
-    if !db.is_of_an_edge()? {
+    if !db.has_replica_state()? {
         if let Some(last) = last {
-            db.take_history(last)?;
-            db.take_away_as(last)?;
+            db.copy_history(last)?;
+            db.reapply_revocations(last)?;
         }
         for gate in db
             .gates()?
             .into_iter()
             .filter(|it| it.door.held_until.is_some())
         {
-            let door = Door {
+            let door = DoorCommands {
                 held_until: None,
                 ..gate.door
             };
@@ -169,22 +169,22 @@ fn settle(db: &Db, last: Option<&Db>, is_stale: bool) -> Result<(), StoreError> 
     }
     // Console sessions that have ended since the backup must not come back.
     for folder in ["sessions", "links"] {
-        db.prune_notes(folder, &[])?;
+        db.kv_prune(folder, &[])?;
     }
     let given = last
         .unwrap_or(db)
-        .kept_events()?
+        .event_range()?
         .last
-        .max(db.kept_events()?.last);
+        .max(db.event_range()?.last);
     db.skip_events(EventNumber(
-        given.0 + LEAST_SKIP + since.clamp(0, 1 << 35) as i64,
+        given.0 + MIN_EVENT_NUMBER_GAP + since.clamp(0, 1 << 35) as i64,
     ))?;
-    let deed = Deed {
+    let action = AuditAction {
         action: "restore",
         person: None,
         detail: json!({ "stale": is_stale }),
     };
-    db.audit(&TokenId::node(), deed)?;
+    db.audit(&TokenId::node(), action)?;
     transaction.commit()?;
     db.scrub()
 }

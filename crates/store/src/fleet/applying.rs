@@ -1,30 +1,30 @@
 //! Applies the records that an edge receives from its centre.
 
 use jiff::Timestamp;
-use menshen_access::replica::{Body, Record, Replica};
+use menshen_access::replica::{RecordBody, Record, RecordVersion};
 use menshen_access::{
     CampusId, Gate, GateKey, PersonKey, PhotoKey, Profile, RecordKind, RecordState, RuleId,
     Template, Zone,
 };
 
 use crate::changes::Subject;
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
 use crate::{Db, StoreError};
 
 /// People removed in one transaction, when an edge wipes its replica.
-const WIPED_AT_ONCE: u32 = 512;
+const WIPE_BATCH: u32 = 512;
 
 /// Records under one savepoint, whose cost grows with the square of what it covers.
-const IN_ONE_JOB: usize = 64;
+const RECORDS_PER_JOB: usize = 64;
 /// SQLite's page cache in KiB: as usual, and while many records are applied. Keys are random, so
 /// a smaller one would write the same index pages again and again.
-const CACHE: [i64; 2] = [2000, 128 << 10];
+const PAGE_CACHE_KIB: [i64; 2] = [2000, 128 << 10];
 
 impl crate::Store {
     /// Batches records into shared transactions. A record that fails does not block the others.
     pub async fn apply(&self, campus: &CampusId, records: Vec<Record>) -> Result<(), StoreError> {
-        let (is_bulk, records) = (records.len() > 4 * IN_ONE_JOB, std::sync::Arc::new(records));
+        let (is_bulk, records) = (records.len() > 4 * RECORDS_PER_JOB, std::sync::Arc::new(records));
         let job = |range: std::ops::Range<usize>| {
             let (campus, records) = (campus.clone(), records.clone());
             self.write(move |db| {
@@ -40,12 +40,12 @@ impl crate::Store {
             }
             false => Ok::<_, StoreError>(()),
         };
-        cache(CACHE[1]).await?;
+        cache(PAGE_CACHE_KIB[1]).await?;
         let ranges = (0..records.len())
-            .step_by(IN_ONE_JOB)
-            .map(|start| start..records.len().min(start + IN_ONE_JOB));
+            .step_by(RECORDS_PER_JOB)
+            .map(|start| start..records.len().min(start + RECORDS_PER_JOB));
         let outcomes = futures_util::future::join_all(ranges.clone().map(job)).await;
-        cache(CACHE[0]).await?;
+        cache(PAGE_CACHE_KIB[0]).await?;
         for index in ranges
             .zip(outcomes)
             .filter(|(_, outcome)| outcome.is_err())
@@ -66,11 +66,11 @@ impl Db {
     /// Prepares an empty store for use by an edge. False if it has people, gates or events.
     pub fn become_edge(&self, serial: u32) -> Result<bool, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM people) OR EXISTS (SELECT 1 FROM gates) OR EXISTS (SELECT 1 FROM events)";
-        if self.one(sql, [], |row| row.get(0))? {
+        if self.query_one(sql, [], |row| row.get(0))? {
             return Ok(false);
         }
-        self.run("DELETE FROM sqlite_sequence WHERE name = 'events'", [])?;
-        self.run(
+        self.execute("DELETE FROM sqlite_sequence WHERE name = 'events'", [])?;
+        self.execute(
             "INSERT INTO sqlite_sequence VALUES ('events', ?)",
             [i64::from(serial) << 36],
         )?;
@@ -83,7 +83,7 @@ impl Db {
         campus: &CampusId,
         Record { replica, body }: Record,
     ) -> Result<(), StoreError> {
-        let known = self.replica(campus, (replica.kind, &replica.subject))?;
+        let known = self.record_version(campus, (replica.kind, &replica.subject))?;
         let is_reviving = known
             .as_ref()
             .is_some_and(|it| it.state == RecordState::Erased && replica.state != it.state);
@@ -93,7 +93,7 @@ impl Db {
         // If a later record holds this id or card, leave it there: a version of this record that
         // gives it up will follow.
         let is_later = |holder: Option<[u8; 16]>| {
-            let known = holder.map(|key| self.replica(campus, (replica.kind, &key)));
+            let known = holder.map(|key| self.record_version(campus, (replica.kind, &key)));
             Ok::<_, StoreError>(
                 known
                     .transpose()?
@@ -101,16 +101,16 @@ impl Db {
                     .is_some_and(|it| it.version > replica.version),
             )
         };
-        self.licensed(|| match body {
-            Some(Body::Person { profile, .. })
+        self.allowing_edge_writes(|| match body {
+            Some(RecordBody::Person { profile, .. })
                 if is_later(self.person_key(&profile.id)?.map(|it| it.0))? =>
             {
                 Ok(())
             }
-            Some(Body::Gate(gate)) if is_later(self.gate_by_id(&gate.id)?.map(|it| it.key.0))? => {
+            Some(RecordBody::Gate(gate)) if is_later(self.gate_by_id(&gate.id)?.map(|it| it.key.0))? => {
                 Ok(())
             }
-            Some(Body::Person {
+            Some(RecordBody::Person {
                 mut profile,
                 photos,
             }) => {
@@ -120,36 +120,36 @@ impl Db {
                         profile.lost_cards.remove(&card);
                     }
                 }
-                self.take_person(PersonKey(replica.key()?), *profile, photos)
+                self.apply_person(PersonKey(replica.key()?), *profile, photos)
             }
-            Some(Body::Zone(zone)) => self.put_zone(&zone),
-            Some(Body::Gate(gate)) => self.take_gate(gate),
-            Some(Body::Token(grant)) => self
+            Some(RecordBody::Zone(zone)) => self.put_zone(&zone),
+            Some(RecordBody::Gate(gate)) => self.apply_gate(gate),
+            Some(RecordBody::Token(grant)) => self
                 .revoke_grant(&grant.id)
                 .and_then(|_| self.add_grant(&grant))
                 .map(drop),
-            Some(Body::Rule(json)) => {
+            Some(RecordBody::Rule(json)) => {
                 let (sql, id) = (
                     "INSERT OR REPLACE INTO rules VALUES (?, ?, ?)",
                     replica.id()?,
                 );
-                self.run(sql, (replica.kind, &id, json))?;
+                self.execute(sql, (replica.kind, &id, json))?;
                 self.log_change(Subject::Rule(replica.kind.as_str(), &id))
                     .map(drop)
             }
-            None => self.remove(&replica),
+            None => self.apply_removal(&replica),
         })?;
-        self.put_replica(campus, &replica)
+        self.put_record_version(campus, &replica)
     }
 
-    fn remove(&self, replica: &Replica) -> Result<(), StoreError> {
+    fn apply_removal(&self, replica: &RecordVersion) -> Result<(), StoreError> {
         match replica.kind {
             RecordKind::Person => {
                 let key = PersonKey(replica.key()?);
                 // Someone who has only changed campus keeps their events, which may await upload.
                 if replica.state == RecordState::Erased {
-                    self.forget_attempts(key)?;
-                    self.run("UPDATE events SET person = NULL WHERE person = ?", [key])?;
+                    self.unlink_attempts(key)?;
+                    self.execute("UPDATE events SET person = NULL WHERE person = ?", [key])?;
                 }
                 self.drop_person(key)
             }
@@ -160,14 +160,14 @@ impl Db {
             RecordKind::Zone if self.delete_zone(&replica.id()?)? => Ok(()),
             // It still has captures, or gates whose removal is yet to arrive.
             RecordKind::Zone => match self.zone(&replica.id()?)? {
-                Some(zone) => self.put_zone(&closed(zone)?),
+                Some(zone) => self.put_zone(&admitting_nobody(zone)?),
                 None => Ok(()),
             },
             RecordKind::Token => self.revoke_grant(&replica.id()?).map(drop),
             RecordKind::Node => Ok(()),
             rule => {
                 let id: RuleId = replica.id()?;
-                self.run("DELETE FROM rules WHERE kind = ? AND id = ?", (rule, &id))?;
+                self.execute("DELETE FROM rules WHERE kind = ? AND id = ?", (rule, &id))?;
                 self.log_tombstone(Subject::Rule(rule.as_str(), &id))
                     .map(drop)
             }
@@ -175,19 +175,19 @@ impl Db {
     }
 
     fn drop_person(&self, key: PersonKey) -> Result<(), StoreError> {
-        if self.one(
+        if self.query_one(
             "SELECT EXISTS (SELECT 1 FROM people WHERE key = ?)",
             [key],
             |row| row.get(0),
         )? {
             self.destroy_secret(key)?;
-            self.run("DELETE FROM people WHERE key = ?", [key])?;
+            self.execute("DELETE FROM people WHERE key = ?", [key])?;
             self.log_tombstone(Subject::Person(key))?;
         }
         Ok(())
     }
 
-    fn take_person(
+    fn apply_person(
         &self,
         key: PersonKey,
         profile: Profile,
@@ -196,7 +196,7 @@ impl Db {
         if let Some(namesake) = self.person_key(&profile.id)?.filter(|other| *other != key) {
             self.drop_person(namesake)?;
         }
-        let old = unless_damaged(self.person(key))?;
+        let old = default_if_damaged(self.person(key))?;
         if old.is_none() {
             self.drop_person(key)?;
         }
@@ -219,16 +219,16 @@ impl Db {
         );
         for (photo, templates) in photos.into_iter().flatten() {
             let sql = "INSERT OR IGNORE INTO photos VALUES (?, ?, ?, ?, x'', x'')";
-            self.run(sql, (photo, key, change, Millis(Timestamp::now())))?;
+            self.execute(sql, (photo, key, change, Millis(Timestamp::now())))?;
             (templates.iter())
                 .try_for_each(|template| self.insert_template(&secret, &photo, template))?;
         }
         Ok(())
     }
 
-    fn take_gate(&self, gate: Gate) -> Result<(), StoreError> {
+    fn apply_gate(&self, gate: Gate) -> Result<(), StoreError> {
         if self.zone(&gate.zone)?.is_none() {
-            self.put_zone(&closed(Zone::new(gate.zone.clone()))?)?;
+            self.put_zone(&admitting_nobody(Zone::new(gate.zone.clone()))?)?;
         }
         if self
             .gate_by_id(&gate.id)?
@@ -240,26 +240,26 @@ impl Db {
     }
 
     /// Wipes part of a revoked edge's replica, except events. Returns whether more may remain.
-    pub fn wipe_some(&self) -> Result<bool, StoreError> {
-        self.licensed(|| {
+    pub fn wipe_batch(&self) -> Result<bool, StoreError> {
+        self.allowing_edge_writes(|| {
             (self.gates()?.iter()).try_for_each(|gate| self.revoke_gate(&gate.id).map(drop))?;
             (self.grants()?.iter()).try_for_each(|grant| self.revoke_grant(&grant.id).map(drop))?;
-            let people = self.all("SELECT key FROM people LIMIT ?", [WIPED_AT_ONCE], |row| {
+            let people = self.query_all("SELECT key FROM people LIMIT ?", [WIPE_BATCH], |row| {
                 row.get(0)
             })?;
             people.iter().try_for_each(|key| self.drop_person(*key))?;
             // So that it syncs from scratch if it rejoins.
-            self.run("DELETE FROM replicas", [])?;
-            self.run("DELETE FROM tallies", [])?;
-            self.prune_notes("lane", &[])?;
-            self.lose_footing()?;
+            self.execute("DELETE FROM replicas", [])?;
+            self.execute("DELETE FROM tallies", [])?;
+            self.kv_prune("lane", &[])?;
+            self.mark_replica_stale()?;
             Ok(!people.is_empty())
         })
     }
 }
 
 /// Moves the zone to a campus that has no people.
-fn closed(zone: Zone) -> Result<Zone, StoreError> {
+fn admitting_nobody(zone: Zone) -> Result<Zone, StoreError> {
     let campus = "(no campus)"
         .parse()
         .map_err(|_| StoreError::Damaged("zone"))?;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use menshen_access::{
-    ANY_PHONE, CredentialKind, Direction, Finding, Fingerprint, Gate, InputKind, PHONE_PREFIX,
+    ANONYMOUS_PHONE_ID, CredentialKind, Direction, MatchResult, Fingerprint, Gate, InputKind, PHONE_PREFIX,
     PersonKey, Purpose, Reason, RecordKind, ZoneId,
 };
 use rusqlite::params_from_iter;
@@ -11,9 +11,9 @@ use rusqlite::types::Value;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::Member;
+use super::EdgeNode;
 use crate::sql_types::Millis;
-use crate::{Capture, CaptureNumber, Db, EventNumber, Occasion, Spooled, StoreError};
+use crate::{Capture, CaptureNumber, Db, EventNumber, AttemptContext, SpooledFrames, StoreError};
 
 const PAGE: u32 = 500;
 /// A later release may append columns.
@@ -38,7 +38,7 @@ impl Journal {
 
 /// The id distinguishes it from the same number on an edge that has since been restored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct JournalPosition {
     pub number: i64,
     pub id: ByteBuf,
 }
@@ -54,11 +54,11 @@ enum Cell {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Rows(Vec<Vec<Cell>>);
+pub struct JournalRows(Vec<Vec<Cell>>);
 
 /// A retained attempt with its frames, as uploaded.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct KeptFrames {
+pub struct RetainedFrames {
     gate: Gate,
     kinds: (
         Purpose,
@@ -74,7 +74,7 @@ pub struct KeptFrames {
     frames: Vec<ByteBuf>,
 }
 
-impl KeptFrames {
+impl RetainedFrames {
     pub fn take_frames(&mut self) -> Vec<Bytes> {
         self.frames
             .drain(..)
@@ -83,8 +83,8 @@ impl KeptFrames {
     }
 }
 
-impl Rows {
-    pub const MOST: u32 = PAGE;
+impl JournalRows {
+    pub const MAX_ROWS: u32 = PAGE;
 
     pub fn count(&self) -> usize {
         self.0.len()
@@ -110,7 +110,7 @@ impl Db {
         &self,
         journal: Journal,
         after: i64,
-    ) -> Result<Option<(Rows, Mark)>, StoreError> {
+    ) -> Result<Option<(JournalRows, JournalPosition)>, StoreError> {
         let (columns, table) = match journal {
             Journal::Events => (EVENT_COLUMNS, "events"),
             _ => ("mac, person, at, actor, action, detail", "audit"),
@@ -119,8 +119,8 @@ impl Db {
             "SELECT number, {columns} FROM {table} WHERE number > ? ORDER BY number LIMIT ?"
         );
         let mut last = None;
-        let rows = self.all(&sql, (after, PAGE), |row| {
-            last = Some(Mark {
+        let rows = self.query_all(&sql, (after, PAGE), |row| {
+            last = Some(JournalPosition {
                 number: row.get(0)?,
                 id: row.get::<_, Vec<u8>>(1)?.into(),
             });
@@ -135,17 +135,17 @@ impl Db {
             };
             (1..row.as_ref().column_count()).map(cell).collect()
         })?;
-        Ok(last.map(|last| (Rows(rows), last)))
+        Ok(last.map(|last| (JournalRows(rows), last)))
     }
 
     /// The next retained attempt, with those of its frames that are readable and fit in `room`.
-    pub fn kept_after(
+    pub fn retained_after(
         &self,
         after: i64,
         mut room: usize,
-    ) -> Result<Option<(KeptFrames, Mark)>, StoreError> {
+    ) -> Result<Option<(RetainedFrames, JournalPosition)>, StoreError> {
         let sql = "SELECT * FROM captures WHERE kept = 1 AND number > ? ORDER BY number LIMIT 1";
-        let found = self.find(sql, [after], |row| {
+        let found = self.query_optional(sql, [after], |row| {
             Ok((Capture::read(row)?, row.get("reason")?, row.get("nearest")?))
         })?;
         Ok(found.map(
@@ -153,7 +153,7 @@ impl Db {
                 (
                     CaptureNumber(number),
                     Capture {
-                        occasion,
+                        context,
                         claim,
                         frames,
                     },
@@ -167,16 +167,16 @@ impl Db {
                         .map(|left| room = left)
                         .is_some()
                 });
-                let kept = KeptFrames {
+                let retained = RetainedFrames {
                     kinds: (
-                        occasion.purpose,
-                        occasion.direction,
-                        occasion.input,
-                        occasion.credential,
+                        context.purpose,
+                        context.direction,
+                        context.input,
+                        context.credential,
                     ),
-                    trace_id: occasion.trace_id.to_bytes(),
-                    captured_at: occasion.captured_at,
-                    gate: occasion.gate,
+                    trace_id: context.trace_id.to_bytes(),
+                    captured_at: context.captured_at,
+                    gate: context.gate,
                     frames: frames
                         .into_iter()
                         .map(|frame| Vec::from(frame).into())
@@ -186,10 +186,10 @@ impl Db {
                     reason,
                 };
                 (
-                    kept,
-                    Mark {
+                    retained,
+                    JournalPosition {
                         number,
-                        ..Mark::default()
+                        ..JournalPosition::default()
                     },
                 )
             },
@@ -197,7 +197,7 @@ impl Db {
     }
 
     /// Whether the centre's position in this journal is part of this store's history.
-    pub fn has_passed(&self, journal: Journal, mark: &Mark) -> Result<bool, StoreError> {
+    pub fn contains_position(&self, journal: Journal, mark: &JournalPosition) -> Result<bool, StoreError> {
         let sql = match journal {
             Journal::Events => {
                 "SELECT coalesce((SELECT id = ?2 FROM events WHERE number = ?1), ?1 <= (SELECT seq FROM sqlite_sequence WHERE name = 'events'))"
@@ -210,34 +210,34 @@ impl Db {
             }
             Journal::Usage => return Ok(true),
         };
-        self.one(sql, (mark.number, &mark.id[..]), |row| row.get(0))
+        self.query_one(sql, (mark.number, &mark.id[..]), |row| row.get(0))
     }
 
     /// Indexed by [`Journal`].
-    pub fn archived(&self, serial: u32) -> Result<[Mark; 4], StoreError> {
+    pub fn archived_positions(&self, serial: u32) -> Result<[JournalPosition; 4], StoreError> {
         Ok(self
-            .note(&format!("archived/{serial}"))?
+            .kv_get(&format!("archived/{serial}"))?
             .unwrap_or_default())
     }
 
     /// Only a contiguous batch advances the position, so a lost batch is requested again.
-    pub fn note_archived(
+    pub fn advance_archived(
         &self,
         serial: u32,
         journal: Journal,
         after: i64,
-        through: Mark,
+        through: JournalPosition,
     ) -> Result<(), StoreError> {
-        let mut marks = self.archived(serial)?;
+        let mut marks = self.archived_positions(serial)?;
         if after > marks[journal as usize].number {
             return Ok(());
         }
         marks[journal as usize] = through;
-        self.put_note(&format!("archived/{serial}"), &marks)
+        self.kv_put(&format!("archived/{serial}"), &marks)
     }
 
     /// Returns how many events were rejected for naming another campus's gate or zone.
-    pub fn archive_events(&self, from: &Member, rows: Rows) -> Result<usize, StoreError> {
+    pub fn archive_events(&self, from: &EdgeNode, rows: JournalRows) -> Result<usize, StoreError> {
         let sql = format!(
             "INSERT INTO events ({EVENT_COLUMNS}, node) VALUES ({}?)",
             "?, ".repeat(COLUMNS)
@@ -249,7 +249,7 @@ impl Db {
                 return Err(StoreError::Damaged("event"));
             };
             // An insert that is ignored would still use up a number.
-            if self.one(
+            if self.query_one(
                 "SELECT EXISTS (SELECT 1 FROM events WHERE id = ?)",
                 [&*id],
                 |row| row.get(0),
@@ -259,9 +259,9 @@ impl Db {
             let gates_zone = gate.parse().map_or(Ok(None), |id| self.gate_by_id(&id))?;
             let is_own_gate = match &gates_zone {
                 Some(it) => {
-                    self.replica(&from.campus, (RecordKind::Gate, &it.key.0))?
+                    self.record_version(&from.campus, (RecordKind::Gate, &it.key.0))?
                         .is_some()
-                        || self.one("SELECT ? IN former_gates", [&it.id], |row| row.get(0))?
+                        || self.query_one("SELECT ? IN former_gates", [&it.id], |row| row.get(0))?
                 }
                 None => true,
             };
@@ -274,14 +274,14 @@ impl Db {
                 && gates_zone.is_none()
                 && self.person_of(from, person)?.is_none();
             if is_orphan {
-                *gate = ANY_PHONE.to_owned();
+                *gate = ANONYMOUS_PHONE_ID.to_owned();
             }
             *person = self
                 .person_of(from, person)?
                 .map_or(Value::Null, |key| Value::Blob(key.0.into()));
             // A gate that lost one node's response may have retried at another. The limit guards
             // against a gate that never changes its trace id.
-            let twin = "
+            let duplicate = "
                 SELECT EXISTS (
                     SELECT 1 FROM (
                         SELECT * FROM events INDEXED BY events_by_trace
@@ -289,8 +289,8 @@ impl Db {
                     )
                     WHERE (gate, decision, attendance, late) = (?2, ?5, ?6, ?7) AND person IS ?1 AND node IS NOT ?8
                 )";
-            if self.one(
-                twin,
+            if self.query_one(
+                duplicate,
                 (
                     &row[1],
                     &row[3],
@@ -306,7 +306,7 @@ impl Db {
                 continue;
             }
             row.push(Value::Text(from.id.as_str().to_owned()));
-            self.run(&sql, params_from_iter(&row))?;
+            self.execute(&sql, params_from_iter(&row))?;
             // A row that cannot be read back would stall the event feed.
             self.event(EventNumber(self.sql.last_insert_rowid()))?;
         }
@@ -314,24 +314,24 @@ impl Db {
     }
 
     /// An unknown zone is accepted: it may have been deleted, or created after the centre's backup.
-    fn may_be_zone_of(&self, from: &Member, zone: &str) -> Result<bool, StoreError> {
+    fn may_be_zone_of(&self, from: &EdgeNode, zone: &str) -> Result<bool, StoreError> {
         let is_known = zone
             .parse::<ZoneId>()
             .map_or(Ok(None), |id| self.zone(&id))?
             .is_some();
         Ok(!is_known
             || self
-                .replica(&from.campus, (RecordKind::Zone, zone.as_bytes()))?
+                .record_version(&from.campus, (RecordKind::Zone, zone.as_bytes()))?
                 .is_some())
     }
 
     /// `None` for someone who has been erased, or whom that campus has never had.
-    fn person_of(&self, from: &Member, key: &Value) -> Result<Option<PersonKey>, StoreError> {
+    fn person_of(&self, from: &EdgeNode, key: &Value) -> Result<Option<PersonKey>, StoreError> {
         let sql = "SELECT key FROM people JOIN replicas ON kind = 'person' AND subject = key WHERE key = ? AND campus = ?";
-        self.find(sql, (key, &from.campus), |row| row.get(0))
+        self.query_optional(sql, (key, &from.campus), |row| row.get(0))
     }
 
-    pub fn archive_audit(&self, from: &Member, rows: Rows) -> Result<(), StoreError> {
+    pub fn archive_audit(&self, from: &EdgeNode, rows: JournalRows) -> Result<(), StoreError> {
         for row in rows.values() {
             let [
                 Value::Blob(mac),
@@ -345,7 +345,7 @@ impl Db {
             else {
                 return Err(StoreError::Damaged("audit entry"));
             };
-            if !self.one::<bool>(
+            if !self.query_one::<bool>(
                 "SELECT EXISTS (SELECT 1 FROM audit WHERE origin = ?)",
                 [mac],
                 |row| row.get(0),
@@ -367,42 +367,42 @@ impl Db {
     }
 
     /// The centre's engine reviews it afterwards.
-    pub fn archive_kept(
+    pub fn archive_retained(
         &self,
-        from: &Member,
-        kept: KeptFrames,
-        frames: Spooled,
+        from: &EdgeNode,
+        retained: RetainedFrames,
+        frames: SpooledFrames,
         storage: usize,
     ) -> Result<(), StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM captures INDEXED BY captures_by_trace WHERE kept = 1 AND trace_id = ? AND captured_at = ?)";
-        let is_known = self.one(sql, (kept.trace_id, Millis(kept.captured_at)), |row| {
+        let is_known = self.query_one(sql, (retained.trace_id, Millis(retained.captured_at)), |row| {
             row.get(0)
         })?;
-        if is_known || !self.may_be_zone_of(from, kept.gate.zone.as_str())? {
-            self.maybe_spent.borrow_mut().push(frames.file);
+        if is_known || !self.may_be_zone_of(from, retained.gate.zone.as_str())? {
+            self.files_to_check.borrow_mut().push(frames.file);
             return Ok(());
         }
-        let (purpose, direction, input, credential) = kept.kinds;
-        let occasion = Occasion {
-            gate: kept.gate,
-            trace_id: u128::from_be_bytes(kept.trace_id).into(),
-            captured_at: kept.captured_at,
+        let (purpose, direction, input, credential) = retained.kinds;
+        let context = AttemptContext {
+            gate: retained.gate,
+            trace_id: u128::from_be_bytes(retained.trace_id).into(),
+            captured_at: retained.captured_at,
             purpose,
             direction,
             input,
             credential,
         };
-        let finding = Finding {
-            nearest: kept.nearest.or(kept.claim),
-            ..Finding::new(kept.reason, self.last_change()?, Fingerprint(String::new()))
+        let match_result = MatchResult {
+            nearest: retained.nearest.or(retained.claim),
+            ..MatchResult::new(retained.reason, self.last_change()?, Fingerprint(String::new()))
         };
-        self.keep(
+        self.retain_attempt(
             &Capture {
-                occasion,
-                claim: kept.claim,
+                context,
+                claim: retained.claim,
                 frames,
             },
-            &finding,
+            &match_result,
             storage,
         )
     }

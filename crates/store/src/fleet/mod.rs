@@ -4,17 +4,17 @@
 
 mod applying;
 mod archive;
-mod members;
+mod edge_nodes;
 mod repair;
 mod replica_state;
-mod replicas;
+mod record_versions;
 mod routing;
 #[cfg(test)]
 mod tests;
 
-pub use archive::{Journal, KeptFrames, Mark, Rows};
-pub use members::{Campus, Member};
+pub use archive::{Journal, RetainedFrames, JournalPosition, JournalRows};
+pub use edge_nodes::{FleetCampus, EdgeNode};
 pub use repair::Inventory;
-pub use replica_state::Footing;
-pub use replicas::Tally;
-pub use routing::Outgoing;
+pub use replica_state::ReplicaState;
+pub use record_versions::ReplicaChecksum;
+pub use routing::OutgoingRecord;

@@ -13,7 +13,7 @@ const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(60);
 
 /// What an edge last heard from its centre.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Footing {
+pub struct ReplicaState {
     /// When the replica was last known to match the centre, by the edge's clock.
     pub fresh_at: Option<Timestamp>,
     pub faces: Faces,
@@ -26,26 +26,26 @@ pub struct Footing {
 
 impl Db {
     /// `None` unless this is an edge that has heard from its centre.
-    pub fn footing(&self) -> Result<Option<Footing>, StoreError> {
+    pub fn replica_state(&self) -> Result<Option<ReplicaState>, StoreError> {
         match self.settings.is_edge {
-            true => self.note("footing"),
+            true => self.kv_get("footing"),
             false => Ok(None),
         }
     }
 
     /// Whether the store belongs to an edge, whatever settings it was opened with.
-    pub(crate) fn is_of_an_edge(&self) -> Result<bool, StoreError> {
-        Ok(self.note::<Footing>("footing")?.is_some())
+    pub(crate) fn has_replica_state(&self) -> Result<bool, StoreError> {
+        Ok(self.kv_get::<ReplicaState>("footing")?.is_some())
     }
 
-    pub fn put_footing(&self, footing: &Footing) -> Result<(), StoreError> {
-        self.put_note("footing", footing)
+    pub fn put_replica_state(&self, replica_state: &ReplicaState) -> Result<(), StoreError> {
+        self.kv_put("footing", replica_state)
     }
 
     /// The edge admits nobody until its replica next matches the centre.
-    pub fn lose_footing(&self) -> Result<(), StoreError> {
-        (self.footing()?.into_iter()).try_for_each(|it| {
-            self.put_footing(&Footing {
+    pub fn mark_replica_stale(&self) -> Result<(), StoreError> {
+        (self.replica_state()?.into_iter()).try_for_each(|it| {
+            self.put_replica_state(&ReplicaState {
                 fresh_at: None,
                 ..it
             })
@@ -56,7 +56,7 @@ impl Db {
     pub(crate) fn archived_through(&self, journal: Journal) -> Result<i64, StoreError> {
         let unheard = if self.settings.is_edge { 0 } else { i64::MAX };
         Ok(self
-            .footing()?
+            .replica_state()?
             .map_or(unheard, |it| it.archived[journal as usize]))
     }
 
@@ -70,7 +70,7 @@ impl Db {
             return Ok(false);
         }
         // With a partial gallery, a stranger's nearest match could be a look-alike.
-        let Some(fresh_at) = self.footing()?.and_then(|footing| footing.fresh_at) else {
+        let Some(fresh_at) = self.replica_state()?.and_then(|replica_state| replica_state.fresh_at) else {
             return Ok(true);
         };
         let most = SignedDuration::from_secs(zone.max_stale_seconds.get().into());
@@ -83,32 +83,32 @@ impl Db {
     }
 
     /// Runs a change that an edge may make: one from its centre, or from a timed job.
-    pub(crate) fn licensed<T>(&self, change: impl FnOnce() -> T) -> T {
+    pub(crate) fn allowing_edge_writes<T>(&self, change: impl FnOnce() -> T) -> T {
         struct Restore<'a>(&'a std::cell::Cell<bool>, bool);
         impl Drop for Restore<'_> {
             fn drop(&mut self) {
                 self.0.set(self.1);
             }
         }
-        let _restore = Restore(&self.is_licensed, self.is_licensed.replace(true));
+        let _restore = Restore(&self.is_edge_write_allowed, self.is_edge_write_allowed.replace(true));
         change()
     }
 
-    pub fn check_licence(&self) -> Result<(), StoreError> {
-        (!self.settings.is_edge || self.is_licensed.get())
+    pub fn check_writable(&self) -> Result<(), StoreError> {
+        (!self.settings.is_edge || self.is_edge_write_allowed.get())
             .then_some(())
-            .ok_or(StoreError::Managed)
+            .ok_or(StoreError::ManagedByCentre)
     }
 
     /// Whether this node enrols photos itself, and so has their crops.
-    pub fn enrols(&self) -> Result<bool, StoreError> {
-        Ok(!self.settings.is_edge || self.footing()?.is_some_and(|it| it.faces == Faces::Pinned))
+    pub fn enrols_locally(&self) -> Result<bool, StoreError> {
+        Ok(!self.settings.is_edge || self.replica_state()?.is_some_and(|it| it.faces == Faces::Pinned))
     }
 
-    pub(crate) fn log_face(&self, person: PersonKey) -> Result<ChangeNumber, StoreError> {
+    pub(crate) fn log_face_change(&self, person: PersonKey) -> Result<ChangeNumber, StoreError> {
         let log = || self.log_change(Subject::Person(person));
-        if self.is_licensed.get() || self.enrols()? {
-            self.licensed(log)
+        if self.is_edge_write_allowed.get() || self.enrols_locally()? {
+            self.allowing_edge_writes(log)
         } else {
             log()
         }

@@ -1,58 +1,58 @@
 //! Routes the centre's changes to the campuses that need them, and tracks what is unsent.
 
-use super::replicas::read_replica;
+use super::record_versions::read_record_version;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use menshen_access::replica::{Body, Record, Replica};
+use menshen_access::replica::{RecordBody, Record, RecordVersion};
 use menshen_access::{CampusId, Digest, Faces, GateKey, PersonKey, RecordKind, RecordState};
 use rusqlite::types::Value;
 
-use super::Campus;
-use super::replicas::TAG_BITS;
-use crate::error::unless_damaged;
+use super::FleetCampus;
+use super::record_versions::TAG_BITS;
+use crate::error::default_if_damaged;
 use crate::{Db, StoreError};
 
 /// Changes in one transaction, for which a gate request at the centre may have to wait.
-const ROUTED_AT_ONCE: u32 = 256;
-const SENT_AT_ONCE: u32 = 512;
+const ROUTE_BATCH: u32 = 256;
+const SEND_BATCH: u32 = 512;
 
-pub struct Outgoing {
+pub struct OutgoingRecord {
     pub record: Record,
     /// It is also sent in the priority lane.
-    pub is_first: bool,
+    pub is_urgent: bool,
 }
 
-type Logged = (i64, String, Value, bool);
+type ChangeRow = (i64, String, Value, bool);
 
 impl Db {
     pub fn is_routed(&self) -> Result<bool, StoreError> {
-        let last: i64 = self.one("SELECT max(number) FROM changes", [], |row| row.get(0))?;
+        let last: i64 = self.query_one("SELECT max(number) FROM changes", [], |row| row.get(0))?;
         Ok(self
-            .note::<[i64; 2]>("routed")?
+            .kv_get::<[i64; 2]>("routed")?
             .is_some_and(|[routed, _]| routed == last))
     }
 
-    pub(super) fn route_afresh(&self, campus: &CampusId) -> Result<(), StoreError> {
-        self.run("UPDATE replicas SET change = 0 WHERE campus = ?", [campus])?;
-        self.put_note("routed", &[0, 0])
+    pub(super) fn reset_routing(&self, campus: &CampusId) -> Result<(), StoreError> {
+        self.execute("UPDATE replicas SET change = 0 WHERE campus = ?", [campus])?;
+        self.kv_put("routed", &[0, 0])
     }
 
     /// Routes the next page of the change log, and the next page of tombstones however far ahead.
     pub fn route_changes(&self) -> Result<(), StoreError> {
         let campuses = BTreeSet::from_iter(self.campuses()?.into_iter().map(|campus| campus.id));
-        let mut cursors = self.note::<[i64; 2]>("routed")?.unwrap_or_default();
+        let mut cursors = self.kv_get::<[i64; 2]>("routed")?.unwrap_or_default();
         let sql = "
             SELECT number, kind, subject, gone FROM changes
             WHERE number > ?1 AND (gone OR NOT ?2) ORDER BY number LIMIT ?3";
         for (cursor, only_gone) in [(1, true), (0, false)] {
-            let page: Vec<Logged> =
-                self.all(sql, (cursors[cursor], only_gone, ROUTED_AT_ONCE), |row| {
+            let page: Vec<ChangeRow> =
+                self.query_all(sql, (cursors[cursor], only_gone, ROUTE_BATCH), |row| {
                     row.try_into()
                 })?;
             cursors[cursor] = match page.last() {
                 Some((number, ..)) => *number,
-                None => self.one("SELECT max(number) FROM changes", [], |row| row.get(0))?,
+                None => self.query_one("SELECT max(number) FROM changes", [], |row| row.get(0))?,
             };
             for (number, kind, subject, gone) in page {
                 let subject = match subject {
@@ -65,7 +65,7 @@ impl Db {
                 }
             }
         }
-        self.put_note("routed", &cursors)
+        self.kv_put("routed", &cursors)
     }
 
     fn route(
@@ -77,7 +77,7 @@ impl Db {
     ) -> Result<(), StoreError> {
         let sql =
             "SELECT campus, change, state, shape FROM replicas WHERE kind = ? AND subject = ?";
-        let known = self.all(sql, (kind, subject), |row| {
+        let known = self.query_all(sql, (kind, subject), |row| {
             Ok((
                 row.get::<_, CampusId>(0)?,
                 (
@@ -88,17 +88,17 @@ impl Db {
             ))
         })?;
         let known = BTreeMap::from_iter(known);
-        let (homes, shape) = if gone {
+        let (targets, shape) = if gone {
             Default::default()
         } else {
-            self.homes((kind, subject), campuses)?
+            self.target_campuses((kind, subject), campuses)?
         };
-        for campus in homes
+        for campus in targets
             .iter()
-            .chain(known.keys().filter(|it| !homes.contains(it)))
+            .chain(known.keys().filter(|it| !targets.contains(it)))
         {
             let state = match kind {
-                _ if homes.contains(campus) => RecordState::Live,
+                _ if targets.contains(campus) => RecordState::Live,
                 RecordKind::Person | RecordKind::Gate if gone => RecordState::Erased,
                 _ => RecordState::Left,
             };
@@ -109,23 +109,23 @@ impl Db {
                 continue;
             }
             // A new person or photo revokes nothing, and may be one of thousands.
-            let is_first = kind != RecordKind::Person
+            let is_urgent = kind != RecordKind::Person
                 || before.is_some_and(|(.., old)| *old != shape || state != RecordState::Live);
-            self.put_replica(
+            self.put_record_version(
                 campus,
                 &self.next_version(campus, (kind, subject), state, 0)?,
             )?;
             let sql = "
                 UPDATE replicas SET change = ?4, shape = ?5, is_first = is_first OR ?6, unsent = max(unsent, 1 + ?6)
                 WHERE kind = ?1 AND subject = ?2 AND campus = ?3";
-            self.run(sql, (kind, subject, campus, number, shape, is_first))?;
+            self.execute(sql, (kind, subject, campus, number, shape, is_urgent))?;
         }
         if kind == RecordKind::Zone && !gone {
             let sql = "
                 SELECT key, number FROM gates JOIN changes ON kind = 'gate' AND subject = key
                 WHERE zone = CAST(? AS TEXT)";
             for (gate, number) in
-                self.all::<(GateKey, i64)>(sql, [subject], |row| row.try_into())?
+                self.query_all::<(GateKey, i64)>(sql, [subject], |row| row.try_into())?
             {
                 self.route((RecordKind::Gate, &gate.0), number, false, campuses)?;
             }
@@ -134,12 +134,12 @@ impl Db {
     }
 
     /// The campuses that need the record, and for a person a hash of everything but added photos.
-    fn homes(
+    fn target_campuses(
         &self,
         (kind, subject): (RecordKind, &[u8]),
         all: &BTreeSet<CampusId>,
     ) -> Result<(BTreeSet<CampusId>, Option<Digest>), StoreError> {
-        let named = Replica {
+        let named = RecordVersion {
             kind,
             subject: subject.to_vec().into(),
             version: 0,
@@ -149,12 +149,12 @@ impl Db {
         let zone = match kind {
             RecordKind::Person => {
                 let key = PersonKey(named.key()?);
-                let Some(person) = unless_damaged(self.person(key))? else {
+                let Some(person) = default_if_damaged(self.person(key))? else {
                     return Ok(Default::default());
                 };
                 // Sealed again whenever the profile changes or a face is erased.
                 let sealed: Vec<u8> =
-                    self.one("SELECT profile FROM people WHERE key = ?", [key], |row| {
+                    self.query_one("SELECT profile FROM people WHERE key = ?", [key], |row| {
                         row.get(0)
                     })?;
                 return Ok((
@@ -175,7 +175,7 @@ impl Db {
         ))
     }
 
-    pub(super) fn tag(&self, campus: &CampusId, replica: &Replica) -> i64 {
+    pub(super) fn tag(&self, campus: &CampusId, replica: &RecordVersion) -> i64 {
         let words = [
             campus.as_str(),
             replica.kind.as_str(),
@@ -199,47 +199,47 @@ impl Db {
         (kind, subject): (RecordKind, &[u8]),
         state: RecordState,
         above: i64,
-    ) -> Result<Replica, StoreError> {
+    ) -> Result<RecordVersion, StoreError> {
         let version = Timestamp::now()
             .as_microsecond()
-            .max(self.tally(campus)?.version.max(above) + 1);
-        let replica = Replica {
+            .max(self.checksum(campus)?.version.max(above) + 1);
+        let replica = RecordVersion {
             kind,
             subject: subject.to_vec().into(),
             version,
             state,
             tag: 0,
         };
-        Ok(Replica {
+        Ok(RecordVersion {
             tag: self.tag(campus, &replica),
             ..replica
         })
     }
 
     /// Issues an urgent version that has no entry in the change log.
-    pub(super) fn issue(
+    pub(super) fn issue_version(
         &self,
         campus: &CampusId,
         (kind, subject): (RecordKind, &[u8]),
         state: RecordState,
         above: i64,
     ) -> Result<(), StoreError> {
-        self.put_replica(
+        self.put_record_version(
             campus,
             &self.next_version(campus, (kind, subject), state, above)?,
         )?;
         let sql = "UPDATE replicas SET is_first = 1, unsent = 2 WHERE kind = ? AND subject = ? AND campus = ?";
-        self.run(sql, (kind, subject, campus)).map(drop)
+        self.execute(sql, (kind, subject, campus)).map(drop)
     }
 
     /// For a new stream or a new campus key.
-    pub fn send_again(&self, campus: &CampusId) -> Result<(), StoreError> {
+    pub fn mark_all_unsent(&self, campus: &CampusId) -> Result<(), StoreError> {
         let sql = "UPDATE replicas SET unsent = max(unsent, 1 + (kind != 'person' OR state != 'live')) WHERE campus = ?";
-        self.run(sql, [campus]).map(drop)
+        self.execute(sql, [campus]).map(drop)
     }
 
     pub fn has_unsent(&self, campus: &CampusId) -> Result<bool, StoreError> {
-        self.one(
+        self.query_one(
             "SELECT EXISTS (SELECT 1 FROM replicas WHERE unsent > 0 AND campus = ?)",
             [campus],
             |row| row.get(0),
@@ -247,21 +247,21 @@ impl Db {
     }
 
     /// A page, most urgent first. A record whose subject was just deleted waits to be routed again.
-    pub fn unsent(&self, campus: &Campus) -> Result<Vec<Outgoing>, StoreError> {
+    pub fn unsent(&self, campus: &FleetCampus) -> Result<Vec<OutgoingRecord>, StoreError> {
         let sql = "SELECT * FROM replicas WHERE unsent > 0 AND campus = ? ORDER BY unsent DESC, version LIMIT ?";
-        let rows = self.all(sql, (&campus.id, SENT_AT_ONCE), |row| {
-            Ok((read_replica(row)?, row.get("is_first")?))
+        let rows = self.query_all(sql, (&campus.id, SEND_BATCH), |row| {
+            Ok((read_record_version(row)?, row.get("is_first")?))
         })?;
         let mut page = Vec::new();
-        for (replica, is_first) in rows {
+        for (replica, is_urgent) in rows {
             let body = match replica.state {
-                RecordState::Live => self.body(&replica, campus.faces)?,
+                RecordState::Live => self.record_body(&replica, campus.faces)?,
                 _ => None,
             };
             if body.is_some() || replica.state != RecordState::Live {
-                page.push(Outgoing {
+                page.push(OutgoingRecord {
                     record: Record { replica, body },
-                    is_first,
+                    is_urgent,
                 });
             }
         }
@@ -275,45 +275,45 @@ impl Db {
         time: Timestamp,
     ) -> Result<bool, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM replicas WHERE is_first AND version > ? AND campus = ? AND kind = 'person')";
-        self.one(sql, (time.as_microsecond(), campus), |row| row.get(0))
+        self.query_one(sql, (time.as_microsecond(), campus), |row| row.get(0))
     }
 
-    pub fn mark_sent(&self, campus: &CampusId, sent: &Replica) -> Result<(), StoreError> {
+    pub fn mark_sent(&self, campus: &CampusId, sent: &RecordVersion) -> Result<(), StoreError> {
         let sql = "UPDATE replicas SET unsent = 0 WHERE kind = ? AND subject = ? AND campus = ? AND version = ?";
-        self.run(sql, (sent.kind, &sent.subject[..], campus, sent.version))
+        self.execute(sql, (sent.kind, &sent.subject[..], campus, sent.version))
             .map(drop)
     }
 
-    pub(super) fn body(&self, replica: &Replica, faces: Faces) -> Result<Option<Body>, StoreError> {
+    pub(super) fn record_body(&self, replica: &RecordVersion, faces: Faces) -> Result<Option<RecordBody>, StoreError> {
         Ok(match replica.kind {
             RecordKind::Person => {
                 let key = PersonKey(replica.key()?);
                 let sql = "SELECT key FROM photos WHERE person = ? ORDER BY change";
                 let mut templates = match faces {
-                    Faces::Everywhere => unless_damaged(self.templates_by_photo(key))?,
+                    Faces::Everywhere => default_if_damaged(self.templates_by_photo(key))?,
                     Faces::Pinned | Faces::Centre => Vec::new(),
                 };
                 let photos = self
-                    .all(sql, [key], |row| row.get(0))?
+                    .query_all(sql, [key], |row| row.get(0))?
                     .into_iter()
                     .map(|photo| {
                         let own = templates.extract_if(.., |(of, _)| *of == photo);
                         (photo, own.map(|(_, template)| template).collect())
                     });
                 let photos = (faces != Faces::Pinned).then(|| photos.collect());
-                unless_damaged(self.person(key))?.map(|it| Body::Person {
+                default_if_damaged(self.person(key))?.map(|it| RecordBody::Person {
                     profile: it.profile.into(),
                     photos,
                 })
             }
-            RecordKind::Zone => self.zone(&replica.id()?)?.map(Body::Zone),
-            RecordKind::Gate => self.gate(GateKey(replica.key()?))?.map(Body::Gate),
-            RecordKind::Token => self.grant(&replica.id()?)?.map(Body::Token),
+            RecordKind::Zone => self.zone(&replica.id()?)?.map(RecordBody::Zone),
+            RecordKind::Gate => self.gate(GateKey(replica.key()?))?.map(RecordBody::Gate),
+            RecordKind::Token => self.grant(&replica.id()?)?.map(RecordBody::Token),
             RecordKind::Node => None,
             rule => {
                 let sql = "SELECT settings FROM rules WHERE kind = ? AND id = ?";
-                self.find(sql, (rule, replica.id::<String>()?), |row| row.get(0))?
-                    .map(Body::Rule)
+                self.query_optional(sql, (rule, replica.id::<String>()?), |row| row.get(0))?
+                    .map(RecordBody::Rule)
             }
         })
     }
@@ -322,24 +322,24 @@ impl Db {
     pub fn latest_restrictions(
         &self,
         most: u32,
-    ) -> Result<Vec<(CampusId, Replica, Option<String>)>, StoreError> {
+    ) -> Result<Vec<(CampusId, RecordVersion, Option<String>)>, StoreError> {
         let sql = "SELECT * FROM replicas WHERE is_first ORDER BY version DESC LIMIT ?";
-        let with_id = |(campus, replica): (CampusId, Replica)| {
+        let with_id = |(campus, replica): (CampusId, RecordVersion)| {
             let id = match replica.kind {
-                RecordKind::Person => unless_damaged(self.person(PersonKey(replica.key()?)))?
+                RecordKind::Person => default_if_damaged(self.person(PersonKey(replica.key()?)))?
                     .map(|it| it.profile.id.as_str().to_owned()),
                 RecordKind::Gate => self
                     .gate(GateKey(replica.key()?))?
                     .map(|it| it.id.as_str().to_owned()),
                 RecordKind::Node => self
-                    .member_named_by(&replica)?
+                    .edge_node_of_record(&replica)?
                     .map(|it| it.id.as_str().to_owned()),
                 _ => replica.id().ok(),
             };
             Ok((campus, replica, id))
         };
-        let latest = self.all(sql, [most], |row| {
-            Ok((row.get("campus")?, read_replica(row)?))
+        let latest = self.query_all(sql, [most], |row| {
+            Ok((row.get("campus")?, read_record_version(row)?))
         })?;
         latest.into_iter().map(with_id).collect()
     }

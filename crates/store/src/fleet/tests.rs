@@ -31,15 +31,15 @@ fn node(is_edge: bool) -> Node {
     })
     .unwrap();
     // One transaction, so that nothing waits for the disk.
-    db.run("BEGIN", []).unwrap();
+    db.execute("BEGIN", []).unwrap();
     Node {
         db,
         _folder: folder,
     }
 }
 
-fn member(campus: CampusId) -> Member {
-    Member {
+fn member(campus: CampusId) -> EdgeNode {
+    EdgeNode {
         serial: 1,
         id: "e".parse().unwrap(),
         campus,
@@ -134,7 +134,7 @@ proptest! {
 
         sent.into_iter().for_each(|record| edge.db.apply(&campus, record).unwrap());
 
-        prop_assert_eq!(edge.db.tally(&campus).unwrap(), centre.db.tally(&campus).unwrap());
+        prop_assert_eq!(edge.db.checksum(&campus).unwrap(), centre.db.checksum(&campus).unwrap());
         prop_assert_eq!(people(&edge.db), people(&centre.db));
     }
 }
@@ -162,7 +162,7 @@ fn an_edge_cannot_report_another_campuss_doors() {
         let (rows, _) = forger.db.rows_after(Journal::Events, 0).unwrap().unwrap();
         (
             centre.db.archive_events(&from, rows).unwrap(),
-            centre.db.kept_events().unwrap().last.0,
+            centre.db.event_range().unwrap().last.0,
         )
     };
 
@@ -190,10 +190,10 @@ fn steps_for(events: u32) -> [u64; 2] {
     });
 
     for number in 0..events {
-        let occasion = attempt(&edge.db, &gate, None).occasion;
+        let context = attempt(&edge.db, &gate, None).context;
         let key = Digest::of([&number.to_le_bytes()[..]]);
-        let event = OfflineEvent::of(&occasion, key, Reason::Unknown);
-        (edge.db.record_offline(&gate, event, occasion.captured_at)).unwrap();
+        let event = OfflineEvent::anonymous(&context, key, Reason::Unknown);
+        (edge.db.record_offline(&gate, event, context.captured_at)).unwrap();
     }
     let (from, mut after) = (member(CampusId::default()), 0);
     while let Some((rows, through)) = edge.db.rows_after(Journal::Events, after).unwrap() {
@@ -201,7 +201,7 @@ fn steps_for(events: u32) -> [u64; 2] {
         after = through.number;
     }
 
-    assert_eq!(centre.db.kept_events().unwrap().last.0, i64::from(events));
+    assert_eq!(centre.db.event_range().unwrap().last.0, i64::from(events));
     steps.map(|it| it.load(Ordering::Relaxed))
 }
 

@@ -60,7 +60,7 @@ fn a_revocation_after_the_match_turns_the_allow_and_its_replay_into_a_deny() {
             assert_eq!((event.reason, event.person), (Reason::Revoked, None));
         }
         assert_eq!(db.event(first.number).unwrap().reason, Reason::Matched);
-        assert_eq!(db.kept_events().unwrap().last, EventNumber(2));
+        assert_eq!(db.event_range().unwrap().last, EventNumber(2));
     }
 }
 
@@ -93,7 +93,7 @@ fn a_key_belongs_to_one_request_of_one_gate() {
     let first = record(&db, &send(0, "frames"), now);
 
     assert_eq!(record(&db, &send(0, "frames"), now), first);
-    let reused = db.record(&send(0, "others"), now).unwrap();
+    let reused = db.record_attempt(&send(0, "others"), now).unwrap();
     assert_eq!(reused, Recorded::KeyReused);
     assert_eq!(record(&db, &send(1, "others"), now).number, EventNumber(2));
 }
@@ -121,7 +121,7 @@ fn expiry_takes_only_the_oldest_events_and_never_frees_a_number() {
     let kept_at = |second| {
         let retention = Duration::from_secs(100);
         db.expire_events(at(second), retention).unwrap();
-        let Kept { expired, last } = db.kept_events().unwrap();
+        let EventRange { expired, last } = db.event_range().unwrap();
         (expired.0, last.0)
     };
     assert_eq!(kept_at(0), (0, 0));

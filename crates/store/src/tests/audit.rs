@@ -6,14 +6,14 @@ use serde_json::json;
 
 use super::*;
 
-fn note(db: &Db, count: usize) {
+fn add_entries(db: &Db, count: usize) {
     for number in 0..count {
-        let deed = Deed {
+        let action = AuditAction {
             action: "zone.set",
             person: None,
             detail: json!({ "id": number }),
         };
-        db.audit(&TokenId::owner(), deed).unwrap();
+        db.audit(&TokenId::owner(), action).unwrap();
     }
 }
 
@@ -48,7 +48,7 @@ fn an_entry_that_is_changed_dropped_or_added_is_found_and_stays_found() {
         ),
     ] {
         let (_folder, db) = connection();
-        note(&db, 5);
+        add_entries(&db, 5);
         assert_eq!(db.verify_audit(None).unwrap().unwrap().0, 5);
 
         db.sql.execute_batch(sql).unwrap();
@@ -58,7 +58,7 @@ fn an_entry_that_is_changed_dropped_or_added_is_found_and_stays_found() {
             "{sql}"
         );
 
-        note(&db, 2);
+        add_entries(&db, 2);
         db.expire(Timestamp::now()).unwrap();
         assert_eq!(db.verify_audit(None).unwrap(), Err(found), "{sql}");
     }
@@ -67,10 +67,10 @@ fn an_entry_that_is_changed_dropped_or_added_is_found_and_stays_found() {
 #[test]
 fn a_noted_head_shows_an_older_copy() {
     let (_folder, db) = connection();
-    note(&db, 2);
+    add_entries(&db, 2);
     let (_, early) = db.verify_audit(None).unwrap().unwrap();
     db.sql.execute_batch("BEGIN").unwrap();
-    note(&db, 2);
+    add_entries(&db, 2);
     let (_, late) = db.verify_audit(Some(early)).unwrap().unwrap();
 
     db.sql.execute_batch("ROLLBACK").unwrap();
@@ -84,11 +84,11 @@ fn a_noted_head_shows_an_older_copy() {
 #[test]
 fn expiry_leaves_it_whole() {
     let (_folder, db) = connection();
-    note(&db, 3);
+    add_entries(&db, 3);
 
     db.expire(Timestamp::now() + SignedDuration::from_hours(4 * 365 * 24))
         .unwrap();
-    note(&db, 1);
+    add_entries(&db, 1);
 
     let (entries, head) = db.verify_audit(None).unwrap().unwrap();
     assert_eq!((entries, head.number), (1, 4));

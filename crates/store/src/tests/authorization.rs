@@ -30,9 +30,9 @@ fn with_card(db: &Db, id: &str, card: &str) -> Person {
 fn showing(attempt: Attempt, kind: CredentialKind, text: &str) -> Attempt {
     let text = text.to_owned();
     Attempt {
-        occasion: Occasion {
+        context: AttemptContext {
             credential: Some(kind),
-            ..attempt.occasion
+            ..attempt.context
         },
         credential: Some(Credential { kind, text }),
         ..attempt
@@ -41,7 +41,7 @@ fn showing(attempt: Attempt, kind: CredentialKind, text: &str) -> Attempt {
 
 fn alone(db: &Db, gate: &Gate, kind: CredentialKind, text: &str) -> Attempt {
     let mut attempt = showing(attempt(db, gate, None), kind, text);
-    (attempt.occasion.input, attempt.finding) = (InputKind::Credential, None);
+    (attempt.context.input, attempt.match_result) = (InputKind::Credential, None);
     attempt
 }
 
@@ -156,8 +156,8 @@ fn a_door_goes_by_the_nodes_clock_and_attendance_by_the_capture() {
         (Purpose::Attendance, 0, false),
     ] {
         let mut sent = alone(&db, &gate, CredentialKind::Card, "7");
-        sent.occasion.purpose = purpose;
-        sent.occasion.captured_at = now - SignedDuration::from_hours(hours_ago);
+        sent.context.purpose = purpose;
+        sent.context.captured_at = now - SignedDuration::from_hours(hours_ago);
         let event = record(&db, &sent, now);
         assert_eq!((event.reason, event.attendance), (Reason::Expired, counts));
     }
@@ -172,7 +172,7 @@ fn pages_of_a_search_give_each_event_once_in_the_order_of_capture() {
     let mut all: Vec<_> = (0..200)
         .map(|_| {
             let mut sent = attempt(&db, &gates[rng.usize(..2)], people[rng.usize(..2)]);
-            sent.occasion.captured_at = at(rng.i64(0..20));
+            sent.context.captured_at = at(rng.i64(0..20));
             record(&db, &sent, Timestamp::now())
         })
         .collect();

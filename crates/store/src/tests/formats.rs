@@ -32,7 +32,7 @@ fn a_store_of_every_format_opens_with_all_that_it_held() {
 
         let ann = db.person_by_id(&profile("00123").id).unwrap().unwrap();
         assert_eq!((&ann.profile, ann.photos), (&profile("00123"), 1));
-        let photo = db.one("SELECT key, crop FROM photos", [], |row| row.try_into());
+        let photo = db.query_one("SELECT key, crop FROM photos", [], |row| row.try_into());
         let (photo, crop): (Vec<u8>, Vec<u8>) = photo.unwrap();
         let secret = db.secret(ann.key).unwrap().unwrap();
         let crop = secret.open("crop", &photo, &crop).unwrap();
@@ -64,7 +64,7 @@ fn a_store_of_every_format_opens_with_all_that_it_held() {
         assert_eq!(event.person.unwrap().name, "Name of 00123");
         assert_eq!(db.receipts(&profile("gone").id).unwrap()[0].photos, 1);
         assert_eq!(db.verify_audit(None).unwrap().unwrap().0, 1);
-        assert_eq!(db.kept_events().unwrap().last, EventNumber(1));
+        assert_eq!(db.event_range().unwrap().last, EventNumber(1));
     }
 }
 

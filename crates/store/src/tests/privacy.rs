@@ -50,7 +50,7 @@ async fn erasure_and_withdrawal_leave_no_copy_of_the_persons_key() {
             enrol(db, &number.to_string());
         }
         let sql = "SELECT sealed FROM person_keys ORDER BY slot";
-        db.all(sql, [], |row| row.get(0)).unwrap()
+        db.query_all(sql, [], |row| row.get(0)).unwrap()
     })
     .await;
 
@@ -72,7 +72,7 @@ async fn erasure_and_withdrawal_leave_no_copy_of_the_persons_key() {
         assert_eq!(on_disk.contains(&key[..]), number % 3 != 0, "{number}");
     }
     let count = "SELECT (SELECT count(*) FROM photos), (SELECT count(*) FROM templates)";
-    let left = store.read(|db| db.one(count, [], |row| <(u32, u32)>::try_from(row)));
+    let left = store.read(|db| db.query_one(count, [], |row| <(u32, u32)>::try_from(row)));
     assert_eq!(left.await.unwrap(), (200, 200));
 }
 

@@ -68,7 +68,7 @@ fn each_kind_of_record_goes_at_its_time() {
         let sql = "
             SELECT (SELECT count(*) FROM people), (SELECT count(*) FROM tokens),
                    (SELECT count(*) FROM corrections), (SELECT count(*) FROM receipts)";
-        db.one(sql, [], |row| <(u8, u8, u8, u8)>::try_from(row))
+        db.query_one(sql, [], |row| <(u8, u8, u8, u8)>::try_from(row))
             .unwrap()
     };
 
@@ -97,7 +97,7 @@ fn a_planned_change_of_group_begins_on_its_day() {
         DatedFields::differing(&old, &new),
         jiff::tz::TimeZone::UTC.to_datetime(days(5)).date(),
     );
-    db.date_changes(
+    db.record_dated_changes(
         Some(ann),
         (&old, &mut new),
         fields,
@@ -118,7 +118,7 @@ fn a_doors_code_is_good_for_two_minutes_at_most() {
     let (_folder, db) = connection();
     let (gate, now) = (add_gate(&db, "lobby", "default"), Timestamp::now());
     let is_taken = |seconds| {
-        gate.takes_door_code(
+        gate.accepts_door_code(
             &gate.door_code(now).0,
             now + SignedDuration::from_secs(seconds),
         )
@@ -150,11 +150,11 @@ fn corrections_outlast_a_withdrawal_of_consent() {
 
 fn pending(db: &Db) -> Capture {
     let capture = Capture {
-        occasion: attempt(db, &add_gate(db, "lobby", "default"), None).occasion,
+        context: attempt(db, &add_gate(db, "lobby", "default"), None).context,
         claim: None,
         frames: db.spool.write(&[Bytes::from_static(b"frame")]).unwrap(),
     };
-    db.defer(&capture, None, 1 << 20, Timestamp::now())
+    db.defer_capture(&capture, None, 1 << 20, Timestamp::now())
         .unwrap()
         .unwrap();
     capture
@@ -164,7 +164,7 @@ fn holds_all(settings: &StoreSettings, ann: PersonKey) {
     let db = Db::open(settings).unwrap();
     assert_eq!(db.templates(ann).unwrap(), [template()]);
     let waiting = db
-        .waiting_captures(Shelf::Pending, CaptureNumber(0))
+        .waiting_captures(CaptureKind::Pending, CaptureNumber(0))
         .unwrap();
     assert_eq!(
         db.spool.read(&waiting[0].1.frames).unwrap(),
@@ -215,12 +215,12 @@ async fn a_backup_has_the_frames_of_a_capture_that_is_settled_meanwhile() {
 
     let backup = store.backup(&[]).unwrap();
     let settle =
-        move |db: &Db| db.settle(CaptureNumber(1), &capture.occasion, None, Timestamp::now());
+        move |db: &Db| db.resolve_capture(CaptureNumber(1), &capture.context, None, Timestamp::now());
     assert!(store.write(settle).await.unwrap());
     backup.write_to(fs::File::create(&file).unwrap()).unwrap();
 
     let settings = StoreSettings::in_folder(&elsewhere.path().join("data"));
-    let later = Later {
+    let later = NewerStore {
         folder: None,
         accepts_stale: true,
     };

@@ -36,7 +36,7 @@ async fn commits_are_synced_to_a_write_ahead_log() {
     let (_folder, store) = open(drop);
     let sql = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
 
-    let modes: (String, u8) = write(&store, |db| db.one(sql, [], |r| r.try_into()).unwrap()).await;
+    let modes: (String, u8) = write(&store, |db| db.query_one(sql, [], |r| r.try_into()).unwrap()).await;
 
     assert_eq!(modes, ("wal".to_owned(), 2));
 }
@@ -61,7 +61,7 @@ async fn on_a_full_disk_a_write_is_kept_exactly_when_it_says_so() {
     let room = |pages: u32| {
         write(&store, move |db| {
             let limit = format!("PRAGMA max_page_count = {pages}");
-            db.one(&limit, [], |row| row.get::<_, u32>(0)).unwrap()
+            db.query_one(&limit, [], |row| row.get::<_, u32>(0)).unwrap()
         })
     };
     let add = |id: String, crop: usize| {
@@ -120,7 +120,7 @@ async fn two_stores_on_one_file_share_event_numbers_and_see_each_others_changes(
     let (folder, old) = open(drop);
     let (follower, seen) = following();
     let new = Store::open(StoreSettings::in_folder(folder.path()), follower).unwrap();
-    let mut news = new.news();
+    let mut news = new.subscribe();
     news.mark_unchanged();
 
     let gate = write(&old, |db| add_gate(db, "lobby", "default")).await;
@@ -179,7 +179,7 @@ fn a_damaged_person_is_not_admitted_stops_nobody_else_and_can_be_erased() {
     let gate = add_gate(&db, "lobby", "default");
     let [ann, bob] = ["ann", "bob"].map(|id| enrol(&db, id));
     let damage = "UPDATE person_keys SET sealed = randomblob(61) WHERE slot = 1";
-    db.run(damage, []).unwrap();
+    db.execute(damage, []).unwrap();
 
     let reason = |key| record(&db, &attempt(&db, &gate, Some(key)), Timestamp::now()).reason;
 

@@ -1,12 +1,12 @@
 //! ONNX's activations, element-wise arithmetic and reductions.
 
-use super::Rule;
-use super::call::{Call, position};
+use super::Converter;
+use super::node_context::{NodeContext, resolve_index};
 use super::proto::data_type;
 use crate::error::{Fault, ensure};
 use crate::graph::{Activation, Binary, Op, Unary, Value};
 
-pub(super) fn rule(op: &str) -> Option<Rule> {
+pub(super) fn converter(op: &str) -> Option<Converter> {
     Some(match op {
         "Relu" => |call| call.apply(Op::Activate(Activation::Relu)),
         "LeakyRelu" => leaky_relu,
@@ -36,7 +36,7 @@ pub(super) fn rule(op: &str) -> Option<Rule> {
         "Pow" => |call| binary(call, Binary::Pow),
         "Div" => |call| {
             let quotient = binary(call, Binary::Div)?;
-            match call.is_whole(quotient) {
+            match call.is_integer(quotient) {
                 true => call.push(Op::Unary(Unary::Trunc), &[quotient]),
                 false => Ok(quotient),
             }
@@ -55,20 +55,20 @@ pub(super) fn rule(op: &str) -> Option<Rule> {
     })
 }
 
-fn leaky_relu(call: &mut Call) -> Result<Value, Fault> {
+fn leaky_relu(call: &mut NodeContext) -> Result<Value, Fault> {
     let shape = call.shape(call.input(0)?);
     let &channels = shape.get(1).ok_or("its input has no channels")?;
     let slopes = vec![call.float("alpha").unwrap_or(0.01); channels];
     call.apply(Op::Activate(Activation::Leaky(slopes)))
 }
 
-fn prelu(call: &mut Call) -> Result<Value, Fault> {
-    let slopes = call.array(1)?.per_channel(&call.shape(call.input(0)?));
+fn prelu(call: &mut NodeContext) -> Result<Value, Fault> {
+    let slopes = call.constant_input(1)?.per_channel(&call.shape(call.input(0)?));
     let slopes = slopes.ok_or("it needs one slope, or one for each channel")?;
     call.apply(Op::Activate(Activation::Leaky(slopes)))
 }
 
-fn clip(call: &mut Call) -> Result<Value, Fault> {
+fn clip(call: &mut NodeContext) -> Result<Value, Fault> {
     let bound = |name, index, default| {
         let values = call.floats_from(name, index)?;
         Ok::<_, Fault>(values.map_or(default, |values| values[0]))
@@ -77,14 +77,14 @@ fn clip(call: &mut Call) -> Result<Value, Fault> {
     call.apply(Op::Activate(Activation::Clip(min, max)))
 }
 
-fn binary(call: &mut Call, op: Binary) -> Result<Value, Fault> {
+fn binary(call: &mut NodeContext, op: Binary) -> Result<Value, Fault> {
     let inputs = call.all_inputs();
     ensure!(inputs.len() >= 2, "it needs two inputs");
     (inputs[1..].iter()).try_fold(inputs[0], |a, &b| call.push(Op::Binary(op), &[a, b]))
 }
 
 /// Everything is computed in f32, so only the loss of fractions has an effect.
-fn cast(call: &mut Call) -> Result<Value, Fault> {
+fn cast(call: &mut NodeContext) -> Result<Value, Fault> {
     let whole = match call.int("to").and_then(|to| to.try_into().ok()) {
         Some(data_type::FLOAT | data_type::FLOAT16 | data_type::DOUBLE) => false,
         Some(data_type::INT32 | data_type::INT64) => true,
@@ -101,11 +101,11 @@ fn cast(call: &mut Call) -> Result<Value, Fault> {
     call.constant(array, whole)
 }
 
-fn softmax(call: &mut Call) -> Result<Value, Fault> {
+fn softmax(call: &mut NodeContext) -> Result<Value, Fault> {
     let shape = call.shape(call.input(0)?);
     let modern = call.opset() >= 13;
     let axis = call.int("axis").unwrap_or(if modern { -1 } else { 1 });
-    let axis = position(axis, shape.len())?;
+    let axis = resolve_index(axis, shape.len())?;
     if modern || axis + 1 == shape.len() {
         return call.apply(Op::Softmax { axis });
     }
@@ -118,17 +118,17 @@ fn softmax(call: &mut Call) -> Result<Value, Fault> {
     call.reshape(y, &shape)
 }
 
-fn squared(call: &mut Call) -> Result<Value, Fault> {
+fn squared(call: &mut NodeContext) -> Result<Value, Fault> {
     call.push(Op::Binary(Binary::Mul), &[call.input(0)?; 2])
 }
 
-fn reduce(call: &mut Call, x: Value, mean: bool) -> Result<Value, Fault> {
+fn reduce(call: &mut NodeContext, x: Value, mean: bool) -> Result<Value, Fault> {
     let shape = call.shape(x);
     let mut reduced = vec![false; shape.len()];
     match call.ints_from("axes", 1)?.filter(|axes| !axes.is_empty()) {
         Some(axes) => {
             for axis in axes {
-                reduced[position(axis, shape.len())?] = true;
+                reduced[resolve_index(axis, shape.len())?] = true;
             }
         }
         None => reduced.fill(!call.flag("noop_with_empty_axes")),
@@ -151,10 +151,10 @@ fn reduce(call: &mut Call, x: Value, mean: bool) -> Result<Value, Fault> {
     call.reshape(y, &kept.map(|(&dim, _)| dim).collect::<Vec<_>>())
 }
 
-fn normalise(call: &mut Call) -> Result<Value, Fault> {
+fn normalise(call: &mut NodeContext) -> Result<Value, Fault> {
     ensure!(matches!(call.int("p"), None | Some(2)), "p must be 2");
     let x = call.input(0)?;
-    let axis = position(call.int("axis").unwrap_or(-1), call.shape(x).len())?;
+    let axis = resolve_index(call.int("axis").unwrap_or(-1), call.shape(x).len())?;
     let squares = squared(call)?;
     let sum = call.push(Op::Sum { axis }, &[squares])?;
     let length = call.push(Op::Unary(Unary::Sqrt), &[sum])?;

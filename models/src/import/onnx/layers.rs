@@ -1,15 +1,15 @@
 //! ONNX's layers: convolution, linear, normalisation, pooling and resizing.
 
-use super::Rule;
-use super::call::{Call, lengths};
+use super::Converter;
+use super::node_context::{NodeContext, lengths};
 use crate::error::{Fault, ensure};
 use crate::graph::{Binary, Conv, Op, Value, Window};
 
-pub(super) fn rule(op: &str) -> Option<Rule> {
+pub(super) fn converter(op: &str) -> Option<Converter> {
     Some(match op {
         "Conv" => conv,
         "Gemm" => gemm,
-        "MatMul" => |call| product(call, call.input(0)?, call.input(1)?, false),
+        "MatMul" => |call| matmul(call, call.input(0)?, call.input(1)?, false),
         "BatchNormalization" => batch_norm,
         "GlobalAveragePool" => |call| call.apply(Op::GlobalMean),
         "GlobalMaxPool" => |call| {
@@ -26,34 +26,34 @@ pub(super) fn rule(op: &str) -> Option<Rule> {
     })
 }
 
-fn map_size(call: &Call) -> Result<[usize; 2], Fault> {
+fn map_size(call: &NodeContext) -> Result<[usize; 2], Fault> {
     match call.shape(call.input(0)?)[..] {
         [_, _, height, width] => Ok([height, width]),
         _ => Err("it is not two-dimensional".into()),
     }
 }
 
-fn setting<const N: usize>(call: &Call, name: &str, default: usize) -> Result<[usize; N], Fault> {
+fn int_array_attribute<const N: usize>(call: &NodeContext, name: &str, default: usize) -> Result<[usize; N], Fault> {
     let Some(ints) = call.ints(name) else {
         return Ok([default; N]);
     };
-    let setting = lengths(ints)?.try_into();
-    setting.map_err(|_| format!("{name} does not have {N} numbers").into())
+    let int_array_attribute = lengths(ints)?.try_into();
+    int_array_attribute.map_err(|_| format!("{name} does not have {N} numbers").into())
 }
 
-fn window(call: &Call, size: [usize; 2]) -> Result<Window, Fault> {
-    let [top, left, bottom, right] = setting(call, "pads", 0)?;
+fn window(call: &NodeContext, size: [usize; 2]) -> Result<Window, Fault> {
+    let [top, left, bottom, right] = int_array_attribute(call, "pads", 0)?;
     let mut window = Window {
         size,
-        stride: setting(call, "strides", 1)?,
-        dilation: setting(call, "dilations", 1)?,
+        stride: int_array_attribute(call, "strides", 1)?,
+        dilation: int_array_attribute(call, "dilations", 1)?,
         padding: [(top, bottom), (left, right)],
     };
     window.validate()?;
     let auto = call.text("auto_pad").unwrap_or("NOTSET");
     for (axis, length) in map_size(call)?.into_iter().enumerate() {
         let stride = window.stride[axis];
-        let covered = (length - 1) / stride * stride + window.reach(axis);
+        let covered = (length - 1) / stride * stride + window.extent(axis);
         let total = covered.saturating_sub(length);
         window.padding[axis] = match auto {
             "NOTSET" | "" => window.padding[axis],
@@ -66,23 +66,23 @@ fn window(call: &Call, size: [usize; 2]) -> Result<Window, Fault> {
     Ok(window)
 }
 
-fn conv(call: &mut Call) -> Result<Value, Fault> {
-    let weights = call.array(1)?;
+fn conv(call: &mut NodeContext) -> Result<Value, Fault> {
+    let weights = call.constant_input(1)?;
     let [outputs, inputs, height, width] = weights.shape[..] else {
         return Err("it is not two-dimensional".into());
     };
     let groups = lengths(&[call.int("group").unwrap_or(1)])?[0];
     let window = window(call, [height, width])?;
     let mut conv = Conv::new(window, groups, [outputs, inputs], weights.values.clone());
-    if call.optional(2).is_some() {
-        conv.bias.clone_from(&call.array(2)?.values);
+    if call.optional_input(2).is_some() {
+        conv.bias.clone_from(&call.constant_input(2)?.values);
     }
     conv.validate()?;
     call.apply(Op::Conv(conv))
 }
 
 /// `a` times `b`, or times its transpose. One vector times constants is a convolution.
-fn product(call: &mut Call, a: Value, b: Value, transposed: bool) -> Result<Value, Fault> {
+fn matmul(call: &mut NodeContext, a: Value, b: Value, transposed: bool) -> Result<Value, Fault> {
     let is_linear = matches!(call.shape(a)[..], [1, _])
         && call.shape(b).len() == 2
         && call.graph().constant(b).is_some();
@@ -101,27 +101,27 @@ fn product(call: &mut Call, a: Value, b: Value, transposed: bool) -> Result<Valu
     }
 }
 
-fn gemm(call: &mut Call) -> Result<Value, Fault> {
+fn gemm(call: &mut NodeContext) -> Result<Value, Fault> {
     let a = match call.flag("transA") {
         true => call.apply(Op::Transpose(vec![1, 0]))?,
         false => call.input(0)?,
     };
-    let scaled = |call: &mut Call, x, name| match call.float(name) {
+    let scaled = |call: &mut NodeContext, x, name| match call.float(name) {
         None | Some(1.0) => Ok(x),
         Some(factor) => call.with_scalar(x, Binary::Mul, factor),
     };
-    let y = product(call, a, call.input(1)?, call.flag("transB"))?;
+    let y = matmul(call, a, call.input(1)?, call.flag("transB"))?;
     let y = scaled(call, y, "alpha")?;
-    let Some(bias) = call.optional(2) else {
+    let Some(bias) = call.optional_input(2) else {
         return Ok(y);
     };
     let bias = scaled(call, bias, "beta")?;
     call.push(Op::Binary(Binary::Add), &[y, bias])
 }
 
-fn batch_norm(call: &mut Call) -> Result<Value, Fault> {
+fn batch_norm(call: &mut NodeContext) -> Result<Value, Fault> {
     ensure!(!call.flag("training_mode"), "it is in training mode");
-    let part = |index| call.array(index).map(|array| &array.values[..]);
+    let part = |index| call.constant_input(index).map(|array| &array.values[..]);
     let parts = [part(1)?, part(2)?, part(3)?, part(4)?];
     ensure!(
         parts.iter().all(|part| part.len() == parts[0].len()),
@@ -136,12 +136,12 @@ fn batch_norm(call: &mut Call) -> Result<Value, Fault> {
 }
 
 /// Rounding the result's size up is the same as padding the end some more.
-fn pool_window(call: &Call) -> Result<Window, Fault> {
-    let mut window = window(call, setting(call, "kernel_shape", 0)?)?;
+fn pool_window(call: &NodeContext) -> Result<Window, Fault> {
+    let mut window = window(call, int_array_attribute(call, "kernel_shape", 0)?)?;
     let input = map_size(call)?;
     if call.flag("ceil_mode") {
         for (axis, count) in window.output_size(input)?.into_iter().enumerate() {
-            let (reach, stride) = (window.reach(axis), window.stride[axis]);
+            let (reach, stride) = (window.extent(axis), window.stride[axis]);
             let (before, after) = &mut window.padding[axis];
             let (next, end) = (count * stride, *before + input[axis]);
             if next < end && next - stride + reach < end + *after {
@@ -152,7 +152,7 @@ fn pool_window(call: &Call) -> Result<Window, Fault> {
     Ok(window)
 }
 
-fn average_pool(call: &mut Call) -> Result<Value, Fault> {
+fn average_pool(call: &mut NodeContext) -> Result<Value, Fault> {
     let pooled = pool_window(call)?;
     if pooled.size == map_size(call)? && !pooled.is_padded() {
         return call.apply(Op::GlobalMean);
@@ -169,7 +169,7 @@ fn average_pool(call: &mut Call) -> Result<Value, Fault> {
     })
 }
 
-fn resize(call: &mut Call) -> Result<Value, Fault> {
+fn resize(call: &mut NodeContext) -> Result<Value, Fault> {
     let input = map_size(call)?;
     let modern = call.opset() >= 11;
     ensure!(

@@ -1,7 +1,7 @@
 //! Imports an ONNX file, folding whatever depends only on constants and shapes.
 
 mod arithmetic;
-mod call;
+mod node_context;
 mod layers;
 mod layout;
 mod proto;
@@ -12,9 +12,9 @@ use std::ops::RangeInclusive;
 
 use prost::Message;
 
-use self::call::Call;
+use self::node_context::NodeContext;
 use self::proto::data_type;
-use super::{from_half, numbers};
+use super::{from_half, decode_floats};
 use crate::error::{Fault, ensure};
 use crate::graph::{Array, Graph, Op, Value};
 
@@ -29,7 +29,7 @@ struct Reader {
     /// `None` is a constant with no elements, which is how some files leave an input out.
     values: HashMap<String, Option<Value>>,
     /// Integer tensors. They are stored as f32, which is exact for realistic dimensions.
-    whole: HashSet<Value>,
+    integers: HashSet<Value>,
 }
 
 pub(super) fn read(
@@ -57,12 +57,12 @@ pub(super) fn read(
     let weights: HashSet<_> = file.initializers.iter().map(|w| &w.name).collect();
     let read: HashSet<_> = file.nodes.iter().flat_map(|node| &node.inputs).collect();
     let is_fed =
-        |input: &&proto::Port| read.contains(&input.name) && !weights.contains(&input.name);
+        |input: &&proto::ValueInfo| read.contains(&input.name) && !weights.contains(&input.name);
     let mut inputs = file.inputs.iter().filter(is_fed);
     let (Some(input), None) = (inputs.next(), inputs.next()) else {
         return Err("it must have exactly one input".into());
     };
-    let (declared, interleaved) = picture_input(input)?;
+    let (declared, interleaved) = image_input(input)?;
     let mut graph = Graph::new(size(declared))?;
     let picture = match interleaved {
         true => graph.push(Op::Transpose(vec![0, 2, 3, 1]), &[Graph::INPUT])?,
@@ -72,7 +72,7 @@ pub(super) fn read(
         graph,
         opset,
         values: HashMap::from([(input.name.clone(), Some(picture))]),
-        whole: HashSet::new(),
+        integers: HashSet::new(),
     };
 
     for tensor in file.initializers {
@@ -89,7 +89,7 @@ pub(super) fn read(
         let name = node.outputs.first().map_or("", String::as_str);
         (reader.add(node)).map_err(|fault| fault.at_node(&node.op, name))?;
         for input in node.inputs.iter().filter(|it| last_readers[it] == index) {
-            reader.forget(input);
+            reader.release_constant(input);
         }
     }
     ensure!(!file.outputs.is_empty(), "it has no output");
@@ -106,19 +106,19 @@ fn is_standard(domain: &str) -> bool {
 }
 
 /// Adds the nodes for an op with one output.
-type Rule = fn(&mut Call) -> Result<Value, Fault>;
+type Converter = fn(&mut NodeContext) -> Result<Value, Fault>;
 
-fn rule(op: &str) -> Option<Rule> {
-    (layers::rule(op).or(arithmetic::rule(op))).or(layout::rule(op).or(quantised::rule(op)))
+fn converter(op: &str) -> Option<Converter> {
+    (layers::converter(op).or(arithmetic::converter(op))).or(layout::converter(op).or(quantised::converter(op)))
 }
 
 fn is_supported(node: &proto::Node) -> bool {
     let op = node.op.as_str();
-    is_standard(&node.domain) && (matches!(op, "Constant" | "Split") || rule(op).is_some())
+    is_standard(&node.domain) && (matches!(op, "Constant" | "Split") || converter(op).is_some())
 }
 
 /// The declared height and width, and whether the channels come last.
-fn picture_input(port: &proto::Port) -> Result<(Option<[usize; 2]>, bool), Fault> {
+fn image_input(port: &proto::ValueInfo) -> Result<(Option<[usize; 2]>, bool), Fault> {
     let shape = port.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
     let dims = shape.and_then(|tensor| tensor.shape.as_ref());
     let dims = dims.iter().flat_map(|shape| &shape.dims);
@@ -133,13 +133,13 @@ fn picture_input(port: &proto::Port) -> Result<(Option<[usize; 2]>, bool), Fault
 
 impl Reader {
     fn add(&mut self, node: &proto::Node) -> Result<(), Fault> {
-        let mut call = Call::new(self, node)?;
+        let mut call = NodeContext::new(self, node)?;
         let outputs = match node.op.as_str() {
             "Constant" => vec![call.constant_op()?],
             "Split" => layout::split(&mut call)?.into_iter().map(Some).collect(),
             op => {
-                let rule = rule(op).ok_or_else(|| Fault::UnsupportedOp(op.into()))?;
-                vec![Some(rule(&mut call)?)]
+                let converter = converter(op).ok_or_else(|| Fault::UnsupportedOp(op.into()))?;
+                vec![Some(converter(&mut call)?)]
             }
         };
         self.values
@@ -148,20 +148,20 @@ impl Reader {
     }
 
     /// Frees a large constant after its last use. Otherwise each folding step would retain a copy.
-    fn forget(&mut self, name: &str) {
+    fn release_constant(&mut self, name: &str) {
         let is_large = |it: &Array| it.values.len() >= LARGE_CONSTANT;
         if let Some(Some(value)) = self.values.remove(name)
             && self.graph.constant(value).is_some_and(is_large)
             && self.values.values().all(|other| *other != Some(value))
         {
-            self.graph.free_if_unread(value);
+            self.graph.free_if_unused(value);
         }
     }
 
     fn constant(&mut self, array: Array, whole: bool) -> Result<Value, Fault> {
         let value = self.graph.push(Op::Constant(array), &[])?;
         if whole {
-            self.whole.insert(value);
+            self.integers.insert(value);
         }
         Ok(value)
     }
@@ -178,13 +178,13 @@ impl Reader {
         let shape = shape.map_err(|_| "it has a negative length")?;
         let raw = &tensor.raw[..];
         let values = match (tensor.data_type, raw.is_empty()) {
-            (data_type::FLOAT, false) => numbers(raw, f32::from_le_bytes),
-            (data_type::FLOAT16, false) => numbers(raw, from_half),
-            (data_type::DOUBLE, false) => numbers(raw, |b| f64::from_le_bytes(b) as f32),
-            (data_type::UINT8, false) => numbers(raw, |[byte]| f32::from(byte)),
-            (data_type::INT8, false) => numbers(raw, |[byte]| f32::from(byte as i8)),
-            (data_type::INT32, false) => numbers(raw, |b| i32::from_le_bytes(b) as f32),
-            (data_type::INT64, false) => numbers(raw, |b| i64::from_le_bytes(b) as f32),
+            (data_type::FLOAT, false) => decode_floats(raw, f32::from_le_bytes),
+            (data_type::FLOAT16, false) => decode_floats(raw, from_half),
+            (data_type::DOUBLE, false) => decode_floats(raw, |b| f64::from_le_bytes(b) as f32),
+            (data_type::UINT8, false) => decode_floats(raw, |[byte]| f32::from(byte)),
+            (data_type::INT8, false) => decode_floats(raw, |[byte]| f32::from(byte as i8)),
+            (data_type::INT32, false) => decode_floats(raw, |b| i32::from_le_bytes(b) as f32),
+            (data_type::INT64, false) => decode_floats(raw, |b| i64::from_le_bytes(b) as f32),
             (data_type::FLOAT, true) => tensor.floats.clone(),
             (data_type::FLOAT16, true) => (tensor.ints32.iter())
                 .map(|&bits| from_half((bits as u16).to_le_bytes()))

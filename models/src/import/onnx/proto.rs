@@ -25,9 +25,9 @@ pub struct Graph {
     #[prost(message, repeated, tag = "5")]
     pub initializers: Vec<Tensor>,
     #[prost(message, repeated, tag = "11")]
-    pub inputs: Vec<Port>,
+    pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
-    pub outputs: Vec<Port>,
+    pub outputs: Vec<ValueInfo>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -98,21 +98,21 @@ pub mod data_type {
 
 /// An input or an output of the graph.
 #[derive(Clone, PartialEq, Message)]
-pub struct Port {
+pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
-    pub kind: Option<PortKind>,
+    pub kind: Option<TypeInfo>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct PortKind {
+pub struct TypeInfo {
     #[prost(message, optional, tag = "1")]
-    pub tensor: Option<TensorKind>,
+    pub tensor: Option<TensorTypeInfo>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TensorKind {
+pub struct TensorTypeInfo {
     #[prost(message, optional, tag = "2")]
     pub shape: Option<Shape>,
 }

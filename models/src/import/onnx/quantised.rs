@@ -1,19 +1,19 @@
 //! Weights that a file stores as 8-bit codes. They become floats at load.
 
-use super::Rule;
-use super::call::{Call, lengths, position};
+use super::Converter;
+use super::node_context::{NodeContext, lengths, resolve_index};
 use crate::error::{Fault, ensure};
 use crate::graph::{Array, Value};
 
-pub(super) fn rule(op: &str) -> Option<Rule> {
+pub(super) fn converter(op: &str) -> Option<Converter> {
     (op == "DequantizeLinear").then_some(dequantise)
 }
 
 /// `(code - zero) * scale`, with one scale and zero for the whole tensor, for each index along an
 /// axis, or for each block of indices along it.
-fn dequantise(call: &mut Call) -> Result<Value, Fault> {
-    let (codes, scales) = (call.array(0)?, call.array(1)?);
-    let zeros = call.optional(2).map(|_| call.array(2)).transpose()?;
+fn dequantise(call: &mut NodeContext) -> Result<Value, Fault> {
+    let (codes, scales) = (call.constant_input(0)?, call.constant_input(1)?);
+    let zeros = call.optional_input(2).map(|_| call.constant_input(2)).transpose()?;
     ensure!(
         zeros.is_none_or(|zeros| zeros.values.len() == scales.values.len()),
         "it has not one zero point for each scale"
@@ -22,7 +22,7 @@ fn dequantise(call: &mut Call) -> Result<Value, Fault> {
     let (length, inner) = match scales.values.len() {
         1 => (codes.values.len(), 1),
         _ => {
-            let axis = position(call.int("axis").unwrap_or(1), codes.shape.len())?;
+            let axis = resolve_index(call.int("axis").unwrap_or(1), codes.shape.len())?;
             let mut wanted = vec![codes.shape[axis]];
             if block > 0 {
                 wanted.clone_from(&codes.shape);

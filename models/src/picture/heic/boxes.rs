@@ -3,7 +3,7 @@
 use super::{ImageError, corrupt};
 
 /// A box's type and its body.
-pub type Part<'a> = ([u8; 4], &'a [u8]);
+pub type IsoBox<'a> = ([u8; 4], &'a [u8]);
 
 /// What is left to read. Numbers are big-endian.
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ impl<'a> Reader<'a> {
         Ok((self.number(1)?, self.number(3)?))
     }
 
-    pub fn next_box(&mut self) -> Result<Option<Part<'a>>, ImageError> {
+    pub fn next_box(&mut self) -> Result<Option<IsoBox<'a>>, ImageError> {
         if self.0.is_empty() {
             return Ok(None);
         }
@@ -58,7 +58,7 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    pub fn need(self, wanted: &[u8; 4]) -> Result<Self, ImageError> {
+    pub fn require(self, wanted: &[u8; 4]) -> Result<Self, ImageError> {
         let missing = || corrupt(&format!("it has no {} box", wanted.escape_ascii()));
         self.find(wanted)?.ok_or_else(missing)
     }

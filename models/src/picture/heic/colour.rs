@@ -2,21 +2,21 @@
 
 use rust_h265::{Frame, PixelData};
 
-use super::boxes::{Part, Reader};
+use super::boxes::{IsoBox, Reader};
 use super::{ImageError, unsupported};
 
 const BT601: [f32; 2] = [0.299, 0.114];
 
-pub struct Colour {
+pub struct ColourMatrix {
     /// Red's and blue's shares of the luma. `None` where the planes are green, blue and red.
-    shares: Option<[f32; 2]>,
+    luma_coefficients: Option<[f32; 2]>,
     full_range: bool,
 }
 
-impl Colour {
+impl ColourMatrix {
     /// From the first property that names a matrix. Without one it is as in JPEG, which is what an
     /// iPhone means.
-    pub fn of<'a>(properties: impl Iterator<Item = Part<'a>>) -> Result<Self, ImageError> {
+    pub fn from_properties<'a>(properties: impl Iterator<Item = IsoBox<'a>>) -> Result<Self, ImageError> {
         let mut colours = properties.filter(|(kind, _)| kind == b"colr");
         let (matrix, full_range) = match colours.find_map(|(_, body)| body.strip_prefix(b"nclx")) {
             Some(codes) => {
@@ -34,13 +34,13 @@ impl Colour {
             9 | 10 => Some([0.2627, 0.0593]),
             _ => return Err(unsupported(&format!("the colour matrix {matrix}"))),
         };
-        Ok(Self { shares, full_range })
+        Ok(Self { luma_coefficients: shares, full_range })
     }
 
     /// Fills the rows from the frame's top left. They are no longer and no more than the frame's.
-    pub fn paint<'a>(&self, frame: &Frame, rows: impl Iterator<Item = &'a mut [u8]>) {
+    pub fn write_rgb<'a>(&self, frame: &Frame, rows: impl Iterator<Item = &'a mut [u8]>) {
         // Each plane's share in each of red, green and blue.
-        let mix = match self.shares {
+        let mix = match self.luma_coefficients {
             None => [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0]],
             Some([red, blue]) => {
                 let (from_v, from_u) = (2.0 * (1.0 - red), 2.0 * (1.0 - blue));
@@ -58,7 +58,7 @@ impl Colour {
             true => ([0.0, most], [128.0 * step, most]),
             false => ([16.0 * step, 219.0 * step], [128.0 * step, 224.0 * step]),
         };
-        let chroma = if self.shares.is_some() { chroma } else { luma };
+        let chroma = if self.luma_coefficients.is_some() { chroma } else { luma };
 
         let halved = usize::from(frame.chroma_format_idc == 1);
         let width = frame.width as usize;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::boxes::{Part, Reader, truncated};
+use super::boxes::{IsoBox, Reader, truncated};
 use super::{ImageError, corrupt, unsupported};
 
 /// With these limits, reading the box takes little time and memory whatever it declares.
@@ -19,11 +19,11 @@ pub struct Items<'a> {
     kinds: HashMap<Id, [u8; 4]>,
     /// `None` where the bytes are not all in this file.
     extents: HashMap<Id, Option<Vec<&'a [u8]>>>,
-    properties: HashMap<Id, Vec<Part<'a>>>,
+    properties: HashMap<Id, Vec<IsoBox<'a>>>,
 }
 
 /// Later versions of a box have wider ids and counts.
-fn width(is_wide: bool) -> usize {
+fn id_bytes(is_wide: bool) -> usize {
     if is_wide { 4 } else { 2 }
 }
 
@@ -35,16 +35,16 @@ impl<'a> Items<'a> {
             return Err(unsupported("over 1 MiB of metadata"));
         }
         meta.version()?;
-        let mut primary = meta.need(b"pitm")?;
+        let mut primary = meta.require(b"pitm")?;
         let (version, _) = primary.version()?;
         let mut items = Self {
-            primary: primary.number(width(version > 0))?,
+            primary: primary.number(id_bytes(version > 0))?,
             ..Self::default()
         };
-        items.read_kinds(meta.need(b"iinf")?)?;
+        items.read_kinds(meta.require(b"iinf")?)?;
         let inline = meta.find(b"idat")?.map_or(&[][..], |data| data.0);
-        items.read_extents(meta.need(b"iloc")?, [file, inline])?;
-        items.read_properties(meta.need(b"iprp")?)?;
+        items.read_extents(meta.require(b"iloc")?, [file, inline])?;
+        items.read_properties(meta.require(b"iprp")?)?;
         if let Some(references) = meta.find(b"iref")? {
             items.read_inputs(references)?;
         }
@@ -53,11 +53,11 @@ impl<'a> Items<'a> {
 
     fn read_kinds(&mut self, mut list: Reader) -> Result<(), ImageError> {
         let (version, _) = list.version()?;
-        list.take(width(version > 0))?;
+        list.take(id_bytes(version > 0))?;
         while let Some((_, entry)) = list.next_box()? {
             let mut entry = Reader(entry);
             if let (version @ 2.., _) = entry.version()? {
-                let id = entry.number(width(version > 2))?;
+                let id = entry.number(id_bytes(version > 2))?;
                 let _protection = entry.take(2)?;
                 self.kinds.insert(id, entry.kind()?);
             }
@@ -71,8 +71,8 @@ impl<'a> Items<'a> {
         let widths = list.number(2)? as usize;
         let [offset, length, base, index] = [12, 8, 4, 0].map(|shift| widths >> shift & 15);
         let (method, index) = if version > 0 { (2, index) } else { (0, 0) };
-        for _ in 0..list.number(width(version > 1))? {
-            let id = list.number(width(version > 1))?;
+        for _ in 0..list.number(id_bytes(version > 1))? {
+            let id = list.number(id_bytes(version > 1))?;
             let source = sources.get(list.number(method)? as usize & 15);
             let is_in_this_file = list.number(2)? == 0;
             let (base, count) = (list.number(base)? as usize, list.number(2)?);
@@ -102,7 +102,7 @@ impl<'a> Items<'a> {
     }
 
     fn read_properties(&mut self, mut boxes: Reader<'a>) -> Result<(), ImageError> {
-        let (mut container, mut all) = (boxes.need(b"ipco")?, Vec::new());
+        let (mut container, mut all) = (boxes.require(b"ipco")?, Vec::new());
         while let Some(property) = container.next_box()? {
             all.push(property);
         }
@@ -115,7 +115,7 @@ impl<'a> Items<'a> {
             // The top bit says whether the property is essential.
             let (bytes, mask) = [(1, 0x7f), (2, 0x7fff)][flags as usize & 1];
             for _ in 0..list.number(4)? {
-                let (id, mut own) = (list.number(width(version > 0))?, Vec::new());
+                let (id, mut own) = (list.number(id_bytes(version > 0))?, Vec::new());
                 for _ in 0..list.number(1)? {
                     let index = (list.number(bytes)? & mask).checked_sub(1);
                     own.extend(index.and_then(|index| all.get(index as usize)));
@@ -127,7 +127,7 @@ impl<'a> Items<'a> {
     }
 
     fn read_inputs(&mut self, mut references: Reader) -> Result<(), ImageError> {
-        let id = width(references.version()?.0 > 0);
+        let id = id_bytes(references.version()?.0 > 0);
         while let Some((kind, list)) = references.next_box()? {
             let mut list = Reader(list);
             if kind == *b"dimg" && list.number(id)? == self.primary {
@@ -163,7 +163,7 @@ impl<'a> Items<'a> {
     }
 
     /// In the order in which they apply.
-    pub fn properties(&self, id: Id) -> impl Iterator<Item = Part<'a>> {
+    pub fn properties(&self, id: Id) -> impl Iterator<Item = IsoBox<'a>> {
         self.properties.get(&id).into_iter().flatten().copied()
     }
 

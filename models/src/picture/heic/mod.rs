@@ -10,7 +10,7 @@ use image::metadata::Orientation;
 
 use super::{Image, ImageError, ImageLimits, Rect};
 use boxes::Reader;
-use colour::Colour;
+use colour::ColourMatrix;
 use items::{Id, Items};
 
 /// A phone's 200-megapixel photo has under 800.
@@ -31,12 +31,12 @@ fn unsupported(what: &str) -> ImageError {
 /// Applies the container's transforms. The EXIF orientation only repeats them (§A.2.1).
 pub(super) fn decode(file: &[u8], limits: ImageLimits) -> Result<Image, ImageError> {
     let items = Items::read(file)?;
-    let layout = Layout::of(&items)?;
+    let layout = Layout::read(&items)?;
     let [width, height] = layout.size;
     limits.check(width, height)?;
     let [tile_width, tile_height] = layout.tile_size;
     limits.check(tile_width, tile_height)?;
-    layout.check_work(&items, file.len(), limits)?;
+    layout.check_decode_cost(&items, file.len(), limits)?;
 
     let mut rgb = vec![0; width as usize * height as usize * 3];
     let row_bytes = width as usize * 3;
@@ -44,14 +44,14 @@ pub(super) fn decode(file: &[u8], limits: ImageLimits) -> Result<Image, ImageErr
         let config = items.property(id, b"hvcC");
         let config = config.ok_or_else(|| corrupt("a picture has no decoder configuration"))?;
         let frame = tile::decode(config, &items.data(id)?, layout.tile_size)?;
-        let colour = Colour::of(items.properties(id).chain(items.properties(items.primary)))?;
+        let colour = ColourMatrix::from_properties(items.properties(id).chain(items.properties(items.primary)))?;
 
         let left = index % layout.columns * tile_width as usize;
         let top = index / layout.columns * tile_height as usize;
         let right = (left + tile_width as usize).min(width as usize);
         let rows = rgb.chunks_exact_mut(row_bytes).skip(top);
         let rows = rows.take(tile_height as usize);
-        colour.paint(&frame, rows.map(|row| &mut row[left * 3..right * 3]));
+        colour.write_rgb(&frame, rows.map(|row| &mut row[left * 3..right * 3]));
     }
 
     let transforms = || {
@@ -74,7 +74,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(items: &Items) -> Result<Self, ImageError> {
+    fn read(items: &Items) -> Result<Self, ImageError> {
         let (columns, rows, size, tiles) = if items.kind(items.primary)? == *b"grid" {
             let data = items.data(items.primary)?;
             let mut grid = Reader(&data);
@@ -117,7 +117,7 @@ impl Layout {
     }
 
     /// Bounds the work: tiles may overhang the image, and may all refer to the same bytes.
-    fn check_work(
+    fn check_decode_cost(
         &self,
         items: &Items,
         file: usize,

@@ -38,7 +38,7 @@ pub fn decode(config: &[u8], data: &[u8], size: [u32; 2]) -> Result<Frame, Image
                 return Err(unsupported("video frames in place of a still picture"));
             }
         }
-        frame = frame.or(decoder.decode_nal(&unit).map_err(explain)?);
+        frame = frame.or(decoder.decode_nal(&unit).map_err(map_decode_error)?);
     }
     match frame.or_else(|| decoder.flush()) {
         Some(frame) if frame.width >= size[0] && frame.height >= size[1] => Ok(frame),
@@ -47,7 +47,7 @@ pub fn decode(config: &[u8], data: &[u8], size: [u32; 2]) -> Result<Frame, Image
     }
 }
 
-fn explain(error: DecodeError) -> ImageError {
+fn map_decode_error(error: DecodeError) -> ImageError {
     match error {
         DecodeError::Unsupported(why) => unsupported(&format!("a rare coding ({why})")),
         DecodeError::ResourceLimit(_) => corrupt("a picture is larger than it declares"),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use menshen_gate_client::api::Settings;
-use menshen_gate_client::diagnostics::{Measured, PROBES, measure, milliseconds};
+use menshen_gate_client::diagnostics::{Measurement, PROBES, measure, milliseconds};
 use menshen_recognition::{Image, ImageLimits};
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use menshen_gate_client::devices::relay::Relay;
 use crate::cli::output::{cell, print_line, printable, table};
 
 const FRAMES: usize = 10;
-const CAMERA_WAIT: Duration = Duration::from_secs(5);
+const CAMERA_TIMEOUT: Duration = Duration::from_secs(5);
 const COLUMNS: [&str; 10] = [
     "node",
     "link",
@@ -29,9 +29,9 @@ const COLUMNS: [&str; 10] = [
 ];
 
 pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
-    let (urls, link, relay) = (settings.urls()?, settings.link()?, Relay::of(settings)?);
-    let ways = menshen_runtime::local_runtime()?.block_on(measure(&urls, &link));
-    let mut problems = Vec::from_iter(ways.iter().filter_map(|it| {
+    let (urls, link, relay) = (settings.urls()?, settings.link()?, Relay::from_settings(settings)?);
+    let paths = menshen_runtime::local_runtime()?.block_on(measure(&urls, &link));
+    let mut problems = Vec::from_iter(paths.iter().filter_map(|it| {
         Some(format!(
             "{} on link {}: {}",
             it.node,
@@ -40,7 +40,7 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
         ))
     }));
     problems.extend(
-        menshen_gate_client::devices::readers::of(settings)
+        menshen_gate_client::devices::readers::from_settings(settings)
             .keys()
             .flat_map(|it| menshen_gate_client::devices::readers::check(it).err())
             .map(|why| why.to_string()),
@@ -52,8 +52,8 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
     };
     let capture = checked("the camera", settings.frames.as_deref().map(capture));
     let relay = checked("the relay", time_relay(&relay).transpose());
-    let warnings = Vec::from_iter(ways.iter().flat_map(warnings));
-    let report = json!({ "ways": ways, "capture": capture, "relay": relay, "warnings": warnings, "problems": problems });
+    let warnings = Vec::from_iter(paths.iter().flat_map(warnings));
+    let report = json!({ "ways": paths, "capture": capture, "relay": relay, "warnings": warnings, "problems": problems });
     print_line(&if as_json {
         report.to_string()
     } else {
@@ -63,34 +63,34 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
     Ok(())
 }
 
-fn warnings(way: &Measured) -> Vec<String> {
+fn warnings(path: &Measurement) -> Vec<String> {
     let rules = [
         (
-            way.p50_ms > Some(20.0),
+            path.p50_ms > Some(20.0),
             "is over 20 ms away; use a nearer node if there is one",
         ),
         (
-            way.http3 == Some(false),
+            path.http3 == Some(false),
             "is not reached over UDP, so a change of link costs a new connection",
         ),
         (
-            way.problem.is_none() && way.answered < PROBES,
+            path.problem.is_none() && path.answered < PROBES,
             "left some probes unanswered for 800 ms",
         ),
         (
-            way.clock_skew_ms.is_some_and(|it| it.abs() > 2000),
+            path.clock_skew_ms.is_some_and(|it| it.abs() > 2000),
             "has a clock over 2 s from this gate's; run NTP on both",
         ),
     ];
     let found = rules.into_iter().filter(|(applies, _)| *applies);
     found
-        .map(|(_, what)| format!("{} on link {} {what}", way.node, way.link))
+        .map(|(_, what)| format!("{} on link {} {what}", path.node, path.link))
         .collect()
 }
 
 fn capture(source: &str) -> Result<Value> {
     let (source, began, (sender, frames)) = (
-        Source::of(source)?,
+        Source::parse(source)?,
         Instant::now(),
         mpsc::sync_channel(FRAMES),
     );
@@ -100,15 +100,15 @@ fn capture(source: &str) -> Result<Value> {
         });
         let _ = read.map_err(|error| sender.send(Err(error)));
     });
-    let came = std::iter::from_fn(|| {
+    let received = std::iter::from_fn(|| {
         frames
-            .recv_timeout(CAMERA_WAIT.saturating_sub(began.elapsed()))
+            .recv_timeout(CAMERA_TIMEOUT.saturating_sub(began.elapsed()))
             .ok()
     });
-    let came: Vec<_> = came.take(FRAMES).collect::<Result<_>>()?;
-    let ((frame, first), (_, last)) = came
+    let received: Vec<_> = received.take(FRAMES).collect::<Result<_>>()?;
+    let ((frame, first), (_, last)) = received
         .first()
-        .zip(came.last())
+        .zip(received.last())
         .context("no frame came within 5 s")?;
     let decoding = Instant::now();
     let image = Image::decode(
@@ -120,7 +120,7 @@ fn capture(source: &str) -> Result<Value> {
     )?;
     Ok(json!({
         "first_frame_ms": milliseconds(*first),
-        "between_frames_ms": (*last - *first).checked_div(came.len() as u32 - 1).map(milliseconds),
+        "between_frames_ms": (*last - *first).checked_div(received.len() as u32 - 1).map(milliseconds),
         "decode_ms": milliseconds(decoding.elapsed()),
         "width": image.width(),
         "height": image.height(),
@@ -132,7 +132,7 @@ fn time_relay(relay: &Relay) -> Result<Option<Value>> {
     relay.check()?;
     let began = Instant::now();
     let tried = match relay {
-        _ if relay.knows_actions() => relay.call("test", "{}").map(|()| "test_ms")?,
+        _ if relay.supports_actions() => relay.call("test", "{}").map(|()| "test_ms")?,
         Relay::Url(url, _) => {
             let url: http::Uri = url.parse()?;
             let port = url
@@ -148,7 +148,7 @@ fn time_relay(relay: &Relay) -> Result<Option<Value>> {
             ))?;
             std::net::TcpStream::connect_timeout(
                 &addresses.next().context("its name does not resolve")?,
-                CAMERA_WAIT,
+                CAMERA_TIMEOUT,
             )
             .map(|_| "connect_ms")?
         }
@@ -162,7 +162,7 @@ fn text(report: &Value) -> String {
         .as_array()
         .into_iter()
         .flatten()
-        .map(|way| COLUMNS.iter().map(|it| cell(&way[it])).collect());
+        .map(|path| COLUMNS.iter().map(|it| cell(&path[it])).collect());
     let head = COLUMNS.map(str::to_uppercase);
     let mut lines = vec![
         table(&head.each_ref().map(String::as_str), rows),

@@ -13,7 +13,7 @@ use menshen_gate_client::devices::relay::Relay;
 use menshen_recognition::manifest::DEFAULT_FILES;
 use serde_json::json;
 
-use super::models::Source;
+use super::models::ModelSource;
 use crate::cli::output::{print_line, printable};
 
 #[derive(clap::Args)]
@@ -132,8 +132,8 @@ impl Flags {
         }
         let mut settings = self.config.as_ref().map(Settings::load).transpose()?.unwrap_or_default();
         // Never download while someone waits at the door. Missing models must not keep it shut.
-        let source = Source::in_folder(self.models.clone().or(settings.models));
-        settings.models = source.dir().ok().filter(|dir| source.is_named() || dir.join(DEFAULT_FILES[0].name).exists());
+        let source = ModelSource::in_folder(self.models.clone().or(settings.models));
+        settings.models = source.dir().ok().filter(|dir| source.is_explicit() || dir.join(DEFAULT_FILES[0].name).exists());
         if self.token_file.is_some() || self.cert.is_some() {
             (settings.token_file, settings.cert) = (self.token_file.clone(), self.cert.clone());
         }
@@ -162,9 +162,9 @@ impl Flags {
     }
 }
 
-struct Files(Vec<PathBuf>);
+struct PhotoFiles(Vec<PathBuf>);
 
-impl Camera for Files {
+impl Camera for PhotoFiles {
     fn frames(&self) -> usize {
         self.0.len()
     }
@@ -184,12 +184,12 @@ pub fn run(args: Args) -> Result<()> {
         Some(Command::Run(flags)) => unattended::run(&flags.settings()?, flags.intent()),
         Some(Command::Sync(flags)) => sync(&flags),
         Some(Command::Doctor(flags)) => doctor::run(&flags.settings()?, flags.json),
-        None => once(args),
+        None => decide_once(args),
     };
     outcome.map_err(|error| anyhow!(printable(&format!("{error:#}"))))
 }
 
-fn once(
+fn decide_once(
     Args {
         flags,
         card,
@@ -203,17 +203,17 @@ fn once(
     let mut settings = flags.settings()?;
     photos.iter().try_for_each(|path| photo_file::check(path))?;
     settings.models.take_if(|_| photos.is_empty());
-    let shown = card
+    let presented = card
         .map(|text| (CredentialKind::Card, text))
         .or(qr.map(|text| (CredentialKind::Qr, text)));
     let intent = Intent {
-        credential: shown.map(|(kind, text)| Credential { kind, text }),
+        credential: presented.map(|(kind, text)| Credential { kind, text }),
         claim,
         is_movement: challenge,
         ..flags.intent()
     };
-    let (relay, gate) = (Relay::of(&settings)?, Gate::open(&settings, false)?);
-    let camera = (!photos.is_empty()).then(|| Box::new(Files(photos)) as _);
+    let (relay, gate) = (Relay::from_settings(&settings)?, Gate::open(&settings, false)?);
+    let camera = (!photos.is_empty()).then(|| Box::new(PhotoFiles(photos)) as _);
     let answer = gate.decide(Request::new(camera, intent))?;
     print_line(&answer.to_string())?;
     relay.admit(&answer)

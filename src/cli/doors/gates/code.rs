@@ -12,10 +12,10 @@ use serde_json::json;
 
 use super::path;
 use crate::cli::admin_client::AdminClient;
-use crate::cli::doors::files::Draft;
+use crate::cli::doors::files::PendingFile;
 use crate::cli::output::{cell, print_line, warn};
 
-const LOOK_EVERY: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +53,7 @@ pub fn run(node: &AdminClient, args: &Args) -> Result<()> {
         if !args.follow {
             return Ok(());
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -62,11 +62,11 @@ fn draw(args: &Args, code: &str) -> Result<()> {
     if let Some(file) = &args.svg {
         let svg = picture.render::<svg::Color<'_>>().build();
         if args.follow {
-            return Ok(menshen_runtime::files::write_whole(file, &svg, 0o644)?);
+            return Ok(menshen_runtime::files::write_atomic(file, &svg, 0o644)?);
         }
-        let mut draft = Draft::beside(file)?;
+        let mut draft = PendingFile::create(file)?;
         draft.write_all(svg.as_bytes())?;
-        draft.keep()?;
+        draft.persist()?;
     } else if args.follow && std::io::stdout().is_terminal() {
         print_line(&format!(
             "\x1b[2J\x1b[H{}",

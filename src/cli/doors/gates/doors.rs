@@ -12,8 +12,8 @@ use crate::cli::admin_client::AdminClient;
 use crate::cli::output::cell;
 
 /// A relay's 10 s timeout, plus the round trip through an edge.
-const CONFIRM_WITHIN: Duration = Duration::from_secs(15);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(15);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,24 +25,24 @@ pub enum Command {
     /// Keep doors unlocked for a number of minutes
     Hold {
         #[command(flatten)]
-        which: Which,
+        which: GateSelector,
         /// How long to keep the doors unlocked
         #[arg(long)]
         minutes: u16,
     },
     /// Refuse all entry until the doors are released
-    Lockdown(Which),
+    Lockdown(GateSelector),
     /// End a hold or a lockdown
-    Release(Which),
+    Release(GateSelector),
     /// Lift the restrictions caused by repeated spoofs or failed challenges
-    ClearSpoofs(Which),
+    ClearSpoofs(GateSelector),
     /// Show the code that phones scan at a door; it changes every 30 s
     Code(super::code::Args),
 }
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-pub struct Which {
+pub struct GateSelector {
     /// The gate's id
     id: Option<GateId>,
     /// Apply to every gate in this zone
@@ -53,7 +53,7 @@ pub struct Which {
 pub fn run(node: &AdminClient, command: Command) -> Result<()> {
     let (which, action, minutes) = match command {
         Command::Open { id } => (
-            Which {
+            GateSelector {
                 id: Some(id),
                 zone: None,
             },
@@ -111,22 +111,22 @@ pub fn run(node: &AdminClient, command: Command) -> Result<()> {
         }
         let may_answer =
             |it: &Value| it["order"] == "unconfirmed" && it["health"]["quiet"] == false;
-        if !gates.iter().any(may_answer) || began.elapsed() > CONFIRM_WITHIN {
+        if !gates.iter().any(may_answer) || began.elapsed() > CONFIRM_TIMEOUT {
             break;
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
-    let (mut lines, mut faults) = (Vec::new(), Vec::new());
+    let (mut lines, mut errors) = (Vec::new(), Vec::new());
     for (id, gate) in ids.iter().zip(&gates) {
         match outcome(gate, action, held.contains(&id)) {
             Ok(done) => lines.push(format!("Gate {id} {done}.")),
-            Err(fault) => faults.push(format!("gate {id} {fault}")),
+            Err(fault) => errors.push(format!("gate {id} {fault}")),
         }
     }
     if node.json || !lines.is_empty() {
         node.print(&json!({ "gates": gates }), &lines.join("\n"))?;
     }
-    ensure!(faults.is_empty(), faults.join("; "));
+    ensure!(errors.is_empty(), errors.join("; "));
     Ok(())
 }
 

@@ -13,10 +13,10 @@ use menshen_access::{Direction, GateId, Purpose, Region, Right, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, Target, query, };
-use crate::cli::doors::records_client::segment;
+use crate::cli::admin_client::{AdminClient, AdminArgs, query, };
+use crate::cli::doors::records_client::path_segment;
 use crate::cli::doors::setting_flags::{List, OrNone, describe};
-use crate::cli::doors::files::{Draft, with_token};
+use crate::cli::doors::files::{PendingFile, add_with_token};
 use crate::cli::output::cell;
 
 const FIELDS: [&str; 7] = [
@@ -34,7 +34,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -114,7 +114,7 @@ struct Settings {
 }
 
 fn path(id: &GateId) -> String {
-    format!("gates/{}", segment(id.as_str()))
+    format!("gates/{}", path_segment(id.as_str()))
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -129,7 +129,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             new["id"] = json!(id);
             let new = new.to_string();
             let add = || Ok(node.call(Method::POST, "gates", new.as_bytes())?.1);
-            let (gate, token) = with_token(token_file.as_deref(), add)?;
+            let (gate, token) = add_with_token(token_file.as_deref(), add)?;
             let zone = cell(&gate["zone"]);
             let text = format!("Added gate {id} to zone \"{zone}\". {token}");
             node.print(&gate, &text)
@@ -159,10 +159,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 &format!("{}/certificate", path(&id)),
                 json!({ "days": days }),
             );
-            let mut draft = Draft::beside(&file)?;
+            let mut draft = PendingFile::create(&file)?;
             let (_, issued) = node.call(Method::POST, &route, &[])?;
             draft.write_all(issued["pem"].as_str().unwrap_or_default().as_bytes())?;
-            draft.keep()?;
+            draft.persist()?;
             let text = format!(
                 "The certificate of gate {id} is in {file:?}, and lasts until {}. \
                  It works on listeners with client_certificates = true.",

@@ -13,7 +13,7 @@ use menshen_access::{Direction, GateId, Purpose, Right, ZoneId};
 use menshen_gate_client::NodeUrl;
 use menshen_spreadsheet::{Cell, Encoding, Encodings, SheetError, cell_name};
 use menshen_runtime::files::write_secret;
-use menshen_text::appearance;
+use menshen_text::confusable_skeleton;
 use serde_json::{Value, json};
 
 use super::path;
@@ -56,15 +56,15 @@ pub struct Args {
     encoding: Option<Encoding>,
 }
 
-struct Planned {
+struct PlannedGate {
     id: GateId,
     /// `settings` is sent to the node, and `config` is written to the gate's file.
     settings: Value,
     config: toml::Table,
 }
 
-fn is_called(record: &Value, id: &str) -> bool {
-    record["id"].as_str().map(appearance) == Some(appearance(id))
+fn has_id(record: &Value, id: &str) -> bool {
+    record["id"].as_str().map(confusable_skeleton) == Some(confusable_skeleton(id))
 }
 
 fn heading(cell: &Cell) -> Option<String> {
@@ -73,7 +73,7 @@ fn heading(cell: &Cell) -> Option<String> {
 }
 
 /// Validates every row before any gate is added.
-fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned>> {
+fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<PlannedGate>> {
     let table = menshen_spreadsheet::read(bytes, None, encodings, |cells| {
         cells.iter().any(|it| heading(it).as_deref() == Some("id"))
     })
@@ -82,20 +82,20 @@ fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned
         other => other.into(),
     })?;
     let headings = Vec::from_iter(table.header.cells.iter().map(heading));
-    for (place, unknown) in headings
+    for (column, unknown) in headings
         .iter()
         .enumerate()
-        .filter_map(|(place, it)| Some((place, it.as_ref()?)))
+        .filter_map(|(column, it)| Some((column, it.as_ref()?)))
     {
         ensure!(
-            !headings[..place].contains(&Some(unknown.clone())),
+            !headings[..column].contains(&Some(unknown.clone())),
             "the heading {unknown:?} comes twice"
         );
         if !COLUMNS.contains(&&**unknown) {
             crate::cli::output::warn(&format!("the column {unknown:?} is not read"));
         }
     }
-    let (mut planned, mut faults, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
+    let (mut planned, mut errors, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
     for line in &table.rows {
         if line.is_hidden {
             crate::cli::output::warn(&format!("row {} is hidden, and so skipped", line.number));
@@ -108,18 +108,18 @@ fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned
                 .zip(line.cells.iter().enumerate())
                 .filter_map(|(name, it)| Some((name.as_deref()?, it))),
         );
-        for (name, (place, cell)) in cells
+        for (name, (column, cell)) in cells
             .into_iter()
             .filter(|(name, (_, it))| COLUMNS.contains(name) && !it.is_blank())
         {
             let taken = match cell {
-                Cell::Text(text) => take(name, text.trim(), zones, &mut settings, &mut config),
+                Cell::Text(text) => apply_cell(name, text.trim(), zones, &mut settings, &mut config),
                 _ => Err(anyhow!("format it as text")),
             };
-            faults.extend(
+            errors.extend(
                 taken
                     .err()
-                    .map(|why| format!("cell {}: {why}", cell_name(line.number, place))),
+                    .map(|why| format!("cell {}: {why}", cell_name(line.number, column))),
             );
         }
         match settings["id"]
@@ -132,33 +132,33 @@ fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned
                 .skip(headings.len())
                 .any(|it| !it.is_blank()) =>
             {
-                faults.push(format!(
+                errors.push(format!(
                     "row {} has more cells than there are headings",
                     line.number
                 ))
             }
             Some(id) if id.as_str().eq_ignore_ascii_case("id") => {}
-            Some(id) if ids.insert(appearance(id.as_str()).to_lowercase()) => {
-                planned.push(Planned {
+            Some(id) if ids.insert(confusable_skeleton(id.as_str()).to_lowercase()) => {
+                planned.push(PlannedGate {
                     id,
                     settings,
                     config,
                 })
             }
-            Some(id) => faults.push(format!("row {} repeats the id {id}", line.number)),
-            None => faults.push(format!("row {} has no id", line.number)),
+            Some(id) => errors.push(format!("row {} repeats the id {id}", line.number)),
+            None => errors.push(format!("row {} has no id", line.number)),
         }
     }
     ensure!(
-        faults.is_empty(),
+        errors.is_empty(),
         "no gate was added: {}",
-        faults.join("; ")
+        errors.join("; ")
     );
     ensure!(!planned.is_empty(), "the file has no gates");
     Ok(planned)
 }
 
-fn take(
+fn apply_cell(
     name: &str,
     text: &str,
     zones: &Value,
@@ -178,7 +178,7 @@ fn take(
                 .as_array()
                 .into_iter()
                 .flatten()
-                .all(|it| !is_called(it, text)) =>
+                .all(|it| !has_id(it, text)) =>
         {
             bail!("there is no zone {text:?}; create it first")
         }
@@ -207,7 +207,7 @@ fn take(
                 name != "relay_url" || text.contains("://"),
                 "{text:?} is not a URL"
             );
-            text.contains("://").then(|| Source::of(text)).transpose()?;
+            text.contains("://").then(|| Source::parse(text)).transpose()?;
             config.insert(name.into(), text.into());
         }
     }
@@ -239,8 +239,8 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
         .map(|ca| menshen_net::tls::roots(Some(ca)))
         .transpose()?;
     let encodings = Encodings {
-        named: args.encoding,
-        usual: crate::cli::doors::campuses::usual_encoding(node, None)?,
+        explicit: args.encoding,
+        fallback: crate::cli::doors::campuses::campus_encoding(node, None)?,
     };
     let (planned, known) = (
         plan(
@@ -250,8 +250,8 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
         )?,
         node.get("gates")?,
     );
-    let (mut added, mut kept) = (Vec::new(), Vec::new());
-    for Planned {
+    let (mut added, mut existing) = (Vec::new(), Vec::new());
+    for PlannedGate {
         id,
         settings,
         mut config,
@@ -261,16 +261,16 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
             .as_array()
             .into_iter()
             .flatten()
-            .any(|it| is_called(it, id.as_str()))
+            .any(|it| has_id(it, id.as_str()))
         {
-            kept.push(id);
+            existing.push(id);
             continue;
         }
         let folder = args.out.join(folder_name(&id));
         config.insert("nodes".into(), args.nodes.clone().into());
         config.insert("token_file".into(), "gate.token".into());
         config.extend(args.ca.as_ref().map(|_| ("ca".to_owned(), "ca.pem".into())));
-        prepare(&folder, &config, args.ca.as_deref())
+        write_gate_folder(&folder, &config, args.ca.as_deref())
             .with_context(|| format!("cannot write {folder:?}"))?;
         let (_, gate) = node.send_json(Method::POST, "gates", &settings)?;
         if let Err(error) = write_secret(&folder.join("gate.token"), &cell(&gate["token"])) {
@@ -283,12 +283,12 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
         "Gates added, each with a folder in {:?}: {}. There already, and left as they are: {}.",
         args.out,
         added.len(),
-        kept.len()
+        existing.len()
     );
-    node.print(&json!({ "added": added, "kept": kept }), &text)
+    node.print(&json!({ "added": added, "kept": existing }), &text)
 }
 
-fn prepare(folder: &Path, config: &toml::Table, ca: Option<&Path>) -> Result<()> {
+fn write_gate_folder(folder: &Path, config: &toml::Table, ca: Option<&Path>) -> Result<()> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)

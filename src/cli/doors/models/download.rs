@@ -18,10 +18,10 @@ use ureq::Agent;
 /// without internet access fails while the operator is still watching.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A transfer is resumed after this long, which is how a stall is detected. Doubles each time.
-const FIRST_STINT: Duration = Duration::from_secs(8);
-const MAX_STINTS: u32 = 10;
+const FIRST_TRANSFER_TIMEOUT: Duration = Duration::from_secs(8);
+const MAX_ATTEMPTS: u32 = 10;
 
-pub fn address(file: &ModelFile, mirror: Option<&str>) -> String {
+pub fn download_url(file: &ModelFile, mirror: Option<&str>) -> String {
     match mirror {
         Some(base) => format!("{}/{}", base.trim_end_matches('/'), file.name),
         None => file.url.to_owned(),
@@ -59,7 +59,7 @@ pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
             let download = Download {
                 agent: &agent,
                 file,
-                url: address(file, mirror),
+                url: download_url(file, mirror),
                 bar,
             };
             (file, scope.spawn(move || download.run(dir)))
@@ -87,7 +87,7 @@ pub fn pull(dir: &Path, mirror: Option<&str>) -> Result<()> {
         write!(
             report,
             "\n  {}\n    sha256 {}\n    {error:#}",
-            address(file, mirror),
+            download_url(file, mirror),
             file.sha256
         )?;
     }
@@ -127,7 +127,7 @@ impl Download<'_> {
         let mut tries = if out.metadata()?.len() > 0 { 2 } else { 1 };
         let result = loop {
             tries -= 1;
-            if let Err(error) = self.fill(&mut out) {
+            if let Err(error) = self.download_rest(&mut out) {
                 break Err(error);
             }
             if self.file.verify(&partial).is_ok() {
@@ -149,14 +149,14 @@ impl Download<'_> {
     }
 
     /// Keeps resuming as long as each attempt makes progress.
-    fn fill(&self, out: &mut File) -> Result<()> {
-        for stint in 0..MAX_STINTS {
+    fn download_rest(&self, out: &mut File) -> Result<()> {
+        for stint in 0..MAX_ATTEMPTS {
             let before = out.metadata()?.len();
             if before >= self.file.bytes {
                 break;
             }
-            match self.append(out, before, FIRST_STINT * (1 << stint)) {
-                Err(error) if out.metadata()?.len() <= before || stint + 1 == MAX_STINTS => {
+            match self.append(out, before, FIRST_TRANSFER_TIMEOUT * (1 << stint)) {
+                Err(error) if out.metadata()?.len() <= before || stint + 1 == MAX_ATTEMPTS => {
                     return Err(error);
                 }
                 Err(_) => {}

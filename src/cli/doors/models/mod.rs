@@ -13,8 +13,8 @@ use serde_json::json;
 
 use crate::cli::output::{print_line, shell_word};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const DOWNLOAD_EVERY: Duration = Duration::from_secs(600);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const DOWNLOAD_RETRY_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,18 +51,18 @@ pub struct Flags {
 }
 
 /// A flag overrides the config, and the config overrides the environment.
-pub struct Source {
+pub struct ModelSource {
     /// A folder that the operator named. Only `models pull` downloads into it.
-    named: Option<PathBuf>,
+    explicit_dir: Option<PathBuf>,
     mirror: Option<String>,
 }
 
-impl Source {
+impl ModelSource {
     pub fn new(flags: Flags, config: &Recognition) -> Self {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let mirror = || variable("MENSHEN_MIRROR")?.into_string().ok();
         Self {
-            named: flags
+            explicit_dir: flags
                 .models
                 .or(config.models.clone())
                 .or_else(|| variable("MENSHEN_MODELS").map(Into::into)),
@@ -76,13 +76,13 @@ impl Source {
         Self::new(Flags { models, mirror }, &Recognition::default())
     }
 
-    pub fn is_named(&self) -> bool {
-        self.named.is_some()
+    pub fn is_explicit(&self) -> bool {
+        self.explicit_dir.is_some()
     }
 
     pub fn dir(&self) -> Result<PathBuf> {
         let cache = || Some(dirs::cache_dir()?.join("menshen/models"));
-        self.named
+        self.explicit_dir
             .clone()
             .or_else(cache)
             .context("this user has no cache folder; name one with --models")
@@ -90,13 +90,13 @@ impl Source {
 
     /// Returns the folder to load from, after downloading into it if it is the cache. SFace is
     /// optional, so gates never wait for it.
-    pub fn obtain(&self) -> Result<PathBuf> {
+    pub fn ensure_downloaded(&self) -> Result<PathBuf> {
         let dir = self.dir()?;
         let is_usable = || {
             let mut needed = DEFAULT_FILES.iter().filter(|file| **file != SFACE);
             needed.all(|file| file.verify(&dir.join(file.name)).is_ok())
         };
-        if !self.is_named() && !is_usable() {
+        if !self.is_explicit() && !is_usable() {
             download::pull(&dir, self.mirror.as_deref())
                 .or_else(|error| is_usable().then_some(()).ok_or(error))?;
         }
@@ -107,8 +107,8 @@ impl Source {
     pub fn await_sface(&self) -> Result<PathBuf> {
         let (dir, mut tried) = (self.dir()?, None::<Instant>);
         while SFACE.verify(&dir.join(SFACE.name)).is_err() {
-            if self.is_named() || tried.is_some_and(|at| at.elapsed() < DOWNLOAD_EVERY) {
-                std::thread::sleep(LOOK_EVERY);
+            if self.is_explicit() || tried.is_some_and(|at| at.elapsed() < DOWNLOAD_RETRY_INTERVAL) {
+                std::thread::sleep(POLL_INTERVAL);
             } else if let Err(error) = download::pull(&dir, self.mirror.as_deref())
                 && tried.replace(Instant::now()).is_none()
             {
@@ -121,7 +121,7 @@ impl Source {
 
 pub fn run(args: Args) -> Result<()> {
     let config = args.config.as_deref().map(Config::load).transpose()?;
-    let source = Source::new(
+    let source = ModelSource::new(
         args.flags,
         &config.map(|config| config.recognition).unwrap_or_default(),
     );
@@ -144,8 +144,8 @@ pub fn run(args: Args) -> Result<()> {
     if args.json {
         let files = files.each_ref().map(|(file, (state, _))| {
             json!({
-                "name": file.name, "job": file.job, "licence": file.licence, "bytes": file.bytes,
-                "sha256": file.sha256, "url": download::address(file, source.mirror.as_deref()), "state": state,
+                "name": file.name, "job": file.purpose, "licence": file.licence, "bytes": file.bytes,
+                "sha256": file.sha256, "url": download::download_url(file, source.mirror.as_deref()), "state": state,
             })
         });
         print_line(&json!({ "folder": dir.to_string_lossy(), "files": files }).to_string())?;
@@ -154,7 +154,7 @@ pub fn run(args: Args) -> Result<()> {
         for (
             ModelFile {
                 name,
-                job,
+                purpose: job,
                 licence,
                 bytes,
                 ..

@@ -7,11 +7,11 @@ use anyhow::{Result, bail, ensure};
 use http::Method;
 use indicatif::ProgressBar;
 use menshen_access::PersonId;
-use menshen_text::appearance;
+use menshen_text::confusable_skeleton;
 use serde_json::{Value, json};
 
 use super::{Details, path};
-use crate::cli::admin_client::{AdminClient, Refused};
+use crate::cli::admin_client::{AdminClient, ApiError};
 use crate::cli::output::{cell, printable};
 
 #[derive(clap::Args)]
@@ -52,41 +52,41 @@ pub struct Replace {
 pub fn add(node: &AdminClient, add: Add) -> Result<()> {
     let (id, path) = (&add.id, path(&add.id));
     add.photos.iter().try_for_each(|path| photo_file::check(path))?;
-    let known = match node.get(&path) {
-        Err(error) if refusal(&error).is_some_and(|refused| refused.status == 404) => Value::Null,
+    let existing = match node.get(&path) {
+        Err(error) if as_api_error(&error).is_some_and(|refused| refused.status == 404) => Value::Null,
         other => other?,
     };
     // A mistyped id must not rename someone else.
     ensure!(
-        known.is_null() || known["name"].as_str().map(appearance) == Some(appearance(&add.name)),
+        existing.is_null() || existing["name"].as_str().map(confusable_skeleton) == Some(confusable_skeleton(&add.name)),
         "the id {id} belongs to \"{}\"; use another id, or that name to add photos of them",
-        cell(&known["name"])
+        cell(&existing["name"])
     );
-    let consent = add.consent || known["consent"] == true;
+    let consent = add.consent || existing["consent"] == true;
     ensure!(
         consent || add.photos.is_empty(),
         "a face is enrolled only with the person's consent; record it with --consent"
     );
     let mut update = json!(add.details);
-    update["name"] = json!(known["name"].as_str().unwrap_or(&add.name));
+    update["name"] = json!(existing["name"].as_str().unwrap_or(&add.name));
     update["consent"] = json!(add.consent.then_some(true));
-    let mut person = match known.is_null() {
+    let mut person = match existing.is_null() {
         true => {
             node.send_json(Method::PUT, &format!("{path}?only_new=true"), &update)?
                 .1
         }
-        false => node.change(&path, &known, &update)?,
+        false => node.update_if_unchanged(&path, &existing, &update)?,
     };
 
     let refused = enrol(node, &path, &add.photos, add.twin, false, &mut person)?;
-    if known.is_null() && !refused.is_empty() && person["photos"] == 0 {
+    if existing.is_null() && !refused.is_empty() && person["photos"] == 0 {
         let state = match node.call(Method::POST, &format!("{path}/discard"), &[]) {
             Ok(_) => "was not added",
             Err(_) => "is stored with no photo",
         };
         bail!("{}; {id} {state}", refused.join("; "));
     }
-    conclude(node, id, &person, &refused)
+    print_result(node, id, &person, &refused)
 }
 
 pub fn replace(
@@ -107,10 +107,10 @@ pub fn replace(
         false => node.get(&path(&id))?,
     };
     let refused = enrol(node, &path(&id), &photos, twin, true, &mut person)?;
-    conclude(node, &id, &person, &refused)
+    print_result(node, &id, &person, &refused)
 }
 
-fn conclude(node: &AdminClient, id: &PersonId, person: &Value, refused: &[String]) -> Result<()> {
+fn print_result(node: &AdminClient, id: &PersonId, person: &Value, refused: &[String]) -> Result<()> {
     let photos = match person["photos"].as_u64().unwrap_or(0) {
         1 => "1 photo".to_owned(),
         count => format!("{count} photos"),
@@ -136,7 +136,7 @@ pub fn enrol(
     for photo in photos {
         match node.call(method.clone(), &upload, &photo_file::read(photo)?) {
             Ok((_, enrolled)) => (*person, method) = (enrolled, Method::POST),
-            Err(error) if is_about_the_photo(&error) => {
+            Err(error) if is_photo_error(&error) => {
                 refused.push(format!("{photo:?} was refused: {error}"));
             }
             Err(error) => {
@@ -151,10 +151,10 @@ pub fn enrol(
 }
 
 /// If so, the next photo may still succeed.
-pub fn is_about_the_photo(error: &anyhow::Error) -> bool {
-    refusal(error).is_some_and(|refused| refused.status < 500 && refused.status != 401)
+pub fn is_photo_error(error: &anyhow::Error) -> bool {
+    as_api_error(error).is_some_and(|refused| refused.status < 500 && refused.status != 401)
 }
 
-pub fn refusal(error: &anyhow::Error) -> Option<&Refused> {
+pub fn as_api_error(error: &anyhow::Error) -> Option<&ApiError> {
     error.downcast_ref()
 }

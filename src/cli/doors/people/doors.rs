@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::path;
 use crate::cli::admin_client::{AdminClient, query};
-use crate::cli::doors::files::Draft;
+use crate::cli::doors::files::PendingFile;
 use crate::cli::output::cell;
 
 #[derive(clap::Args, Serialize)]
@@ -95,13 +95,13 @@ pub fn qr(
             .is_some_and(|it| it.eq_ignore_ascii_case("svg"));
         ensure!(is_svg, "{file:?} must end in .svg");
     }
-    let draft = out.as_deref().map(Draft::beside).transpose()?;
+    let draft = out.as_deref().map(PendingFile::create).transpose()?;
     let (_, code) = node.send_json(Method::POST, &route, &json!({ "valid_until": valid_until }))?;
     let (text, until) = (cell(&code["code"]), cell(&code["expires_at"]));
     let picture = match draft.zip(out) {
         Some((mut draft, file)) => {
             draft.write_all(code["svg"].as_str().unwrap_or_default().as_bytes())?;
-            draft.keep().map(|()| format!("Saved as {file:?}."))?
+            draft.persist().map(|()| format!("Saved as {file:?}."))?
         }
         // Most terminals are dark.
         None => (QrCode::new(&text)?.render())
@@ -140,11 +140,11 @@ pub fn lost_card(node: &AdminClient, LostCard { id, card, found }: LostCard) -> 
     } else {
         (&mut cards, &mut lost)
     };
-    from.retain(|own| own.plain() != card.plain());
+    from.retain(|own| own.normalized() != card.normalized());
     if !card.is_among(&*to) {
         to.push(card.clone());
     }
-    let person = node.change(
+    let person = node.update_if_unchanged(
         &path(&id),
         &person,
         &json!({ "cards": cards, "lost_cards": lost }),

@@ -46,7 +46,7 @@ pub fn run(
             "erasing {id} takes {loss}; --keep-hours keeps those for payroll"
         ));
         if !yes && io::stdin().is_terminal() && io::stderr().is_terminal() {
-            keeps_hours = asks_to_keep()?;
+            keeps_hours = prompt_keep_hours()?;
         }
     }
     if keeps_hours {
@@ -81,7 +81,7 @@ fn loss(hours: &Value) -> Option<String> {
         .reduce(|open, closed| format!("{open}, and {closed}"))
 }
 
-fn asks_to_keep() -> Result<bool> {
+fn prompt_keep_hours() -> Result<bool> {
     eprint!("Keep their hours until the month is closed? [Y/n] ");
     match io::stdin()
         .lines()

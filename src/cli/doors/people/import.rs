@@ -11,17 +11,17 @@ use menshen_access::{CampusId, PersonId};
 use menshen_people::roster::{Outcome, Report};
 use menshen_spreadsheet::{Encoding, Encodings};
 use menshen_text::dates::DateOrder;
-use menshen_text::tidy;
+use menshen_text::normalize_name;
 use serde::Serialize;
 use serde_json::json;
 
-use super::add::{is_about_the_photo, refusal};
+use super::add::{is_photo_error, as_api_error};
 use super::matching::Matcher;
 use super::path;
-use super::photo_source::Album;
-use super::summary::{count, held, summary};
+use super::photo_source::PhotoSource;
+use super::summary::{count, count_held, summary};
 use crate::cli::admin_client::{AdminClient, query};
-use crate::cli::doors::campuses::usual_encoding;
+use crate::cli::doors::campuses::campus_encoding;
 use crate::cli::output::printable;
 
 #[derive(clap::Args)]
@@ -68,11 +68,11 @@ pub struct Import {
 }
 
 #[derive(Default, Serialize)]
-pub struct Photos {
+pub struct PhotoReport {
     /// Counts only photos of people who have consented.
     pub found: usize,
     pub added: u64,
-    pub refused: Vec<Refusal>,
+    pub refused: Vec<RejectedPhoto>,
     /// People who have consented, but have no enrolled face and no photo in the source.
     pub people_without: Vec<PersonId>,
     /// Photos that match nobody, or someone who has not consented.
@@ -80,7 +80,7 @@ pub struct Photos {
 }
 
 #[derive(Serialize)]
-pub struct Refusal {
+pub struct RejectedPhoto {
     pub row: usize,
     pub id: PersonId,
     code: String,
@@ -103,21 +103,21 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
         args.roster
     );
     let roster = photo_file::read(&args.roster)?;
-    let album = args.photos.as_deref().map(|photos| {
+    let source = args.photos.as_deref().map(|photos| {
         let named = args.photos_encoding.or(args.encoding);
         let usual = named.map_or_else(
-            || usual_encoding(node, args.campus.as_ref()),
+            || campus_encoding(node, args.campus.as_ref()),
             |it| Ok(Some(it)),
         )?;
-        Album::open(
+        PhotoSource::open(
             photos,
             Encodings {
-                named: args.photos_encoding,
-                usual,
+                explicit: args.photos_encoding,
+                fallback: usual,
             },
         )
     });
-    let album = album.transpose()?;
+    let source = source.transpose()?;
     let options = json!({
         "dry_run": args.dry_run, "sheet": args.sheet, "date_order": args.date_order,
         "encoding": args.encoding, "columns": args.columns.join("\n"), "campus": args.campus,
@@ -130,8 +130,8 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
     waiting.finish_and_clear();
     let report: Report = serde_json::from_value(reply?.1)?;
 
-    let mut photos = Photos::default();
-    let sent = album.map(|album| photos.send(node, &report, album, args.overwrite));
+    let mut photos = PhotoReport::default();
+    let sent = source.map(|source| photos.send(node, &report, source, args.overwrite));
     let rejected = count(&report, Outcome::Rejected);
     let mut value = json!(report);
     value["photos"] = json!(sent.as_ref().map(|_| &photos));
@@ -151,34 +151,34 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
         report.missing_problem.unwrap_or_default()
     );
     ensure!(
-        held(&report) == 0,
+        count_held(&report) == 0,
         "{} of the rows would widen someone's access; to agree, run it again with --allow-widening",
-        held(&report)
+        count_held(&report)
     );
     Ok(())
 }
 
-impl Photos {
+impl PhotoReport {
     fn send(
         &mut self,
         node: &AdminClient,
         report: &Report,
-        mut album: Album,
+        mut source: PhotoSource,
         overwrite: bool,
     ) -> Result<()> {
         let ids = Vec::from_iter(
             report
                 .rows
                 .iter()
-                .filter_map(|row| Some(tidy(row.id.as_ref()?.as_str()))),
+                .filter_map(|row| Some(normalize_name(row.id.as_ref()?.as_str()))),
         );
-        let matcher = Matcher::new(&album.names, &ids.iter().map(String::as_str).collect());
+        let matcher = Matcher::new(&source.names, &ids.iter().map(String::as_str).collect());
         let mut work = Vec::new();
         for row in report.rows.iter().filter(|row| row.consent) {
             let Some(id) = &row.id else { continue };
             let photos = matcher.photos(
-                &tidy(id.as_str()),
-                &Vec::from_iter(row.photo_files.iter().map(|it| tidy(it))),
+                &normalize_name(id.as_str()),
+                &Vec::from_iter(row.photo_files.iter().map(|it| normalize_name(it))),
             );
             if photos.is_empty() && row.photos == 0 {
                 self.people_without.push(id.clone());
@@ -189,7 +189,7 @@ impl Photos {
             .iter()
             .flat_map(|(.., it)| it.iter().flatten())
             .collect();
-        let unused = album
+        let unused = source
             .names
             .iter()
             .enumerate()
@@ -204,7 +204,7 @@ impl Photos {
                 let (code, problem) = match photo {
                     Err(problem) => ("no_match".to_owned(), problem),
                     Ok(_) if report.dry_run => continue,
-                    Ok(photo) => match upload(node, id, (&mut album, photo), overwrite)? {
+                    Ok(photo) => match upload(node, id, (&mut source, photo), overwrite)? {
                         Err(refused) => refused,
                         Ok(now) => {
                             self.added += now.saturating_sub(std::mem::replace(&mut enrolled, now));
@@ -213,7 +213,7 @@ impl Photos {
                     },
                 };
                 let (row, id) = (row.row, id.clone());
-                self.refused.push(Refusal {
+                self.refused.push(RejectedPhoto {
                     row,
                     id,
                     code,
@@ -230,11 +230,11 @@ impl Photos {
 fn upload(
     node: &AdminClient,
     id: &PersonId,
-    (album, photo): (&mut Album, usize),
+    (source, photo): (&mut PhotoSource, usize),
     overwrite: bool,
 ) -> Result<Result<u64, (String, String)>> {
-    let name = album.names[photo].clone();
-    let bytes = match album.read(photo) {
+    let name = source.names[photo].clone();
+    let bytes = match source.read(photo) {
         Ok(bytes) => bytes,
         Err(error) => return Ok(Err(("unreadable".to_owned(), format!("{name:?}: {error}")))),
     };
@@ -244,7 +244,7 @@ fn upload(
         &bytes,
     ) {
         Ok((_, person)) => Ok(Ok(person["photos"].as_u64().unwrap_or(0))),
-        Err(error) => match refusal(&error).filter(|_| is_about_the_photo(&error)) {
+        Err(error) => match as_api_error(&error).filter(|_| is_photo_error(&error)) {
             Some(refused) => Ok(Err((refused.code.clone(), format!("{name:?}: {error}")))),
             None => Err(error),
         },

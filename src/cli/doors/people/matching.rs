@@ -14,7 +14,7 @@ fn stem(file: &str) -> &str {
     file.rsplit_once('.').map_or(file, |(stem, _)| stem)
 }
 
-fn last_parts(name: &str) -> (&str, &str) {
+fn folder_and_file(name: &str) -> (&str, &str) {
     let mut parts = name.rsplit('/');
     let file = parts.next().unwrap_or_default();
     (parts.next().unwrap_or_default(), file)
@@ -24,14 +24,14 @@ impl<'a> Matcher<'a> {
     /// `ids` must include rejected rows, or their photos could be matched to other people.
     pub fn new(names: &'a [String], ids: &HashSet<&str>) -> Self {
         let mut folders_with = HashMap::<&str, BTreeSet<&str>>::new();
-        for (folder, file) in names.iter().map(|name| last_parts(name)) {
+        for (folder, file) in names.iter().map(|name| folder_and_file(name)) {
             if ids.contains(folder) {
                 folders_with.entry(stem(file)).or_default().insert(folder);
             }
         }
         let (mut by_file, mut by_id) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (index, name) in names.iter().enumerate() {
-            let (folder, file) = last_parts(name);
+            let (folder, file) = folder_and_file(name);
             for key in [file, stem(file)] {
                 by_file.entry(key.to_lowercase()).or_default().push(index);
             }
@@ -63,16 +63,16 @@ impl<'a> Matcher<'a> {
     pub fn photos(&self, id: &str, files: &[String]) -> Vec<Result<usize, String>> {
         match files {
             [] => self.by_id.get(id).cloned().unwrap_or_default(),
-            _ => files.iter().map(|file| self.named(file)).collect(),
+            _ => files.iter().map(|file| self.find_by_path(file)).collect(),
         }
     }
 
     /// Finds the photo whose path shares the longest suffix with `file`.
-    fn named(&self, file: &str) -> Result<usize, String> {
+    fn find_by_path(&self, file: &str) -> Result<usize, String> {
         let wanted = file.replace('\\', "/").to_lowercase();
         let candidates = self
             .by_file
-            .get(last_parts(&wanted).1)
+            .get(folder_and_file(&wanted).1)
             .into_iter()
             .flatten();
         let likeness = |index: &usize| {

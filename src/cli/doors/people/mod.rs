@@ -17,14 +17,14 @@ use menshen_access::{CampusId, Card, GroupId, Moment, PersonId, RuleId, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::effective_dates::Dating;
+use super::effective_dates::EffectiveDates;
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, Target, query, };
-use crate::cli::doors::records_client::segment;
+use crate::cli::admin_client::{AdminClient, AdminArgs, query, };
+use crate::cli::doors::records_client::path_segment;
 use crate::cli::doors::files::sheet_format;
 use crate::cli::output::cell;
 
-const MAIN: [&str; 8] = [
+const TABLE_FIELDS: [&str; 8] = [
     "id",
     "name",
     "consent",
@@ -34,14 +34,14 @@ const MAIN: [&str; 8] = [
     "status",
     "valid_until",
 ];
-const OTHERS: [&str; 5] = [
+const OTHER_FIELDS: [&str; 5] = [
     "valid_from",
     "cards",
     "lost_cards",
     "shift",
     "learning_consent",
 ];
-const RECEIPT: [&str; 9] = [
+const RECEIPT_FIELDS: [&str; 9] = [
     "receipt",
     "erased_at",
     "cause",
@@ -58,7 +58,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -152,7 +152,7 @@ struct Set {
     details: Details,
     #[command(flatten)]
     #[serde(skip)]
-    dating: Dating,
+    dating: EffectiveDates,
 }
 
 #[derive(clap::Args, Serialize)]
@@ -193,11 +193,11 @@ struct Search {
 }
 
 pub fn path(id: &PersonId) -> String {
-    format!("people/{}", segment(id.as_str()))
+    format!("people/{}", path_segment(id.as_str()))
 }
 
-fn described(person: &Value) -> String {
-    describe(person, &[&MAIN[1..], &OTHERS].concat())
+fn describe_person(person: &Value) -> String {
+    describe(person, &[&TABLE_FIELDS[1..], &OTHER_FIELDS].concat())
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -209,12 +209,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Check(check) => doors::check(&node, check),
         Command::Qr(qr) => doors::qr(&node, qr),
         Command::Set(set) => {
-            let (route, days) = (set.dating.route(&path(&set.id)), set.dating.days());
-            let person = node.change(&route, &node.get(&path(&set.id))?, &set)?;
+            let (route, days) = (set.dating.route(&path(&set.id)), set.dating.describe());
+            let person = node.update_if_unchanged(&route, &node.get(&path(&set.id))?, &set)?;
             let today = if days.is_empty() { "" } else { ". Today" };
             node.print(
                 &person,
-                &format!("Changed {}{days}{today}: {}.", set.id, described(&person)),
+                &format!("Changed {}{days}{today}: {}.", set.id, describe_person(&person)),
             )
         }
         Command::History { id } => node.print_table(
@@ -242,7 +242,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 &person,
                 &format!(
                     "{id}: {}.{}",
-                    described(&person),
+                    describe_person(&person),
                     String::from_iter(learned)
                 ),
             )
@@ -254,14 +254,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::List(search) => {
             let mut people = node.get_all(&query("people", json!(search)), "people")?;
             people.sort_by(|a, b| a["id"].as_str().cmp(&b["id"].as_str()));
-            node.print_table(&people.into(), &MAIN)
+            node.print_table(&people.into(), &TABLE_FIELDS)
         }
         Command::Groups { add, delete } => {
             for (method, groups) in [(Method::PUT, add), (Method::DELETE, delete)] {
                 for group in groups {
                     node.call(
                         method.clone(),
-                        &format!("groups/{}", segment(group.as_str())),
+                        &format!("groups/{}", path_segment(group.as_str())),
                         &[],
                     )?;
                 }
@@ -297,7 +297,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Receipts { id } => {
             let receipts = &node.get(&format!("{}/receipts", path(&id)))?["receipts"];
             ensure!(receipts[0].is_object(), "there is no receipt for {id}");
-            node.print_table(receipts, &RECEIPT)
+            node.print_table(receipts, &RECEIPT_FIELDS)
         }
     }
 }

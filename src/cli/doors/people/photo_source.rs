@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use menshen_spreadsheet::Encodings;
-use menshen_text::tidy;
+use menshen_text::normalize_name;
 use walkdir::WalkDir;
 use zip::ZipArchive;
 
@@ -18,31 +18,31 @@ const MAX_DEPTH: usize = 32;
 const MAX_GROWTH: u64 = 20;
 const GROWTH_ALLOWED_ANYWAY: u64 = 64 << 20;
 /// Includes formats that the node rejects, because an error is better than skipping them silently.
-const ENDINGS: [&str; 12] = [
+const EXTENSIONS: [&str; 12] = [
     "jpg", "jpeg", "jfif", "png", "webp", "heic", "heif", "bmp", "avif", "gif", "tif", "tiff",
 ];
 
-pub struct Album {
+pub struct PhotoSource {
     /// Each photo's relative path, with `/` as the separator.
     pub names: Vec<String>,
-    source: Source,
+    source: Container,
 }
 
-enum Source {
+enum Container {
     Folder(Vec<PathBuf>),
     Zip(ZipArchive<BufReader<File>>, Vec<usize>),
 }
 
-impl Album {
+impl PhotoSource {
     pub fn open(path: &Path, encodings: Encodings) -> Result<Self> {
         let opened = match path.is_dir() {
-            true => Self::of_folder(path, encodings),
-            false => Self::of_zip(path, encodings),
+            true => Self::from_folder(path, encodings),
+            false => Self::from_zip(path, encodings),
         };
         opened.with_context(|| format!("cannot take photos from {path:?}"))
     }
 
-    fn of_folder(folder: &Path, encodings: Encodings) -> Result<Self> {
+    fn from_folder(folder: &Path, encodings: Encodings) -> Result<Self> {
         let (mut names, mut files) = (Vec::new(), Vec::new());
         let walk = WalkDir::new(folder).follow_links(true).max_depth(MAX_DEPTH);
         for (count, entry) in walk.sort_by_file_name().into_iter().enumerate() {
@@ -55,13 +55,13 @@ impl Album {
                 files.push(entry.into_path());
             }
         }
-        let source = Source::Folder(files);
+        let source = Container::Folder(files);
         Ok(Self { names, source })
     }
 
-    fn of_zip(file: &Path, encodings: Encodings) -> Result<Self> {
+    fn from_zip(file: &Path, encodings: Encodings) -> Result<Self> {
         let file = File::open(file)?;
-        let room = (file.metadata()?.len()).saturating_mul(MAX_GROWTH) + GROWTH_ALLOWED_ANYWAY;
+        let max_size = (file.metadata()?.len()).saturating_mul(MAX_GROWTH) + GROWTH_ALLOWED_ANYWAY;
         let mut zip =
             ZipArchive::new(BufReader::new(file)).context("it is no folder, and no zip")?;
         ensure!(zip.len() <= MAX_FILES, "it has over {MAX_FILES} files");
@@ -76,7 +76,7 @@ impl Album {
             );
             size = size.saturating_add(entry.size());
             ensure!(
-                size <= room,
+                size <= max_size,
                 "it would expand to over {MAX_GROWTH} times its size"
             );
             let name = name.trim_start_matches("./").to_owned();
@@ -89,16 +89,16 @@ impl Album {
             }
         }
         photos.sort();
-        let (names, places) = photos.into_iter().unzip();
-        let source = Source::Zip(zip, places);
+        let (names, indices) = photos.into_iter().unzip();
+        let source = Container::Zip(zip, indices);
         Ok(Self { names, source })
     }
 
     pub fn read(&mut self, photo: usize) -> Result<Vec<u8>> {
         match &mut self.source {
-            Source::Folder(files) => photo_file::read(&files[photo]),
-            Source::Zip(zip, places) => {
-                let (entry, mut bytes) = (zip.by_index(places[photo])?, Vec::new());
+            Container::Folder(files) => photo_file::read(&files[photo]),
+            Container::Zip(zip, indices) => {
+                let (entry, mut bytes) = (zip.by_index(indices[photo])?, Vec::new());
                 let declared = entry.size();
                 ensure!(
                     declared <= photo_file::MAX_BYTES,
@@ -120,7 +120,7 @@ impl Album {
 /// local encoding without saying which.
 fn photo_name(name: &[u8], encodings: Encodings) -> Result<Option<String>> {
     match encodings.decode(name) {
-        Ok(name) => Ok(Some(tidy(&name).replace('\\', "/"))),
+        Ok(name) => Ok(Some(normalize_name(&name).replace('\\', "/"))),
         Err(_) if !is_photo(&String::from_utf8_lossy(name)) => Ok(None),
         Err(_) => bail!(
             "the name {:?} is in another encoding; say which, as in --photos-encoding gbk",
@@ -131,6 +131,6 @@ fn photo_name(name: &[u8], encodings: Encodings) -> Result<Option<String>> {
 
 fn is_photo(name: &str) -> bool {
     let is_hidden = |part: &str| part.starts_with('.') || matches!(part, "__MACOSX" | "@eaDir");
-    let ending = name.rsplit_once('.').map_or("", |(_, ending)| ending);
-    !name.split('/').any(is_hidden) && ENDINGS.iter().any(|it| it.eq_ignore_ascii_case(ending))
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    !name.split('/').any(is_hidden) && EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension))
 }

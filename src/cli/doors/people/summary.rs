@@ -3,9 +3,9 @@
 use menshen_access::PersonId;
 use menshen_people::roster::{Effect, Outcome, Report, RowReport};
 
-use super::import::Photos;
+use super::import::PhotoReport;
 
-const NAMED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 pub fn count(report: &Report, outcome: Outcome) -> usize {
     report
@@ -15,17 +15,17 @@ pub fn count(report: &Report, outcome: Outcome) -> usize {
         .count()
 }
 
-fn some_of(items: &[impl AsRef<str>]) -> String {
+fn abbreviated_list(items: &[impl AsRef<str>]) -> String {
     let named = items
         .iter()
-        .take(NAMED)
+        .take(MAX_LISTED)
         .map(|item| format!("{:?}", item.as_ref()));
-    let more = (items.len() > NAMED).then(|| format!("and {} more", items.len() - NAMED));
+    let more = (items.len() > MAX_LISTED).then(|| format!("and {} more", items.len() - MAX_LISTED));
     Vec::from_iter(named.chain(more)).join(", ")
 }
 
 /// Counts the rows with a change that needs `--allow-widening`.
-pub fn held(report: &Report) -> usize {
+pub fn count_held(report: &Report) -> usize {
     let is_held = |row: &&RowReport| row.changes.iter().any(|it| it.effect == Effect::Held);
     report.rows.iter().filter(is_held).count()
 }
@@ -88,7 +88,7 @@ fn missing(report: &Report) -> impl Iterator<Item = String> {
     })
 }
 
-pub fn summary(report: &Report, photos: Option<&Photos>) -> Vec<String> {
+pub fn summary(report: &Report, photos: Option<&PhotoReport>) -> Vec<String> {
     let remarks = report
         .rows
         .iter()
@@ -97,7 +97,7 @@ pub fn summary(report: &Report, photos: Option<&Photos>) -> Vec<String> {
     if !report.ignored_columns.is_empty() {
         lines.push(format!(
             "Columns that were not read: {}. To read one, add --column \"HEADING=FIELD\".",
-            some_of(&report.ignored_columns)
+            abbreviated_list(&report.ignored_columns)
         ));
     }
     if let Some(photos) = photos {
@@ -109,13 +109,13 @@ pub fn summary(report: &Report, photos: Option<&Photos>) -> Vec<String> {
         if !without.is_empty() {
             lines.push(format!(
                 "People who consent and have no photo: {}.",
-                some_of(&without)
+                abbreviated_list(&without)
             ));
         }
         if !photos.unused.is_empty() {
             lines.push(format!(
                 "Photos of nobody in the roster who consents: {}. A photo is named ID.jpg, ID_2.jpg or ID/any.jpg.",
-                some_of(&photos.unused)
+                abbreviated_list(&photos.unused)
             ));
         }
     }
@@ -128,7 +128,7 @@ pub fn summary(report: &Report, photos: Option<&Photos>) -> Vec<String> {
     .map(|it| count(report, it));
     let others = [
         (count(report, Outcome::Hidden), "hidden"),
-        (held(report), "held back"),
+        (count_held(report), "held back"),
         (report.missing.len(), "missing"),
     ];
     let others = others
@@ -140,7 +140,7 @@ pub fn summary(report: &Report, photos: Option<&Photos>) -> Vec<String> {
         String::from_iter(others)
     ));
     lines.extend(photos.map(
-        |Photos {
+        |PhotoReport {
              found,
              added,
              refused,

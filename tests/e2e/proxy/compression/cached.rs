@@ -40,7 +40,7 @@ async fn one_compressed_copy_serves_every_client(protocol: Protocol) {
         assert_eq!(reply.header("content-encoding"), gets);
         assert!(unpacked(&reply) == page());
     }
-    assert!(!scene.origin.was_visited());
+    assert!(!scene.origin.has_pending_request());
 }
 
 #[apply(every_protocol)]
@@ -49,7 +49,7 @@ async fn a_page_is_compressed_once_and_keeps_its_validators_and_ranges(protocol:
     let gzip = ("accept-encoding", "gzip");
     // Waiting for the first part leaves a flush in the miss, which compressing the stored page again would not.
     let (feed, mut response) = {
-        let client = scene.client.with(gzip.0, gzip.1);
+        let client = scene.client.with_header(gzip.0, gzip.1);
         let (response, (feed, body)) = (client.start(Method::GET, "/", empty()), feed());
         scene
             .origin

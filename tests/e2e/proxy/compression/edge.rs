@@ -117,12 +117,12 @@ async fn a_page_that_trickles_is_not_held_back_to_fill_a_block(protocol: Protoco
 
 #[apply(every_multiplexed_protocol)]
 async fn trailers_follow_a_compressed_body_but_for_digests(protocol: Protocol) {
-    let mut origin = Origin::speaking(Speaks::H2).await;
+    let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let node = Node::proxying(&origin)
         .route("compress = true")
         .start()
         .await;
-    let client = node.client(protocol).with("accept-encoding", "br");
+    let client = node.client(protocol).with_header("accept-encoding", "br");
     let response = client.start(Method::GET, "/", empty());
     let feed = origin.next().await.stream("text/plain");
     feed.send(page()).await;
@@ -153,7 +153,7 @@ async fn the_tag_of_a_compressed_response_serves_if_match() {
             (&visit.head.method, &*visit.header("if-match")),
             (&Method::PUT, tag)
         );
-        visit.say("");
+        visit.respond_ok("");
         assert_eq!(written.await.unwrap().status, 200);
     }
 }

@@ -31,7 +31,7 @@ async fn a_corrupt_or_truncated_body_never_looks_whole(protocol: Protocol) {
     let mut wrong_checksum = pack("gzip", &page()).to_vec();
     *wrong_checksum.iter_mut().nth_back(5).unwrap() ^= 1;
     scene.refuses("gzip", wrong_checksum).await;
-    scene.node.logs("compressed body is corrupt").await;
+    scene.node.wait_for_log("compressed body is corrupt").await;
 }
 
 #[apply(every_protocol)]
@@ -43,7 +43,7 @@ async fn a_bomb_is_cut_off_at_the_limit(protocol: Protocol) {
     let at_limit = scene.get("", &fields, mebibyte.repeat(32)).await;
     assert_eq!(at_limit.body.len(), 32 << 20);
     scene.refuses("zstd", mebibyte.repeat(33)).await;
-    scene.node.logs("expands past 32 MiB").await;
+    scene.node.wait_for_log("expands past 32 MiB").await;
 }
 
 #[apply(every_protocol)]

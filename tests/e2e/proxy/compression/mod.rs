@@ -82,7 +82,7 @@ impl Scene {
         method: Method,
         fields: &[(&'static str, &str)],
     ) -> impl Future<Output = Result<Reply, Error>> + use<> {
-        let add = |client: Client, (name, value): &(&'static str, &str)| client.with(name, value);
+        let add = |client: Client, (name, value): &(&'static str, &str)| client.with_header(name, value);
         let client = fields.iter().fold(self.client.clone(), add);
         let response = client.start(method, "/", empty());
         async { Reply::read(response.await?).await }
@@ -117,8 +117,8 @@ impl Scene {
         &mut self,
         codings: &str,
         fields: &[(&str, &str)],
-    ) -> (Feed, http::Response<Body>) {
-        let client = self.client.with("accept-encoding", codings);
+    ) -> (BodySender, http::Response<Body>) {
+        let client = self.client.with_header("accept-encoding", codings);
         let (response, (feed, body)) = (client.start(Method::GET, "/", empty()), feed());
         self.origin.next().await.respond(200, fields, body);
         (feed, soon(response).await.unwrap())

@@ -23,7 +23,7 @@ async fn a_call_is_decided_recorded_and_traced(protocol: Protocol) {
         ..Default::default()
     };
 
-    let traced = gate.with("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01"));
+    let traced = gate.with_header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01"));
     let answer = call(&traced, attempt).await.unwrap();
 
     assert_eq!((&*gist(&answer), &*answer.trace_id), ("Allow ann", TRACE));
@@ -65,7 +65,7 @@ async fn a_key_is_the_same_key_over_http_and_a_claim_is_checked() {
         ..of(photo(ANN, 2))
     };
 
-    let first = recognize(&gate.with("idempotency-key", "one"), photo(ANN, 2))
+    let first = recognize(&gate.with_header("idempotency-key", "one"), photo(ANN, 2))
         .await
         .json();
     let again = call(&gate, keyed(photo(ANN, 2))).await.unwrap();
@@ -206,7 +206,7 @@ async fn a_bad_call_gets_a_status_that_names_its_cause(protocol: Protocol) {
         "Unauthenticated unauthorized"
     );
 
-    let raw = gate.with("content-type", "application/grpc");
+    let raw = gate.with_header("content-type", "application/grpc");
     for (path, body, status) in [
         (RECOGNIZE, &b""[..], "3"),
         (RECOGNIZE, b"\0\0\0\0\x09cut", "3"),

@@ -29,7 +29,7 @@ async fn beside(origin: &Origin, gates: &str) -> Node {
 /// Who answers an empty call to this path.
 async fn answered_by(client: &Client, path: &str) -> &'static str {
     let reply = client
-        .with("content-type", "application/grpc")
+        .with_header("content-type", "application/grpc")
         .post(path, "")
         .await;
     if reply.header("x-target") == path {
@@ -118,7 +118,7 @@ async fn reflection_shows_the_service_and_its_files(protocol: Protocol) {
 
 #[tokio::test]
 async fn a_grpc_origin_keeps_its_reflection_but_for_a_gate() {
-    let origin = Origin::speaking(Speaks::H2).await.echoing();
+    let origin = Origin::start_with(ServerProtocol::H2).await.echoing();
     let node = beside(
         &origin,
         "path = \"/doors/\"\nrate_limit = { per_second = 0.001, burst = 4 }",
@@ -174,7 +174,7 @@ async fn a_grpc_origin_keeps_its_reflection_but_for_a_gate() {
 
 #[tokio::test]
 async fn a_route_for_the_feed_alone_or_one_for_the_service_itself_stops_the_detour() {
-    let origin = Origin::speaking(Speaks::H2).await.echoing();
+    let origin = Origin::start_with(ServerProtocol::H2).await.echoing();
     let elsewhere = format!(
         "path = \"/v1/\"\n{}",
         origin.route("/menshen.gate.v1.Gate/")

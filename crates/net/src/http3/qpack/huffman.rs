@@ -30,14 +30,14 @@ const BY_LENGTH: [(u32, &[u8]); 21] = [
 ];
 
 /// A lookup on the first eleven bits decodes all but the rarest header bytes.
-const QUICK_BITS: u32 = 11;
-const LONGEST: u32 = 30;
+const LOOKUP_BITS: u32 = 11;
+const MAX_CODE_BITS: u32 = 30;
 
 /// A byte and its code's length, or a length of 0 where the code is longer.
-static QUICK: [(u8, u8); 1 << QUICK_BITS] = {
-    let (mut table, mut index) = ([(0, 0); 1 << QUICK_BITS], 0);
+static LOOKUP_TABLE: [(u8, u8); 1 << LOOKUP_BITS] = {
+    let (mut table, mut index) = ([(0, 0); 1 << LOOKUP_BITS], 0);
     while index < table.len() {
-        if let Some((byte, length @ ..=QUICK_BITS)) = first((index as u64) << (64 - QUICK_BITS)) {
+        if let Some((byte, length @ ..=LOOKUP_BITS)) = decode_symbol((index as u64) << (64 - LOOKUP_BITS)) {
             table[index] = (byte, length as u8);
         }
         index += 1;
@@ -46,13 +46,13 @@ static QUICK: [(u8, u8); 1 << QUICK_BITS] = {
 };
 
 /// Decodes the code at the top of `bits`. `None` for EOS, which no string may contain.
-const fn first(bits: u64) -> Option<(u8, u32)> {
+const fn decode_symbol(bits: u64) -> Option<(u8, u32)> {
     let (mut group, mut start) = (0, 0);
     while group < BY_LENGTH.len() {
         let (length, bytes) = BY_LENGTH[group];
-        let place = ((bits - start) >> (64 - length)) as usize;
-        if place < bytes.len() {
-            return Some((bytes[place], length));
+        let offset = ((bits - start) >> (64 - length)) as usize;
+        if offset < bytes.len() {
+            return Some((bytes[offset], length));
         }
         start += (bytes.len() as u64) << (64 - length);
         group += 1;
@@ -61,36 +61,36 @@ const fn first(bits: u64) -> Option<(u8, u32)> {
 }
 
 /// The shortest code has five bits.
-pub fn most_bytes(coded: usize) -> usize {
-    coded * 8 / 5
+pub fn max_decoded_len(encoded: usize) -> usize {
+    encoded * 8 / 5
 }
 
 /// Returns how many bytes it wrote. `out` needs room for [`max_decoded_len`].
-pub fn decode(mut coded: &[u8], out: &mut [u8]) -> Option<usize> {
+pub fn decode(mut encoded: &[u8], out: &mut [u8]) -> Option<usize> {
     // The unread bits are at the top.
-    let (mut bits, mut held, mut written) = (0u64, 0, 0);
+    let (mut bits, mut bit_count, mut written) = (0u64, 0, 0);
     loop {
-        if held < LONGEST {
-            if let Some((word, rest)) = coded.split_first_chunk() {
-                bits |= u64::from(u32::from_be_bytes(*word)) << (32 - held);
-                (held, coded) = (held + 32, rest);
+        if bit_count < MAX_CODE_BITS {
+            if let Some((word, rest)) = encoded.split_first_chunk() {
+                bits |= u64::from(u32::from_be_bytes(*word)) << (32 - bit_count);
+                (bit_count, encoded) = (bit_count + 32, rest);
             } else {
-                for byte in std::mem::take(&mut coded) {
-                    bits |= u64::from(*byte) << (56 - held);
-                    held += 8;
+                for byte in std::mem::take(&mut encoded) {
+                    bits |= u64::from(*byte) << (56 - bit_count);
+                    bit_count += 8;
                 }
             }
         }
-        let (byte, length) = match QUICK[(bits >> (64 - QUICK_BITS)) as usize] {
-            (_, 0) => first(bits)?,
+        let (byte, length) = match LOOKUP_TABLE[(bits >> (64 - LOOKUP_BITS)) as usize] {
+            (_, 0) => decode_symbol(bits)?,
             (byte, length) => (byte, length.into()),
         };
-        if length > held {
+        if length > bit_count {
             // RFC 7541 §5.2.
-            return (held < 8 && bits.leading_ones() == held).then_some(written);
+            return (bit_count < 8 && bits.leading_ones() == bit_count).then_some(written);
         }
         *out.get_mut(written)? = byte;
-        (bits, held, written) = (bits << length, held - length, written + 1);
+        (bits, bit_count, written) = (bits << length, bit_count - length, written + 1);
     }
 }
 
@@ -99,9 +99,9 @@ mod tests {
     use super::*;
 
     fn decoded(hex: &str) -> Option<String> {
-        let coded = hex::decode(hex).unwrap();
-        let mut out = vec![0; most_bytes(coded.len())];
-        let length = decode(&coded, &mut out)?;
+        let encoded = hex::decode(hex).unwrap();
+        let mut out = vec![0; max_decoded_len(encoded.len())];
+        let length = decode(&encoded, &mut out)?;
         Some(String::from_utf8_lossy(&out[..length]).into())
     }
 

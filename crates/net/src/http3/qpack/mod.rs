@@ -14,10 +14,10 @@ use self::table::{ENTRIES, Name};
 /// What each field counts for, beyond its name and value (RFC 9114 §4.2.2).
 const FIELD_OVERHEAD: usize = 32;
 /// Room for a browser's fields, or for a few and those that a proxy adds.
-const USUAL_FIELDS: usize = 12;
+const INITIAL_FIELD_CAPACITY: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Flaw {
+pub enum DecodeError {
     /// It is not valid QPACK, or it needs a dynamic table. This is a connection error.
     Undecodable,
     TooLarge,
@@ -27,43 +27,43 @@ pub enum Flaw {
 
 /// A head or trailers.
 #[derive(Debug, Default, PartialEq)]
-pub struct Section {
+pub struct FieldSection {
     /// Indexed by [`Pseudo`].
     pub pseudo: [Option<HeaderValue>; 5],
     pub fields: HeaderMap,
 }
 
-impl Section {
+impl FieldSection {
     /// Its strings share one allocation, and none keeps the packet alive.
-    pub fn decode(coded: &[u8], limit: usize) -> Result<Self, Flaw> {
+    pub fn decode(encoded: &[u8], limit: usize) -> Result<Self, DecodeError> {
         let mut reader = Reader {
-            room: BytesMut::zeroed(huffman::most_bytes(coded.len())),
-            coded,
+            buffer: BytesMut::zeroed(huffman::max_decoded_len(encoded.len())),
+            encoded,
         };
         if reader.integer(8)? != 0 {
-            return Err(Flaw::Undecodable);
+            return Err(DecodeError::Undecodable);
         }
         reader.integer(7)?;
         let (mut size, mut section) = (0, Self::default());
-        section.fields.reserve(USUAL_FIELDS);
-        while let Some(&first) = reader.coded.first() {
+        section.fields.reserve(INITIAL_FIELD_CAPACITY);
+        while let Some(&first) = reader.encoded.first() {
             let (name, value) = reader.line(first)?;
             size += value.len() + FIELD_OVERHEAD;
             match name {
                 Name::Field(name) => {
                     size += name.as_str().len();
                     let added = section.fields.try_append(name, value);
-                    added.map_err(|_| Flaw::TooLarge)?;
+                    added.map_err(|_| DecodeError::TooLarge)?;
                 }
                 Name::Pseudo(name) => {
                     let earlier = section.pseudo[name as usize].replace(value);
                     if earlier.is_some() || !section.fields.is_empty() {
-                        return Err(Flaw::Malformed);
+                        return Err(DecodeError::Malformed);
                     }
                 }
             }
             if size > limit {
-                return Err(Flaw::TooLarge);
+                return Err(DecodeError::TooLarge);
             }
         }
         Ok(section)
@@ -71,37 +71,37 @@ impl Section {
 }
 
 struct Reader<'a> {
-    coded: &'a [u8],
+    encoded: &'a [u8],
     /// Space for the strings still to be decoded.
-    room: BytesMut,
+    buffer: BytesMut,
 }
 
 impl Reader<'_> {
     /// RFC 9204 §4.5.2 to §4.5.6.
-    fn line(&mut self, first: u8) -> Result<(Name, HeaderValue), Flaw> {
-        let entry = |index| ENTRIES.get::<usize>(index).ok_or(Flaw::Undecodable);
+    fn line(&mut self, first: u8) -> Result<(Name, HeaderValue), DecodeError> {
+        let entry = |index| ENTRIES.get::<usize>(index).ok_or(DecodeError::Undecodable);
         let (name, never_indexed) = match first >> 4 {
             0b1100..=0b1111 => return entry(self.integer(6)?).cloned(),
             0b0101 | 0b0111 => (entry(self.integer(4)?)?.0.clone(), first & 0x20 != 0),
             0b0010 | 0b0011 => {
                 let length = self.string(3)?;
-                let name = &self.room[..length];
+                let name = &self.buffer[..length];
                 let field = || HeaderName::from_lowercase(name).ok().map(Name::Field);
-                let name = Pseudo::named(name).map(Name::Pseudo).or_else(field);
-                (name.ok_or(Flaw::Malformed)?, first & 0x10 != 0)
+                let name = Pseudo::from_name(name).map(Name::Pseudo).or_else(field);
+                (name.ok_or(DecodeError::Malformed)?, first & 0x10 != 0)
             }
-            _ => return Err(Flaw::Undecodable),
+            _ => return Err(DecodeError::Undecodable),
         };
         let length = self.string(7)?;
-        let value = HeaderValue::from_maybe_shared(self.room.split_to(length).freeze());
-        let mut value = value.map_err(|_| Flaw::Malformed)?;
+        let value = HeaderValue::from_maybe_shared(self.buffer.split_to(length).freeze());
+        let mut value = value.map_err(|_| DecodeError::Malformed)?;
         value.set_sensitive(never_indexed);
         Ok((name, value))
     }
 
     /// RFC 7541 §5.1, up to 2²⁸.
-    fn integer(&mut self, bits: u32) -> Result<usize, Flaw> {
-        let mut next = || self.coded.split_off_first().ok_or(Flaw::Undecodable);
+    fn integer(&mut self, bits: u32) -> Result<usize, DecodeError> {
+        let mut next = || self.encoded.split_off_first().ok_or(DecodeError::Undecodable);
         let full = (1 << bits) - 1;
         let mut value = usize::from(*next()?) & full;
         if value < full {
@@ -114,25 +114,25 @@ impl Reader<'_> {
                 return Ok(value);
             }
         }
-        Err(Flaw::Undecodable)
+        Err(DecodeError::Undecodable)
     }
 
     /// Decodes a string to the start of `buffer`, and returns its length.
-    fn string(&mut self, bits: u32) -> Result<usize, Flaw> {
-        let is_coded = self
-            .coded
+    fn string(&mut self, bits: u32) -> Result<usize, DecodeError> {
+        let is_huffman = self
+            .encoded
             .first()
             .is_some_and(|first| first >> bits & 1 == 1);
         let length = self.integer(bits)?;
-        let string = self.coded.split_off(..length).ok_or(Flaw::Undecodable)?;
-        let decoded = match is_coded {
-            true => huffman::decode(string, &mut self.room),
-            false => self.room.get_mut(..length).map(|room| {
-                room.copy_from_slice(string);
+        let string = self.encoded.split_off(..length).ok_or(DecodeError::Undecodable)?;
+        let decoded = match is_huffman {
+            true => huffman::decode(string, &mut self.buffer),
+            false => self.buffer.get_mut(..length).map(|buffer| {
+                buffer.copy_from_slice(string);
                 length
             }),
         };
-        decoded.ok_or(Flaw::Undecodable)
+        decoded.ok_or(DecodeError::Undecodable)
     }
 }
 
@@ -140,26 +140,26 @@ impl Reader<'_> {
 pub fn encode(out: &mut Vec<u8>, pseudo: &[(Pseudo, &str)], fields: &HeaderMap) {
     out.extend_from_slice(&[0, 0]);
     for (name, value) in pseudo {
-        put_known(out, name.entries(), value.as_bytes(), false);
+        put_with_static_name(out, name.entries(), value.as_bytes(), false);
     }
     for (name, value) in fields {
-        let secret = value.is_sensitive();
+        let sensitive = value.is_sensitive();
         match table::entries(name) {
             [] => {
-                put_string(out, 0x20 | u8::from(secret) << 4, 3, name.as_ref());
+                put_string(out, 0x20 | u8::from(sensitive) << 4, 3, name.as_ref());
                 put_string(out, 0, 7, value.as_bytes());
             }
-            entries => put_known(out, entries, value.as_bytes(), secret),
+            entries => put_with_static_name(out, entries, value.as_bytes(), sensitive),
         }
     }
 }
 
 /// `entries` are the static table entries that have the field's name.
-fn put_known(out: &mut Vec<u8>, entries: &[usize], value: &[u8], secret: bool) {
+fn put_with_static_name(out: &mut Vec<u8>, entries: &[usize], value: &[u8], sensitive: bool) {
     match entries.iter().find(|index| ENTRIES[**index].1 == value) {
-        Some(index) if !secret => put_integer(out, 0xc0, 6, *index),
+        Some(index) if !sensitive => put_integer(out, 0xc0, 6, *index),
         _ => {
-            put_integer(out, 0x50 | u8::from(secret) << 5, 4, entries[0]);
+            put_integer(out, 0x50 | u8::from(sensitive) << 5, 4, entries[0]);
             put_string(out, 0, 7, value);
         }
     }
@@ -191,8 +191,8 @@ mod tests {
     const GET: &[u8] = b"\xd1\xd7\xc1";
     const ORDINARY: &[u8] = b"\x21a\x01b";
 
-    fn of(lines: &[&[u8]]) -> Result<Section, Flaw> {
-        Section::decode(&[&[0, 0], &lines.concat()[..]].concat(), 1000)
+    fn of(lines: &[&[u8]]) -> Result<FieldSection, DecodeError> {
+        FieldSection::decode(&[&[0, 0], &lines.concat()[..]].concat(), 1000)
     }
 
     #[test]
@@ -204,15 +204,15 @@ mod tests {
             b"\x2c\xb9\x58\xd3\x3f\x02/x",
         ] {
             assert!(of(&[path]).unwrap().pseudo[Pseudo::Path as usize].is_some());
-            assert_eq!(of(&[GET, path]), Err(Flaw::Malformed));
+            assert_eq!(of(&[GET, path]), Err(DecodeError::Malformed));
         }
     }
 
     #[test]
     fn each_flaw_is_told_from_the_others() {
-        assert_eq!(of(&[ORDINARY, GET]), Err(Flaw::Malformed));
-        assert_eq!(of(&[GET, b"\x22:x\x01y"]), Err(Flaw::Malformed));
-        assert_eq!(of(&[&[0xc2; 100]]), Err(Flaw::TooLarge));
+        assert_eq!(of(&[ORDINARY, GET]), Err(DecodeError::Malformed));
+        assert_eq!(of(&[GET, b"\x22:x\x01y"]), Err(DecodeError::Malformed));
+        assert_eq!(of(&[&[0xc2; 100]]), Err(DecodeError::TooLarge));
         for line in [
             &b"\x80"[..],
             b"\x10",
@@ -220,28 +220,28 @@ mod tests {
             b"\x51\x05/x",
             b"\x51\x7f\xff\xff\xff\xff\x01",
         ] {
-            assert_eq!(of(&[line]), Err(Flaw::Undecodable), "{line:x?}");
+            assert_eq!(of(&[line]), Err(DecodeError::Undecodable), "{line:x?}");
         }
     }
 
     #[test]
     fn every_entry_is_written_as_its_index() {
         for (index, (name, value)) in ENTRIES.iter().enumerate() {
-            let (mut coded, mut expected) = (Vec::new(), vec![0, 0]);
+            let (mut encoded, mut expected) = (Vec::new(), vec![0, 0]);
             match name {
                 Name::Pseudo(name) => encode(
-                    &mut coded,
+                    &mut encoded,
                     &[(*name, value.to_str().unwrap())],
                     &HeaderMap::new(),
                 ),
                 Name::Field(name) => encode(
-                    &mut coded,
+                    &mut encoded,
                     &[],
                     &HeaderMap::from_iter([(name.clone(), value.clone())]),
                 ),
             }
             put_integer(&mut expected, 0xc0, 6, index);
-            assert_eq!(coded, expected);
+            assert_eq!(encoded, expected);
         }
     }
 
@@ -253,21 +253,21 @@ mod tests {
             lines in prop::collection::vec(("age|vary|cookie|x-[a-z]{1,20}", "0|origin|[ -~]{0,300}", any::<bool>()), 0..8),
             damage in any::<(prop::sample::Index, u8)>(),
         ) {
-            let (mut fields, mut coded) = (HeaderMap::new(), Vec::new());
-            for (name, value, secret) in lines {
+            let (mut fields, mut encoded) = (HeaderMap::new(), Vec::new());
+            for (name, value, sensitive) in lines {
                 let mut value: HeaderValue = value.parse().unwrap();
-                value.set_sensitive(secret);
+                value.set_sensitive(sensitive);
                 fields.append(name.parse::<HeaderName>().unwrap(), value);
             }
-            encode(&mut coded, &[(Pseudo::Status, "418")], &fields);
+            encode(&mut encoded, &[(Pseudo::Status, "418")], &fields);
 
-            let read = Section::decode(&coded, 1 << 20).unwrap();
+            let read = FieldSection::decode(&encoded, 1 << 20).unwrap();
             let secrets = |fields: &HeaderMap| Vec::from_iter(fields.values().map(HeaderValue::is_sensitive));
             prop_assert_eq!((&read.fields, secrets(&read.fields)), (&fields, secrets(&fields)));
             prop_assert_eq!(read.pseudo[Pseudo::Status as usize].as_ref().unwrap(), "418");
 
-            *damage.0.get_mut(&mut coded) = damage.1;
-            let _ = Section::decode(&coded, 1 << 20);
+            *damage.0.get_mut(&mut encoded) = damage.1;
+            let _ = FieldSection::decode(&encoded, 1 << 20);
         }
     }
 }

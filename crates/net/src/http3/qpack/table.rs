@@ -14,7 +14,7 @@ pub enum Pseudo {
 }
 
 impl Pseudo {
-    pub fn named(name: &[u8]) -> Option<Self> {
+    pub fn from_name(name: &[u8]) -> Option<Self> {
         Some(match name {
             b":method" => Self::Method,
             b":scheme" => Self::Scheme,

@@ -15,33 +15,33 @@ use quinn_proto::{
 };
 
 use super::endpoint::Endpoint;
-use super::path::ProvenPath;
+use super::path::ValidatedPath;
 
 /// Bytes that a connection sends before it yields to other tasks.
-const TURN: usize = 256 << 10;
+const SEND_QUANTUM: usize = 256 << 10;
 
 /// Packets that the socket had no room for, and their destination.
-type Unsent = (Transmit, Vec<u8>);
+type BlockedTransmit = (Transmit, Vec<u8>);
 
-pub struct Peer {
+pub struct PeerConnection {
     pub endpoint: Rc<Endpoint>,
     handle: ConnectionHandle,
     state: RefCell<State>,
 }
 
 pub struct State {
-    pub machine: quinn_proto::Connection,
-    pub path: ProvenPath,
-    pub ended: Option<ConnectionError>,
+    pub proto: quinn_proto::Connection,
+    pub path: ValidatedPath,
+    pub close_reason: Option<ConnectionError>,
     /// Set on a server connection until its handshake ends.
-    handshake_by: Option<Instant>,
+    handshake_deadline: Option<Instant>,
     /// For a writer, the number is the sequence number of its last write.
     waiting: HashMap<Wait, (u64, Waker)>,
-    pub turns: u64,
+    pub write_count: u64,
     /// Woken by any packet, since the acknowledgement of a reset has no event.
     pub next_packet: Option<Waker>,
     /// The driver task's waker, unless it has already been woken.
-    sender: Option<Waker>,
+    driver: Option<Waker>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,73 +56,73 @@ pub enum Wait {
 
 impl State {
     pub fn wait<T>(&mut self, what: Wait, cx: &Context<'_>) -> Poll<T> {
-        self.wait_after(0, what, cx)
+        self.wait_in_order(0, what, cx)
     }
 
-    pub fn wait_after<T>(&mut self, turn: u64, what: Wait, cx: &Context<'_>) -> Poll<T> {
+    pub fn wait_in_order<T>(&mut self, last_write: u64, what: Wait, cx: &Context<'_>) -> Poll<T> {
         if !cx.waker().will_wake(Waker::noop()) {
             let (last, waker) = self
                 .waiting
                 .entry(what)
-                .or_insert_with(|| (turn, cx.waker().clone()));
-            *last = turn;
+                .or_insert_with(|| (last_write, cx.waker().clone()));
+            *last = last_write;
             waker.clone_from(cx.waker());
         }
         Poll::Pending
     }
 
-    pub fn forget(&mut self, what: Wait) {
+    pub fn cancel_wait(&mut self, what: Wait) {
         self.waiting.remove(&what);
     }
 
     /// Call it when there may be something to send.
-    pub fn nudge(&mut self) {
-        self.sender.take().into_iter().for_each(Waker::wake);
+    pub fn wake_driver(&mut self) {
+        self.driver.take().into_iter().for_each(Waker::wake);
     }
 
     pub fn close(&mut self, code: VarInt, reason: &'static [u8]) {
-        if self.ended.is_none() {
-            self.machine
+        if self.close_reason.is_none() {
+            self.proto
                 .close(Instant::now(), code, Bytes::from_static(reason));
             self.end(ConnectionError::LocallyClosed);
         }
     }
 
-    fn end(&mut self, why: ConnectionError) {
-        self.ended.get_or_insert(why);
+    fn end(&mut self, reason: ConnectionError) {
+        self.close_reason.get_or_insert(reason);
         let waiting = self.waiting.drain().map(|(_, (_, waker))| waker);
         waiting.chain(self.next_packet.take()).for_each(Waker::wake);
-        self.nudge();
+        self.wake_driver();
     }
 }
 
-impl Peer {
+impl PeerConnection {
     pub fn start(
         endpoint: &Rc<Endpoint>,
-        (handle, machine): (ConnectionHandle, quinn_proto::Connection),
+        (handle, proto): (ConnectionHandle, quinn_proto::Connection),
     ) -> Rc<Self> {
-        let handshake_by = endpoint.door.as_ref().map(|door| {
-            door.handshakes.update(|count| count + 1);
-            Instant::now() + door.handshake_timeout
+        let handshake_deadline = endpoint.acceptor.as_ref().map(|acceptor| {
+            acceptor.handshakes.update(|count| count + 1);
+            Instant::now() + acceptor.handshake_timeout
         });
         let peer = Rc::new(Self {
             endpoint: endpoint.clone(),
             handle,
             state: RefCell::new(State {
-                path: ProvenPath::new(&machine),
-                machine,
-                ended: None,
-                handshake_by,
+                path: ValidatedPath::new(&proto),
+                proto,
+                close_reason: None,
+                handshake_deadline,
                 waiting: HashMap::default(),
-                turns: 0,
+                write_count: 0,
                 next_packet: None,
-                sender: None,
+                driver: None,
             }),
         });
         endpoint.add(handle, peer.clone());
         // Before the driver starts, so that HTTP/3's SETTINGS go out with the first flight.
-        peer.announce(&mut peer.state());
-        tokio::task::spawn_local(peer.clone().keep_sending());
+        peer.dispatch_events(&mut peer.state());
+        tokio::task::spawn_local(peer.clone().drive());
         peer
     }
 
@@ -134,28 +134,28 @@ impl Peer {
     /// acknowledgement.
     pub fn receive(self: &Rc<Self>, event: ConnectionEvent) {
         let state = &mut *self.state();
-        let before = state.machine.remote_address();
-        state.machine.handle_event(event);
-        state.path.received(&mut state.machine);
-        if let Some(door) = &self.endpoint.door
-            && state.machine.remote_address() != before
+        let before = state.proto.remote_address();
+        state.proto.handle_event(event);
+        state.path.on_packet_received(&mut state.proto);
+        if let Some(acceptor) = &self.endpoint.acceptor
+            && state.proto.remote_address() != before
         {
-            door.migrations.increment();
+            acceptor.migrations.increment();
         }
-        self.announce(state);
+        self.dispatch_events(state);
         state.next_packet.take().into_iter().for_each(Waker::wake);
-        state.nudge();
+        state.wake_driver();
     }
 
-    fn announce(self: &Rc<Self>, state: &mut State) {
+    fn dispatch_events(self: &Rc<Self>, state: &mut State) {
         let mut writers = Vec::new();
-        while let Some(event) = state.machine.poll() {
-            let over = match event {
+        while let Some(event) = state.proto.poll() {
+            let satisfied = match event {
                 // Accept it before the handshake ends, so that early data is served.
                 Event::HandshakeDataReady => {
-                    if let Some(door) = &self.endpoint.door {
-                        door.admitted.borrow_mut().push_back(self.clone());
-                        door.listener.wake();
+                    if let Some(acceptor) = &self.endpoint.acceptor {
+                        acceptor.accepted.borrow_mut().push_back(self.clone());
+                        acceptor.accept_waker.wake();
                     }
                     continue;
                 }
@@ -177,7 +177,7 @@ impl Peer {
                 | Event::DatagramReceived
                 | Event::DatagramsUnblocked => continue,
             };
-            match (over, state.waiting.remove(&over)) {
+            match (satisfied, state.waiting.remove(&satisfied)) {
                 (Wait::Write(_), writer) => writers.extend(writer),
                 (_, Some((_, waker))) => waker.wake(),
                 (_, None) => {}
@@ -186,79 +186,79 @@ impl Peer {
         // The first writer to run takes all the credit, and quinn reports writers in reverse order
         // of blocking, which would starve those in the middle. So wake the least recent writer
         // first.
-        writers.sort_unstable_by_key(|(turn, _)| *turn);
+        writers.sort_unstable_by_key(|(last_write, _)| *last_write);
         writers.into_iter().for_each(|(_, waker)| waker.wake());
     }
 
     fn end_handshake(&self, state: &mut State) {
-        if let Some((door, _)) = self.endpoint.door.as_ref().zip(state.handshake_by.take()) {
-            door.handshakes.update(|count| count - 1);
+        if let Some((acceptor, _)) = self.endpoint.acceptor.as_ref().zip(state.handshake_deadline.take()) {
+            acceptor.handshakes.update(|count| count - 1);
         }
     }
 
-    async fn keep_sending(self: Rc<Self>) {
+    async fn drive(self: Rc<Self>) {
         let mut timer = Timer::default();
-        while let Some(blocked) = poll_fn(|cx| self.poll_turn(cx, &mut timer)).await {
+        while let Some(blocked) = poll_fn(|cx| self.poll_drive(cx, &mut timer)).await {
             let socket = &self.endpoint.socket;
             Box::pin(socket.send(&blocked.0, &blocked.1)).await;
         }
     }
 
     /// Ready with packets that the socket had no room for, or with `None` at the connection's end.
-    fn poll_turn(
+    fn poll_drive(
         self: &Rc<Self>,
         cx: &mut Context<'_>,
         timer: &mut Timer,
-    ) -> Poll<Option<Box<Unsent>>> {
+    ) -> Poll<Option<Box<BlockedTransmit>>> {
         let (state, socket) = (&mut *self.state(), &self.endpoint.socket);
-        let (mut packets, mut sent) = (self.endpoint.packets.borrow_mut(), 0);
-        state.sender = None;
+        let (mut packets, mut sent) = (self.endpoint.send_buffer.borrow_mut(), 0);
+        state.driver = None;
         loop {
             let now = Instant::now();
-            if state.handshake_by.is_some_and(|deadline| deadline <= now) {
+            if state.handshake_deadline.is_some_and(|deadline| deadline <= now) {
                 state.close(VarInt::default(), b"limits.head_timeout");
                 self.end_handshake(state);
             }
             if state
-                .machine
+                .proto
                 .poll_timeout()
                 .is_some_and(|deadline| deadline <= now)
             {
-                state.machine.handle_timeout(now);
+                state.proto.handle_timeout(now);
             }
-            self.announce(state);
-            if !self.tell_endpoint(state) {
+            self.dispatch_events(state);
+            if !self.forward_endpoint_events(state) {
                 return Poll::Ready(None);
             }
-            let batch = socket.batch_of(state.machine.current_mtu());
+            let batch = socket.max_segments(state.proto.current_mtu());
             packets.clear();
-            let unproven = state.path.before_sending(&state.machine);
-            let Some(transmit) = state.machine.poll_transmit(now, batch, &mut packets) else {
+            let unvalidated = state.path.before_sending(&state.proto);
+            let Some(transmit) = state.proto.poll_transmit(now, batch, &mut packets) else {
                 // `poll_transmit` may itself end the connection, as when packet numbers run out.
-                if state.machine.is_drained() {
+                if state.proto.is_drained() {
                     continue;
                 }
                 let deadline = state
-                    .machine
+                    .proto
                     .poll_timeout()
                     .into_iter()
-                    .chain(state.handshake_by)
+                    .chain(state.handshake_deadline)
                     .min();
                 if deadline.is_some_and(|deadline| timer.poll_until(cx, deadline.into()).is_ready())
                 {
                     break;
                 }
-                state.sender = Some(cx.waker().clone());
+                state.driver = Some(cx.waker().clone());
                 return Poll::Pending;
             };
-            if let Some(before) = unproven {
-                state.path.after_sending(&state.machine, before, &transmit);
+            if let Some(before) = unvalidated {
+                state.path.after_sending(&state.proto, before, &transmit);
             }
             if !socket.try_send(&transmit, &packets) {
                 return Poll::Ready(Some(Box::new((transmit, packets.clone()))));
             }
             sent += transmit.size;
-            if sent >= TURN {
+            if sent >= SEND_QUANTUM {
                 break;
             }
         }
@@ -267,12 +267,12 @@ impl Peer {
     }
 
     /// Returns false once the endpoint has dropped the connection, whose handle may then be reused.
-    fn tell_endpoint(&self, state: &mut State) -> bool {
-        while let Some(event) = state.machine.poll_endpoint_events() {
+    fn forward_endpoint_events(&self, state: &mut State) -> bool {
+        while let Some(event) = state.proto.poll_endpoint_events() {
             let is_last = event.is_drained();
             let reply = self
                 .endpoint
-                .machine
+                .proto
                 .borrow_mut()
                 .handle_event(self.handle, event);
             if is_last {
@@ -283,7 +283,7 @@ impl Peer {
             }
             reply
                 .into_iter()
-                .for_each(|reply| state.machine.handle_event(reply));
+                .for_each(|reply| state.proto.handle_event(reply));
         }
         true
     }

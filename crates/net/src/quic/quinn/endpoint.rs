@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use futures_util::task::AtomicWaker;
 use menshen_metrics::Counter;
-use menshen_runtime::panic_guard::vital;
+use menshen_runtime::panic_guard::abort_on_panic;
 use quinn_proto::{
     ConnectionHandle, DatagramEvent, EcnCodepoint, EndpointConfig, Incoming, ServerConfig, Transmit,
 };
 use quinn_udp::RecvMeta;
 use tokio::task::spawn_local;
 
-use super::connection::Peer;
+use super::connection::PeerConnection;
 use super::socket::Socket;
 use crate::quic::HANDSHAKES_BEFORE_RETRY;
 
@@ -27,62 +27,62 @@ use crate::quic::HANDSHAKES_BEFORE_RETRY;
 const BATCH: usize = 16;
 const READ_SIZE: usize = 64 << 10;
 /// The work done before yielding to other tasks. A handshake costs as much as 100 packets.
-const BATCHES_IN_A_TURN: usize = 4;
-const HANDSHAKES_IN_A_TURN: usize = 4;
+const BATCHES_PER_POLL: usize = 4;
+const HANDSHAKES_PER_POLL: usize = 4;
 
 pub struct Endpoint {
-    pub machine: RefCell<quinn_proto::Endpoint>,
+    pub proto: RefCell<quinn_proto::Endpoint>,
     pub socket: Socket,
     /// Indexed by handle, which quinn keeps small.
-    peers: RefCell<Vec<Option<Rc<Peer>>>>,
+    peers: RefCell<Vec<Option<Rc<PeerConnection>>>>,
     /// Shared by the connections for building packets.
-    pub packets: RefCell<Vec<u8>>,
+    pub send_buffer: RefCell<Vec<u8>>,
     task: AtomicWaker,
     /// `None` for a client endpoint, which ends with its only connection.
-    pub door: Option<Door>,
+    pub acceptor: Option<Acceptor>,
 }
 
-pub struct Door {
+pub struct Acceptor {
     pub handshake_timeout: Duration,
     pub migrations: Counter,
     pub retries: Counter,
     pub handshakes: Cell<usize>,
     /// Bounded by `MAX_INCOMING`.
-    pub knocking: RefCell<VecDeque<Incoming>>,
+    pub pending: RefCell<VecDeque<Incoming>>,
     /// Connections that can carry requests. The listener takes them all when it is next polled.
-    pub admitted: RefCell<VecDeque<Rc<Peer>>>,
-    pub listener: AtomicWaker,
+    pub accepted: RefCell<VecDeque<Rc<PeerConnection>>>,
+    pub accept_waker: AtomicWaker,
     /// The listener was dropped, so the socket should close.
-    pub is_shut: Cell<bool>,
+    pub is_closed: Cell<bool>,
 }
 
 impl Endpoint {
     pub fn start(
         socket: Socket,
         config: EndpointConfig,
-        server: Option<(ServerConfig, Door)>,
+        server: Option<(ServerConfig, Acceptor)>,
     ) -> Rc<Self> {
-        let (server, door) = server.unzip();
-        let machine = quinn_proto::Endpoint::new(
+        let (server, acceptor) = server.unzip();
+        let proto = quinn_proto::Endpoint::new(
             Arc::new(config),
             server.map(Arc::new),
             !socket.may_fragment(),
             None,
         );
         let endpoint = Rc::new(Self {
-            machine: machine.into(),
+            proto: proto.into(),
             socket,
             peers: RefCell::default(),
-            packets: RefCell::default(),
+            send_buffer: RefCell::default(),
             task: AtomicWaker::new(),
-            door,
+            acceptor,
         });
-        let (this, mut space) = (endpoint.clone(), vec![0; BATCH * READ_SIZE]);
-        spawn_local(vital(poll_fn(move |cx| this.poll_turn(cx, &mut space))));
+        let (this, mut recv_buffer) = (endpoint.clone(), vec![0; BATCH * READ_SIZE]);
+        spawn_local(abort_on_panic(poll_fn(move |cx| this.poll_drive(cx, &mut recv_buffer))));
         endpoint
     }
 
-    pub fn add(&self, ConnectionHandle(index): ConnectionHandle, peer: Rc<Peer>) {
+    pub fn add(&self, ConnectionHandle(index): ConnectionHandle, peer: Rc<PeerConnection>) {
         let mut peers = self.peers.borrow_mut();
         if peers.len() <= index {
             peers.resize(index + 1, None);
@@ -95,21 +95,21 @@ impl Endpoint {
         self.task.wake();
     }
 
-    fn poll_turn(self: &Rc<Self>, cx: &mut Context<'_>, space: &mut [u8]) -> Poll<()> {
-        let is_over = match &self.door {
-            Some(door) => door.is_shut.get(),
-            None => self.machine.borrow().open_connections() == 0,
+    fn poll_drive(self: &Rc<Self>, cx: &mut Context<'_>, recv_buffer: &mut [u8]) -> Poll<()> {
+        let is_over = match &self.acceptor {
+            Some(acceptor) => acceptor.is_closed.get(),
+            None => self.proto.borrow().open_connections() == 0,
         };
         if is_over {
             return Poll::Ready(());
         }
         self.task.register(cx.waker());
-        let mut parts = space.chunks_mut(READ_SIZE);
+        let mut parts = recv_buffer.chunks_mut(READ_SIZE);
         let mut buffers: [_; BATCH] =
             std::array::from_fn(|_| IoSliceMut::new(parts.next().unwrap_or_default()));
-        let (socket, mut about, mut has_more) = (&self.socket, [RecvMeta::default(); BATCH], true);
-        for _ in 0..BATCHES_IN_A_TURN {
-            let filled = match socket.poll_receive(cx, &mut buffers, &mut about) {
+        let (socket, mut meta, mut has_more) = (&self.socket, [RecvMeta::default(); BATCH], true);
+        for _ in 0..BATCHES_PER_POLL {
+            let filled = match socket.poll_receive(cx, &mut buffers, &mut meta) {
                 Poll::Ready(Ok(filled)) => filled,
                 Poll::Ready(Err(_)) => return Poll::Ready(()),
                 Poll::Pending => {
@@ -118,72 +118,72 @@ impl Endpoint {
                 }
             };
             let now = Instant::now();
-            for (about, buffer) in about.iter().zip(&buffers).take(filled) {
-                let mut packets = BytesMut::from(&buffer[..about.len]);
-                while about.stride > 0 && packets.len() > about.stride {
-                    self.receive(now, about, packets.split_to(about.stride));
+            for (meta, buffer) in meta.iter().zip(&buffers).take(filled) {
+                let mut packets = BytesMut::from(&buffer[..meta.len]);
+                while meta.stride > 0 && packets.len() > meta.stride {
+                    self.receive(now, meta, packets.split_to(meta.stride));
                 }
-                self.receive(now, about, packets);
+                self.receive(now, meta, packets);
             }
         }
-        if self.door.as_ref().is_some_and(|door| self.let_in(door)) || has_more {
+        if self.acceptor.as_ref().is_some_and(|acceptor| self.accept_pending(acceptor)) || has_more {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
     }
 
-    fn receive(&self, now: Instant, about: &RecvMeta, packet: BytesMut) {
+    fn receive(&self, now: Instant, meta: &RecvMeta, packet: BytesMut) {
         // A reply would fail with EINVAL, which makes quinn-udp disable offloading permanently.
-        if about.addr.port() == 0 {
+        if meta.addr.port() == 0 {
             return;
         }
-        let ecn = about.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
+        let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
         let mut answer = Vec::new();
-        let event = (self.machine.borrow_mut()).handle(
+        let event = (self.proto.borrow_mut()).handle(
             now,
-            about.addr,
-            about.dst_ip,
+            meta.addr,
+            meta.dst_ip,
             ecn,
             packet,
             &mut answer,
         );
-        match (event, &self.door) {
+        match (event, &self.acceptor) {
             (Some(DatagramEvent::ConnectionEvent(ConnectionHandle(index), event)), _) => {
                 if let Some(Some(peer)) = self.peers.borrow().get(index) {
                     peer.receive(event);
                 }
             }
-            (Some(DatagramEvent::NewConnection(incoming)), Some(door)) => {
-                door.knocking.borrow_mut().push_back(incoming)
+            (Some(DatagramEvent::NewConnection(incoming)), Some(acceptor)) => {
+                acceptor.pending.borrow_mut().push_back(incoming)
             }
-            (Some(DatagramEvent::Response(transmit)), _) => self.answer(Some(transmit), &answer),
+            (Some(DatagramEvent::Response(transmit)), _) => self.send_stateless(Some(transmit), &answer),
             _ => {}
         }
     }
 
     /// Returns whether more are pending.
-    fn let_in(self: &Rc<Self>, door: &Door) -> bool {
-        let mut knocking = door.knocking.borrow_mut();
-        for incoming in std::iter::from_fn(|| knocking.pop_front()).take(HANDSHAKES_IN_A_TURN) {
-            let (mut machine, mut answer) = (self.machine.borrow_mut(), Vec::new());
-            if door.handshakes.get() >= HANDSHAKES_BEFORE_RETRY
+    fn accept_pending(self: &Rc<Self>, acceptor: &Acceptor) -> bool {
+        let mut pending = acceptor.pending.borrow_mut();
+        for incoming in std::iter::from_fn(|| pending.pop_front()).take(HANDSHAKES_PER_POLL) {
+            let (mut proto, mut answer) = (self.proto.borrow_mut(), Vec::new());
+            if acceptor.handshakes.get() >= HANDSHAKES_BEFORE_RETRY
                 && !incoming.remote_address_validated()
                 && incoming.may_retry()
             {
-                door.retries.increment();
-                self.answer(machine.retry(incoming, &mut answer).ok(), &answer);
+                acceptor.retries.increment();
+                self.send_stateless(proto.retry(incoming, &mut answer).ok(), &answer);
                 continue;
             }
-            match machine.accept(incoming, Instant::now(), &mut answer, None) {
-                Ok(accepted) => drop(Peer::start(self, accepted)),
-                Err(refusal) => self.answer(refusal.response, &answer),
+            match proto.accept(incoming, Instant::now(), &mut answer, None) {
+                Ok(accepted) => drop(PeerConnection::start(self, accepted)),
+                Err(error) => self.send_stateless(error.response, &answer),
             }
         }
-        !knocking.is_empty()
+        !pending.is_empty()
     }
 
     /// Replies to a sender that has no connection. If the socket is full, the sender will retry.
-    fn answer(&self, transmit: Option<Transmit>, bytes: &[u8]) {
+    fn send_stateless(&self, transmit: Option<Transmit>, bytes: &[u8]) {
         if let Some(transmit) = transmit {
             self.socket.try_send(&transmit, bytes);
         }
@@ -191,13 +191,13 @@ impl Endpoint {
 }
 
 /// Shuts the endpoint down when the listener drops it.
-pub struct Listening(pub Rc<Endpoint>);
+pub struct ListenerGuard(pub Rc<Endpoint>);
 
-impl Drop for Listening {
+impl Drop for ListenerGuard {
     fn drop(&mut self) {
-        if let Some(door) = &self.0.door {
-            door.is_shut.set(true);
-            door.admitted.take();
+        if let Some(acceptor) = &self.0.acceptor {
+            acceptor.is_closed.set(true);
+            acceptor.accepted.take();
             self.0.task.wake();
         }
     }

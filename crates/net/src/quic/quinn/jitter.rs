@@ -8,38 +8,38 @@ use std::time::{Duration, Instant};
 use quinn_proto::RttEstimator;
 use quinn_proto::congestion::{Controller, ControllerFactory, ControllerMetrics};
 
-pub struct Measuring(pub Arc<dyn ControllerFactory + Send + Sync>);
+pub struct JitterControllerFactory(pub Arc<dyn ControllerFactory + Send + Sync>);
 
-impl ControllerFactory for Measuring {
+impl ControllerFactory for JitterControllerFactory {
     fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
-        Box::new(Measured {
+        Box::new(JitterController {
             controller: self.0.clone().build(now, mtu),
-            variation: Variation::default(),
+            variance: RttVariance::default(),
         })
     }
 }
 
-pub fn of(connection: &quinn_proto::Connection) -> Duration {
+pub fn rtt_variance(connection: &quinn_proto::Connection) -> Duration {
     let measured = connection
         .congestion_state()
         .clone_box()
         .into_any()
-        .downcast::<Measured>();
-    measured.map_or(Duration::ZERO, |measured| measured.variation.jitter)
+        .downcast::<JitterController>();
+    measured.map_or(Duration::ZERO, |measured| measured.variance.jitter)
 }
 
 #[derive(Clone, Copy, Default)]
-struct Variation {
+struct RttVariance {
     smoothed: Duration,
     /// The first two values are the initial estimate and the first sample, which are not smoothed.
     values_seen: u8,
     jitter: Duration,
 }
 
-impl Variation {
+impl RttVariance {
     /// A sample moves the smoothed RTT an eighth of the way towards it, and the variance a quarter
     /// of the way towards their difference (RFC 9002 §5.3).
-    fn follow(&mut self, smoothed: Duration) {
+    fn update(&mut self, smoothed: Duration) {
         if smoothed != self.smoothed {
             match self.values_seen {
                 0 | 1 => self.values_seen += 1,
@@ -50,12 +50,12 @@ impl Variation {
     }
 }
 
-struct Measured {
+struct JitterController {
     controller: Box<dyn Controller>,
-    variation: Variation,
+    variance: RttVariance,
 }
 
-impl Controller for Measured {
+impl Controller for JitterController {
     fn on_ack(
         &mut self,
         now: Instant,
@@ -64,7 +64,7 @@ impl Controller for Measured {
         limited: bool,
         rtt: &RttEstimator,
     ) {
-        self.variation.follow(rtt.get());
+        self.variance.update(rtt.get());
         self.controller.on_ack(now, sent, bytes, limited, rtt);
     }
 
@@ -101,7 +101,7 @@ impl Controller for Measured {
     fn clone_box(&self) -> Box<dyn Controller> {
         Box::new(Self {
             controller: self.controller.clone_box(),
-            variation: self.variation,
+            variance: self.variance,
         })
     }
 
@@ -116,16 +116,16 @@ mod tests {
 
     #[test]
     fn it_agrees_with_the_variation_of_the_samples_themselves() {
-        let (mut random, mut variation) = (fastrand::Rng::with_seed(1), Variation::default());
+        let (mut random, mut variance) = (fastrand::Rng::with_seed(1), RttVariance::default());
         let (mut smoothed, mut expected) = (0.05, 0.0);
-        variation.follow(Duration::from_millis(333));
-        variation.follow(Duration::from_secs_f64(smoothed));
+        variance.update(Duration::from_millis(333));
+        variance.update(Duration::from_secs_f64(smoothed));
         for _ in 0..50 {
             let sample = 0.02 + 0.2 * random.f64();
             expected = 0.75 * expected + 0.25 * (smoothed - sample).abs();
             smoothed = 0.875 * smoothed + 0.125 * sample;
-            variation.follow(Duration::from_secs_f64(smoothed));
-            assert!((variation.jitter.as_secs_f64() - expected).abs() < 1e-6);
+            variance.update(Duration::from_secs_f64(smoothed));
+            assert!((variance.jitter.as_secs_f64() - expected).abs() < 1e-6);
         }
     }
 }

@@ -30,30 +30,30 @@ use quinn_proto::{
     ServerConfig, TransportConfig, VarInt,
 };
 
-use self::connection::{Peer, Wait};
-use self::endpoint::{Door, Endpoint, Listening};
+use self::connection::{PeerConnection, Wait};
+use self::endpoint::{Acceptor, Endpoint, ListenerGuard};
 use self::socket::Socket;
-use self::streams::{Owner, adapt, halves};
-use super::{Connection, ONE_WAY_STREAMS, Rx, SEND_BUFFER, STREAM_WINDOW, Settings, Tx};
-use crate::steering::{ID_LENGTH, Seat};
+use self::streams::{QuinnHandle, adapt, stream_halves};
+use super::{Connection, MAX_UNI_STREAMS, Rx, SEND_BUFFER, STREAM_WINDOW, Settings, Tx};
+use crate::steering::{ID_LENGTH, WorkerId};
 use crate::uplink;
 
 /// Limits on connection attempts that wait to be accepted, and on the bytes buffered for them.
-const WAITING_CLIENTS: usize = 4096;
-const WAITING_BYTES: u64 = 16 << 20;
+const MAX_INCOMING: usize = 4096;
+const MAX_INCOMING_BYTES: u64 = 16 << 20;
 
 pub(super) fn listen(
     settings: &Settings,
     socket: UdpSocket,
-    seat: Seat,
+    worker_id: WorkerId,
 ) -> Result<LocalBoxStream<'static, Connection>> {
     let limits = &settings.limits;
     let mut transport = transport(limits.keep_alive);
     transport
         .max_concurrent_bidi_streams(VarInt::try_from(limits.streams)?)
-        .max_idle_timeout(limits.outage().try_into().ok())
+        .max_idle_timeout(limits.client_outage_timeout().try_into().ok())
         .receive_window(limits.connection_window(STREAM_WINDOW).into());
-    let controller = jitter::Measuring(match settings.listener.congestion {
+    let controller = jitter::JitterControllerFactory(match settings.listener.congestion {
         Congestion::Cubic => Arc::new(CubicConfig::default()),
         Congestion::Bbr => Arc::new(BbrConfig::default()),
     });
@@ -62,32 +62,32 @@ pub(super) fn listen(
     let mut server = ServerConfig::with_crypto(Arc::new(crypto));
     server
         .transport_config(Arc::new(transport))
-        .max_incoming(WAITING_CLIENTS)
-        .incoming_buffer_size_total(WAITING_BYTES);
+        .max_incoming(MAX_INCOMING)
+        .incoming_buffer_size_total(MAX_INCOMING_BYTES);
     let mut config = EndpointConfig::new(settings.reset_key.clone());
-    config.cid_generator(move || Box::new(seat));
+    config.cid_generator(move || Box::new(worker_id));
 
-    let door = Door {
+    let acceptor = Acceptor {
         handshake_timeout: limits.head_timeout,
         migrations: settings.metrics.counter(MIGRATIONS, &[]),
         retries: settings.metrics.counter(RETRIES, &[]),
         handshakes: 0.into(),
-        knocking: Default::default(),
-        admitted: Default::default(),
-        listener: Default::default(),
-        is_shut: false.into(),
+        pending: Default::default(),
+        accepted: Default::default(),
+        accept_waker: Default::default(),
+        is_closed: false.into(),
     };
     let socket = Socket::new(socket, settings.listener.dscp)?;
-    let endpoint = Listening(Endpoint::start(socket, config, Some((server, door))));
-    let admitted = stream::poll_fn(move |cx| {
-        let Some(door) = &endpoint.0.door else {
+    let endpoint = ListenerGuard(Endpoint::start(socket, config, Some((server, acceptor))));
+    let accepted = stream::poll_fn(move |cx| {
+        let Some(acceptor) = &endpoint.0.acceptor else {
             return Poll::Ready(None);
         };
-        door.listener.register(cx.waker());
-        let peer = door.admitted.borrow_mut().pop_front();
-        peer.map_or(Poll::Pending, |peer| Poll::Ready(Some(adapt(Owner(peer)))))
+        acceptor.accept_waker.register(cx.waker());
+        let peer = acceptor.accepted.borrow_mut().pop_front();
+        peer.map_or(Poll::Pending, |peer| Poll::Ready(Some(adapt(QuinnHandle(peer)))))
     });
-    Ok(admitted.boxed_local())
+    Ok(accepted.boxed_local())
 }
 
 pub(crate) fn transport(keep_alive: Duration) -> TransportConfig {
@@ -95,14 +95,14 @@ pub(crate) fn transport(keep_alive: Duration) -> TransportConfig {
     transport
         .keep_alive_interval(Some(keep_alive))
         .max_idle_timeout((2 * keep_alive).try_into().ok())
-        .max_concurrent_uni_streams(ONE_WAY_STREAMS.into())
+        .max_concurrent_uni_streams(MAX_UNI_STREAMS.into())
         .stream_receive_window(STREAM_WINDOW.into())
         .send_window(SEND_BUFFER.into())
         .datagram_receive_buffer_size(None);
     transport
 }
 
-impl ConnectionIdGenerator for Seat {
+impl ConnectionIdGenerator for WorkerId {
     fn generate_cid(&mut self) -> ConnectionId {
         ConnectionId::new(&self.connection_id())
     }
@@ -117,15 +117,15 @@ impl ConnectionIdGenerator for Seat {
 }
 
 /// Opens request streams on an outgoing connection.
-pub struct Opener {
-    peer: Rc<Peer>,
+pub struct StreamOpener {
+    peer: Rc<PeerConnection>,
 }
 
-impl Opener {
+impl StreamOpener {
     /// `None` if the server allows no more streams for now, or the connection has ended.
     pub fn try_open(&self) -> Option<(Tx, Rx)> {
-        let id = self.peer.state().machine.streams().open(Dir::Bi)?;
-        Some(halves(&self.peer, id))
+        let id = self.peer.state().proto.streams().open(Dir::Bi)?;
+        Some(stream_halves(&self.peer, id))
     }
 }
 
@@ -136,7 +136,7 @@ pub async fn connect(
     tls: Arc<rustls::ClientConfig>,
     keep_alive: Duration,
     uplink: Option<&Uplink>,
-) -> Result<(Connection, Opener), Failure> {
+) -> Result<(Connection, StreamOpener), Failure> {
     let tls_failure = |error: &dyn ToString| Failure::Tls {
         cause: error.to_string(),
     };
@@ -147,22 +147,22 @@ pub async fn connect(
     config.transport_config(Arc::new(transport));
 
     let socket = uplink::udp(address, uplink).and_then(|socket| Socket::new(socket, None));
-    let socket = socket.map_err(Failure::of_dialling)?;
+    let socket = socket.map_err(Failure::from_connect_error)?;
     let endpoint = Endpoint::start(socket, EndpointConfig::default(), None);
-    let begun = (endpoint.machine.borrow_mut()).connect(Instant::now(), config, address, name);
-    let peer = Peer::start(&endpoint, begun.map_err(|error| tls_failure(&error))?);
-    let owner = Owner(peer.clone());
+    let begun = (endpoint.proto.borrow_mut()).connect(Instant::now(), config, address, name);
+    let peer = PeerConnection::start(&endpoint, begun.map_err(|error| tls_failure(&error))?);
+    let owner = QuinnHandle(peer.clone());
     let handshake = poll_fn(|cx| {
         let mut state = peer.state();
-        match &state.ended {
+        match &state.close_reason {
             Some(ConnectionError::TimedOut) => {
                 Poll::Ready(Err(Failure::Unreachable(io::ErrorKind::TimedOut)))
             }
             Some(error) => Poll::Ready(Err(tls_failure(error))),
-            None if state.machine.is_handshaking() => state.wait(Wait::Handshake, cx),
+            None if state.proto.is_handshaking() => state.wait(Wait::Handshake, cx),
             None => Poll::Ready(Ok(())),
         }
     });
     handshake.await?;
-    Ok((adapt(owner), Opener { peer }))
+    Ok((adapt(owner), StreamOpener { peer }))
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use quinn_proto::{Connection, Transmit};
 
-pub struct ProvenPath {
+pub struct ValidatedPath {
     pub address: SocketAddr,
     /// PATH_RESPONSE frames received, valid or not.
     responses: u64,
@@ -13,11 +13,11 @@ pub struct ProvenPath {
 
 /// Counts of challenges sent, and of the packets that never carry one, even on an unvalidated path.
 #[derive(PartialEq)]
-pub struct Sent([u64; 3]);
+pub struct ProbeCounts([u64; 3]);
 
-impl Sent {
-    fn by(machine: &Connection) -> Self {
-        let stats = machine.stats();
+impl ProbeCounts {
+    fn read(proto: &Connection) -> Self {
+        let stats = proto.stats();
         Self([
             stats.frame_tx.path_challenge,
             stats.path.sent_plpmtud_probes,
@@ -26,34 +26,34 @@ impl Sent {
     }
 }
 
-impl ProvenPath {
-    pub fn new(machine: &Connection) -> Self {
+impl ValidatedPath {
+    pub fn new(proto: &Connection) -> Self {
         Self {
-            address: machine.remote_address(),
+            address: proto.remote_address(),
             responses: 0,
         }
     }
 
     /// After a PATH_RESPONSE, sends a ping: whether it carries a challenge shows if validation
     /// succeeded.
-    pub fn received(&mut self, machine: &mut Connection) {
-        if machine.remote_address() != self.address {
-            let responses = machine.stats().frame_rx.path_response;
+    pub fn on_packet_received(&mut self, proto: &mut Connection) {
+        if proto.remote_address() != self.address {
+            let responses = proto.stats().frame_rx.path_response;
             if std::mem::replace(&mut self.responses, responses) != responses {
-                machine.ping();
+                proto.ping();
             }
         }
     }
 
     /// `None` unless the peer has migrated.
-    pub fn before_sending(&self, machine: &Connection) -> Option<Sent> {
-        (machine.remote_address() != self.address).then(|| Sent::by(machine))
+    pub fn before_sending(&self, proto: &Connection) -> Option<ProbeCounts> {
+        (proto.remote_address() != self.address).then(|| ProbeCounts::read(proto))
     }
 
-    pub fn after_sending(&mut self, machine: &Connection, before: Sent, transmit: &Transmit) {
-        if before == Sent::by(machine)
-            && transmit.destination == machine.remote_address()
-            && !machine.is_closed()
+    pub fn after_sending(&mut self, proto: &Connection, before: ProbeCounts, transmit: &Transmit) {
+        if before == ProbeCounts::read(proto)
+            && transmit.destination == proto.remote_address()
+            && !proto.is_closed()
         {
             self.address = transmit.destination;
         }

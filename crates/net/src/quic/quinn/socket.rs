@@ -12,7 +12,7 @@ use tokio::io::Interest;
 use crate::dscp::traffic_class;
 
 /// The most that one UDP datagram, and so one offloaded batch, may hold.
-pub const LARGEST_BATCH: usize = 65_507;
+pub const MAX_BATCH_BYTES: usize = 65_507;
 
 pub struct Socket {
     io: tokio::net::UdpSocket,
@@ -34,8 +34,8 @@ impl Socket {
     }
 
     /// How many packets of this size fit in one GSO send.
-    pub fn batch_of(&self, packet: u16) -> usize {
-        (LARGEST_BATCH / usize::from(packet)).clamp(1, self.state.max_gso_segments())
+    pub fn max_segments(&self, packet: u16) -> usize {
+        (MAX_BATCH_BYTES / usize::from(packet)).clamp(1, self.state.max_gso_segments())
     }
 
     /// How many buffers were filled. An error on a UDP socket concerns one packet, and is skipped.
@@ -43,13 +43,13 @@ impl Socket {
         &self,
         cx: &mut Context<'_>,
         buffers: &mut [IoSliceMut<'_>],
-        about: &mut [RecvMeta],
+        meta: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
         loop {
             ready!(self.io.poll_recv_ready(cx))?;
             let mut filled = 0;
             let _ = self.io.try_io(Interest::READABLE, || {
-                filled = self.state.recv((&self.io).into(), buffers, about)?;
+                filled = self.state.recv((&self.io).into(), buffers, meta)?;
                 // A short batch means that the socket is empty, which saves a call to find that
                 // out.
                 (filled == buffers.len())
@@ -75,7 +75,7 @@ impl Socket {
         };
         let send = || match self
             .dscp
-            .map(|dscp| platform::send_marked(&self.io, &transmit, traffic_class(dscp)))
+            .map(|dscp| platform::send_with_dscp(&self.io, &transmit, traffic_class(dscp)))
         {
             Some(Ok(())) => Ok(()),
             // On failure, retry through quinn-udp, which knows whether to wait or to disable

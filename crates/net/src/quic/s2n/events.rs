@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::task::Waker;
 
-use menshen_exchange::{ClientCertificate, LinkSample};
+use menshen_exchange::{ClientCertificate, ConnectionSample};
 use menshen_metrics::{Counter, MIGRATIONS, MIGRATIONS_REFUSED, Metrics};
 use s2n_quic::provider::event::events::{
     DatagramDropReason, Frame, MigrationDenyReason, PathChallengeStatus,
@@ -17,7 +17,7 @@ use crate::tls;
 /// fourth leaves one for the streams that are still running.
 const PATHS_BEFORE_GOAWAY: u64 = 4;
 
-const REFUSALS: [&str; 7] = [
+const REFUSAL_REASONS: [&str; 7] = [
     "blocked_port",
     "port_scope_changed",
     "ip_scope_changed",
@@ -27,41 +27,41 @@ const REFUSALS: [&str; 7] = [
     "other",
 ];
 
-pub(super) struct Events {
+pub(super) struct EventSubscriber {
     migrations: Counter,
     refusals: HashMap<&'static str, Counter>,
 }
 
 /// One connection's state from events, and the tasks that wait for them.
 #[derive(Default)]
-pub(super) struct Watchers {
-    pub streams: HashMap<u64, Waker>,
-    pub connection: Option<Waker>,
-    pub worn_out: bool,
-    pub link: LinkSample,
+pub(super) struct EventContext {
+    pub stream_wakers: HashMap<u64, Waker>,
+    pub connection_waker: Option<Waker>,
+    pub near_path_limit: bool,
+    pub sample: ConnectionSample,
     /// The active path's id, and a bit for each validated path. The handshake validates path 0.
     paths: (u64, u64),
     pub certificate: Option<ClientCertificate>,
 }
 
-impl Watchers {
-    pub fn is_path_proven(&self) -> bool {
-        let (active, proven) = self.paths;
-        active == 0 || proven >> (active % 64) & 1 == 1
+impl EventContext {
+    pub fn is_path_validated(&self) -> bool {
+        let (active, validated) = self.paths;
+        active == 0 || validated >> (active % 64) & 1 == 1
     }
 
     fn wake_streams(&mut self) {
-        self.streams.drain().for_each(|(_, waker)| waker.wake());
+        self.stream_wakers.drain().for_each(|(_, waker)| waker.wake());
     }
 }
 
-impl Drop for Watchers {
+impl Drop for EventContext {
     fn drop(&mut self) {
         self.wake_streams();
     }
 }
 
-impl Events {
+impl EventSubscriber {
     pub fn new(metrics: &Metrics) -> Self {
         let refusal = |reason| {
             (
@@ -71,26 +71,26 @@ impl Events {
         };
         Self {
             migrations: metrics.counter(MIGRATIONS, &[]),
-            refusals: REFUSALS.map(refusal).into(),
+            refusals: REFUSAL_REASONS.map(refusal).into(),
         }
     }
 }
 
-impl Subscriber for Events {
-    type ConnectionContext = Watchers;
+impl Subscriber for EventSubscriber {
+    type ConnectionContext = EventContext;
 
-    fn create_connection_context(&mut self, _: &ConnectionMeta, _: &ConnectionInfo) -> Watchers {
-        Watchers::default()
+    fn create_connection_context(&mut self, _: &ConnectionMeta, _: &ConnectionInfo) -> EventContext {
+        EventContext::default()
     }
 
     fn on_frame_received(
         &mut self,
-        watchers: &mut Watchers,
+        context: &mut EventContext,
         _: &ConnectionMeta,
         event: &events::FrameReceived,
     ) {
         if let Frame::StopSending { id, .. } = event.frame
-            && let Some(waker) = watchers.streams.remove(&id)
+            && let Some(waker) = context.stream_wakers.remove(&id)
         {
             waker.wake();
         }
@@ -98,82 +98,82 @@ impl Subscriber for Events {
 
     fn on_tls_exporter_ready(
         &mut self,
-        watchers: &mut Watchers,
+        context: &mut EventContext,
         _: &ConnectionMeta,
         event: &events::TlsExporterReady,
     ) {
         let chain = event.session.peer_cert_chain_der().unwrap_or_default();
-        watchers.certificate = chain.first().map(|own| tls::fingerprint(own));
+        context.certificate = chain.first().map(|leaf| tls::fingerprint(leaf));
     }
 
     fn on_packet_sent(
         &mut self,
-        watchers: &mut Watchers,
+        context: &mut EventContext,
         _: &ConnectionMeta,
         _: &events::PacketSent,
     ) {
-        watchers.link.sent += 1;
+        context.sample.sent += 1;
     }
 
     fn on_packet_lost(
         &mut self,
-        watchers: &mut Watchers,
+        context: &mut EventContext,
         _: &ConnectionMeta,
         event: &events::PacketLost,
     ) {
         // A probe for a larger packet size is expected to be lost.
-        watchers.link.lost += u64::from(!event.is_mtu_probe);
+        context.sample.lost += u64::from(!event.is_mtu_probe);
     }
 
     fn on_recovery_metrics(
         &mut self,
-        watchers: &mut Watchers,
+        context: &mut EventContext,
         _: &ConnectionMeta,
         event: &events::RecoveryMetrics,
     ) {
         if event.path.is_active {
-            watchers.link.round_trip = event.smoothed_rtt;
-            watchers.link.jitter = event.rtt_variance;
+            context.sample.round_trip = event.smoothed_rtt;
+            context.sample.jitter = event.rtt_variance;
         }
     }
 
     fn on_connection_closed(
         &mut self,
-        watchers: &mut Watchers,
+        context: &mut EventContext,
         _: &ConnectionMeta,
         _: &events::ConnectionClosed,
     ) {
-        watchers.wake_streams();
+        context.wake_streams();
     }
 
     fn on_active_path_updated(
         &mut self,
-        watchers: &mut Watchers,
+        context: &mut EventContext,
         _: &ConnectionMeta,
         event: &events::ActivePathUpdated,
     ) {
         self.migrations.increment();
-        watchers.paths.0 = event.active.id;
-        watchers.worn_out |= event.active.id + 1 >= PATHS_BEFORE_GOAWAY;
-        if let Some(waker) = watchers.connection.take() {
+        context.paths.0 = event.active.id;
+        context.near_path_limit |= event.active.id + 1 >= PATHS_BEFORE_GOAWAY;
+        if let Some(waker) = context.connection_waker.take() {
             waker.wake();
         }
     }
 
     fn on_path_challenge_updated(
         &mut self,
-        watchers: &mut Watchers,
+        context: &mut EventContext,
         _: &ConnectionMeta,
         event: &events::PathChallengeUpdated,
     ) {
         if let PathChallengeStatus::Validated { .. } = event.path_challenge_status {
-            watchers.paths.1 |= 1 << (event.path.id % 64);
+            context.paths.1 |= 1 << (event.path.id % 64);
         }
     }
 
     fn on_datagram_dropped(
         &mut self,
-        _: &mut Watchers,
+        _: &mut EventContext,
         _: &ConnectionMeta,
         event: &events::DatagramDropped,
     ) {

@@ -22,12 +22,12 @@ use s2n_quic::provider::{connection_id, io, limits, stateless_reset_token, tls};
 use s2n_quic_core::stateless_reset::Token;
 
 use super::{
-    Connection, HANDSHAKES_BEFORE_RETRY, ONE_WAY_STREAMS, SEND_BUFFER, STREAM_WINDOW, Settings,
+    Connection, HANDSHAKES_BEFORE_RETRY, MAX_UNI_STREAMS, SEND_BUFFER, STREAM_WINDOW, Settings,
 };
-use crate::steering::{ID_LENGTH, Seat};
+use crate::steering::{ID_LENGTH, WorkerId};
 
 /// The packet queues between the socket and the endpoint, in each direction.
-const QUEUE: usize = 2 << 20;
+const QUEUE_BYTES: usize = 2 << 20;
 
 /// s2n-quic acknowledges every tenth packet. If loss shrinks a sender's window below that, each
 /// round waits this long.
@@ -36,14 +36,14 @@ const ACK_DELAY: Duration = Duration::from_millis(2);
 pub(super) fn listen(
     settings: &Settings,
     socket: UdpSocket,
-    seat: Seat,
+    worker_id: WorkerId,
 ) -> Result<LocalBoxStream<'static, Connection>> {
     let io = io::tokio::Builder::default()
         .with_rx_socket(socket)?
-        .with_internal_recv_buffer_size(QUEUE)?
-        .with_internal_send_buffer_size(QUEUE)?
+        .with_internal_recv_buffer_size(QUEUE_BYTES)?
+        .with_internal_send_buffer_size(QUEUE_BYTES)?
         .build()?;
-    let door = Door {
+    let limiter = HandshakeLimiter {
         retries: settings.metrics.counter(RETRIES, &[]),
         standard: Default::default(),
     };
@@ -51,15 +51,15 @@ pub(super) fn listen(
     let builder = Server::builder()
         .with_io(socket::Io {
             io,
-            marked: settings.listener.dscp.is_some(),
-            dropped,
+            has_dscp: settings.listener.dscp.is_some(),
+            server_dropped: dropped,
         })?
         .with_tls(tls::rustls::Server::from(settings.tls.clone()))?
         .with_limits(connection_limits(&settings.limits).map_err(|error| anyhow!("{error}"))?)?
-        .with_connection_id(seat)?
-        .with_endpoint_limits(door)?
+        .with_connection_id(worker_id)?
+        .with_endpoint_limits(limiter)?
         .with_stateless_reset_token(ResetTokens(settings.reset_key.clone()))?
-        .with_event(events::Events::new(&settings.metrics))?;
+        .with_event(events::EventSubscriber::new(&settings.metrics))?;
     let server = match settings.listener.congestion {
         Congestion::Cubic => builder.start(),
         Congestion::Bbr => builder.with_congestion_controller(Bbr::default())?.start(),
@@ -78,7 +78,7 @@ fn connection_limits(
 ) -> Result<limits::Limits, s2n_quic_core::transport::parameters::ValidationError> {
     limits::Limits::new()
         .with_max_open_remote_bidirectional_streams(limits.streams as u64)?
-        .with_max_open_remote_unidirectional_streams(ONE_WAY_STREAMS.into())?
+        .with_max_open_remote_unidirectional_streams(MAX_UNI_STREAMS.into())?
         .with_bidirectional_remote_data_window(STREAM_WINDOW.into())?
         .with_data_window(limits.connection_window(STREAM_WINDOW).into())?
         .with_max_ack_delay(ACK_DELAY)?
@@ -86,28 +86,28 @@ fn connection_limits(
         .with_max_send_buffer_size(SEND_BUFFER / 4)?
         .with_max_handshake_duration(limits.head_timeout)?
         .with_max_keep_alive_period(limits.keep_alive)?
-        .with_max_idle_timeout(limits.outage())
+        .with_max_idle_timeout(limits.client_outage_timeout())
 }
 
-impl connection_id::Generator for Seat {
+impl connection_id::Generator for WorkerId {
     fn generate(&mut self, _: &ConnectionInfo) -> LocalId {
         LocalId::try_from_bytes(&self.connection_id()).expect("ten bytes are a valid id")
     }
 }
 
-impl connection_id::Validator for Seat {
+impl connection_id::Validator for WorkerId {
     fn validate(&self, _: &ConnectionInfo, packet: &[u8]) -> Option<usize> {
         (packet.len() >= ID_LENGTH).then_some(ID_LENGTH)
     }
 }
 
-struct Door {
+struct HandshakeLimiter {
     retries: Counter,
     /// Throttles the source ports that reflection attacks come from.
     standard: s2n_quic::provider::endpoint_limits::Default,
 }
 
-impl Limiter for Door {
+impl Limiter for HandshakeLimiter {
     fn on_connection_attempt(&mut self, attempt: &ConnectionAttempt<'_>) -> Outcome {
         match self.standard.on_connection_attempt(attempt) {
             Outcome::Allow { .. } if attempt.inflight_handshakes >= HANDSHAKES_BEFORE_RETRY => {

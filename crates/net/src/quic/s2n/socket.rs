@@ -21,14 +21,14 @@ use tokio::sync::oneshot;
 
 pub struct Io {
     pub io: io::tokio::Provider,
-    pub marked: bool,
-    pub dropped: oneshot::Receiver<()>,
+    pub has_dscp: bool,
+    pub server_dropped: oneshot::Receiver<()>,
 }
 
 /// Wraps the transmit queue, and through it each message, to turn ECN off if the flag is set.
-struct Marking<T>(T, bool);
+struct EcnFilter<T>(T, bool);
 
-struct Wrapped<E>(E, bool, Fuse<oneshot::Receiver<()>>);
+struct EndpointWrapper<E>(E, bool, Fuse<oneshot::Receiver<()>>);
 
 impl Provider for Io {
     type PathHandle = <io::tokio::Provider as Provider>::PathHandle;
@@ -38,11 +38,11 @@ impl Provider for Io {
         self,
         endpoint: E,
     ) -> Result<SocketAddress, Self::Error> {
-        Provider::start(self.io, Wrapped(endpoint, self.marked, self.dropped.fuse()))
+        Provider::start(self.io, EndpointWrapper(endpoint, self.has_dscp, self.server_dropped.fuse()))
     }
 }
 
-impl<E: Endpoint> Endpoint for Wrapped<E> {
+impl<E: Endpoint> Endpoint for EndpointWrapper<E> {
     type PathHandle = E::PathHandle;
     type Subscriber = E::Subscriber;
 
@@ -53,7 +53,7 @@ impl<E: Endpoint> Endpoint for Wrapped<E> {
         queue: &mut Q,
         clock: &C,
     ) {
-        self.0.transmit(&mut Marking(queue, self.1), clock);
+        self.0.transmit(&mut EcnFilter(queue, self.1), clock);
     }
 
     fn receive<Q: rx::Queue<Handle = E::PathHandle>, C: Clock>(
@@ -86,7 +86,7 @@ impl<E: Endpoint> Endpoint for Wrapped<E> {
     }
 }
 
-impl<Q: tx::Queue> tx::Queue for Marking<&mut Q> {
+impl<Q: tx::Queue> tx::Queue for EcnFilter<&mut Q> {
     type Handle = Q::Handle;
 
     const SUPPORTS_ECN: bool = Q::SUPPORTS_ECN;
@@ -97,7 +97,7 @@ impl<Q: tx::Queue> tx::Queue for Marking<&mut Q> {
         &mut self,
         message: M,
     ) -> Result<tx::Outcome, tx::Error> {
-        self.0.push(Marking(message, self.1))
+        self.0.push(EcnFilter(message, self.1))
     }
 
     fn flush(&mut self) {
@@ -113,7 +113,7 @@ impl<Q: tx::Queue> tx::Queue for Marking<&mut Q> {
     }
 }
 
-impl<M: tx::Message> tx::Message for Marking<M> {
+impl<M: tx::Message> tx::Message for EcnFilter<M> {
     type Handle = M::Handle;
 
     fn ecn(&mut self) -> ExplicitCongestionNotification {

@@ -10,40 +10,40 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream;
 use futures_util::stream::StreamExt;
 use futures_util::task::AtomicWaker;
-use menshen_exchange::{ClientCertificate, Closed, LinkSample};
+use menshen_exchange::{ClientCertificate, Closed, ConnectionSample};
 use s2n_quic::application;
 use s2n_quic::stream::{Error, ReceiveStream, SendStream};
 
-use super::events::Watchers;
-use crate::quic::{Broken, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
+use super::events::EventContext;
+use crate::quic::{StreamError, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
 
 /// `None` if the connection has closed already.
 pub(super) fn adapt(mut connection: s2n_quic::Connection) -> Option<Connection> {
     connection.keep_alive(true).ok()?;
     let peer = connection.remote_addr().ok()?.into();
     let (handle, acceptor) = connection.split();
-    let (mut two_way, mut one_way) = acceptor.split();
-    let delivering = Delivering::default();
-    let told = Rc::downgrade(&delivering);
-    let two_way = stream::poll_fn(move |cx| {
-        two_way
+    let (mut bidi_streams, mut uni_streams) = acceptor.split();
+    let ack_tracker = AckTracker::default();
+    let weak_tracker = Rc::downgrade(&ack_tracker);
+    let bidi_streams = stream::poll_fn(move |cx| {
+        bidi_streams
             .poll_accept_bidirectional_stream(cx)
             .map(|accepted| {
                 let (recv, send) = accepted.ok()??.split();
-                Some((Sender::boxed(send, told.clone()), Box::new(recv) as Rx))
+                Some((Sender::boxed(send, weak_tracker.clone()), Box::new(recv) as Rx))
             })
     });
-    let one_way = stream::poll_fn(move |cx| {
-        let accepted = one_way.poll_accept_receive_stream(cx);
+    let uni_streams = stream::poll_fn(move |cx| {
+        let accepted = uni_streams.poll_accept_receive_stream(cx);
         accepted.map(|accepted| Some(Box::new(accepted.ok()??) as Rx))
     });
     Some(Connection {
-        two_way: two_way.boxed_local(),
-        one_way: one_way.boxed_local(),
+        bidi_streams: bidi_streams.boxed_local(),
+        uni_streams: uni_streams.boxed_local(),
         handle: Rc::new(S2nHandle {
             handle,
             peer,
-            delivering,
+            ack_tracker,
         }),
     })
 }
@@ -56,11 +56,11 @@ struct S2nHandle {
     handle: s2n_quic::connection::Handle,
     /// The last validated address.
     peer: Cell<SocketAddr>,
-    delivering: Delivering,
+    ack_tracker: AckTracker,
 }
 
 impl Handle for S2nHandle {
-    fn open_one_way(&self) -> LocalBoxFuture<'static, Result<Tx, Closed>> {
+    fn open_uni(&self) -> LocalBoxFuture<'static, Result<Tx, Closed>> {
         let mut handle = self.handle.clone();
         Box::pin(async move {
             handle
@@ -76,24 +76,24 @@ impl Handle for S2nHandle {
     }
 
     fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.delivering.register(cx.waker());
-        match Rc::strong_count(&self.delivering) {
+        self.ack_tracker.register(cx.waker());
+        match Rc::strong_count(&self.ack_tracker) {
             1 => Poll::Ready(()),
             _ => Poll::Pending,
         }
     }
 
     fn client_certificate(&self) -> Option<ClientCertificate> {
-        let asked = (self.handle).query_event_context(|watchers: &Watchers| watchers.certificate);
-        asked.ok()?
+        let queried = (self.handle).query_event_context(|context: &EventContext| context.certificate);
+        queried.ok()?
     }
 
     fn peer(&self) -> SocketAddr {
-        let is_proven =
-            || (self.handle).query_event_context(|watchers: &Watchers| watchers.is_path_proven());
+        let is_validated =
+            || (self.handle).query_event_context(|context: &EventContext| context.is_path_validated());
         if let Ok(now) = self.handle.remote_addr()
             && now != self.peer.get()
-            && is_proven().unwrap_or(false)
+            && is_validated().unwrap_or(false)
         {
             self.peer.set(now);
         }
@@ -105,22 +105,22 @@ impl Handle for S2nHandle {
         Poll::Ready(())
     }
 
-    fn link(&self) -> Option<LinkSample> {
+    fn sample(&self) -> Option<ConnectionSample> {
         let link = self
             .handle
-            .query_event_context(|watchers: &Watchers| watchers.link);
+            .query_event_context(|context: &EventContext| context.sample);
         link.ok()
     }
 
-    fn poll_worn_out(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let worn_out = self
+    fn poll_migration_limit(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let near_path_limit = self
             .handle
             .clone()
-            .query_event_context_mut(|watchers: &mut Watchers| {
-                watchers.connection = Some(cx.waker().clone());
-                watchers.worn_out
+            .query_event_context_mut(|context: &mut EventContext| {
+                context.connection_waker = Some(cx.waker().clone());
+                context.near_path_limit
             });
-        match worn_out {
+        match near_path_limit {
             Ok(true) => Poll::Ready(()),
             _ => Poll::Pending,
         }
@@ -128,28 +128,28 @@ impl Handle for S2nHandle {
 }
 
 /// Each finished stream holds a reference until it is acknowledged, and then wakes this.
-type Delivering = Rc<AtomicWaker>;
+type AckTracker = Rc<AtomicWaker>;
 
 struct Sender {
     id: u64,
     /// `None` once it is finished.
     stream: Option<SendStream>,
-    delivering: Weak<AtomicWaker>,
+    ack_tracker: Weak<AtomicWaker>,
     watching: bool,
 }
 
 impl Sender {
-    fn boxed(stream: SendStream, delivering: Weak<AtomicWaker>) -> Tx {
+    fn boxed(stream: SendStream, ack_tracker: Weak<AtomicWaker>) -> Tx {
         Box::new(Self {
             id: stream.id(),
             stream: Some(stream),
-            delivering,
+            ack_tracker,
             watching: false,
         })
     }
 
     /// Returns false if the connection is gone.
-    fn with_watchers(&self, change: impl FnOnce(&mut Watchers)) -> bool {
+    fn with_event_context(&self, change: impl FnOnce(&mut EventContext)) -> bool {
         let connection = self
             .stream
             .as_ref()
@@ -159,7 +159,7 @@ impl Sender {
 
     fn stop_watching(&mut self) {
         if std::mem::take(&mut self.watching) {
-            self.with_watchers(|watchers| drop(watchers.streams.remove(&self.id)));
+            self.with_event_context(|context| drop(context.stream_wakers.remove(&self.id)));
         }
     }
 }
@@ -179,10 +179,10 @@ impl SendHalf for Sender {
         let Some(mut stream) = self.stream.take() else {
             return;
         };
-        let (_, delivering) = (stream.finish(), self.delivering.upgrade());
+        let (_, ack_tracker) = (stream.finish(), self.ack_tracker.upgrade());
         tokio::task::spawn_local(async move {
             let _ = stream.close().await;
-            delivering.inspect(|waiter| waiter.wake());
+            ack_tracker.inspect(|waiter| waiter.wake());
         });
     }
 
@@ -193,8 +193,8 @@ impl SendHalf for Sender {
     fn poll_stopped(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // A stream wakes its writer only while its buffer is full, so an idle one needs the event.
         if !cx.waker().will_wake(Waker::noop()) {
-            self.watching = self.with_watchers(|watchers| {
-                drop(watchers.streams.insert(self.id, cx.waker().clone()))
+            self.watching = self.with_event_context(|context| {
+                drop(context.stream_wakers.insert(self.id, cx.waker().clone()))
             });
             if !self.watching {
                 return Poll::Ready(());
@@ -222,10 +222,10 @@ impl Drop for Sender {
 }
 
 impl RecvHalf for ReceiveStream {
-    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Broken>> {
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, StreamError>> {
         self.poll_receive(cx).map_err(|error| match error {
-            Error::StreamReset { error, .. } => Broken::Reset(error.into()),
-            _ => Broken::ConnectionLost,
+            Error::StreamReset { error, .. } => StreamError::Reset(error.into()),
+            _ => StreamError::ConnectionLost,
         })
     }
 

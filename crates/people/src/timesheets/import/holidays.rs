@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use menshen_access::{Calendar, Holiday, Workday};
 use menshen_spreadsheet::Cell;
 
-use super::{FROM, Fault, Reading, Row, TO, column, day, icalendar, is_one_of};
+use super::{FROM, RowError, ReadOptions, Row, TO, column, day, icalendar, is_one_of};
 
 pub(super) const MAX_ROWS: usize = 2000;
 const TYPE: &str = "type kind daytype 类型 安排";
@@ -21,9 +21,9 @@ pub enum Entry {
 
 impl Entry {
     /// `label` holds the name and type, either of which may mark the days as workdays.
-    pub(super) fn all(first: Date, last: Date, label: &[&str]) -> Result<Vec<Self>, Fault> {
+    pub(super) fn for_span(first: Date, last: Date, label: &[&str]) -> Result<Vec<Self>, RowError> {
         if last < first || first.year() < 1970 || last.duration_since(first).as_hours() > 24 * 366 {
-            return Err(Fault::rejected(format!(
+            return Err(RowError::rejected(format!(
                 "{first}..{last} is not a span of up to a year, from 1970 on"
             )));
         }
@@ -42,13 +42,13 @@ impl Entry {
                 .iter()
                 .any(|word| it.to_lowercase().contains(word))
         }) {
-            return Err(Fault::rejected(format!(
+            return Err(RowError::rejected(format!(
                 "{half:.64} is half a day, and a calendar has whole ones; import it as leave"
             )));
         }
         Ok(match label.iter().any(says_work) {
             true => menshen_attendance::each_day(&(first..=last))
-                .map(|date| Self::Workday(Workday { date, like: 0 }))
+                .map(|date| Self::Workday(Workday { date, weekday: 0 }))
                 .collect(),
             false => vec![Self::Holiday(Holiday { first, last })],
         })
@@ -78,10 +78,10 @@ impl fmt::Display for Entry {
 /// Yearly recurrences are expanded for the current year and the next five.
 pub fn read_holidays(
     bytes: &[u8],
-    reading: &Reading,
+    read_options: &ReadOptions,
     today: Date,
 ) -> Result<Vec<Row<Vec<Entry>>>, String> {
-    if let Ok(text) = reading.encodings.decode(bytes)
+    if let Ok(text) = read_options.encodings.decode(bytes)
         && text
             .trim_start()
             .get(..15)
@@ -93,7 +93,7 @@ pub fn read_holidays(
         cells.iter().position(|cell| match cell {
             Cell::Text(text) => text
                 .split("..")
-                .all(|it| day(it, reading.date_order).is_ok()),
+                .all(|it| day(it, read_options.date_order).is_ok()),
             other => matches!(other, Cell::Date(_)),
         })
     };
@@ -105,7 +105,7 @@ pub fn read_holidays(
                     .iter()
                     .all(|it| !matches!(it, Cell::Text(text) if text.contains([';', '\t'])))
     };
-    let mut table = reading.table(bytes, "a column date, or from and to", is_header)?;
+    let mut table = read_options.read_table(bytes, "a column date, or from and to", is_header)?;
     let [mut from, mut to, kind, mut name] =
         [FROM, TO, TYPE, NAME].map(|it| column(&table.header.cells, it));
     if table.rows.len() > MAX_ROWS {
@@ -119,15 +119,15 @@ pub fn read_holidays(
         name = Some(1 + usize::from(to.is_some()));
         table.rows.insert(0, table.header);
     }
-    Ok(reading.rows(&table.rows, |cells| {
+    Ok(read_options.parse_rows(&table.rows, |cells| {
         let text = cells.text(from)?;
         let (first, last) = (["..", "~", "～", "至", " to ", " - "]
             .iter()
             .find_map(|it| text.split_once(it)))
         .unwrap_or((&text, &text));
         let [first, last] =
-            [first, last].map(|it| day(it, cells.order).map_err(|why| cells.fault(from, why)));
-        Entry::all(
+            [first, last].map(|it| day(it, cells.order).map_err(|why| cells.row_error(from, why)));
+        Entry::for_span(
             first?,
             cells.date(to)?.unwrap_or(last?),
             &[&cells.text(kind)?, &cells.text(name)?],

@@ -8,7 +8,7 @@ use jiff::civil::{Date, Weekday};
 use menshen_attendance::add_days;
 
 use super::holidays::{Entry, MAX_ROWS};
-use super::{Fault, Outcome, Row};
+use super::{RowError, Outcome, Row};
 
 /// Bounds the parser's recursion.
 const MAX_DEPTH: usize = 8;
@@ -43,12 +43,12 @@ pub fn read(text: &str, years: RangeInclusive<i16>) -> Result<Vec<Row<Vec<Entry>
     }
     Ok((events.iter().zip(1..).map(|(event, number)| Row {
         number,
-        read: entries(event, &years),
+        parsed: entries(event, &years),
     }))
     .collect())
 }
 
-fn entries(event: &Component<'_>, years: &RangeInclusive<i16>) -> Result<Vec<Entry>, Fault> {
+fn entries(event: &Component<'_>, years: &RangeInclusive<i16>) -> Result<Vec<Entry>, RowError> {
     let all = |name: &'static str| {
         let own = event
             .properties
@@ -58,7 +58,7 @@ fn entries(event: &Component<'_>, years: &RangeInclusive<i16>) -> Result<Vec<Ent
     };
     let value = |name| all(name).next().unwrap_or_default();
     let (name, start, end) = (value("SUMMARY"), value("DTSTART"), value("DTEND"));
-    let refusal = |outcome, why: &str| Fault(outcome, format!("{name:.64?} {why}"));
+    let refusal = |outcome, why: &str| RowError(outcome, format!("{name:.64?} {why}"));
     let date = |text: &str| {
         Date::strptime("%Y%m%d", text.get(..8).unwrap_or(text))
             .map_err(|_| refusal(Outcome::Rejected, "has a date that cannot be read"))
@@ -88,7 +88,7 @@ fn entries(event: &Component<'_>, years: &RangeInclusive<i16>) -> Result<Vec<Ent
             .into(),
         _ => date(end)?.duration_since(first).as_hours() / 24 + i64::from(end.contains("T2359")),
     };
-    let on = |first: Date| Entry::all(first, add_days(first, days.max(1) - 1), &[name]);
+    let on = |first: Date| Entry::for_span(first, add_days(first, days.max(1) - 1), &[name]);
     if start.contains('T')
         && !start.ends_with("T000000")
         && !matches!(on(first)?[..], [Entry::Workday(_), ..])
@@ -103,7 +103,7 @@ fn entries(event: &Component<'_>, years: &RangeInclusive<i16>) -> Result<Vec<Ent
     };
     let mut starts = match value("RRULE") {
         "" => vec![first],
-        rule => yearly(&rule.to_uppercase(), first, years).ok_or_else(|| {
+        rule => expand_yearly_rule(&rule.to_uppercase(), first, years).ok_or_else(|| {
             refusal(
                 Outcome::Rejected,
                 "repeats by a rule that is not a day or a weekday of a month each year",
@@ -121,7 +121,7 @@ fn entries(event: &Component<'_>, years: &RangeInclusive<i16>) -> Result<Vec<Ent
 }
 
 /// The start dates of a yearly event within `years` (RFC 5545 §3.3.10).
-fn yearly(rule: &str, first: Date, years: &RangeInclusive<i16>) -> Option<Vec<Date>> {
+fn expand_yearly_rule(rule: &str, first: Date, years: &RangeInclusive<i16>) -> Option<Vec<Date>> {
     let mut parts = HashMap::<_, _>::from_iter(rule.split(';').filter_map(|it| it.split_once('=')));
     let mut number =
         |name, usual: i16| parts.remove(name).map_or(Some(usual), |it| it.parse().ok());

@@ -5,7 +5,7 @@ use menshen_attendance::{Edit, Half, LeaveOrder};
 use menshen_spreadsheet::Cell;
 
 use super::{
-    Cells, FROM, Fault, Outcome, PersonRow, Reading, TO, column, day, id_column, is_one_of,
+    RowReader, FROM, RowError, Outcome, PersonRow, ReadOptions, TO, column, day, id_column, is_one_of,
 };
 
 const TYPE: &str =
@@ -22,38 +22,38 @@ const APPROVED: &str =
 const NOT_APPROVED: &str = "rejected declined denied refused cancelled canceled withdrawn pending requested submitted draft \
     拒绝 已拒绝 驳回 已驳回 撤销 已撤销 审批中 待审批";
 
-pub fn read_leave(bytes: &[u8], reading: &Reading) -> Result<Vec<PersonRow>, String> {
+pub fn read_leave(bytes: &[u8], read_options: &ReadOptions) -> Result<Vec<PersonRow>, String> {
     let is_header = |cells: &[Cell]| {
         id_column(cells)
             .and(column(cells, TYPE))
             .and(column(cells, FROM))
             .is_some()
     };
-    let table = reading.table(bytes, "the columns id, type and from", is_header)?;
+    let table = read_options.read_table(bytes, "the columns id, type and from", is_header)?;
     let id = id_column(&table.header.cells);
     let [kind, from, to, half, length, status, note] =
         [TYPE, FROM, TO, HALF, LENGTH, STATUS, NOTE].map(|it| column(&table.header.cells, it));
-    Ok(reading.rows(&table.rows, |cells| {
+    Ok(read_options.parse_rows(&table.rows, |cells| {
         let (person, said) = (cells.person(id)?, cells.text(status)?);
         if is_one_of(&said, NOT_APPROVED) {
-            return Err(Fault(Outcome::Skipped, format!("its status is {said:?}; leave that is recorded already stays until `leave cancel`")));
+            return Err(RowError(Outcome::Skipped, format!("its status is {said:?}; leave that is recorded already stays until `leave cancel`")));
         } else if status.is_some() && !is_one_of(&said, APPROVED) {
-            return Err(cells.fault(
+            return Err(cells.row_error(
                 status,
                 format!("{said:?} does not say whether it is approved"),
             ));
         }
         let (first, starts) =
-            day_and_half(cells, from)?.ok_or_else(|| cells.fault(from, "it has no first day"))?;
+            day_and_half(cells, from)?.ok_or_else(|| cells.row_error(from, "it has no first day"))?;
         let (last, ends) = day_and_half(cells, to)?.unwrap_or((first, starts));
         let said = cells.text(half)?;
         let order = LeaveOrder {
             kind: cells.text(kind)?,
             from: first,
             to: Some(last),
-            half: match half_of(&said) {
+            half: match parse_half(&said) {
                 None if !(said.is_empty() || is_one_of(&said, WHOLE)) => {
-                    return Err(cells.fault(
+                    return Err(cells.row_error(
                         half,
                         format!("{said:?} does not say which half; write am or pm"),
                     ));
@@ -68,24 +68,24 @@ pub fn read_leave(bytes: &[u8], reading: &Reading) -> Result<Vec<PersonRow>, Str
         let has_fraction = length
             .and_then(|it| cells.line.cells.get(it))
             .is_some_and(|cell| match cell {
-                Cell::Text(text) | Cell::Unclear(text) => {
+                Cell::Text(text) | Cell::Unreadable(text) => {
                     text.contains(".5") || text.contains(",5")
                 }
                 Cell::Date(_) => false,
             });
         if has_fraction && order.half.is_none() && !order.starts_midday && !order.ends_midday {
-            return Err(cells.fault(
+            return Err(cells.row_error(
                 length,
                 "it has half a day, and does not say which; write am or pm after a date",
             ));
         }
         let edit = Edit::Leave(order);
-        edit.check().map_err(Fault::rejected)?;
+        edit.check().map_err(RowError::rejected)?;
         Ok((person, vec![edit]))
     }))
 }
 
-fn half_of(text: &str) -> Option<Half> {
+fn parse_half(text: &str) -> Option<Half> {
     [(FIRST, Half::First), (SECOND, Half::Second)]
         .into_iter()
         .find_map(|(words, half)| is_one_of(text, words).then_some(half))
@@ -93,14 +93,14 @@ fn half_of(text: &str) -> Option<Half> {
 
 /// As in `2026-12-07 pm`.
 fn day_and_half(
-    cells: &Cells<'_>,
+    cells: &RowReader<'_>,
     column: Option<usize>,
-) -> Result<Option<(Date, Option<Half>)>, Fault> {
+) -> Result<Option<(Date, Option<Half>)>, RowError> {
     let text = cells.text(column)?;
     let date = text.trim_end_matches(|c: char| c.is_alphabetic() && c != '日');
-    match half_of(&text[date.len()..]).filter(|_| !date.contains(':')) {
+    match parse_half(&text[date.len()..]).filter(|_| !date.contains(':')) {
         Some(half) => Ok(Some((
-            day(date, cells.order).map_err(|why| cells.fault(column, why))?,
+            day(date, cells.order).map_err(|why| cells.row_error(column, why))?,
             Some(half),
         ))),
         None => Ok(cells.date(column)?.map(|date| (date, None))),

@@ -10,7 +10,7 @@ use menshen_access::{Month, PersonId};
 use menshen_attendance::Edit;
 use menshen_spreadsheet::{Cell, Encodings, Line, SheetError, Table, cell_name};
 use menshen_text::dates::DateOrder;
-use menshen_text::{dates, tidy};
+use menshen_text::{dates, normalize_name};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -25,7 +25,7 @@ const TO: &str =
     "to until end enddate todate dateto lastday endtime 结束 结束日期 结束时间 截止日期 結束日期";
 
 #[derive(Default)]
-pub struct Reading {
+pub struct ReadOptions {
     pub sheet: Option<String>,
     pub date_order: Option<DateOrder>,
     pub encodings: Encodings,
@@ -45,9 +45,9 @@ pub enum Outcome {
 
 /// Why a row was not imported.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Fault(pub Outcome, pub String);
+pub struct RowError(pub Outcome, pub String);
 
-impl Fault {
+impl RowError {
     pub fn rejected(why: impl ToString) -> Self {
         Self(Outcome::Rejected, why.to_string())
     }
@@ -56,13 +56,13 @@ impl Fault {
 #[derive(Debug, Clone)]
 pub struct Row<T> {
     pub number: usize,
-    pub read: Result<T, Fault>,
+    pub parsed: Result<T, RowError>,
 }
 
 pub type PersonRow = Row<(PersonId, Vec<Edit>)>;
 
 fn word(text: &str) -> String {
-    let lower = tidy(text).to_lowercase();
+    let lower = normalize_name(text).to_lowercase();
     // A heading may include a hint, as in "From (dd/mm/yyyy)".
     lower
         .split('(')
@@ -94,9 +94,9 @@ fn id_column(header: &[Cell]) -> Option<usize> {
     column(header, crate::roster::ID_HEADINGS)
 }
 
-impl Reading {
+impl ReadOptions {
     /// `columns` describes the required header, for the error message.
-    fn table(
+    fn read_table(
         &self,
         bytes: &[u8],
         columns: &str,
@@ -110,16 +110,16 @@ impl Reading {
         )
     }
 
-    fn rows<T>(
+    fn parse_rows<T>(
         &self,
         lines: &[Line],
-        read: impl Fn(&Cells<'_>) -> Result<T, Fault>,
+        read: impl Fn(&RowReader<'_>) -> Result<T, RowError>,
     ) -> Vec<Row<T>> {
         let row = |line: &Line| Row {
             number: line.number,
-            read: match line.is_hidden {
-                true => Err(Fault(Outcome::Skipped, "the row is hidden".to_owned())),
-                false => read(&Cells {
+            parsed: match line.is_hidden {
+                true => Err(RowError(Outcome::Skipped, "the row is hidden".to_owned())),
+                false => read(&RowReader {
                     line,
                     order: self.date_order,
                 }),
@@ -129,48 +129,48 @@ impl Reading {
     }
 }
 
-struct Cells<'a> {
+struct RowReader<'a> {
     line: &'a Line,
     order: Option<DateOrder>,
 }
 
-impl Cells<'_> {
-    fn fault(&self, column: Option<usize>, why: impl std::fmt::Display) -> Fault {
-        Fault::rejected(format!(
+impl RowReader<'_> {
+    fn row_error(&self, column: Option<usize>, why: impl std::fmt::Display) -> RowError {
+        RowError::rejected(format!(
             "{}: {why}",
             cell_name(self.line.number, column.unwrap_or(0))
         ))
     }
 
     /// Empty for a column that the file lacks.
-    fn text(&self, column: Option<usize>) -> Result<String, Fault> {
+    fn text(&self, column: Option<usize>) -> Result<String, RowError> {
         match column.and_then(|it| self.line.cells.get(it)) {
             None => Ok(String::new()),
             Some(Cell::Text(text)) => Ok(text.clone()),
             Some(Cell::Date(clock)) => Ok(clock.strftime("%F %R").to_string()),
-            Some(Cell::Unclear(why)) => Err(self.fault(column, why)),
+            Some(Cell::Unreadable(why)) => Err(self.row_error(column, why)),
         }
     }
 
-    fn person(&self, column: Option<usize>) -> Result<PersonId, Fault> {
+    fn person(&self, column: Option<usize>) -> Result<PersonId, RowError> {
         self.text(column)?
             .parse()
-            .map_err(|why| self.fault(column, why))
+            .map_err(|why| self.row_error(column, why))
     }
 
-    fn date(&self, column: Option<usize>) -> Result<Option<Date>, Fault> {
+    fn date(&self, column: Option<usize>) -> Result<Option<Date>, RowError> {
         let text = self.text(column)?;
         (!text.is_empty())
             .then(|| day(&text, self.order))
             .transpose()
-            .map_err(|why| self.fault(column, why))
+            .map_err(|why| self.row_error(column, why))
     }
 }
 
 /// Parses a date, with an optional weekday. The times 00:00 and 23:59 both mean the whole day.
 fn day(text: &str, order: Option<DateOrder>) -> Result<Date, String> {
     const WEEKDAYS: &str = "mon tue tues wed thu thur thurs fri sat sun monday tuesday wednesday thursday friday saturday sunday";
-    let text = tidy(text);
+    let text = normalize_name(text);
     let is_weekday =
         |it: &&str| is_one_of(it, WEEKDAYS) || it.starts_with("周") || it.starts_with("星期");
     let plain = Vec::from_iter(text.split([' ', '(', ')']).filter(|it| !is_weekday(it))).join(" ");
@@ -203,15 +203,15 @@ mod tests {
         fn any_row_is_refused_or_gives_a_bounded_range_of_days(cells in prop::collection::vec(CELL, 3), lines in prop::collection::vec(LINE, 0..4)) {
             let table = format!("id,type,from,to,half\n1,sick,{}\n", cells.join(","));
             let event = format!("BEGIN:VCALENDAR\nBEGIN:VEVENT\n{}\nEND:VEVENT\nEND:VCALENDAR\n", lines.join("\n"));
-            let reading = Reading::default();
+            let read_options = ReadOptions::default();
 
-            let rows = read_leave(table.as_bytes(), &reading).unwrap_or_default();
-            for edit in rows.into_iter().flat_map(|it| it.read).flat_map(|(_, edits)| edits) {
+            let rows = read_leave(table.as_bytes(), &read_options).unwrap_or_default();
+            for edit in rows.into_iter().flat_map(|it| it.parsed).flat_map(|(_, edits)| edits) {
                 prop_assert_eq!(edit.check(), Ok(()));
             }
             for file in [table, event] {
-                let rows = read_holidays(file.as_bytes(), &reading, jiff::civil::date(2026, 1, 1)).unwrap_or_default();
-                for entry in rows.into_iter().flat_map(|it| it.read).flatten() {
+                let rows = read_holidays(file.as_bytes(), &read_options, jiff::civil::date(2026, 1, 1)).unwrap_or_default();
+                for entry in rows.into_iter().flat_map(|it| it.parsed).flatten() {
                     if let holidays::Entry::Holiday(it) = entry {
                         prop_assert!((0..=366 * 24).contains(&it.last.duration_since(it.first).as_hours()));
                     }

@@ -2,47 +2,47 @@
 
 use jiff::civil::Date;
 use menshen_access::{Names, RuleId};
-use menshen_attendance::{Edit, assignment_of};
+use menshen_attendance::{Edit, parse_assignment};
 use menshen_spreadsheet::{Cell, cell_name};
 
-use super::{Cells, FROM, Fault, Outcome, PersonRow, Reading, TO, column, day, id_column};
+use super::{RowReader, FROM, RowError, Outcome, PersonRow, ReadOptions, TO, column, day, id_column};
 
 const SHIFT: &str = "shift shifts hours duty rota 班次 排班";
 
 pub fn read_rota(
     bytes: &[u8],
-    reading: &Reading,
+    read_options: &ReadOptions,
     shifts: &Names<RuleId>,
 ) -> Result<Vec<PersonRow>, String> {
     let is_list = |cells: &[Cell]| column(cells, FROM).and(column(cells, SHIFT)).is_some();
     let is_header = |cells: &[Cell]| {
         id_column(cells).is_some() && (is_list(cells) || cells.iter().any(names_a_day))
     };
-    let table = reading.table(
+    let table = read_options.read_table(
         bytes,
         "the columns id, date and shift, or id and one for each day",
         is_header,
     )?;
     let (header, id) = (&table.header, id_column(&table.header.cells));
-    let assign = |cells: &Cells<'_>, dates, column| {
+    let assign = |cells: &RowReader<'_>, dates, column| {
         let text = cells.text(column)?;
         let assignment = (!text.is_empty())
-            .then(|| assignment_of(&text, shifts))
+            .then(|| parse_assignment(&text, shifts))
             .transpose();
         let edit = assignment
-            .map_err(|why| cells.fault(column, why))?
+            .map_err(|why| cells.row_error(column, why))?
             .map(|it| Edit::Assign(dates, it));
         edit.iter()
             .try_for_each(Edit::check)
-            .map_err(Fault::rejected)?;
-        Ok::<_, Fault>(edit)
+            .map_err(RowError::rejected)?;
+        Ok::<_, RowError>(edit)
     };
     if is_list(&header.cells) {
         let [from, to, shift] = [FROM, TO, SHIFT].map(|it| column(&header.cells, it));
-        return Ok(reading.rows(&table.rows, |cells| {
+        return Ok(read_options.parse_rows(&table.rows, |cells| {
             let first = cells
                 .date(from)?
-                .ok_or_else(|| cells.fault(from, "it has no date"))?;
+                .ok_or_else(|| cells.row_error(from, "it has no date"))?;
             let edit = assign(cells, first..=cells.date(to)?.unwrap_or(first), shift)?;
             Ok((cells.person(id)?, Vec::from_iter(edit)))
         }));
@@ -54,7 +54,7 @@ pub fn read_rota(
         .enumerate()
         .filter(|(_, it)| names_a_day(it))
     {
-        let date = day_of_heading(cell, reading)
+        let date = day_of_heading(cell, read_options)
             .map_err(|why| format!("{}: {why}", cell_name(header.number, index)))?;
         if days.iter().any(|(_, other)| *other == date) {
             return Err(format!(
@@ -69,10 +69,10 @@ pub fn read_rota(
         }
         days.push((index, date));
     }
-    Ok(reading.rows(&table.rows, |cells| {
+    Ok(read_options.parse_rows(&table.rows, |cells| {
         // Skip a row of weekday names under the dates.
         if cells.text(id)?.is_empty() && cells.line.number == header.number + 1 {
-            return Err(Fault(Outcome::Skipped, "it has no id".to_owned()));
+            return Err(RowError(Outcome::Skipped, "it has no id".to_owned()));
         }
         let edits = days
             .iter()
@@ -93,21 +93,21 @@ fn names_a_day(cell: &Cell) -> bool {
     }
 }
 
-fn day_of_heading(cell: &Cell, reading: &Reading) -> Result<Date, String> {
+fn day_of_heading(cell: &Cell, read_options: &ReadOptions) -> Result<Date, String> {
     let text = match cell {
         Cell::Date(clock) => return Ok(clock.date()),
-        Cell::Text(text) | Cell::Unclear(text) => text,
+        Cell::Text(text) | Cell::Unreadable(text) => text,
     };
     match (
         text.trim_matches(|c: char| !c.is_ascii_digit())
             .parse::<i8>(),
-        reading.month,
+        read_options.month,
     ) {
         (Ok(number), Some(month)) => (month.first().with().day(number).build())
             .map_err(|_| format!("{month} has no day {number}")),
         (Ok(_), None) => Err(format!(
             "{text:?} is a day of no month; name it, as in --month 2027-01"
         )),
-        _ => day(text, reading.date_order),
+        _ => day(text, read_options.date_order),
     }
 }

@@ -7,32 +7,32 @@ use http::header::{
     CONTENT_RANGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
 };
 use http::{HeaderMap, HeaderValue};
-use menshen_exchange::headers::items;
+use menshen_exchange::headers::list_items;
 
-use super::date;
+use super::date_header;
 
 /// An entity tag without its `W/` prefix.
-pub fn opaque(tag: &[u8]) -> &[u8] {
+pub fn opaque_tag(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
 }
 
 /// Whether the client has this response already.
 pub fn is_not_modified(request: &HeaderMap, stored: &HeaderMap) -> bool {
     if request.contains_key(IF_NONE_MATCH) {
-        let ours = stored.get(ETAG).map(|tag| opaque(tag.as_bytes()));
+        let ours = stored.get(ETAG).map(|tag| opaque_tag(tag.as_bytes()));
         // The whole line is tried too, since a tag may hold a comma.
         let lines = request
             .get_all(IF_NONE_MATCH)
             .iter()
             .map(HeaderValue::as_bytes);
-        return items(request, IF_NONE_MATCH)
+        return list_items(request, IF_NONE_MATCH)
             .chain(lines)
-            .any(|tag| tag == b"*" || Some(opaque(tag)) == ours);
+            .any(|tag| tag == b"*" || Some(opaque_tag(tag)) == ours);
     }
-    date(request, IF_MODIFIED_SINCE).is_some_and(|theirs| {
+    date_header(request, IF_MODIFIED_SINCE).is_some_and(|theirs| {
         // RFC 9111 §4.3.2.
-        date(stored, LAST_MODIFIED)
-            .or_else(|| date(stored, DATE))
+        date_header(stored, LAST_MODIFIED)
+            .or_else(|| date_header(stored, DATE))
             .is_some_and(|changed| changed <= theirs)
     })
 }
@@ -47,29 +47,29 @@ pub fn strong_validator(response: &HeaderMap) -> Option<&HeaderValue> {
 
 /// RFC 9110 §8.8.2.2.
 fn strong_date(response: &HeaderMap) -> Option<&HeaderValue> {
-    let settled = date(response, LAST_MODIFIED)? + Duration::from_secs(1) <= date(response, DATE)?;
+    let settled = date_header(response, LAST_MODIFIED)? + Duration::from_secs(1) <= date_header(response, DATE)?;
     response.get(LAST_MODIFIED).filter(|_| settled)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Wanted {
+pub enum ByteRange {
     From { first: u64, last: u64 },
-    Last(u64),
+    Suffix(u64),
 }
 
-impl Wanted {
+impl ByteRange {
     /// The request's single byte range. Any other `Range` is ignored, as the RFC allows.
-    pub fn of(request: &HeaderMap) -> Option<Self> {
+    pub fn from_request(request: &HeaderMap) -> Option<Self> {
         let (unit, range) = request.get(RANGE)?.to_str().ok()?.split_once('=')?;
         let wanted = match range.trim().split_once('-')? {
-            ("", count) => Self::Last(number(count)?),
+            ("", count) => Self::Suffix(parse_number(count)?),
             (first, "") => Self::From {
-                first: number(first)?,
+                first: parse_number(first)?,
                 last: u64::MAX,
             },
             (first, last) => Self::From {
-                first: number(first)?,
-                last: number(last)?,
+                first: parse_number(first)?,
+                last: parse_number(last)?,
             },
         };
         let backwards = matches!(wanted, Self::From { first, last } if last < first);
@@ -77,17 +77,17 @@ impl Wanted {
     }
 
     /// The range, unless `If-Range` does not match the stored response.
-    pub fn from_stored(request: &HeaderMap, stored: &HeaderMap) -> Option<Self> {
+    pub fn for_stored(request: &HeaderMap, stored: &HeaderMap) -> Option<Self> {
         let is_ours =
             |theirs| [strong_validator(stored), strong_date(stored)].contains(&Some(theirs));
-        Self::of(request).filter(|_| request.get(IF_RANGE).is_none_or(is_ours))
+        Self::from_request(request).filter(|_| request.get(IF_RANGE).is_none_or(is_ours))
     }
 
     /// `None` if the range is unsatisfiable for a body of this length.
-    pub fn within(self, length: u64) -> Option<Range<u64>> {
+    pub fn resolve(self, length: u64) -> Option<Range<u64>> {
         let range = match self {
             Self::From { first, last } => first..last.saturating_add(1).min(length),
-            Self::Last(count) => length.saturating_sub(count)..length,
+            Self::Suffix(count) => length.saturating_sub(count)..length,
         };
         Some(range).filter(|range| !range.is_empty())
     }
@@ -102,11 +102,11 @@ pub fn content_range(response: &HeaderMap) -> Option<(Range<u64>, u64)> {
         .strip_prefix("bytes ")?
         .split_once('/')?;
     let (first, last) = range.split_once('-')?;
-    let (first, last, length) = (number(first)?, number(last)?, number(length)?);
+    let (first, last, length) = (parse_number(first)?, parse_number(last)?, parse_number(length)?);
     (first <= last && last < length).then(|| (first..last + 1, length))
 }
 
-fn number(digits: &str) -> Option<u64> {
+fn parse_number(digits: &str) -> Option<u64> {
     let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
     is_number.then(|| digits.parse().unwrap_or(u64::MAX))
 }
@@ -134,7 +134,7 @@ mod tests {
     #[test]
     fn if_range_needs_a_strong_match() {
         let holds = |theirs, stored| {
-            Wanted::from_stored(
+            ByteRange::for_stored(
                 &fields(&format!("range: bytes=0-\nif-range: {theirs}")),
                 &fields(stored),
             )
@@ -149,7 +149,7 @@ mod tests {
 
         #[test]
         fn any_range_that_is_served_lies_inside_the_body(spec in "[0-9]{0,22}-[0-9]{0,22}|[0-9,+ -]{0,6}", length in 0..500u64) {
-            let range = Wanted::of(&fields(&format!("range: bytes={spec}"))).and_then(|wanted| wanted.within(length));
+            let range = ByteRange::from_request(&fields(&format!("range: bytes={spec}"))).and_then(|wanted| wanted.resolve(length));
             if let Some(range) = range {
                 prop_assert!(!spec.contains([',', '+']) && range.start < range.end && range.end <= length);
             }

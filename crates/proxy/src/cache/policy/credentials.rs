@@ -12,7 +12,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn of(request: &HeaderMap, rules: &CacheRules) -> Self {
+    pub fn from_request(request: &HeaderMap, rules: &CacheRules) -> Self {
         let mut found = Self::default();
         for name in request.keys() {
             found.cookie |= name == COOKIE;

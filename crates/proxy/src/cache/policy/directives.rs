@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use sfv::{Dictionary, ListEntry, Parser};
 
 /// RFC 9111 §1.2.2.
-const LONGEST: u64 = 1 << 31;
+const MAX_DELTA_SECONDS: u64 = 1 << 31;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct Directives {
@@ -31,14 +31,14 @@ pub struct Directives {
 }
 
 impl Directives {
-    pub fn of_request(headers: &HeaderMap) -> Self {
+    pub fn from_request(headers: &HeaderMap) -> Self {
         let mut directives = Self::default();
         for line in headers.get_all(CACHE_CONTROL) {
             for item in split_outside_quotes(line.as_bytes()) {
                 let mut parts = item.trim_ascii().splitn(2, |byte| *byte == b'=');
                 let name = parts.next().unwrap_or_default().to_ascii_lowercase();
                 let unquoted = |value: &[u8]| {
-                    seconds(
+                    parse_delta_seconds(
                         value
                             .strip_prefix(b"\"")
                             .and_then(|rest| rest.strip_suffix(b"\""))
@@ -57,8 +57,8 @@ impl Directives {
         directives
     }
 
-    pub fn of_response(headers: &HeaderMap) -> Self {
-        Self::targeted(headers).unwrap_or_else(|| Self::of_request(headers))
+    pub fn from_response(headers: &HeaderMap) -> Self {
+        Self::targeted(headers).unwrap_or_else(|| Self::from_request(headers))
     }
 
     pub fn forbid_storing(&self, status: StatusCode) -> bool {
@@ -93,7 +93,7 @@ impl Directives {
             let value = value.and_then(|value| u64::try_from(i64::from(value)).ok());
             directives.set(
                 name.as_str().as_bytes(),
-                value.map(|value| Duration::from_secs(value.min(LONGEST))),
+                value.map(|value| Duration::from_secs(value.min(MAX_DELTA_SECONDS))),
             );
         }
         (!members.is_empty()).then_some(directives)
@@ -108,7 +108,7 @@ impl Directives {
             b"stale-while-revalidate" => first(&mut self.stale_while_revalidate),
             b"stale-if-error" => first(&mut self.stale_if_error),
             b"min-fresh" => first(&mut self.min_fresh),
-            b"max-stale" => self.max_stale = value.or(Some(Duration::from_secs(LONGEST))),
+            b"max-stale" => self.max_stale = value.or(Some(Duration::from_secs(MAX_DELTA_SECONDS))),
             b"no-store" => self.no_store = true,
             b"no-cache" => self.no_cache = true,
             b"private" => self.private = true,
@@ -138,10 +138,10 @@ fn split_outside_quotes(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-pub(super) fn seconds(digits: &[u8]) -> Option<Duration> {
+pub(super) fn parse_delta_seconds(digits: &[u8]) -> Option<Duration> {
     let add = |sum: u64, byte: &u8| {
         byte.is_ascii_digit()
-            .then(|| (sum * 10 + u64::from(byte - b'0')).min(LONGEST))
+            .then(|| (sum * 10 + u64::from(byte - b'0')).min(MAX_DELTA_SECONDS))
     };
     digits
         .iter()
@@ -158,7 +158,7 @@ mod tests {
     use super::*;
 
     fn max_age(lines: &str) -> Option<u64> {
-        Directives::of_response(&fields(lines))
+        Directives::from_response(&fields(lines))
             .max_age
             .map(|age| age.as_secs())
     }
@@ -171,7 +171,7 @@ mod tests {
         );
         assert_eq!(
             max_age("cache-control: max-age=99999999999999999999999"),
-            Some(LONGEST)
+            Some(MAX_DELTA_SECONDS)
         );
         for invalid in [
             "max-age",
@@ -214,7 +214,7 @@ mod tests {
         #[test]
         fn no_noise_before_it_hides_a_final_private(noise in "[a=,\" \\\\0-9]{0,12}") {
             let headers = fields(&format!("cache-control: {noise}, private"));
-            prop_assert!(Directives::of_response(&headers).private);
+            prop_assert!(Directives::from_response(&headers).private);
         }
     }
 }

@@ -4,20 +4,20 @@ use std::time::{Duration, SystemTime};
 
 use http::header::{AGE, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
 use http::{HeaderMap, StatusCode};
-use menshen_exchange::headers::{has_type, items, lists};
+use menshen_exchange::headers::{has_content_type, list_items, list_contains};
 use proxy_config::CacheRules;
 
-use super::directives::seconds;
-use super::{Credentials, Directives, date};
+use super::directives::parse_delta_seconds;
+use super::{Credentials, Directives, date_header};
 
 /// With no stated lifetime, a response is fresh for a tenth of the time since it changed, up to
 /// this.
-const LONGEST_GUESS: Duration = Duration::from_secs(3600);
+const MAX_HEURISTIC_TTL: Duration = Duration::from_secs(3600);
 /// The same cap for an error response, which a deployment may be about to fix.
-const LONGEST_ERROR: Duration = Duration::from_secs(10);
+const MAX_ERROR_TTL: Duration = Duration::from_secs(10);
 /// How long a stale response is served while the origin is unreachable, unless `stale-if-error` is
 /// set.
-const OUTAGE_WINDOW: Duration = Duration::from_secs(60);
+const DEFAULT_OUTAGE_WINDOW: Duration = Duration::from_secs(60);
 
 /// What a stored response may still be used for.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
@@ -31,7 +31,7 @@ pub enum Freshness {
 #[derive(Debug, Clone, Copy)]
 pub struct Lifetime {
     /// When its age was zero.
-    born: SystemTime,
+    generated_at: SystemTime,
     fresh_for: Duration,
     revalidate_window: Duration,
     error_window: Duration,
@@ -40,18 +40,18 @@ pub struct Lifetime {
     shared_with_authorized: bool,
     /// The response is the same for everyone, so a request with cookies may store it or be served
     /// it.
-    from_cookies: bool,
-    to_cookies: bool,
+    store_with_cookies: bool,
+    serve_with_cookies: bool,
 }
 
 /// When the response's age was zero (RFC 9111 §4.2.3).
-pub fn born_at(headers: &HeaderMap, sent: SystemTime, received: SystemTime) -> SystemTime {
-    let stated = items(headers, AGE)
+pub fn generation_time(headers: &HeaderMap, sent: SystemTime, received: SystemTime) -> SystemTime {
+    let stated = list_items(headers, AGE)
         .next()
-        .and_then(seconds)
+        .and_then(parse_delta_seconds)
         .unwrap_or_default();
     // `Date` has no fractions, so up to a second of the difference is not age.
-    let apparent = date(headers, DATE).map_or(0, |date| since(date, received).as_secs());
+    let apparent = date_header(headers, DATE).map_or(0, |date| since(date, received).as_secs());
     let age = Duration::from_secs(apparent).max(stated + since(sent, received));
     received
         .checked_sub(age)
@@ -60,7 +60,7 @@ pub fn born_at(headers: &HeaderMap, sent: SystemTime, received: SystemTime) -> S
 }
 
 /// A stylesheet, a script or a font.
-fn is_code(kind: &str) -> bool {
+fn is_static_asset(kind: &str) -> bool {
     matches!(
         kind,
         "text/css" | "application/wasm" | "application/vnd.ms-fontobject"
@@ -82,51 +82,51 @@ fn since(earlier: SystemTime, later: SystemTime) -> Duration {
 
 impl Lifetime {
     /// `None` if a shared cache must not store the response, or could never use it.
-    pub fn of(
+    pub fn from_response(
         status: StatusCode,
         headers: &HeaderMap,
-        born: SystemTime,
+        generated_at: SystemTime,
         rules: &CacheRules,
     ) -> Option<Self> {
-        let said = Directives::of_response(headers);
+        let directives = Directives::from_response(headers);
         // RFC 9111 allows storing `Set-Cookie`, but every client would then get that cookie.
-        let personal = headers.contains_key(SET_COOKIE) || lists(headers, VARY, "*");
+        let personal = headers.contains_key(SET_COOKIE) || list_contains(headers, VARY, "*");
         // These statuses depend on the request's conditions or range, not only on its URL.
         let partial = matches!(status.as_u16(), ..200 | 206 | 304 | 412 | 416);
-        if said.forbid_storing(status) || personal || partial {
+        if directives.forbid_storing(status) || personal || partial {
             return None;
         }
 
-        let made = date(headers, DATE).unwrap_or(born);
-        let expires = (!said.targeted && headers.contains_key(EXPIRES))
-            .then(|| date(headers, EXPIRES).map_or(Duration::ZERO, |expires| since(made, expires)));
-        let stated = said.s_maxage.or(said.max_age).or(expires);
+        let response_date = date_header(headers, DATE).unwrap_or(generated_at);
+        let expires = (!directives.targeted && headers.contains_key(EXPIRES))
+            .then(|| date_header(headers, EXPIRES).map_or(Duration::ZERO, |expires| since(response_date, expires)));
+        let stated = directives.s_maxage.or(directives.max_age).or(expires);
         // RFC 9110 §15.1.
-        let by_default = matches!(
+        let heuristically_cacheable = matches!(
             status.as_u16(),
             200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
         );
-        if stated.is_none() && !by_default && !said.public {
+        if stated.is_none() && !heuristically_cacheable && !directives.public {
             return None;
         }
-        let guess = || {
-            date(headers, LAST_MODIFIED)
-                .map(|changed| (since(changed, made) / 10).min(LONGEST_GUESS))
+        let heuristic = || {
+            date_header(headers, LAST_MODIFIED)
+                .map(|changed| (since(changed, response_date) / 10).min(MAX_HEURISTIC_TTL))
         };
         let is_error = status.as_u16() >= 400;
         let assumed = rules
             .ttl
-            .or_else(guess)
-            .map(|it| if is_error { it.min(LONGEST_ERROR) } else { it });
+            .or_else(heuristic)
+            .map(|it| if is_error { it.min(MAX_ERROR_TTL) } else { it });
         let fresh_for = stated
             .or(assumed)
-            .filter(|_| !said.no_cache)
+            .filter(|_| !directives.no_cache)
             .unwrap_or_default();
 
         // `s-maxage` forbids stale use (§5.2.2.10), but an explicit stale window beside it is
         // honoured.
-        let strict = said.no_cache || said.must_revalidate || said.proxy_revalidate;
-        let may_be_stale = !strict && said.s_maxage.is_none();
+        let strict = directives.no_cache || directives.must_revalidate || directives.proxy_revalidate;
+        let may_be_stale = !strict && directives.s_maxage.is_none();
         let window = |stated: Option<Duration>, configured: Option<Duration>| {
             stated
                 .or(configured.filter(|_| may_be_stale && !is_error && !fresh_for.is_zero()))
@@ -134,48 +134,48 @@ impl Lifetime {
                 .unwrap_or_default()
         };
         // Any other response may be personalized, or be the version for visitors without cookies.
-        let is_public = said.public
-            || said.s_maxage.is_some()
-            || lists(headers, VARY, "cookie")
+        let is_public = directives.public
+            || directives.s_maxage.is_some()
+            || list_contains(headers, VARY, "cookie")
             || rules.key_headers.contains(&COOKIE);
-        let (is_code, is_media) = (has_type(headers, is_code), has_type(headers, is_media));
+        let (is_static_asset, is_media) = (has_content_type(headers, is_static_asset), has_content_type(headers, is_media));
         let lifetime = Self {
-            born,
+            generated_at,
             fresh_for: fresh_for.min(rules.max_ttl.unwrap_or(Duration::MAX)),
-            revalidate_window: window(said.stale_while_revalidate, rules.stale_while_revalidate),
-            error_window: window(said.stale_if_error, rules.stale_if_error),
+            revalidate_window: window(directives.stale_while_revalidate, rules.stale_while_revalidate),
+            error_window: window(directives.stale_if_error, rules.stale_if_error),
             outage_window: window(
-                said.stale_if_error,
-                rules.stale_if_error.or(Some(OUTAGE_WINDOW)),
+                directives.stale_if_error,
+                rules.stale_if_error.or(Some(DEFAULT_OUTAGE_WINDOW)),
             ),
             may_be_stale,
             // §3.5 also allows `must-revalidate`, but applications send that for strictness, not
             // for sharing.
-            shared_with_authorized: said.public || said.s_maxage.is_some(),
-            from_cookies: is_public
-                || is_code && !is_error && stated.is_some() && !fresh_for.is_zero(),
-            to_cookies: is_public || (is_code || is_media) && status.is_success(),
+            shared_with_authorized: directives.public || directives.s_maxage.is_some(),
+            store_with_cookies: is_public
+                || is_static_asset && !is_error && stated.is_some() && !fresh_for.is_zero(),
+            serve_with_cookies: is_public || (is_static_asset || is_media) && status.is_success(),
         };
         let can_be_validated = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
-        (can_be_validated || !(lifetime.is_checked_each_time() && lifetime.error_window.is_zero()))
+        (can_be_validated || !(lifetime.always_revalidates() && lifetime.error_window.is_zero()))
             .then_some(lifetime)
     }
 
     /// Whether it may be stored when it was fetched with these credentials.
-    pub fn may_come_from(&self, asker: Credentials) -> bool {
-        (self.shared_with_authorized || !asker.token) && (self.from_cookies || !asker.cookie)
+    pub fn may_store_for(&self, credentials: Credentials) -> bool {
+        (self.shared_with_authorized || !credentials.token) && (self.store_with_cookies || !credentials.cookie)
     }
 
-    pub fn may_go_to(&self, asker: Credentials) -> bool {
-        (self.shared_with_authorized || !asker.token) && (self.to_cookies || !asker.cookie)
+    pub fn may_serve_to(&self, credentials: Credentials) -> bool {
+        (self.shared_with_authorized || !credentials.token) && (self.serve_with_cookies || !credentials.cookie)
     }
 
-    pub fn is_checked_each_time(&self) -> bool {
+    pub fn always_revalidates(&self) -> bool {
         self.fresh_for.is_zero() && self.revalidate_window.is_zero()
     }
 
     pub fn age(&self, now: SystemTime) -> Duration {
-        since(self.born, now)
+        since(self.generated_at, now)
     }
 
     /// Whole seconds until it is stale. Negative once it is.
@@ -192,13 +192,13 @@ impl Lifetime {
     }
 
     /// `directives` are the request's (§5.2.1).
-    pub fn at(&self, now: SystemTime, wish: &Directives) -> Freshness {
-        let age = self.age(now) + wish.min_fresh.unwrap_or_default();
-        let tolerated = wish
+    pub fn at(&self, now: SystemTime, directives: &Directives) -> Freshness {
+        let age = self.age(now) + directives.min_fresh.unwrap_or_default();
+        let tolerated = directives
             .max_stale
             .filter(|_| self.may_be_stale)
             .unwrap_or_default();
-        if wish.no_cache || wish.max_age.is_some_and(|most| self.age(now) >= most) {
+        if directives.no_cache || directives.max_age.is_some_and(|most| self.age(now) >= most) {
             Freshness::Expired
         } else if age < self.fresh_for {
             Freshness::Fresh
@@ -210,7 +210,7 @@ impl Lifetime {
     }
 
     /// Whether it may be served instead of a server error or, with `outage`, of no response at all.
-    pub fn covers_error(&self, now: SystemTime, outage: bool) -> bool {
+    pub fn allows_stale_on_error(&self, now: SystemTime, outage: bool) -> bool {
         self.age(now)
             < self.fresh_for
                 + if outage {
@@ -235,10 +235,10 @@ mod tests {
 
     fn under(rules: &CacheRules, lines: &str) -> Option<Lifetime> {
         let headers = fields(lines);
-        Lifetime::of(
+        Lifetime::from_response(
             StatusCode::OK,
             &headers,
-            born_at(&headers, second(0), second(0)),
+            generation_time(&headers, second(0), second(0)),
             rules,
         )
     }
@@ -260,7 +260,7 @@ mod tests {
             [Fresh, StaleWhileRevalidate, StaleWhileRevalidate, Expired]
         );
         assert!(
-            lifetime.covers_error(second(27), false) && !lifetime.covers_error(second(28), true)
+            lifetime.allows_stale_on_error(second(27), false) && !lifetime.allows_stale_on_error(second(28), true)
         );
         assert_eq!(
             at(lifetime.expired_at(second(1)), [1, 6]),
@@ -303,8 +303,8 @@ mod tests {
 
     #[test]
     fn s_maxage_allows_only_the_windows_stated_beside_it() {
-        assert!(of("cache-control: max-age=1").covers_error(second(2), true));
-        assert!(!of("cache-control: s-maxage=1").covers_error(second(2), true));
+        assert!(of("cache-control: max-age=1").allows_stale_on_error(second(2), true));
+        assert!(!of("cache-control: s-maxage=1").allows_stale_on_error(second(2), true));
         assert_eq!(
             at(
                 of("cache-control: s-maxage=1, stale-while-revalidate=5"),
@@ -329,9 +329,9 @@ mod tests {
             let [now, later] = at(lifetime, [age, age + 1]);
             prop_assert!(now <= later);
             if now != Fresh && (directives.contains(&"must-revalidate") || directives.contains(&"no-cache")) {
-                let lenient = Directives::of_request(&fields("cache-control: max-stale"));
+                let lenient = Directives::from_request(&fields("cache-control: max-stale"));
                 prop_assert_eq!(lifetime.at(second(age), &lenient), Expired);
-                prop_assert!(!lifetime.covers_error(second(age), true));
+                prop_assert!(!lifetime.allows_stale_on_error(second(age), true));
             }
         }
     }

@@ -10,12 +10,12 @@ use std::time::SystemTime;
 
 pub use credentials::Credentials;
 pub use directives::Directives;
-pub use freshness::{Freshness, Lifetime, born_at};
+pub use freshness::{Freshness, Lifetime, generation_time};
 use http::{HeaderMap, HeaderName};
-pub use vary::Selector;
+pub use vary::VaryKey;
 
 /// `None` unless the header occurs exactly once and holds a valid date.
-fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
+fn date_header(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
     let mut values = headers.get_all(name).iter();
     let only = values.next().filter(|_| values.next().is_none())?;
     httpdate::parse_http_date(only.to_str().ok()?).ok()

@@ -2,21 +2,21 @@
 
 use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::headers::{introduces_client, items};
+use menshen_exchange::headers::{is_per_client_header, list_items};
 use proxy_config::CacheRules;
 
 /// Each header that the response varies on, with its value in the original request.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Selector(pub Vec<(HeaderName, Option<Vec<u8>>)>);
+pub struct VaryKey(pub Vec<(HeaderName, Option<Vec<u8>>)>);
 
-impl Selector {
+impl VaryKey {
     /// `None` if `Vary` cannot be honoured: it is invalid, or names a header that is added after
     /// the cache.
     pub fn new(response: &HeaderMap, request: &HeaderMap, rules: &CacheRules) -> Option<Self> {
         let is_known = |name: &HeaderName| {
-            !introduces_client(name) || rules.key_headers.iter().any(introduces_client)
+            !is_per_client_header(name) || rules.key_headers.iter().any(is_per_client_header)
         };
-        let named = items(response, VARY).filter(|name| !name.is_empty());
+        let named = list_items(response, VARY).filter(|name| !name.is_empty());
         let mut names = named
             .map(|name| HeaderName::from_bytes(name).ok().filter(is_known))
             .collect::<Option<Vec<_>>>()?;
@@ -43,11 +43,11 @@ impl Selector {
 
     pub fn matches(&self, response: &HeaderMap, request: &HeaderMap) -> bool {
         self.0.iter().all(|(name, stored)| {
-            let asked = value(name, request);
+            let requested = value(name, request);
             // An uncompressed response suits a request for `identity`, whichever request fetched
             // it.
-            let wants_plain = name == ACCEPT_ENCODING && asked.as_deref() == Some(b"identity");
-            asked == *stored || (wants_plain && !response.contains_key(CONTENT_ENCODING))
+            let wants_identity = name == ACCEPT_ENCODING && requested.as_deref() == Some(b"identity");
+            requested == *stored || (wants_identity && !response.contains_key(CONTENT_ENCODING))
         })
     }
 }
@@ -74,7 +74,7 @@ mod tests {
 
     fn matches(response: &str, first: &str, second: &str) -> bool {
         let response = fields(response);
-        Selector::new(&response, &fields(first), &CacheRules::default())
+        VaryKey::new(&response, &fields(first), &CacheRules::default())
             .unwrap()
             .matches(&response, &fields(second))
     }

@@ -10,34 +10,34 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytes::Bytes;
 pub use menshen_disk_cache::discard;
-use menshen_disk_cache::{Db, KeptHead, NewHead, Selection};
-use menshen_runtime::memory_budget::{Allowance, Share};
+use menshen_disk_cache::{Db, StoredHead, NewHead, Selection};
+use menshen_runtime::memory_budget::{MemoryBudget, Reservation};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{MAX_VARIANTS, Purge, Target};
+use super::{MAX_VARIANTS, Purge, PurgeTarget};
 use crate::cache::key::Key;
 use crate::cache::object::{BodyId, Content, Object};
 
 /// The part name of an object's own body.
 pub const BODY: &str = "body";
 /// Half of the queue is reserved for removals, which must not be dropped.
-const QUEUE: usize = 16_384;
+const QUEUE_SIZE: usize = 16_384;
 /// A slower read is a miss.
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the disk tier stays off after a second fault in a row.
-const REST: Duration = Duration::from_secs(60);
+const FAULT_COOLDOWN: Duration = Duration::from_secs(60);
 /// Bytes of small writes that share a transaction.
-const BATCH: usize = 256 << 10;
+const BATCH_BYTES: usize = 256 << 10;
 
 enum Job {
-    Heads(Key, oneshot::Sender<Vec<KeptHead>>),
-    Part(BodyId, Box<str>, oneshot::Sender<Option<Bytes>>),
-    Write(Write, Share),
+    ReadHeads(Key, oneshot::Sender<Vec<StoredHead>>),
+    ReadPart(BodyId, Box<str>, oneshot::Sender<Option<Bytes>>),
+    Write(Write, Reservation),
     /// These run after the writes before them.
     Purge(Purge, oneshot::Sender<Vec<BodyId>>),
     Close(oneshot::Sender<()>),
-    Forget(Purge),
-    ForgetBody(BodyId),
+    Invalidate(Purge),
+    RemoveBody(BodyId),
 }
 
 enum Write {
@@ -47,63 +47,63 @@ enum Write {
 
 pub struct Disk {
     jobs: mpsc::Sender<Job>,
-    backlog: Allowance,
-    largest: usize,
+    backlog: MemoryBudget,
+    max_body_size: usize,
     /// Set when a removal could not be queued.
-    spoilt: Arc<AtomicBool>,
+    missed_removal: Arc<AtomicBool>,
 }
 
 impl Disk {
     /// `backlog` limits the memory held by queued writes.
     pub fn start(dir: PathBuf, size: usize, backlog: usize) -> std::io::Result<Self> {
-        let ((jobs, queue), spoilt) = (mpsc::channel(QUEUE), Arc::new(AtomicBool::new(false)));
-        let keeper = Keeper {
+        let ((jobs, queue), missed_removal) = (mpsc::channel(QUEUE_SIZE), Arc::new(AtomicBool::new(false)));
+        let thread = DiskThread {
             dir,
             size,
             db: None,
             writes: VecDeque::new(),
-            spoilt: spoilt.clone(),
+            missed_removal: missed_removal.clone(),
             last_fault: None,
-            resting: false,
+            cooling_down: false,
         };
         std::thread::Builder::new()
             .name("cache-disk".into())
-            .spawn(|| keeper.run(queue))?;
+            .spawn(|| thread.run(queue))?;
         Ok(Self {
             jobs,
-            backlog: Allowance::new(backlog),
-            largest: size / 16,
-            spoilt,
+            backlog: MemoryBudget::new(backlog),
+            max_body_size: size / 16,
+            missed_removal,
         })
     }
 
-    fn offer(&self, job: Job) -> bool {
-        self.jobs.capacity() > QUEUE / 2 && self.jobs.try_send(job).is_ok()
+    fn try_enqueue(&self, job: Job) -> bool {
+        self.jobs.capacity() > QUEUE_SIZE / 2 && self.jobs.try_send(job).is_ok()
     }
 
-    fn insist(&self, job: Job) {
+    fn enqueue_removal(&self, job: Job) {
         if self.jobs.try_send(job).is_err() {
-            self.spoilt.store(true, Ordering::SeqCst);
+            self.missed_removal.store(true, Ordering::SeqCst);
         }
     }
 
-    async fn ask<T>(&self, job: impl FnOnce(oneshot::Sender<T>) -> Job) -> Option<T> {
+    async fn query<T>(&self, job: impl FnOnce(oneshot::Sender<T>) -> Job) -> Option<T> {
         let (reply, answer) = oneshot::channel();
-        self.offer(job(reply));
+        self.try_enqueue(job(reply));
         tokio::time::timeout(READ_TIMEOUT, answer).await.ok()?.ok()
     }
 
-    pub async fn heads(&self, key: &Key) -> Option<Vec<KeptHead>> {
-        self.ask(|reply| Job::Heads(key.clone(), reply)).await
+    pub async fn heads(&self, key: &Key) -> Option<Vec<StoredHead>> {
+        self.query(|reply| Job::ReadHeads(key.clone(), reply)).await
     }
 
     pub async fn part(&self, id: BodyId, name: &str) -> Option<Bytes> {
-        self.ask(|reply| Job::Part(id, name.into(), reply)).await?
+        self.query(|reply| Job::ReadPart(id, name.into(), reply)).await?
     }
 
     fn write(&self, write: Write, size: usize) -> bool {
-        let mut share = self.backlog.share();
-        size <= self.largest && share.grow(size) && self.offer(Job::Write(write, share))
+        let mut reservation = self.backlog.reservation();
+        size <= self.max_body_size && reservation.grow(size) && self.try_enqueue(Job::Write(write, reservation))
     }
 
     /// Returns whether the write was queued.
@@ -114,10 +114,10 @@ impl Disk {
     pub fn put_object(&self, key: &Key, object: &Arc<Object>, replaced: Option<BodyId>) {
         let id = object.head.id;
         if let Some(replaced) = replaced.filter(|replaced| *replaced != id) {
-            self.forget_body(replaced);
+            self.remove_body(replaced);
         }
         let has_body = match &object.content {
-            Content::Whole(bytes) => self.put_part(id, BODY, bytes),
+            Content::Complete(bytes) => self.put_part(id, BODY, bytes),
             _ => true,
         };
         // The head is not counted against the backlog, so that the largest body still fits it.
@@ -126,12 +126,12 @@ impl Disk {
         }
     }
 
-    pub fn forget(&self, purge: Purge) {
-        self.insist(Job::Forget(purge));
+    pub fn invalidate(&self, purge: Purge) {
+        self.enqueue_removal(Job::Invalidate(purge));
     }
 
-    pub fn forget_body(&self, id: BodyId) {
-        self.insist(Job::ForgetBody(id));
+    pub fn remove_body(&self, id: BodyId) {
+        self.enqueue_removal(Job::RemoveBody(id));
     }
 
     /// Blocks until it is queued.
@@ -149,40 +149,40 @@ impl Disk {
     }
 }
 
-struct Keeper {
+struct DiskThread {
     dir: PathBuf,
     size: usize,
     db: Option<Db>,
-    writes: VecDeque<(Write, Share)>,
-    spoilt: Arc<AtomicBool>,
+    writes: VecDeque<(Write, Reservation)>,
+    missed_removal: Arc<AtomicBool>,
     last_fault: Option<Instant>,
-    resting: bool,
+    cooling_down: bool,
 }
 
-impl Keeper {
+impl DiskThread {
     fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        self.attempt(|_, _| Ok(()));
+        self.with_db(|_, _| Ok(()));
         loop {
             let job = match self.writes.is_empty() {
                 true => queue.blocking_recv(),
                 false => queue.try_recv().ok(),
             };
             match job {
-                Some(job @ Job::Close(_)) => return self.take(job),
-                Some(job) => self.take(job),
+                Some(job @ Job::Close(_)) => return self.handle(job),
+                Some(job) => self.handle(job),
                 None if self.writes.is_empty() => return,
-                None => self.attempt(write_some),
+                None => self.with_db(write_batch),
             }
         }
     }
 
-    fn take(&mut self, job: Job) {
+    fn handle(&mut self, job: Job) {
         match job {
-            Job::Write(write, share) => self.writes.push_back((write, share)),
-            Job::Heads(key, reply) => {
-                self.attempt(|db, _| db.heads(key.bytes()).map(|heads| drop(reply.send(heads))))
+            Job::Write(write, reservation) => self.writes.push_back((write, reservation)),
+            Job::ReadHeads(key, reply) => {
+                self.with_db(|db, _| db.heads(key.bytes()).map(|heads| drop(reply.send(heads))))
             }
-            Job::Part(id, name, reply) => self.attempt(|db, writes| {
+            Job::ReadPart(id, name, reply) => self.with_db(|db, writes| {
                 let waiting = writes.iter().find_map(|(write, _)| match write {
                     Write::Part(of, named, bytes) if (*of, named) == (id, &name) => {
                         Some(bytes.clone())
@@ -196,46 +196,46 @@ impl Keeper {
                 });
                 Ok(())
             }),
-            Job::Forget(purge) => self.attempt(|db, writes| {
-                writes.retain(|(write, _)| !matches!(write, Write::Head(key, it) if purge.target.covers(key, it)));
+            Job::Invalidate(purge) => self.with_db(|db, writes| {
+                writes.retain(|(write, _)| !matches!(write, Write::Head(key, it) if purge.target.matches(key, it)));
                 apply_purge(db, &purge).map(drop)
             }),
-            Job::ForgetBody(id) => self.attempt(|db, writes| {
+            Job::RemoveBody(id) => self.with_db(|db, writes| {
                 writes.retain(
                     |(write, _)| !matches!(write, Write::Head(_, object) if object.head.id == id),
                 );
-                db.forget_body(id.0)
+                db.remove_body(id.0)
             }),
             Job::Purge(purge, reply) => {
                 self.write_all();
-                let mut reached = Vec::new();
+                let mut purged = Vec::new();
                 // A power cut may lose an object, but must not lose a purge.
-                self.attempt(|db, _| apply_purge(db, &purge).map(|ids| reached = ids).and_then(|()| db.sync()));
-                let _ = reply.send(reached);
+                self.with_db(|db, _| apply_purge(db, &purge).map(|ids| purged = ids).and_then(|()| db.sync()));
+                let _ = reply.send(purged);
             }
             Job::Close(reply) => {
                 self.write_all();
-                self.attempt(|db, _| db.sync());
+                self.with_db(|db, _| db.sync());
                 self.db = None;
                 let _ = reply.send(());
             }
         }
         // A steady stream of reads must not starve the writes.
-        if self.writes.len() > QUEUE / 4 {
-            self.attempt(write_some);
+        if self.writes.len() > QUEUE_SIZE / 4 {
+            self.with_db(write_batch);
         }
     }
 
     fn write_all(&mut self) {
         while !self.writes.is_empty() {
-            self.attempt(write_some);
+            self.with_db(write_batch);
         }
     }
 
     /// If `work` is skipped, its reply channel is dropped, which the caller treats as a miss.
-    fn attempt(&mut self, work: impl FnOnce(&mut Db, &mut VecDeque<(Write, Share)>) -> Result<()>) {
-        let lately = self.last_fault.is_some_and(|fault| fault.elapsed() < REST);
-        if self.resting && lately {
+    fn with_db(&mut self, work: impl FnOnce(&mut Db, &mut VecDeque<(Write, Reservation)>) -> Result<()>) {
+        let failed_recently = self.last_fault.is_some_and(|fault| fault.elapsed() < FAULT_COOLDOWN);
+        if self.cooling_down && failed_recently {
             return self.writes.clear();
         }
         let Err(error) = self.open().and_then(|mut db| {
@@ -247,8 +247,8 @@ impl Keeper {
         };
         self.writes.clear();
         let _ = discard(&self.dir);
-        (self.resting, self.last_fault) = (lately, Some(Instant::now()));
-        let next = if lately {
+        (self.cooling_down, self.last_fault) = (failed_recently, Some(Instant::now()));
+        let next = if failed_recently {
             "memory serves alone for a minute"
         } else {
             "it starts again empty"
@@ -262,13 +262,13 @@ impl Keeper {
     fn open(&mut self) -> Result<Db> {
         let db = self.db.take();
         anyhow::ensure!(
-            !self.spoilt.swap(false, Ordering::SeqCst),
+            !self.missed_removal.swap(false, Ordering::SeqCst),
             "it fell too far behind"
         );
         if db.is_none() && self.last_fault.is_some() {
             // In case the discard failed at the time of the fault.
             discard(&self.dir)?;
-            self.resting = false;
+            self.cooling_down = false;
         }
         db.map_or_else(|| Db::open(&self.dir, self.size), Ok)
     }
@@ -278,7 +278,7 @@ fn put_head(db: &mut Db, key: &Key, object: &Object) -> Result<()> {
     let head = NewHead {
         id: object.head.id.0,
         key: key.bytes(),
-        vary: &object.head.encode_selector(),
+        vary: &object.head.encode_vary_key(),
         record: &object.record,
         max_variants: MAX_VARIANTS,
     };
@@ -287,8 +287,8 @@ fn put_head(db: &mut Db, key: &Key, object: &Object) -> Result<()> {
 
 fn apply_purge(db: &mut Db, purge: &Purge) -> Result<Vec<BodyId>> {
     let selection = match &purge.target {
-        Target::Keys(start) => Selection::KeyPrefix(start),
-        Target::Tag(tag) => Selection::Tag(tag),
+        PurgeTarget::KeyPrefix(start) => Selection::KeyPrefix(start),
+        PurgeTarget::Tag(tag) => Selection::Tag(tag),
     };
     Ok(db
         .purge(selection, purge.soft)?
@@ -297,13 +297,13 @@ fn apply_purge(db: &mut Db, purge: &Purge) -> Result<Vec<BodyId>> {
         .collect())
 }
 
-fn write_some(db: &mut Db, writes: &mut VecDeque<(Write, Share)>) -> Result<()> {
+fn write_batch(db: &mut Db, writes: &mut VecDeque<(Write, Reservation)>) -> Result<()> {
     db.transaction(|db| {
         let mut written = 0;
-        while written < BATCH
-            && let Some((write, share)) = writes.pop_front()
+        while written < BATCH_BYTES
+            && let Some((write, reservation)) = writes.pop_front()
         {
-            written += share.held() + 4096;
+            written += reservation.size() + 4096;
             match write {
                 Write::Head(key, object) => put_head(db, &key, &object)?,
                 Write::Part(id, name, bytes) => db.put_part(id.0, &name, &bytes)?,

@@ -8,11 +8,11 @@ use futures_util::future::LocalBoxFuture;
 use menshen_exchange::{Body, Failure, Renditions};
 
 use super::purge_epoch::url_of;
-use super::{Address, Entry, Storage};
+use super::{EntryKey, Entry, Storage};
 use crate::cache::fill::Fill;
 use crate::cache::key::Key;
 use crate::cache::object::{BodyId, Content};
-use crate::cache::singleflight::{Lead, Role};
+use crate::cache::singleflight::{Leader, Role};
 
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
@@ -29,33 +29,33 @@ impl Part<'_> {
     }
 }
 
-type PartLead = Lead<(BodyId, Box<str>), Result<Content, Failure>>;
+type PartLeader = Leader<(BodyId, Box<str>), Result<Content, Failure>>;
 
 impl Storage {
     pub async fn has_part(&self, id: BodyId, part: Part<'_>) -> bool {
         let on_disk = async || self.disk()?.part(id, &part.name()).await;
-        self.memory.contains_key(&Address::Part(id, part.name())) || on_disk().await.is_some()
+        self.memory.contains_key(&EntryKey::Part(id, part.name())) || on_disk().await.is_some()
     }
 
     /// Tries memory, then a fill in progress, then the disk, and finally calls `make`.
-    pub async fn part(
+    pub async fn get_or_fill_part(
         self: &Arc<Self>,
         id: BodyId,
         part: Part<'_>,
         make: impl AsyncFnOnce() -> Result<Body, Failure>,
     ) -> Result<Content, Failure> {
         let name = part.name();
-        let address = Address::Part(id, name.clone());
-        let kept = || match self.memory.get(&address)? {
-            Entry::Part(bytes) => Some(Content::Whole(bytes)),
+        let entry_key = EntryKey::Part(id, name.clone());
+        let in_memory = || match self.memory.get(&entry_key)? {
+            Entry::Part(bytes) => Some(Content::Complete(bytes)),
             Entry::Url(_) => None,
         };
-        let lead = loop {
-            if let Some(content) = kept() {
+        let leader = loop {
+            if let Some(content) = in_memory() {
                 return Ok(content);
             }
             match self.part_flights.join((id, name.clone())) {
-                Role::Leader(lead) => break lead,
+                Role::Leader(leader) => break leader,
                 Role::Follower(flight) => {
                     if let Some(result) = flight.result().await {
                         return result.clone();
@@ -64,22 +64,22 @@ impl Storage {
             }
         };
         // The previous flight may have finished since the lookup.
-        if let Some(content) = kept() {
+        if let Some(content) = in_memory() {
             return Ok(content);
         }
         if let Some(disk) = self.disk()
             && let Some(bytes) = disk.part(id, &name).await
-            && let Some(bytes) = self.counted(bytes)
+            && let Some(bytes) = self.charge_to_budget(bytes)
         {
-            self.remember(address, bytes.clone());
-            lead.publish(Ok(Content::Whole(bytes.clone())));
-            return Ok(Content::Whole(bytes));
+            self.put_part_in_memory(entry_key, bytes.clone());
+            leader.publish(Ok(Content::Complete(bytes.clone())));
+            return Ok(Content::Complete(bytes));
         }
 
         let body = make()
             .await
-            .inspect_err(|failure| lead.publish(Err(failure.clone())))?;
-        Ok(self.fill_part(id, part, body, Some(lead)))
+            .inspect_err(|failure| leader.publish(Err(failure.clone())))?;
+        Ok(self.fill_part(id, part, body, Some(leader)))
     }
 
     /// Starts reading `body`, and stores it if there is memory for it.
@@ -88,35 +88,35 @@ impl Storage {
         id: BodyId,
         part: Part<'_>,
         body: Body,
-        lead: Option<PartLead>,
+        leader: Option<PartLeader>,
     ) -> Content {
-        let ((fill, arriving), name) = (Fill::new(body), part.name());
-        let memory = self.reserve(arriving.length.unwrap_or(0) as usize);
-        lead.iter()
-            .for_each(|lead| lead.publish(Ok(Content::Arriving(arriving.clone()))));
+        let ((fill, in_flight), name) = (Fill::new(body), part.name());
+        let memory = self.reserve(in_flight.length.unwrap_or(0) as usize);
+        leader.iter()
+            .for_each(|leader| leader.publish(Ok(Content::InFlight(in_flight.clone()))));
         // A slice enters memory only on its second read, so that one download cannot flush the
         // cache.
         let (storage, disk_first) = (self.clone(), matches!(part, Part::Slice(_)));
         self.fill(
             fill,
-            memory.unwrap_or_else(|| self.bodies.share()),
+            memory.unwrap_or_else(|| self.body_budget.reservation()),
             move |bytes| {
                 let queued = storage
                     .disk()
                     .is_some_and(|disk| disk.put_part(id, &name, &bytes));
                 if !(queued && disk_first) {
-                    storage.remember(Address::Part(id, name), bytes);
+                    storage.put_part_in_memory(EntryKey::Part(id, name), bytes);
                 }
-                drop(lead);
+                drop(leader);
             },
         );
-        Content::Arriving(arriving)
+        Content::InFlight(in_flight)
     }
 
-    fn remember(&self, address: Address, bytes: Bytes) {
+    fn put_part_in_memory(&self, entry_key: EntryKey, bytes: Bytes) {
         let size = bytes.len();
-        self.memory.insert(address, Entry::Part(bytes));
-        self.settle(size);
+        self.memory.insert(entry_key, Entry::Part(bytes));
+        self.evict_if_large(size);
     }
 }
 
@@ -134,7 +134,7 @@ impl Renditions for StoredBody {
             .invalidate_url(&String::from_utf8_lossy(url_of(self.key.bytes())));
     }
 
-    fn get_or_make(
+    fn get_or_create(
         &self,
         name: &str,
         make: Box<dyn FnOnce() -> Body>,
@@ -142,7 +142,7 @@ impl Renditions for StoredBody {
         let (storage, id, name) = (self.storage.clone(), self.id, name.to_owned());
         Box::pin(async move {
             let content = storage
-                .part(id, Part::Rendition(&name), async || Ok(make()))
+                .get_or_fill_part(id, Part::Rendition(&name), async || Ok(make()))
                 .await;
             content.map_or_else(Body::failed, |content| content.read(None))
         })

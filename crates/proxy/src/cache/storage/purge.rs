@@ -18,22 +18,22 @@ use crate::cache::object::{BodyId, Object};
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
 
 /// Invalidations queued for the new process. When the queue is full, responses to writes wait.
-const LATE_WRITES: usize = 1024;
+const WRITE_QUEUE_SIZE: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Target {
-    Keys(Vec<u8>),
+pub enum PurgeTarget {
+    KeyPrefix(Vec<u8>),
     Tag(Vec<u8>),
 }
 
-impl Target {
+impl PurgeTarget {
     /// The scheme and port are ignored.
     pub fn url(url: &str) -> Result<Self, &'static str> {
-        Ok(Self::Keys([key_start(url)?, b"\n".to_vec()].concat()))
+        Ok(Self::KeyPrefix([key_prefix(url)?, b"\n".to_vec()].concat()))
     }
 
     pub fn prefix(prefix: &str) -> Result<Self, &'static str> {
-        key_start(prefix).map(Self::Keys)
+        key_prefix(prefix).map(Self::KeyPrefix)
     }
 
     pub fn tag(tag: &str) -> Result<Self, &'static str> {
@@ -44,23 +44,23 @@ impl Target {
         }
     }
 
-    pub(super) fn covers(&self, key: &Key, object: &Object) -> bool {
+    pub(super) fn matches(&self, key: &Key, object: &Object) -> bool {
         match self {
-            Self::Keys(start) => key.bytes().starts_with(start),
+            Self::KeyPrefix(start) => key.bytes().starts_with(start),
             Self::Tag(tag) => object.head.tags().any(|has| has == tag),
         }
     }
 
-    fn fence(&self) -> &[u8] {
+    fn scope(&self) -> &[u8] {
         match self {
-            Self::Keys(start) if start.ends_with(b"\n") => url_of(start),
-            Self::Keys(start) => host_of(start),
+            Self::KeyPrefix(start) if start.ends_with(b"\n") => url_of(start),
+            Self::KeyPrefix(start) => host_of(start),
             Self::Tag(tag) => tag,
         }
     }
 }
 
-fn key_start(url: &str) -> Result<Vec<u8>, &'static str> {
+fn key_prefix(url: &str) -> Result<Vec<u8>, &'static str> {
     const INVALID: &str = "write the whole URL, as in https://example.com/page";
     let (scheme, rest) = url.trim().split_once("://").ok_or(INVALID)?;
     let rest = rest.split('#').next().unwrap_or_default();
@@ -79,7 +79,7 @@ fn key_start(url: &str) -> Result<Vec<u8>, &'static str> {
 
 #[derive(Debug, Clone)]
 pub struct Purge {
-    pub target: Target,
+    pub target: PurgeTarget,
     /// Mark the objects stale from this moment, instead of removing them.
     pub soft: Option<SystemTime>,
 }
@@ -87,7 +87,7 @@ pub struct Purge {
 impl Purge {
     pub fn everything() -> Self {
         Self {
-            target: Target::Keys(Vec::new()),
+            target: PurgeTarget::KeyPrefix(Vec::new()),
             soft: None,
         }
     }
@@ -105,11 +105,11 @@ pub struct PurgeOrder {
 }
 
 impl PurgeOrder {
-    pub fn purge(&self) -> Result<Purge, &'static str> {
+    pub fn to_purge(&self) -> Result<Purge, &'static str> {
         let target = match (&self.url, &self.prefix, &self.tag) {
-            (Some(url), None, None) => Target::url(url),
-            (None, Some(prefix), None) => Target::prefix(prefix),
-            (None, None, Some(tag)) => Target::tag(tag),
+            (Some(url), None, None) => PurgeTarget::url(url),
+            (None, Some(prefix), None) => PurgeTarget::prefix(prefix),
+            (None, None, Some(tag)) => PurgeTarget::tag(tag),
             _ => Err("give one of \"url\", \"prefix\" and \"tag\""),
         };
         Ok(Purge {
@@ -131,70 +131,70 @@ impl Storage {
     /// Blocks until the purge is on disk. Returns the number of objects purged, or `None` if
     /// another process has taken over.
     pub fn purge(&self, purge: &Purge) -> Option<usize> {
-        let (purging, mut reached) = (self.purging.lock(), HashSet::new());
+        let (purging, mut purged) = (self.purge_lock.lock(), HashSet::new());
         if self.handed_over.load(Ordering::SeqCst) {
             return None;
         }
-        let on_disk = self.around_disk(purge, &mut reached, |disk| disk.purge(purge.clone()));
+        let on_disk = self.purge_both_tiers(purge, &mut purged, |disk| disk.purge(purge.clone()));
         drop(purging);
-        reached.extend(
+        purged.extend(
             on_disk
                 .and_then(|done| done.blocking_recv().ok())
                 .unwrap_or_default(),
         );
-        Some(reached.len())
+        Some(purged.len())
     }
 
     /// The URL of each write from now on, for as long as the receiver lives.
-    pub fn follow_writes(&self) -> mpsc::Receiver<String> {
-        let (sender, receiver) = mpsc::channel(LATE_WRITES);
-        self.late_writes.store(Some(sender.into()));
+    pub fn subscribe_to_writes(&self) -> mpsc::Receiver<String> {
+        let (sender, receiver) = mpsc::channel(WRITE_QUEUE_SIZE);
+        self.write_subscriber.store(Some(sender.into()));
         receiver
     }
 
     /// Invalidates the URL here, and in any process that has taken over.
-    pub async fn note_write(&self, url: String) {
+    pub async fn invalidate_after_write(&self, url: String) {
         self.invalidate_url(&url);
-        if let Some(follower) = self.late_writes.load_full() {
-            let _ = follower.send(url).await;
+        if let Some(subscriber) = self.write_subscriber.load_full() {
+            let _ = subscriber.send(url).await;
         }
     }
 
     /// Removes every response for this URL, including those in flight. It does not block.
     pub fn invalidate_url(&self, url: &str) {
         let purge = Purge {
-            target: Target::Keys(format!("{url}\n").into()),
+            target: PurgeTarget::KeyPrefix(format!("{url}\n").into()),
             soft: None,
         };
-        self.around_disk(&purge, &mut HashSet::new(), |disk| {
-            disk.forget(purge.clone())
+        self.purge_both_tiers(&purge, &mut HashSet::new(), |disk| {
+            disk.invalidate(purge.clone())
         });
     }
 
     /// The first memory pass waits for inserts in progress, so that their disk writes are queued
     /// before the purge. The second removes whatever was loaded from disk in between.
-    fn around_disk<T>(
+    fn purge_both_tiers<T>(
         &self,
         purge: &Purge,
-        reached: &mut HashSet<BodyId>,
-        tell: impl FnOnce(&Disk) -> T,
+        purged: &mut HashSet<BodyId>,
+        purge_disk: impl FnOnce(&Disk) -> T,
     ) -> Option<T> {
-        self.purge_memory(purge, reached);
-        let told = tell(&*self.disk()?);
-        self.purge_memory(purge, reached);
-        Some(told)
+        self.purge_memory(purge, purged);
+        let result = purge_disk(&*self.disk()?);
+        self.purge_memory(purge, purged);
+        Some(result)
     }
 
-    fn purge_memory(&self, purge: &Purge, reached: &mut HashSet<BodyId>) {
-        self.fence.raise(purge.target.fence());
+    fn purge_memory(&self, purge: &Purge, purged: &mut HashSet<BodyId>) {
+        self.purges.record(purge.target.scope());
         std::sync::atomic::fence(Ordering::SeqCst);
         for key in self.index.keys(&purge.target) {
-            self.change(&key, |slot| {
+            self.update_slot(&key, |slot| {
                 slot.variants.retain_mut(|object| {
-                    if !purge.target.covers(&key, object) {
+                    if !purge.target.matches(&key, object) {
                         return true;
                     }
-                    reached.insert(object.head.id);
+                    purged.insert(object.head.id);
                     if let Some(moment) = purge.soft {
                         Arc::make_mut(object).lifetime = object.lifetime.expired_at(moment);
                     }
@@ -211,13 +211,13 @@ mod tests {
 
     #[test]
     fn a_url_is_read_as_a_browser_would_send_it() {
-        let keys = |text: &str| Ok(Target::Keys(text.into()));
+        let keys = |text: &str| Ok(PurgeTarget::KeyPrefix(text.into()));
         assert_eq!(
-            Target::url(" HTTPS://A.test:8443/门 x?q#top"),
+            PurgeTarget::url(" HTTPS://A.test:8443/门 x?q#top"),
             keys("a.test/%E9%97%A8%20x?q\n")
         );
-        assert_eq!(Target::url("http://[::1]?q"), keys("[::1]/?q\n"));
-        assert_eq!(Target::prefix("https://a.test"), keys("a.test/"));
+        assert_eq!(PurgeTarget::url("http://[::1]?q"), keys("[::1]/?q\n"));
+        assert_eq!(PurgeTarget::prefix("https://a.test"), keys("a.test/"));
         for invalid in [
             "/page",
             "a.test/page",
@@ -225,7 +225,7 @@ mod tests {
             "ftp://a.test/",
             "https://*.test/",
         ] {
-            assert!(Target::url(invalid).is_err(), "{invalid}");
+            assert!(PurgeTarget::url(invalid).is_err(), "{invalid}");
         }
     }
 }

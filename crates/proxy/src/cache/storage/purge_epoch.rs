@@ -8,47 +8,47 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::cache::key::{Key, host_of};
 use crate::cache::object::Head;
 
-const FENCES: usize = 1 << 16;
+const SLOTS: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Stamp(u64);
+pub struct PurgeEpoch(u64);
 
-pub struct Fence {
+pub struct PurgeTracker {
     clock: AtomicU64,
-    raised_at: Box<[AtomicU64]>,
+    purged_at: Box<[AtomicU64]>,
     hasher: RandomState,
 }
 
-impl Default for Fence {
+impl Default for PurgeTracker {
     fn default() -> Self {
         Self {
             clock: 0.into(),
-            raised_at: (0..FENCES).map(|_| 0.into()).collect(),
+            purged_at: (0..SLOTS).map(|_| 0.into()).collect(),
             hasher: RandomState::new(),
         }
     }
 }
 
-impl Fence {
-    pub fn stamp(&self) -> Stamp {
-        Stamp(self.clock.load(SeqCst))
+impl PurgeTracker {
+    pub fn epoch(&self) -> PurgeEpoch {
+        PurgeEpoch(self.clock.load(SeqCst))
     }
 
-    fn at(&self, name: &[u8]) -> &AtomicU64 {
-        &self.raised_at[self.hasher.hash_one(name) as usize % FENCES]
+    fn slot(&self, name: &[u8]) -> &AtomicU64 {
+        &self.purged_at[self.hasher.hash_one(name) as usize % SLOTS]
     }
 
-    pub fn raise(&self, name: &[u8]) {
-        self.at(name)
+    pub fn record(&self, name: &[u8]) {
+        self.slot(name)
             .fetch_max(self.clock.fetch_add(1, SeqCst) + 1, SeqCst);
     }
 
-    pub fn was_raised(&self, key: &Key, head: &Head, Stamp(since): Stamp) -> bool {
+    pub fn was_purged(&self, key: &Key, head: &Head, PurgeEpoch(since): PurgeEpoch) -> bool {
         // A purge of everything is recorded under the empty name.
         let mut names = [url_of(key.bytes()), host_of(key.bytes()), b""]
             .into_iter()
             .chain(head.tags());
-        self.clock.load(SeqCst) > since && names.any(|name| self.at(name).load(SeqCst) > since)
+        self.clock.load(SeqCst) > since && names.any(|name| self.slot(name).load(SeqCst) > since)
     }
 }
 

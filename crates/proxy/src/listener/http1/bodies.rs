@@ -9,24 +9,24 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
 use menshen_exchange::{Body, Failure};
 
-use super::socket::{Busy, State};
+use super::socket::{BusyGuard, ConnectionState};
 
-pub fn upload(incoming: Incoming, state: &Rc<State>) -> Body {
+pub fn upload(incoming: Incoming, state: &Rc<ConnectionState>) -> Body {
     state.uploading.set(!incoming.is_end_stream());
-    Body::new(Upload {
+    Body::new(RequestBody {
         incoming,
         state: state.clone(),
-        busy: Some(Busy::new(state)),
+        busy: Some(BusyGuard::new(state)),
     })
 }
 
-struct Upload {
+struct RequestBody {
     incoming: Incoming,
-    state: Rc<State>,
-    busy: Option<Busy>,
+    state: Rc<ConnectionState>,
+    busy: Option<BusyGuard>,
 }
 
-impl HttpBody for Upload {
+impl HttpBody for RequestBody {
     type Data = Bytes;
     type Error = Failure;
 
@@ -52,14 +52,14 @@ impl HttpBody for Upload {
     }
 }
 
-pub struct Download {
+pub struct ResponseBody {
     body: Body,
     failure: Option<Failure>,
-    busy: Busy,
+    busy: BusyGuard,
 }
 
-impl Download {
-    pub fn new(body: Body, busy: Busy) -> Self {
+impl ResponseBody {
+    pub fn new(body: Body, busy: BusyGuard) -> Self {
         Self {
             body,
             failure: None,
@@ -68,7 +68,7 @@ impl Download {
     }
 }
 
-impl HttpBody for Download {
+impl HttpBody for ResponseBody {
     type Data = Bytes;
     type Error = Failure;
 
@@ -79,7 +79,7 @@ impl HttpBody for Download {
         if let Some(failure) = self.failure.take() {
             return Poll::Ready(Some(Err(failure)));
         }
-        if !self.busy.0.has_room() {
+        if !self.busy.0.has_capacity() {
             return Poll::Pending;
         }
         match ready!(Pin::new(&mut self.body).poll_frame(cx)) {

@@ -22,20 +22,20 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use menshen_exchange::headers::{items, lists};
+use menshen_exchange::headers::{list_items, list_contains};
 use menshen_exchange::{
-    Body, Caller, Dialect, Failure, Head, Link, Pace, Request, Response, Trail,
+    Body, Caller, ErrorFormat, Failure, Head, ConnectionInfo, BodyTimeout, Request, Response, RequestContext,
 };
-use menshen_net::tcp::{Control, Io};
+use menshen_net::tcp::{SocketControl, Io};
 use menshen_net::tunnel;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use self::bodies::Download;
-use self::socket::{Busy, Phase, State, Wire};
+use self::bodies::ResponseBody;
+use self::socket::{BusyGuard, ConnectionPhase, ConnectionState, Http1Socket};
 use super::Listener;
-use super::respond::deliver;
+use super::respond::send_response_body;
 
 /// hyper's read and write buffers each stop growing here.
 const BUFFER: usize = 256 << 10;
@@ -46,32 +46,32 @@ const LINGER: Duration = Duration::from_secs(2);
 struct Connection {
     listener: Rc<Listener>,
     peer: SocketAddr,
-    state: Rc<State>,
-    control: Rc<Control>,
-    link: Rc<Link>,
+    state: Rc<ConnectionState>,
+    control: Rc<SocketControl>,
+    connection_info: Rc<ConnectionInfo>,
     /// The latest request's context.
-    trail: Cell<Option<Rc<Trail>>>,
+    context: Cell<Option<Rc<RequestContext>>>,
     /// Whether the client would take a close as the end of the response.
     is_http10: Cell<bool>,
     /// For an accepted WebSocket: the body to send, and the channel for the client's body.
     tunnel: Cell<Option<(Body, oneshot::Sender<Body>)>>,
 }
 
-pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc<Control>) {
+pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc<SocketControl>) {
     let limits = &listener.limits;
-    let wire = Wire::new(io, control.throughput.clone(), limits);
+    let socket = Http1Socket::new(io, control.throughput.clone(), limits);
     let connection = Rc::new(Connection {
         listener: listener.clone(),
         peer,
-        state: wire.state.clone(),
-        link: control.clone().link(),
+        state: socket.state.clone(),
+        connection_info: control.clone().connection_info(),
         control,
-        trail: Cell::default(),
+        context: Cell::default(),
         is_http10: false.into(),
         tunnel: None.into(),
     });
     let service = service_fn(|request| {
-        let busy = Busy::new(&connection.state);
+        let busy = BusyGuard::new(&connection.state);
         Box::pin(
             connection
                 .clone()
@@ -84,22 +84,22 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
         .max_headers(limits.head_fields)
         .max_buf_size(BUFFER)
         .header_read_timeout(None)
-        .serve_connection(TokioIo::new(wire), service);
+        .serve_connection(TokioIo::new(socket), service);
 
     let mut draining = pin!(listener.connections.draining.cancelled().fuse());
     let served = poll_fn(|cx| {
         if draining.as_mut().poll(cx).is_ready() {
-            match listener.connections.is_gentle() {
-                true => connection.state.part_gently(),
+            match listener.connections.is_graceful() {
+                true => connection.state.start_drain(),
                 false => Pin::new(&mut hyper).graceful_shutdown(),
             }
         }
         hyper.poll_without_shutdown(cx)
     });
     let served = served.await;
-    let trail = connection.trail.take();
-    if let Some(trail) = &trail {
-        trail.stalled.set(connection.control.reset.get());
+    let context = connection.context.take();
+    if let Some(context) = &context {
+        context.client_stalled.set(connection.control.reset_on_close.get());
     }
     let phase = connection.state.phase.get();
     let hyper::server::conn::http1::Parts { io, read_buf, .. } = hyper.into_parts();
@@ -110,9 +110,9 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
             Some((download, upload)) => {
                 let (body, mut sink) = tunnel::split(io, &read_buf, Failure::ClientAborted);
                 drop((read_buf, upload.send(body)));
-                if let Some(trail) = &trail {
+                if let Some(context) = &context {
                     let _ =
-                        deliver(&mut sink, download, Pace::new(limits.write_timeout), trail).await;
+                        send_response_body(&mut sink, download, BodyTimeout::new(limits.write_timeout), context).await;
                 }
                 return;
             }
@@ -121,10 +121,10 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
         (Err(error), _) if error.is_parse() => true,
         // Closing without TLS close_notify shows that the response is incomplete.
         (Err(error), _) if error.is_user() => {
-            return connection.control.reset.set(connection.is_http10.get());
+            return connection.control.reset_on_close.set(connection.is_http10.get());
         }
-        (Err(_), Phase::Head(since)) if since.elapsed() >= limits.head_timeout => {
-            let _ = io.write_all(&head_timed_out(&listener).await).await;
+        (Err(_), ConnectionPhase::Head(since)) if since.elapsed() >= limits.head_timeout => {
+            let _ = io.write_all(&head_timeout_response(&listener).await).await;
             true
         }
         (Err(_), _) => false,
@@ -134,16 +134,16 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
     }
 }
 
-async fn head_timed_out(listener: &Listener) -> Vec<u8> {
-    let refusal = refuse(&Failure::HeadTimeout(listener.limits.head_timeout));
-    let (head, body) = listener.complete(refusal, false).into_parts();
+async fn head_timeout_response(listener: &Listener) -> Vec<u8> {
+    let refusal = error_and_close(&Failure::HeadTimeout(listener.limits.head_timeout));
+    let (head, body) = listener.finalize_response(refusal, false).into_parts();
     let body = body.collect().await.unwrap_or_default().to_bytes();
     [&socket::encode_head(&Head::from_parts(head, ()))[..], &body].concat()
 }
 
 /// After these failures the start of the next request is uncertain, so the connection closes.
-fn refuse(failure: &Failure) -> Response {
-    let mut response = Dialect::Http.render(failure);
+fn error_and_close(failure: &Failure) -> Response {
+    let mut response = ErrorFormat::Http.render(failure);
     response
         .headers_mut()
         .insert(CONNECTION, HeaderValue::from_static("close"));
@@ -154,17 +154,17 @@ impl Connection {
     async fn exchange(
         self: Rc<Self>,
         request: http::Request<Incoming>,
-        busy: Busy,
-    ) -> http::Response<Download> {
+        busy: BusyGuard,
+    ) -> http::Response<ResponseBody> {
         self.is_http10.set(request.version() == Version::HTTP_10);
         let is_head = request.method() == Method::HEAD;
         let request = request.map(|incoming| bodies::upload(incoming, &self.state));
-        let mut response = match self.check(&request) {
-            Err(failure) => refuse(&failure),
+        let mut response = match self.validate(&request) {
+            Err(failure) => error_and_close(&failure),
             Ok(()) if is_websocket(&request) => Box::pin(self.open_websocket(request)).await,
             Ok(()) => self.handle(request, false).await,
         };
-        let is_last = self.state.parting.get() && !response.status().is_informational();
+        let is_last = self.state.draining.get() && !response.status().is_informational();
         // The rest of an upload may never be read.
         if is_last || self.state.uploading.get() {
             response
@@ -172,15 +172,15 @@ impl Connection {
                 .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         *response.version_mut() = Version::HTTP_11;
-        let response = self.listener.complete(response, is_head);
+        let response = self.listener.finalize_response(response, is_head);
         self.control
-            .pace
-            .replace(Pace::of_response(response.body(), &self.listener.limits));
-        response.map(|body| Download::new(body, busy))
+            .body_timeout
+            .replace(BodyTimeout::for_response(response.body(), &self.listener.limits));
+        response.map(|body| ResponseBody::new(body, busy))
     }
 
     /// RFC 9112 §3.2 and §6.1.
-    fn check(&self, request: &Request) -> Result<(), Failure> {
+    fn validate(&self, request: &Request) -> Result<(), Failure> {
         let headers = request.headers();
         if !self.is_http10.get() && !headers.contains_key(HOST) {
             Err(Failure::Malformed("the request has no Host"))
@@ -190,7 +190,7 @@ impl Connection {
             Err(Failure::Malformed(
                 "the request has both Content-Length and Transfer-Encoding",
             ))
-        } else if items(headers, TRANSFER_ENCODING).count() > 1 {
+        } else if list_items(headers, TRANSFER_ENCODING).count() > 1 {
             Err(Failure::Unsupported(
                 "the only transfer coding understood is chunked, applied once",
             ))
@@ -201,8 +201,8 @@ impl Connection {
 
     async fn handle(&self, request: Request, websocket: bool) -> Response {
         let mut caller = Caller::new(self.peer, self.listener.tls.is_some());
-        (caller.websocket, caller.link) = (websocket, Some(self.link.clone()));
-        self.trail.set(Some(caller.trail.clone()));
+        (caller.websocket, caller.connection) = (websocket, Some(self.connection_info.clone()));
+        self.context.set(Some(caller.context.clone()));
         let mut handling = self.listener.handler.handle(request, &caller);
         let response = poll_fn(|cx| {
             let response = handling.as_mut().poll(cx);
@@ -229,7 +229,7 @@ impl Connection {
     async fn open_websocket(&self, mut request: Request) -> Response {
         let key = request.headers_mut().remove(SEC_WEBSOCKET_KEY);
         let Some(accept) = key.and_then(|key| tunnel::accept_key(key.as_bytes())) else {
-            return refuse(&Failure::Malformed(
+            return error_and_close(&Failure::Malformed(
                 "the WebSocket request has no Sec-WebSocket-Key",
             ));
         };
@@ -241,7 +241,7 @@ impl Connection {
 
         let mut response = self.handle(request, true).await;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            tunnel::add_upgrade_fields(response.headers_mut());
+            tunnel::add_upgrade_headers(response.headers_mut());
             response.headers_mut().insert(SEC_WEBSOCKET_ACCEPT, accept);
             self.tunnel
                 .set(Some((std::mem::take(response.body_mut()), upload)));
@@ -252,8 +252,8 @@ impl Connection {
 
 /// RFC 6455 §4.2.1. Any other upgrade is ignored, as RFC 9110 §7.8 allows.
 fn is_websocket(request: &Request) -> bool {
-    lists(request.headers(), UPGRADE, "websocket")
-        && lists(request.headers(), CONNECTION, "upgrade")
+    list_contains(request.headers(), UPGRADE, "websocket")
+        && list_contains(request.headers(), CONNECTION, "upgrade")
         && request.method() == Method::GET
         && request.version() == Version::HTTP_11
         && http_body::Body::is_end_stream(request.body())

@@ -16,29 +16,29 @@ use proxy_config::Limits;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use crate::listener::GRACE;
+use crate::listener::DRAIN_GRACE;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Phase {
+pub enum ConnectionPhase {
     Idle(Instant),
     Head(Instant),
     /// This many parts of the exchange are unfinished.
-    Busy(u8),
+    BusyGuard(u8),
 }
 
 /// The state that the socket shares with the current request.
-pub struct State {
-    pub phase: Cell<Phase>,
+pub struct ConnectionState {
+    pub phase: Cell<ConnectionPhase>,
     /// Whether the request's body has yet to be read to its end.
     pub uploading: Cell<bool>,
     /// The next response is the last, and its request gets only `DRAIN_GRACE` to arrive.
-    pub parting: Cell<bool>,
+    pub draining: Cell<bool>,
     /// Bytes of a body that hyper has taken since its last flush.
     pub queued: Cell<usize>,
     /// Whether the body is paused until the next flush.
     is_full: Cell<bool>,
     throughput: Rc<Throughput>,
-    scan: Cell<LengthScan>,
+    scan: Cell<ContentLengthScanner>,
     /// Interim responses that are still to be written.
     interim: RefCell<Vec<u8>>,
     interim_begun: Cell<bool>,
@@ -46,25 +46,25 @@ pub struct State {
     upload_waiter: AtomicWaker,
 }
 
-impl State {
+impl ConnectionState {
     /// Whether the head that has just been read had a `Content-Length` line.
     pub fn head_had_length(&self) -> bool {
         self.scan.get().found
     }
 
     /// Closing at once could race with a request, and HTTP/1.1 cannot say that it went unread.
-    pub fn part_gently(&self) {
-        self.parting.set(true);
-        if let Phase::Idle(_) = self.phase.get() {
-            self.phase.set(Phase::Idle(Instant::now()));
+    pub fn start_drain(&self) {
+        self.draining.set(true);
+        if let ConnectionPhase::Idle(_) = self.phase.get() {
+            self.phase.set(ConnectionPhase::Idle(Instant::now()));
         }
     }
 
     /// Whether to hand hyper more of a body. If not, the task is woken at the next flush.
-    pub fn has_room(&self) -> bool {
+    pub fn has_capacity(&self) -> bool {
         let queued = self.queued.get();
         (self.is_full)
-            .set(queued >= Throughput::SMALLEST_PIECE / 2 && 2 * queued > self.throughput.piece());
+            .set(queued >= Throughput::MIN_CHUNK / 2 && 2 * queued > self.throughput.chunk_size());
         !self.is_full.get()
     }
 
@@ -88,24 +88,24 @@ pub fn encode_head(head: &Head) -> Vec<u8> {
 }
 
 /// Suspends the idle and head timeouts while it is held.
-pub struct Busy(pub Rc<State>);
+pub struct BusyGuard(pub Rc<ConnectionState>);
 
-impl Busy {
-    pub fn new(state: &Rc<State>) -> Self {
+impl BusyGuard {
+    pub fn new(state: &Rc<ConnectionState>) -> Self {
         state.phase.update(|phase| match phase {
-            Phase::Busy(parts) => Phase::Busy(parts.saturating_add(1)),
-            _ => Phase::Busy(1),
+            ConnectionPhase::BusyGuard(parts) => ConnectionPhase::BusyGuard(parts.saturating_add(1)),
+            _ => ConnectionPhase::BusyGuard(1),
         });
         Self(state.clone())
     }
 }
 
-impl Drop for Busy {
+impl Drop for BusyGuard {
     fn drop(&mut self) {
-        if let Phase::Busy(parts @ 2..) = self.0.phase.get() {
-            return self.0.phase.set(Phase::Busy(parts - 1));
+        if let ConnectionPhase::BusyGuard(parts @ 2..) = self.0.phase.get() {
+            return self.0.phase.set(ConnectionPhase::BusyGuard(parts - 1));
         }
-        self.0.phase.set(Phase::Idle(Instant::now()));
+        self.0.phase.set(ConnectionPhase::Idle(Instant::now()));
         self.0.scan.take();
         self.0.upload_waiter.wake();
     }
@@ -113,7 +113,7 @@ impl Drop for Busy {
 
 /// Looks for a line that starts with `content-length:`, up to the end of one head.
 #[derive(Clone, Copy, Default)]
-struct LengthScan {
+struct ContentLengthScanner {
     /// Bytes of this line so far, not counting carriage returns.
     column: usize,
     differs: bool,
@@ -122,10 +122,10 @@ struct LengthScan {
     found: bool,
 }
 
-impl LengthScan {
+impl ContentLengthScanner {
     const NAME: &[u8] = b"content-length:";
 
-    fn follow(mut self, mut bytes: &[u8]) -> Self {
+    fn feed(mut self, mut bytes: &[u8]) -> Self {
         while let Some(byte) = bytes.split_off_first() {
             match byte {
                 _ if self.ended => break,
@@ -149,9 +149,9 @@ impl LengthScan {
     }
 }
 
-pub struct Wire {
+pub struct Http1Socket {
     pub io: Io,
-    pub state: Rc<State>,
+    pub state: Rc<ConnectionState>,
     /// Whether a write is blocked. That time does not count as idle.
     blocked: bool,
     idle_timeout: Duration,
@@ -159,14 +159,14 @@ pub struct Wire {
     timer: Timer,
 }
 
-impl Wire {
+impl Http1Socket {
     pub fn new(io: Io, throughput: Rc<Throughput>, limits: &Limits) -> Self {
         Self {
             io,
-            state: Rc::new(State {
-                phase: Phase::Idle(Instant::now()).into(),
+            state: Rc::new(ConnectionState {
+                phase: ConnectionPhase::Idle(Instant::now()).into(),
                 uploading: false.into(),
-                parting: false.into(),
+                draining: false.into(),
                 queued: 0.into(),
                 is_full: false.into(),
                 throughput,
@@ -184,10 +184,10 @@ impl Wire {
 
     fn check_timers(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let deadline = match self.state.phase.get() {
-            Phase::Idle(since) if !self.blocked && self.state.parting.get() => since + GRACE,
-            Phase::Idle(since) if !self.blocked => since + self.idle_timeout,
-            Phase::Head(since) if !self.blocked => since + self.head_timeout,
-            Phase::Busy(_) if self.state.uploading.get() => {
+            ConnectionPhase::Idle(since) if !self.blocked && self.state.draining.get() => since + DRAIN_GRACE,
+            ConnectionPhase::Idle(since) if !self.blocked => since + self.idle_timeout,
+            ConnectionPhase::Head(since) if !self.blocked => since + self.head_timeout,
+            ConnectionPhase::BusyGuard(_) if self.state.uploading.get() => {
                 self.state.upload_waiter.register(cx.waker());
                 return Ok(());
             }
@@ -214,11 +214,11 @@ impl Wire {
         Poll::Ready(Ok(()))
     }
 
-    fn note_blocked(&mut self, blocked: bool) {
+    fn set_blocked(&mut self, blocked: bool) {
         if self.blocked && !blocked {
             self.state.phase.update(|phase| match phase {
-                Phase::Idle(_) => Phase::Idle(Instant::now()),
-                Phase::Head(_) => Phase::Head(Instant::now()),
+                ConnectionPhase::Idle(_) => ConnectionPhase::Idle(Instant::now()),
+                ConnectionPhase::Head(_) => ConnectionPhase::Head(Instant::now()),
                 busy => busy,
             });
         }
@@ -226,7 +226,7 @@ impl Wire {
     }
 }
 
-impl AsyncRead for Wire {
+impl AsyncRead for Http1Socket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -236,16 +236,16 @@ impl AsyncRead for Wire {
         ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
         let (state, read) = (&self.state, &buf.filled()[before..]);
         match state.phase.get() {
-            Phase::Busy(_) => return Poll::Ready(Ok(())),
-            Phase::Idle(_) if !read.is_empty() => state.phase.set(Phase::Head(Instant::now())),
+            ConnectionPhase::BusyGuard(_) => return Poll::Ready(Ok(())),
+            ConnectionPhase::Idle(_) if !read.is_empty() => state.phase.set(ConnectionPhase::Head(Instant::now())),
             _ => {}
         }
-        state.scan.update(|scan| scan.follow(read));
+        state.scan.update(|scan| scan.feed(read));
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Wire {
+impl AsyncWrite for Http1Socket {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -263,7 +263,7 @@ impl AsyncWrite for Wire {
             ready!(self.poll_interim(cx))?;
         }
         let written = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
-        self.note_blocked(written.is_pending());
+        self.set_blocked(written.is_pending());
         written
     }
 
@@ -276,7 +276,7 @@ impl AsyncWrite for Wire {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_interim(cx))?;
         let flushed = Pin::new(&mut self.io).poll_flush(cx)?;
-        self.note_blocked(flushed.is_pending());
+        self.set_blocked(flushed.is_pending());
         if flushed.is_ready() {
             self.state.queued.set(0);
             if self.state.is_full.take() {
@@ -303,7 +303,7 @@ mod tests {
 
         #[test]
         fn a_length_is_found_only_as_a_field_of_the_head(step in 1..30usize) {
-            let found = |text: &str| text.as_bytes().chunks(step).fold(LengthScan::default(), LengthScan::follow).found;
+            let found = |text: &str| text.as_bytes().chunks(step).fold(ContentLengthScanner::default(), ContentLengthScanner::feed).found;
 
             prop_assert!(found("\r\nPOST / HTTP/1.1\r\nA: b\r\nContent-LENGTH: 1\r\n\r\n"));
             prop_assert!(!found("POST / HTTP/1.1\r\nX-Content-Length: 1\nA: content-length: 1\n\ncontent-length: 1"));

@@ -11,22 +11,22 @@ use menshen_exchange::Timer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::write_batch::Batch;
+use super::write_batch::WriteBatch;
 
 const PREFACE_LENGTH: usize = 24;
 const HEADERS: u8 = 0x1;
 const CONTINUATION: u8 = 0x9;
 const END_HEADERS: u8 = 0x4;
 
-pub struct HeadWatch {
-    io: Batch,
-    frames: Frames,
-    patience: Duration,
+pub struct HeaderTimeout {
+    io: WriteBatch,
+    frames: FrameScanner,
+    timeout: Duration,
     timer: Timer,
 }
 
 #[derive(Default)]
-struct Frames {
+struct FrameScanner {
     header: [u8; 9],
     header_read: usize,
     payload_left: usize,
@@ -34,8 +34,8 @@ struct Frames {
     head_since: Option<Instant>,
 }
 
-impl Frames {
-    fn follow(&mut self, mut bytes: &[u8]) {
+impl FrameScanner {
+    fn feed(&mut self, mut bytes: &[u8]) {
         while let Some(&byte) = bytes.first() {
             if self.payload_left > 0 {
                 let skipped = self.payload_left.min(bytes.len());
@@ -62,22 +62,22 @@ impl Frames {
     }
 }
 
-impl HeadWatch {
-    pub fn new(io: Batch, patience: Duration) -> Self {
-        let frames = Frames {
+impl HeaderTimeout {
+    pub fn new(io: WriteBatch, timeout: Duration) -> Self {
+        let frames = FrameScanner {
             payload_left: PREFACE_LENGTH,
-            ..Frames::default()
+            ..FrameScanner::default()
         };
         Self {
             io,
             frames,
-            patience,
+            timeout,
             timer: Timer::default(),
         }
     }
 }
 
-impl AsyncRead for HeadWatch {
+impl AsyncRead for HeaderTimeout {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -85,18 +85,18 @@ impl AsyncRead for HeadWatch {
     ) -> Poll<io::Result<()>> {
         let (this, before) = (self.get_mut(), buf.filled().len());
         if Pin::new(&mut this.io).poll_read(cx, buf)?.is_ready() {
-            this.frames.follow(&buf.filled()[before..]);
+            this.frames.feed(&buf.filled()[before..]);
             return Poll::Ready(Ok(()));
         }
         let Some(since) = this.frames.head_since else {
             return Poll::Pending;
         };
-        let expired = this.timer.poll_until(cx, since + this.patience);
+        let expired = this.timer.poll_until(cx, since + this.timeout);
         expired.map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl AsyncWrite for HeadWatch {
+impl AsyncWrite for HeaderTimeout {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -153,9 +153,9 @@ mod tests {
             let wire = [&before[..], &head, &before].concat();
             let open = before.len() + 4..before.len() + head.len();
 
-            let (mut frames, mut read) = (Frames::default(), 0);
+            let (mut frames, mut read) = (FrameScanner::default(), 0);
             for chunk in wire.chunks(step) {
-                frames.follow(chunk);
+                frames.feed(chunk);
                 read += chunk.len();
                 prop_assert_eq!(frames.head_since.is_some(), open.contains(&read));
             }

@@ -14,22 +14,22 @@ use h2::ext::Protocol;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 use http::{Method, StatusCode};
-use menshen_exchange::{Caller, Closed, Cut, Failure, Head, Link, Throughput};
+use menshen_exchange::{Caller, Closed, SendError, Failure, Head, ConnectionInfo, Throughput};
 use menshen_net::http2;
 use menshen_net::http2::{SEND_BUFFER, Sender};
 use menshen_net::tcp::Io;
 use tokio::time::timeout;
 
-use self::header_timeout::HeadWatch;
-use self::write_batch::Batch;
+use self::header_timeout::HeaderTimeout;
+use self::write_batch::WriteBatch;
 use super::Listener;
-use super::respond::{Responder, begin, well_formed};
-use super::session::{OpenStream, Session, Turn};
+use super::respond::{Responder, poll_or_spawn, validate_request};
+use super::session::{OpenStream, Session, SessionEvent};
 
 const STREAM_WINDOW: u32 = 1 << 20;
 
-pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Link>) {
-    let (limits, batch) = (&listener.limits, Batch::new(io));
+pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, connection_info: Rc<ConnectionInfo>) {
+    let (limits, batch) = (&listener.limits, WriteBatch::new(io));
     let handshake = Builder::new()
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(limits.connection_window(STREAM_WINDOW))
@@ -38,7 +38,7 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Li
         .max_header_list_size(limits.field_section_size() as u32)
         .max_pending_accept_reset_streams(limits.resets_per_minute.max(limits.streams))
         .enable_connect_protocol()
-        .handshake::<_, Bytes>(HeadWatch::new(batch.clone(), limits.head_timeout));
+        .handshake::<_, Bytes>(HeaderTimeout::new(batch.clone(), limits.head_timeout));
     let Ok(Ok(mut connection)) = Box::pin(timeout(limits.head_timeout, handshake)).await else {
         return;
     };
@@ -46,18 +46,18 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Li
     let mut flooded = false;
     poll_fn(|cx| {
         while !flooded
-            && let Poll::Ready(turn) =
-                session.poll_turn(cx, false, listener.connections.is_gentle())
+            && let Poll::Ready(event) =
+                session.poll_event(cx, false, listener.connections.is_graceful())
         {
             if session.take_flood() {
                 listener.connections.reset_floods.increment();
             }
-            match turn {
-                Turn::GoAway => connection.graceful_shutdown(),
+            match event {
+                SessionEvent::GoAway => connection.graceful_shutdown(),
                 // The last bytes of a response may still be on their way out.
-                Turn::Close if connection.has_streams() => {}
-                Turn::Close => return Poll::Ready(()),
-                Turn::Flooded => {
+                SessionEvent::Close if connection.has_streams() => {}
+                SessionEvent::Close => return Poll::Ready(()),
+                SessionEvent::Flooded => {
                     connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
                     flooded = true;
                 }
@@ -67,14 +67,14 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Li
             let Some(Ok((request, mut respond))) = accepted else {
                 return Poll::Ready(());
             };
-            if session.is_shut() {
+            if session.refuses_streams() {
                 respond.send_reset(Reason::REFUSED_STREAM);
                 session.open_stream().count_reset();
                 continue;
             }
-            begin(stream(
+            poll_or_spawn(stream(
                 listener.clone(),
-                (peer, link.clone()),
+                (peer, connection_info.clone()),
                 Box::new(request),
                 respond,
                 session.open_stream(),
@@ -91,44 +91,44 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, link: Rc<Li
 
 async fn stream(
     listener: Rc<Listener>,
-    (peer, link): (SocketAddr, Rc<Link>),
+    (peer, connection_info): (SocketAddr, Rc<ConnectionInfo>),
     request: Box<http::Request<RecvStream>>,
     mut respond: SendResponse<Bytes>,
     open: OpenStream,
 ) {
     let Some(mut request) =
-        well_formed(request.map(|stream| http2::body(stream, Failure::ClientAborted)))
+        validate_request(request.map(|stream| http2::body(stream, Failure::ClientAborted)))
     else {
         respond.send_reset(Reason::PROTOCOL_ERROR);
         return open.count_reset();
     };
     let mut caller = Caller::new(peer, listener.tls.is_some());
-    let throughput = link.throughput.clone();
-    caller.link = Some(link);
+    let throughput = connection_info.throughput.clone();
+    caller.connection = Some(connection_info);
     // RFC 8441 §5.
     let protocol = request.extensions_mut().remove::<Protocol>();
     caller.websocket = protocol.is_some_and(|name| name.as_str().eq_ignore_ascii_case("websocket"));
     if caller.websocket {
         *request.method_mut() = Method::GET;
     }
-    let responder = Reply {
+    let responder = Http2Responder {
         respond,
         throughput,
         websocket: caller.websocket,
     };
-    let trail = caller.trail.clone();
-    if let Err(Cut::Cancelled) = listener.answer(request, caller, responder).await {
-        open.count_cancel(&trail);
+    let context = caller.context.clone();
+    if let Err(SendError::Cancelled) = listener.respond(request, caller, responder).await {
+        open.count_cancel(&context);
     }
 }
 
-struct Reply {
+struct Http2Responder {
     respond: SendResponse<Bytes>,
     throughput: Rc<Throughput>,
     websocket: bool,
 }
 
-impl Responder for Reply {
+impl Responder for Http2Responder {
     type Sink = Sender;
 
     fn send_interim(&mut self, head: Head) -> Result<(), Closed> {

@@ -13,56 +13,56 @@ use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// A write of this size is worth a record of its own, and is not copied.
-const LARGE: usize = 4 << 10;
+const DIRECT_WRITE_SIZE: usize = 4 << 10;
 /// One TLS record.
-const GATHERED: usize = 16 << 10;
+const MAX_BUFFERED: usize = 16 << 10;
 
 /// h2 writes to one clone, and the connection's task flushes through another.
 #[derive(Clone)]
-pub struct Batch(Rc<RefCell<Gathering>>);
+pub struct WriteBatch(Rc<RefCell<BatchState>>);
 
-struct Gathering {
+struct BatchState {
     io: Io,
-    gathered: Vec<u8>,
+    buffer: Vec<u8>,
 }
 
-impl Batch {
+impl WriteBatch {
     pub fn new(io: Io) -> Self {
-        Self(Rc::new(RefCell::new(Gathering {
+        Self(Rc::new(RefCell::new(BatchState {
             io,
-            gathered: Vec::new(),
+            buffer: Vec::new(),
         })))
     }
 
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = &mut *self.0.borrow_mut();
-        while !this.gathered.is_empty() {
-            ready!(this.poll_pass(cx, &[]))?;
+        while !this.buffer.is_empty() {
+            ready!(this.poll_write_through(cx, &[]))?;
         }
         // An idle connection holds no buffer.
-        this.gathered = Vec::new();
+        this.buffer = Vec::new();
         Pin::new(&mut this.io).poll_flush(cx)
     }
 }
 
-impl Gathering {
+impl BatchState {
     /// Writes the buffer and then `more`, and returns how many bytes of `more` were written.
-    fn poll_pass(&mut self, cx: &mut Context<'_>, more: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_through(&mut self, cx: &mut Context<'_>, more: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let pieces = SmallVec::<[_; 4]>::from_iter(
-            [IoSlice::new(&self.gathered)].iter().chain(more).copied(),
+            [IoSlice::new(&self.buffer)].iter().chain(more).copied(),
         );
         let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, &pieces))?;
         drop(pieces);
         if written == 0 {
             return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
         }
-        let ours = written.min(self.gathered.len());
-        self.gathered.drain(..ours);
+        let ours = written.min(self.buffer.len());
+        self.buffer.drain(..ours);
         Poll::Ready(Ok(written - ours))
     }
 }
 
-impl AsyncRead for Batch {
+impl AsyncRead for WriteBatch {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -72,7 +72,7 @@ impl AsyncRead for Batch {
     }
 }
 
-impl AsyncWrite for Batch {
+impl AsyncWrite for WriteBatch {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -88,14 +88,14 @@ impl AsyncWrite for Batch {
     ) -> Poll<io::Result<usize>> {
         let this = &mut *self.0.borrow_mut();
         let length = bufs.iter().map(|buf| buf.len()).sum();
-        while length >= LARGE || this.gathered.len() + length > GATHERED {
-            if let taken @ 1.. = ready!(this.poll_pass(cx, bufs))? {
+        while length >= DIRECT_WRITE_SIZE || this.buffer.len() + length > MAX_BUFFERED {
+            if let taken @ 1.. = ready!(this.poll_write_through(cx, bufs))? {
                 return Poll::Ready(Ok(taken));
             }
         }
-        this.gathered.reserve_exact(GATHERED - this.gathered.len());
+        this.buffer.reserve_exact(MAX_BUFFERED - this.buffer.len());
         bufs.iter()
-            .for_each(|buf| this.gathered.extend_from_slice(buf));
+            .for_each(|buf| this.buffer.extend_from_slice(buf));
         Poll::Ready(Ok(length))
     }
 

@@ -9,42 +9,42 @@ use bytes::{Buf, Bytes};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER};
 use http::{HeaderMap, HeaderName};
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use menshen_exchange::headers::{is_connection_specific, items};
+use menshen_exchange::headers::{is_connection_specific, list_items};
 use menshen_exchange::{Body, Closed, Failure, Flushed, Sink};
 
-use super::Wire;
+use super::Socket;
 use super::framing::{BadChunk, Framing};
-use super::head::put_field;
+use super::head::write_header;
 
 /// A request on its way out.
-pub struct Outbound {
-    wire: Rc<Wire>,
+pub struct RequestWriter {
+    socket: Rc<Socket>,
     /// The head or chunk framing, to be written before the next body bytes.
-    before: Vec<u8>,
+    pending: Vec<u8>,
     /// Bytes still due under `Content-Length` or the current chunk's size.
-    owed: u64,
+    remaining: u64,
     /// For a chunked body, the trailers that the head announced.
     chunked: Option<Vec<HeaderName>>,
     ended: bool,
 }
 
-impl Outbound {
-    pub fn new(wire: &Rc<Wire>, head: Vec<u8>, length: Option<u64>, fields: &HeaderMap) -> Self {
+impl RequestWriter {
+    pub fn new(socket: &Rc<Socket>, head: Vec<u8>, length: Option<u64>, fields: &HeaderMap) -> Self {
         // As trailers, these could change routing, framing or authentication (RFC 9110 §6.5.1).
         let may_trail = |name: &HeaderName| {
             !is_connection_specific(name)
                 && ![AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER].contains(name)
         };
         let announced = || {
-            items(fields, TRAILER)
+            list_items(fields, TRAILER)
                 .flat_map(HeaderName::from_bytes)
                 .filter(may_trail)
                 .collect()
         };
         Self {
-            wire: wire.clone(),
-            before: head,
-            owed: length.unwrap_or(0),
+            socket: socket.clone(),
+            pending: head,
+            remaining: length.unwrap_or(0),
             chunked: length.is_none().then(announced),
             ended: false,
         }
@@ -52,34 +52,34 @@ impl Outbound {
 
     /// Returns how many bytes of `data` were written.
     fn poll_send(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<Result<usize, Closed>> {
-        let pieces = [IoSlice::new(&self.before), IoSlice::new(data)];
-        let written = ready!(self.wire.poll_write(cx, &pieces))?;
-        let framing = written.min(self.before.len());
-        self.before.drain(..framing);
+        let pieces = [IoSlice::new(&self.pending), IoSlice::new(data)];
+        let written = ready!(self.socket.poll_write(cx, &pieces))?;
+        let framing = written.min(self.pending.len());
+        self.pending.drain(..framing);
         Poll::Ready(Ok(written - framing))
     }
 }
 
-impl Sink for Outbound {
+impl Sink for RequestWriter {
     fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
         data: &mut Bytes,
         _: bool,
     ) -> Poll<Result<(), Closed>> {
-        if self.chunked.is_some() && self.owed == 0 {
-            self.owed = data.len() as u64;
-            let _ = write!(self.before, "{:x}\r\n", self.owed);
+        if self.chunked.is_some() && self.remaining == 0 {
+            self.remaining = data.len() as u64;
+            let _ = write!(self.pending, "{:x}\r\n", self.remaining);
         }
-        if data.len() as u64 > self.owed {
+        if data.len() as u64 > self.remaining {
             return Poll::Ready(Err(Closed));
         }
         let written = ready!(self.poll_send(cx, data))?;
         data.advance(written);
-        self.owed -= written as u64;
-        if self.owed == 0 {
+        self.remaining -= written as u64;
+        if self.remaining == 0 {
             match self.chunked {
-                Some(_) => self.before.extend_from_slice(b"\r\n"),
+                Some(_) => self.pending.extend_from_slice(b"\r\n"),
                 None => self.ended = true,
             }
         }
@@ -88,26 +88,26 @@ impl Sink for Outbound {
 
     fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Closed> {
         if let Some(announced) = &self.chunked {
-            self.before.extend_from_slice(b"0\r\n");
+            self.pending.extend_from_slice(b"0\r\n");
             for (name, value) in trailers
                 .iter()
                 .flatten()
                 .filter(|(name, _)| announced.contains(name))
             {
-                put_field(&mut self.before, name.as_ref(), value.as_bytes());
+                write_header(&mut self.pending, name.as_ref(), value.as_bytes());
             }
-            self.before.extend_from_slice(b"\r\n");
+            self.pending.extend_from_slice(b"\r\n");
         }
-        self.ended = self.owed == 0;
+        self.ended = self.remaining == 0;
         self.ended.then_some(()).ok_or(Closed)
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<Flushed, Closed>> {
-        while !self.before.is_empty() {
+        while !self.pending.is_empty() {
             ready!(self.poll_send(cx, &[]))?;
         }
-        ready!(self.wire.poll_flush(cx))?;
-        self.wire.request_sent.set(self.ended);
+        ready!(self.socket.poll_flush(cx))?;
+        self.socket.request_sent.set(self.ended);
         Poll::Ready(Ok(Flushed::All))
     }
 
@@ -117,27 +117,27 @@ impl Sink for Outbound {
     }
 }
 
-pub struct Inbound {
+pub struct ResponseBody {
     /// `None` after the end, when another request may be using the connection.
-    wire: Option<Rc<Wire>>,
+    socket: Option<Rc<Socket>>,
     framing: Framing,
     input: Bytes,
-    persists: bool,
+    keep_alive: bool,
 }
 
-impl Inbound {
+impl ResponseBody {
     /// `input` holds the bytes that were read after the head.
-    pub fn body(wire: &Rc<Wire>, (framing, persists): (Framing, bool), mut input: Bytes) -> Body {
+    pub fn body(socket: &Rc<Socket>, (framing, keep_alive): (Framing, bool), mut input: Bytes) -> Body {
         if let Framing::Length(length) = framing
             && length <= input.len() as u64
         {
-            wire.response_read
-                .set(persists && length == input.len() as u64);
+            socket.response_read
+                .set(keep_alive && length == input.len() as u64);
             input.truncate(length as usize);
             return input.into();
         }
         Body::new(Self {
-            wire: Some(wire.clone()),
+            socket: Some(socket.clone()),
             framing,
             // Even an empty slice would keep its buffer alive.
             input: if input.is_empty() {
@@ -145,12 +145,12 @@ impl Inbound {
             } else {
                 input
             },
-            persists,
+            keep_alive,
         })
     }
 }
 
-impl HttpBody for Inbound {
+impl HttpBody for ResponseBody {
     type Data = Bytes;
     type Error = Failure;
 
@@ -159,21 +159,21 @@ impl HttpBody for Inbound {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let this = self.get_mut();
-        while let Some(wire) = &this.wire {
+        while let Some(socket) = &this.socket {
             let frame = this
                 .framing
                 .next(&mut this.input)
                 .map_err(|BadChunk| Failure::OriginAborted)?;
             if this.framing.has_ended() {
-                wire.response_read
-                    .set(this.persists && this.input.is_empty());
-                this.wire = None;
+                socket.response_read
+                    .set(this.keep_alive && this.input.is_empty());
+                this.socket = None;
                 return Poll::Ready(frame.map(Ok));
             } else if frame.is_some() {
                 return Poll::Ready(frame.map(Ok));
             }
             this.input = Bytes::new();
-            match (ready!(wire.poll_read(cx))?, &this.framing) {
+            match (ready!(socket.poll_read(cx))?, &this.framing) {
                 (Some(input), _) => this.input = input,
                 (None, Framing::Close) => this.framing = Framing::Length(0),
                 (None, _) => return Poll::Ready(Some(Err(Failure::OriginAborted))),
@@ -183,7 +183,7 @@ impl HttpBody for Inbound {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.wire.is_none()
+        self.socket.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {

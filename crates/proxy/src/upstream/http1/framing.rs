@@ -7,17 +7,17 @@ use http_body::Frame;
 use super::{HEAD_FIELDS, HEAD_SIZE};
 
 /// A chunk's size with its extensions.
-const LONGEST_SIZE_LINE: usize = 4 << 10;
+const MAX_SIZE_LINE: usize = 4 << 10;
 
 pub enum Framing {
     /// The bytes that remain. Every body ends as `Length(0)`.
     Length(u64),
     Close,
     /// With the line, or the trailers, read so far.
-    Chunked(Step, Vec<u8>),
+    Chunked(ChunkState, Vec<u8>),
 }
 
-pub enum Step {
+pub enum ChunkState {
     Size,
     Data(u64),
     EndOfData,
@@ -29,7 +29,7 @@ pub struct BadChunk;
 
 impl Framing {
     pub fn chunked() -> Self {
-        Self::Chunked(Step::Size, Vec::new())
+        Self::Chunked(ChunkState::Size, Vec::new())
     }
 
     pub fn has_ended(&self) -> bool {
@@ -45,20 +45,20 @@ impl Framing {
                 Self::Chunked(step, line) => (step, line),
             };
             match step {
-                Step::Data(0) => *step = Step::EndOfData,
-                Step::Data(left) => return Ok(Some(take(input, left))),
-                Step::Size if read_line(input, line, LONGEST_SIZE_LINE)? => {
+                ChunkState::Data(0) => *step = ChunkState::EndOfData,
+                ChunkState::Data(left) => return Ok(Some(take(input, left))),
+                ChunkState::Size if read_line(input, line, MAX_SIZE_LINE)? => {
                     *step = match size(line).ok_or(BadChunk)? {
-                        0 => Step::Trailers,
-                        size => Step::Data(size),
+                        0 => ChunkState::Trailers,
+                        size => ChunkState::Data(size),
                     };
                     line.clear();
                 }
-                Step::EndOfData if read_line(input, line, 2)? => {
-                    *step = Step::Size;
+                ChunkState::EndOfData if read_line(input, line, 2)? => {
+                    *step = ChunkState::Size;
                     line.clear();
                 }
-                Step::Trailers
+                ChunkState::Trailers
                     if read_line(input, line, HEAD_SIZE)?
                         && (line.len() == 2 || line.ends_with(b"\r\n\r\n")) =>
                 {
@@ -103,9 +103,9 @@ fn size(line: &[u8]) -> Option<u64> {
 }
 
 fn trailers(section: Bytes) -> Result<Frame<Bytes>, BadChunk> {
-    let mut room = vec![httparse::EMPTY_HEADER; HEAD_FIELDS];
-    match httparse::parse_headers(&section, &mut room) {
-        Ok(httparse::Status::Complete((_, parsed))) => field_map(parsed, &section, 0)
+    let mut storage = vec![httparse::EMPTY_HEADER; HEAD_FIELDS];
+    match httparse::parse_headers(&section, &mut storage) {
+        Ok(httparse::Status::Complete((_, parsed))) => to_header_map(parsed, &section, 0)
             .map(Frame::trailers)
             .ok_or(BadChunk),
         _ => Err(BadChunk),
@@ -113,7 +113,7 @@ fn trailers(section: Bytes) -> Result<Frame<Bytes>, BadChunk> {
 }
 
 /// The values share `source`, which the fields were parsed from.
-pub fn field_map(
+pub fn to_header_map(
     parsed: &[httparse::Header<'_>],
     source: &Bytes,
     spare: usize,
@@ -159,7 +159,7 @@ mod tests {
 
     #[test]
     fn what_two_readers_could_take_differently_is_refused() {
-        let long = format!("1;{}\r\n", "x".repeat(LONGEST_SIZE_LINE));
+        let long = format!("1;{}\r\n", "x".repeat(MAX_SIZE_LINE));
         for wire in [
             "\r\n",
             "+1\r\n",

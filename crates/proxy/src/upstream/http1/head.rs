@@ -5,10 +5,10 @@ use std::mem::MaybeUninit;
 use bytes::{Buf, Bytes};
 use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING};
 use http::{HeaderMap, Method, StatusCode, Uri, Version};
-use menshen_exchange::headers::{items, lists};
+use menshen_exchange::headers::{list_items, list_contains};
 use menshen_exchange::{Failure, Head, headers};
 
-use super::framing::{Framing, field_map};
+use super::framing::{Framing, to_header_map};
 use super::{HEAD_FIELDS, HEAD_SIZE};
 
 const NOT_HTTP: Failure = Failure::OriginMalformed("its head is not HTTP/1.1");
@@ -30,15 +30,15 @@ pub fn encode(method: &Method, target: &Uri, headers: &HeaderMap, length: Option
             states_length = true;
             continue;
         }
-        put_field(&mut bytes, name.as_ref(), value.as_bytes());
+        write_header(&mut bytes, name.as_ref(), value.as_bytes());
         if name == TE {
-            put_field(&mut bytes, b"connection", b"te");
+            write_header(&mut bytes, b"connection", b"te");
         }
     }
     match length {
-        None => put_field(&mut bytes, b"transfer-encoding", b"chunked"),
+        None => write_header(&mut bytes, b"transfer-encoding", b"chunked"),
         Some(0) if !states_length => {}
-        Some(length) => put_field(
+        Some(length) => write_header(
             &mut bytes,
             b"content-length",
             itoa::Buffer::new().format(length).as_bytes(),
@@ -48,7 +48,7 @@ pub fn encode(method: &Method, target: &Uri, headers: &HeaderMap, length: Option
     bytes
 }
 
-pub fn put_field(bytes: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+pub fn write_header(bytes: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     bytes.extend_from_slice(name);
     bytes.extend_from_slice(b": ");
     bytes.extend_from_slice(value);
@@ -80,7 +80,7 @@ impl HeadReader {
 }
 
 fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
-    let mut room = [const { MaybeUninit::uninit() }; HEAD_FIELDS];
+    let mut storage = [const { MaybeUninit::uninit() }; HEAD_FIELDS];
     let (mut parsed, most) = (httparse::Response::new(&mut []), input.len().min(HEAD_SIZE));
     // RFC 9112 §4, §5.1 and §5.2.
     let mut parser = httparse::ParserConfig::default();
@@ -88,7 +88,7 @@ fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true);
     let length =
-        match parser.parse_response_with_uninit_headers(&mut parsed, &input[..most], &mut room) {
+        match parser.parse_response_with_uninit_headers(&mut parsed, &input[..most], &mut storage) {
             Ok(httparse::Status::Complete(length)) => length,
             Ok(httparse::Status::Partial) if most < HEAD_SIZE => return Ok(None),
             Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
@@ -96,19 +96,19 @@ fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
                     "its head is over 64 KiB or 256 fields",
                 ));
             }
-            Err(_) => return Err(other_protocol(input)),
+            Err(_) => return Err(diagnose_protocol(input)),
         };
     let mut head = Head::default();
     *head.status_mut() = StatusCode::from_u16(parsed.code.unwrap_or(0)).map_err(|_| NOT_HTTP)?;
     if parsed.version == Some(0) {
         *head.version_mut() = Version::HTTP_10;
     }
-    *head.headers_mut() = field_map(parsed.headers, input, ADDED_FIELDS).ok_or(NOT_HTTP)?;
+    *head.headers_mut() = to_header_map(parsed.headers, input, ADDED_FIELDS).ok_or(NOT_HTTP)?;
     input.advance(length);
     Ok(Some(head))
 }
 
-fn other_protocol(input: &[u8]) -> Failure {
+fn diagnose_protocol(input: &[u8]) -> Failure {
     match input {
         [0x15 | 0x16, 3, ..] => {
             Failure::OriginMalformed("it speaks TLS, so its URL needs https://")
@@ -123,21 +123,21 @@ fn other_protocol(input: &[u8]) -> Failure {
 
 /// Where the body ends (§6.3), and whether the connection may be used after it (§9.3).
 pub fn framing(head: &mut Head, method: &Method) -> Result<(Framing, bool), Failure> {
-    let is_old = head.version() == Version::HTTP_10;
+    let is_http10 = head.version() == Version::HTTP_10;
     let bodiless = method == Method::HEAD
         || matches!(
             head.status(),
             StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED
         );
     let headers = head.headers_mut();
-    let mut persists = !lists(headers, CONNECTION, "close")
-        && (!is_old || lists(headers, CONNECTION, "keep-alive"));
+    let mut keep_alive = !list_contains(headers, CONNECTION, "close")
+        && (!is_http10 || list_contains(headers, CONNECTION, "keep-alive"));
     let is_chunked = {
         let is_coding = |it: &&[u8]| !(it.is_empty() || it.eq_ignore_ascii_case(b"identity"));
-        let mut codings = items(headers, TRANSFER_ENCODING).filter(is_coding);
+        let mut codings = list_items(headers, TRANSFER_ENCODING).filter(is_coding);
         match (codings.next(), codings.next()) {
             (None, _) => false,
-            (Some(only), None) if only.eq_ignore_ascii_case(b"chunked") && !is_old => true,
+            (Some(only), None) if only.eq_ignore_ascii_case(b"chunked") && !is_http10 => true,
             _ => {
                 return Err(Failure::OriginMalformed(
                     "it uses a transfer coding other than chunked",
@@ -146,13 +146,13 @@ pub fn framing(head: &mut Head, method: &Method) -> Result<(Framing, bool), Fail
         }
     };
     // If an origin sends both, the start of its next response is uncertain.
-    persists &= !(is_chunked && headers.remove(CONTENT_LENGTH).is_some());
+    keep_alive &= !(is_chunked && headers.remove(CONTENT_LENGTH).is_some());
     let length = headers::content_length(headers)
         .map_err(|_| Failure::OriginMalformed("its length is invalid"))?;
     Ok(match length {
-        _ if bodiless => (Framing::Length(0), persists),
-        _ if is_chunked => (Framing::chunked(), persists),
-        Some(length) => (Framing::Length(length), persists),
+        _ if bodiless => (Framing::Length(0), keep_alive),
+        _ if is_chunked => (Framing::chunked(), keep_alive),
+        Some(length) => (Framing::Length(length), keep_alive),
         None => (Framing::Close, false),
     })
 }
@@ -197,13 +197,13 @@ mod tests {
 
     #[test]
     fn a_connection_is_kept_only_where_the_end_of_the_response_is_certain() {
-        let persists = |head: &str| {
+        let keep_alive = |head: &str| {
             let (mut head, _) = read(format!("HTTP/{head}\r\n\r\n").as_bytes(), 100)
                 .unwrap()
                 .unwrap();
             framing(&mut head, &Method::GET)
                 .ok()
-                .map(|(_, persists)| persists)
+                .map(|(_, keep_alive)| keep_alive)
         };
         for (head, expected) in [
             ("1.1 200 OK\r\ncontent-length: 1", Some(true)),
@@ -227,7 +227,7 @@ mod tests {
             ("1.1 200 OK\r\ntransfer-encoding: chunked, chunked", None),
             ("1.0 200 OK\r\ntransfer-encoding: chunked", None),
         ] {
-            assert_eq!(persists(head), expected, "{head}");
+            assert_eq!(keep_alive(head), expected, "{head}");
         }
     }
 

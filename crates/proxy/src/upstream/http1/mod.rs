@@ -19,18 +19,18 @@ use bytes::Bytes;
 use http::header::{SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY};
 use http::{HeaderMap, StatusCode};
 use http_body::Body as _;
-use menshen_exchange::{Closed, Failure, Head, Link, Response, Sink, Throughput};
-use menshen_net::read_buffer::Inflow;
+use menshen_exchange::{Closed, Failure, Head, ConnectionInfo, Response, Sink, Throughput};
+use menshen_net::read_buffer::ReadBuffer;
 use menshen_net::tcp::Io;
 use menshen_net::{tcp, tunnel};
 use menshen_runtime::platform::{TcpInfo, tcp_info};
 use tokio::io::AsyncWrite;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::bodies::{Inbound, Outbound};
+use self::bodies::{ResponseBody, RequestWriter};
 use self::head::HeadReader;
-use super::Outgoing;
-use super::connection_limit::Place;
+use super::OriginRequest;
+use super::connection_limit::ConnectionPermit;
 
 /// Limits on an origin's response head, on every protocol.
 pub const HEAD_SIZE: usize = 64 << 10;
@@ -41,18 +41,18 @@ const MAX_INTERIM: usize = 1000;
 pub struct Connection {
     pub reused: bool,
     /// The client connection that this one is pinned to by connection-based authentication.
-    pub owner: Option<Weak<Link>>,
-    wire: Rc<Wire>,
+    pub owner: Option<Weak<ConnectionInfo>>,
+    socket: Rc<Socket>,
     /// Valid until the connection becomes a WebSocket.
     descriptor: RawFd,
     /// Sends a request's body, or the client's half of an open WebSocket.
     upload: Option<AbortOnDropHandle<()>>,
-    _place: Place,
+    _permit: ConnectionPermit,
 }
 
-struct Wire {
-    io: RefCell<(Io, Inflow)>,
-    reader: RefCell<Option<Rc<Throughput>>>,
+struct Socket {
+    io: RefCell<(Io, ReadBuffer)>,
+    client_throughput: RefCell<Option<Rc<Throughput>>>,
     /// An origin that rejects an upload often responds and closes, which fails our next write. The
     /// reading side decides whether the exchange failed.
     write_failed: Cell<bool>,
@@ -61,12 +61,12 @@ struct Wire {
     response_read: Cell<bool>,
 }
 
-impl Wire {
+impl Socket {
     /// `None` at a clean end.
     fn poll_read(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
-        let (io, inflow) = &mut *self.io.borrow_mut();
+        let (io, read_buffer) = &mut *self.io.borrow_mut();
         Poll::Ready(
-            match ready!(inflow.poll_read(cx, io, self.reader.borrow().as_deref())) {
+            match ready!(read_buffer.poll_read(cx, io, self.client_throughput.borrow().as_deref())) {
                 Ok(input) if !input.is_empty() => Ok(Some(input)),
                 // A failed write took the socket's error, so a reset now reads as a clean end.
                 Ok(_) if !self.write_failed.get() => Ok(None),
@@ -81,15 +81,15 @@ impl Wire {
         pieces: &[IoSlice<'_>],
     ) -> Poll<Result<usize, Closed>> {
         let written = ready!(tcp::poll_write(&mut self.io.borrow_mut().0, cx, pieces));
-        Poll::Ready(self.note(written.ok().filter(|written| *written > 0)))
+        Poll::Ready(self.record_write(written.ok().filter(|written| *written > 0)))
     }
 
     fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
         let flushed = ready!(Pin::new(&mut self.io.borrow_mut().0).poll_flush(cx));
-        Poll::Ready(self.note(flushed.ok()))
+        Poll::Ready(self.record_write(flushed.ok()))
     }
 
-    fn note<T>(&self, success: Option<T>) -> Result<T, Closed> {
+    fn record_write<T>(&self, success: Option<T>) -> Result<T, Closed> {
         self.write_failed
             .update(|failed| failed || success.is_none());
         success.ok_or(Closed)
@@ -97,50 +97,50 @@ impl Wire {
 }
 
 impl Connection {
-    pub fn new(io: Io, descriptor: RawFd, place: Place) -> Self {
+    pub fn new(io: Io, descriptor: RawFd, permit: ConnectionPermit) -> Self {
         Self {
             descriptor,
             reused: false,
             owner: None,
-            wire: Rc::new(Wire {
-                io: (io, Inflow::default()).into(),
-                reader: None.into(),
+            socket: Rc::new(Socket {
+                io: (io, ReadBuffer::default()).into(),
+                client_throughput: None.into(),
                 write_failed: false.into(),
                 request_sent: false.into(),
                 response_read: false.into(),
             }),
             upload: None,
-            _place: place,
+            _permit: permit,
         }
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.wire.request_sent.get() && self.wire.response_read.get()
+    pub fn is_reusable(&self) -> bool {
+        self.socket.request_sent.get() && self.socket.response_read.get()
     }
 
     /// Whether the origin has neither closed the connection nor sent unexpected bytes. This costs a
     /// system call only if it has.
-    pub fn is_quiet(&self) -> bool {
-        self.wire
+    pub fn is_idle(&self) -> bool {
+        self.socket
             .poll_read(&mut Context::from_waker(Waker::noop()))
             .is_pending()
     }
 
-    pub async fn settle(mut self) -> Option<Self> {
+    pub async fn finish(mut self) -> Option<Self> {
         if let Some(upload) = self.upload.take() {
             let _ = upload.await;
         }
-        self.is_settled().then_some(self)
+        self.is_reusable().then_some(self)
     }
 
-    pub(super) async fn send(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
-        if request.signs_in {
-            let link = request
+    pub(super) async fn send(&mut self, request: &OriginRequest<'_>) -> Result<Response, Failure> {
+        if request.is_connection_auth {
+            let client = request
                 .caller
-                .link
+                .connection
                 .as_ref()
-                .inspect(|it| it.is_signed_in.set(true));
-            self.owner = Some(link.map(Rc::downgrade).unwrap_or_default());
+                .inspect(|it| it.has_connection_auth.set(true));
+            self.owner = Some(client.map(Rc::downgrade).unwrap_or_default());
         }
         if request.caller.websocket {
             return Box::pin(self.open_websocket(request)).await;
@@ -163,7 +163,7 @@ impl Connection {
             return Err(Failure::OriginMalformed("it switched protocols unasked"));
         }
         let framing = head::framing(&mut head, &request.head.method)?;
-        Ok(head.map(|()| Inbound::body(&self.wire, framing, input)))
+        Ok(head.map(|()| ResponseBody::body(&self.socket, framing, input)))
     }
 
     /// Whether the origin closed before the request arrived. Every TCP segment acknowledges all
@@ -177,26 +177,26 @@ impl Connection {
     /// Returns the final head, and the bytes that were read after it.
     fn exchange<'a>(
         &'a mut self,
-        request: &'a Outgoing<'_>,
+        request: &'a OriginRequest<'_>,
         fields: &HeaderMap,
         length: Option<u64>,
     ) -> impl Future<Output = Result<(Head, Bytes), Failure>> + use<'a> {
-        (self.wire.reader).replace(request.caller.throughput().cloned());
-        self.wire.request_sent.set(false);
-        self.wire.response_read.set(false);
+        (self.socket.client_throughput).replace(request.caller.throughput().cloned());
+        self.socket.request_sent.set(false);
+        self.socket.response_read.set(false);
         let head = head::encode(&request.head.method, &request.head.uri, fields, length);
-        let mut outbound = Outbound::new(&self.wire, head, length, fields);
+        let mut writer = RequestWriter::new(&self.socket, head, length, fields);
         let mut bare = None;
         self.upload = None;
         match length {
-            Some(0) => bare = outbound.end(None).ok().map(|()| outbound),
-            _ => self.upload = Some(request.upload.pump(outbound)),
+            Some(0) => bare = writer.end(None).ok().map(|()| writer),
+            _ => self.upload = Some(request.upload.spawn_send(writer)),
         }
-        let (wire, mut reader, mut interim) = (&self.wire, HeadReader::default(), 0);
+        let (socket, mut reader, mut interim) = (&self.socket, HeadReader::default(), 0);
         poll_fn(move |cx| {
-            bare.take_if(|outbound| outbound.poll_flush(cx).is_ready());
+            bare.take_if(|writer| writer.poll_flush(cx).is_ready());
             loop {
-                let mut input = ready!(wire.poll_read(cx))?.ok_or(Failure::OriginAborted)?;
+                let mut input = ready!(socket.poll_read(cx))?.ok_or(Failure::OriginAborted)?;
                 while let Some(head) = reader.next(&mut input)? {
                     if !head.status().is_informational()
                         || head.status() == StatusCode::SWITCHING_PROTOCOLS
@@ -215,15 +215,15 @@ impl Connection {
         })
     }
 
-    async fn open_websocket(&mut self, request: &Outgoing<'_>) -> Result<Response, Failure> {
+    async fn open_websocket(&mut self, request: &OriginRequest<'_>) -> Result<Response, Failure> {
         let key = BASE64_STANDARD.encode(fastrand::u128(..).to_ne_bytes());
         let mut fields = request.head.headers.clone();
-        tunnel::add_upgrade_fields(&mut fields);
+        tunnel::add_upgrade_headers(&mut fields);
         fields.extend(key.parse().map(|key| (SEC_WEBSOCKET_KEY, key)));
         let (mut head, input) = self.exchange(request, &fields, Some(0)).await?;
         if head.status() != StatusCode::SWITCHING_PROTOCOLS {
             let framing = head::framing(&mut head, &request.head.method)?;
-            return Ok(head.map(|()| Inbound::body(&self.wire, framing, input)));
+            return Ok(head.map(|()| ResponseBody::body(&self.socket, framing, input)));
         }
         if head.headers_mut().remove(SEC_WEBSOCKET_ACCEPT) != tunnel::accept_key(key.as_bytes()) {
             return Err(Failure::OriginMalformed(
@@ -231,11 +231,11 @@ impl Connection {
             ));
         }
         let io = std::mem::replace(
-            &mut self.wire.io.borrow_mut().0,
+            &mut self.socket.io.borrow_mut().0,
             Box::new(tokio::io::empty()),
         );
         let (body, sink) = tunnel::split(io, &input, Failure::OriginAborted);
-        self.upload = Some(request.upload.pump(sink));
+        self.upload = Some(request.upload.spawn_send(sink));
         Ok(head.map(|()| body))
     }
 }

@@ -12,31 +12,31 @@ use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::{Hosts, TokioResolver};
 use tokio::time::sleep;
 
-use super::Way;
+use super::NetworkPath;
 
-const SHORTEST_LIFE: Duration = Duration::from_secs(1);
-const LONGEST_LIFE: Duration = Duration::from_secs(300);
-const LONGEST_RETRY: Duration = Duration::from_secs(8);
+const MIN_TTL: Duration = Duration::from_secs(1);
+const MAX_TTL: Duration = Duration::from_secs(300);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A resolver reads `resolv.conf` and `hosts` once, so it is rebuilt this often.
-const RESOLVER_LIFE: Duration = Duration::from_secs(30);
+const RESOLVER_TTL: Duration = Duration::from_secs(30);
 
 /// The current resolver, which all names share.
 #[derive(Clone, Default)]
-pub struct Resolvers(Rc<RefCell<Option<Made>>>);
+pub struct Resolvers(Rc<RefCell<Option<CachedResolver>>>);
 
-struct Made {
+struct CachedResolver {
     resolver: Rc<TokioResolver>,
     servers: Vec<SocketAddr>,
-    at: Instant,
+    created_at: Instant,
 }
 
 impl Resolvers {
-    fn asking(&self, servers: &[SocketAddr]) -> Result<Rc<TokioResolver>> {
+    fn get(&self, servers: &[SocketAddr]) -> Result<Rc<TokioResolver>> {
         let mut latest = self.0.borrow_mut();
-        latest.take_if(|made| made.servers != servers || made.at.elapsed() > RESOLVER_LIFE);
-        if let Some(made) = &*latest {
-            return Ok(made.resolver.clone());
+        latest.take_if(|cached| cached.servers != servers || cached.created_at.elapsed() > RESOLVER_TTL);
+        if let Some(cached) = &*latest {
+            return Ok(cached.resolver.clone());
         }
         let mut builder = match TokioResolver::builder_tokio() {
             Ok(of_system) if servers.is_empty() => of_system,
@@ -49,44 +49,44 @@ impl Resolvers {
         };
         let options = builder.options_mut();
         (options.ip_strategy, options.timeout) = (LookupIpStrategy::Ipv4AndIpv6, QUERY_TIMEOUT);
-        options.negative_max_ttl = Some(SHORTEST_LIFE);
+        options.negative_max_ttl = Some(MIN_TTL);
         let resolver = Rc::new(builder.build()?);
-        *latest = Some(Made {
+        *latest = Some(CachedResolver {
             resolver: resolver.clone(),
             servers: servers.to_vec(),
-            at: Instant::now(),
+            created_at: Instant::now(),
         });
         Ok(resolver)
     }
 
     /// Returns the addresses and their TTL.
-    async fn resolve(&self, way: &Way) -> Result<(Vec<IpAddr>, Duration)> {
-        let found = self.ask_dns(way).await;
-        if found.is_err() && way.key.dns_servers.is_empty() {
+    async fn resolve(&self, network_path: &NetworkPath) -> Result<(Vec<IpAddr>, Duration)> {
+        let found = self.lookup(network_path).await;
+        if found.is_err() && network_path.key.dns_servers.is_empty() {
             // NSS or mDNS may know it.
-            let asking = tokio::net::lookup_host((way.key.origin.host.as_str(), 0));
+            let asking = tokio::net::lookup_host((network_path.key.origin.host.as_str(), 0));
             if let Ok(Ok(known)) = tokio::time::timeout(QUERY_TIMEOUT, asking).await {
-                return Ok((known.map(|it| it.ip()).collect(), RESOLVER_LIFE));
+                return Ok((known.map(|it| it.ip()).collect(), RESOLVER_TTL));
             }
         }
         found
     }
 
-    async fn ask_dns(&self, way: &Way) -> Result<(Vec<IpAddr>, Duration)> {
+    async fn lookup(&self, network_path: &NetworkPath) -> Result<(Vec<IpAddr>, Duration)> {
         // Parsed as ASCII, because IDNA rules would reject an underscore.
-        let name = &Name::from_ascii(&way.key.origin.host)?;
-        let listed = Hosts::from_system()
-            .map(|hosts| listed(&hosts, name))
+        let name = &Name::from_ascii(&network_path.key.origin.host)?;
+        let hosts_entries = Hosts::from_system()
+            .map(|hosts| hosts_entries(&hosts, name))
             .unwrap_or_default();
-        if !listed.is_empty() {
-            return Ok((listed, RESOLVER_LIFE));
+        if !hosts_entries.is_empty() {
+            return Ok((hosts_entries, RESOLVER_TTL));
         }
-        let resolver = self.asking(&way.key.dns_servers)?;
+        let resolver = self.get(&network_path.key.dns_servers)?;
         let found = resolver.lookup_ip(name.clone()).await?;
         let mut addresses = Vec::from_iter(found.iter());
         // `lookup_ip` hides one family's failure, which would drop the addresses in use.
-        let had_ipv4 = way
-            .heading
+        let had_ipv4 = network_path
+            .path_state
             .borrow()
             .addresses
             .iter()
@@ -111,9 +111,9 @@ impl Resolvers {
 }
 
 /// Read directly, since the resolver would ask DNS for a family that the hosts file omits.
-fn listed(hosts: &Hosts, name: &Name) -> Vec<IpAddr> {
-    let look = |kind| hosts.lookup_static_host(&Query::query(name.clone(), kind));
-    let found = [RecordType::A, RecordType::AAAA].map(look);
+fn hosts_entries(hosts: &Hosts, name: &Name) -> Vec<IpAddr> {
+    let lookup_kind = |kind| hosts.lookup_static_host(&Query::query(name.clone(), kind));
+    let found = [RecordType::A, RecordType::AAAA].map(lookup_kind);
     found
         .iter()
         .flatten()
@@ -128,27 +128,27 @@ fn server(address: &SocketAddr) -> NameServerConfig {
     server
 }
 
-pub async fn keep_resolving(way: &Way, resolvers: &Resolvers) {
-    let (name, mut retry) = (&way.key.origin.host, None);
+pub async fn run_resolver(network_path: &NetworkPath, resolvers: &Resolvers) {
+    let (name, mut retry) = (&network_path.key.origin.host, None);
     loop {
-        let pause = match resolvers.resolve(way).await {
-            Ok((addresses, life)) => {
+        let pause = match resolvers.resolve(network_path).await {
+            Ok((addresses, ttl)) => {
                 if retry.take().is_some() {
                     tracing::info!("{name} resolves again");
                 }
-                way.heading
-                    .send_modify(|heading| heading.addresses = Some(addresses));
-                life.clamp(SHORTEST_LIFE, LONGEST_LIFE)
+                network_path.path_state
+                    .send_modify(|path_state| path_state.addresses = Some(addresses));
+                ttl.clamp(MIN_TTL, MAX_TTL)
             }
             Err(error) => {
                 if retry.is_none() {
                     tracing::warn!("cannot resolve {name}, so any earlier answer stays: {error}");
                 }
-                way.heading.send_modify(|heading| {
-                    heading.addresses.get_or_insert_default();
+                network_path.path_state.send_modify(|path_state| {
+                    path_state.addresses.get_or_insert_default();
                 });
                 *retry.insert(
-                    retry.map_or(SHORTEST_LIFE, |last: Duration| LONGEST_RETRY.min(2 * last)),
+                    retry.map_or(MIN_TTL, |last: Duration| MAX_RETRY_DELAY.min(2 * last)),
                 )
             }
         };
@@ -168,9 +168,9 @@ mod tests {
             .unwrap();
 
         assert_eq!(
-            listed(&hosts, &Name::from_ascii("www.example.com").unwrap()),
+            hosts_entries(&hosts, &Name::from_ascii("www.example.com").unwrap()),
             [IpAddr::from([10, 0, 0, 5])]
         );
-        assert!(listed(&hosts, &Name::from_ascii("example.com").unwrap()).is_empty());
+        assert!(hosts_entries(&hosts, &Name::from_ascii("example.com").unwrap()).is_empty());
     }
 }

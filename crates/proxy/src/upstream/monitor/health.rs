@@ -14,9 +14,9 @@ use tokio::time::{sleep, timeout};
 use crate::upstream::{Target, Upstream};
 
 /// A longer body is left unread, which closes its connection.
-const READ_BODY: usize = 64 << 10;
+const MAX_BODY: usize = 64 << 10;
 
-pub struct Checkup {
+pub struct HealthChecker {
     pub route: String,
     /// The `Host` to send, in place of a client's.
     pub host: String,
@@ -25,46 +25,46 @@ pub struct Checkup {
     pub target: Arc<Target>,
 }
 
-impl Checkup {
+impl HealthChecker {
     pub fn is_same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.target, &other.target)
             && (&self.host, &self.settings) == (&other.host, &other.settings)
     }
 
-    pub async fn keep_checking(&self, limits: Limits, metrics: &Metrics) {
-        let (route, origin) = (&self.route, self.target.way.key.origin.to_string());
+    pub async fn run(&self, limits: Limits, metrics: &Metrics) {
+        let (route, origin) = (&self.route, self.target.network_path.key.origin.to_string());
         let gauge = metrics.gauge(ORIGIN_HEALTHY, &[("route", route), ("origin", &origin)]);
-        let upstream = Upstream::for_checks(&self.settings, &self.target, limits);
-        let (healthy, mut dissent) = (&self.target.healthy, 0);
+        let upstream = Upstream::for_health_check(&self.settings, &self.target, limits);
+        let (healthy, mut streak) = (&self.target.healthy, 0);
         loop {
             let was_healthy = healthy.load(Ordering::Relaxed);
             gauge.set(was_healthy.into());
             let late = format!("no answer within {:?}", self.check.timeout);
-            let asked = timeout(self.check.timeout, self.ask(&upstream)).await;
-            let verdict = asked.unwrap_or(Some(Err(late)));
-            dissent = match &verdict {
-                Some(verdict) if verdict.is_ok() != was_healthy => dissent + 1,
+            let probed = timeout(self.check.timeout, self.probe(&upstream)).await;
+            let verdict = probed.unwrap_or(Some(Err(late)));
+            streak = match &verdict {
+                Some(verdict) if verdict.is_ok() != was_healthy => streak + 1,
                 _ => 0,
             };
             match verdict {
-                Some(Ok(())) if dissent >= self.check.rise => {
+                Some(Ok(())) if streak >= self.check.rise => {
                     tracing::info!(route, origin, "the origin passes its health check again");
-                    (dissent, _) = (0, healthy.swap(true, Ordering::Relaxed));
+                    (streak, _) = (0, healthy.swap(true, Ordering::Relaxed));
                 }
-                Some(Err(cause)) if dissent >= self.check.fall => {
+                Some(Err(cause)) if streak >= self.check.fall => {
                     tracing::warn!(route, origin, "the origin fails its health check: {cause}");
-                    (dissent, _) = (0, healthy.swap(false, Ordering::Relaxed));
+                    (streak, _) = (0, healthy.swap(false, Ordering::Relaxed));
                 }
                 _ => {}
             }
             gauge.set(healthy.load(Ordering::Relaxed).into());
             // Jitter keeps many nodes and routes from checking in step.
-            sleep(self.check.every.mul_f64(0.9 + 0.2 * fastrand::f64())).await;
+            sleep(self.check.interval.mul_f64(0.9 + 0.2 * fastrand::f64())).await;
         }
     }
 
     /// `None` if the fault was the node's own.
-    async fn ask(&self, upstream: &Upstream) -> Option<Result<(), String>> {
+    async fn probe(&self, upstream: &Upstream) -> Option<Result<(), String>> {
         let mut request = Request::default();
         *request.uri_mut() = self.check.path.clone().into();
         let headers = request.headers_mut();
@@ -77,11 +77,11 @@ impl Checkup {
         Some(match upstream.fetch(request, &caller).await {
             Ok(response) => {
                 let status = response.status();
-                let _ = response.into_body().collect_up_to(READ_BODY).await;
+                let _ = response.into_body().collect_up_to(MAX_BODY).await;
                 let passes = status.is_success() || status.is_redirection();
                 passes.then_some(()).ok_or(format!("it answered {status}"))
             }
-            Err(Failure::Exhausted) => return None,
+            Err(Failure::OutOfDescriptors) => return None,
             Err(Failure::Tls { cause }) => Err(cause),
             Err(failure) => Err(failure.to_string()),
         })

@@ -18,106 +18,106 @@ use proxy_config::{Limits, Origin, Uplink};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-pub use self::health::Checkup;
-pub use self::uplink_probe::FAILOVER;
+pub use self::health::HealthChecker;
+pub use self::uplink_probe::FAILOVER_TIME;
 
-const QUEUE: usize = 1024;
+const QUEUE_CAPACITY: usize = 1024;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct WayKey {
+pub struct NetworkPathKey {
     pub origin: Origin,
     pub uplinks: Vec<Uplink>,
     pub dns_servers: Vec<SocketAddr>,
 }
 
 /// The addresses and uplinks of one origin. Routes with the same key share it.
-pub struct Way {
-    pub key: WayKey,
-    pub heading: watch::Sender<Heading>,
+pub struct NetworkPath {
+    pub key: NetworkPathKey,
+    pub path_state: watch::Sender<PathState>,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Heading {
+pub struct PathState {
     /// `None` until the first lookup has ended, and empty until one has succeeded.
     pub addresses: Option<Vec<IpAddr>>,
     /// An index into the key's `uplinks`.
-    pub link: usize,
+    pub active_uplink: usize,
     /// A bit for each uplink that has stopped answering.
-    pub dead: u32,
+    pub dead_uplinks: u32,
 }
 
-impl Heading {
+impl PathState {
     pub fn is_dead(&self, link: usize) -> bool {
-        self.dead & 1 << link != 0
+        self.dead_uplinks & 1 << link != 0
     }
 }
 
-impl Way {
-    pub fn new(key: WayKey) -> Self {
-        let heading = Heading {
+impl NetworkPath {
+    pub fn new(key: NetworkPathKey) -> Self {
+        let path_state = PathState {
             addresses: key.origin.host.parse().ok().map(|literal| vec![literal]),
-            link: key
+            active_uplink: key
                 .uplinks
                 .iter()
                 .position(|link| !link.backup)
                 .unwrap_or(0),
-            dead: 0,
+            dead_uplinks: 0,
         };
         Self {
-            heading: watch::Sender::new(heading),
+            path_state: watch::Sender::new(path_state),
             key,
         }
     }
 
-    fn is_named(&self) -> bool {
+    fn needs_dns(&self) -> bool {
         self.key.origin.host.parse::<IpAddr>().is_err()
     }
 
     pub fn may_change(&self) -> bool {
-        self.is_named() || !self.key.uplinks.is_empty()
+        self.needs_dns() || !self.key.uplinks.is_empty()
     }
 }
 
 /// Keeps one monitor task running until it is dropped.
 #[derive(Default)]
-pub struct Duty {
-    begun: AtomicBool,
-    over: CancellationToken,
+pub struct TaskGuard {
+    started: AtomicBool,
+    cancel: CancellationToken,
 }
 
-impl Drop for Duty {
+impl Drop for TaskGuard {
     fn drop(&mut self) {
-        self.over.cancel();
+        self.cancel.cancel();
     }
 }
 
-type Job = Box<dyn FnOnce(&Post) -> LocalBoxFuture<'static, ()> + Send>;
+type Job = Box<dyn FnOnce(&MonitorContext) -> LocalBoxFuture<'static, ()> + Send>;
 
 /// What the thread's tasks share.
 #[derive(Clone)]
-struct Post {
+struct MonitorContext {
     resolvers: dns::Resolvers,
     limits: Limits,
     metrics: Metrics,
 }
 
 #[derive(Clone)]
-pub struct Lookout(mpsc::Sender<(Job, CancellationToken)>);
+pub struct UpstreamMonitor(mpsc::Sender<(Job, CancellationToken)>);
 
-impl Lookout {
+impl UpstreamMonitor {
     pub fn start(limits: Limits, metrics: Metrics) -> Result<Self> {
-        let (jobs, mut queue) = mpsc::channel::<(Job, CancellationToken)>(QUEUE);
+        let (jobs, mut queue) = mpsc::channel::<(Job, CancellationToken)>(QUEUE_CAPACITY);
         let (started, outcome) = std::sync::mpsc::sync_channel(1);
         let serve = async move || {
             let resolvers = Default::default();
-            let post = Post {
+            let context = MonitorContext {
                 resolvers,
                 limits,
                 metrics,
             };
-            while let Some((job, over)) = queue.recv().await {
+            while let Some((job, cancel)) = queue.recv().await {
                 tokio::task::spawn_local(
-                    over.run_until_cancelled_owned(menshen_runtime::panic_guard::vital(job(&post))),
+                    cancel.run_until_cancelled_owned(menshen_runtime::panic_guard::abort_on_panic(job(&context))),
                 );
             }
         };
@@ -136,35 +136,35 @@ impl Lookout {
         Ok(Self(jobs))
     }
 
-    pub(super) fn follow(&self, way: &Arc<Way>, duty: &Duty) {
-        let way = way.clone();
-        if way.may_change() {
-            self.begin(duty, async move |post| {
+    pub(super) fn watch_path(&self, network_path: &Arc<NetworkPath>, task_guard: &TaskGuard) {
+        let network_path = network_path.clone();
+        if network_path.may_change() {
+            self.spawn_once(task_guard, async move |context| {
                 let resolving = async {
-                    if way.is_named() {
-                        dns::keep_resolving(&way, &post.resolvers).await;
+                    if network_path.needs_dns() {
+                        dns::run_resolver(&network_path, &context.resolvers).await;
                     }
                 };
-                tokio::join!(resolving, uplink_probe::keep_probing(&way, &post.metrics));
+                tokio::join!(resolving, uplink_probe::run_probes(&network_path, &context.metrics));
             });
         }
     }
 
-    pub(super) fn check(&self, checkup: &Arc<Checkup>, duty: &Duty) {
-        let checkup = checkup.clone();
-        self.begin(duty, async move |post| {
-            checkup.keep_checking(post.limits, &post.metrics).await
+    pub(super) fn watch_health(&self, health_checker: &Arc<HealthChecker>, task_guard: &TaskGuard) {
+        let health_checker = health_checker.clone();
+        self.spawn_once(task_guard, async move |context| {
+            health_checker.run(context.limits, &context.metrics).await
         });
     }
 
     /// Blocks while the queue is full.
-    fn begin(&self, duty: &Duty, work: impl AsyncFnOnce(Post) + Send + 'static) {
-        if !duty.begun.swap(true, Ordering::Relaxed) {
-            let job = |post: &Post| {
-                let post = post.clone();
-                async { work(post).await }.boxed_local()
+    fn spawn_once(&self, task_guard: &TaskGuard, work: impl AsyncFnOnce(MonitorContext) + Send + 'static) {
+        if !task_guard.started.swap(true, Ordering::Relaxed) {
+            let job = |context: &MonitorContext| {
+                let context = context.clone();
+                async { work(context).await }.boxed_local()
             };
-            let _ = self.0.blocking_send((Box::new(job), duty.over.clone()));
+            let _ = self.0.blocking_send((Box::new(job), task_guard.cancel.clone()));
         }
     }
 }

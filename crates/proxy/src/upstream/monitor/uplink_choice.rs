@@ -5,16 +5,16 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Probes lost in a row that make a link dead.
-const MISSES: u32 = 3;
+const DEAD_AFTER_MISSES: u32 = 3;
 /// How long a link must have been up, and better, before traffic moves to it from a working one.
-const HOLD: Duration = Duration::from_secs(10);
+const HOLD_DOWN: Duration = Duration::from_secs(10);
 /// How much better it must be: by this factor, plus this duration.
 const MARGIN: (f64, Duration) = (1.2, Duration::from_millis(5));
 /// About what a lost packet costs a request.
 const LOSS_PENALTY: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Clone, Default)]
-pub struct Link {
+pub struct UplinkStats {
     backup: bool,
     pub round_trip: Option<Duration>,
     pub loss: f64,
@@ -22,9 +22,9 @@ pub struct Link {
     revived: Option<Instant>,
 }
 
-impl Link {
+impl UplinkStats {
     pub fn is_dead(&self) -> bool {
-        self.misses >= MISSES
+        self.misses >= DEAD_AFTER_MISSES
     }
 
     fn cost(&self) -> Duration {
@@ -32,11 +32,11 @@ impl Link {
         self.round_trip.unwrap_or(unknown) + LOSS_PENALTY.mul_f64(self.loss)
     }
 
-    fn is_steady(&self, now: Instant) -> bool {
-        !self.is_dead() && self.revived.is_none_or(|since| now - since >= HOLD)
+    fn is_stable(&self, now: Instant) -> bool {
+        !self.is_dead() && self.revived.is_none_or(|since| now - since >= HOLD_DOWN)
     }
 
-    fn beats(&self, other: &Self) -> bool {
+    fn is_better_than(&self, other: &Self) -> bool {
         match self.backup == other.backup {
             true => self.cost().mul_f64(MARGIN.0) + MARGIN.1 < other.cost(),
             false => other.backup,
@@ -44,23 +44,23 @@ impl Link {
     }
 }
 
-pub struct Choice {
-    pub links: Vec<Link>,
+pub struct UplinkSelector {
+    pub links: Vec<UplinkStats>,
     pub chosen: usize,
     /// Since when another link has been better.
-    beaten: Option<Instant>,
+    better_since: Option<Instant>,
 }
 
-impl Choice {
+impl UplinkSelector {
     pub fn new(backups: impl IntoIterator<Item = bool>, chosen: usize) -> Self {
-        let link = |backup| Link {
+        let link = |backup| UplinkStats {
             backup,
-            ..Link::default()
+            ..UplinkStats::default()
         };
         Self {
             links: backups.into_iter().map(link).collect(),
             chosen,
-            beaten: None,
+            better_since: None,
         }
     }
 
@@ -90,16 +90,16 @@ impl Choice {
             .enumerate()
             .filter(|(_, link)| !link.is_dead());
         let Some((index, best)) =
-            alive.min_by_key(|(_, link)| (!link.is_steady(now), link.backup, link.cost()))
+            alive.min_by_key(|(_, link)| (!link.is_stable(now), link.backup, link.cost()))
         else {
             return;
         };
-        let is_better = best.is_steady(now) && best.beats(current);
-        self.beaten = is_better.then(|| self.beaten.unwrap_or(now));
+        let is_better = best.is_stable(now) && best.is_better_than(current);
+        self.better_since = is_better.then(|| self.better_since.unwrap_or(now));
         // A metered link is left as soon as another is steady.
-        let is_due = |since| best.backup != current.backup || now - since >= HOLD;
-        if current.is_dead() || self.beaten.is_some_and(is_due) {
-            (self.chosen, self.beaten) = (index, None);
+        let is_due = |since| best.backup != current.backup || now - since >= HOLD_DOWN;
+        if current.is_dead() || self.better_since.is_some_and(is_due) {
+            (self.chosen, self.better_since) = (index, None);
         }
     }
 }
@@ -114,13 +114,13 @@ mod tests {
 
     /// The choice after each round of probes, whose times are in milliseconds.
     fn run(backups: [bool; 2], rounds: impl IntoIterator<Item = [Option<u64>; 2]>) -> Vec<usize> {
-        let (mut choice, mut now) = (Choice::new(backups, 0), Instant::now());
+        let (mut selector, mut now) = (UplinkSelector::new(backups, 0), Instant::now());
         let round = |times: [Option<u64>; 2]| {
             now += TICK;
             for (link, time) in times.into_iter().enumerate() {
-                choice.record(link, time.map(Duration::from_millis), now);
+                selector.record(link, time.map(Duration::from_millis), now);
             }
-            choice.chosen
+            selector.chosen
         };
         rounds.into_iter().map(round).collect()
     }
@@ -160,7 +160,7 @@ mod tests {
             let rounds = spells.iter().flat_map(|(a, b, rounds)| vec![[Some(*a), Some(*b)]; *rounds]);
             let chosen = run([false; 2], rounds);
             let moves = Vec::from_iter((1..chosen.len()).filter(|at| chosen[*at] != chosen[at - 1]));
-            prop_assert!(moves.windows(2).all(|pair| TICK * (pair[1] - pair[0]) as u32 >= HOLD));
+            prop_assert!(moves.windows(2).all(|pair| TICK * (pair[1] - pair[0]) as u32 >= HOLD_DOWN));
         }
     }
 }

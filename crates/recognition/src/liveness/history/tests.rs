@@ -47,11 +47,11 @@ impl Door {
             gate: &self.gate,
             zone: &self.zone,
             person: key(self.person),
-            signs: Some(&Signs { log_odds, movement }),
+            signals: Some(&LivenessSignals { log_odds, movement }),
             is_exit: self.is_exit,
             has_card: self.has_card,
         };
-        let verdict = self.history.judge(&shown, self.now);
+        let verdict = self.history.evaluate(&shown, self.now);
         self.alarms += usize::from(verdict.alarm);
         verdict.reason
     }
@@ -63,7 +63,7 @@ impl Door {
     /// Shows a live frame, and returns the movement that is asked for.
     fn asks(&mut self) -> Option<Movement> {
         let reason = self.show(9.0);
-        let asked = Movement::ASKED.into_iter().find(|(_, it)| *it == reason);
+        let asked = Movement::CHALLENGES.into_iter().find(|(_, it)| *it == reason);
         asked.map(|(movement, _)| movement)
     }
 }
@@ -96,7 +96,7 @@ fn waiting_out_an_approach_forgets_only_what_spoke_for_the_face() {
     let mut door = Door::new(Liveness::Balanced);
     for odds in [0.4, 0.4, -1.9, 2.2] {
         assert_eq!(door.show(odds), MoreFrames);
-        door.now += APPROACH;
+        door.now += APPROACH_WINDOW;
     }
 }
 
@@ -134,7 +134,7 @@ fn repeated_spoofs_restrict_one_person_at_one_gate_for_five_minutes() {
     assert_eq!(door.show(9.0), Matched);
 
     door.gate.key = GateKey([1; 16]);
-    door.now += MEMORY - Duration::from_secs(1);
+    door.now += SPOOF_WINDOW - Duration::from_secs(1);
     assert!(door.asks().is_some());
     door.now += Duration::from_secs(1);
     assert_eq!(door.show(9.0), Matched);
@@ -161,7 +161,7 @@ fn a_challenge_is_met_only_by_its_movement_live_and_in_time_and_cannot_be_chosen
     let mut door = Door::new(Liveness::Challenge);
     assert_ne!(door.moves(9.0, Some(Movement::Left)), Matched);
     let asked = door.asks();
-    let other = Movement::ASKED
+    let other = Movement::CHALLENGES
         .map(|(it, _)| Some(it))
         .into_iter()
         .find(|it| *it != asked);
@@ -174,7 +174,7 @@ fn a_challenge_is_met_only_by_its_movement_live_and_in_time_and_cannot_be_chosen
     ] {
         assert_eq!((door.moves(odds, movement), door.asks()), (reason, asked));
     }
-    door.now += APPROACH;
+    door.now += APPROACH_WINDOW;
     assert_ne!(door.moves(9.0, asked), Matched);
     assert_eq!(door.moves(9.0, asked), Matched);
 }
@@ -183,7 +183,7 @@ fn a_challenge_is_met_only_by_its_movement_live_and_in_time_and_cannot_be_chosen
 fn every_movement_is_asked_for_and_five_failures_leave_only_the_card() {
     let asked = Vec::from_iter((0..200).map(|_| Door::new(Liveness::Challenge).asks()));
     assert!(
-        Movement::ASKED
+        Movement::CHALLENGES
             .iter()
             .all(|(it, _)| asked.contains(&Some(*it)))
     );
@@ -194,6 +194,6 @@ fn every_movement_is_asked_for_and_five_failures_leave_only_the_card() {
         assert_eq!(door.moves(9.0, Some(Movement::Other)), ChallengeFailed);
     }
     assert_eq!((door.show(9.0), door.alarms), (TooManyTries, 1));
-    door.now += MEMORY;
+    door.now += SPOOF_WINDOW;
     assert!(door.asks().is_some());
 }

@@ -9,11 +9,11 @@ use menshen_access::{
 };
 use rusqlite::types::Value;
 
-use crate::error::unless_damaged;
+use crate::error::default_if_damaged;
 use crate::{Db, Rule, StoreError, StoreSettings, db};
 
 #[derive(Debug, Clone, Copy)]
-pub struct Later<'a> {
+pub struct NewerStore<'a> {
     /// The data folder as it was last used, if it still exists.
     pub folder: Option<&'a Path>,
     /// Restores even if that is unreadable, which may undo revocations made since the backup.
@@ -23,7 +23,7 @@ pub struct Later<'a> {
 impl Db {
     /// Opens a copy in `scratch` of the store in `folder`, which is left untouched. It tries the
     /// folder's own key, then each of `keys`.
-    pub(super) fn open_later(
+    pub(super) fn open_newer_store(
         &self,
         folder: &Path,
         keys: &[&Path],
@@ -62,12 +62,12 @@ impl Db {
                 "{folder} holds another data folder, {inner}, which may be later"
             ));
         }
-        let later = copy().map_err(|error| error.to_string())?;
-        let has_passed = || later.audit_has_passed(self.audit_head()?);
-        match later.secret_for("identity") == self.secret_for("identity")
+        let newer = copy().map_err(|error| error.to_string())?;
+        let has_passed = || newer.audit_contains(self.audit_head()?);
+        match newer.secret_for("identity") == self.secret_for("identity")
             && has_passed().unwrap_or(false)
         {
-            true => Ok(later),
+            true => Ok(newer),
             false => Err(format!(
                 "the store in {} is another, or older than the backup",
                 folder.display()
@@ -77,41 +77,41 @@ impl Db {
 
     /// People, gates and tokens keep only the rights that both stores give them. Zones and
     /// schedules cannot be ranked by strictness, so the newer store's are used.
-    pub(super) fn take_away_as(&self, later: &Db) -> Result<(), StoreError> {
-        for key in self.all::<PersonKey>("SELECT key FROM people", [], |row| row.get(0))? {
-            self.narrow_as(later, key)?;
+    pub(super) fn reapply_revocations(&self, newer: &Db) -> Result<(), StoreError> {
+        for key in self.query_all::<PersonKey>("SELECT key FROM people", [], |row| row.get(0))? {
+            self.restrict_to_newer(newer, key)?;
         }
-        for key in later.all::<PersonKey>("SELECT key FROM people", [], |row| row.get(0))? {
-            self.remember_barred(later, key)?;
+        for key in newer.query_all::<PersonKey>("SELECT key FROM people", [], |row| row.get(0))? {
+            self.copy_if_restricted(newer, key)?;
         }
         let sql = "SELECT id, lookup, erased_at, receipt FROM receipts";
-        for row in later.all::<(String, Vec<u8>, i64, String)>(sql, [], |row| row.try_into())? {
-            self.run("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?)", row)?;
+        for row in newer.query_all::<(String, Vec<u8>, i64, String)>(sql, [], |row| row.try_into())? {
+            self.execute("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?)", row)?;
         }
         let sql = "UPDATE events SET person = NULL WHERE person NOT IN (SELECT key FROM people)";
-        self.run(sql, [])?;
-        self.save_time(later.latest_time()?)?;
-        self.take_rules::<Calendar>(later)?;
-        self.take_rules::<Schedule>(later)?;
-        for shift in later.rules::<ShiftRecord>()? {
+        self.execute(sql, [])?;
+        self.save_time(newer.latest_time()?)?;
+        self.copy_rules::<Calendar>(newer)?;
+        self.copy_rules::<Schedule>(newer)?;
+        for shift in newer.rules::<ShiftRecord>()? {
             if self.rule(shift.id())?.as_ref() != Some(&shift) {
                 self.put_rule(shift.id(), &shift)?;
             }
         }
-        for zone in later.zones()? {
+        for zone in newer.zones()? {
             if self.zone(&zone.id)?.as_ref() != Some(&zone) {
                 self.put_zone(&zone)?;
             }
         }
-        for settings in later.all_campus_settings()? {
+        for settings in newer.all_campus_settings()? {
             self.put_campus_settings(&settings)?;
         }
-        self.add_groups(later.group_names()?.iter())?;
+        self.add_groups(newer.group_names()?.iter())?;
         for gate in self.gates()? {
-            match later.gate(gate.key)? {
+            match newer.gate(gate.key)? {
                 None => drop(self.revoke_gate(&gate.id)?),
                 Some(it) if it == gate => {}
-                Some(it) => self.narrow_gate(
+                Some(it) => self.restrict_gate(
                     Gate {
                         rights: gate.rights,
                         ..it.clone()
@@ -121,20 +121,20 @@ impl Db {
             }
         }
         for grant in self.grants()? {
-            if later.grant(&grant.id)?.as_ref() != Some(&grant) {
+            if newer.grant(&grant.id)?.as_ref() != Some(&grant) {
                 self.revoke_grant(&grant.id)?;
             }
         }
-        for member in self.members()? {
-            if !member.revoked && later.member(member.serial)?.is_none_or(|it| it.revoked) {
-                self.revoke_member(member)?;
+        for member in self.edge_nodes()? {
+            if !member.revoked && newer.edge_node(member.serial)?.is_none_or(|it| it.revoked) {
+                self.revoke_edge_node(member)?;
             }
         }
-        self.take_attendance(later)
+        self.copy_attendance(newer)
     }
 
     /// Months closed since the backup stay closed, and anonymised timesheets stay anonymous.
-    fn take_attendance(&self, later: &Db) -> Result<(), StoreError> {
+    fn copy_attendance(&self, newer: &Db) -> Result<(), StoreError> {
         let tables = [
             "timesheet_keys",
             "timesheets",
@@ -143,38 +143,38 @@ impl Db {
             "counting_periods",
         ];
         let sql = "SELECT key, erase_after FROM people";
-        for (key, erase_after) in later.all::<(PersonKey, Value)>(sql, [], |row| row.try_into())? {
-            let is_here = self.run(
+        for (key, erase_after) in newer.query_all::<(PersonKey, Value)>(sql, [], |row| row.try_into())? {
+            let is_here = self.execute(
                 "UPDATE people SET erase_after = ? WHERE key = ?",
                 (erase_after, key),
             )? > 0;
-            if is_here && unless_damaged(self.person(key))?.is_some() {
-                self.take_days_from(later, key)?;
+            if is_here && default_if_damaged(self.person(key))?.is_some() {
+                self.copy_days_from(newer, key)?;
             }
         }
         for table in tables.iter().rev() {
-            self.run(&format!("DELETE FROM {table}"), [])?;
+            self.execute(&format!("DELETE FROM {table}"), [])?;
         }
         tables
             .iter()
-            .try_for_each(|table| self.append_from(later, table, 0))?;
-        self.note_counting()
+            .try_for_each(|table| self.append_from(newer, table, 0))?;
+        self.update_counting_periods()
     }
 
     /// Appends the newer audit entries and events. Call it before writing to either table.
-    pub(super) fn take_history(&self, later: &Db) -> Result<(), StoreError> {
-        self.append_from(later, "audit", self.audit_head()?.number)?;
-        self.end_audit_as(later)?;
-        let last = self.kept_events()?.last.0;
-        if let Err(error) = self.append_from(later, "events", last) {
+    pub(super) fn copy_history(&self, newer: &Db) -> Result<(), StoreError> {
+        self.append_from(newer, "audit", self.audit_head()?.number)?;
+        self.copy_audit_ends_from(newer)?;
+        let last = self.event_range()?.last.0;
+        if let Err(error) = self.append_from(newer, "events", last) {
             tracing::warn!("not all the events since the backup could be read: {error}");
         }
         Ok(())
     }
 
-    fn append_from(&self, later: &Db, table: &str, after: i64) -> Result<(), StoreError> {
+    fn append_from(&self, newer: &Db, table: &str, after: i64) -> Result<(), StoreError> {
         let sql = format!("SELECT * FROM {table} WHERE rowid > ? ORDER BY rowid");
-        let mut reading = later.sql.prepare(&sql)?;
+        let mut reading = newer.sql.prepare(&sql)?;
         let columns = reading.column_count();
         let insert = format!(
             "INSERT INTO {table} VALUES ({})",
@@ -184,15 +184,15 @@ impl Db {
         while let Some(row) = rows.next()? {
             let values = (0..columns).map(|column| row.get::<_, Value>(column));
             let values = values.collect::<Result<Vec<_>, _>>()?;
-            self.run(&insert, rusqlite::params_from_iter(values))?;
+            self.execute(&insert, rusqlite::params_from_iter(values))?;
         }
         Ok(())
     }
 
     /// Copies someone who was added and then restricted since the backup, with nothing that opens a
     /// door. Otherwise the next roster import would add them unrestricted.
-    fn remember_barred(&self, later: &Db, key: PersonKey) -> Result<(), StoreError> {
-        let Some(mut profile) = unless_damaged(later.person(key))?.map(|it| it.profile) else {
+    fn copy_if_restricted(&self, newer: &Db, key: PersonKey) -> Result<(), StoreError> {
+        let Some(mut profile) = default_if_damaged(newer.person(key))?.map(|it| it.profile) else {
             return Ok(());
         };
         let listed_end = profile.listing.as_ref().and_then(|it| it.valid_until?.0);
@@ -211,8 +211,8 @@ impl Db {
         self.put_person_as(key, profile).map(drop)
     }
 
-    fn narrow_as(&self, later: &Db, key: PersonKey) -> Result<(), StoreError> {
-        let last = match later.person(key) {
+    fn restrict_to_newer(&self, newer: &Db, key: PersonKey) -> Result<(), StoreError> {
+        let last = match newer.person(key) {
             // Damage may be why the backup is needed.
             Err(StoreError::Damaged(_)) => return Ok(()),
             other => other?,
@@ -221,11 +221,11 @@ impl Db {
             // The receipt is copied from the newer store instead.
             let receipt = self.erase_person(key, ErasureCause::Request, &TokenId::node())?;
             return self
-                .run("DELETE FROM receipts WHERE id = ?", [receipt.receipt])
+                .execute("DELETE FROM receipts WHERE id = ?", [receipt.receipt])
                 .map(drop);
         };
-        let photos = later.photo_keys(key)?;
-        match unless_damaged(self.person(key))? {
+        let photos = newer.photo_keys(key)?;
+        match default_if_damaged(self.person(key))? {
             Some(mut person)
                 if person.profile != last.profile || self.photo_keys(key)? != photos =>
             {
@@ -234,15 +234,15 @@ impl Db {
                 person.profile.campuses = last.profile.campuses.clone();
                 person.profile.shift = last.profile.shift.clone();
                 person.profile.history = last.profile.history.clone();
-                self.narrow_person(person, last.profile, Some(&photos))
+                self.restrict_person(person, last.profile, Some(&photos))
             }
             _ => Ok(()),
         }
     }
 
-    fn take_rules<R: Rule>(&self, later: &Db) -> Result<(), StoreError> {
-        for id in later.rule_names::<R>()?.iter() {
-            let last = later.rule::<R>(id)?;
+    fn copy_rules<R: Rule>(&self, newer: &Db) -> Result<(), StoreError> {
+        for id in newer.rule_names::<R>()?.iter() {
+            let last = newer.rule::<R>(id)?;
             if let Some(rule) = last
                 .as_ref()
                 .filter(|_| self.rule(id).ok().flatten() != last)

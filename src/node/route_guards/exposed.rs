@@ -30,7 +30,7 @@ enum Access {
     Open,
 }
 
-pub struct Opened {
+pub struct ExposedRoute {
     pub site: usize,
     pub route: usize,
     /// The path prefix of that route to close.
@@ -39,10 +39,10 @@ pub struct Opened {
 }
 
 impl SiteRecord {
-    pub fn of(site: &Site) -> Self {
+    pub fn from_site(site: &Site) -> Self {
         Self {
             hosts: site.hosts.iter().map(ToString::to_string).collect(),
-            routes: (site.routes.iter().map(|route| RouteRecord::of(site, route))).collect(),
+            routes: (site.routes.iter().map(|route| RouteRecord::from_route(site, route))).collect(),
         }
     }
 
@@ -51,7 +51,7 @@ impl SiteRecord {
     }
 
     /// The length of the longest unconditional prefix that matches this path.
-    fn nearest(&self, path: &str) -> usize {
+    fn longest_prefix(&self, path: &str) -> usize {
         let around =
             (self.routes.iter()).filter(|it| !it.has_conditions && path.starts_with(&it.path));
         around.map(|it| it.path.len()).max().unwrap_or(0)
@@ -59,8 +59,8 @@ impl SiteRecord {
 }
 
 impl RouteRecord {
-    fn of(site: &Site, route: &Route) -> Self {
-        let access = if route.is_closed()
+    fn from_route(site: &Site, route: &Route) -> Self {
+        let access = if route.rejects_all()
             || matches!(route.service, Service::Gates | Service::Redirect(_))
         {
             Access::NeedsNone
@@ -96,9 +96,9 @@ impl RouteRecord {
     }
 }
 
-pub fn opened(before: &[SiteRecord], config: &Config) -> Vec<Opened> {
+pub fn exposed(before: &[SiteRecord], config: &Config) -> Vec<ExposedRoute> {
     let (now, hosts) = (
-        Vec::from_iter(config.sites.iter().map(SiteRecord::of)),
+        Vec::from_iter(config.sites.iter().map(SiteRecord::from_site)),
         HostMap::new(&config.sites),
     );
     let listed = now
@@ -107,27 +107,27 @@ pub fn opened(before: &[SiteRecord], config: &Config) -> Vec<Opened> {
         .flat_map(|(index, site)| site.hosts.iter().map(move |host| (host, index)));
     let listed = HashMap::<_, _>::from_iter(listed);
     let known = HashSet::<_>::from_iter(before.iter().flat_map(|site| &site.hosts));
-    let named_anew = Vec::from_iter(
+    let with_new_hosts = Vec::from_iter(
         (0..now.len()).filter(|it| now[*it].hosts.iter().any(|host| !known.contains(host))),
     );
 
     let mut found = Vec::new();
     for old in before.iter().filter(|it| it.has_guard()) {
         // The sites that may now get its requests, and whether each lists one of its hosts.
-        let mut heirs = BTreeMap::new();
+        let mut successors = BTreeMap::new();
         for host in &old.hosts {
             if host.starts_with('*') || !listed.contains_key(host) {
-                for site in named_anew.iter().copied().chain(hosts.site_of(host)) {
-                    heirs.entry(site).or_insert(false);
+                for site in with_new_hosts.iter().copied().chain(hosts.find_site(host)) {
+                    successors.entry(site).or_insert(false);
                 }
             }
-            heirs.extend(listed.get(host).map(|site| (*site, true)));
+            successors.extend(listed.get(host).map(|site| (*site, true)));
         }
-        for (site, is_same) in heirs
+        for (site, is_same) in successors
             .into_iter()
             .filter(|(site, _)| now[*site].routes != old.routes)
         {
-            for (was, route) in opened_in(old, &now[site], is_same) {
+            for (was, route) in exposed_in(old, &now[site], is_same) {
                 let open = &now[site].routes[route];
                 let how = match open.access {
                     Access::Public => format!(
@@ -140,7 +140,7 @@ pub fn opened(before: &[SiteRecord], config: &Config) -> Vec<Opened> {
                     ),
                 };
                 let name = config.sites[site].name();
-                found.push(Opened {
+                found.push(ExposedRoute {
                     site,
                     route,
                     path: if was.path.starts_with(&open.path) {
@@ -161,7 +161,7 @@ pub fn opened(before: &[SiteRecord], config: &Config) -> Vec<Opened> {
 }
 
 /// Pairs each guarded route of `old` with the index of each route of `new` that exposes part of it.
-fn opened_in<'a>(
+fn exposed_in<'a>(
     old: &'a SiteRecord,
     new: &SiteRecord,
     is_same: bool,
@@ -170,7 +170,7 @@ fn opened_in<'a>(
     let names = HashSet::<_>::from_iter(new.routes.iter().map(|it| &it.name));
     let mut found = Vec::new();
     for was in old.routes.iter().filter(|it| it.is_guarded()) {
-        let nearest = (!names.contains(&was.name)).then(|| new.nearest(&was.path));
+        let nearest = (!names.contains(&was.name)).then(|| new.longest_prefix(&was.path));
         for (index, route) in new.routes.iter().enumerate() {
             let before = earlier.get(&route.name);
             let itself = before.filter(|_| is_same);
@@ -194,7 +194,7 @@ fn opened_in<'a>(
                 }
                 Access::Open => {
                     let is_within = route.path.starts_with(&was.path)
-                        && old.nearest(&route.path) <= was.path.len();
+                        && old.longest_prefix(&route.path) <= was.path.len();
                     let was_open =
                         |it: &RouteRecord| !it.is_guarded() && it.shares_origin_with(was);
                     is_within || shares && nearest.is_some() && !old.routes.iter().any(was_open)
@@ -277,8 +277,8 @@ mod tests {
             ("@*, / 1 key", "@*, / 1 key, @a.test, / 2", ""),
             ("@*, / 2, @a.test, / 1 key", "@*, / 2", ""),
         ] {
-            let before = Vec::from_iter(config(old).sites.iter().map(SiteRecord::of));
-            let found = Vec::from_iter(opened(&before, &config(new)).into_iter().map(|it| it.path));
+            let before = Vec::from_iter(config(old).sites.iter().map(SiteRecord::from_site));
+            let found = Vec::from_iter(exposed(&before, &config(new)).into_iter().map(|it| it.path));
             assert_eq!(found.join(" "), shut, "from {old} to {new}");
         }
     }

@@ -14,33 +14,33 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Error, full, stay_silent_for};
 
 /// Dropping it closes its port and every connection, as a crash would.
-pub struct Named {
+pub struct NamedOrigin {
     pub address: SocketAddr,
     /// Its status, its delay in milliseconds, and its requests so far.
-    dials: Arc<[AtomicU64; 3]>,
+    state: Arc<[AtomicU64; 3]>,
     _server: AbortOnDropHandle<()>,
 }
 
-impl Named {
+impl NamedOrigin {
     pub async fn start(name: &'static str) -> Self {
-        Self::at("127.0.0.1:0", name).await
+        Self::start_at("127.0.0.1:0", name).await
     }
 
     /// Each response has the peer's address in `x-peer`.
-    pub async fn at(address: &str, name: &'static str) -> Self {
-        let (socket, dials) = (
+    pub async fn start_at(address: &str, name: &'static str) -> Self {
+        let (socket, state) = (
             TcpListener::bind(address).await.unwrap(),
             Arc::new([200, 0, 0].map(AtomicU64::new)),
         );
-        let (address, shared) = (socket.local_addr().unwrap(), dials.clone());
+        let (address, shared) = (socket.local_addr().unwrap(), state.clone());
         let server = tokio::spawn(async move {
             let mut tasks = JoinSet::new();
             while let Ok((stream, peer)) = socket.accept().await {
                 while tasks.try_join_next().is_some() {}
-                let dials = shared.clone();
+                let state = shared.clone();
                 let service = service_fn(move |_| {
-                    let [status, delay, _] = dials.each_ref().map(|dial| dial.load(Relaxed));
-                    dials[2].fetch_add(1, Relaxed);
+                    let [status, delay, _] = state.each_ref().map(|value| value.load(Relaxed));
+                    state[2].fetch_add(1, Relaxed);
                     let head = http::Response::builder().status(status as u16);
                     async move {
                         stay_silent_for(delay).await;
@@ -55,7 +55,7 @@ impl Named {
         });
         Self {
             address,
-            dials,
+            state,
             _server: AbortOnDropHandle::new(server),
         }
     }
@@ -64,15 +64,15 @@ impl Named {
         format!("\"http://{}\"", self.address)
     }
 
-    pub fn answer_with(&self, status: u64) {
-        self.dials[0].store(status, Relaxed);
+    pub fn set_status(&self, status: u64) {
+        self.state[0].store(status, Relaxed);
     }
 
-    pub fn take(&self, milliseconds: u64) {
-        self.dials[1].store(milliseconds, Relaxed);
+    pub fn set_delay_ms(&self, milliseconds: u64) {
+        self.state[1].store(milliseconds, Relaxed);
     }
 
     pub fn requests(&self) -> u64 {
-        self.dials[2].load(Relaxed)
+        self.state[2].load(Relaxed)
     }
 }

@@ -8,10 +8,10 @@ use crate::{Db, StoreError, random};
 
 /// An edge's event numbers start at its serial times 2³⁶, so that no id means something at two
 /// nodes. With this many serials they stay exact in JavaScript.
-const SERIALS: u32 = 1 << 17;
+const SERIAL_LIMIT: u32 = 1 << 17;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Campus {
+pub struct FleetCampus {
     pub id: CampusId,
     pub faces: Faces,
     /// Encrypts its records in transit. Revoking an edge rotates it.
@@ -21,7 +21,7 @@ pub struct Campus {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Member {
+pub struct EdgeNode {
     pub serial: u32,
     pub id: NodeId,
     pub campus: CampusId,
@@ -35,27 +35,27 @@ pub struct Member {
 }
 
 impl Db {
-    pub fn campus(&self, id: &CampusId) -> Result<Option<Campus>, StoreError> {
-        self.note(&format!("campus/{}", id.as_str()))
+    pub fn campus(&self, id: &CampusId) -> Result<Option<FleetCampus>, StoreError> {
+        self.kv_get(&format!("campus/{}", id.as_str()))
     }
 
     /// The campuses that have had an edge or a fleet setting.
-    pub fn campuses(&self) -> Result<Vec<Campus>, StoreError> {
-        self.notes("campus")
+    pub fn campuses(&self) -> Result<Vec<FleetCampus>, StoreError> {
+        self.kv_list("campus")
     }
 
-    pub fn put_campus(&self, campus: &Campus) -> Result<(), StoreError> {
+    pub fn put_campus(&self, campus: &FleetCampus) -> Result<(), StoreError> {
         if self
             .campus(&campus.id)?
             .is_none_or(|old| old.faces != campus.faces)
         {
-            self.route_afresh(&campus.id)?;
+            self.reset_routing(&campus.id)?;
         }
-        self.put_note(&format!("campus/{}", campus.id.as_str()), campus)
+        self.kv_put(&format!("campus/{}", campus.id.as_str()), campus)
     }
 
-    pub fn campus_or_new(&self, id: &CampusId) -> Result<Campus, StoreError> {
-        let new = Campus {
+    pub fn campus_or_new(&self, id: &CampusId) -> Result<FleetCampus, StoreError> {
+        let new = FleetCampus {
             id: id.clone(),
             faces: Faces::Everywhere,
             key: random()?,
@@ -64,15 +64,15 @@ impl Db {
         Ok(self.campus(id)?.unwrap_or(new))
     }
 
-    pub fn member(&self, serial: u32) -> Result<Option<Member>, StoreError> {
-        self.note(&format!("node/{serial}"))
+    pub fn edge_node(&self, serial: u32) -> Result<Option<EdgeNode>, StoreError> {
+        self.kv_get(&format!("node/{serial}"))
     }
 
-    pub(super) fn member_named_by(
+    pub(super) fn edge_node_of_record(
         &self,
-        replica: &menshen_access::replica::Replica,
-    ) -> Result<Option<Member>, StoreError> {
-        self.member(
+        replica: &menshen_access::replica::RecordVersion,
+    ) -> Result<Option<EdgeNode>, StoreError> {
+        self.edge_node(
             replica.subject[..]
                 .try_into()
                 .map(u32::from_be_bytes)
@@ -81,19 +81,19 @@ impl Db {
     }
 
     /// Includes revoked edges.
-    pub fn members(&self) -> Result<Vec<Member>, StoreError> {
-        self.notes("node")
+    pub fn edge_nodes(&self) -> Result<Vec<EdgeNode>, StoreError> {
+        self.kv_list("node")
     }
 
-    pub fn put_member(&self, member: &Member) -> Result<(), StoreError> {
-        self.put_note(&format!("node/{}", member.serial), member)
+    pub fn put_edge_node(&self, member: &EdgeNode) -> Result<(), StoreError> {
+        self.kv_put(&format!("node/{}", member.serial), member)
     }
 
     /// Random, since a restored centre has forgotten the latest serials that it issued.
     pub fn unused_serial(&self) -> Result<u32, StoreError> {
         for _ in 0..1000 {
-            let serial = 1 + u32::from_le_bytes(random()?) % (SERIALS - 1);
-            if self.member(serial)?.is_none() {
+            let serial = 1 + u32::from_le_bytes(random()?) % (SERIAL_LIMIT - 1);
+            if self.edge_node(serial)?.is_none() {
                 return Ok(serial);
             }
         }
@@ -101,19 +101,19 @@ impl Db {
     }
 
     /// Also rotates the campus's key, so that the edge cannot read later records.
-    pub fn revoke_member(&self, member: Member) -> Result<(), StoreError> {
-        self.put_campus(&Campus {
+    pub fn revoke_edge_node(&self, member: EdgeNode) -> Result<(), StoreError> {
+        self.put_campus(&FleetCampus {
             key: random()?,
             ..self.campus_or_new(&member.campus)?
         })?;
         let subject = member.serial.to_be_bytes();
-        self.issue(
+        self.issue_version(
             &member.campus,
             (RecordKind::Node, &subject),
             RecordState::Erased,
             0,
         )?;
-        self.put_member(&Member {
+        self.put_edge_node(&EdgeNode {
             revoked: true,
             ..member
         })

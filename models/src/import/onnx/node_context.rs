@@ -5,13 +5,13 @@ use crate::error::{Fault, ensure};
 use crate::graph::{Array, Binary, Graph, Op, Value};
 use crate::runtime::evaluate;
 
-pub(super) struct Call<'a> {
+pub(super) struct NodeContext<'a> {
     reader: &'a mut Reader,
     node: &'a proto::Node,
     inputs: Vec<Option<Value>>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> NodeContext<'a> {
     pub fn new(reader: &'a mut Reader, node: &'a proto::Node) -> Result<Self, Fault> {
         let value = |name: &String| match reader.values.get(name) {
             Some(&value) => Ok(value),
@@ -38,12 +38,12 @@ impl<'a> Call<'a> {
         self.node.outputs.len()
     }
 
-    pub fn optional(&self, index: usize) -> Option<Value> {
+    pub fn optional_input(&self, index: usize) -> Option<Value> {
         self.inputs.get(index).copied().flatten()
     }
 
     pub fn input(&self, index: usize) -> Result<Value, Fault> {
-        let input = self.optional(index);
+        let input = self.optional_input(index);
         input.ok_or_else(|| format!("its input {index} is missing").into())
     }
 
@@ -55,12 +55,12 @@ impl<'a> Call<'a> {
         self.reader.graph.shape(value).to_vec()
     }
 
-    pub fn is_whole(&self, value: Value) -> bool {
-        self.reader.whole.contains(&value)
+    pub fn is_integer(&self, value: Value) -> bool {
+        self.reader.integers.contains(&value)
     }
 
     /// An input that must be known at load.
-    pub fn array(&self, index: usize) -> Result<&Array, Fault> {
+    pub fn constant_input(&self, index: usize) -> Result<&Array, Fault> {
         let array = self.reader.graph.constant(self.input(index)?);
         array.ok_or_else(|| format!("its input {index} must be constant").into())
     }
@@ -92,20 +92,20 @@ impl<'a> Call<'a> {
 
     /// A setting that is an attribute in older opsets, and an input in newer ones.
     pub fn floats_from(&self, name: &str, index: usize) -> Result<Option<Vec<f32>>, Fault> {
-        Ok(match (self.attribute(name), self.optional(index)) {
+        Ok(match (self.attribute(name), self.optional_input(index)) {
             (Some(a), _) if a.floats.is_empty() => Some(vec![a.float]),
             (Some(a), _) => Some(a.floats.clone()),
-            (None, Some(_)) => Some(self.array(index)?.values.clone()),
+            (None, Some(_)) => Some(self.constant_input(index)?.values.clone()),
             (None, None) => None,
         })
     }
 
     /// A setting that is an attribute in older opsets, and an input in newer ones.
     pub fn ints_from(&self, name: &str, index: usize) -> Result<Option<Vec<i64>>, Fault> {
-        Ok(match (self.ints(name), self.optional(index)) {
+        Ok(match (self.ints(name), self.optional_input(index)) {
             (Some(ints), _) => Some(ints.to_vec()),
             (None, Some(_)) => Some(
-                self.array(index)?
+                self.constant_input(index)?
                     .values
                     .iter()
                     .map(|&n| n as i64)
@@ -122,7 +122,7 @@ impl<'a> Call<'a> {
         match constants {
             Some(arrays) => {
                 let result = evaluate(&op, &arrays)?;
-                let whole = inputs.iter().all(|&x| self.is_whole(x));
+                let whole = inputs.iter().all(|&x| self.is_integer(x));
                 self.reader.constant(result, whole)
             }
             None => graph.push(op, inputs),
@@ -168,7 +168,7 @@ impl<'a> Call<'a> {
 }
 
 /// An axis or an index, which counts from the end if negative.
-pub(super) fn position(index: i64, length: usize) -> Result<usize, Fault> {
+pub(super) fn resolve_index(index: i64, length: usize) -> Result<usize, Fault> {
     let from_start = match index < 0 {
         true => index + length as i64,
         false => index,

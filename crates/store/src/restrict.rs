@@ -1,47 +1,47 @@
 //! Restricts a restored person or gate to the rights that a newer version of it has. It never
 //! grants any.
 
-use menshen_access::{Door, Gate, Person, PhotoKey, Profile, Status};
+use menshen_access::{DoorCommands, Gate, Person, PhotoKey, Profile, Status};
 
 use crate::{Db, StoreError};
 
 impl Db {
     /// `photos` are those of the newer version, if known.
-    pub(super) fn narrow_person(
+    pub(super) fn restrict_person(
         &self,
         Person {
             key, mut profile, ..
         }: Person,
-        later: Profile,
+        newer: Profile,
         photos: Option<&[PhotoKey]>,
     ) -> Result<(), StoreError> {
-        if later.status != Status::Active && profile.status != Status::Blocked {
-            profile.status = later.status;
+        if newer.status != Status::Active && profile.status != Status::Blocked {
+            profile.status = newer.status;
         }
-        if later.consented_at.is_none() {
-            (profile.consented_at, profile.withdrawn_at) = (None, later.withdrawn_at);
+        if newer.consented_at.is_none() {
+            (profile.consented_at, profile.withdrawn_at) = (None, newer.withdrawn_at);
         }
-        if later.learning_consented_at != profile.learning_consented_at {
+        if newer.learning_consented_at != profile.learning_consented_at {
             profile.learning_consented_at = None;
         }
         let zone = self.time_zone();
-        let starts = [profile.valid_from, later.valid_from].into_iter().flatten();
+        let starts = [profile.valid_from, newer.valid_from].into_iter().flatten();
         profile.valid_from = starts.max_by_key(|start| start.start(zone));
-        let ends = [profile.valid_until, later.valid_until]
+        let ends = [profile.valid_until, newer.valid_until]
             .into_iter()
             .flatten();
         profile.valid_until = ends.min_by_key(|end| end.end(zone));
-        profile.groups.retain(|group| later.groups.contains(group));
-        profile.cards.retain(|card| card.is_among(&later.cards));
-        for card in later.lost_cards {
+        profile.groups.retain(|group| newer.groups.contains(group));
+        profile.cards.retain(|card| card.is_among(&newer.cards));
+        for card in newer.lost_cards {
             if self.card_holder(&card)?.is_none_or(|holder| holder == key) {
                 profile.lost_cards.insert(card);
             }
         }
-        profile.former_cards = later.former_cards;
-        profile.code_serial = profile.code_serial.max(later.code_serial);
+        profile.former_cards = newer.former_cards;
+        profile.code_serial = profile.code_serial.max(newer.code_serial);
         self.put_person(profile)?;
-        let is_gone = |own: &PhotoKey| photos.is_some_and(|later| !later.contains(own));
+        let is_gone = |own: &PhotoKey| photos.is_some_and(|newer| !newer.contains(own));
         if self.learned_keys(key)?.iter().any(is_gone) {
             self.erase_learned(key)?;
         }
@@ -51,16 +51,16 @@ impl Db {
         Ok(())
     }
 
-    pub(super) fn narrow_gate(&self, gate: Gate, later: &Gate) -> Result<(), StoreError> {
+    pub(super) fn restrict_gate(&self, gate: Gate, newer: &Gate) -> Result<(), StoreError> {
         let narrowed = Gate {
             certificate: gate
                 .certificate
-                .filter(|own| Some(*own) == later.certificate),
-            rights: &gate.rights & &later.rights,
-            door: Door {
-                lockdown: gate.door.lockdown || later.door.lockdown,
+                .filter(|own| Some(*own) == newer.certificate),
+            rights: &gate.rights & &newer.rights,
+            door: DoorCommands {
+                lockdown: gate.door.lockdown || newer.door.lockdown,
                 held_until: None,
-                ..later.door
+                ..newer.door
             },
             ..gate
         };
@@ -71,7 +71,7 @@ impl Db {
         &self,
         person: menshen_access::PersonKey,
     ) -> Result<Vec<PhotoKey>, StoreError> {
-        self.all("SELECT key FROM photos WHERE person = ?", [person], |row| {
+        self.query_all("SELECT key FROM photos WHERE person = ?", [person], |row| {
             row.get(0)
         })
     }
@@ -79,6 +79,6 @@ impl Db {
     fn learned_keys(&self, person: menshen_access::PersonKey) -> Result<Vec<PhotoKey>, StoreError> {
         let sql =
             "SELECT key FROM photos WHERE person = ? AND key IN (SELECT photo FROM learned_photos)";
-        self.all(sql, [person], |row| row.get(0))
+        self.query_all(sql, [person], |row| row.get(0))
     }
 }

@@ -4,18 +4,18 @@ use anyhow::{Result, anyhow};
 use http::Method;
 use serde_json::Value;
 
-use super::admin_client::{AdminClient, Refused, Target};
+use super::admin_client::{AdminClient, ApiError, AdminArgs};
 use super::output::{cell, printable, warn};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: AdminArgs,
 }
 
 pub fn reload(args: Args) -> Result<()> {
     let node = AdminClient::new(&args.target)?;
-    let reply = order(&node, "reload", "the old config serves on")?;
+    let reply = send_command(&node, "reload", "the old config serves on")?;
     let list =
         |field: &str| Vec::from_iter(reply[field].as_array().into_iter().flatten().map(cell));
     list("warnings").iter().for_each(|warning| warn(warning));
@@ -28,7 +28,7 @@ pub fn reload(args: Args) -> Result<()> {
 
 pub fn upgrade(args: Args) -> Result<()> {
     let node = AdminClient::new(&args.target)?;
-    let reply = order(&node, "upgrade", "the old process serves on")?;
+    let reply = send_command(&node, "upgrade", "the old process serves on")?;
     let [version, pid] = ["version", "pid"].map(|field| cell(&reply[field]));
     let text =
         format!("Menshen {version} serves as process {pid}. The old one finishes its streams.");
@@ -36,9 +36,9 @@ pub fn upgrade(args: Args) -> Result<()> {
 }
 
 /// Prints each config error on its own line.
-fn order(node: &AdminClient, route: &str, meanwhile: &str) -> Result<Value> {
+fn send_command(node: &AdminClient, route: &str, meanwhile: &str) -> Result<Value> {
     let refused = |error: anyhow::Error| match error.downcast_ref() {
-        Some(Refused {
+        Some(ApiError {
             status: 409,
             detail,
             ..

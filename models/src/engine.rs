@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::face::{Canvas, Detector, Embedder, LivenessModel};
 use crate::kernels::Kernels;
+use crate::manifest::{LIVENESS_NEAR, LIVENESS_WIDE};
 use crate::{EmbedderModel, Face, Image, Liveness, LivenessNet, ModelError};
 
 /// The arithmetic of the default networks. Embeddings are comparable across precisions.
@@ -46,6 +47,8 @@ pub struct ModelSet {
     /// Another ONNX file with YuNet's outputs.
     pub detector: Option<PathBuf>,
     pub embedder: EmbedderModel,
+    /// If false, the liveness files are not read, and every liveness check is an error.
+    pub has_liveness: bool,
     pub precision: Precision,
     pub device: Device,
 }
@@ -57,6 +60,7 @@ impl ModelSet {
             dir: dir.into(),
             detector: None,
             embedder: EmbedderModel::default(),
+            has_liveness: true,
             precision: Precision::default(),
             device: Device::default(),
         }
@@ -67,8 +71,8 @@ impl ModelSet {
 pub struct Engine {
     detector: Detector,
     embedder: Arc<Embedder>,
-    near: LivenessModel,
-    wide: LivenessModel,
+    near: Option<LivenessModel>,
+    wide: Option<LivenessModel>,
     dir: PathBuf,
     kernels: Kernels,
 }
@@ -84,11 +88,12 @@ impl Engine {
 
     pub(crate) fn load_with(models: &ModelSet, kernels: Kernels) -> Result<Self, ModelError> {
         let (dir, kernels) = (&models.dir, kernels.with_precision(models.precision));
+        let liveness = |net| models.has_liveness.then(|| LivenessModel::load(dir, net, kernels)).transpose();
         Ok(Self {
             detector: Detector::load_with(dir, models.detector.as_deref(), kernels)?,
             embedder: Arc::new(Embedder::load(&models.embedder, dir, kernels)?),
-            near: LivenessModel::load(dir, LivenessNet::Near, kernels)?,
-            wide: LivenessModel::load(dir, LivenessNet::Wide, kernels)?,
+            near: liveness(LivenessNet::Near)?,
+            wide: liveness(LivenessNet::Wide)?,
             dir: dir.clone(),
             kernels,
         })
@@ -129,10 +134,12 @@ impl Engine {
         face: &Face,
         net: LivenessNet,
     ) -> Result<Liveness, ModelError> {
-        match net {
-            LivenessNet::Near => self.near.predict(image, face),
-            LivenessNet::Wide => self.wide.predict(image, face),
-        }
+        let (model, file) = match net {
+            LivenessNet::Near => (&self.near, LIVENESS_NEAR),
+            LivenessNet::Wide => (&self.wide, LIVENESS_WIDE),
+        };
+        let missing = || ModelError::Missing { path: self.dir.join(file.name) };
+        model.as_ref().ok_or_else(missing)?.predict(image, face)
     }
 
     /// See [`Embedder::fingerprint`].

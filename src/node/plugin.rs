@@ -68,7 +68,7 @@ pub trait Plugin: Clone + Send + Sync + Sized {
         None
     }
 
-    fn serves_gates(&self) -> bool {
+    fn needs_engine(&self) -> bool {
         false
     }
 

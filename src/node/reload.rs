@@ -60,7 +60,7 @@ impl NodeState {
         let (source, old, has_engine) = (
             self.source.clone(),
             self.builder.clone(),
-            self.services.doors.serves_gates(),
+            self.services.doors.needs_engine(),
         );
         let (served, authority) = (
             self.resources.certificates.sites.load_full(),

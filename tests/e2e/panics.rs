@@ -52,7 +52,6 @@ async fn one_that_would_leave_a_worker_deaf_ends_the_process() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn one_in_the_engine_opens_no_door_and_loses_no_attendance() {
     let building = Building::with(
         Node::with_models(Models::Synthetic).env("MENSHEN_FAULTS", "."),

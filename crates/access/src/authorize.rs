@@ -111,7 +111,7 @@ mod tests {
     use jiff::tz::TimeZone;
 
     use super::*;
-    use crate::{Calendar, Moment, PersonKey, Schedule, Status, Visit};
+    use crate::{Calendar, Moment, PersonKey, Status, Visit};
 
     const NOON: &str = "2026-06-01T12:00:00Z";
     const NEXT_YEAR: &str = "2027-06-01T12:00:00Z";
@@ -122,7 +122,7 @@ mod tests {
             host: None,
             zone: Zone::default(),
             timetables: vec![Timetable {
-                hours: Schedule::default().hours,
+                hours: vec!["00:00-24:00".parse().unwrap()],
                 calendar: Calendar::default(),
             }],
             inside_at: Vec::new(),

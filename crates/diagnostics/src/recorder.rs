@@ -29,7 +29,7 @@ const fn unsaved_limit(reason: RetentionReason) -> usize {
 #[derive(Default)]
 pub(super) struct Unsaved {
     pub activity: BySubject<Activity>,
-    /// Indexed by [`Notable`].
+    /// Indexed by [`RetentionReason`].
     pub traces: [Vec<Record>; 3],
 }
 

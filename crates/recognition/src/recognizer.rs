@@ -71,6 +71,8 @@ impl Recognizer {
             dir: dir.to_owned(),
             detector: config.detector.clone(),
             embedder,
+            // Tests with synthetic models have no such files. An optimised build always loads them.
+            has_liveness: !(cfg!(debug_assertions) && std::env::var_os("MENSHEN_TEST_WITHOUT_LIVENESS").is_some()),
             precision: precision(config),
             device: device(config),
         })?;

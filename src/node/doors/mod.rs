@@ -35,7 +35,7 @@ pub struct Doors {
     telemetry: Telemetry,
     feed: Feed,
     config: Recognition,
-    serves_gates: bool,
+    needs_engine: bool,
     store: Store,
     fleet: Fleet,
     snapshot: LiveSnapshot,
@@ -67,7 +67,7 @@ impl Plugin for Doors {
         node: NodeHandles,
         authority: Arc<Authority>,
     ) -> anyhow::Result<Self> {
-        let (serves_gates, data_dir, node_config) = (config.needs_engine(), &config.data_dir, config);
+        let (needs_engine, data_dir, node_config) = (config.needs_engine(), &config.data_dir, config);
         if let Some(key_dir) = key_dir.filter(|_| config.master_key_file.is_none()) {
             menshen_store::try_move_key(data_dir, key_dir);
         }
@@ -82,7 +82,7 @@ impl Plugin for Doors {
         let feed = Feed::new(store.clone(), snapshot.clone());
 
         let recognizer = ModelHandle::default();
-        if !serves_gates {
+        if !needs_engine {
             let reason = "its config has no route with service = \"gates\"";
             recognizer.fail(NoModels::Unavailable(reason.to_owned()));
         }
@@ -132,7 +132,7 @@ impl Plugin for Doors {
                 store: store.clone(),
                 enroller: enroller.clone(),
                 snapshot: snapshot.clone(),
-                recognizer: serves_gates.then(|| recognizer.clone()),
+                recognizer: needs_engine.then(|| recognizer.clone()),
                 feed: feed.clone(),
                 fleet: fleet.clone(),
                 monitor: monitor.clone(),
@@ -145,7 +145,7 @@ impl Plugin for Doors {
             was_certified: Arc::default(),
             telemetry,
             config,
-            serves_gates,
+            needs_engine,
             store,
             snapshot,
             recognizer,
@@ -219,7 +219,7 @@ impl Plugin for Doors {
     }
 
     fn why_not_ready(&self, certificates: &Certificates) -> Option<NotReady> {
-        if self.serves_gates && !self.has_models() {
+        if self.needs_engine && !self.has_models() {
             return Some((
                 "no_models",
                 "recognition has no models yet; the log says why",
@@ -239,8 +239,8 @@ impl Plugin for Doors {
         })
     }
 
-    fn serves_gates(&self) -> bool {
-        self.serves_gates
+    fn needs_engine(&self) -> bool {
+        self.needs_engine
     }
 
     fn has_models(&self) -> bool {

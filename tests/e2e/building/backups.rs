@@ -6,7 +6,6 @@ use super::*;
 use crate::recognition::photos::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     let mut building = Building::with(
         Node::with_models(Models::Synthetic).top_level("master_key_file = 'key'"),

@@ -125,7 +125,6 @@ async fn the_page_is_served_to_loopback_names_alone_under_a_strict_policy() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn attempts_on_the_admin_address_are_timed_with_every_other_gates() {
     let building = Building::synthetic(Protocol::H3).await;
     let (node, admin) = (&building.node, building.node.admin());

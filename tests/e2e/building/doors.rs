@@ -16,7 +16,6 @@ async fn code(node: &Node, id: &str) -> String {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_them() {
     let setup =
         Node::with_models(Models::Synthetic).recognition("time_zone = 'Pacific/Kiritimati'");
@@ -92,7 +91,6 @@ async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_th
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_zone_can_ask_for_a_card_and_the_face_of_its_holder() {
     let building = Building::synthetic(Protocol::H2).await;
     let (node, gate) = (&building.node, building.gate());

@@ -215,7 +215,6 @@ async fn people_are_found_paged_and_exported() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn photos_are_replaced_only_by_one_that_is_fit() {
     let building = Building::synthetic(Protocol::H2).await;
     let (admin, gate) = (building.node.admin(), building.gate());
@@ -236,7 +235,6 @@ async fn photos_are_replaced_only_by_one_that_is_fit() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_dry_run_names_what_is_easy_to_get_wrong() {
     let node = Building::synthetic(Protocol::H3).await.node;
     std::fs::write(
@@ -267,7 +265,6 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_roster_cannot_give_the_id_of_someone_with_a_face_to_another_name() {
     let building = Building::synthetic(Protocol::H3).await;
     let node = &building.node;

@@ -209,7 +209,6 @@ async fn a_leavers_card_does_not_pass_to_whoever_gets_their_id() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
     let node = Building::synthetic(Protocol::H3).await.node;
     fs::create_dir(node.path("photos")).unwrap();
@@ -236,7 +235,6 @@ async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_addition_that_fails_leaves_nothing_for_a_roster_to_trip_on() {
     let node = Building::synthetic(Protocol::H3).await.node;
     fs::write(node.path("x.jpg"), &drawing(BOB, 1)[..900]).unwrap();

@@ -14,7 +14,6 @@ fn everything(node: &Node) -> Vec<u8> {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_receipt() {
     let building = Building::with(
         Node::with_models(Models::Synthetic).top_level("telemetry.access_log = 'data/access.log'"),

@@ -17,7 +17,6 @@ fn in_gbk(mut zip: Vec<u8>, ascii: &str, name: &str) -> Vec<u8> {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
     let roster = "2026年员工名单;;;\r\n\r\n工号;姓名;部门;卡号;同意;有效期至;照片;电话\r\n\
         007;张伟;研发;0004512345;是;2099年1月31日;张伟;1\r\n;;;\r\n\

@@ -32,7 +32,6 @@ async fn ask(client: &mut Client, method: Method, path: &str, body: &bytes::Byte
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn no_request_fails_and_no_stream_breaks() {
     let (page, mut sse, grpc) = (
         NamedOrigin::start("page").await,

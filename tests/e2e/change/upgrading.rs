@@ -129,7 +129,6 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_before_it_is_confirmed()
  {
     let building = Building::synthetic(Protocol::H2).await;

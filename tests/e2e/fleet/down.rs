@@ -3,7 +3,6 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
     let pair = Pair::with(Models::Synthetic).await;
     let mut away = pair.nats.edge(&pair.centre, "two", "default").await;
@@ -87,7 +86,6 @@ async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stal
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happened() {
     let mut pair = Pair::with(Models::Synthetic).await;
     command(&pair.centre, "people add cy --name Cy --cards 8").await;

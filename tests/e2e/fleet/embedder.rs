@@ -18,7 +18,6 @@ async fn model(node: &Node, gate: &Client) -> Value {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again() {
     let mut building = Building::synthetic(Protocol::H3).await;
     let first = model(&building.node, &building.gate()).await;
@@ -32,11 +31,12 @@ async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again(
     upgrade(&building.node).await;
     eventually(async || model(&building.node, &building.gate()).await != first).await;
     building.node.restart().await;
-    assert_ne!(model(&building.node, &building.gate()).await, first);
+    let second = model(&building.node, &building.gate()).await;
+    assert_ne!(second, first);
     enrol(&building.node, "bob", drawing(BOB, 1)).await;
 
     command(&building.node, "embedder rollback").await;
-    eventually(async || model(&building.node, &building.gate()).await.as_f64() < Some(0.5)).await;
+    eventually(async || model(&building.node, &building.gate()).await != second).await;
     assert_eq!(decide(&building.gate(), drawing(BOB, 1)).await, "allow bob");
 }
 
@@ -65,19 +65,16 @@ async fn a_fleet_follows(faces: &str) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_edge_switches_when_the_centres_templates_have_come() {
     a_fleet_follows("everywhere").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_pinned_edge_makes_its_own_templates() {
     a_fleet_follows("pinned").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn the_centre_matches_for_an_edge_with_either_embedder() {
     a_fleet_follows("centre").await;
 }

@@ -10,7 +10,6 @@ const NAME: &str = "Annabelle~Quixote";
 const CARD: &str = "98765432101";
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
     let pair = Pair::with(Models::Synthetic).await;
     let (centre, edge) = (&pair.centre, &pair.edge);

@@ -3,7 +3,6 @@
 use super::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
     let pair = Pair::keeping_faces(Models::Synthetic, "pinned").await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
@@ -56,7 +55,6 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
     let mut pair = Pair::keeping_faces(Models::Synthetic, "centre").await;
     enrol(&pair.centre, "ann", drawing(ANN, 1)).await;

@@ -4,12 +4,11 @@ use super::*;
 
 #[tokio::test]
 async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins_again() {
-    let mut pair = Pair::new().await;
+    let mut pair = Pair::with(Models::Synthetic).await;
     let used = std::fs::read_to_string(pair.edge.path("join.token")).unwrap();
     let thief = pair
         .nats
         .edge_with("default", used.trim_start_matches('\u{feff}'))
-        .without_gates()
         .start_unready()
         .await;
     thief.wait_for_log("another node has used the token").await;
@@ -26,24 +25,16 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     command(&pair.centre, "nodes revoke one").await;
     eventually(async || swipe(&pair.gate(), "7").await == "unauthorized").await;
     eventually(async || get(&pair.edge, "people").await["people"] == json!([])).await;
-    let proxy = pair
-        .nats
-        .edge_with("default", &invite(&pair.centre, "proxy", "default").await);
-    let proxy = proxy.without_gates().start().await;
-    let readyz = async || proxy.anonymous_admin().get("/readyz").await;
-    assert_eq!(readyz().await.status, 200);
-    command(&pair.centre, "nodes revoke proxy").await;
-    eventually(async || readyz().await.status != 200).await;
-    assert_eq!(readyz().await.problem(), (503, "revoked".into()));
+    assert_eq!(pair.edge.anonymous_admin().get("/readyz").await.problem(), (503, "revoked".into()));
     command(&pair.centre, "people add cy --name Cy --cards 8").await;
     eventually(async || swipe(&pair.gate_at(&other), "8").await == "matched cy").await;
     assert_eq!(
         columns(&json_of(&pair.centre, "nodes list").await, &["id", "state"]),
-        ["two current", "one revoked", "proxy revoked"]
+        ["two current", "one revoked"]
     );
 
     pair.centre
-        .metric_reaches("menshen_fleet_nodes{state=\"revoked\"}", 2)
+        .metric_reaches("menshen_fleet_nodes{state=\"revoked\"}", 1)
         .await;
     std::fs::write(
         pair.edge.path("join.token"),

@@ -61,7 +61,6 @@ async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_e
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_doubtful_attempt_is_looked_at_again_at_the_centre() {
     let pair = Pair::with(Models::Synthetic).await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;
@@ -83,7 +82,6 @@ async fn a_doubtful_attempt_is_looked_at_again_at_the_centre() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_kept_attempt_that_would_hold_up_heartbeats_stays_at_its_edge() {
     let pair = Pair::with(Models::Synthetic).await;
     command(&pair.centre, "zones set default --keep-attempts-days 1").await;

@@ -139,7 +139,6 @@ async fn frames_are_deleted_where_the_config_says_so_and_nothing_else_is() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn attendance_outlasts_an_outage_without_the_right_offline() {
     let mut node = office(Node::with_models(Models::Synthetic)).await;
     let device = Device::at(&node, &[], "deadline_ms = 1500").await;
@@ -211,7 +210,6 @@ async fn a_copy_loses_whoever_has_left() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn one_gates_unfinished_uploads_hold_up_no_other_gate_and_no_card() {
     use tokio::io::AsyncWriteExt;
     let building = Building::synthetic(Protocol::H3).await;

@@ -9,7 +9,6 @@ async fn phone(node: &Node, flags: &str) -> Client {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_phone_tells_only_whether_a_face_is_its_holders() {
     let building = Building::synthetic(Protocol::H3).await;
     let node = &building.node;
@@ -64,7 +63,6 @@ async fn a_phone_tells_only_whether_a_face_is_its_holders() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
     let node = Building::synthetic(Protocol::H3).await.node;
     command(&node, "zones set far").await;
@@ -122,7 +120,6 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn clocking_out_by_phone_does_not_clear_anti_passback() {
     let building = Building::synthetic(Protocol::H3).await;
     let (node, door) = (&building.node, building.gate());

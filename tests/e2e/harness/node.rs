@@ -124,15 +124,6 @@ impl NodeBuilder {
         self
     }
 
-    /// Makes it a plain proxy, whose `/readyz` does not depend on models.
-    pub fn without_gates(self) -> Self {
-        Self {
-            sites: self.sites.replace("service = \"gates\"", "reply = \"\""),
-            models: Models::default(),
-            ..self
-        }
-    }
-
     /// A line for `[recognition]`.
     pub fn recognition(mut self, line: &str) -> Self {
         self.tables += &format!("{line}\n");
@@ -254,8 +245,8 @@ impl Node {
                 .file("detector.onnx", synthetic::detector())
                 .file("embedder.onnx", synthetic::embedder(1))
                 .recognition("detector = 'detector.onnx'\nembedder.file = 'embedder.onnx'")
-                // The engine does not load without the liveness models, though it never runs them here.
-                .recognition(&format!("models = {:?}", test_data("models"))),
+                .recognition("models = 'nowhere'")
+                .env("MENSHEN_TEST_WITHOUT_LIVENESS", "1"),
             Models::None => setup.recognition("models = 'nowhere'"),
         }
     }

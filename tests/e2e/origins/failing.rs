@@ -139,6 +139,8 @@ async fn a_post_that_crosses_the_close_of_a_pooled_connection_goes_on_another() 
         // Stopped, the node learns of the request before it does of the close.
         node.suspend().await;
         client.send(POST).await;
+        // Dropping alone sends no FIN while another test's forked child holds the descriptor.
+        tokio::io::AsyncWriteExt::shutdown(&mut pooled.0).await.unwrap();
         drop(pooled);
         node.signal(rustix::process::Signal::CONT);
         origin

@@ -19,12 +19,12 @@ fn time(event: &Value, field: &str) -> Timestamp {
 
 /// Kills the node, and starts it without its models.
 async fn lose_models(node: &mut Node) {
-    node.edit_config("/models'", "/nowhere'");
+    node.edit_config("/models\"", "/nowhere\"");
     node.restart_unready().await;
 }
 
 async fn regain_models(node: &mut Node) {
-    node.edit_config("/nowhere'", "/models'");
+    node.edit_config("/nowhere\"", "/models\"");
     node.restart().await;
 }
 

@@ -7,7 +7,6 @@ use super::support::*;
 use crate::harness::*;
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(protocol: Protocol) {
     let building = Building::with(
         Node::with_models(Models::Synthetic).listener("client_certificates = true"),

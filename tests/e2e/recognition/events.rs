@@ -11,7 +11,6 @@ async fn add_display(node: &Node) -> String {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: Protocol) {
     let mut building = Building::synthetic(protocol).await;
     let token = add_display(&building.node).await;
@@ -49,7 +48,6 @@ async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: P
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: Protocol) {
     let mut building = Building::synthetic(protocol).await;
     let (admin, gate) = (building.node.admin(), building.gate());
@@ -75,7 +73,6 @@ async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: 
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_id_past_the_retention_gets_a_gap_event() {
     let setup = Node::with_models(Models::Synthetic).recognition("event_retention = \"1d\"");
     let building = Building::with(setup, Protocol::H3).await;
@@ -96,7 +93,6 @@ async fn an_id_past_the_retention_gets_a_gap_event() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_name_stays_text_in_the_feed_and_leaves_it_on_erasure() {
     let building = Building::synthetic(Protocol::H3).await;
     let (admin, name) = (building.node.admin(), "张伟\n\nevent: gap\ndata: \"<b>\"");
@@ -111,7 +107,6 @@ async fn a_name_stays_text_in_the_feed_and_leaves_it_on_erasure() {
 
 /// Over HTTP/2, whose 64 KiB stream window is the one that a short test can fill.
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_subscriber_that_stops_reading_delays_nobody_and_misses_nothing() {
     const EVENTS: u64 = 300;
     let node = Node::with_models(Models::Synthetic).start().await;

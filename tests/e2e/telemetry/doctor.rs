@@ -222,7 +222,6 @@ async fn a_gate_with_bad_frames_and_a_wrong_clock_is_found() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn slow_gates_beside_an_idle_engine_are_traced_to_the_upload() {
     let building = Building::synthetic(Protocol::H2).await;
     let (gate, frame) = (building.gate(), drawing(ANN, 2));

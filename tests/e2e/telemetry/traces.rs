@@ -131,7 +131,6 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn an_attempt_shows_the_gates_stages_and_the_nodes_and_its_percentiles_are_kept() {
     let mut building = Building::synthetic(Protocol::H3).await;
     let gate = traced(&building.gate()).with_header("gate-timing", "decode;dur=3, encode;dur=2");

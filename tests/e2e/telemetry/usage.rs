@@ -195,7 +195,6 @@ async fn made_up_hosts_share_one_label() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_gate_has_its_own_row_whose_name_stays_text_in_csv() {
     let node = Node::with_models(Models::Synthetic).start().await;
     let token = add_gate(&node, json!({ "id": "=东门,1" })).await;

@@ -307,7 +307,7 @@ fn origin_not_compressing(evidence: &Evidence) -> Vec<RuleMatch> {
 fn fleet_cut_off(evidence: &Evidence) -> Vec<RuleMatch> {
     let (stale, silent) = (evidence.stale_seconds, evidence.silent_edges);
     let detail = match (stale >= STALE_SECONDS, silent > 0) {
-        (true, _) => format!("this edge's copy was last known to be the centre's {stale} s ago"),
+        (true, _) => format!("this edge's replica was last confirmed by the centre {stale} s ago"),
         (_, true) => format!("nothing is heard from {silent} of the edges"),
         _ => return Vec::new(),
     };

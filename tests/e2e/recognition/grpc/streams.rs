@@ -9,7 +9,6 @@ use super::*;
 use crate::harness::*;
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_stream_answers_in_order_and_outlives_a_silence_and_a_bad_attempt(protocol: Protocol) {
     let setup = Node::with_models(Models::Synthetic)
         .limit("body_timeout = \"1s\"")
@@ -38,7 +37,6 @@ async fn a_stream_answers_in_order_and_outlives_a_silence_and_a_bad_attempt(prot
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
     const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
     let building = Building::synthetic(Protocol::H3).await;
@@ -72,7 +70,6 @@ async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn revoking_a_gate_ends_its_busy_and_its_quiet_streams(protocol: Protocol) {
     let building = Building::synthetic(protocol).await;
     let gate = building.gate();
@@ -97,7 +94,6 @@ async fn revoking_a_gate_ends_its_busy_and_its_quiet_streams(protocol: Protocol)
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_drain_answers_the_attempt_in_progress_and_ends_every_stream(protocol: Protocol) {
     let mut building = Building::synthetic(protocol).await;
     let mut quiet = Stream::open(&building.gate()).await.unwrap();
@@ -126,7 +122,6 @@ async fn a_drain_answers_the_attempt_in_progress_and_ends_every_stream(protocol:
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA for liveness")]
 async fn a_deadline_a_stalled_message_or_an_oversized_one_ends_the_call(protocol: Protocol) {
     let building = Building::with(
         Node::with_models(Models::Synthetic).limit("body_timeout = \"1s\""),

@@ -49,7 +49,10 @@ async fn main() -> Result<()> {
     println!("{}", std::process::id());
     while let Some(incoming) = endpoint.accept().await {
         match layer.as_str() {
-            "h3" => tokio::spawn(serve_with_h3(incoming, response.slice(response.len() - size as usize..))),
+            "h3" => tokio::spawn(serve_with_h3(
+                incoming,
+                response.slice(response.len() - size as usize..),
+            )),
             _ => tokio::spawn(serve(incoming, response.clone())),
         };
     }
@@ -69,7 +72,10 @@ async fn serve(incoming: quinn::Incoming, response: Bytes) -> Result<()> {
 
 async fn serve_with_h3(incoming: quinn::Incoming, body: Bytes) -> Result<()> {
     let connection = h3_quinn::Connection::new(incoming.await?);
-    let mut connection = h3::server::builder().send_grease(false).build(connection).await?;
+    let mut connection = h3::server::builder()
+        .send_grease(false)
+        .build(connection)
+        .await?;
     while let Some(request) = connection.accept().await? {
         let body = body.clone();
         tokio::spawn(async move {

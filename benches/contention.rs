@@ -9,8 +9,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use benches as _;
-use menshen_metrics::{Count, Kind, UsageCounters, Metrics};
-use menshen_proxy::limit::{TokenBuckets, Key, Leases, Limiters, LimitPlan, ConcurrencyLimit, RequestSource};
+use menshen_metrics::{Count, Kind, Metrics, UsageCounters};
+use menshen_proxy::limit::{
+    ConcurrencyLimit, Key, Leases, LimitPlan, Limiters, RequestSource, TokenBuckets,
+};
 use proxy_config::{Config, Rate};
 
 const THREADS: [usize; 3] = [1, 2, 8];

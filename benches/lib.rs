@@ -23,7 +23,10 @@ pub fn test_data(path: &str) -> PathBuf {
         eprintln!("set MENSHEN_TEST_DATA to the folder that docs/testing.md describes");
         std::process::exit(2);
     };
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder).join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("..")
+        .join(folder)
+        .join(path)
 }
 
 /// The words after `--` on Cargo's command line.

@@ -12,7 +12,10 @@ fn main() -> Result<()> {
         bail!("give a config file, and how many people and photos of each");
     };
     let (people, photos) = (people.parse::<usize>()?, photos.parse::<u8>()?);
-    let store = Store::open(StoreSettings::from_config(&Config::load(config.as_ref())?)?, |_| {})?;
+    let store = Store::open(
+        StoreSettings::from_config(&Config::load(config.as_ref())?)?,
+        |_| {},
+    )?;
     let engine = Recognizer::load(&benches::test_data("models"), &Default::default())?;
     let photo = benches::read(&benches::test_data("faces/staff/00061/1.jpg"))?;
     let limit = proxy_config::Recognition::default().enrolment_image;

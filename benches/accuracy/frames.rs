@@ -1,10 +1,5 @@
 //! What poor frames, crops and each setting do to the answer and to the engine's time.
 
-use menshen_runtime::timings::Timings;
-use menshen_access::Purpose;
-use menshen_access::Liveness;
-use menshen_access::Reason;
-use menshen_access::Zone;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +7,9 @@ use benches::LIMITS;
 use bytes::Bytes;
 use menshen_access::Liveness::{Balanced, Off, Strict};
 use menshen_access::SecondLook::{Always, Doubtful};
+use menshen_access::{Liveness, Purpose, Reason, Zone};
 use menshen_recognition::*;
+use menshen_runtime::timings::Timings;
 use proxy_config::{Peak, Recognition};
 
 use crate::matching::burst;

@@ -9,10 +9,10 @@ mod matching;
 mod site;
 mod variants;
 
-use menshen_access::Template;
 use anyhow::{Result, ensure};
 use benches::{arguments, test_data};
 use bytes::Bytes;
+use menshen_access::Template;
 use menshen_recognition::*;
 use proxy_config::{Precision, Recognition};
 use site::{Photos, each, enrolled};

@@ -1,14 +1,9 @@
 //! Who is admitted: by each pass, over a whole approach, and at enrolment.
 
-use menshen_access::MatchResult;
-use menshen_access::ZoneId;
-use menshen_access::Template;
-use menshen_access::Reason;
-use menshen_access::Zone;
-use menshen_access::Search;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use menshen_access::SecondLook::{Always, Doubtful, Never};
+use menshen_access::{MatchResult, Reason, Search, Template, Zone, ZoneId};
 use menshen_recognition::*;
 
 use crate::Bench;

@@ -1,22 +1,5 @@
 //! The shared photos, galleries made of them, and approaches to a gate.
 
-use menshen_runtime::timings::Timings;
-use menshen_access::MatchResult;
-use menshen_access::SecondLook;
-use menshen_access::GateKey;
-use menshen_access::Digest;
-use menshen_access::Gate;
-use menshen_access::Purpose;
-use menshen_access::ZoneId;
-use menshen_access::ChangeNumber;
-use menshen_access::Template;
-use menshen_access::Liveness;
-use menshen_access::Reason;
-use menshen_access::Zone;
-use menshen_access::Change;
-use menshen_access::CampusId;
-use menshen_access::Changes;
-use menshen_access::PersonKey;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -26,7 +9,12 @@ use std::{fs, thread};
 use anyhow::Result;
 use benches::{read, test_data};
 use bytes::Bytes;
+use menshen_access::{
+    CampusId, Change, ChangeNumber, Changes, Digest, Gate, GateKey, Liveness, MatchResult,
+    PersonKey, Purpose, Reason, SecondLook, Template, Zone, ZoneId,
+};
 use menshen_recognition::*;
+use menshen_runtime::timings::Timings;
 
 /// The clock stands still, so that a frame's second use costs no inference.
 pub static NOW: LazyLock<Instant> = LazyLock::new(Instant::now);

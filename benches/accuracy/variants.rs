@@ -2,7 +2,7 @@
 
 use benches::LIMITS;
 use bytes::Bytes;
-use menshen_recognition::{Image, Rect, FrameScorer};
+use menshen_recognition::{FrameScorer, Image, Rect};
 use menshen_runtime::timings::Timings;
 
 #[derive(Debug, Clone, Copy)]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use menshen_gate_client::{Attempt, Intent, Reply, MAX_PAYLOADS, Payload};
+use menshen_gate_client::{Attempt, Intent, MAX_PAYLOADS, Payload, Reply};
 use menshen_runtime::local_runtime;
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -68,7 +68,12 @@ pub struct Run {
 
 impl Bench {
     /// On a fresh node, so that no frame has been seen before.
-    pub fn run(&self, scenario: &Scenario, approaches: &[Approach], body_timeout: Pace) -> Result<Run> {
+    pub fn run(
+        &self,
+        scenario: &Scenario,
+        approaches: &[Approach],
+        body_timeout: Pace,
+    ) -> Result<Run> {
         let first_shots = self.shots.prepare(approaches, scenario.sends)?;
         let usual = first_shots
             .first()

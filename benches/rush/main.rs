@@ -108,6 +108,9 @@ fn build() -> Result<PathBuf> {
     ensure!(status.success(), "the build failed");
     // This program is in `PROFILE/deps`.
     let here = env::current_exe()?;
-    let target = here.ancestors().nth(3).context("cannot find the target folder")?;
+    let target = here
+        .ancestors()
+        .nth(3)
+        .context("cannot find the target folder")?;
     Ok(target.join("dist/menshen"))
 }

@@ -71,7 +71,10 @@ pub fn work(shot: &Payload) -> Duration {
 impl Shots {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            scout: Arc::new(FrameScorer::load(&test_data("models"), &Default::default())?),
+            scout: Arc::new(FrameScorer::load(
+                &test_data("models"),
+                &Default::default(),
+            )?),
             made: Mutex::default(),
         })
     }

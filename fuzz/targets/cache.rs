@@ -5,11 +5,7 @@
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderValue, StatusCode};
-use menshen_proxy::cache::policy::Directives;
-use menshen_proxy::cache::policy::Lifetime;
-use menshen_proxy::cache::policy::VaryKey;
-use menshen_proxy::cache::policy::generation_time;
-use menshen_proxy::cache::policy::conditions;
+use menshen_proxy::cache::policy::{Directives, Lifetime, VaryKey, conditions, generation_time};
 
 /// The input has a line for each.
 const FIELDS: [&str; 14] = [
@@ -44,9 +40,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Default::default(),
     );
 
-    if let Some(lifetime) =
-        Lifetime::from_response(StatusCode::OK, &fields, generation_time(&fields, now, now), &rules)
-    {
+    if let Some(lifetime) = Lifetime::from_response(
+        StatusCode::OK,
+        &fields,
+        generation_time(&fields, now, now),
+        &rules,
+    ) {
         assert!(!Directives::from_response(&fields).forbid_storing(StatusCode::OK));
         lifetime.at(now, &Directives::from_request(&fields));
         assert!(lifetime.ttl(now + Duration::from_secs(9)) <= lifetime.ttl(now));

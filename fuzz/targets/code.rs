@@ -4,10 +4,8 @@
 
 use std::sync::LazyLock;
 
-use menshen_access::Credential;
-use menshen_access::CredentialKind;
-use menshen_store::Store;
-use menshen_store::StoreSettings;
+use menshen_access::{Credential, CredentialKind};
+use menshen_store::{Store, StoreSettings};
 
 static STORE: LazyLock<(tempfile::TempDir, Store)> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();

@@ -2,12 +2,8 @@
 
 #![no_main]
 
-use menshen_fleet::wire::RpcResponse;
-use menshen_fleet::wire::RpcRequest;
-use menshen_fleet::wire::Batch;
-use menshen_fleet::wire::JoinToken;
-use menshen_fleet::wire::JoinResponse;
 use menshen_access::replica::Record;
+use menshen_fleet::wire::{Batch, JoinResponse, JoinToken, RpcRequest, RpcResponse};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -4,12 +4,11 @@
 #![no_main]
 
 use bytes::Bytes;
-use menshen_net::http3::qpack::FieldSection;
-use menshen_exchange::Body;
-use menshen_exchange::Caller;
-use menshen_proxy::upstream::http1::head as http1;
+use menshen_exchange::{Body, Caller};
 use menshen_net::http3::heads as http3;
+use menshen_net::http3::qpack::FieldSection;
 use menshen_proxy::normalise;
+use menshen_proxy::upstream::http1::head as http1;
 
 fn translate(wire: &[u8]) -> Option<()> {
     let section = FieldSection::decode(&Bytes::copy_from_slice(wire), 4096).ok()?;

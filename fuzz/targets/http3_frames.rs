@@ -3,9 +3,8 @@
 #![no_main]
 
 use bytes::Bytes;
-use menshen_net::http3::frames::FramePart;
+use menshen_net::http3::frames::{FrameDecoder, FramePart};
 use menshen_net::http3::qpack::FieldSection;
-use menshen_net::http3::frames::FrameDecoder;
 
 fn read(wire: &[u8], step: usize) -> (Vec<u8>, Vec<bool>, bool) {
     let (mut splitter, mut body, mut heads) = (FrameDecoder::new(256), Vec::new(), Vec::new());

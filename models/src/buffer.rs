@@ -39,7 +39,9 @@ impl Buffer {
     }
 
     fn from_pool(len: usize) -> Option<Self> {
-        let size = POOLED_SIZES.contains(&len).then(|| len.next_power_of_two())?;
+        let size = POOLED_SIZES
+            .contains(&len)
+            .then(|| len.next_power_of_two())?;
         SPARE.with_borrow_mut(|spare| {
             let block = spare.remove(spare.iter().rposition(|block| block.len() == size)?);
             Some(Self { block, len })

@@ -132,14 +132,18 @@ impl EmbeddingBlock {
         let deviation = |number: &i8| (f32::from(unsigned(*number) & 15) - NIBBLE_MIDPOINT).powi(2);
         let squares: f32 = row.values().iter().map(deviation).sum();
         self.scales.push(row.scale);
-        self.error_bounds.push(squares.sqrt() * row.scale + ROUNDING_MARGIN);
+        self.error_bounds
+            .push(squares.sqrt() * row.scale + ROUNDING_MARGIN);
     }
 
     /// The last row takes its place.
     pub fn swap_remove(&mut self, index: usize) {
         self.scales.swap_remove(index);
         self.error_bounds.swap_remove(index);
-        let (last, start) = (self.chunk_range(self.scales.len()), self.chunk_range(index).start);
+        let (last, start) = (
+            self.chunk_range(self.scales.len()),
+            self.chunk_range(index).start,
+        );
         for plane in [&mut self.upper, &mut self.lower] {
             plane.copy_within(last.clone(), start);
             plane[last.clone()].fill([0; CHUNK]);
@@ -147,7 +151,8 @@ impl EmbeddingBlock {
     }
 
     pub fn get(&self, index: usize) -> QuantisedEmbedding {
-        let planes = (self.upper[self.chunk_range(index)].iter()).zip(&self.lower[self.chunk_range(index)]);
+        let planes =
+            (self.upper[self.chunk_range(index)].iter()).zip(&self.lower[self.chunk_range(index)]);
         let chunks = planes.map(|(upper, lower)| {
             [0, 4].map(|shift| {
                 let byte = |i: usize| (upper[i] >> shift) << 4 | lower[i] >> shift & 15;
@@ -182,7 +187,12 @@ impl EmbeddingBlock {
 
     /// Calls `found` with the index and [score](Self::score) of each row that scores over `floor`.
     /// `found` returns the floor for the remaining rows.
-    pub fn search(&self, probe: &QuantisedEmbedding, floor: f32, found: &mut dyn FnMut(usize, f32) -> f32) {
+    pub fn search(
+        &self,
+        probe: &QuantisedEmbedding,
+        floor: f32,
+        found: &mut dyn FnMut(usize, f32) -> f32,
+    ) {
         assert_eq!(probe.width, self.width);
         let count = self.scales.len();
         let (mut dots, mut bounds) = ([0; Self::CAPACITY], [f32::NEG_INFINITY; Self::CAPACITY]);
@@ -196,7 +206,8 @@ impl EmbeddingBlock {
                 let (offset, middle) = (OFFSET * probe.sum, NIBBLE_MIDPOINT * probe.sum as f32);
                 let rows = dots.iter().zip(&self.scales).zip(&self.error_bounds);
                 for (bound, ((dot, scale), error_bound)) in bounds.iter_mut().zip(rows) {
-                    *bound = ((16 * dot - offset) as f32 + middle) * scale * probe.scale + error_bound;
+                    *bound =
+                        ((16 * dot - offset) as f32 + middle) * scale * probe.scale + error_bound;
                 }
                 // Collect the candidates first, so that all their lower bits are prefetched.
                 let mut candidates = Vec::new();
@@ -205,7 +216,10 @@ impl EmbeddingBlock {
                         .iter()
                         .fold(false, |any, bound| any | (*bound > floor))
                     {
-                        for (index, _) in (run * SCAN_GROUP..).zip(bounds).filter(|(_, b)| **b > floor) {
+                        for (index, _) in (run * SCAN_GROUP..)
+                            .zip(bounds)
+                            .filter(|(_, b)| **b > floor)
+                        {
                             int4::prefetch(&self.lower[self.chunk_range(index)]);
                             candidates.push(index);
                         }
@@ -246,7 +260,9 @@ mod tests {
                 // A higher power gives one large value and many small: the widest error bound.
                 let power = [1, 3, 31][rng.usize(..3)];
                 let number = |_| ((0.1 + rng.f32()).copysign(rng.f32() - 0.5)).powi(power);
-                kept.push(QuantisedEmbedding::new(&(0..width).map(number).collect::<Vec<_>>()).unwrap());
+                kept.push(
+                    QuantisedEmbedding::new(&(0..width).map(number).collect::<Vec<_>>()).unwrap(),
+                );
                 rows.push(kept.last().unwrap());
             }
             rows.swap_remove(3);

@@ -88,7 +88,12 @@ impl Engine {
 
     pub(crate) fn load_with(models: &ModelSet, kernels: Kernels) -> Result<Self, ModelError> {
         let (dir, kernels) = (&models.dir, kernels.with_precision(models.precision));
-        let liveness = |net| models.has_liveness.then(|| LivenessModel::load(dir, net, kernels)).transpose();
+        let liveness = |net| {
+            models
+                .has_liveness
+                .then(|| LivenessModel::load(dir, net, kernels))
+                .transpose()
+        };
         Ok(Self {
             detector: Detector::load_with(dir, models.detector.as_deref(), kernels)?,
             embedder: Arc::new(Embedder::load(&models.embedder, dir, kernels)?),
@@ -138,7 +143,9 @@ impl Engine {
             LivenessNet::Near => (&self.near, LIVENESS_NEAR),
             LivenessNet::Wide => (&self.wide, LIVENESS_WIDE),
         };
-        let missing = || ModelError::Missing { path: self.dir.join(file.name) };
+        let missing = || ModelError::Missing {
+            path: self.dir.join(file.name),
+        };
         model.as_ref().ok_or_else(missing)?.predict(image, face)
     }
 

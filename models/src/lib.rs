@@ -27,7 +27,7 @@ pub mod manifest;
 mod picture;
 mod runtime;
 
-pub use embedding_index::{QuantisedEmbedding, EmbeddingBlock};
+pub use embedding_index::{EmbeddingBlock, QuantisedEmbedding};
 pub use engine::{Device, Engine, ModelSet, Precision};
 pub use error::ModelError;
 pub use face::{

@@ -110,7 +110,10 @@ impl Auth {
                 let key = ApiKey::read(name, &secret::read(value, folder)?)?;
                 match hashes.insert(key.sha256) {
                     true => Ok(key),
-                    false => Err(InvalidValue::new("two names have this key", "give each its own")),
+                    false => Err(InvalidValue::new(
+                        "two names have this key",
+                        "give each its own",
+                    )),
                 }
             });
         let forward = route

@@ -91,13 +91,13 @@ impl CacheRules {
             stale_while_revalidate: section
                 .key(
                     "stale_while_revalidate",
-                    "The window for responses that state none.",
+                    "How long to serve stale while revalidating, if the response does not say.",
                 )
                 .get(),
             stale_if_error: section
                 .key(
                     "stale_if_error",
-                    "The window for responses that state none.",
+                    "How long to serve stale after an origin error, if the response does not say.",
                 )
                 .get(),
             key_headers: section

@@ -10,10 +10,10 @@ use crate::section::{Section, read_document};
 use crate::site::SiteContext;
 use crate::uplink::DnsServer;
 use crate::{
-    Acme, Cache, ConfigError, Diagnostic, Limits, Listener, Origin, OriginHost, Quota, Recognition,
-    Route, Service, Site, Telemetry, Uplink, Upstream, quota, read_text,
+    Acme, Cache, ConfigError, Diagnostic, Fleet, FleetRole, Limits, Listener, Origin, OriginHost,
+    Quota, Recognition, Route, Service, Site, Telemetry, Uplink, Upstream, WarmUp, quota,
+    read_text,
 };
-use crate::{Fleet, FleetRole, WarmUp};
 
 const MISSING_SITE_HINT: &str = "at least one [[site]], with hosts and a [[site.route]]";
 

@@ -224,7 +224,11 @@ impl Key<'_, '_> {
         self.checked(value, T::read(value.get_ref()))
     }
 
-    fn checked<T>(&mut self, at: &Spanned<DeValue<'_>>, result: Result<T, InvalidValue>) -> Option<T> {
+    fn checked<T>(
+        &mut self,
+        at: &Spanned<DeValue<'_>>,
+        result: Result<T, InvalidValue>,
+    ) -> Option<T> {
         let key = last_part(self.name);
         result
             .map_err(|invalid| self.section.report(at.span().start, key, invalid))

@@ -41,9 +41,11 @@ pub use acme::Acme;
 pub use balance::{Balance, Breaker, HashOn, HealthCheck, MAX_ORIGINS, UpstreamMember};
 pub use cache::{Cache, CacheRules};
 pub use conditions::Conditions;
-pub use config::{Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, DEFAULT_LISTEN, ServeFlags, MAX_WORKERS};
+pub use config::{
+    Config, DEFAULT_ADMIN, DEFAULT_DATA_DIR, DEFAULT_LISTEN, MAX_WORKERS, ServeFlags,
+};
 pub use cors::Cors;
-pub use direct_response::{Redirect, FixedResponse};
+pub use direct_response::{FixedResponse, Redirect};
 pub use error::{ConfigError, Diagnostic, InvalidValue};
 pub use fleet::{Fleet, FleetRole, Password};
 pub use headers::{HeaderEdits, is_credential};
@@ -52,7 +54,7 @@ pub use limits::Limits;
 pub use listener::{Congestion, Listener, QuicStack};
 pub use origin::{Origin, OriginHost, OriginProtocol};
 pub use peak::{Peak, TimeWindow};
-pub use quota::{LimitKind, LimitKey, Quota, Rate};
+pub use quota::{LimitKey, LimitKind, Quota, Rate};
 pub use recognition::*;
 pub use replace::Replacement;
 pub use route::{Route, Service};

@@ -5,8 +5,8 @@ use toml::de::DeValue;
 use crate::section::Section;
 use crate::value::{Choice, Value, quoted};
 use crate::{
-    AddressRules, Auth, Conditions, Cors, HeaderEdits, InvalidValue, Quota, Redirect, FixedResponse, Uplink,
-    Upstream, foreign_syntax, quota,
+    AddressRules, Auth, Conditions, Cors, FixedResponse, HeaderEdits, InvalidValue, Quota,
+    Redirect, Uplink, Upstream, foreign_syntax, quota,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -117,7 +117,9 @@ impl Route {
             }
             Some(Service::Proxy(upstream)) => upstream.cache.iter_mut().for_each(|rules| {
                 // The origin may answer each caller differently, and not say so in `Vary`.
-                rules.key_headers.extend(auth.iter().flat_map(Auth::identity_headers));
+                rules
+                    .key_headers
+                    .extend(auth.iter().flat_map(Auth::identity_headers));
                 rules.route = conditions.to_string();
             }),
             _ => {}

@@ -9,8 +9,8 @@ use crate::route::Prefix;
 use crate::section::Section;
 use crate::value::{Value, quoted};
 use crate::{
-    Balance, Breaker, CacheRules, CertificateFiles, HeaderEdits, HealthCheck, HostPattern, InvalidValue,
-    UpstreamMember, Origin, OriginHost, OriginProtocol, Replacement, Uplink,
+    Balance, Breaker, CacheRules, CertificateFiles, HeaderEdits, HealthCheck, HostPattern,
+    InvalidValue, Origin, OriginHost, OriginProtocol, Replacement, Uplink, UpstreamMember,
 };
 
 const TLS_PAGE: &str = "origins.md#names-and-tls";

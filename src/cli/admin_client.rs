@@ -94,7 +94,10 @@ impl AdminClient {
             .timeout_connect(Some(CONNECT_TIMEOUT));
         let (scheme, config) = match target.admin.ip().is_loopback() {
             true => ("http", config),
-            false => ("https", config.tls_config(node_tls_config(&target.data_dir)?)),
+            false => (
+                "https",
+                config.tls_config(node_tls_config(&target.data_dir)?),
+            ),
         };
         // A wildcard address means this machine, and the node's certificate covers localhost.
         let mut address = target.admin;
@@ -166,7 +169,9 @@ impl AdminClient {
     pub(super) fn parse_response(&self, mut response: Response) -> anyhow::Result<(u16, Value)> {
         let (base, status) = (&self.base, response.status());
         let body = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES);
-        let body = body.read_to_vec().map_err(|error| self.connection_error(error))?;
+        let body = body
+            .read_to_vec()
+            .map_err(|error| self.connection_error(error))?;
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         match (reply["code"].as_str(), reply["detail"].as_str()) {
             _ if status == 204 || status.is_success() && reply.is_object() => {

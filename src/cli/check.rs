@@ -53,7 +53,11 @@ fn check(args: &Args) -> Result<Vec<String>> {
     let config = Arc::new(Config::load(&args.file)?);
     let mut warnings = crate::node::warnings(&config);
     // The user who runs the check may lack access to the data folder.
-    warnings.extend(GuardedRoutes::read(&config).unwrap_or_default().warnings(&config));
+    warnings.extend(
+        GuardedRoutes::read(&config)
+            .unwrap_or_default()
+            .warnings(&config),
+    );
     let origins = config.routes().flat_map(Route::upstreams);
     for files in origins.filter_map(|upstream| upstream.client_certificate.as_ref()) {
         warnings.extend(check_certificate(files, &[])?);

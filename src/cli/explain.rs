@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use http::Method;
-use menshen_proxy::{ProxyBuilder, Explainer, Question};
+use menshen_proxy::{Explainer, ProxyBuilder, Question};
 use proxy_config::Config;
 use serde_json::Value;
 
-use super::admin_client::{AdminClient, AdminArgs};
+use super::admin_client::{AdminArgs, AdminClient};
 use super::output::{cell, print_line};
 
 #[derive(clap::Args)]

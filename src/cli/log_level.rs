@@ -4,7 +4,7 @@ use anyhow::Result;
 use http::Method;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, AdminArgs};
+use super::admin_client::{AdminArgs, AdminClient};
 use super::output::cell;
 
 #[derive(clap::Args)]
@@ -19,7 +19,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let node = AdminClient::new(&args.target)?;
     let reply = match args.level {
-        Some(level) => node.send_json(Method::PUT, "log-level", &json!({ "level": level.to_lowercase() }))?.1,
+        Some(level) => {
+            node.send_json(
+                Method::PUT,
+                "log-level",
+                &json!({ "level": level.to_lowercase() }),
+            )?
+            .1
+        }
         None => node.get("log-level")?,
     };
     node.print(&reply, &cell(&reply["level"]))

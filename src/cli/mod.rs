@@ -2,7 +2,6 @@
 
 mod admin_client;
 mod api_key;
-mod reload;
 mod check;
 #[cfg(all(test, feature = "faces"))]
 mod command_reference;
@@ -15,6 +14,7 @@ mod log_level;
 mod manual;
 mod output;
 mod purge;
+mod reload;
 mod reports;
 mod serve;
 mod tour;

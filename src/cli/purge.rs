@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::json;
 
-use super::admin_client::{AdminClient, AdminArgs};
+use super::admin_client::{AdminArgs, AdminClient};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use http::Method;
 use serde_json::Value;
 
-use super::admin_client::{AdminClient, ApiError, AdminArgs};
+use super::admin_client::{AdminArgs, AdminClient, ApiError};
 use super::output::{cell, printable, warn};
 
 #[derive(clap::Args)]

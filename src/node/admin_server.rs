@@ -13,7 +13,7 @@ use http_body::Body as _;
 use http_body_util::{BodyExt, StreamBody};
 use menshen_admin::OverTls;
 use menshen_exchange::headers::expects_continue;
-use menshen_exchange::{Body, Caller, Failure, Handler, BodyTimeout, Problem, Request, Response};
+use menshen_exchange::{Body, BodyTimeout, Caller, Failure, Handler, Problem, Request, Response};
 use menshen_net::tls::Certificates;
 use menshen_proxy::AdminGateApi;
 use proxy_config::Limits;

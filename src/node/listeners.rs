@@ -12,7 +12,7 @@ use menshen_net::tls::{Authority, Certificates, Credentials};
 use menshen_net::{quic, tls};
 use proxy_config::{Limits, Listener, QuicStack};
 
-use super::worker::{ListenerConfig, WorkerSockets, Worker, Workers};
+use super::worker::{ListenerConfig, Worker, WorkerSockets, Workers};
 
 #[derive(Default)]
 pub struct BoundListeners(pub Vec<BoundListener>);
@@ -77,7 +77,10 @@ impl BoundListeners {
                 }
                 None => {
                     let sockets = bind(asked, listener.quic != QuicStack::Off)?;
-                    self.0.push_mut(BoundListener::new(asked, sockets)).sockets.address
+                    self.0
+                        .push_mut(BoundListener::new(asked, sockets))
+                        .sockets
+                        .address
                 }
             });
         }
@@ -215,7 +218,11 @@ impl BoundListener {
     }
 
     /// An inherited listener may have more TCP sockets than there are workers now.
-    fn distribute_sockets(&mut self, listener: &Listener, workers: usize) -> io::Result<Vec<WorkerSockets>> {
+    fn distribute_sockets(
+        &mut self,
+        listener: &Listener,
+        workers: usize,
+    ) -> io::Result<Vec<WorkerSockets>> {
         let mut per_worker = Vec::from_iter((0..workers).map(|_| WorkerSockets::default()));
         let dscp = listener.dscp.unwrap_or(0);
         self.sockets.grow_tcp(workers)?;
@@ -224,9 +231,9 @@ impl BoundListener {
             per_worker[index % workers].tcp.push(socket.try_clone()?);
         }
         if listener.quic != QuicStack::Off && self.served.is_none() {
-            let bank = self
-                .sockets
-                .assign_to_workers(std::process::id(), workers, listener.udp_buffer)?;
+            let bank =
+                self.sockets
+                    .assign_to_workers(std::process::id(), workers, listener.udp_buffer)?;
             for (share, udp) in per_worker.iter_mut().zip(bank) {
                 mark(&udp.0, dscp)?;
                 share.udp = Some(udp);

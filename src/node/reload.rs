@@ -96,7 +96,12 @@ impl NodeState {
         let addresses = self.listeners.find_or_bind(&config.listeners)?;
         self.services.take_ownership(&config)?;
         self.listeners
-            .open(&config.listeners, &addresses, &self.resources, &self.workers)
+            .open(
+                &config.listeners,
+                &addresses,
+                &self.resources,
+                &self.workers,
+            )
             .await?;
 
         if let ManagedSites::New(text) = sites {
@@ -114,7 +119,9 @@ impl NodeState {
         });
         switched.await?;
         tracing::debug!("every worker has the new routes");
-        self.peers.broadcast_keys(ValidKeys::from_config(&config)).await;
+        self.peers
+            .broadcast_keys(ValidKeys::from_config(&config))
+            .await;
         tokio::task::spawn_blocking(move || GuardedRoutes::save(&config)).await?;
         self.explainer.reload(builder.clone());
         self.renewal
@@ -137,8 +144,15 @@ impl NodeState {
 
     /// Releases what closed listeners and exited processes held. Returns the pids still draining.
     pub(super) async fn release_unused(&mut self) -> Vec<u32> {
-        let draining_pids = Vec::from_iter(self.peers.draining().iter().map(|old_process| old_process.process));
-        self.listeners.release_unused(&draining_pids, &self.workers).await;
+        let draining_pids = Vec::from_iter(
+            self.peers
+                .draining()
+                .iter()
+                .map(|old_process| old_process.process),
+        );
+        self.listeners
+            .release_unused(&draining_pids, &self.workers)
+            .await;
         self.draining_gauge.set(draining_pids.len() as i64);
         draining_pids
     }

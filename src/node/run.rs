@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::reload::ManagedSites;
 use super::start::{Node, NodeState};
-use super::upgrade_ipc::{PeerProcess, IpcMessage};
+use super::upgrade_ipc::{IpcMessage, PeerProcess};
 use super::{Plugin, systemd};
 
 /// The admin address serves until the workers have drained, and then gets this long to drain.
@@ -44,7 +44,10 @@ impl StopSignals {
 }
 
 impl EventSources {
-    pub fn new(commands: mpsc::Receiver<NodeCommand>, site_updates: mpsc::Receiver<SitesUpdate>) -> Result<Self> {
+    pub fn new(
+        commands: mpsc::Receiver<NodeCommand>,
+        site_updates: mpsc::Receiver<SitesUpdate>,
+    ) -> Result<Self> {
         Ok(Self {
             stop: StopSignals([
                 signal(SignalKind::terminate())?,
@@ -82,7 +85,8 @@ impl Node {
                 }
                 _ => {
                     systemd::stopping();
-                    (state.peers.draining().iter()).for_each(|old_process| old_process.send(&IpcMessage::Stop));
+                    (state.peers.draining().iter())
+                        .for_each(|old_process| old_process.send(&IpcMessage::Stop));
                 }
             }
             state.drain(&mut events.stop).await?;
@@ -132,7 +136,9 @@ impl NodeState {
             };
             systemd::reloading();
             match command {
-                NodeCommand::Reload(reply) => drop(reply.send(self.reload_and_log(ManagedSites::Current).await)),
+                NodeCommand::Reload(reply) => {
+                    drop(reply.send(self.reload_and_log(ManagedSites::Current).await))
+                }
                 NodeCommand::Upgrade(reply) => {
                     let outcome = tokio::select! {
                         outcome = self.upgrade() => record_change(&metrics, "upgrade", outcome),

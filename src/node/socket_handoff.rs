@@ -155,7 +155,12 @@ impl InheritedSockets {
             .read_to_end(&mut text)?;
         let mut manifest: HandoffManifest = serde_json::from_slice(&text)?;
 
-        let count = manifest.elders.len() + manifest.ports.iter().map(|it| it.tcp + it.udp).sum::<usize>();
+        let count = manifest.elders.len()
+            + manifest
+                .ports
+                .iter()
+                .map(|it| it.tcp + it.udp)
+                .sum::<usize>();
         let mut all = Vec::new();
         while all.len() < count {
             let (before, mut space) = (all.len(), [MaybeUninit::uninit(); CMSG_SPACE]);

@@ -16,7 +16,7 @@ use menshen_net::tls;
 use menshen_net::tls::{Authority, Certificates, Credentials, SiteCertificates};
 use menshen_proxy::cache::Storage;
 use menshen_proxy::listener::{Connections, Listener};
-use menshen_proxy::{ProxyBuilder, Explainer, UpstreamMonitor, ValidKeys, managed_sites};
+use menshen_proxy::{Explainer, ProxyBuilder, UpstreamMonitor, ValidKeys, managed_sites};
 use proxy_config::Config;
 use tokio::runtime::LocalRuntime;
 use tokio::sync::{mpsc, watch};
@@ -24,7 +24,7 @@ use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
 use super::admin_server::AdminServer;
-use super::listeners::{BoundListener, ListenerResources, BoundListeners};
+use super::listeners::{BoundListener, BoundListeners, ListenerResources};
 use super::plugin::ServingContext;
 use super::reload::{tls_port, warnings};
 use super::renewal::Renewal;
@@ -34,7 +34,7 @@ use super::services::Services;
 use super::socket_handoff::InheritedSockets;
 use super::upgrade_ipc::PeerProcesses;
 use super::worker::Workers;
-use super::{Doors, Plugin, listeners, systemd, };
+use super::{Doors, Plugin, listeners, systemd};
 
 /// Reads the config at startup and on each reload.
 pub type ConfigSource = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
@@ -85,9 +85,11 @@ impl Node {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let (runtime, (commands, command_receiver)) = (menshen_runtime::local_runtime()?, mpsc::channel(1));
+        let (runtime, (commands, command_receiver)) =
+            (menshen_runtime::local_runtime()?, mpsc::channel(1));
         let (site_updates, site_update_receiver) = mpsc::channel(1);
-        let events = runtime.block_on(async { EventSources::new(command_receiver, site_update_receiver) })?;
+        let events = runtime
+            .block_on(async { EventSources::new(command_receiver, site_update_receiver) })?;
         let own = source()?;
         Doors::check(&own)?;
         let config = managed_sites::effective_config(own.clone()).or_else(|error| {
@@ -197,8 +199,7 @@ impl Node {
     }
 
     pub fn open(&mut self) -> Result<()> {
-        self.runtime
-            .block_on(self.state.open(self.handoff.take()))
+        self.runtime.block_on(self.state.open(self.handoff.take()))
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -297,7 +298,9 @@ impl NodeState {
             );
         }
         GuardedRoutes::save(&config);
-        self.peers.broadcast_keys(ValidKeys::from_config(&config)).await;
+        self.peers
+            .broadcast_keys(ValidKeys::from_config(&config))
+            .await;
         match serving {
             Some(notify_old_process) => notify_old_process(),
             None => systemd::ready(),

@@ -13,10 +13,10 @@ use menshen_admin::Upgraded;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::socket_handoff::{SocketHandoff, InheritedSockets, HANDOFF_ENV};
+use super::Plugin;
+use super::socket_handoff::{HANDOFF_ENV, InheritedSockets, SocketHandoff};
 use super::start::NodeState;
-use super::upgrade_ipc::{PeerProcess, IpcMessage};
-use super::{Plugin, };
+use super::upgrade_ipc::{IpcMessage, PeerProcess};
 
 /// Time for the new process to open the store and load the models.
 const READY_TIMEOUT: Duration = Duration::from_secs(90);
@@ -54,11 +54,16 @@ impl NodeState {
             self.services.doors.has_models(),
             self.builder.registry.unhealthy(),
         );
-        (self.admin.iter().chain(&self.listeners.0)).try_for_each(|port| handoff.add_listener(port))?;
-        (self.peers.draining().iter()).try_for_each(|it| handoff.add_draining(it.process, &it.socket))?;
+        (self.admin.iter().chain(&self.listeners.0))
+            .try_for_each(|port| handoff.add_listener(port))?;
+        (self.peers.draining().iter())
+            .try_for_each(|it| handoff.add_draining(it.process, &it.socket))?;
 
         let (mut pending, process, socket) = spawn_blocking(|| launch(handoff)).await??;
-        tracing::debug!(process, "started the new process; waiting until it is ready");
+        tracing::debug!(
+            process,
+            "started the new process; waiting until it is ready"
+        );
         let successor = PeerProcess::new(process, socket, &self.services)?;
         let version = match wait_for_message(&successor, &mut pending, READY_TIMEOUT, |it| {
             matches!(it, IpcMessage::Ready { .. })
@@ -69,7 +74,10 @@ impl NodeState {
             other => bail!("the new process said {other:?}"),
         };
 
-        tracing::debug!(version, "the new process is ready; handing over the data folder");
+        tracing::debug!(
+            version,
+            "the new process is ready; handing over the data folder"
+        );
         let mut writes = self.services.cache.subscribe_to_writes();
         let services = self.services.clone();
         spawn_blocking(move || services.give_up_ownership()).await?;

@@ -80,7 +80,9 @@ impl PeerProcess {
                         doors.sync_store().await;
                         let _ = write_message(&writer, &IpcMessage::CaughtUp(number));
                     }
-                    Ok(IpcMessage::CaughtUp(number)) => publisher.send_modify(|it| it.caught_up = number),
+                    Ok(IpcMessage::CaughtUp(number)) => {
+                        publisher.send_modify(|it| it.caught_up = number)
+                    }
                     Ok(IpcMessage::Keys(keys)) => publisher.send_modify(|it| it.keys = Some(keys)),
                     Ok(IpcMessage::Written(url)) => cache.invalidate_url(&url),
                     Ok(message) => publisher.send_modify(|it| it.message = Some(message)),
@@ -160,7 +162,10 @@ impl PeerProcesses {
 
     /// The older processes that are still running.
     pub fn draining(&self) -> Vec<Rc<PeerProcess>> {
-        self.0.draining.borrow_mut().retain(|old_process| old_process.is_alive());
+        self.0
+            .draining
+            .borrow_mut()
+            .retain(|old_process| old_process.is_alive());
         self.0.draining.borrow().clone()
     }
 

@@ -15,8 +15,8 @@ use futures_util::future::join_all;
 use menshen_metrics::{Gauge, TASKS};
 use menshen_net::quic;
 use menshen_net::steering::WorkerId;
-use menshen_proxy::listener::{Connections, Listener, DrainReason};
-use menshen_proxy::{ProxyBuilder, Proxy, ValidKeys};
+use menshen_proxy::listener::{Connections, DrainReason, Listener};
+use menshen_proxy::{Proxy, ProxyBuilder, ValidKeys};
 use menshen_runtime::panic_guard::AbortOnPanic;
 use proxy_config::Limits;
 use tokio::sync::{mpsc, oneshot};
@@ -121,7 +121,7 @@ impl Workers {
 
     /// Completes once every worker's clients have disconnected.
     pub async fn hand_over(&self) {
-        let parted = self.run_on_each(|| {
+        let drained = self.run_on_each(|| {
             |worker: &mut Worker| {
                 let listeners = Vec::from_iter(
                     worker
@@ -132,7 +132,7 @@ impl Workers {
                 spawn_local(async { drop(join_all(listeners).await) })
             }
         });
-        join_all(parted.await.unwrap_or_default()).await;
+        join_all(drained.await.unwrap_or_default()).await;
         while !self
             .run_on_each(|| |it: &mut Worker| it.listeners.values().all(WorkerListener::is_idle))
             .await
@@ -161,8 +161,8 @@ async fn count_tasks(gauge: Gauge) {
 }
 
 impl WorkerListener {
-    fn close_connections(&mut self, parting: DrainReason) -> impl Future<Output = ()> + use<> {
-        self.listener.borrow().connections.start_drain(parting)
+    fn close_connections(&mut self, reason: DrainReason) -> impl Future<Output = ()> + use<> {
+        self.listener.borrow().connections.start_drain(reason)
     }
 
     fn is_idle(&self) -> bool {
@@ -215,11 +215,14 @@ impl Worker {
             connections: self.connections.sibling(),
             log: Default::default(),
         });
-        let entry = self.listeners.entry(port.address).or_insert_with(|| WorkerListener {
-            listener: Rc::new(listener.clone().into()),
-            quic: None,
-            closing: Rc::default(),
-        });
+        let entry = self
+            .listeners
+            .entry(port.address)
+            .or_insert_with(|| WorkerListener {
+                listener: Rc::new(listener.clone().into()),
+                quic: None,
+                closing: Rc::default(),
+            });
         entry.listener.replace(listener.clone());
         if let Some((quic, (socket, worker_id))) = port.quic.zip(sockets.udp) {
             let incoming = quic.listen(socket, worker_id);
@@ -247,9 +250,12 @@ impl Worker {
     /// Requests in progress are allowed to finish.
     pub fn close(&mut self, address: SocketAddr) {
         if let Some(entry) = self.listeners.get_mut(&address) {
-            let (parted, closing) = (entry.close_connections(DrainReason::Close), entry.closing.clone());
+            let (drained, closing) = (
+                entry.close_connections(DrainReason::Close),
+                entry.closing.clone(),
+            );
             spawn_local(async move {
-                parted.await;
+                drained.await;
                 tokio::time::sleep(CLOSE_FLUSH_DELAY).await;
                 drop(closing);
             });
@@ -258,7 +264,9 @@ impl Worker {
 
     /// Only meaningful for a closed listener.
     pub fn is_idle(&self, address: SocketAddr) -> bool {
-        self.listeners.get(&address).is_none_or(WorkerListener::is_idle)
+        self.listeners
+            .get(&address)
+            .is_none_or(WorkerListener::is_idle)
     }
 
     pub fn remove(&mut self, address: SocketAddr) {

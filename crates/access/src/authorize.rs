@@ -14,7 +14,7 @@ pub struct AccessFacts {
     pub zone: Zone,
     /// The zone's schedules that apply to this person.
     pub timetables: Vec<Timetable>,
-    /// The exit times in the request at which the person was inside the zone.
+    /// For an exit, those of the request's timestamps at which the person was inside the zone.
     pub inside_at: Vec<Timestamp>,
 }
 
@@ -83,7 +83,10 @@ impl AccessFacts {
 /// lockdown denies entries, never exits.
 pub fn authorize(facts: &AccessFacts, request: &AccessRequest) -> Authorization {
     let is_exit = request.now.direction == Some(Direction::Out);
-    let by_pre_jump_clock = request.by_pre_jump_clock.as_ref().map(|it| facts.evaluate(it));
+    let by_pre_jump_clock = request
+        .by_pre_jump_clock
+        .as_ref()
+        .map(|it| facts.evaluate(it));
     let reason = match (facts.evaluate(&request.now), by_pre_jump_clock) {
         (_, Some(Reason::Matched)) if is_exit => Reason::Matched,
         (

@@ -24,7 +24,9 @@ impl Card {
     }
 
     pub fn is_among<'a>(&self, cards: impl IntoIterator<Item = &'a Card>) -> bool {
-        cards.into_iter().any(|other| other.normalized() == self.normalized())
+        cards
+            .into_iter()
+            .any(|other| other.normalized() == self.normalized())
     }
 }
 

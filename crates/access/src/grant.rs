@@ -18,17 +18,16 @@ pub struct Grant {
 }
 
 impl Grant {
-/// The grant of the owner token in the data folder.
-pub fn owner(token_hash: Digest) -> Self {
-    Self {
-        id: TokenId::owner(),
-        role: Role::Owner,
-        zones: BTreeSet::new(),
-        token_hash,
-        expires_at: Timestamp::MAX,
+    /// The grant of the owner token in the data folder.
+    pub fn owner(token_hash: Digest) -> Self {
+        Self {
+            id: TokenId::owner(),
+            role: Role::Owner,
+            zones: BTreeSet::new(),
+            token_hash,
+            expires_at: Timestamp::MAX,
+        }
     }
-}
-
 
     pub fn covers_zone(&self, zone: &ZoneId) -> bool {
         self.zones.is_empty() || self.zones.contains(zone)

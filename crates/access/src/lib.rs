@@ -27,7 +27,7 @@ pub use enums::{
     CredentialKind, Decision, Direction, ErasureCause, Faces, HeavyPass, InputKind, Liveness,
     Purpose, Reason, RecordKind, RecordState, Right, Role, Search, SecondLook, Status, WhenStale,
 };
-pub use gate::{ANONYMOUS_PHONE_ID, PinnedCertificate, DoorCommands, Gate, PHONE_PREFIX, Phone};
+pub use gate::{ANONYMOUS_PHONE_ID, DoorCommands, Gate, PHONE_PREFIX, Phone, PinnedCertificate};
 pub use grant::Grant;
 pub use ids::{
     CampusId, Digest, Fingerprint, GateId, GateKey, GroupId, InvalidId, NodeId, PersonId,
@@ -36,13 +36,13 @@ pub use ids::{
 pub use match_result::{MatchResult, Ran, Score};
 pub use month::Month;
 pub use names::{Collision, NameError, Names};
-pub use person::{RosterValues, Person, Profile, Visit};
+pub use person::{Person, Profile, RosterValues, Visit};
 pub use person_history::{DatedFields, Employment, History, home_campus};
 pub use region::Region;
 pub use rules::{
-    AMBIGUOUS_HOUR_ERROR, Break, BreakTime, Calendar, Dated, EXIT_GRACE, Holiday, Hours, Moment, MinuteRange,
-    Passage, Period, Rota, Schedule, Shift, ShiftHours, ShiftRecord, Timetable, Workday,
-    format_ranges,
+    AMBIGUOUS_HOUR_ERROR, Break, BreakTime, Calendar, Dated, EXIT_GRACE, Holiday, Hours,
+    MinuteRange, Moment, Passage, Period, Rota, Schedule, Shift, ShiftHours, ShiftRecord,
+    Timetable, Workday, format_ranges,
 };
 pub use template::{CampusFit, PhotoKey, Template};
 pub use timekeeping::{Assignment, Correction, DayRecord, DayRecords, Leave, Punch};

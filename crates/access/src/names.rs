@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use menshen_text::{confusable_skeleton, is_likely_typo, loose_key, closest_match};
+use menshen_text::{closest_match, confusable_skeleton, is_likely_typo, loose_key};
 
 /// The limit on groups, and on campuses.
 const MOST: usize = 5000;
@@ -60,7 +60,9 @@ impl ComparisonKeys {
 
 impl<T: AsRef<str> + Clone + Ord> Names<T> {
     pub fn new(kind: &'static str, known: impl IntoIterator<Item = T>) -> Self {
-        let known = known.into_iter().map(|it| (ComparisonKeys::new(it.as_ref()), it));
+        let known = known
+            .into_iter()
+            .map(|it| (ComparisonKeys::new(it.as_ref()), it));
         let known = known.map(|(forms, name)| (name, forms)).collect();
         Self { kind, known }
     }
@@ -99,7 +101,8 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         unchecked: &BTreeSet<T>,
     ) -> Result<BTreeSet<T>, NameError> {
         let one = |name| {
-            unchecked.get(name)
+            unchecked
+                .get(name)
                 .cloned()
                 .map_or_else(|| self.require(name), Ok)
         };

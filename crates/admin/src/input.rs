@@ -46,7 +46,8 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
         let mut json = serde_json::Deserializer::from_slice(text);
         let value = serde_path_to_error::deserialize(&mut json);
         let value = value.map_err(|error| invalid_json(error.to_string()))?;
-        json.end().map_err(|error| invalid_json(error.to_string()))?;
+        json.end()
+            .map_err(|error| invalid_json(error.to_string()))?;
         Ok(Self(value))
     }
 }
@@ -67,7 +68,11 @@ pub fn merge_fields<T: Serialize + DeserializeOwned>(
                 return Err(bad_request("an id cannot be changed"));
             }
             Some(own) => *own = value,
-            None => return Err(invalid_json(format!("unknown field `{name:.64}`; use {names}"))),
+            None => {
+                return Err(invalid_json(format!(
+                    "unknown field `{name:.64}`; use {names}"
+                )));
+            }
         }
     }
     serde_path_to_error::deserialize(all).map_err(|error| invalid_json(error.to_string()))
@@ -90,7 +95,11 @@ pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
 }
 
 /// `what` names the kind of body in the 413 response.
-pub async fn read_limited_body(request: Request, limit: usize, what: &str) -> Result<Bytes, Problem> {
+pub async fn read_limited_body(
+    request: Request,
+    limit: usize,
+    what: &str,
+) -> Result<Bytes, Problem> {
     let too_large = || {
         let detail = format!("{what} may have at most {limit} bytes");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)

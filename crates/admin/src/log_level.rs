@@ -46,7 +46,10 @@ pub async fn put(
     Extension(actor): Extension<Actor>,
     JsonBody(settings): JsonBody<LogSettings>,
 ) -> Result<Json<LogSettings>, Problem> {
-    admin.hooks.audit(actor, "node.log_level", json!(settings)).await?;
+    admin
+        .hooks
+        .audit(actor, "node.log_level", json!(settings))
+        .await?;
     log::set_level(match settings.level {
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,

@@ -27,7 +27,10 @@ pub async fn post(
     JsonBody(order): JsonBody<PurgeOrder>,
 ) -> Result<Json<Purged>, Problem> {
     let purge = order.to_purge().map_err(bad_request)?;
-    admin.hooks.audit(actor, "cache.purge", json!(order)).await?;
+    admin
+        .hooks
+        .audit(actor, "cache.purge", json!(order))
+        .await?;
     admin.hooks.purge_edges(order).await?;
     let purged = tokio::task::spawn_blocking(move || admin.node.cache.purge(&purge)).await;
     let failed = |_| {
@@ -37,6 +40,8 @@ pub async fn post(
             "the purge did not finish",
         )
     };
-    let purged = purged.map_err(failed)?.ok_or_else(crate::reload::draining_problem)?;
+    let purged = purged
+        .map_err(failed)?
+        .ok_or_else(crate::reload::draining_problem)?;
     Ok(Json(Purged { purged }))
 }

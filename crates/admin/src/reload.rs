@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
-use crate::{Actor, NodeAdmin, AdminState};
+use crate::{Actor, AdminState, NodeAdmin};
 
 /// A command for the node's main loop, which runs one at a time.
 pub enum NodeCommand {
@@ -38,7 +38,8 @@ pub async fn reload(
     Extension(actor): Extension<Actor>,
 ) -> Result<Json<Reloaded>, Problem> {
     let audit_warning = try_audit(&admin, actor, "node.reload").await?;
-    let mut reloaded: Json<Reloaded> = send_command(&admin, NodeCommand::Reload, "reload_refused").await?;
+    let mut reloaded: Json<Reloaded> =
+        send_command(&admin, NodeCommand::Reload, "reload_refused").await?;
     reloaded.warnings.extend(audit_warning);
     Ok(reloaded)
 }

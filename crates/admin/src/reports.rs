@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::input::Params;
-use crate::{NodeAdmin, AdminState};
+use crate::{AdminState, NodeAdmin};
 
 const MAX_TRACES: usize = 100;
 

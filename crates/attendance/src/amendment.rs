@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::add_days;
 use crate::month::{MonthRecords, WorkingDay};
-use crate::pairing::{NEAR_SHIFT_MINUTES, DUPLICATE_PUNCH_WINDOW};
+use crate::pairing::{DUPLICATE_PUNCH_WINDOW, NEAR_SHIFT_MINUTES};
 use crate::plan::AttendanceRules;
 use crate::spans::minute;
 
@@ -70,7 +70,10 @@ impl Amendment {
             .iter()
             .rfind(|it| it.date == self.date && names_any);
 
-        let earliest = own.bounds.start.min(own.plan.usual.start - NEAR_SHIFT_MINUTES);
+        let earliest = own
+            .bounds
+            .start
+            .min(own.plan.usual.start - NEAR_SHIFT_MINUTES);
         let first_in = match &self.first_in {
             None => earlier.and_then(|it| it.first_in),
             Some(text) => parse_time(text, own, own.plan.usual.start, |all| {
@@ -119,9 +122,9 @@ impl Amendment {
         } else if let Some(time) = last_of_before.filter(|it| first_in.is_some_and(|own| own < *it))
         {
             return Err(format!("the day before lasted until {}", clock(time)));
-        } else if let Some(time) = first_of_after
-            .filter(|it| last_out.is_some_and(|own| own.duration_since(*it) > DUPLICATE_PUNCH_WINDOW))
-        {
+        } else if let Some(time) = first_of_after.filter(|it| {
+            last_out.is_some_and(|own| own.duration_since(*it) > DUPLICATE_PUNCH_WINDOW)
+        }) {
             return Err(format!("the next day began at {}", clock(time)));
         }
         Ok(Correction {

@@ -219,8 +219,8 @@ impl Day {
             .filter(|it| it.is_paid && paid.minutes() > it.after);
         let worked = paid.minutes() + stepped_out.min(allowed.map(|it| it.minutes).sum());
         self.on_site_minutes = on_site.minutes();
-        self.worked_minutes =
-            worked - unpaid_break_minutes(plan, worked, whole.end - whole.start - worked, is_half_day);
+        self.worked_minutes = worked
+            - unpaid_break_minutes(plan, worked, whole.end - whole.start - worked, is_half_day);
 
         // Only what was missed is excused.
         if let Some(excused) = self.leave.get_mut(EXCUSED) {

@@ -186,7 +186,9 @@ impl std::fmt::Display for Edit {
 /// Parses a shift's id, hours or `off`. `usual` gives `None`.
 pub fn parse_assignment(text: &str, shifts: &Names<RuleId>) -> Result<Option<Assignment>, String> {
     let (id, word) = (
-        normalize_name(text).parse::<RuleId>().map_err(|it| it.to_string())?,
+        normalize_name(text)
+            .parse::<RuleId>()
+            .map_err(|it| it.to_string())?,
         loose_key(text),
     );
     let (shift, parts) = match shifts.find_in_any_case(&id) {
@@ -198,7 +200,10 @@ pub fn parse_assignment(text: &str, shifts: &Names<RuleId>) -> Result<Option<Ass
         None if text.contains(char::is_numeric) && !text.starts_with(char::is_alphabetic) => {
             let hours = text.parse::<ShiftHours>()?;
             if hours.is_ambiguous {
-                return Err(format!("in {text:?}, {}", menshen_access::AMBIGUOUS_HOUR_ERROR));
+                return Err(format!(
+                    "in {text:?}, {}",
+                    menshen_access::AMBIGUOUS_HOUR_ERROR
+                ));
             }
             (None, Some(ShiftHours::typical(&[hours])))
         }

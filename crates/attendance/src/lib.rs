@@ -18,12 +18,12 @@ use std::ops::RangeInclusive;
 
 pub use amendment::{Amendment, MAX_NOTE_CHARS};
 pub use day::{Day, DayStatus, LocalTime};
-pub use edit::{Edit, Half, LeaveOrder, LeaveSpan, parse_assignment, leave_spans};
-pub use gaps::{Doubt, CoverageGap};
+pub use edit::{Edit, Half, LeaveOrder, LeaveSpan, leave_spans, parse_assignment};
+pub use gaps::{CoverageGap, Doubt};
 use jiff::civil::Date;
 pub use minutes::{Figures, MINUTES};
 pub use month::MonthRecords;
-pub use plan::{DayKind, AttendanceRules};
+pub use plan::{AttendanceRules, DayKind};
 pub use timesheet::{Adjustment, Attendance, Totals, adjustments};
 
 pub fn each_day(dates: &RangeInclusive<Date>) -> impl Iterator<Item = Date> + use<> {

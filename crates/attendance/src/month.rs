@@ -11,9 +11,9 @@ use menshen_access::{
 };
 
 use crate::day::{Day, DayStatus, EXCUSED};
-use crate::gaps::{Doubt, CoverageGap};
-use crate::pairing::{PairedPunches, DUPLICATE_PUNCH_WINDOW, Stay, pair};
-use crate::plan::{DayKind, DayPlan, AttendanceRules};
+use crate::gaps::{CoverageGap, Doubt};
+use crate::pairing::{DUPLICATE_PUNCH_WINDOW, PairedPunches, Stay, pair};
+use crate::plan::{AttendanceRules, DayKind, DayPlan};
 use crate::spans::{Span, minute, minute_to_timestamp};
 use crate::{add_days, each_day};
 
@@ -115,35 +115,37 @@ impl MonthRecords {
         }
         let (mut start, mut left_at) = (minute(Self::time_range(self.month).start), None);
         let paired = pair(&plans, &boundaries, &self.punches);
-        let each = plans
-            .into_iter()
-            .zip(boundaries)
-            .zip(paired)
-            .map(|((plan, end), mut paired)| {
-                let correction = self.corrections.iter().rfind(|it| it.date == plan.date);
-                correction
-                    .into_iter()
-                    .for_each(|it| apply_correction(&mut paired.stays, it));
-                // No minute is in two days, whatever has been corrected.
-                if let Some(left_at) = left_at {
-                    paired.stays.retain(|it| {
-                        it.to
-                            .is_none_or(|to| to.duration_since(left_at) >= DUPLICATE_PUNCH_WINDOW)
-                    });
-                    paired
-                        .stays
-                        .iter_mut()
-                        .flat_map(|it| &mut it.from)
-                        .for_each(|from| *from = left_at.max(*from));
-                }
-                left_at = paired.stays.iter().filter_map(|it| it.to).max().or(left_at);
-                WorkingDay {
-                    plan,
-                    bounds: std::mem::replace(&mut start, end)..end,
-                    paired,
-                    correction,
-                }
-            });
+        let each =
+            plans
+                .into_iter()
+                .zip(boundaries)
+                .zip(paired)
+                .map(|((plan, end), mut paired)| {
+                    let correction = self.corrections.iter().rfind(|it| it.date == plan.date);
+                    correction
+                        .into_iter()
+                        .for_each(|it| apply_correction(&mut paired.stays, it));
+                    // No minute is in two days, whatever has been corrected.
+                    if let Some(left_at) = left_at {
+                        paired.stays.retain(|it| {
+                            it.to.is_none_or(|to| {
+                                to.duration_since(left_at) >= DUPLICATE_PUNCH_WINDOW
+                            })
+                        });
+                        paired
+                            .stays
+                            .iter_mut()
+                            .flat_map(|it| &mut it.from)
+                            .for_each(|from| *from = left_at.max(*from));
+                    }
+                    left_at = paired.stays.iter().filter_map(|it| it.to).max().or(left_at);
+                    WorkingDay {
+                        plan,
+                        bounds: std::mem::replace(&mut start, end)..end,
+                        paired,
+                        correction,
+                    }
+                });
         each.collect()
     }
 
@@ -218,8 +220,9 @@ impl MonthRecords {
                 && bounds.start < span.end
         };
         let had_no_gate = |campus: &CampusId| {
-            let covers =
-                |gap: &CoverageGap| gap.span().start <= plan.usual.start && plan.usual.end < gap.span().end;
+            let covers = |gap: &CoverageGap| {
+                gap.span().start <= plan.usual.start && plan.usual.end < gap.span().end
+            };
             (rules.gaps.iter()).any(|it| {
                 it.doubt == Doubt::NoGate && it.campus.as_ref() == Some(campus) && covers(it)
             })

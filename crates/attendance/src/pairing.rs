@@ -108,7 +108,12 @@ fn drop_repeats(plans: &[DayPlan], marks: &mut Vec<PunchGroup<'_>>) {
     marks.retain(|mark| {
         let is_arrival = entry.is_some_and(|entry| {
             let is_before_work = mark.minute() <= plans[mark.day].usual.start + WALK_MINUTES;
-            mark.minute() - entry <= if is_before_work { NEAR_SHIFT_MINUTES } else { WALK_MINUTES }
+            mark.minute() - entry
+                <= if is_before_work {
+                    NEAR_SHIFT_MINUTES
+                } else {
+                    WALK_MINUTES
+                }
         });
         if mark.direction.is_some() {
             entry = (mark.direction == Some(In)).then(|| mark.minute());
@@ -120,7 +125,12 @@ fn drop_repeats(plans: &[DayPlan], marks: &mut Vec<PunchGroup<'_>>) {
         let is_departure = exit.is_some_and(|exit| {
             let is_after_work = mark.is_near(plans[mark.day].usual.end)
                 && mark.minute() >= plans[mark.day].usual.end - WALK_MINUTES;
-            exit - mark.minute() <= if is_after_work { NEAR_SHIFT_MINUTES } else { WALK_MINUTES }
+            exit - mark.minute()
+                <= if is_after_work {
+                    NEAR_SHIFT_MINUTES
+                } else {
+                    WALK_MINUTES
+                }
         });
         if mark.direction.is_some() {
             exit = (mark.direction == Some(Out)).then(|| mark.minute());
@@ -209,9 +219,12 @@ fn day_of_stay(
         || {
             let ends_a_shift = spanned
                 .is_some_and(|day| plans[day].is_due() && exit.is_near(plans[day].usual.end));
-            let overruns =
-                !next.is_due() && own.is_due() && exit.minute() <= own.usual.end + MAX_OVERRUN_MINUTES;
-            ends_a_shift || count % 2 == 1 && (overruns || exit.minute() < next.usual.start - NEAR_SHIFT_MINUTES)
+            let overruns = !next.is_due()
+                && own.is_due()
+                && exit.minute() <= own.usual.end + MAX_OVERRUN_MINUTES;
+            ends_a_shift
+                || count % 2 == 1
+                    && (overruns || exit.minute() < next.usual.start - NEAR_SHIFT_MINUTES)
         },
         |direction| direction == Out,
     );

@@ -6,7 +6,7 @@ use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{
-    Assignment, BreakTime, Calendar, CampusId, Dated, Moment, MinuteRange, Profile, RuleId, Shift,
+    Assignment, BreakTime, Calendar, CampusId, Dated, MinuteRange, Moment, Profile, RuleId, Shift,
     ShiftHours, ShiftRecord, ZoneId,
 };
 use serde::{Deserialize, Serialize};
@@ -134,8 +134,9 @@ impl AttendanceRules {
             _ => Vec::new(),
         };
         let zone = self.time_zone(&campus, date);
-        let place =
-            |parts: &[MinuteRange]| Spans::from_iter(parts.iter().map(|it| span_on(date, it, &zone)));
+        let place = |parts: &[MinuteRange]| {
+            Spans::from_iter(parts.iter().map(|it| span_on(date, it, &zone)))
+        };
         let (hours, basis) = (
             place(&parts),
             if parts.is_empty() { &usual } else { &parts },

@@ -1,23 +1,12 @@
 //! Tests of working days, at fixed times.
 
-use menshen_access::Shift;
-use menshen_access::Period;
-use menshen_access::Direction;
-use menshen_access::Dated;
-use menshen_access::RuleId;
-use menshen_access::CampusId;
-use menshen_access::Correction;
-use menshen_access::Month;
-use menshen_access::DayRecords;
-use menshen_access::ShiftRecord;
-use menshen_access::Calendar;
-use menshen_access::Moment;
-use menshen_access::TokenId;
-use menshen_access::Profile;
-use menshen_access::Punch;
 use jiff::Timestamp;
 use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
+use menshen_access::{
+    Calendar, CampusId, Correction, Dated, DayRecords, Direction, Moment, Month, Period, Profile,
+    Punch, RuleId, Shift, ShiftRecord, TokenId,
+};
 use proptest::prelude::*;
 use serde_json::{Value, from_value, json};
 
@@ -138,7 +127,11 @@ fn a_day_is_the_time_between_its_entries_and_exits() {
             (Present, 0, 0, 540),
         ),
     ] {
-        assert_eq!(status_and_minutes(day_of(&facts(list), &rules, MONDAY)), judged, "{list}");
+        assert_eq!(
+            status_and_minutes(day_of(&facts(list), &rules, MONDAY)),
+            judged,
+            "{list}"
+        );
     }
 }
 

@@ -6,7 +6,9 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use menshen_exchange::TraceId;
-use menshen_metrics::{RecordQueue, Counter, Metrics, RetentionReason, RecordKind, Record, Subject};
+use menshen_metrics::{
+    Counter, Metrics, Record, RecordKind, RecordQueue, RetentionReason, Subject,
+};
 use rtrb::Consumer;
 
 use crate::Trace;

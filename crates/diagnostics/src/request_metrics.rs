@@ -65,9 +65,15 @@ impl RequestMetrics {
         }
     }
 
-    fn add_histogram(&mut self, family: Family, labels: &[(&str, &str)], histogram: &LatencyHistogram) {
+    fn add_histogram(
+        &mut self,
+        family: Family,
+        labels: &[(&str, &str)],
+        histogram: &LatencyHistogram,
+    ) {
         let make = || self.metrics.histogram(family, labels);
-        series(&mut self.histograms, family, labels, make).add(histogram.bucket_counts(), histogram.sum);
+        series(&mut self.histograms, family, labels, make)
+            .add(histogram.bucket_counts(), histogram.sum);
     }
 
     fn add_count(&mut self, family: Family, labels: &[(&str, &str)], count: u64) {

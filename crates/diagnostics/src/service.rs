@@ -12,7 +12,9 @@ use jiff::Timestamp;
 use menshen_exchange::TraceId;
 use menshen_metrics::exposition::Exposition;
 use menshen_metrics::families::*;
-use menshen_metrics::{RecordQueue, Counter, Kind, UsageCounters, Metrics, RetentionReason, RecordSink, HealthSummary};
+use menshen_metrics::{
+    Counter, HealthSummary, Kind, Metrics, RecordQueue, RecordSink, RetentionReason, UsageCounters,
+};
 use menshen_runtime::log;
 use menshen_runtime::panic_guard::AbortOnPanic;
 use proxy_config::Config;
@@ -57,13 +59,19 @@ impl Telemetry {
         let (settings, file) = (&config.telemetry, config.data_dir.join(history::FILE));
         let (metrics, ledger) = (Metrics::default(), UsageCounters::default());
         let dropped = |output| metrics.counter(DROPPED, &[("output", output)]);
-        metrics.register_callback(DROPPED, &[("output", "log")], || log::dropped_lines() as i64);
+        metrics.register_callback(DROPPED, &[("output", "log")], || {
+            log::dropped_lines() as i64
+        });
 
         let mut recorder = Recorder::new(settings.slow, metrics.clone());
         if let Some(path) = &settings.access_log {
             let mut log = AccessLog::open(path)?;
             let write = move |records: &[_]| log.write(records);
-            recorder.access_log = Some(ExportQueue::start("access log", dropped("access_log"), write)?);
+            recorder.access_log = Some(ExportQueue::start(
+                "access log",
+                dropped("access_log"),
+                write,
+            )?);
         }
         if let Some(otlp) = &settings.otlp {
             let exporter = Exporter::new(otlp, trust(), dropped("otlp"))?;
@@ -178,7 +186,7 @@ impl Telemetry {
         Ok(traces)
     }
 
-    /// Slow and failed requests, and every attempt if `only` names a gate.
+    /// Slow and failed requests, and every attempt if `filter` names a gate.
     pub fn traces(
         &self,
         period: Period,
@@ -199,7 +207,12 @@ impl Telemetry {
     }
 
     pub fn usage(&self, period: Period, by: Kind, name: Option<&str>) -> Result<Usage> {
-        Ok(history::usage::report(&self.flush_and_open_reader()?, period, by, name)?)
+        Ok(history::usage::report(
+            &self.flush_and_open_reader()?,
+            period,
+            by,
+            name,
+        )?)
     }
 
     pub fn usage_after(&self, minute: i64) -> Result<Vec<UsageLine>> {
@@ -221,7 +234,11 @@ impl Telemetry {
     }
 
     pub fn minutes(&self, period: Period, filter: Option<(Kind, &str)>) -> Result<Minutes> {
-        Ok(history::activity::minutes(&self.flush_and_open_reader()?, period, filter)?)
+        Ok(history::activity::minutes(
+            &self.flush_and_open_reader()?,
+            period,
+            filter,
+        )?)
     }
 
     pub fn timeline(

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use http::Version;
 use jiff::Timestamp;
 use menshen_exchange::Phase;
-use menshen_metrics::{RecordKind, Record};
+use menshen_metrics::{Record, RecordKind};
 use menshen_runtime::timings::Stage;
 use serde::{Deserialize, Serialize};
 
@@ -69,8 +69,8 @@ impl From<&Record> for Trace {
         };
         let phases =
             (Phase::STAGES.into_iter().zip(record.phases.0)).filter(|(_, (_, spent))| *spent > 0);
-        let phases =
-            phases.map(|(phase, (began, spent))| stage(phase, began as f64 / 1e3, spent as f64 / 1e3));
+        let phases = phases
+            .map(|(phase, (began, spent))| stage(phase, began as f64 / 1e3, spent as f64 / 1e3));
         let spans = extra.spans.iter().map(|span| {
             let start_ms =
                 millis(span.began - record.started) - millis(record.started - span.began);

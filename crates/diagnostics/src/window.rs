@@ -2,7 +2,7 @@
 //! cheap.
 
 use menshen_exchange::Phase;
-use menshen_metrics::{RecordKind, Record};
+use menshen_metrics::{Record, RecordKind};
 
 use crate::activity::Activity;
 use crate::histogram::HistogramBuilder;
@@ -36,7 +36,10 @@ impl Window {
     pub fn into_activity(self) -> Activity {
         let mut activity = self.rest;
         activity.latency = self.latency.build();
-        for (stage, times) in Phase::STAGES.into_iter().zip(self.phases.map(HistogramBuilder::build)) {
+        for (stage, times) in Phase::STAGES
+            .into_iter()
+            .zip(self.phases.map(HistogramBuilder::build))
+        {
             if times.count() > 0 {
                 activity
                     .stages

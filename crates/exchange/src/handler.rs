@@ -10,7 +10,9 @@ use http::StatusCode;
 use tokio_util::sync::CancellationToken;
 
 use crate::headers::expects_continue;
-use crate::{Body, Failure, Head, ConnectionInfo, BodyTimeout, Request, Response, Throughput, RequestContext};
+use crate::{
+    Body, BodyTimeout, ConnectionInfo, Failure, Head, Request, RequestContext, Response, Throughput,
+};
 
 /// Interim responses are only hints, so any beyond this number are dropped.
 const MAX_INTERIM: usize = 16;
@@ -79,12 +81,17 @@ impl Caller {
     }
 
     pub fn throughput(&self) -> Option<&Rc<Throughput>> {
-        let own = self.connection.as_ref().map(|connection| &connection.throughput);
+        let own = self
+            .connection
+            .as_ref()
+            .map(|connection| &connection.throughput);
         own.or(self.throughput.as_ref())
     }
 
     pub fn is_handshake_pending(&self) -> bool {
-        self.early_data.as_ref().is_some_and(|it| !it.is_cancelled())
+        self.early_data
+            .as_ref()
+            .is_some_and(|it| !it.is_cancelled())
     }
 
     /// Returns at once unless the request arrived as early data.
@@ -127,7 +134,11 @@ impl Caller {
     }
 
     /// Prepares a request for a local service: sends `100 Continue` if needed, and times the body.
-    pub fn accept_body(&self, request: Request, body_timeout: impl FnOnce(&Body) -> BodyTimeout) -> Request {
+    pub fn accept_body(
+        &self,
+        request: Request,
+        body_timeout: impl FnOnce(&Body) -> BodyTimeout,
+    ) -> Request {
         if expects_continue(request.headers()) {
             self.send_continue();
         }

@@ -8,7 +8,7 @@ use http::HeaderMap;
 use menshen_runtime::timings::Span;
 use proxy_config::Limits;
 
-use crate::{Caller, ErrorFormat, Failure, Request, Response, RequestContext};
+use crate::{Caller, ErrorFormat, Failure, Request, RequestContext, Response};
 
 /// The gRPC service's name. A gRPC client cannot prefix its paths, so the router needs it.
 pub const SERVICE: &str = "menshen.gate.v1.Gate";
@@ -53,5 +53,10 @@ pub trait LocalService {
     fn client_timings(&self, headers: &HeaderMap, arrived: Instant) -> ClientTimings;
 
     /// Renders a rate-limit rejection in the service's own format.
-    fn rate_limited(&self, failure: &Failure, dialect: ErrorFormat, context: &RequestContext) -> Response;
+    fn rate_limited(
+        &self,
+        failure: &Failure,
+        dialect: ErrorFormat,
+        context: &RequestContext,
+    ) -> Response;
 }

@@ -100,6 +100,8 @@ pub fn send_body(
                 Flushed::All => return sink.poll_closed(cx).map(|()| Err(SendError::Cancelled)),
             }
         }
-        body_timeout.poll_expired(cx).map(|()| Err(SendError::TimedOut))
+        body_timeout
+            .poll_expired(cx)
+            .map(|()| Err(SendError::TimedOut))
     })
 }

@@ -172,7 +172,11 @@ mod tests {
     }
 
     /// For a peer that reads `bytes` after each `wait`. The result is capped at an hour.
-    async fn seconds_until_timeout(mut body_timeout: BodyTimeout, wait: Duration, bytes: usize) -> u64 {
+    async fn seconds_until_timeout(
+        mut body_timeout: BodyTimeout,
+        wait: Duration,
+        bytes: usize,
+    ) -> u64 {
         let start = Instant::now();
         while start.elapsed() < 3600 * SECOND
             && timeout(wait, poll_fn(|cx| body_timeout.poll_expired(cx)))
@@ -187,21 +191,33 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_a_declared_length_is_judged_by_its_rate() {
         assert_eq!(seconds_until_timeout(declared(), 10 * SECOND, 1).await, 60);
-        assert_eq!(seconds_until_timeout(declared(), 10 * SECOND, 10 << 10).await, 3600);
-        assert_eq!(seconds_until_timeout(streamed(), 10 * SECOND, 1).await, 3600);
+        assert_eq!(
+            seconds_until_timeout(declared(), 10 * SECOND, 10 << 10).await,
+            3600
+        );
+        assert_eq!(
+            seconds_until_timeout(streamed(), 10 * SECOND, 1).await,
+            3600
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn no_credit_stretches_a_single_wait() {
         let mut body_timeout = declared();
         body_timeout.progress(1 << 30);
-        assert_eq!(seconds_until_timeout(body_timeout, 61 * SECOND, 1 << 30).await, 60);
+        assert_eq!(
+            seconds_until_timeout(body_timeout, 61 * SECOND, 1 << 30).await,
+            60
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn time_with_nothing_to_send_is_not_counted() {
         let body_timeout = declared();
         sleep(600 * SECOND).await;
-        assert_eq!(seconds_until_timeout(body_timeout, 61 * SECOND, 0).await, 60);
+        assert_eq!(
+            seconds_until_timeout(body_timeout, 61 * SECOND, 0).await,
+            60
+        );
     }
 }

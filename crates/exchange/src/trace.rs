@@ -24,7 +24,6 @@ pub struct TraceContext {
 }
 
 impl TraceId {
-
     pub fn to_bytes(self) -> [u8; 16] {
         self.0.to_be_bytes()
     }
@@ -163,7 +162,13 @@ mod tests {
             format!("00-{}-00f067aa0ba902b7-01", ID.to_uppercase()),
             format!("00-{ID}"),
         ] {
-            assert_ne!(TraceContext::from_headers(&headers(&invalid), 0.0).id.to_string(), ID, "{invalid}");
+            assert_ne!(
+                TraceContext::from_headers(&headers(&invalid), 0.0)
+                    .id
+                    .to_string(),
+                ID,
+                "{invalid}"
+            );
         }
     }
 

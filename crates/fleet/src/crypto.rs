@@ -63,7 +63,13 @@ impl Channel {
 
     pub fn open<T: DeserializeOwned>(&self, label: Label<'_>, sealed: &[u8]) -> Result<T> {
         let mode = OpModeR::Auth(self.peer.clone());
-        open(&mode, &self.keypair.0, self.serial, &label.to_bytes(), sealed)
+        open(
+            &mode,
+            &self.keypair.0,
+            self.serial,
+            &label.to_bytes(),
+            sealed,
+        )
     }
 }
 
@@ -71,21 +77,49 @@ fn info(serial: u32) -> Vec<u8> {
     [&b"menshen fleet"[..], &serial.to_be_bytes()].concat()
 }
 
-fn seal(mode: &OpModeS<'_, X25519>, to: &PublicKey, serial: u32, label: &[u8], message: &impl Serialize) -> Result<Bytes> {
+fn seal(
+    mode: &OpModeS<'_, X25519>,
+    to: &PublicKey,
+    serial: u32,
+    label: &[u8],
+    message: &impl Serialize,
+) -> Result<Bytes> {
     let plain = Zeroizing::new(rmp_serde::to_vec_named(message)?);
-    let (key, ciphertext) = hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, _>(mode, to, &info(serial), &plain, label)
-        .map_err(|_| anyhow!("the peer's public key is invalid"))?;
-    Ok([&[VERSION], &key.to_bytes()[..], &ciphertext].concat().into())
+    let (key, ciphertext) = hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, _>(
+        mode,
+        to,
+        &info(serial),
+        &plain,
+        label,
+    )
+    .map_err(|_| anyhow!("the peer's public key is invalid"))?;
+    Ok([&[VERSION], &key.to_bytes()[..], &ciphertext]
+        .concat()
+        .into())
 }
 
-fn open<T: DeserializeOwned>(mode: &OpModeR<'_, X25519>, own: &PrivateKey, serial: u32, label: &[u8], sealed: &[u8]) -> Result<T> {
+fn open<T: DeserializeOwned>(
+    mode: &OpModeR<'_, X25519>,
+    own: &PrivateKey,
+    serial: u32,
+    label: &[u8],
+    sealed: &[u8],
+) -> Result<T> {
     let Some(sealed) = sealed.strip_prefix(&[VERSION]) else {
         bail!("its sender runs another release; upgrade the centre, then each edge");
     };
     let decrypt = || {
         let (key, ciphertext) = sealed.split_first_chunk::<32>()?;
         let key = Deserializable::from_bytes(key).ok()?;
-        hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, _>(mode, own, &key, &info(serial), ciphertext, label).ok()
+        hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, _>(
+            mode,
+            own,
+            &key,
+            &info(serial),
+            ciphertext,
+            label,
+        )
+        .ok()
     };
     let plain = Zeroizing::new(decrypt().context("it is not sealed with the right key")?);
     Ok(rmp_serde::from_slice(&plain)?)
@@ -125,7 +159,13 @@ impl NodeKeys {
     /// Encrypts this edge's public key for the centre that issued the join token.
     pub fn seal_join(&self, centre: &[u8; 32], serial: u32, secret: &[u8; 32]) -> Result<Bytes> {
         let mode = OpModeS::Psk(PskBundle::new(secret, JOIN)?);
-        seal(&mode, &PublicKey::from_bytes(centre)?, serial, JOIN, &self.public)
+        seal(
+            &mode,
+            &PublicKey::from_bytes(centre)?,
+            serial,
+            JOIN,
+            &self.public,
+        )
     }
 
     /// Returns the joining edge's public key.
@@ -153,7 +193,9 @@ impl NodeKeys {
         let plain = Zeroizing::new(rmp_serde::to_vec_named(record)?);
         let sealed = key.seal("record", campus.as_str().as_bytes(), &plain)?;
         Ok([
-            self.signing.sign(&signing_digest(campus, &sealed).0).as_ref(),
+            self.signing
+                .sign(&signing_digest(campus, &sealed).0)
+                .as_ref(),
             &sealed,
         ]
         .concat()
@@ -176,8 +218,8 @@ pub fn open_record(
     let (signature, sealed) = message
         .split_at_checked(SIGNATURE_LEN)
         .context("it is too short")?;
-    let checked =
-        UnparsedPublicKey::new(&ED25519, signer).verify(&signing_digest(campus, sealed).0, signature);
+    let checked = UnparsedPublicKey::new(&ED25519, signer)
+        .verify(&signing_digest(campus, sealed).0, signature);
     checked
         .ok()
         .context("the centre did not sign it for this campus")?;
@@ -252,18 +294,32 @@ mod tests {
     #[tokio::test]
     async fn a_message_opens_only_from_its_sender_under_its_label() {
         let (centre, edge, other) = (secrets().await, secrets().await, secrets().await);
-        let from = |sender: &NodeKeys| sender.channel(&centre.public, 5).unwrap().seal(Label::Request, &7).unwrap();
+        let from = |sender: &NodeKeys| {
+            sender
+                .channel(&centre.public, 5)
+                .unwrap()
+                .seal(Label::Request, &7)
+                .unwrap()
+        };
         let (sealed, channel) = (from(&edge), centre.channel(&edge.public, 5).unwrap());
 
         assert_eq!(channel.open::<u8>(Label::Request, &sealed).unwrap(), 7);
         assert!(channel.open::<u8>(Label::Batch, &sealed).is_err());
         assert!(channel.open::<u8>(Label::Request, &from(&other)).is_err());
-        for (reader, peer, serial) in [(&centre, edge.public, 6), (&other, edge.public, 5), (&edge, centre.public, 5), (&centre, [0; 32], 5)] {
+        for (reader, peer, serial) in [
+            (&centre, edge.public, 6),
+            (&other, edge.public, 5),
+            (&edge, centre.public, 5),
+            (&centre, [0; 32], 5),
+        ] {
             let channel = reader.channel(&peer, serial).unwrap();
             assert!(channel.open::<u8>(Label::Request, &sealed).is_err());
         }
         let response = channel.seal(Label::Response(&[1; 16]), &8).unwrap();
-        let open = |nonce| edge.channel(&centre.public, 5)?.open::<u8>(Label::Response(nonce), &response);
+        let open = |nonce| {
+            edge.channel(&centre.public, 5)?
+                .open::<u8>(Label::Response(nonce), &response)
+        };
         assert_eq!(open(&[1; 16]).unwrap(), 8);
         assert!(open(&[2; 16]).is_err());
         let released = Key::new(&[1; 32]).unwrap().seal("ask", b"", b"").unwrap();
@@ -286,9 +342,15 @@ mod tests {
     async fn the_public_key_is_the_one_that_the_first_release_stored() {
         use aws_lc_rs::agreement;
         let store = testing::open(|_| {}).1;
-        let seed = store.read(|db: &Db| Ok(db.secret_for("fleet agreement"))).await.unwrap();
+        let seed = store
+            .read(|db: &Db| Ok(db.secret_for("fleet agreement")))
+            .await
+            .unwrap();
         let released = agreement::PrivateKey::from_private_key(&agreement::X25519, &seed).unwrap();
 
-        assert_eq!(NodeKeys::load(&store).await.unwrap().public, released.compute_public_key().unwrap().as_ref());
+        assert_eq!(
+            NodeKeys::load(&store).await.unwrap().public,
+            released.compute_public_key().unwrap().as_ref()
+        );
     }
 }

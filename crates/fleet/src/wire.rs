@@ -8,13 +8,15 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use menshen_access::{CampusId, Digest, Faces, NodeId};
 use menshen_diagnostics::UsageLine;
-use menshen_gate_server::{RemoteSearchResult, RemoteSearch};
+use menshen_gate_server::{RemoteSearch, RemoteSearchResult};
 use menshen_metrics::HealthSummary;
 use menshen_net::tls::acme::Challenges;
 use menshen_people::GatePhoto;
 use menshen_people::migration::EmbedderChoice;
 use menshen_proxy::cache::PurgeOrder;
-use menshen_store::fleet::{Inventory, Journal, RetainedFrames, JournalPosition, JournalRows, ReplicaChecksum};
+use menshen_store::fleet::{
+    Inventory, Journal, JournalPosition, JournalRows, ReplicaChecksum, RetainedFrames,
+};
 use serde::{Deserialize, Serialize};
 
 pub const PING_INTERVAL: Duration = Duration::from_secs(2);

@@ -23,7 +23,7 @@ use crate::path_id::Id;
 use crate::people::check_version;
 use crate::versions::IfMatch;
 use crate::zones::find_zone;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 const DEFAULT_CODE_TTL: SignedDuration = SignedDuration::from_hours(24);
 const MAX_CODE_DAYS: i64 = 91;
@@ -135,7 +135,10 @@ pub async fn issue_code(
         // Only the centre may issue codes, because edges verify only its signature.
         db.check_writable()?;
         check_version(db, &id, &condition)?;
-        let (person, now) = (TokenScope::load(db, &by)?.get_for_update(db, &id)?, Timestamp::now());
+        let (person, now) = (
+            TokenScope::load(db, &by)?.get_for_update(db, &id)?,
+            Timestamp::now(),
+        );
         let follows_visit = person.profile.visit.is_some() && order.valid_until.is_none();
         let valid_until = order
             .valid_until

@@ -20,7 +20,7 @@ use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState, attempts, attendance, audit, people, phones};
+use crate::{AdminState, CallerGrant, attempts, attendance, audit, people, phones};
 
 const MAX_BYTES: usize = 256 << 20;
 const EVENTS_PAGE_SIZE: usize = 5000;
@@ -51,7 +51,10 @@ pub async fn export(
     let (key, kept, mut files): (_, Vec<RetainedAttempt>, _) = read.await?;
     let mut attempts = Vec::new();
     for attempt in kept {
-        let frames = admin.store.read_spooled(attempt.capture.frames.clone()).await?;
+        let frames = admin
+            .store
+            .read_spooled(attempt.capture.frames.clone())
+            .await?;
         for (frame, count) in frames.iter().zip(1..) {
             let extension = attempts::image_type(frame)
                 .rsplit('/')
@@ -146,7 +149,10 @@ fn events(db: &Db, person: PersonKey) -> Result<Vec<Value>, StoreError> {
     loop {
         let page;
         (page, after) = db.find_events(&query, after)?;
-        all.extend(page.iter().map(|event| json!(PublishedEvent::from_event(event, true))));
+        all.extend(
+            page.iter()
+                .map(|event| json!(PublishedEvent::from_event(event, true))),
+        );
         if after.is_none() {
             return Ok(all);
         }

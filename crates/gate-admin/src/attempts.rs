@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 type IdSegment = Result<Path<String>, axum::extract::rejection::PathRejection>;
 
@@ -83,7 +83,9 @@ fn attempt_not_found(CaptureNumber(number): CaptureNumber) -> Problem {
 
 async fn find(store: &Store, by: &Grant, id: IdSegment) -> Result<RetainedAttempt, Problem> {
     let number = number(id)?;
-    let kept = store.read_bulk(move |db| db.retained_attempt(number)).await?;
+    let kept = store
+        .read_bulk(move |db| db.retained_attempt(number))
+        .await?;
     (kept.filter(|kept| is_visible(by, kept))).ok_or_else(|| attempt_not_found(number))
 }
 
@@ -129,7 +131,10 @@ pub async fn get(
     id: IdSegment,
 ) -> Result<Json<AttemptView>, Problem> {
     let kept = find(&admin.store, &by, id).await?;
-    let frames = admin.store.read_spooled(kept.capture.frames.clone()).await?;
+    let frames = admin
+        .store
+        .read_spooled(kept.capture.frames.clone())
+        .await?;
     Ok(Json(AttemptView {
         frames: Some(frames.len()),
         ..to_view(kept)
@@ -161,7 +166,9 @@ pub async fn image(
     let image = image.ok_or_else(|| not_found(format!("its frames are 1 to {}", frames.len())))?;
     let kind = image_type(image);
     let detail = json!({ "id": kept.number.0.to_string() });
-    admin.write_audit(by, "attempt.export", None, detail).await?;
+    admin
+        .write_audit(by, "attempt.export", None, detail)
+        .await?;
     // The bytes come from a gate and are untrusted, so browsers must not execute them.
     let fields = [
         (CONTENT_TYPE, kind),

@@ -9,7 +9,7 @@ use menshen_admin::input::{Params, parse_time_param};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_people::PeopleError;
-use menshen_store::{AuditEntry, Identity, ChainLink, StoredName, Tampering, local_time};
+use menshen_store::{AuditEntry, ChainLink, Identity, StoredName, Tampering, local_time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -66,7 +66,9 @@ pub async fn list(
     Params(search): Params<AuditQuery>,
 ) -> Result<Json<AuditPage>, Problem> {
     let listed = admin.store.read_bulk(move |db| {
-        let since = search.since.map(|since| parse_time_param(&since, db.time_zone()));
+        let since = search
+            .since
+            .map(|since| parse_time_param(&since, db.time_zone()));
         let since = since.transpose()?.unwrap_or(Timestamp::MIN);
         let person = search.person.map(|id| {
             db.person_key(&id.as_stored(db)?)?
@@ -110,7 +112,8 @@ pub async fn verify(
             mac: Digest(hex::decode(mac).ok()?.try_into().ok()?),
         })
     };
-    let expected_head = head.map(|it| read(it).ok_or_else(|| bad_request("that is not a head of the log")));
+    let expected_head =
+        head.map(|it| read(it).ok_or_else(|| bad_request("that is not a head of the log")));
     let expected_head = expected_head.transpose()?;
     let detail = match admin
         .store

@@ -10,7 +10,9 @@ use menshen_access::{Grant, Role, ZoneId};
 use menshen_admin::Actor;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::forbidden;
-use menshen_gate_server::auth::{Authenticator, Caller, CallerCredential, SessionKey, Unauthorized};
+use menshen_gate_server::auth::{
+    Authenticator, Caller, CallerCredential, SessionKey, Unauthorized,
+};
 
 use crate::{Admin, AdminState, csrf};
 

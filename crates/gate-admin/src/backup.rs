@@ -20,7 +20,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use crate::{CallerGrant, AdminState};
+use crate::{AdminState, CallerGrant};
 
 struct ChannelWriter(mpsc::Sender<io::Result<Bytes>>);
 

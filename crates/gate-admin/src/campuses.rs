@@ -18,7 +18,7 @@ use utoipa::ToSchema;
 
 use crate::attendance::effective_dates::{EffectiveDates, WithNotices, reject_if_past_altered};
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 /// Omitted fields keep their values.
 #[derive(Deserialize, ToSchema)]
@@ -149,7 +149,9 @@ fn with_time_zone(
     effective_dates: EffectiveDates,
 ) -> Result<CampusSettings, Problem> {
     let (old, today) = (db.campus_settings(id)?, db.today_at(id)?);
-    let period = effective_dates.period(today)?.unwrap_or(Period::starting(today));
+    let period = effective_dates
+        .period(today)?
+        .unwrap_or(Period::starting(today));
     if period.from > today || period.until.is_some() {
         return Err(bad_request(
             "doors change their time zone at once, so it takes no `until`, and no `from` after today",

@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::{PinnedCertificate, Digest, Gate, GateId, Grant};
+use menshen_access::{Digest, Gate, GateId, Grant, PinnedCertificate};
 use menshen_admin::input::Params;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal};
@@ -14,7 +14,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::gates::find_gate;
 use crate::path_id::Id;
-use crate::{Admin, CallerGrant, AdminState, write_audit};
+use crate::{Admin, AdminState, CallerGrant, write_audit};
 
 const DEFAULT_DAYS: u16 = 365;
 const MAX_DAYS: u16 = 3650;
@@ -57,7 +57,10 @@ pub async fn issue(
         until: expires_at,
     };
     set_certificate(&admin, by, id, Some(certified)).await?;
-    Ok((StatusCode::CREATED, Json(GateCertificate { pem, expires_at })))
+    Ok((
+        StatusCode::CREATED,
+        Json(GateCertificate { pem, expires_at }),
+    ))
 }
 
 /// Revoke a gate's certificate immediately; its token remains valid

@@ -17,7 +17,8 @@ fn header_text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
 }
 
 fn authority(request: &Request) -> Option<Authority> {
-    (request.uri().authority().cloned()).or_else(|| header_text(request, HOST.as_str())?.parse().ok())
+    (request.uri().authority().cloned())
+        .or_else(|| header_text(request, HOST.as_str())?.parse().ok())
 }
 
 /// Prevents DNS rebinding to loopback. Over TLS, the browser's certificate check already does.

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use crate::gates::{GateView, find_gate};
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 const MAX_HOLD_MINUTES: u16 = 24 * 60;
 

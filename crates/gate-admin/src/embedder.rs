@@ -8,14 +8,16 @@ use menshen_admin::input::{JsonBody, Params, read_limited_body};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{internal, not_found};
 use menshen_fleet::Fleet;
-use menshen_people::migration::{EmbedderChoice, MAX_MODEL_BYTES, MigrationPlan, Progress, Uploaded, sha256_hex};
+use menshen_people::migration::{
+    EmbedderChoice, MAX_MODEL_BYTES, MigrationPlan, Progress, Uploaded, sha256_hex,
+};
 use menshen_store::StoreError;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Admin, CallerGrant, AdminState, write_audit};
+use crate::{Admin, AdminState, CallerGrant, write_audit};
 
 #[derive(Serialize, ToSchema)]
 pub struct Embedders {
@@ -124,7 +126,12 @@ fn refuse_on_edge(admin: &Admin) -> Result<(), StoreError> {
         .ok_or(StoreError::ManagedByCentre)
 }
 
-async fn set_target(admin: &Admin, by: Grant, target: EmbedderChoice, force: bool) -> Result<(), Problem> {
+async fn set_target(
+    admin: &Admin,
+    by: Grant,
+    target: EmbedderChoice,
+    force: bool,
+) -> Result<(), Problem> {
     refuse_on_edge(admin)?;
     let (migration, tried) = (admin.migration.clone(), target.clone());
     let loaded = spawn_blocking(move || migration.load(&tried))

@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 use crate::path_id::Id;
 use crate::people::check_version;
 use crate::versions::IfMatch;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 #[derive(Serialize, ToSchema)]
 pub struct HoursAtStake {
@@ -57,11 +57,14 @@ fn hours(db: &Db, person: &Person) -> Result<HoursAtStake, StoreError> {
             .chain(punched.clone())
             .chain(adjusted),
     );
-    let last = month_of(db.validity_end(&person.profile)?.map_or(Timestamp::now(), |end| {
-        end.saturating_sub(jiff::SignedDuration::from_secs(1))
-            .unwrap_or(end)
-            .min(Timestamp::now())
-    }));
+    let last = month_of(
+        db.validity_end(&person.profile)?
+            .map_or(Timestamp::now(), |end| {
+                end.saturating_sub(jiff::SignedDuration::from_secs(1))
+                    .unwrap_or(end)
+                    .min(Timestamp::now())
+            }),
+    );
     let last = last.max(punched.last().copied().unwrap_or(last));
     Ok(HoursAtStake {
         punches: punched.len(),
@@ -80,9 +83,12 @@ pub async fn preview(
     Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<Json<HoursAtStake>, Problem> {
-    (admin
-        .store
-        .read_bulk(move |db| Ok(Json(hours(db, &TokenScope::load(db, &by)?.get_for_read(db, &id)?)?))))
+    (admin.store.read_bulk(move |db| {
+        Ok(Json(hours(
+            db,
+            &TokenScope::load(db, &by)?.get_for_read(db, &id)?,
+        )?))
+    }))
     .await
 }
 

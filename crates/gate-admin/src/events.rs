@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::auth::check_zone;
-use crate::{CallerGrant, AdminState};
+use crate::{AdminState, CallerGrant};
 
 /// Follow decisions, as server-sent events whose data is an Event
 #[utoipa::path(get, path = "/v1/events",
@@ -51,7 +51,10 @@ pub async fn follow(
 
 /// Issue a ticket, with which a browser's EventSource can subscribe
 #[utoipa::path(post, path = "/v1/tickets", responses((status = 200, body = Ticket)))]
-pub async fn ticket(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<Ticket>, Problem> {
+pub async fn ticket(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+) -> Result<Json<Ticket>, Problem> {
     Ok(Json(admin.auth.issue_ticket(&Caller::Staff(by))?))
 }
 
@@ -76,7 +79,11 @@ pub struct EventsQuery {
 
 impl EventsQuery {
     fn time_range(&self, zone: &TimeZone) -> Result<Range<Timestamp>, Problem> {
-        let read = |text: &Option<String>| text.as_deref().map(|it| parse_time_param(it, zone)).transpose();
+        let read = |text: &Option<String>| {
+            text.as_deref()
+                .map(|it| parse_time_param(it, zone))
+                .transpose()
+        };
         let shift = |time: Timestamp, minutes| {
             time.checked_add(SignedDuration::from_mins(minutes))
                 .unwrap_or(time)
@@ -127,11 +134,17 @@ pub async fn search(
     admin.audit_read(&by, "events.search").await?;
     let found = admin.store.read_bulk(move |db| {
         let token_scope = TokenScope::load(db, &by)?;
-        let person = search.person.as_ref().map(|id| token_scope.get_for_read(db, id));
+        let person = search
+            .person
+            .as_ref()
+            .map(|id| token_scope.get_for_read(db, id));
         let query = EventQuery {
             time: search.time_range(db.time_zone())?,
             person: person.transpose()?.map(|person| person.key),
-            gate: search.gate.map(|it| db.resolve_gate_filter(&it)).transpose()?,
+            gate: search
+                .gate
+                .map(|it| db.resolve_gate_filter(&it))
+                .transpose()?,
             zones: match search.zone {
                 Some(zone) => {
                     let zone = db.resolve_zone_filter(&zone)?;

@@ -6,9 +6,8 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::Timestamp;
-use menshen_access::Digest;
 use menshen_access::{
-    Direction, Gate, GateId, GateKey, Grant, Purpose, Region, Right, ZoneId, nullable,
+    Digest, Direction, Gate, GateId, GateKey, Grant, Purpose, Region, Right, ZoneId, nullable,
 };
 use menshen_admin::input::JsonBody;
 use menshen_exchange::Problem;
@@ -16,8 +15,7 @@ use menshen_exchange::problem::{bad_request, not_found};
 use menshen_gate_protocol::wire::DoorState;
 use menshen_gate_server::{Health, OrderState};
 use menshen_runtime::token::Token;
-use menshen_store::{Db, StoredName, random};
-use menshen_store::name_problem;
+use menshen_store::{Db, StoredName, name_problem, random};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -26,7 +24,7 @@ use crate::auth::check_zone;
 use crate::path_id::Id;
 use crate::versions::{IfMatch, WithEtag, version};
 use crate::zones::missing_direction_error;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 /// Omitted fields keep their values, or take their defaults for a new gate.
 #[derive(Deserialize, ToSchema)]
@@ -46,7 +44,13 @@ pub struct GateUpdate {
 }
 
 impl GateUpdate {
-    fn save(self, db: &Db, by: &Grant, action: &'static str, old: Gate) -> Result<GateView, Problem> {
+    fn save(
+        self,
+        db: &Db,
+        by: &Grant,
+        action: &'static str,
+        old: Gate,
+    ) -> Result<GateView, Problem> {
         if self.id.is_some_and(|id| id != old.id) {
             return Err(bad_request("a gate's id cannot be changed"));
         }
@@ -167,7 +171,10 @@ pub struct Gates {
 
 /// List the gates
 #[utoipa::path(get, path = "/v1/gates", responses((status = 200, body = Gates)))]
-pub async fn list(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<Gates>, Problem> {
+pub async fn list(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+) -> Result<Json<Gates>, Problem> {
     let gates = admin.store.read_bulk(Db::gates).await?.into_iter();
     let gates = gates
         .filter(|gate| by.covers_zone(&gate.zone) && gate.phone.is_none())

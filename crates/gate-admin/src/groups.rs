@@ -8,14 +8,13 @@ use http::StatusCode;
 use menshen_access::{GroupId, ShiftRecord};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::in_use;
-use menshen_store::Db;
-use menshen_store::name_problem;
+use menshen_store::{Db, name_problem};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState, created_or_ok, write_audit};
+use crate::{AdminState, CallerGrant, created_or_ok, write_audit};
 
 #[derive(Serialize, ToSchema)]
 pub struct Groups {
@@ -30,7 +29,10 @@ struct Group {
 
 /// List the groups
 #[utoipa::path(get, path = "/v1/groups", responses((status = 200, body = Groups)))]
-pub async fn list(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<Groups>, Problem> {
+pub async fn list(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+) -> Result<Json<Groups>, Problem> {
     let known = admin.store.read_bulk(Db::group_names).await?;
     let mut counts = BTreeMap::from_iter(
         known
@@ -38,7 +40,10 @@ pub async fn list(State(admin): AdminState, Extension(by): CallerGrant) -> Resul
             .filter(|_| by.zones.is_empty())
             .map(|id| (id.clone(), 0)),
     );
-    for person in admin.visible_people(&by, |it| !it.groups.is_empty()).await? {
+    for person in admin
+        .visible_people(&by, |it| !it.groups.is_empty())
+        .await?
+    {
         for group in person.profile.groups {
             *counts.entry(group).or_default() += 1;
         }

@@ -9,14 +9,14 @@ use menshen_access::{CampusId, DatedFields, GroupId, Moment, PersonId, Profile, 
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_people::timesheets::Reporter;
-use menshen_people::{PersonUpdate, PersonChange, TokenScope};
+use menshen_people::{PersonChange, PersonUpdate, TokenScope};
 use menshen_store::Db;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::attendance::effective_dates::{EffectiveDates, count, reject_if_past_altered};
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState};
+use crate::{AdminState, CallerGrant};
 
 #[derive(Serialize, ToSchema)]
 pub struct Placement {
@@ -62,9 +62,11 @@ pub async fn get(
     Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<Json<PersonHistory>, Problem> {
-    (admin
-        .store
-        .read_bulk(move |db| Ok(Json(person_history(&TokenScope::load(db, &by)?.get_for_read(db, &id)?.profile)))))
+    (admin.store.read_bulk(move |db| {
+        Ok(Json(person_history(
+            &TokenScope::load(db, &by)?.get_for_read(db, &id)?.profile,
+        )))
+    }))
     .await
 }
 
@@ -109,7 +111,8 @@ pub fn apply_effective_dates(
     };
     // A group named in a future change is created now, so that rules can refer to it.
     db.add_groups(plan.new.groups.difference(&old.groups))?;
-    let Some(from) = db.record_dated_changes(Some(person.key), (old, &mut plan.new), fields, period)?
+    let Some(from) =
+        db.record_dated_changes(Some(person.key), (old, &mut plan.new), fields, period)?
     else {
         return Ok(None);
     };

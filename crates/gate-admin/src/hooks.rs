@@ -8,7 +8,7 @@ use menshen_exchange::problem::{Problem, internal};
 use menshen_fleet::Fleet;
 use menshen_gate_server::auth::{Caller, CallerCredential};
 use menshen_proxy::cache::PurgeOrder;
-use menshen_recognition::{NoModels, ModelHandle};
+use menshen_recognition::{ModelHandle, NoModels};
 use menshen_store::AuditAction;
 use serde_json::Value;
 
@@ -43,7 +43,10 @@ impl Hooks for Admin {
     }
 
     fn principal(&self, request: &Request) -> Option<String> {
-        match self.auth.authenticate(CallerCredential::from_request(request)) {
+        match self
+            .auth
+            .authenticate(CallerCredential::from_request(request))
+        {
             Ok(Caller::Gate(gate)) => Some(gate.id.as_str().to_owned()),
             _ => None,
         }
@@ -66,8 +69,10 @@ impl Hooks for Admin {
                 }),
                 _ => None,
             };
-            let (recognition, of_store) =
-                (Recognition::collect(self).await?, self.store_findings().await?);
+            let (recognition, of_store) = (
+                Recognition::collect(self).await?,
+                self.store_findings().await?,
+            );
 
             checkup
                 .findings

@@ -54,7 +54,7 @@ use menshen_gate_server::auth::Authenticator;
 use menshen_net::tls::Authority;
 use menshen_people::Enroller;
 use menshen_people::migration::Migration;
-use menshen_store::{Db, AuditAction, Store, StoreError};
+use menshen_store::{AuditAction, Db, Store, StoreError};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 

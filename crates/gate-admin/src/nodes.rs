@@ -9,16 +9,15 @@ use menshen_admin::input::{JsonBody, Params, page_size};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal, not_found};
 use menshen_fleet::Centre;
-use menshen_fleet::centre::{NodeState, LastHeartbeat};
+use menshen_fleet::centre::{LastHeartbeat, NodeState};
 use menshen_store::fleet::EdgeNode;
-use menshen_store::{Db, StoreError, local_time, random};
-use menshen_store::name_problem;
+use menshen_store::{Db, StoreError, local_time, name_problem, random};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 const JOIN_TOKEN_TTL: SignedDuration = SignedDuration::from_hours(24);
 const MAX_NODES: usize = 10_000;
@@ -75,7 +74,9 @@ fn to_view(centre: &Centre, member: EdgeNode, last_purge: i64) -> Node {
         unarchived_events: ping.map(|it| it.unarchived),
         has_purged: ping.map(|it| it.purged >= last_purge),
         version: ping.map(|it| it.version.clone()),
-        sites: ping.and_then(|it| it.sites).map(crate::rollout::short_digest),
+        sites: ping
+            .and_then(|it| it.sites)
+            .map(crate::rollout::short_digest),
         embedder: ping.and_then(|it| Some(it.embedder.as_ref()?.sha256.clone())),
         problem: ping.and_then(|it| {
             it.refused_sites
@@ -140,7 +141,8 @@ pub async fn add(
         );
         let (campus, _) = db
             .campus_names()?
-            .find_or_add(&order.campus.unwrap_or_default()).map_err(name_problem)?;
+            .find_or_add(&order.campus.unwrap_or_default())
+            .map_err(name_problem)?;
         let existing = members.iter().find(|it| it.id == id && !it.revoked);
         if existing.is_some_and(|it| it.public_key.is_some()) {
             return Err(Problem::new(
@@ -256,9 +258,9 @@ pub async fn changes(
     let (centre, most) = (admin.centre()?, page_size(limit)? as u32);
     // Route pending changes first, so that the list includes them.
     admin.store.write(Db::route_changes).await?;
-    let read = admin
-        .store
-        .read_bulk(move |db| Ok::<_, StoreError>((db.edge_nodes()?, db.latest_restrictions(most)?)));
+    let read = admin.store.read_bulk(move |db| {
+        Ok::<_, StoreError>((db.edge_nodes()?, db.latest_restrictions(most)?))
+    });
     let (mut members, latest) = read.await?;
     members.retain(|it| it.public_key.is_some() && !it.revoked);
     members.sort_by_key(|it| it.id.clone());

@@ -12,16 +12,15 @@ use menshen_access::{
 use menshen_admin::input::{JsonBody, Params, page_size};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::in_use;
-use menshen_people::{Invitation, PersonUpdate, PersonChange, TokenScope};
-use menshen_store::{Db, LearnedPhoto, PeopleCursor, StoreError};
-use menshen_store::name_problem;
+use menshen_people::{Invitation, PersonChange, PersonUpdate, TokenScope};
+use menshen_store::{Db, LearnedPhoto, PeopleCursor, StoreError, name_problem};
 use menshen_text::loose_key;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::path_id::Id;
 use crate::versions::{IfMatch, WithEtag, version_of_person};
-use crate::{Admin, CallerGrant, AdminState, created_or_ok};
+use crate::{Admin, AdminState, CallerGrant, created_or_ok};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Person)]
@@ -159,7 +158,8 @@ pub async fn list(
                 .store
                 .read_bulk(Db::group_names)
                 .await?
-                .require(&group).map_err(name_problem)?,
+                .require(&group)
+                .map_err(name_problem)?,
         );
     }
     admin.audit_read(&by, "people.list").await?;
@@ -181,7 +181,8 @@ pub async fn list(
     };
     let page = admin.store.read_bulk(move |db| {
         let (token_scope, after) = (TokenScope::load(db, &by)?, query.after.unwrap_or_default());
-        let (people, next) = db.people(after, limit, |it| token_scope.can_see(it) && is_wanted(it))?;
+        let (people, next) =
+            db.people(after, limit, |it| token_scope.can_see(it) && is_wanted(it))?;
         Ok(Json(PeoplePage {
             people: people
                 .into_iter()
@@ -200,7 +201,12 @@ pub async fn get(
     Extension(by): CallerGrant,
     Id(id): Id<PersonId>,
 ) -> Result<WithEtag<PersonView>, Problem> {
-    let read = move |db: &Db| Ok::<_, Problem>(to_view(db, TokenScope::load(db, &by)?.get_for_read(db, &id)?)?);
+    let read = move |db: &Db| {
+        Ok::<_, Problem>(to_view(
+            db,
+            TokenScope::load(db, &by)?.get_for_read(db, &id)?,
+        )?)
+    };
     let view = admin.store.read_bulk(read).await?;
     Ok(WithEtag(view.version.clone(), view))
 }
@@ -248,7 +254,12 @@ pub async fn put(
             until,
             confirm,
         };
-        notices.extend(crate::history::apply_effective_dates(db, &mut plan, &update, effective_dates)?);
+        notices.extend(crate::history::apply_effective_dates(
+            db,
+            &mut plan,
+            &update,
+            effective_dates,
+        )?);
         let status = created_or_ok(plan.old.is_none());
         let view = to_view(db, plan.commit(db, &by.id)?)?;
         Ok((status, Json(PersonView { notices, ..view })))

@@ -5,9 +5,8 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use ipnet::IpNet;
 use jiff::Timestamp;
-use menshen_access::Digest;
 use menshen_access::{
-    Gate, GateId, GateKey, PHONE_PREFIX, PersonId, PersonKey, Phone, Purpose, Right, ZoneId,
+    Digest, Gate, GateId, GateKey, PHONE_PREFIX, PersonId, PersonKey, Phone, Purpose, Right, ZoneId,
 };
 use menshen_admin::input::{JsonBody, Params};
 use menshen_exchange::Problem;
@@ -21,7 +20,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::path_id::Id;
 use crate::zones::find_zone;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 const MAX_NETWORKS: usize = 64;
 
@@ -94,7 +93,10 @@ pub async fn list(
     admin.audit_read(&by, "phones.list").await?;
     let listed = admin.store.read_bulk(move |db| {
         let token_scope = TokenScope::load(db, &by)?;
-        let holder = query.person.map(|id| token_scope.get_for_read(db, &id)).transpose()?;
+        let holder = query
+            .person
+            .map(|id| token_scope.get_for_read(db, &id))
+            .transpose()?;
         let all = db
             .gates()?
             .into_iter()

@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::path_id::Id;
 use crate::people::{PersonView, check_version, to_view};
 use crate::versions::IfMatch;
-use crate::{Admin, CallerGrant, AdminState, write_audit};
+use crate::{Admin, AdminState, CallerGrant, write_audit};
 
 const PHOTO_LIMIT_LABEL: &str = "a photo (recognition.enrolment_image_size)";
 
@@ -72,7 +72,8 @@ async fn enrol(
 ) -> Result<Json<PersonView>, Problem> {
     let _upload = admin.upload_permits.acquire().await;
     let [twin, unless_erased] = [twin, unless_erased].map(|it| it == Some(true));
-    let photo = input::read_limited_body(request, admin.enroller.limit().bytes, PHOTO_LIMIT_LABEL).await?;
+    let photo =
+        input::read_limited_body(request, admin.enroller.limit().bytes, PHOTO_LIMIT_LABEL).await?;
     let wanted = id.clone();
     admin
         .store
@@ -181,9 +182,13 @@ pub struct PhotoAdvice {
 /// Check whether a photo is good enough to enrol; it is neither matched nor stored
 #[utoipa::path(post, path = "/v1/photos/check",
     request_body(content_type = "image/*"), responses((status = 200, body = PhotoAdvice)))]
-pub async fn check(State(admin): AdminState, request: Request) -> Result<Json<PhotoAdvice>, Problem> {
+pub async fn check(
+    State(admin): AdminState,
+    request: Request,
+) -> Result<Json<PhotoAdvice>, Problem> {
     let _upload = admin.upload_permits.acquire().await;
-    let photo = input::read_limited_body(request, admin.enroller.limit().bytes, PHOTO_LIMIT_LABEL).await?;
+    let photo =
+        input::read_limited_body(request, admin.enroller.limit().bytes, PHOTO_LIMIT_LABEL).await?;
     let flaw = admin.enroller.check_quality(photo).await?;
     Ok(Json(PhotoAdvice { flaw }))
 }

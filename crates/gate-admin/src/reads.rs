@@ -36,7 +36,8 @@ impl Admin {
     ) -> Result<(), StoreError> {
         let key = (by.id.clone(), action);
         if !self.audited_reads.recent().contains_key(&key) {
-            self.write_audit(by.clone(), action, None, json!({})).await?;
+            self.write_audit(by.clone(), action, None, json!({}))
+                .await?;
             self.audited_reads.recent().insert(key, Instant::now());
         }
         Ok(())

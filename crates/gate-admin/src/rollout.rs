@@ -9,14 +9,14 @@ use menshen_access::{CampusId, Digest, NodeId};
 use menshen_admin::input::{Params, read_limited_body};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, not_found};
-use menshen_fleet::centre::{Rollout, RolloutState, Stage, RolloutOptions};
+use menshen_fleet::centre::{Rollout, RolloutOptions, RolloutState, Stage};
 use menshen_store::{Db, local_time};
 use proxy_config::{Config, ConfigError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 /// Fits in one message at NATS's default size limit.
 const MAX_SITES_BYTES: usize = 900 << 10;
@@ -149,7 +149,10 @@ pub async fn start(
 
 /// Stop the rollout in progress, and roll it back
 #[utoipa::path(delete, path = "/v1/rollout", responses((status = 200, body = RolloutView)))]
-pub async fn stop(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<RolloutView>, Problem> {
+pub async fn stop(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+) -> Result<Json<RolloutView>, Problem> {
     admin.centre()?;
     let stopped = admin.store.write(move |db| {
         let running = Rollout::latest(db)?.filter(Rollout::is_running);

@@ -10,17 +10,16 @@ use menshen_admin::input::Params;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal};
 use menshen_people::roster;
-use menshen_people::roster::{ReadOptions, Report, Roster, ImportOptions};
+use menshen_people::roster::{ImportOptions, ReadOptions, Report, Roster};
 use menshen_spreadsheet::{Encoding, Encodings};
-use menshen_store::Db;
-use menshen_store::name_problem;
+use menshen_store::{Db, name_problem};
 use menshen_text::dates::DateOrder;
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
 
 use crate::files::Format;
-use crate::{CallerGrant, AdminState};
+use crate::{AdminState, CallerGrant};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -59,10 +58,14 @@ pub async fn import(
     request: Request,
 ) -> Result<Json<Report>, Problem> {
     let _permit = admin.file_permit.acquire().await;
-    let file = input::read_limited_body(request, menshen_spreadsheet::MAX_BYTES, "a roster").await?;
+    let file =
+        input::read_limited_body(request, menshen_spreadsheet::MAX_BYTES, "a roster").await?;
     let named = options.campus.unwrap_or_default();
-    let campus =
-        move |db: &Db| Ok::<_, Problem>(db.campus_settings(&db.campus_names()?.require(&named).map_err(name_problem)?)?);
+    let campus = move |db: &Db| {
+        Ok::<_, Problem>(
+            db.campus_settings(&db.campus_names()?.require(&named).map_err(name_problem)?)?,
+        )
+    };
     let campus = admin.store.read_bulk(campus).await?;
     let read_options = ReadOptions {
         sheet: options.sheet,
@@ -103,7 +106,9 @@ pub async fn import(
             json!({ "rows": roster.rows.len(), "terms": import_options }),
         )
         .await?;
-    Ok(Json(roster::import(&admin.store, roster, by, import_options).await?))
+    Ok(Json(
+        roster::import(&admin.store, roster, by, import_options).await?,
+    ))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -121,7 +126,10 @@ pub async fn export(
     Extension(by): CallerGrant,
     Params(ExportQuery { format }): Params<ExportQuery>,
 ) -> Result<Response, Problem> {
-    let (_permit, format) = (admin.file_permit.acquire().await, format.unwrap_or(Format::Csv));
+    let (_permit, format) = (
+        admin.file_permit.acquire().await,
+        format.unwrap_or(Format::Csv),
+    );
     let mut people = admin.visible_people(&by, |it| it.visit.is_none()).await?;
     let detail = json!({ "format": format, "people": people.len() });
     admin.write_audit(by, "people.export", None, detail).await?;

@@ -10,15 +10,14 @@ use menshen_access::{Calendar, Grant, RuleId, Schedule, ShiftRecord};
 use menshen_admin::input::{JsonBody, merge_fields};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use, not_found};
-use menshen_store::{Db, Rule, Store};
-use menshen_store::name_problem;
+use menshen_store::{Db, Rule, Store, name_problem};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::path_id::Id;
 use crate::versions::{IfMatch, WithEtag, version};
-use crate::{CallerGrant, AdminState, created_or_ok, write_audit};
+use crate::{AdminState, CallerGrant, created_or_ok, write_audit};
 
 const MAX_RULES: usize = 1000;
 const MAX_HOURS: usize = 64;
@@ -40,7 +39,10 @@ fn validate_schedule(db: &Db, schedule: &mut Schedule) -> Result<(), Problem> {
         )));
     }
     if let Some(id) = &mut schedule.calendar {
-        *id = db.rule_names::<Calendar>()?.require(id).map_err(name_problem)?;
+        *id = db
+            .rule_names::<Calendar>()?
+            .require(id)
+            .map_err(name_problem)?;
     }
     Ok(())
 }
@@ -182,7 +184,11 @@ macro_rules! routes_of {
     };
 }
 
-async fn remove<R: DeletableRule>(store: &Store, by: Grant, id: RuleId) -> Result<StatusCode, Problem> {
+async fn remove<R: DeletableRule>(
+    store: &Store,
+    by: Grant,
+    id: RuleId,
+) -> Result<StatusCode, Problem> {
     let deleted = store.write(move |db| {
         check_unused::<R>(db, &id)?;
         db.delete_rule::<R>(&id)?;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::{Admin, CallerGrant, AdminState, write_audit};
+use crate::{Admin, AdminState, CallerGrant, write_audit};
 
 #[derive(Serialize, ToSchema)]
 pub struct Clock {
@@ -47,8 +47,9 @@ pub async fn confirm_clock(
     Extension(by): CallerGrant,
 ) -> Result<Json<Clock>, Problem> {
     let detail = json!({ "step_seconds": admin.store.clock_jump().map(|it| it.as_secs()) });
-    let confirm =
-        move |db: &Db| write_audit(db, &by, "clock.confirm", None, detail).and_then(|()| db.trust_clock());
+    let confirm = move |db: &Db| {
+        write_audit(db, &by, "clock.confirm", None, detail).and_then(|()| db.trust_clock())
+    };
     admin.store.write(confirm).await?;
     Ok(clock_status(&admin.store))
 }

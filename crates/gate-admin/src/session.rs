@@ -11,13 +11,15 @@ use menshen_admin::input::JsonBody;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, forbidden};
 use menshen_fleet::Fleet;
-use menshen_gate_server::auth::{CallerCredential, SESSION_LIFETIME, SessionKey, SignInLink, Unauthorized};
+use menshen_gate_server::auth::{
+    CallerCredential, SESSION_LIFETIME, SessionKey, SignInLink, Unauthorized,
+};
 use menshen_runtime::token::Token;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::{CallerGrant, AdminState, auth, csrf, write_audit};
+use crate::{AdminState, CallerGrant, auth, csrf, write_audit};
 
 /// Give either `token` or `code`.
 #[derive(Deserialize, ToSchema)]
@@ -54,7 +56,9 @@ pub async fn open(State(admin): AdminState, request: Request) -> Result<Response
         _ => return Err(bad_request("give a token or a code")),
     };
     let caller = hash.ok_or(Unauthorized::BadLink);
-    let by = auth::require_staff(caller.and_then(|hash| admin.auth.authenticate(CallerCredential::Token(hash))))?;
+    let by = auth::require_staff(
+        caller.and_then(|hash| admin.auth.authenticate(CallerCredential::Token(hash))),
+    )?;
     let (cookie, csrf) = (Token::generate(), Token::generate());
     let key = SessionKey::new(cookie.reveal().as_bytes(), csrf.reveal());
     let opened = admin.store.write(move |db| {

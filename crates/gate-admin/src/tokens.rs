@@ -6,20 +6,18 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::Digest;
-use menshen_access::{Grant, Moment, Role, TokenId, ZoneId};
+use menshen_access::{Digest, Grant, Moment, Role, TokenId, ZoneId};
 use menshen_admin::input::JsonBody;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, not_found};
 use menshen_runtime::token::Token;
-use menshen_store::{Db, StoredName, local_time};
-use menshen_store::name_problem;
+use menshen_store::{Db, StoredName, local_time, name_problem};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 const DEFAULT_TTL: SignedDuration = SignedDuration::from_hours(90 * 24);
 const MAX_DAYS: i64 = 5 * 366;
@@ -102,7 +100,8 @@ pub async fn add(
     let added = admin.store.write(move |db| {
         grant.zones = db
             .zone_names()?
-            .require_all(&grant.zones, &BTreeSet::new()).map_err(name_problem)?;
+            .require_all(&grant.zones, &BTreeSet::new())
+            .map_err(name_problem)?;
         grant.id = grant.id.as_stored(db)?;
         if [TokenId::owner(), TokenId::node()].contains(&grant.id) || !db.add_grant(&grant)? {
             let detail = format!("the id {} is taken", grant.id);

@@ -9,8 +9,7 @@ use menshen_access::{Gate, Grant, Schedule, Zone, ZoneId};
 use menshen_admin::input::{JsonBody, merge_fields};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, forbidden, in_use, not_found};
-use menshen_store::{Db, StoredName};
-use menshen_store::name_problem;
+use menshen_store::{Db, StoredName, name_problem};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -18,7 +17,7 @@ use utoipa::ToSchema;
 use crate::auth::check_zone;
 use crate::path_id::Id;
 use crate::versions::{IfMatch, WithEtag, version};
-use crate::{CallerGrant, AdminState, created_or_ok, write_audit};
+use crate::{AdminState, CallerGrant, created_or_ok, write_audit};
 
 const MAX_GROUPS: usize = 256;
 
@@ -59,7 +58,10 @@ pub struct SavedZone {
 
 /// List the zones
 #[utoipa::path(get, path = "/v1/zones", responses((status = 200, body = Zones)))]
-pub async fn list(State(admin): AdminState, Extension(by): CallerGrant) -> Result<Json<Zones>, Problem> {
+pub async fn list(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+) -> Result<Json<Zones>, Problem> {
     let mut zones = admin.store.read_bulk(Db::zones).await?;
     zones.retain(|zone| by.covers_zone(&zone.id));
     let versions = zones
@@ -142,7 +144,10 @@ fn resolve_campus(db: &Db, old: &Zone, zone: &mut Zone) -> Result<Option<String>
         ));
     }
     let notice;
-    (zone.campus, notice) = db.campus_names()?.find_or_add(&zone.campus).map_err(name_problem)?;
+    (zone.campus, notice) = db
+        .campus_names()?
+        .find_or_add(&zone.campus)
+        .map_err(name_problem)?;
     zone.time_zone = db.campus_settings(&zone.campus)?.time_zone;
     Ok(notice)
 }
@@ -156,7 +161,9 @@ fn validate_zone(db: &Db, old: &Zone, zone: &mut Zone) -> Result<(), Problem> {
     }
     let (groups, schedules) = (db.group_names()?, db.rule_names::<Schedule>()?);
     let named = BTreeSet::from_iter(old.groups.iter().chain(old.group_schedules.keys()).cloned());
-    zone.groups = groups.require_all(&zone.groups, &named).map_err(name_problem)?;
+    zone.groups = groups
+        .require_all(&zone.groups, &named)
+        .map_err(name_problem)?;
     zone.schedule = schedules.require(&zone.schedule).map_err(name_problem)?;
     for (group, schedule) in std::mem::take(&mut zone.group_schedules) {
         let group = if named.contains(&group) {

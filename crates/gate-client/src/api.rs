@@ -14,7 +14,7 @@ use futures_util::future::LocalBoxFuture;
 use menshen_access::{
     CODE_PREFIX, Credential, CredentialKind, Direction, Liveness, Purpose, Reason, Zone,
 };
-use menshen_recognition::{Job, Input};
+use menshen_recognition::{Input, Job};
 use menshen_runtime::timings::Timings;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -243,7 +243,8 @@ impl Gate {
 
     #[doc(hidden)]
     pub fn open(settings: &Settings, is_long_running: bool) -> Result<Self, Error> {
-        let (settings, (tasks, mut queue)) = (settings.clone(), mpsc::channel::<Task>(QUEUE_CAPACITY));
+        let (settings, (tasks, mut queue)) =
+            (settings.clone(), mpsc::channel::<Task>(QUEUE_CAPACITY));
         let ((order, orders), (started, outcome)) =
             (blocking::sync_channel(QUEUE_CAPACITY), oneshot::channel());
         let runs = async move || {
@@ -260,7 +261,8 @@ impl Gate {
             }
             let nearest = controller.nodes.ranked().remove(0);
             if nearest.link.current().is_some() {
-                let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, controller.flush_outbox(&nearest)).await;
+                let _ =
+                    tokio::time::timeout(SHUTDOWN_TIMEOUT, controller.flush_outbox(&nearest)).await;
             }
             let _ = controller.state.maintain(true).await;
             drop((nearest, controller));
@@ -309,7 +311,8 @@ impl Gate {
         task: impl AsyncFnOnce(Rc<Controller>) -> anyhow::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         let (reply, replied) = oneshot::channel();
-        let task: Task = Box::new(|controller| Box::pin(async { drop(reply.send(task(controller).await)) }));
+        let task: Task =
+            Box::new(|controller| Box::pin(async { drop(reply.send(task(controller).await)) }));
         let _ = self.tasks.as_ref().map(|tasks| tasks.blocking_send(task));
         replied
             .blocking_recv()
@@ -374,7 +377,8 @@ impl Gate {
         };
         drop(recording);
         let request = Request::new(Some(Box::new(Frames(frames))), Intent::default());
-        let is_due = movement.is_some() || presence.should_attempt(&self.embed_face(frame)?, Instant::now());
+        let is_due =
+            movement.is_some() || presence.should_attempt(&self.embed_face(frame)?, Instant::now());
         Ok(is_due.then_some(move |intent| {
             let intent = movement.unwrap_or(intent);
             let answer = self.decide(Request { intent, ..request });
@@ -419,8 +423,13 @@ impl Gate {
 
     /// Whether the zone, as last synced, requires a credential and a face together.
     pub fn needs_both(&self) -> bool {
-        self.run(async |controller| Ok(controller.state.gate_config().is_some_and(|it| it.zone.card_and_face)))
-            .unwrap_or(false)
+        self.run(async |controller| {
+            Ok(controller
+                .state
+                .gate_config()
+                .is_some_and(|it| it.zone.card_and_face))
+        })
+        .unwrap_or(false)
     }
 
     /// Waits up to `max_wait` for the next order.
@@ -441,7 +450,8 @@ impl Gate {
     ) {
         let _ = self.run(async |controller| {
             change(&mut controller.device_status.borrow_mut());
-            controller.nodes
+            controller
+                .nodes
                 .ranked()
                 .iter()
                 .take(1)

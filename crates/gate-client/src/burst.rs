@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use menshen_access::Region;
-use menshen_recognition::{Image, ImageError, ImageLimits, MOVEMENT_FRAMES, FrameScorer, ScoredFrame, best_frame};
+use menshen_recognition::{
+    FrameScorer, Image, ImageError, ImageLimits, MOVEMENT_FRAMES, ScoredFrame, best_frame,
+};
 use menshen_runtime::timings::{Stage, Timings};
 
 use crate::{Format, Framing, Payload};
@@ -112,7 +114,11 @@ impl Burst {
                 .scorer
                 .as_ref()
                 .map(|it| it.score(&image, self.region, &mut timings));
-            if let Some(face) = seen.transpose()?.flatten().filter(ScoredFrame::is_unambiguous) {
+            if let Some(face) = seen
+                .transpose()?
+                .flatten()
+                .filter(ScoredFrame::is_unambiguous)
+            {
                 frames.push(self.format.encode(&image.crop(face.crop), face.crop_side)?);
                 timings.lap(Stage::GateEncode);
             }
@@ -162,11 +168,7 @@ impl Burst {
             let usable = scored.filter(|scored| scored.flaw.is_none());
             let crop = usable.map(|face| image.crop(face.crop).shrink_to(face.crop_side));
             timings.lap(Stage::GateEncode);
-            self.seen.push(SeenFrame {
-                file,
-                scored,
-                crop,
-            });
+            self.seen.push(SeenFrame { file, scored, crop });
         }
 
         let scored_frames: Vec<_> = self.seen.iter().map(|look| look.scored).collect();
@@ -175,7 +177,9 @@ impl Burst {
                 let look = self.seen.remove(index);
                 let side = look.scored.map_or(0.0, |face| face.bounds.side());
                 match look.crop {
-                    Some(crop) if side >= MIN_SIZE_RATIO * *self.first_face_side.get_or_insert(side) => {
+                    Some(crop)
+                        if side >= MIN_SIZE_RATIO * *self.first_face_side.get_or_insert(side) =>
+                    {
                         (crop, Framing::Crop(self.region))
                     }
                     _ => return Ok(None),

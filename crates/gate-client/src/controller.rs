@@ -9,12 +9,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{Decision, Liveness, Purpose, Reason, Region, Right, Zone};
 use menshen_gate_protocol::hint;
-use menshen_recognition::{MOVEMENT_FRAMES, Recognizer, FrameScorer};
+use menshen_recognition::{FrameScorer, MOVEMENT_FRAMES, Recognizer};
 use proxy_config::Recognition;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use crate::net::{Nodes, Outcome, AttemptError};
+use crate::net::{AttemptError, Nodes, Outcome};
 use crate::offline::{LocalDecider, LocalDecision, Outbox, State};
 use crate::settings::Settings;
 use crate::{Attempt, Burst, Camera, Format, Framing, Intent, Payload};
@@ -146,7 +146,9 @@ impl Controller {
         let budget = TimeBudget {
             began,
             time: match intent.is_movement {
-                true => (self.deadline * MOVEMENT_DEADLINE_FACTOR).min(self.deadline.max(MAX_NODE_WAIT)),
+                true => {
+                    (self.deadline * MOVEMENT_DEADLINE_FACTOR).min(self.deadline.max(MAX_NODE_WAIT))
+                }
                 false => self.deadline,
             },
         };
@@ -189,7 +191,12 @@ impl Controller {
 
     /// After a `retry` it sends the next best frame, or more frames if liveness is in doubt, while
     /// frames and time remain.
-    async fn decide_face(&self, intent: &Intent, mut burst: Burst, budget: TimeBudget) -> Result<Value> {
+    async fn decide_face(
+        &self,
+        intent: &Intent,
+        mut burst: Burst,
+        budget: TimeBudget,
+    ) -> Result<Value> {
         for _ in 0..2 {
             let mut retry: Option<Value> = None;
             burst = burst.with_region(self.region.get());
@@ -226,7 +233,10 @@ impl Controller {
                     true => true,
                     false => sent < MAX_PAYLOADS && (is_unusable || doubts_liveness(&answer)),
                 };
-                if intent.is_movement || !wants_more || Instant::now() > budget.at(NODE_FRACTION / 2.0) {
+                if intent.is_movement
+                    || !wants_more
+                    || Instant::now() > budget.at(NODE_FRACTION / 2.0)
+                {
                     return Ok(answer);
                 }
                 retry = Some(answer);
@@ -238,7 +248,12 @@ impl Controller {
         Err(anyhow!("the nodes disagree on this gate's region"))
     }
 
-    async fn attempt(&self, intent: &Intent, payload: &Payload, budget: TimeBudget) -> Result<Outcome> {
+    async fn attempt(
+        &self,
+        intent: &Intent,
+        payload: &Payload,
+        budget: TimeBudget,
+    ) -> Result<Outcome> {
         let (gate_config, mut attempt, replica) = (
             self.state.gate_config(),
             Attempt::new(intent, payload),
@@ -261,16 +276,25 @@ impl Controller {
         });
         let decide_offline = async || {
             // It may have been wiped while the nodes were asked.
-            let (replica, decider, now) = (self.state.replica()?, decider.as_ref()?, self.state.times()?);
+            let (replica, decider, now) = (
+                self.state.replica()?,
+                decider.as_ref()?,
+                self.state.times()?,
+            );
             Some(decider.decide(&replica, self.engine.clone(), now).await)
         };
 
-        let (mut offline_result, is_offline) = (None, replica.is_some() && self.nodes.are_all_down());
+        let (mut offline_result, is_offline) =
+            (None, replica.is_some() && self.nodes.are_all_down());
         // Otherwise the gate and the node would each set a challenge, and either could be met.
         let passes_first = |zone: &Zone| {
             zone.pass_first && zone.liveness != Liveness::Challenge && !intent.is_movement
         };
-        if is_offline || gate_config.as_ref().is_some_and(|it| passes_first(&it.zone)) {
+        if is_offline
+            || gate_config
+                .as_ref()
+                .is_some_and(|it| passes_first(&it.zone))
+        {
             offline_result = decide_offline().await;
             if let Some(Ok(local)) = offline_result.take_if(|it| {
                 it.as_ref()
@@ -322,7 +346,9 @@ impl Controller {
         } else {
             decide_offline().await
         };
-        let purpose = intent.purpose.or(gate_config.as_ref().map(|it| it.gate.purpose));
+        let purpose = intent
+            .purpose
+            .or(gate_config.as_ref().map(|it| it.gate.purpose));
         let can_wait =
             purpose == Some(Purpose::Attendance) && !is_limited && self.outbox.can_store_attempts();
         match (offline_result, shed) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use menshen_gate_protocol::wire::{DoorState, OrderResult, Component};
+use menshen_gate_protocol::wire::{Component, DoorState, OrderResult};
 
 use crate::api::Order;
 
@@ -27,7 +27,10 @@ impl DeviceStatus {
             (Order::Lockdown, _) => Some(DoorState::LockedDown),
             (Order::Release, _) => Some(DoorState::Normal),
         };
-        if let Some((_, ordered_at)) = self.pending_order.filter(|(pending_order, _)| *pending_order == order) {
+        if let Some((_, ordered_at)) = self
+            .pending_order
+            .filter(|(pending_order, _)| *pending_order == order)
+        {
             self.last_order = Some(OrderResult {
                 ordered_at,
                 failure,

@@ -38,7 +38,8 @@ pub struct Presence {
 
 impl Presence {
     pub fn should_attempt(&mut self, face: &Result<Vector, Reason>, now: Instant) -> bool {
-        self.faces.retain(|it| now.duration_since(it.seen_at) < ABSENCE_TIMEOUT);
+        self.faces
+            .retain(|it| now.duration_since(it.seen_at) < ABSENCE_TIMEOUT);
         match face {
             Err(Reason::NoFace | Reason::FaceTooSmall | Reason::OutsideRegion) => false,
             // It is most likely whoever was just there, looking away.

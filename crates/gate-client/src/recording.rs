@@ -45,7 +45,8 @@ impl Recording {
             if now >= self.due {
                 self.frames.push(frame);
                 self.due = self.began
-                    + FRAME_INTERVAL * (1 + ((now - self.began).as_nanos() / FRAME_INTERVAL.as_nanos()) as u32);
+                    + FRAME_INTERVAL
+                        * (1 + ((now - self.began).as_nanos() / FRAME_INTERVAL.as_nanos()) as u32);
             }
             Progress::Unfinished(self)
         } else if now < self.began + MAX_AGE && self.frames.len() >= MOVEMENT_FRAMES {

@@ -148,7 +148,11 @@ impl Settings {
         };
         Ok(LinkSettings {
             authorization: self.token_file.as_deref().map(authorization).transpose()?,
-            tls: tls::client_with_identity(tls::roots(self.ca.as_deref())?, &[tls::HTTP3], identity),
+            tls: tls::client_with_identity(
+                tls::roots(self.ca.as_deref())?,
+                &[tls::HTTP3],
+                identity,
+            ),
             dscp: self.dscp,
             uplinks: self.links.iter().map(uplink).collect(),
             may_use_tcp: true,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
-use menshen_gate_protocol::wire::{HelloResponse, WATCH_HEARTBEAT, WatchUpdate, Report};
+use menshen_gate_protocol::wire::{HelloResponse, Report, WATCH_HEARTBEAT, WatchUpdate};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -118,7 +118,8 @@ impl Controller {
                 Err(_) => {
                     misses += 1;
                     if let Err(error) = link.recover(misses).await {
-                        (delay, failure) = (MAX_BACKOFF.min(MIN_HEARTBEAT_TIMEOUT * misses), Some(error));
+                        (delay, failure) =
+                            (MAX_BACKOFF.min(MIN_HEARTBEAT_TIMEOUT * misses), Some(error));
                     } else if misses > 3 {
                         delay = MAX_BACKOFF.min(MIN_HEARTBEAT_TIMEOUT * misses);
                     }
@@ -130,10 +131,17 @@ impl Controller {
     }
 
     /// Logs each change in how a node is reached.
-    fn log_status_change(&self, peer: &Rc<Peer>, failure: Option<anyhow::Error>, last_logged: &mut String) {
+    fn log_status_change(
+        &self,
+        peer: &Rc<Peer>,
+        failure: Option<anyhow::Error>,
+        last_logged: &mut String,
+    ) {
         let (node, is_used) = (&peer.link.node, Rc::ptr_eq(peer, &self.nodes.ranked()[0]));
         let (news, is_bad) = match (failure, peer.status.get(), peer.link.path()) {
-            (Some(error), ..) if peer.status.get() == PeerStatus::Unauthorized => (error.to_string(), true),
+            (Some(error), ..) if peer.status.get() == PeerStatus::Unauthorized => {
+                (error.to_string(), true)
+            }
             (Some(error), ..) => (format!("{node}: {error:#}"), true),
             (_, PeerStatus::Up { round_trip, .. }, Some((link, _, http3))) => {
                 // Hysteresis: once far, a node stays so until it is well under the limit.
@@ -196,13 +204,13 @@ impl Controller {
         if reply.body["code"] == "unauthorized" {
             peer.status.set(PeerStatus::Unauthorized);
             // One misconfigured node cannot wipe the replica, unless it is the replica's source.
-            let is_rejected_everywhere = self
-                .nodes
-                .ranked()
-                .iter()
-                .all(|it| matches!(it.status.get(), PeerStatus::Unauthorized | PeerStatus::Down));
+            let is_rejected_everywhere =
+                self.nodes.ranked().iter().all(|it| {
+                    matches!(it.status.get(), PeerStatus::Unauthorized | PeerStatus::Down)
+                });
             if self.state.gate_config().is_some()
-                && (is_rejected_everywhere || self.state.source_node() == Some(peer.link.node.to_string()))
+                && (is_rejected_everywhere
+                    || self.state.source_node() == Some(peer.link.node.to_string()))
             {
                 self.state.wipe().await?;
             }
@@ -211,7 +219,8 @@ impl Controller {
             .ok()
             .with_context(|| reply.error_message(&peer.link.node))?;
         // It falls at once and rises slowly, since one slow answer is mostly a lost packet.
-        let round_trip = *smoothed_rtt.insert(smoothed_rtt.map_or(took, |old| took.min((3 * old + took) / 4)));
+        let round_trip =
+            *smoothed_rtt.insert(smoothed_rtt.map_or(took, |old| took.min((3 * old + took) / 4)));
         peer.status.set(PeerStatus::Up {
             round_trip,
             has_models: hello.has_models,
@@ -288,7 +297,9 @@ impl Controller {
                     .context("it broke off")?
                     .into_data()
                     .unwrap_or_default(),
-                Err(_) if heard_at.elapsed() > 3 * WATCH_HEARTBEAT => bail!("the node has gone silent"),
+                Err(_) if heard_at.elapsed() > 3 * WATCH_HEARTBEAT => {
+                    bail!("the node has gone silent")
+                }
                 Err(_)
                     if peer
                         .link
@@ -297,7 +308,10 @@ impl Controller {
                 {
                     return Ok(());
                 }
-                Err(_) if heard_at.elapsed() > WATCH_HEARTBEAT && peer.status.get() == PeerStatus::Down => {
+                Err(_)
+                    if heard_at.elapsed() > WATCH_HEARTBEAT
+                        && peer.status.get() == PeerStatus::Down =>
+                {
                     bail!("the node is out of reach")
                 }
                 Err(_) => continue,
@@ -326,9 +340,16 @@ impl Controller {
                 && let Err(error) = self.flush_outbox(&nearest).await
                 && std::mem::replace(&mut last_logged, format!("{error:#}")) != last_logged
             {
-                tracing::warn!("{} events wait in the outbox: {last_logged}", self.outbox.len());
+                tracing::warn!(
+                    "{} events wait in the outbox: {last_logged}",
+                    self.outbox.len()
+                );
             }
-            let _ = timeout(jittered(HEARTBEAT_INTERVALS[0]), self.outbox.pushed.notified()).await;
+            let _ = timeout(
+                jittered(HEARTBEAT_INTERVALS[0]),
+                self.outbox.pushed.notified(),
+            )
+            .await;
         }
     }
 
@@ -367,11 +388,20 @@ impl Controller {
         peers.sort_by_key(|it| Some(it.link.node.to_string()) != source);
         for peer in &peers {
             match self.watch(peer, true).await {
-                Ok(()) => return self.state.maintain(true).await.and(self.flush_outbox(peer).await),
+                Ok(()) => {
+                    return self
+                        .state
+                        .maintain(true)
+                        .await
+                        .and(self.flush_outbox(peer).await);
+                }
                 Err(error) => faults.push(format!("{}: {error:#}", peer.link.node)),
             }
         }
-        if peers.iter().any(|it| it.status.get() == PeerStatus::Unauthorized) {
+        if peers
+            .iter()
+            .any(|it| it.status.get() == PeerStatus::Unauthorized)
+        {
             self.state.wipe().await?;
         }
         bail!(faults.join("; "))

@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use menshen_access::{CODE_PREFIX, CredentialKind};
-use crate::Intent;
-use crate::api::{Answer, Error, Gate, Order, Request, Settings};
 use menshen_gate_protocol::wire::Component;
 use menshen_runtime::log::Throttle;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::Intent;
+use crate::api::{Answer, Error, Gate, Order, Request, Settings};
 use crate::devices::camera::{Source, is_device};
 use crate::devices::readers;
 use crate::devices::relay::Relay;
@@ -107,7 +107,8 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
         scope.spawn(move || run_relay(runner, &relay, &queue, has_ended));
         scope.spawn(|| {
             while !has_ended.load(Ordering::Relaxed) {
-                runner.gate
+                runner
+                    .gate
                     .next_order(POLL_INTERVAL)
                     .map(|order| runner.relay_commands.send(RelayCommand::Order(order)));
             }
@@ -169,7 +170,11 @@ fn run_relay(
     let (mut is_held, mut pending_order) = (false, None);
     let is_signalled = loop {
         let is_last = has_ended.load(Ordering::Relaxed);
-        match queue.recv_timeout(if is_last { Duration::ZERO } else { POLL_INTERVAL }) {
+        match queue.recv_timeout(if is_last {
+            Duration::ZERO
+        } else {
+            POLL_INTERVAL
+        }) {
             Ok(RelayCommand::Admit(answer)) => {
                 let (is_called, done) = (answer.opens_door(), relay.admit(&answer));
                 if is_called {
@@ -181,7 +186,8 @@ fn run_relay(
                 let is_done = runner.execute_order(relay, order);
                 if order != Order::Open {
                     is_held = order == Order::Hold || is_held && !is_done;
-                    pending_order = (!is_done && order != Order::Hold).then(|| (order, Instant::now()));
+                    pending_order =
+                        (!is_done && order != Order::Hold).then(|| (order, Instant::now()));
                 }
             }
             Ok(RelayCommand::Stop) => break true,
@@ -384,7 +390,12 @@ impl Runner {
             // An `allow` that expired before it opened the door must not block another try.
             let is_new = !answer.opens_door()
                 || admitted.insert(person.to_owned(), Instant::now()).is_none();
-            if is_new && self.relay_commands.try_send(RelayCommand::Admit(answer.clone())).is_err() {
+            if is_new
+                && self
+                    .relay_commands
+                    .try_send(RelayCommand::Admit(answer.clone()))
+                    .is_err()
+            {
                 tracing::error!("the relay is too slow, and the door was not opened");
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::replica::{RecordBody, GateRecord, Record};
+use menshen_access::replica::{GateRecord, Record, RecordBody};
 use menshen_access::{CampusFit, Digest, Fingerprint, Gate, Template, Zone};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;

@@ -61,7 +61,8 @@ pub fn too_many_frames() -> GateError {
 }
 
 async fn from_multipart(body: Bytes, boundary: String) -> Result<Vec<Bytes>, GateError> {
-    let malformed = |error: multer::Error| bad_request(format!("the multipart body is malformed: {error}"));
+    let malformed =
+        |error: multer::Error| bad_request(format!("the multipart body is malformed: {error}"));
     let mut parts = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary);
     let mut frames = Vec::new();
     while let Some(part) = parts.next_field().await.map_err(malformed)? {
@@ -233,13 +234,22 @@ mod tests {
         let long_list = json!({ "images": vec![""; 1000] }).to_string();
         for (error_text, cause) in [
             (error_text("{}", None), "no frame"),
-            (error_text(r#"{"photo": ""}"#, None), "unknown field `photo`"),
+            (
+                error_text(r#"{"photo": ""}"#, None),
+                "unknown field `photo`",
+            ),
             (error_text(r#"{"image": "*"}"#, None), "not base64"),
             (error_text(r#"{"vector": [1]}"#, None), "or all of"),
             (error_text(long_list, None), "at most 16 frames"),
             (error_text(multipart(&[]), MULTIPART), "no frame"),
-            (error_text(multipart(&too_many_frames), MULTIPART), "at most 16"),
-            (error_text(multipart(&too_many_frames), None), "name its boundary"),
+            (
+                error_text(multipart(&too_many_frames), MULTIPART),
+                "at most 16",
+            ),
+            (
+                error_text(multipart(&too_many_frames), None),
+                "name its boundary",
+            ),
         ] {
             assert!(error_text.contains(cause), "{error_text}");
         }

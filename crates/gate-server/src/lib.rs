@@ -19,14 +19,16 @@ mod scheduler;
 
 use std::sync::Arc;
 
-pub use device_api::{Health, GateMonitor, DeviceApi, OrderState};
-pub use dispatcher::{Dispatcher, RemoteSearchResult, RemoteSearch, RemoteSearchCall, RemoteSearchClient};
+pub use device_api::{DeviceApi, GateMonitor, Health, OrderState};
+pub use dispatcher::{
+    Dispatcher, RemoteSearch, RemoteSearchCall, RemoteSearchClient, RemoteSearchResult,
+};
 use error::GateError;
 pub use feed::Feed;
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue, Method};
 use menshen_access::Gate;
-use menshen_exchange::{Body, GateDecision, Request, Response, TraceId, RequestContext};
+use menshen_exchange::{Body, GateDecision, Request, RequestContext, Response, TraceId};
 use menshen_runtime::memory_budget::Reservation;
 use menshen_runtime::timings::Timings;
 pub use recognize::openapi_document;
@@ -84,7 +86,8 @@ impl GateApi {
 
     /// Rejects a phone.
     fn authenticate_gate(&self, credential: CallerCredential) -> Result<Gate, GateError> {
-        let gate = Some(self.authenticate_gate_or_phone(credential)?).filter(|gate| gate.phone.is_none());
+        let gate =
+            Some(self.authenticate_gate_or_phone(credential)?).filter(|gate| gate.phone.is_none());
         gate.ok_or(GateError::Forbidden(
             "a phone may use only recognize, events and tickets, over plain HTTP calls",
         ))
@@ -111,7 +114,11 @@ impl GateApi {
         timings: &mut Timings,
     ) -> Result<Answer, GateError> {
         let trace_id = attempt_request.trace_id;
-        let outcome = self.0.dispatcher.decide(gate, attempt_request, memory, timings).await;
+        let outcome = self
+            .0
+            .dispatcher
+            .decide(gate, attempt_request, memory, timings)
+            .await;
         finish_attempt(outcome, trace_id, context, timings)
     }
 
@@ -151,13 +158,20 @@ impl GateApi {
         let credential = CallerCredential::from_request(&request);
         match (endpoint(request.uri().path(), prefix), request.method()) {
             (Some("recognize"), &Method::POST) => {
-                let (gate, trace_id) = (self.authenticate_gate_or_phone(credential)?, context.trace_id());
+                let (gate, trace_id) = (
+                    self.authenticate_gate_or_phone(credential)?,
+                    context.trace_id(),
+                );
                 let query = query::Query::parse(request.uri())?;
                 phone::authorize(&gate, caller.client.get(), query.door.as_deref(), snapshot)?;
-                let answer = match recognize::read(dispatcher, &gate, (query, request), trace_id).await {
-                    Ok((attempt_request, memory)) => self.decide(gate, attempt_request, memory, context, timings).await,
-                    Err(error) => finish_attempt(Err(error), trace_id, context, timings),
-                };
+                let answer =
+                    match recognize::read(dispatcher, &gate, (query, request), trace_id).await {
+                        Ok((attempt_request, memory)) => {
+                            self.decide(gate, attempt_request, memory, context, timings)
+                                .await
+                        }
+                        Err(error) => finish_attempt(Err(error), trace_id, context, timings),
+                    };
                 answer.map(Answer::into_response)
             }
             (Some("events"), &Method::GET) => {
@@ -172,7 +186,9 @@ impl GateApi {
             }
             (Some(name), &Method::POST) if DEVICE_ENDPOINTS.contains(&name) => {
                 let name = name.to_owned();
-                device_api.serve(&name, self.authenticate_gate(credential)?, request, feed).await
+                device_api
+                    .serve(&name, self.authenticate_gate(credential)?, request, feed)
+                    .await
             }
             (Some("recognize" | "tickets"), _) => Err(GateError::MethodNotAllowed("POST")),
             (Some("events"), _) => Err(GateError::MethodNotAllowed("GET")),

@@ -6,11 +6,13 @@ use futures_util::future::LocalBoxFuture;
 use http::HeaderMap;
 use menshen_access::{ANONYMOUS_PHONE_ID, PHONE_PREFIX};
 use menshen_exchange::local_service::{ClientTimings, LocalService, Principal};
-use menshen_exchange::{Caller, ErrorFormat, Failure, BodyTimeout, Request, Response, RequestContext};
+use menshen_exchange::{
+    BodyTimeout, Caller, ErrorFormat, Failure, Request, RequestContext, Response,
+};
 use proxy_config::Limits;
 
 use crate::auth::CallerCredential;
-use crate::{GateApi, DEVICE_ENDPOINTS, gate_timings, rate_limited};
+use crate::{DEVICE_ENDPOINTS, GateApi, gate_timings, rate_limited};
 
 impl LocalService for GateApi {
     fn handle<'a>(
@@ -23,19 +25,23 @@ impl LocalService for GateApi {
         match ErrorFormat::for_request(&request) {
             ErrorFormat::Grpc => Box::pin(self.handle_grpc(request, limits, &caller.context)),
             _ => {
-                let request = caller.accept_body(request, |body| BodyTimeout::for_request(body, limits));
+                let request =
+                    caller.accept_body(request, |body| BodyTimeout::for_request(body, limits));
                 Box::pin(self.handle_http(request, prefix, caller))
             }
         }
     }
 
     fn is_authenticated(&self, request: &Request) -> bool {
-        self.authenticate_gate_or_phone(CallerCredential::from_request(request)).is_ok()
+        self.authenticate_gate_or_phone(CallerCredential::from_request(request))
+            .is_ok()
     }
 
     /// The device endpoints count towards neither a gate's limits nor its latency.
     fn principal(&self, request: &Request) -> Option<Principal> {
-        let gate = self.authenticate_gate_or_phone(CallerCredential::from_request(request)).ok()?;
+        let gate = self
+            .authenticate_gate_or_phone(CallerCredential::from_request(request))
+            .ok()?;
         let (id, endpoint) = (gate.id.as_str(), request.uri().path().rsplit('/').next());
         (!endpoint.is_some_and(|it| DEVICE_ENDPOINTS.contains(&it))).then(|| Principal {
             id: id.to_owned(),
@@ -50,7 +56,12 @@ impl LocalService for GateApi {
         }
     }
 
-    fn rate_limited(&self, failure: &Failure, dialect: ErrorFormat, context: &RequestContext) -> Response {
+    fn rate_limited(
+        &self,
+        failure: &Failure,
+        dialect: ErrorFormat,
+        context: &RequestContext,
+    ) -> Response {
         rate_limited::response(failure, dialect, context)
     }
 }

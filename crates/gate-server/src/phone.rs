@@ -16,7 +16,9 @@ pub fn authorize(
 ) -> Result<(), GateError> {
     let Some(phone) = &gate.phone else {
         return code.map_or(Ok(()), |_| {
-            Err(GateError::BadRequest("only a phone sends `door`".to_owned()))
+            Err(GateError::BadRequest(
+                "only a phone sends `door`".to_owned(),
+            ))
         });
     };
     let now = jiff::Timestamp::now();
@@ -47,11 +49,18 @@ pub fn authorize(
 
 /// A phone may only send live frames for attendance, which are compared with its holder's face.
 pub fn check(attempt_request: &AttemptRequest) -> Result<(), GateError> {
-    if attempt_request.purpose.is_some_and(|it| it != Purpose::Attendance) {
+    if attempt_request
+        .purpose
+        .is_some_and(|it| it != Purpose::Attendance)
+    {
         return Err(GateError::Forbidden("a phone takes only attendance"));
     }
-    let names_someone = attempt_request.claim.is_some() || attempt_request.card.is_some() || attempt_request.qr.is_some();
-    match names_someone || attempt_request.captured_at.is_some() || !matches!(attempt_request.evidence, Evidence::Frames(_))
+    let names_someone = attempt_request.claim.is_some()
+        || attempt_request.card.is_some()
+        || attempt_request.qr.is_some();
+    match names_someone
+        || attempt_request.captured_at.is_some()
+        || !matches!(attempt_request.evidence, Evidence::Frames(_))
     {
         true => Err(GateError::Forbidden(
             "a phone sends its holder's frames, with no claim, card, qr, crop, vector or captured_at",

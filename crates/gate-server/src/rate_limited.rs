@@ -2,7 +2,7 @@
 //! that the gate can tell the person what to do.
 
 use jiff::Timestamp;
-use menshen_exchange::{GateDecision, ErrorFormat, Failure, Response, RequestContext};
+use menshen_exchange::{ErrorFormat, Failure, GateDecision, RequestContext, Response};
 use menshen_runtime::timings::Timings;
 use serde_json::Value;
 

@@ -9,7 +9,7 @@ use menshen_access::{
     Region, Right, Template,
 };
 use menshen_exchange::TraceId;
-use menshen_recognition::{BadImage, Input, Probe, LivenessSignals};
+use menshen_recognition::{BadImage, Input, LivenessSignals, Probe};
 use menshen_store::AttemptContext;
 use proxy_config::ImageLimit;
 
@@ -99,7 +99,9 @@ impl AttemptRequest {
             Evidence::Frames(frames) if frames.is_empty() && credential.is_some() => {
                 (InputKind::Credential, frames, None)
             }
-            Evidence::Frames(frames) => (InputKind::Frames, check_frame_limits(frames, limit)?, None),
+            Evidence::Frames(frames) => {
+                (InputKind::Frames, check_frame_limits(frames, limit)?, None)
+            }
             Evidence::Crops(crops) => (InputKind::Crop, check_frame_limits(crops, limit)?, None),
             Evidence::Vector {
                 template,
@@ -120,7 +122,9 @@ impl AttemptRequest {
         };
         // Otherwise a passer-by outside the region, whom the node would ignore, could open the
         // door.
-        if matches!(input, InputKind::Crop | InputKind::Vector) && !is_same_region(self.region, gate.region) {
+        if matches!(input, InputKind::Crop | InputKind::Vector)
+            && !is_same_region(self.region, gate.region)
+        {
             return Err(GateError::WrongRegion(gate.region));
         }
         Ok(ValidatedAttempt {
@@ -156,7 +160,9 @@ fn credential(
     };
     match text.len() {
         1..=MAX_CREDENTIAL_BYTES => Ok(Some(Credential { kind, text })),
-        _ => Err(bad_request(format!("{kind} has 1 to {MAX_CREDENTIAL_BYTES} bytes"))),
+        _ => Err(bad_request(format!(
+            "{kind} has 1 to {MAX_CREDENTIAL_BYTES} bytes"
+        ))),
     }
 }
 
@@ -187,7 +193,9 @@ fn check_vector(
     now: Timestamp,
 ) -> Result<(), GateError> {
     if !gate.rights.contains(&Right::Vectors) {
-        Err(GateError::Forbidden("this gate lacks the right \"vectors\""))
+        Err(GateError::Forbidden(
+            "this gate lacks the right \"vectors\"",
+        ))
     } else if template.vector.len() > MAX_VECTOR || template.model.0.len() > MAX_MODEL_BYTES {
         Err(bad_request(format!(
             "a vector has at most {MAX_VECTOR} numbers, and its model {MAX_MODEL_BYTES} bytes"
@@ -246,10 +254,12 @@ impl ValidatedAttempt {
                 claim,
             ];
             Digest::of(
-                parts
-                    .iter()
-                    .map(|part| &part[..])
-                    .chain(fields.into_iter().chain(credential_fields).map(str::as_bytes)),
+                parts.iter().map(|part| &part[..]).chain(
+                    fields
+                        .into_iter()
+                        .chain(credential_fields)
+                        .map(str::as_bytes),
+                ),
             )
         }
     }

@@ -52,7 +52,9 @@ impl Exposition {
         if counts.iter().all(|count| *count == 0) {
             return;
         }
-        let bounds = BUCKET_BOUNDS.iter().map(|bound| (*bound as f64 / 1e6).to_string());
+        let bounds = BUCKET_BOUNDS
+            .iter()
+            .map(|bound| (*bound as f64 / 1e6).to_string());
         let (comma, mut total) = (if labels.is_empty() { "" } else { "," }, 0);
         for (bound, count) in bounds.chain(["+Inf".to_owned()]).zip(counts) {
             total += count;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::exposition::BUCKET_BOUNDS;
-use crate::{Count, Kind, UsageCounters, Metrics, REQUEST_TIME};
+use crate::{Count, Kind, Metrics, REQUEST_TIME, UsageCounters};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct HealthSummary {

@@ -10,7 +10,7 @@ mod usage_counters;
 
 pub use families::*;
 pub use health_summary::HealthSummary;
-pub use record::{RecordDetails, RetentionReason, Outcome, RecordKind, Record};
+pub use record::{Outcome, Record, RecordDetails, RecordKind, RetentionReason};
 pub use record_queue::{RecordQueue, RecordSink};
 pub use registry::{Counter, Gauge, Histogram, Metrics};
-pub use usage_counters::{Count, Kind, UsageCounters, Subject, UsageShard, USAGE_COUNTS};
+pub use usage_counters::{Count, Kind, Subject, USAGE_COUNTS, UsageCounters, UsageShard};

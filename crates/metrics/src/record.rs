@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use http::header::HOST;
 use http::{HeaderValue, Method, StatusCode, Version};
-use menshen_exchange::{CacheOutcome, Caller, PhaseTimings, ConnectionSample, Request, TraceContext};
+use menshen_exchange::{
+    CacheOutcome, Caller, ConnectionSample, PhaseTimings, Request, TraceContext,
+};
 use menshen_runtime::timings::Span;
 use smallvec::SmallVec;
 

@@ -4,7 +4,7 @@ use std::thread::Thread;
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use crate::{Counter, UsageCounters, Metrics, Record};
+use crate::{Counter, Metrics, Record, UsageCounters};
 
 /// Per worker. The reader is woken each time a quarter of this many have been sent.
 const CAPACITY: usize = 4096;

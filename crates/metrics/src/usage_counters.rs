@@ -198,7 +198,11 @@ impl UsageCounters {
     pub fn account_name<'a>(&self, kind: Kind, name: &'a str) -> &'a str {
         let is_known = || self.0.accounts.contains_key(&(kind, name.to_owned()));
         match kind {
-            _ if self.0.accounts_by_kind[kind as usize].load(Relaxed) < MAX_ACCOUNTS || is_known() => name,
+            _ if self.0.accounts_by_kind[kind as usize].load(Relaxed) < MAX_ACCOUNTS
+                || is_known() =>
+            {
+                name
+            }
             Kind::Site => name,
             Kind::Gate => OTHER_GATES,
             Kind::Key => OTHER_KEYS,

@@ -21,7 +21,9 @@ where
     F: Future<Output = Result<T, Failure>>,
 {
     let (mut attempts, mut failure) = (FuturesUnordered::new(), Failure::Dns);
-    let mut addresses = interleave_families(addresses).take(MAX_ADDRESSES).peekable();
+    let mut addresses = interleave_families(addresses)
+        .take(MAX_ADDRESSES)
+        .peekable();
     loop {
         attempts.extend(addresses.next().map(&connect));
         let outcome = match addresses.peek() {
@@ -40,7 +42,9 @@ where
 }
 
 /// Alternates IPv6 and IPv4, so that a broken family costs only one attempt delay.
-fn interleave_families(addresses: impl IntoIterator<Item = SocketAddr>) -> impl Iterator<Item = SocketAddr> {
+fn interleave_families(
+    addresses: impl IntoIterator<Item = SocketAddr>,
+) -> impl Iterator<Item = SocketAddr> {
     let (ipv6, ipv4): (Vec<_>, Vec<_>) = addresses.into_iter().partition(SocketAddr::is_ipv6);
     (0..ipv6.len().max(ipv4.len()))
         .flat_map(move |turn| [ipv6.get(turn).copied(), ipv4.get(turn).copied()])

@@ -55,8 +55,13 @@ mod tests {
         let mut sockets = Sockets::bind(([127, 0, 0, 1], 0).into(), true).unwrap();
         let mut assigned = Vec::new();
         for (process, workers) in [(1, 1), (2, 7), (3, 2)] {
-            assigned.extend(sockets.assign_to_workers(process, workers, 1 << 20).unwrap());
-            (assigned.iter()).for_each(|(socket, worker_id)| assert_arrives(&worker_id.connection_id(), socket));
+            assigned.extend(
+                sockets
+                    .assign_to_workers(process, workers, 1 << 20)
+                    .unwrap(),
+            );
+            (assigned.iter())
+                .for_each(|(socket, worker_id)| assert_arrives(&worker_id.connection_id(), socket));
         }
 
         sockets.retain_ranges(|process| process != 2);

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use menshen_exchange::{ClientCertificate, ConnectionInfo, BodyTimeout, Throughput};
+use menshen_exchange::{BodyTimeout, ClientCertificate, ConnectionInfo, Throughput};
 use menshen_runtime::platform;
 use proxy_config::Limits;
 use socket2::{SockRef, TcpKeepalive};
@@ -93,7 +93,10 @@ impl SocketControl {
 
 impl ClientSocket {
     pub fn new(stream: TcpStream, limits: &Limits) -> io::Result<(Self, Rc<SocketControl>)> {
-        let max_probes = limits.client_outage_timeout().div_duration_f32(limits.keep_alive) as u32 - 1;
+        let max_probes = limits
+            .client_outage_timeout()
+            .div_duration_f32(limits.keep_alive) as u32
+            - 1;
         set_options(&stream, limits.keep_alive, max_probes)?;
         // Keep-alive pauses while data is unacknowledged, so that case needs its own timeout.
         let user_timeout = limits.client_outage_timeout().max(limits.write_timeout);

@@ -73,8 +73,14 @@ impl Enroller {
         for photo in photos {
             pass.after = photo.cursor;
             let recognizer = recognizer.clone();
-            let embed =
-                move || Some((recognizer.templates(&photo.crop, &photo.missing_models).ok()?, photo));
+            let embed = move || {
+                Some((
+                    recognizer
+                        .templates(&photo.crop, &photo.missing_models)
+                        .ok()?,
+                    photo,
+                ))
+            };
             match self.worker.run(embed).await? {
                 Some(both) => made.push(both),
                 None => pass.failed += 1,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use menshen_access::{Digest, Faces, Grant, Person, PersonId, Reason};
 use menshen_recognition::{DuplicateCheck, LiveSnapshot, ModelHandle};
 use menshen_runtime::thread_pool::PoolError;
-use menshen_store::{Db, AuditAction, Store, StoreError};
+use menshen_store::{AuditAction, Db, Store, StoreError};
 use proxy_config::ImageLimit;
 use serde_json::json;
 use tokio::sync::{Mutex, watch};
@@ -54,7 +54,9 @@ impl Enroller {
 
     pub async fn check_quality(&self, photo: Bytes) -> Result<Option<Reason>, PeopleError> {
         let (recognizer, limit) = (self.recognizer.get()?, self.limit);
-        let result = self.worker.run(move || recognizer.photo_flaw(&photo, limit));
+        let result = self
+            .worker
+            .run(move || recognizer.photo_flaw(&photo, limit));
         Ok(result.await.map_err(StoreError::from)??)
     }
 
@@ -94,7 +96,8 @@ impl Enroller {
         let (key, snapshot, limit) = (person.key, self.snapshot.load(), self.limit);
         let result = self.worker.run(move || {
             let portrait = recognizer.prepare_enrolment(&photo, limit)?;
-            let likeness = recognizer.check_duplicates(&portrait.templates, key, &own, twin, &snapshot);
+            let likeness =
+                recognizer.check_duplicates(&portrait.templates, key, &own, twin, &snapshot);
             Ok::<_, PeopleError>((portrait, likeness))
         });
         let (portrait, likeness) = result.await.map_err(StoreError::from)??;
@@ -114,7 +117,9 @@ impl Enroller {
                     let other = TokenScope::load(db, &by)?.visible_id(db, other)?;
                     return Err(PeopleError::BarredFace(other));
                 }
-                DuplicateCheck::Duplicate(_) | DuplicateCheck::Barred(_) | DuplicateCheck::Accepted => {}
+                DuplicateCheck::Duplicate(_)
+                | DuplicateCheck::Barred(_)
+                | DuplicateCheck::Accepted => {}
             }
             if replace {
                 db.erase_face(key)?;

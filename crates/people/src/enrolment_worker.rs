@@ -26,7 +26,10 @@ impl EnrolmentWorker {
                 .try_into()
                 .map(|low| set_current_thread_priority(ThreadPriority::Crossplatform(low)));
         })?;
-        Ok(Self { thread, engine_idle })
+        Ok(Self {
+            thread,
+            engine_idle,
+        })
     }
 
     pub async fn run<T: Send + 'static>(
@@ -34,7 +37,11 @@ impl EnrolmentWorker {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, PoolError> {
         let mut engine_idle = self.engine_idle.clone();
-        let _ = tokio::time::timeout(MAX_IDLE_WAIT, engine_idle.wait_for(|engine_idle| *engine_idle)).await;
+        let _ = tokio::time::timeout(
+            MAX_IDLE_WAIT,
+            engine_idle.wait_for(|engine_idle| *engine_idle),
+        )
+        .await;
         self.thread.run(|()| work()).await
     }
 }

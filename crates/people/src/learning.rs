@@ -47,7 +47,9 @@ impl Enroller {
             return Ok(());
         };
         (self.store)
-            .write(move |db| db.add_learned_photo((person, &gate, as_of), &crop, &templates, Timestamp::now()))
+            .write(move |db| {
+                db.add_learned_photo((person, &gate, as_of), &crop, &templates, Timestamp::now())
+            })
             .await
     }
 }

@@ -14,12 +14,12 @@ pub mod timesheets;
 mod update;
 mod visitors;
 
-pub use enrol::{Enroller, EnrolOptions};
+pub use enrol::{EnrolOptions, Enroller};
 pub use error::PeopleError;
 pub use learning::GatePhoto;
 pub use problem::image_problem;
 pub use scope::TokenScope;
-pub use update::{PersonUpdate, PersonChange};
+pub use update::{PersonChange, PersonUpdate};
 pub use visitors::Invitation;
 
 const MAX_NAME_CHARS: usize = 256;

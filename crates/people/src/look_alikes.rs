@@ -36,10 +36,7 @@ impl Enroller {
         search.report.borrow().clone()
     }
 
-    async fn run_search(
-        &self,
-        mut found: tokio::sync::OwnedMutexGuard<LookAlikes>,
-    ) -> Option<()> {
+    async fn run_search(&self, mut found: tokio::sync::OwnedMutexGuard<LookAlikes>) -> Option<()> {
         for steps in 0u64.. {
             let (recognizer, snapshot) = (self.recognizer.get().ok()?, self.snapshot.load());
             let step = self.worker.run(move || {

@@ -151,7 +151,10 @@ impl Migration {
 
     /// Blocking.
     pub fn store_file(&self, sha256: &str, bytes: &[u8]) -> Result<()> {
-        ensure!(sha256_hex(bytes) == sha256, "the file's SHA-256 is not {sha256}");
+        ensure!(
+            sha256_hex(bytes) == sha256,
+            "the file's SHA-256 is not {sha256}"
+        );
         std::fs::create_dir_all(&self.folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
         std::io::Write::write_all(&mut draft, bytes)?;
@@ -196,7 +199,10 @@ impl Migration {
                 std,
             });
         }
-        let dir = self.models_dir.get().context("the node has no models yet")?;
+        let dir = self
+            .models_dir
+            .get()
+            .context("the node has no models yet")?;
         let recognizer = Arc::new(Recognizer::load(dir, &config)?);
         lock(&self.loaded).push((choice.clone(), recognizer.clone()));
         Ok(recognizer)
@@ -239,7 +245,8 @@ impl Migration {
                 {
                     tracing::error!("the embedder stays as it is: {error:#}");
                 }
-                let (failed, mut news) = (std::time::Instant::now(), self.enroller.store.subscribe());
+                let (failed, mut news) =
+                    (std::time::Instant::now(), self.enroller.store.subscribe());
                 news.mark_unchanged();
                 while failed.elapsed() < RETRY_DELAY
                     && self.progress().obstacle.is_some()
@@ -255,7 +262,13 @@ impl Migration {
     async fn step(self: &Arc<Self>, filled: &mut HashMap<Fingerprint, ChangeNumber>) -> Result<()> {
         let store = &self.enroller.store;
         let (plan, enrols, change) = store
-            .read_bulk(|db| Ok::<_, StoreError>((MigrationPlan::load(db)?, db.enrols_locally()?, db.last_change()?)))
+            .read_bulk(|db| {
+                Ok::<_, StoreError>((
+                    MigrationPlan::load(db)?,
+                    db.enrols_locally()?,
+                    db.last_change()?,
+                ))
+            })
             .await?;
         let mut wanted = Vec::from_iter((plan.target != plan.active).then(|| plan.target.clone()));
         // A photo enrolled during the switch has only the old embedder's template.
@@ -282,7 +295,8 @@ impl Migration {
             let recognizer = tokio::task::spawn_blocking(move || this.load(&named)).await??;
             let is_target = choice == plan.target && choice != plan.active;
             if enrols && filled.get(recognizer.model()) != Some(&change) {
-                self.backfill(&recognizer, is_target.then_some(&plan)).await?;
+                self.backfill(&recognizer, is_target.then_some(&plan))
+                    .await?;
                 filled.insert(recognizer.model().clone(), change);
             }
             if is_target {
@@ -304,14 +318,21 @@ impl Migration {
     }
 
     /// Resumes after a restart, and stops if `plan` is replaced.
-    async fn backfill(&self, recognizer: &Arc<Recognizer>, plan: Option<&MigrationPlan>) -> Result<()> {
+    async fn backfill(
+        &self,
+        recognizer: &Arc<Recognizer>,
+        plan: Option<&MigrationPlan>,
+    ) -> Result<()> {
         let (store, mut pass) = (&self.enroller.store, BackfillProgress::default());
         for pages in 0.. {
             if let Some(plan) = plan.filter(|_| pages % 16 == 0) {
                 let model = recognizer.model().clone();
                 let (now, (people, ready)) = store
                     .read_bulk(move |db| {
-                        Ok::<_, StoreError>((MigrationPlan::load(db)?, db.template_coverage(&model)?))
+                        Ok::<_, StoreError>((
+                            MigrationPlan::load(db)?,
+                            db.template_coverage(&model)?,
+                        ))
                     })
                     .await?;
                 *lock(&self.progress) = Progress {

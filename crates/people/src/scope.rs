@@ -1,7 +1,7 @@
 //! Which people a token may see and change, when it is limited to some zones.
 
 use menshen_access::{Grant, Person, PersonId, PersonKey, Profile, Zone};
-use menshen_store::{Db, StoredName, StoreError};
+use menshen_store::{Db, StoreError, StoredName};
 
 use crate::PeopleError;
 
@@ -22,7 +22,10 @@ impl<'a> TokenScope<'a> {
 
     /// Whether one of the token's zones admits the person.
     pub fn can_see(&self, person: &Profile) -> bool {
-        self.grant.zones.is_empty() || self.zones_admitting(person).any(|zone| self.grant.covers_zone(&zone.id))
+        self.grant.zones.is_empty()
+            || self
+                .zones_admitting(person)
+                .any(|zone| self.grant.covers_zone(&zone.id))
     }
 
     /// The person must be visible, and no other zone may admit them by group or invitation. Called

@@ -7,13 +7,13 @@ use menshen_access::{
     CampusId, Card, GroupId, Moment, Person, PersonId, PersonKey, Profile, Role, RuleId,
     ShiftRecord, Status, TokenId, nullable,
 };
-use menshen_store::{Db, AuditAction, StoreError};
+use menshen_store::{AuditAction, Db, StoreError};
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{
-    MAX_FORMER_CARDS, MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, MAX_LOST_CARDS, MAX_NAME_CHARS,
+    MAX_CAMPUSES, MAX_CARDS, MAX_FORMER_CARDS, MAX_GROUPS, MAX_LOST_CARDS, MAX_NAME_CHARS,
     MAX_VISIT_DAYS, PeopleError, TokenScope,
 };
 

@@ -8,7 +8,7 @@ use menshen_store::{Db, StoredName, random};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use crate::{PeopleError, PersonUpdate, PersonChange, TokenScope};
+use crate::{PeopleError, PersonChange, PersonUpdate, TokenScope};
 
 /// So that a visit which ends soon after midnight begins the evening before.
 const MIN_DEFAULT_VISIT: SignedDuration = SignedDuration::from_hours(12);
@@ -42,8 +42,11 @@ impl Invitation {
         for id in &zones {
             let zone = db.zone(id)?.ok_or(PeopleError::BadVisit)?;
             let visits = host.profile.visit.as_ref().map(|_| Reason::NotInvited);
-            if let Some(why) =
-                (host.profile.barred_reason(&now).or(zone.exclusion_reason(&host.profile))).or(visits)
+            if let Some(why) = (host
+                .profile
+                .barred_reason(&now)
+                .or(zone.exclusion_reason(&host.profile)))
+            .or(visits)
             {
                 return Err(PeopleError::BadHost(self.host, why));
             }

@@ -8,17 +8,17 @@ use aws_lc_rs::hmac;
 use menshen_exchange::local_service::LocalService;
 use menshen_exchange::{Fetch, Handler};
 use menshen_metrics::{Metrics, RecordSink};
-use proxy_config::{Auth, LimitKey, Config, HostMap, Service};
+use proxy_config::{Auth, Config, HostMap, LimitKey, Service};
 
-use crate::auth::{ForwardAuthenticator, Authenticator, ApiKeys, Revocations, ValidKeys};
-use crate::cache::{Cache, Invalidation, WorkerCache, Storage};
+use crate::auth::{ApiKeys, Authenticator, ForwardAuthenticator, Revocations, ValidKeys};
+use crate::cache::{Cache, Invalidation, Storage, WorkerCache};
 use crate::direct_response::PreparedResponse;
-use crate::encoding::{CompressionMetrics, Encoding, CodecPool};
+use crate::encoding::{CodecPool, CompressionMetrics, Encoding};
 use crate::forwarding;
 use crate::forwarding::{AddForwardedHeaders, LoopToken};
-use crate::limit::{Limiters, LimitPlan, Rule};
+use crate::limit::{LimitPlan, Limiters, Rule};
 use crate::meter::{Account, Meter, OriginMeter};
-use crate::pipeline::{Pipeline, Route, Site, PipelineHandle, Target};
+use crate::pipeline::{Pipeline, PipelineHandle, Route, Site, Target};
 use crate::rewrite::Rewrite;
 use crate::route::SiteRoutes;
 use crate::upstream::{UpstreamRegistry, Upstreams, auth_upstream_name, upstream_name};
@@ -171,16 +171,18 @@ impl WorkerState {
         site_state: &(Rc<Account>, Invalidation),
     ) -> Route {
         let target = match &route.service {
-            Service::Proxy(settings) => self.build_origin_stages(builder, (site, route), settings, site_state),
+            Service::Proxy(settings) => {
+                self.build_origin_stages(builder, (site, route), settings, site_state)
+            }
             Service::Gates => Target::Local,
             Service::Redirect(to) => Target::Redirect(to.clone()),
             Service::Reply(reply) => Target::Reply(PreparedResponse::new(reply.clone())),
             Service::Welcome => Target::Welcome,
         };
         let authenticator = route.auth.as_ref().map(|auth| match auth {
-            Auth::Keys(keys) => {
-                Authenticator::ApiKeys(ApiKeys::new(keys, |key| self.revocations.token_for(site, route, key)))
-            }
+            Auth::Keys(keys) => Authenticator::ApiKeys(ApiKeys::new(keys, |key| {
+                self.revocations.token_for(site, route, key)
+            })),
             Auth::Forward(auth) => {
                 let name = auth_upstream_name(site, route);
                 Authenticator::Forward(Box::new(ForwardAuthenticator {
@@ -191,7 +193,8 @@ impl WorkerState {
                 }))
             }
         });
-        let comes_first = |rule: &Arc<Rule>| authenticator.is_some() && rule.quota.by == Some(LimitKey::Client);
+        let comes_first =
+            |rule: &Arc<Rule>| authenticator.is_some() && rule.quota.by == Some(LimitKey::Client);
         let (first, rest): (Vec<_>, Vec<_>) = rules.iter().cloned().partition(comes_first);
         let mut limiter = |rules| self.limiters.build(&builder.plan, rules, &site.name());
         Route {
@@ -218,7 +221,12 @@ impl WorkerState {
         });
         let labels = [("site", &*site.name()), ("route", &route.name())];
         if settings.compress {
-            stages = Rc::new(CompressionMetrics::new(stages, settings, &self.metrics, &labels));
+            stages = Rc::new(CompressionMetrics::new(
+                stages,
+                settings,
+                &self.metrics,
+                &labels,
+            ));
         }
         stages = Rewrite::layer(&route.path, settings, stages);
         let with_forwarded_headers = |next| Rc::new(AddForwardedHeaders(next, loop_token.clone()));

@@ -45,7 +45,11 @@ pub fn preflight(cors: &Cors, request: &Request, requested_method: Method) -> Re
 }
 
 /// The route's CORS headers replace the origin's.
-pub fn apply_response_headers(cors: &Cors, allowed_origin: Option<HeaderValue>, response: &mut HeaderMap) {
+pub fn apply_response_headers(
+    cors: &Cors,
+    allowed_origin: Option<HeaderValue>,
+    response: &mut HeaderMap,
+) {
     if !cors.allows_any_origin() && !list_contains(response, VARY, "origin") {
         response.append(VARY, HeaderValue::from_static("origin"));
     }

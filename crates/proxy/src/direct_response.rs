@@ -7,7 +7,7 @@ use http::{HeaderValue, StatusCode};
 use ipnet::IpNet;
 use menshen_exchange::headers::{FORWARDED_PROTO, list_items};
 use menshen_exchange::{Caller, Failure, Request, Response};
-use proxy_config::{Redirect, FixedResponse};
+use proxy_config::{FixedResponse, Redirect};
 
 use crate::route::{escape_path, replace_prefix};
 

@@ -16,7 +16,7 @@ use http::{HeaderName, HeaderValue, Uri, Version};
 use menshen_exchange::headers::{GrpcKind, grpc_timeout, list_contains};
 use menshen_exchange::{Caller, Failure, Fetch, Problem, Request, Response};
 use proxy_config::{
-    AddressRules, LimitKind, Auth, CacheRules, HostMap, QueueOrder, Route, Service, Upstream,
+    AddressRules, Auth, CacheRules, HostMap, LimitKind, QueueOrder, Route, Service, Upstream,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use crate::auth::ApiKeys;
 use crate::encoding::Encoding;
 use crate::forwarding::LoopToken;
-use crate::limit::{Rule, RequestSource, client_address};
+use crate::limit::{RequestSource, Rule, client_address};
 use crate::route::SiteRoutes;
 use crate::upstream::upstream_name;
 use crate::{ProxyBuilder, cache, direct_response, forwarding, normalise, route};
@@ -119,9 +119,13 @@ impl Explainer {
         let builder = self.0.load_full();
         let (gate, headers) = (identify(&request), request.headers().clone());
         let (mut explanation, mut rules) = (Explanation::default(), &[][..]);
-        if let Err(failure) =
-            builder.dry_run(request, &caller, gate.is_some(), &mut explanation, &mut rules)
-        {
+        if let Err(failure) = builder.dry_run(
+            request,
+            &caller,
+            gate.is_some(),
+            &mut explanation,
+            &mut rules,
+        ) {
             explanation.refusal = Some(Problem::from(&failure).into());
         }
         let sender = RequestSource {
@@ -170,11 +174,19 @@ impl ProxyBuilder {
         }
 
         let routes = site.routes.iter().zip(&plan.routes);
-        let routes = SiteRoutes::new(site, routes.map(|(route, rules)| RouteWithRules(route, rules)));
+        let routes = SiteRoutes::new(
+            site,
+            routes.map(|(route, rules)| RouteWithRules(route, rules)),
+        );
         let &RouteWithRules(route, route_rules) = routes.select(&mut request, |_| is_gate)?;
         (explanation.route, *rules) = (Some(route.name()), route_rules);
         admit(&route.addresses)?;
-        forwarding::sanitize_request(&mut request, caller, trusted, &forwarding::identity_headers(config));
+        forwarding::sanitize_request(
+            &mut request,
+            caller,
+            trusted,
+            &forwarding::identity_headers(config),
+        );
         match &route.auth {
             Some(Auth::Keys(keys)) => {
                 let (name, _) =
@@ -192,7 +204,8 @@ impl ProxyBuilder {
         explanation.timeout("write_timeout", limits.write_timeout);
         explanation.service = Some(match &route.service {
             Service::Proxy(settings) => {
-                LoopToken::new(&self.identity, &upstream_name(site, route)).check(request.headers())?;
+                LoopToken::new(&self.identity, &upstream_name(site, route))
+                    .check(request.headers())?;
                 forwarding::check_last_hop(&mut request)?;
                 if cache::Cache::keys_on_client(settings) {
                     forwarding::add_forwarded_headers(request.headers_mut(), caller);

@@ -11,7 +11,7 @@ use http::header::{ALLOW, AUTHORIZATION, COOKIE, Entry, FORWARDED, HOST, MAX_FOR
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use ipnet::IpNet;
 use menshen_exchange::headers::{
-    FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, list_items, list_contains, remove_hop_by_hop,
+    FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, list_contains, list_items, remove_hop_by_hop,
 };
 use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
 use proxy_config::{Auth, Config, KEY_NAME_HEADER};
@@ -68,7 +68,12 @@ impl LoopToken {
 }
 
 /// Removes hop-by-hop and spoofable headers, and adds this hop to `Via`.
-pub fn sanitize_request(request: &mut Request, caller: &Caller, trusted: &[IpNet], identity_headers: &[HeaderName]) {
+pub fn sanitize_request(
+    request: &mut Request,
+    caller: &Caller,
+    trusted: &[IpNet],
+    identity_headers: &[HeaderName],
+) {
     let (via, headers) = (via(request.version()), request.headers_mut());
     let takes_trailers = list_contains(headers, TE, "trailers");
     remove_hop_by_hop(headers);
@@ -76,7 +81,8 @@ pub fn sanitize_request(request: &mut Request, caller: &Caller, trusted: &[IpNet
     let is_trusted = trusted.iter().any(|network| network.contains(&client));
     let is_forged = |name: &&HeaderName| {
         let ours = identity_headers.iter().map(HeaderName::as_str);
-        ours.chain(ALWAYS_STRIPPED).any(|it| name_matches(name, it)) || !is_trusted && is_forwarding_header(name)
+        ours.chain(ALWAYS_STRIPPED).any(|it| name_matches(name, it))
+            || !is_trusted && is_forwarding_header(name)
     };
     while let Some(claim) = headers.keys().find(is_forged).cloned() {
         headers.remove(claim);
@@ -95,7 +101,8 @@ pub fn identity_headers(config: &Config) -> Vec<HeaderName> {
         .flat_map(|route| &route.auth)
         .flat_map(Auth::identity_headers);
     let mut names = Vec::from_iter(
-        from_auth.chain([KEY_NAME_HEADER])
+        from_auth
+            .chain([KEY_NAME_HEADER])
             .filter(|it| ![AUTHORIZATION, COOKIE].contains(it)),
     );
     names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));

@@ -22,7 +22,7 @@ mod welcome;
 
 pub use admin_gate_api::AdminGateApi;
 pub use auth::ValidKeys;
-pub use builder::{ProxyBuilder, Proxy};
+pub use builder::{Proxy, ProxyBuilder};
 pub use explain::{Explainer, Explanation, Question};
 pub use meter::FirstEventScanner;
 pub use upstream::UpstreamMonitor;

@@ -48,7 +48,10 @@ fn join_cookies(headers: &mut HeaderMap) {
 
 /// The target's authority wins over `Host` in HTTP/1.1 (RFC 9112 §3.2.2); later versions must
 /// have the two agree (RFC 9113 §8.3.1).
-fn resolve_authority(target_authority: Option<Authority>, request: &mut Request) -> Result<(), Failure> {
+fn resolve_authority(
+    target_authority: Option<Authority>,
+    request: &mut Request,
+) -> Result<(), Failure> {
     let mut hosts = request.headers().get_all(HOST).iter();
     let (host, None) = (hosts.next(), hosts.next()) else {
         return Err(INVALID_HOST);

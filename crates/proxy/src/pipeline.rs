@@ -15,7 +15,7 @@ use menshen_exchange::{Caller, ErrorFormat, Failure, Fetch, Handler, Request, Re
 use proxy_config::{AddressRules, Config, HostMap, Redirect};
 
 use super::auth::RevocationToken;
-use crate::auth::{Authenticator, AuthResult};
+use crate::auth::{AuthResult, Authenticator};
 use crate::direct_response::PreparedResponse;
 use crate::forwarding::LoopToken;
 use crate::limit::{Limiter, Permit, RequestSource, client_address};
@@ -56,7 +56,9 @@ pub(super) struct Route {
 
 impl Route {
     fn depends_on_client_address(&self) -> bool {
-        self.settings.has_restrictions() || self.limiter.is_some() || matches!(self.target, Target::Local)
+        self.settings.has_restrictions()
+            || self.limiter.is_some()
+            || matches!(self.target, Target::Local)
     }
 }
 
@@ -118,7 +120,9 @@ impl Pipeline {
             return direct_response::to_https(request, self.tls_port);
         }
 
-        let route = matched.insert(self.match_route(site, request, caller)?).route;
+        let route = matched
+            .insert(self.match_route(site, request, caller)?)
+            .route;
         if caller.is_handshake_pending() && route.depends_on_client_address() {
             caller.wait_for_handshake().await?;
         }
@@ -126,11 +130,17 @@ impl Pipeline {
             return Ok(response);
         }
 
-        let Authorized { permit, key, revocation } = match &route.authenticator {
-            Some(authenticator) => match Box::pin(self.authorize(authenticator, request, caller)).await? {
-                ControlFlow::Continue(authorized) => authorized,
-                ControlFlow::Break(refusal) => return Ok(refusal),
-            },
+        let Authorized {
+            permit,
+            key,
+            revocation,
+        } = match &route.authenticator {
+            Some(authenticator) => {
+                match Box::pin(self.authorize(authenticator, request, caller)).await? {
+                    ControlFlow::Continue(authorized) => authorized,
+                    ControlFlow::Break(refusal) => return Ok(refusal),
+                }
+            }
             None => Authorized::default(),
         };
         key.iter().for_each(|key| request_meter.set_api_key(key));
@@ -150,7 +160,9 @@ impl Pipeline {
             }
             permit => permit?,
         };
-        permit.iter().for_each(|permit| permit.wrap_request(request));
+        permit
+            .iter()
+            .for_each(|permit| permit.wrap_request(request));
 
         let response = self.dispatch(route, revocation, request, caller).await?;
         Ok(match permit {
@@ -172,7 +184,11 @@ impl Pipeline {
                 trusted,
             ));
         }
-        if let Some(certificate) = caller.connection.as_ref().and_then(|it| it.certificate.get()) {
+        if let Some(certificate) = caller
+            .connection
+            .as_ref()
+            .and_then(|it| it.certificate.get())
+        {
             request.extensions_mut().insert(certificate);
         }
         let Some(site) = site.and_then(|index| self.sites.get(index)) else {
@@ -196,8 +212,8 @@ impl Pipeline {
         let route = site.routes.select(request, is_known).or_else(|failure| {
             (self.admit(&site.limiter, None, None, request, caller)).and(Err(failure))
         })?;
-        let allowed_origin =
-            (route.settings.cors.as_ref()).and_then(|it| cors::allowed_origin(it, request.headers()));
+        let allowed_origin = (route.settings.cors.as_ref())
+            .and_then(|it| cors::allowed_origin(it, request.headers()));
         Ok(MatchedRoute {
             route,
             allowed_origin,
@@ -238,9 +254,18 @@ impl Pipeline {
         caller: &Caller,
     ) -> Result<ControlFlow<Response, Authorized>, Failure> {
         let permit = self.admit(by_client, None, None, request, caller)?;
-        forwarding::sanitize_request(request, caller, &self.config.trusted_proxies, &self.identity_headers);
+        forwarding::sanitize_request(
+            request,
+            caller,
+            &self.config.trusted_proxies,
+            &self.identity_headers,
+        );
         Ok(match authenticator.check(request, caller).await? {
-            AuthResult::Allow(key, revocation) => ControlFlow::Continue(Authorized { permit, key, revocation }),
+            AuthResult::Allow(key, revocation) => ControlFlow::Continue(Authorized {
+                permit,
+                key,
+                revocation,
+            }),
             AuthResult::Deny(response) => ControlFlow::Break(response),
         })
     }
@@ -332,7 +357,7 @@ impl Pipeline {
 }
 
 impl<'a> MatchedRoute<'a> {
-    /// Returns the route's `stream_types`.
+    /// Applies the route's CORS rules and header edits, and returns its `stream_types`.
     fn apply_response_headers(self, response: &mut Response) -> &'a [String] {
         let (settings, headers) = (&self.route.settings, response.headers_mut());
         if let Some(rules) = &settings.cors {
@@ -360,9 +385,11 @@ impl Handler for PipelineHandle {
         mut request: Request,
         caller: &'a Caller,
     ) -> LocalBoxFuture<'a, Response> {
-        let (pipeline, error_format) = (self.0.borrow().clone(), ErrorFormat::for_request(&request));
+        let (pipeline, error_format) =
+            (self.0.borrow().clone(), ErrorFormat::for_request(&request));
         Box::pin(async move {
-            let (mut request_meter, mut matched) = (RequestMeter::start(&pipeline.meter, &request, caller), None);
+            let (mut request_meter, mut matched) =
+                (RequestMeter::start(&pipeline.meter, &request, caller), None);
             let outcome = pipeline
                 .run(&mut request, caller, &mut request_meter, &mut matched)
                 .await;
@@ -372,7 +399,9 @@ impl Handler for PipelineHandle {
                 request_meter.on_rejected(&failure);
                 error_format.render_with(&failure, |problem| problem.with("trace_id", trace_id))
             });
-            let stream_types = matched.map_or(&[][..], |matched| matched.apply_response_headers(&mut response));
+            let stream_types = matched.map_or(&[][..], |matched| {
+                matched.apply_response_headers(&mut response)
+            });
             // Metered before `wrap_body_errors`, which would make a failed call look complete.
             request_meter.on_response(&mut response, stream_types);
             if is_refusal {

@@ -3,7 +3,7 @@
 
 use menshen_access::{HeavyPass, Score, SecondLook, Template};
 use menshen_runtime::timings::Stage;
-use models::{QuantisedEmbedding, Face, Image, ModelError};
+use models::{Face, Image, ModelError, QuantisedEmbedding};
 
 use crate::gallery::{Candidate, Gallery, Nearest};
 use crate::inference::Vector;
@@ -62,7 +62,8 @@ impl<'a> Pipeline<'a> {
         }
         let is_thorough = self.job.settings.zone.second_look == SecondLook::Always;
         if let Some((second, gallery)) = self.second_embedder(nearest)
-            && (is_thorough || is_within_margin(*nearest, threshold, second.weight * MAX_DISAGREEMENT))
+            && (is_thorough
+                || is_within_margin(*nearest, threshold, second.weight * MAX_DISAGREEMENT))
             && let Some(probe) = self.fused_embedding(&second.model, &mut finer)?
         {
             *nearest = ranked(nearest.map(|near| {
@@ -98,7 +99,11 @@ impl<'a> Pipeline<'a> {
         finer: &mut Option<Face>,
     ) -> Result<Option<QuantisedEmbedding>, RecognizeError> {
         let (plain, recognizer) = (self.embedding(model)?, self.recognizer);
-        if self.inference.mirrored.iter().all(|it| it.model != model.id)
+        if self
+            .inference
+            .mirrored
+            .iter()
+            .all(|it| it.model != model.id)
             && let Some(picture) = self.picture()?
         {
             let face = match finer {
@@ -109,7 +114,11 @@ impl<'a> Pipeline<'a> {
             let model = model.id.clone();
             self.inference.mirrored.push(Template { model, vector });
         }
-        let mirrored = self.inference.mirrored.iter().find(|it| it.model == model.id);
+        let mirrored = self
+            .inference
+            .mirrored
+            .iter()
+            .find(|it| it.model == model.id);
         let face = self
             .inference
             .face

@@ -1,7 +1,7 @@
 //! Checks a photo for enrolment, makes its templates, and compares them with those enrolled.
 
 use menshen_access::{Fingerprint, PersonKey, Reason, Score, Template};
-use models::{Appearance, Detector, QuantisedEmbedding, Face, Image, ModelError, Rect};
+use models::{Appearance, Detector, Face, Image, ModelError, QuantisedEmbedding, Rect};
 use proxy_config::ImageLimit;
 use zeroize::Zeroizing;
 
@@ -45,7 +45,11 @@ pub enum UnusablePhoto {
 }
 
 impl Recognizer {
-    pub fn prepare_enrolment(&self, photo: &[u8], limit: ImageLimit) -> Result<EnrolmentPhoto, UnusablePhoto> {
+    pub fn prepare_enrolment(
+        &self,
+        photo: &[u8],
+        limit: ImageLimit,
+    ) -> Result<EnrolmentPhoto, UnusablePhoto> {
         let (image, face, subject) = self.upright_primary_face(decode(photo, limit, None)?)?;
         if subject.ambiguous {
             return Err(UnusablePhoto::SeveralFaces);
@@ -60,12 +64,17 @@ impl Recognizer {
     }
 
     /// The photo's worst flaw, if it has one.
-    pub fn photo_flaw(&self, photo: &[u8], limit: ImageLimit) -> Result<Option<Reason>, UnusablePhoto> {
+    pub fn photo_flaw(
+        &self,
+        photo: &[u8],
+        limit: ImageLimit,
+    ) -> Result<Option<Reason>, UnusablePhoto> {
         let (image, face, subject) = match self.upright_primary_face(decode(photo, limit, None)?) {
             Err(UnusablePhoto::NoFace) => return Ok(Some(Reason::NoFace)),
             found => found?,
         };
-        let (quality, worst) = quality::assess(subject.size, &Appearance::from_face(&image, &face)?);
+        let (quality, worst) =
+            quality::assess(subject.size, &Appearance::from_face(&image, &face)?);
         Ok(match subject.ambiguous {
             true => Some(Reason::SeveralFaces),
             false => (quality < GOOD_QUALITY).then_some(worst),
@@ -73,7 +82,11 @@ impl Recognizer {
     }
 
     /// Embeds a stored crop with each of the `wanted` models that is loaded.
-    pub fn templates(&self, crop: &[u8], wanted: &[Fingerprint]) -> Result<Vec<Template>, UnusablePhoto> {
+    pub fn templates(
+        &self,
+        crop: &[u8],
+        wanted: &[Fingerprint],
+    ) -> Result<Vec<Template>, UnusablePhoto> {
         let (image, face) = self.decode_crop(crop)?;
         let models = self.models.all().filter(|model| wanted.contains(&model.id));
         Ok(self.embed_with(models, &image, &face)?)
@@ -110,7 +123,10 @@ impl Recognizer {
     }
 
     /// A scan has no orientation tag, so the image is rotated until the face is upright.
-    fn upright_primary_face(&self, mut image: Image) -> Result<(Image, Face, PrimaryFace), UnusablePhoto> {
+    fn upright_primary_face(
+        &self,
+        mut image: Image,
+    ) -> Result<(Image, Face, PrimaryFace), UnusablePhoto> {
         let detector = self.engine.detector();
         for _ in 0..2 {
             let turns = match self.find_primary_face(&image)? {

@@ -122,7 +122,8 @@ pub(super) fn score_frame(
         return Ok(None);
     };
     let mut face = faces[subject.index];
-    if requirements.region.is_some() && bounds.iter().any(|other| other.side() > 2.0 * subject.size) {
+    if requirements.region.is_some() && bounds.iter().any(|other| other.side() > 2.0 * subject.size)
+    {
         face = detector.refine(image, &face, REGION_REFINE_SIDE)?;
     }
     let is_upright = detector.upright_rotation(image, &face)? == 0;
@@ -185,7 +186,8 @@ fn most_prominent(scored_frames: &[Option<ScoredFrame>]) -> Option<&ScoredFrame>
 /// The usable frames, best first. A far less prominent face, in a frame that missed the primary
 /// face, is a bystander's.
 pub(super) fn usable(scored_frames: &[Option<ScoredFrame>]) -> Vec<usize> {
-    let least = most_prominent(scored_frames).map_or(0.0, |seen| RIVAL_PROMINENCE * seen.prominence);
+    let least =
+        most_prominent(scored_frames).map_or(0.0, |seen| RIVAL_PROMINENCE * seen.prominence);
     let seen = (scored_frames.iter().enumerate()).filter_map(|(at, seen)| Some((at, (*seen)?)));
     let mut usable =
         Vec::from_iter(seen.filter(|(_, it)| it.flaw.is_none() && it.prominence >= least));

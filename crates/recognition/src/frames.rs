@@ -7,7 +7,7 @@ use models::{Face, Image, ImageError, ImageLimits};
 use proxy_config::ImageLimit;
 
 use crate::frame_scorer::{FrameRequirements, ScoredFrame};
-use crate::{BadImage, Job, Input, RecognizeError, Recognizer, frame_scorer, liveness};
+use crate::{BadImage, Input, Job, RecognizeError, Recognizer, frame_scorer, liveness};
 
 /// A frame and its primary face.
 pub struct FaceImage {
@@ -40,13 +40,17 @@ impl Burst {
 
     /// The yaw in each frame that has an unambiguous face, however turned or blurred, in order.
     pub fn yaws(&self) -> impl Iterator<Item = (usize, f32)> {
-        (self.scored_frames.iter().enumerate())
-            .filter_map(|(index, seen)| Some((index, seen.filter(ScoredFrame::is_unambiguous)?.face.yaw())))
+        (self.scored_frames.iter().enumerate()).filter_map(|(index, seen)| {
+            Some((index, seen.filter(ScoredFrame::is_unambiguous)?.face.yaw()))
+        })
     }
 }
 
 impl Recognizer {
-    pub(super) fn score_burst(&self, job: &mut Job) -> Result<Result<Burst, Unusable>, RecognizeError> {
+    pub(super) fn score_burst(
+        &self,
+        job: &mut Job,
+    ) -> Result<Result<Burst, Unusable>, RecognizeError> {
         let (requirements, limit) = (self.requirements(job), self.limit.for_attempt().pixels);
         let (mut pixels, mut scored_frames, mut held) = (0, Vec::new(), None);
         for index in 0..job.input.frames().len() {
@@ -68,7 +72,8 @@ impl Recognizer {
             }
         }
         let chosen = frame_scorer::best_frame(&scored_frames);
-        let (Ok(chosen), Some(seen)) = (chosen, chosen.ok().and_then(|at| scored_frames[at])) else {
+        let (Ok(chosen), Some(seen)) = (chosen, chosen.ok().and_then(|at| scored_frames[at]))
+        else {
             let qualities = scored_frames.iter().flatten().map(|seen| seen.quality.0);
             let quality = qualities.reduce(f32::max).map(Score);
             return Ok(Err((chosen.err().unwrap_or(Reason::NoFace), quality)));

@@ -67,8 +67,10 @@ impl HotSet {
     pub fn take_unchecked(&mut self, gallery: &Gallery, limit: usize) -> Vec<PersonKey> {
         if self.version.replace(gallery.version()) != Some(gallery.version()) {
             self.rows = Gallery::new(self.width);
-            self.sequence_of.retain(|person, _| gallery.contains(*person));
-            self.by_sequence.retain(|_, person| gallery.contains(*person));
+            self.sequence_of
+                .retain(|person, _| gallery.contains(*person));
+            self.by_sequence
+                .retain(|_, person| gallery.contains(*person));
             self.unchecked = self.by_sequence.clone();
         }
         let latest = std::iter::from_fn(|| self.unchecked.pop_last());
@@ -86,7 +88,11 @@ impl HotSet {
 
 /// Those of `people` against whom nobody else scores `limit`. It scans the gallery, so call it with
 /// no lock held.
-pub fn without_look_alikes(gallery: &Gallery, people: Vec<PersonKey>, limit: Score) -> Vec<(PersonKey, QuantisedEmbedding)> {
+pub fn without_look_alikes(
+    gallery: &Gallery,
+    people: Vec<PersonKey>,
+    limit: Score,
+) -> Vec<(PersonKey, QuantisedEmbedding)> {
     let with_row = |person| Some((person, gallery.row(person)?));
     let mut people: Vec<_> = people.into_iter().filter_map(with_row).collect();
     let rows: Vec<_> = people.iter().map(|(_, row)| row).collect();
@@ -104,7 +110,11 @@ mod tests {
     use crate::testing::{WIDTH, face, key, like};
 
     fn enrol(gallery: &mut Gallery, person: usize, face: &[f32]) {
-        gallery.put(key(person), &Groups::new(), &QuantisedEmbedding::new(face).unwrap());
+        gallery.put(
+            key(person),
+            &Groups::new(),
+            &QuantisedEmbedding::new(face).unwrap(),
+        );
     }
 
     fn held(hot: &HotSet, gallery: &Gallery) -> Vec<usize> {

@@ -6,7 +6,7 @@ use zeroize::Zeroizing;
 
 use crate::frames::FaceImage;
 use crate::gallery::{Nearest, Version};
-use crate::{BadVector, Job, Input, Probe, RecognizeError, Recognizer};
+use crate::{BadVector, Input, Job, Probe, RecognizeError, Recognizer};
 
 pub type Vector = Zeroizing<Vec<f32>>;
 
@@ -63,7 +63,13 @@ impl Recognizer {
             Ok(burst) => burst,
             Err((reason, quality)) => {
                 let inference = Inference::new(Err(reason));
-                return Ok((Inference { quality, ..inference }, None));
+                return Ok((
+                    Inference {
+                        quality,
+                        ..inference
+                    },
+                    None,
+                ));
             }
         };
         // A spoof is embedded too, to know whose face is being tried.

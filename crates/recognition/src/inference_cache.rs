@@ -36,7 +36,9 @@ impl InferenceCache {
 
     pub fn get(&self, key: &Digest, removals: u64, now: Instant) -> Option<Inference> {
         let entry = self.entries.get(key)?;
-        entry.is_valid(removals, now).then(|| entry.inference.clone())
+        entry
+            .is_valid(removals, now)
+            .then(|| entry.inference.clone())
     }
 
     /// Storing an entry again does not extend its lifetime.
@@ -59,7 +61,8 @@ impl InferenceCache {
     /// Drops expired entries. After an erasure it drops everything, because a frame that matched
     /// nobody may still be of that person.
     pub fn purge(&mut self, removals: u64, now: Instant) {
-        self.entries.retain(|_, entry| entry.is_valid(removals, now));
+        self.entries
+            .retain(|_, entry| entry.is_valid(removals, now));
         if self.entries.len() < self.order.len() {
             self.order.retain(|key| self.entries.contains_key(key));
         }
@@ -99,7 +102,10 @@ mod tests {
         assert!(inference_cache.get(&key(1), 0, now + LIFE).is_none());
         assert!(inference_cache.get(&key(1), 1, now).is_none());
         inference_cache.purge(0, now + LIFE);
-        assert_eq!((inference_cache.entries.len(), inference_cache.order.len()), (1, 1));
+        assert_eq!(
+            (inference_cache.entries.len(), inference_cache.order.len()),
+            (1, 1)
+        );
         inference_cache.purge(1, now + LIFE);
         assert!(inference_cache.entries.is_empty());
     }

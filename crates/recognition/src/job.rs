@@ -1,12 +1,12 @@
 //! The recognizer's input, result and error types.
 
 use bytes::Bytes;
-use menshen_access::{MatchResult, Fingerprint, Gate, PersonKey, Template};
+use menshen_access::{Fingerprint, Gate, MatchResult, PersonKey, Template};
 use menshen_runtime::timings::Timings;
 use models::ModelError;
 use serde::{Deserialize, Serialize};
 
-use crate::{Settings, LivenessSignals};
+use crate::{LivenessSignals, Settings};
 
 #[derive(Clone)]
 pub enum Input {

@@ -1,12 +1,12 @@
 //! Whether a frame in which someone was admitted may become another photo of them.
 
-use menshen_access::{MatchResult, Liveness, PersonKey, Score, Template, Zone};
+use menshen_access::{Liveness, MatchResult, PersonKey, Score, Template, Zone};
 use models::QuantisedEmbedding;
 use zeroize::Zeroizing;
 
 use crate::enrolment::{GOOD_QUALITY, MIN_FACE, stored_crop};
 use crate::thresholds::SearchScope;
-use crate::{Job, Recognizer, LivenessSignals, Snapshot, centroid, cosine};
+use crate::{Job, LivenessSignals, Recognizer, Snapshot, centroid, cosine};
 
 /// Without a card, the face must beat the threshold by this much, which a hundredth as many
 /// strangers do.
@@ -63,7 +63,10 @@ impl Recognizer {
             1,
         );
         let score = cosine(&centroid(enrolled.iter().filter(is_firsts)), new).0;
-        let mut nearest = gallery.nearest(&QuantisedEmbedding::new(new)?).into_iter().flatten();
+        let mut nearest = gallery
+            .nearest(&QuantisedEmbedding::new(new)?)
+            .into_iter()
+            .flatten();
         let mut held = enrolled.iter().chain(learned).filter(is_firsts);
         let is_theirs = gallery.contains(person)
             && score >= threshold.0 + if has_card { 0.0 } else { WIDE_MARGIN }

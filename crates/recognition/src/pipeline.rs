@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use menshen_access::{
-    Digest, MatchResult, Liveness, PersonKey, Reason, Score, Search, SecondLook, Template,
+    Digest, Liveness, MatchResult, PersonKey, Reason, Score, Search, SecondLook, Template,
 };
 use menshen_runtime::timings::Stage;
 use models::QuantisedEmbedding;
@@ -16,7 +16,7 @@ use crate::liveness::Presentation;
 use crate::model::Model;
 use crate::thresholds::SearchScope;
 use crate::{
-    BadVector, Job, JobResult, Input, Probe, RecognizeError, Recognizer, Snapshot, matching,
+    BadVector, Input, Job, JobResult, Probe, RecognizeError, Recognizer, Snapshot, matching,
 };
 
 /// A smaller gallery stays in the CPU cache, so waiting to share a scan with the rest of the batch
@@ -102,12 +102,7 @@ impl Recognizer {
 }
 
 impl<'a> Pipeline<'a> {
-    fn new(
-        recognizer: &'a Recognizer,
-        snapshot: &'a Snapshot,
-        now: Instant,
-        mut job: Job,
-    ) -> Self {
+    fn new(recognizer: &'a Recognizer, snapshot: &'a Snapshot, now: Instant, mut job: Job) -> Self {
         job.timings.lap(Stage::Queue);
         if job.late {
             job.settings.zone.second_look = SecondLook::Always;
@@ -121,10 +116,7 @@ impl<'a> Pipeline<'a> {
         (finding.liveness, finding.detector_side) = match job.input {
             Input::Vector(Probe { signs: None, .. }) => (Liveness::Off, None),
             Input::Vector(_) => (job.settings.zone.liveness, None),
-            _ => (
-                job.settings.zone.liveness,
-                Some(job.settings.detector_side),
-            ),
+            _ => (job.settings.zone.liveness, Some(job.settings.detector_side)),
         };
         Self {
             cache_key: (recognizer.has_cache && !job.late).then(|| recognizer.cache_key(&job)),
@@ -143,8 +135,12 @@ impl<'a> Pipeline<'a> {
     fn prepare_query(&mut self) -> Result<Option<Query<'a>>, RecognizeError> {
         let (recognizer, job, removals) =
             (self.recognizer, &mut self.job, self.snapshot.removals());
-        let known =
-            (self.cache_key).and_then(|key| recognizer.recent().inference_cache.get(&key, removals, self.now));
+        let known = (self.cache_key).and_then(|key| {
+            recognizer
+                .recent()
+                .inference_cache
+                .get(&key, removals, self.now)
+        });
         self.finding.cached = known.is_some();
         (self.inference, self.picture) = match known {
             Some(inference) => (inference, None),
@@ -166,9 +162,12 @@ impl<'a> Pipeline<'a> {
         let (job, settings) = (&self.job, &self.job.settings);
         let tries = match self.face().filter(|_| !job.late) {
             None => 1,
-            Some(face) => {
-                (recognizer.recent().retry_tracker).count_try(job.gate.key, face, job.claim, self.now)
-            }
+            Some(face) => (recognizer.recent().retry_tracker).count_try(
+                job.gate.key,
+                face,
+                job.claim,
+                self.now,
+            ),
         };
         let thresholds = match settings.campus_people {
             0 => recognizer.thresholds(model, &settings.zone.campus, gallery),
@@ -178,8 +177,11 @@ impl<'a> Pipeline<'a> {
         let everyone = (recognizer.models.deciding()).filter_map(|model| self.gallery(model));
         let held = everyone.map(Gallery::people).max().unwrap_or(0);
         let people = held.max(settings.campus_people);
-        let among = job.claim.map_or(SearchScope::People(people), |_| SearchScope::Claimed);
-        let mut threshold = thresholds.match_threshold(settings.zone.false_accept_target, among, tries);
+        let among = job
+            .claim
+            .map_or(SearchScope::People(people), |_| SearchScope::Claimed);
+        let mut threshold =
+            thresholds.match_threshold(settings.zone.false_accept_target, among, tries);
         if job.claim.is_none() && (people > held || unseen) {
             threshold.0 += matching::PARTIAL_GALLERY_MARGIN;
         }
@@ -252,7 +254,10 @@ impl<'a> Pipeline<'a> {
     }
 
     /// The face's embedding by this model, computed now if it is missing and there is an image.
-    pub fn embedding(&mut self, model: &Model) -> Result<Option<QuantisedEmbedding>, RecognizeError> {
+    pub fn embedding(
+        &mut self,
+        model: &Model,
+    ) -> Result<Option<QuantisedEmbedding>, RecognizeError> {
         if (self.inference.face.as_ref()).is_ok_and(|face| face.vector(&model.id).is_none())
             && let Some(FaceImage { image, face, .. }) = self.picture()?
         {
@@ -285,7 +290,9 @@ impl<'a> Pipeline<'a> {
             && matching::identify(nearest, matching::hot_set_threshold(query.threshold)).is_ok()
         {
             (Search::HotSet, nearest)
-        } else if gallery.people() < SHARED_SCAN_MIN_PEOPLE || (always_heavy && self.picture.is_some()) {
+        } else if gallery.people() < SHARED_SCAN_MIN_PEOPLE
+            || (always_heavy && self.picture.is_some())
+        {
             (Search::Campus, gallery.nearest(&query.probe))
         } else {
             return None;
@@ -355,7 +362,11 @@ impl<'a> Pipeline<'a> {
             is_exit: settings.is_exit,
             has_card: settings.has_card,
         };
-        let verdict = self.recognizer.recent().liveness.evaluate(&presentation, self.now);
+        let verdict = self
+            .recognizer
+            .recent()
+            .liveness
+            .evaluate(&presentation, self.now);
         (self.finding.reason, self.finding.repeated_spoofs) = (verdict.reason, verdict.alarm);
     }
 
@@ -401,12 +412,18 @@ impl<'a> Pipeline<'a> {
             }
             if self.missing_templates.is_empty() {
                 let (gate, limit) = (job.gate.key, zone.retries.get());
-                finding.reason = recent
-                    .retry_tracker
-                    .limit_retries(gate, finding.reason, limit, self.now);
+                finding.reason =
+                    recent
+                        .retry_tracker
+                        .limit_retries(gate, finding.reason, limit, self.now);
             }
             if let Some(key) = self.cache_key {
-                (recent.inference_cache).put(key, self.inference, self.snapshot.removals(), self.now);
+                (recent.inference_cache).put(
+                    key,
+                    self.inference,
+                    self.snapshot.removals(),
+                    self.now,
+                );
             }
         }
         self.job.timings.lap(Stage::Rules);

@@ -53,7 +53,8 @@ pub fn choose(faces: &[Rect], view: Rect) -> Option<PrimaryFace> {
 
     let (first, others) = all.split_first()?;
     let ambiguous = others.iter().any(|other| {
-        other.prominence >= RIVAL_PROMINENCE * first.prominence || other.size >= RIVAL_SIZE * first.size
+        other.prominence >= RIVAL_PROMINENCE * first.prominence
+            || other.size >= RIVAL_SIZE * first.size
     });
     Some(PrimaryFace {
         ambiguous,

@@ -81,7 +81,8 @@ mod tests {
 
     #[test]
     fn each_fault_has_the_reason_that_mends_it() {
-        let dark = |face: &mut Appearance| (face.brightness, face.background_brightness) = (5.0, 9.0);
+        let dark =
+            |face: &mut Appearance| (face.brightness, face.background_brightness) = (5.0, 9.0);
         assert_eq!(flaw(MIN_FACE, |_| {}), None);
         assert_eq!(flaw(39.0, |_| {}), Some(Reason::FaceTooSmall));
         assert_eq!(flaw(99.0, dark), Some(Reason::TooDark));
@@ -89,6 +90,9 @@ mod tests {
         assert_eq!(flaw(99.0, |f| f.overexposed = 1.0), Some(Reason::TooBright));
         assert_eq!(flaw(99.0, |f| f.sharpness = 0.01), Some(Reason::Blurred));
         assert_eq!(flaw(99.0, |f| f.head_turn = 2.0), Some(Reason::FaceTurned));
-        assert_eq!(flaw(99.0, |f| f.head_turn = f32::NAN), Some(Reason::FaceTurned));
+        assert_eq!(
+            flaw(99.0, |f| f.head_turn = f32::NAN),
+            Some(Reason::FaceTurned)
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use menshen_access::{CampusId, Fingerprint, PersonKey, Reason, Template, Zone};
-use models::{QuantisedEmbedding, Engine, ModelError, ModelSet};
+use models::{Engine, ModelError, ModelSet, QuantisedEmbedding};
 use proxy_config::{Device, ImageLimit, Recognition};
 
 use crate::calibration::CachedFit;
@@ -72,7 +72,8 @@ impl Recognizer {
             detector: config.detector.clone(),
             embedder,
             // Tests with synthetic models have no such files. An optimised build always loads them.
-            has_liveness: !(cfg!(debug_assertions) && std::env::var_os("MENSHEN_TEST_WITHOUT_LIVENESS").is_some()),
+            has_liveness: !(cfg!(debug_assertions)
+                && std::env::var_os("MENSHEN_TEST_WITHOUT_LIVENESS").is_some()),
             precision: precision(config),
             device: device(config),
         })?;
@@ -169,7 +170,10 @@ impl Recognizer {
             SearchScope::People(gallery.people()),
             1,
         );
-        let two = gallery.nearest(&QuantisedEmbedding::new(face)?).into_iter().flatten();
+        let two = gallery
+            .nearest(&QuantisedEmbedding::new(face)?)
+            .into_iter()
+            .flatten();
         Some(two.filter(move |it| it.score >= threshold))
     }
 
@@ -199,11 +203,17 @@ impl Recognizer {
             let limit = (budget / gallery.people().max(1)).clamp(1, MAX_HOT_SET_CHECKS);
             Some((campus.clone(), gallery, hot.take_unchecked(gallery, limit)))
         });
-        let unchecked: Vec<_> = unchecked.filter(|(.., people)| !people.is_empty()).collect();
+        let unchecked: Vec<_> = unchecked
+            .filter(|(.., people)| !people.is_empty())
+            .collect();
         drop(recent);
         for (campus, gallery, people) in unchecked {
             let thresholds = self.thresholds(&self.models.primary, &campus, gallery);
-            let checked = hot_set::without_look_alikes(gallery, people, thresholds.look_alike(gallery.people()));
+            let checked = hot_set::without_look_alikes(
+                gallery,
+                people,
+                thresholds.look_alike(gallery.people()),
+            );
             if let Some(hot) = self.recent().hot_sets.get_mut(&campus) {
                 hot.insert(gallery, checked);
             }

@@ -68,12 +68,21 @@ impl RetryTracker {
 
     /// After `limit` retries in a row, the next becomes a fallback and the count restarts, since
     /// the next frame may show someone else.
-    pub fn limit_retries(&mut self, gate: GateKey, reason: Reason, limit: u8, now: Instant) -> Reason {
+    pub fn limit_retries(
+        &mut self,
+        gate: GateKey,
+        reason: Reason,
+        limit: u8,
+        now: Instant,
+    ) -> Reason {
         // These find no fault with the frame, and liveness keeps its own count.
         if reason == Reason::MoreFrames || reason.is_challenge() {
             return reason;
         }
-        let earlier = self.retries.remove(&gate).filter(|(_, at)| now < *at + APPROACH_GAP);
+        let earlier = self
+            .retries
+            .remove(&gate)
+            .filter(|(_, at)| now < *at + APPROACH_GAP);
         match earlier.map_or(0, |(count, _)| count) {
             _ if reason.decision() != Decision::Retry => reason,
             count if count >= limit => Reason::TooManyTries,
@@ -118,7 +127,11 @@ mod tests {
             (18, GATE, Blurred, Blurred),
         ] {
             let now = start + Duration::from_secs(second);
-            assert_eq!(retry_tracker.limit_retries(gate, found, 2, now), answered, "{second}");
+            assert_eq!(
+                retry_tracker.limit_retries(gate, found, 2, now),
+                answered,
+                "{second}"
+            );
         }
     }
 
@@ -136,7 +149,10 @@ mod tests {
         assert_eq!(retry_tracker.count_try(GATE, &like(2, 0.7), None, now), 1);
         assert_eq!(retry_tracker.count_try(GATE, &face(1), None, now), 4);
         assert_eq!(retry_tracker.count_try(OTHER_GATE, &face(1), None, now), 1);
-        assert_eq!(retry_tracker.count_try(GATE, &face(1), None, now + APPROACH_GAP), 1);
+        assert_eq!(
+            retry_tracker.count_try(GATE, &face(1), None, now + APPROACH_GAP),
+            1
+        );
     }
 
     #[test]

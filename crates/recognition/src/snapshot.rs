@@ -110,7 +110,11 @@ impl Snapshot {
     }
 
     /// A gate that has just been revoked gets an empty count.
-    pub fn gate_usage(&self, gate: GateKey, select: impl Fn(&GateUsage) -> &OwnerUsage) -> OwnerUsage {
+    pub fn gate_usage(
+        &self,
+        gate: GateKey,
+        select: impl Fn(&GateUsage) -> &OwnerUsage,
+    ) -> OwnerUsage {
         self.gate_usage
             .get(&gate)
             .map(select)

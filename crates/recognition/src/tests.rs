@@ -118,22 +118,46 @@ fn neither_the_cache_nor_the_hot_set_outlives_a_change() {
         let finding = fixture.show(like(0, cosine), None);
         (finding.reason, finding.search.unwrap(), finding.cached)
     };
-    assert_eq!(summary(&fixture, 0.9), (Reason::Matched, Search::Campus, false));
-    assert_eq!(summary(&fixture, 0.9), (Reason::Matched, Search::Campus, true));
+    assert_eq!(
+        summary(&fixture, 0.9),
+        (Reason::Matched, Search::Campus, false)
+    );
+    assert_eq!(
+        summary(&fixture, 0.9),
+        (Reason::Matched, Search::Campus, true)
+    );
     fixture.recognizer.maintain(&fixture.snapshot, fixture.now);
-    assert_eq!(summary(&fixture, 0.8), (Reason::Matched, Search::HotSet, false));
-    assert_eq!(summary(&fixture, 0.5), (Reason::Matched, Search::Campus, false));
+    assert_eq!(
+        summary(&fixture, 0.8),
+        (Reason::Matched, Search::HotSet, false)
+    );
+    assert_eq!(
+        summary(&fixture, 0.5),
+        (Reason::Matched, Search::Campus, false)
+    );
 
-    assert_eq!(summary(&fixture, 0.8), (Reason::Matched, Search::HotSet, true));
+    assert_eq!(
+        summary(&fixture, 0.8),
+        (Reason::Matched, Search::HotSet, true)
+    );
     fixture.enrol(1, face(0), "default", &[]);
-    assert_eq!(summary(&fixture, 0.9), (Reason::NearTie, Search::Campus, true));
-    assert_eq!(summary(&fixture, 0.8), (Reason::NearTie, Search::Campus, true));
+    assert_eq!(
+        summary(&fixture, 0.9),
+        (Reason::NearTie, Search::Campus, true)
+    );
+    assert_eq!(
+        summary(&fixture, 0.8),
+        (Reason::NearTie, Search::Campus, true)
+    );
     fixture.change(Change::PersonErased(key(1)));
     fixture.recognizer.maintain(&fixture.snapshot, fixture.now);
     assert_eq!(summary(&fixture, 0.8).1, Search::HotSet);
 
     fixture.change(Change::PersonErased(key(0)));
-    assert_eq!(summary(&fixture, 0.8), (Reason::Unknown, Search::Campus, false));
+    assert_eq!(
+        summary(&fixture, 0.8),
+        (Reason::Unknown, Search::Campus, false)
+    );
 }
 
 #[test]
@@ -143,8 +167,8 @@ fn a_claim_is_one_comparison_and_the_cross_check_finds_whose_face_it_was() {
     fixture.enrol(0, face(0), "default", &[]);
     fixture.enrol(1, like(0, 0.47), "default", &[]);
     let claim = |vector, person| {
-        let result =
-            fixture.examine(fixture.job(Input::Vector(fixture.template(vector).into()), Some(person)));
+        let result = fixture
+            .examine(fixture.job(Input::Vector(fixture.template(vector).into()), Some(person)));
         let (probe, zone) = (result.probe.unwrap(), &fixture.zone);
         let other = (fixture.recognizer).cross_check(&probe, key(person), zone, &fixture.snapshot);
         (result.finding.unwrap().person, other.map(|o| o.person))
@@ -197,7 +221,10 @@ fn a_batch_that_shares_a_scan_gets_the_answers_that_each_would_alone() {
     let mut rng = fastrand::Rng::with_seed(1);
     let limit = Recognition::default().enrolment_image;
     for (person, id) in ["00002", "00005"].into_iter().enumerate() {
-        let portrait = fixture.recognizer.prepare_enrolment(&photo(id, 1), limit).unwrap();
+        let portrait = fixture
+            .recognizer
+            .prepare_enrolment(&photo(id, 1), limit)
+            .unwrap();
         fixture.enrol(
             person,
             portrait.templates[0].vector.to_vec(),

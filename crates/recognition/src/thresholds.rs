@@ -1,8 +1,7 @@
 //! The score that a match needs, from how highly an embedder scores strangers. docs/recognition.md
 //! has the measurements.
 
-use menshen_access::CampusFit;
-use menshen_access::{FalseAcceptTarget, Score};
+use menshen_access::{CampusFit, FalseAcceptTarget, Score};
 use proxy_config::DEFAULT_STRANGER_SCORE;
 
 /// The share of the target that a face's first try may spend. Most people need no other.
@@ -128,7 +127,12 @@ impl Thresholds {
 
     /// A stranger is compared with everyone, and may try again and again. So each comparison of
     /// each try gets its share of the target, and the shares of all tries add up to the whole.
-    pub fn match_threshold(self, target: FalseAcceptTarget, scope: SearchScope, tries: u32) -> Score {
+    pub fn match_threshold(
+        self,
+        target: FalseAcceptTarget,
+        scope: SearchScope,
+        tries: u32,
+    ) -> Score {
         let people = match scope {
             SearchScope::People(people) => people.max(1),
             SearchScope::Claimed => 1,
@@ -158,7 +162,8 @@ impl Thresholds {
     /// Above nearly any score of two different people, and no higher than a gate's default
     /// threshold.
     pub fn same_person(self, people: usize) -> Score {
-        let door = self.model_score(STRANGER_RATE * FIRST_TRY_SHARE / people.max(SMALL_CAMPUS) as f64);
+        let door =
+            self.model_score(STRANGER_RATE * FIRST_TRY_SHARE / people.max(SMALL_CAMPUS) as f64);
         Score(door.min(self.curve.enrolment[0] + self.shift) as f32)
     }
 
@@ -178,12 +183,15 @@ impl Thresholds {
     }
 
     fn threshold_for_rate(self, rate: f64) -> Score {
-        let fitted = self.fitted_score(rate).map_or(0.0, |score| score.min(CEILING));
+        let fitted = self
+            .fitted_score(rate)
+            .map_or(0.0, |score| score.min(CEILING));
         Score(self.model_score(rate).max(fitted) as f32)
     }
 
     fn fitted_score(self, rate: f64) -> Option<f64> {
-        (self.fit).map(|fit| fit.median + fit.spread * (self.model_score(rate) - self.model_score(0.5)))
+        (self.fit)
+            .map(|fit| fit.median + fit.spread * (self.model_score(rate) - self.model_score(0.5)))
     }
 
     /// The score that this share of comparisons with a stranger reach.
@@ -262,7 +270,9 @@ mod tests {
         let total: f64 = (1..100_000).map(try_share).sum();
         assert!((0.999..=1.0).contains(&total));
 
-        let on_try = |n| Thresholds::SFACE.match_threshold(1e-4.try_into().unwrap(), SearchScope::Claimed, n);
+        let on_try = |n| {
+            Thresholds::SFACE.match_threshold(1e-4.try_into().unwrap(), SearchScope::Claimed, n)
+        };
         assert!([1, 2, 3, u32::MAX].map(on_try).is_sorted_by(|a, b| a < b));
     }
 

@@ -31,7 +31,10 @@ pub fn start() -> WorkerGuard {
         .with_writer(writer);
     let (filter, handle) = reload::Layer::new(targets(LevelFilter::INFO));
     FILTER.get_or_init(|| handle);
-    tracing_subscriber::registry().with(filter).with(lines).init();
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(lines)
+        .init();
     guard
 }
 

@@ -117,10 +117,16 @@ mod tests {
 
     #[test]
     fn each_greedy_holder_leaves_half_of_the_rest() {
-        let (budget, owners) = (MemoryBudget::new(64), [(); 3].map(|()| OwnerUsage::default()));
+        let (budget, owners) = (
+            MemoryBudget::new(64),
+            [(); 3].map(|()| OwnerUsage::default()),
+        );
         let take_all = |owner: &OwnerUsage| {
             let reservations = std::iter::repeat_with(|| budget.reservation_for(owner.clone()));
-            Vec::from_iter(reservations.map_while(|mut reservation| reservation.grow(1).then_some(reservation)))
+            Vec::from_iter(
+                reservations
+                    .map_while(|mut reservation| reservation.grow(1).then_some(reservation)),
+            )
         };
 
         let taken = owners.each_ref().map(take_all);

@@ -69,7 +69,9 @@ fn for_each_element(
     );
     loop {
         match xml.read_event_into(&mut buffer)? {
-            Event::Start(it) | Event::Empty(it) if it.local_name().as_ref() == element => visit(&it),
+            Event::Start(it) | Event::Empty(it) if it.local_name().as_ref() == element => {
+                visit(&it)
+            }
             Event::Eof => return Ok(()),
             _ => {}
         }

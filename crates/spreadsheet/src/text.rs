@@ -62,7 +62,8 @@ fn cell(field: &str) -> Cell {
         .strip_prefix("=\"")
         .and_then(|it| it.strip_suffix('"'));
     let marked = (field.strip_prefix('\'')).filter(|rest| {
-        rest.starts_with(|c: char| c.is_ascii_digit()) || menshen_text::escape_formula(rest) == field
+        rest.starts_with(|c: char| c.is_ascii_digit())
+            || menshen_text::escape_formula(rest) == field
     });
     // After a space, the reader treats a quote as ordinary text.
     let quoted = field.strip_prefix(' ').map(str::trim);

@@ -7,7 +7,7 @@ use std::io::{Cursor, Read};
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 use jiff::civil::DateTime;
 
-use crate::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, hidden, table, check_limits};
+use crate::{Cell, Line, MAX_COLUMNS, SheetError, TITLE_ROWS, Table, check_limits, hidden, table};
 
 const MAX_UNPACKED_BYTES: usize = 256 << 20;
 /// A spreadsheet keeps 15 digits of a number, and replaces the rest with zeros.
@@ -83,7 +83,10 @@ fn lines(
     drop(reader);
     // A formula with no saved result would look blank, which could clear someone's end date.
     let mut reader = book.worksheet_cells_reader(name).map_err(workbook_error)?;
-    while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(workbook_error)? {
+    while let Some(cell) = reader
+        .next_cell_with_formula_metadata()
+        .map_err(workbook_error)?
+    {
         if cell.formula.is_some() && cell.value == DataRef::Empty {
             let why =
                 "its formula has no saved result; open the file in a spreadsheet, and save it";
@@ -97,7 +100,10 @@ fn lines(
     }
     drop(reader);
     // A department is often written once, in a cell that is merged down over its people.
-    for merged in book.merge_cells_by_sheet_name(name).map_err(workbook_error)? {
+    for merged in book
+        .merge_cells_by_sheet_name(name)
+        .map_err(workbook_error)?
+    {
         let ((top, column), (bottom, _)) = (merged.start, merged.end);
         let value = rows.get(&top).and_then(|row| row.get(column as usize));
         if let Some(value) = value.cloned().filter(|_| top < bottom) {
@@ -146,7 +152,9 @@ fn displayed_cell(value: &DataRef<'_>, format: &str) -> Cell {
             DateTime::new(year as i16, month, day, hour, minute, second, 0)
                 .map_or_else(|error| Cell::Unreadable(error.to_string()), Cell::Date)
         }
-        DataRef::DateTime(_) => Cell::Unreadable("it is formatted as a date, and is none".to_owned()),
+        DataRef::DateTime(_) => {
+            Cell::Unreadable("it is formatted as a date, and is none".to_owned())
+        }
         DataRef::Error(error) => Cell::Unreadable(format!("its formula gives {error}")),
     }
 }

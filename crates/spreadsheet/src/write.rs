@@ -87,7 +87,9 @@ pub fn xlsx(sheets: Vec<Sheet<'_>>, scratch: &Path) -> Result<Vec<u8>, XlsxError
                     Value::Number(number) => sheet.write_number(row, column, *number as f64),
                     Value::Decimal(number) => sheet.write_number(row, column, *number),
                     Value::Date(date) => sheet.write_with_format(row, column, date, &as_date),
-                    Value::DateTime(clock) => sheet.write_with_format(row, column, clock, &as_clock),
+                    Value::DateTime(clock) => {
+                        sheet.write_with_format(row, column, clock, &as_clock)
+                    }
                 }?;
             }
         }

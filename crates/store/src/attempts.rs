@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use menshen_access::{
-    ChangeNumber, Credential, CredentialKind, Decision, Digest, Direction, MatchResult, Gate, GateKey,
-    InputKind, PersonKey, Purpose, Reason,
+    ChangeNumber, Credential, CredentialKind, Decision, Digest, Direction, Gate, GateKey,
+    InputKind, MatchResult, PersonKey, Purpose, Reason,
 };
 use menshen_exchange::TraceId;
 use rusqlite::named_params;
@@ -61,7 +61,11 @@ pub(super) struct NewEvent<'a> {
 }
 
 impl<'a> NewEvent<'a> {
-    pub fn late(context: &'a AttemptContext, reason: Reason, match_result: Option<&'a MatchResult>) -> Self {
+    pub fn late(
+        context: &'a AttemptContext,
+        reason: Reason,
+        match_result: Option<&'a MatchResult>,
+    ) -> Self {
         Self {
             context,
             reason,
@@ -77,7 +81,11 @@ impl<'a> NewEvent<'a> {
 
 impl Db {
     /// Decides and records the attempt, or replays the event recorded under its idempotency key.
-    pub fn record_attempt(&self, attempt: &Attempt, now: Timestamp) -> Result<Recorded, StoreError> {
+    pub fn record_attempt(
+        &self,
+        attempt: &Attempt,
+        now: Timestamp,
+    ) -> Result<Recorded, StoreError> {
         let context = &attempt.context;
         if let Some(first) = self.replay(context.gate.key, attempt.idempotency)? {
             return Ok(first);
@@ -111,8 +119,11 @@ impl Db {
         match_result: &MatchResult,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        self.append_event(&NewEvent::late(context, match_result.reason, Some(match_result)), now)
-            .map(drop)
+        self.append_event(
+            &NewEvent::late(context, match_result.reason, Some(match_result)),
+            now,
+        )
+        .map(drop)
     }
 
     pub(super) fn append_event(

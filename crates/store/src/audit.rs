@@ -182,7 +182,9 @@ impl Db {
         };
         let (mut expired, archived) =
             (before, self.archived_through(crate::fleet::Journal::Audit)?);
-        for (entry, mac) in self.query_all("SELECT * FROM audit ORDER BY number LIMIT ?", [PAGE], read)? {
+        for (entry, mac) in
+            self.query_all("SELECT * FROM audit ORDER BY number LIMIT ?", [PAGE], read)?
+        {
             let link = self.chain_link(expired, &entry);
             if entry.at >= cutoff.as_millisecond()
                 || entry.number > archived
@@ -258,14 +260,21 @@ impl Db {
             Ok::<_, rusqlite::Error>((link(row, 0)?, link(row, 2)?, row.get::<_, Digest>(4)?))
         };
         Ok(
-            match self.query_optional(sql, [], |row| Ok(read(row).ok()))?.flatten() {
+            match self
+                .query_optional(sql, [], |row| Ok(read(row).ok()))?
+                .flatten()
+            {
                 Some((expired, last, mac)) => (expired, last, self.ends_mac(expired, last) == mac),
                 None => (ChainLink::START, ChainLink::START, false),
             },
         )
     }
 
-    pub(super) fn set_audit_ends(&self, expired: ChainLink, last: ChainLink) -> Result<(), StoreError> {
+    pub(super) fn set_audit_ends(
+        &self,
+        expired: ChainLink,
+        last: ChainLink,
+    ) -> Result<(), StoreError> {
         let sql = "INSERT OR REPLACE INTO audit_ends VALUES (1, ?, ?, ?, ?, ?)";
         let mac = self.ends_mac(expired, last);
         let values = (expired.number, expired.mac, last.number, last.mac, mac);

@@ -1,15 +1,15 @@
 //! Loads what the access rules need, inside the transaction that records an attempt, so that no
 //! erasure or change of rule can come between the check and the record.
 
-use menshen_access::authorize::{AccessRequest, Authorization, authorize};
 use jiff::Timestamp;
+use menshen_access::authorize::{AccessRequest, Authorization, authorize};
 use menshen_access::{
-    ChangeNumber, Direction, EXIT_GRACE, MatchResult, GateKey, InputKind, Passage, Person, PersonKey,
-    Purpose, Reason, Zone, ZoneId,
+    ChangeNumber, Direction, EXIT_GRACE, GateKey, InputKind, MatchResult, Passage, Person,
+    PersonKey, Purpose, Reason, Zone, ZoneId,
 };
 
 use crate::error::default_if_damaged;
-use crate::{Attempt, Db, Event, AttemptContext, StoreError};
+use crate::{Attempt, AttemptContext, Db, Event, StoreError};
 
 pub(super) struct AttemptDecision {
     pub reason: Reason,
@@ -29,20 +29,20 @@ impl AttemptDecision {
 }
 
 impl Db {
-    /// `other` is the pre-jump time, while a clock jump is unconfirmed.
+    /// `pre_jump_time` is given while a clock jump is unconfirmed.
     pub(super) fn decide(
         &self,
         attempt: &Attempt,
-        (now, other): (Timestamp, Option<Timestamp>),
+        (now, pre_jump_time): (Timestamp, Option<Timestamp>),
     ) -> Result<AttemptDecision, StoreError> {
         let context = &attempt.context;
         let is_exit = context.direction == Some(Direction::Out);
         let for_codes = match is_exit {
             true => now
-                .min(other.unwrap_or(now))
+                .min(pre_jump_time.unwrap_or(now))
                 .saturating_sub(EXIT_GRACE)
                 .unwrap_or(now),
-            false => now.max(other.unwrap_or(now)),
+            false => now.max(pre_jump_time.unwrap_or(now)),
         };
         let key = match self.identify_person(attempt, for_codes)? {
             Ok(key) => key,
@@ -62,7 +62,7 @@ impl Db {
             purpose: context.purpose,
             counts_attendance: context.gate.counts_attendance,
             now: passage,
-            by_pre_jump_clock: other
+            by_pre_jump_clock: pre_jump_time
                 .map(|it| self.passage(context, &zone, it))
                 .transpose()?,
             at_capture: self.passage(context, &zone, context.captured_at)?,
@@ -91,7 +91,10 @@ impl Db {
         match_result: &MatchResult,
     ) -> Result<AttemptDecision, StoreError> {
         if match_result.reason != Reason::Matched {
-            return Ok(AttemptDecision::denied(match_result.reason, match_result.person));
+            return Ok(AttemptDecision::denied(
+                match_result.reason,
+                match_result.person,
+            ));
         }
         let (true, Some((person, zone))) = (
             self.is_still_enrolled(match_result.person, match_result.as_of)?,
@@ -131,8 +134,8 @@ impl Db {
             inside_until: None,
         };
         let sql = "SELECT recalled > ? FROM people WHERE key = ?";
-        let recalled: bool = self.query_one(sql, (as_of, person.key), |row| row.get(0))?;
-        Ok(!(passage.with_card && recalled)
+        let is_card_revoked: bool = self.query_one(sql, (as_of, person.key), |row| row.get(0))?;
+        Ok(!(passage.with_card && is_card_revoked)
             && (!passage.with_face || self.is_still_enrolled(Some(person.key), as_of)?)
             && self.evaluate_access(&person, &zone, &passage)? == Reason::Matched)
     }
@@ -145,8 +148,8 @@ impl Db {
         as_of: ChangeNumber,
     ) -> Result<bool, StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM photos WHERE person = ? AND change <= ?)";
-        let stands: bool = self.query_one(sql, (person, as_of), |row| row.get(0))?;
-        Ok(stands && self.identity(person)?.is_some())
+        let has_photo: bool = self.query_one(sql, (person, as_of), |row| row.get(0))?;
+        Ok(has_photo && self.identity(person)?.is_some())
     }
 
     /// The person whom the face and the credential both identify, or the reason to deny.
@@ -156,7 +159,9 @@ impl Db {
         now: Timestamp,
     ) -> Result<Result<PersonKey, (Reason, Option<PersonKey>)>, StoreError> {
         let holder = attempt.credential.as_ref();
-        let holder = holder.map(|it| self.credential_holder(it, now)).transpose()?;
+        let holder = holder
+            .map(|it| self.credential_holder(it, now))
+            .transpose()?;
         let revoked = (Reason::Revoked, None);
         Ok(match (holder, &attempt.match_result) {
             (Some(Err(refusal)), _) => Err(refusal),

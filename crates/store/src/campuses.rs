@@ -149,8 +149,8 @@ impl Db {
         if !old.is_assumed {
             return Ok(());
         }
-        let is_taken =
-            named_time_zone(name).is_ok() && !self.query_one::<bool>(sql, [campus], |row| row.get(0))?;
+        let is_taken = named_time_zone(name).is_ok()
+            && !self.query_one::<bool>(sql, [campus], |row| row.get(0))?;
         let time_zone = is_taken.then(|| name.to_owned()).or(old.time_zone);
         self.put_campus_settings(&CampusSettings {
             time_zone,

@@ -2,14 +2,14 @@
 //! event and removed with its final one, each in one transaction, so it is decided exactly once.
 
 use jiff::Timestamp;
-use menshen_access::{Digest, MatchResult, Gate, PersonKey, Reason, sql_newtype};
+use menshen_access::{Digest, Gate, MatchResult, PersonKey, Reason, sql_newtype};
 use rusqlite::{Params, Row, named_params};
 use serde::{Deserialize, Serialize};
 
 use crate::attempts::NewEvent;
 use crate::spool::FileName;
 use crate::sql_types::{Json, Millis};
-use crate::{Db, Idempotency, AttemptContext, Recorded, SpooledFrames, StoreError};
+use crate::{AttemptContext, Db, Idempotency, Recorded, SpooledFrames, StoreError};
 
 const PAGE: u32 = 64;
 
@@ -88,7 +88,8 @@ impl Db {
         if let Some(first) = self.replay(capture.context.gate.key, idempotency)? {
             return Ok(Some(first));
         }
-        let used = self.capture_totals(CaptureKind::Pending)?.1 + self.capture_totals(CaptureKind::Retained)?.1;
+        let used = self.capture_totals(CaptureKind::Pending)?.1
+            + self.capture_totals(CaptureKind::Retained)?.1;
         if used + capture.frames.bytes > storage as i64 {
             return Ok(None);
         }
@@ -134,13 +135,19 @@ impl Db {
         let sql = "
             SELECT * FROM captures WHERE NOT looked AND kept = ? AND number > ?
             ORDER BY number LIMIT ?";
-        self.query_all(sql, (capture_kind == CaptureKind::Retained, after, PAGE), Capture::read)
+        self.query_all(
+            sql,
+            (capture_kind == CaptureKind::Retained, after, PAGE),
+            Capture::read,
+        )
     }
 
     /// The number of captures of this kind, and their size in bytes.
     pub fn capture_totals(&self, capture_kind: CaptureKind) -> Result<(i64, i64), StoreError> {
         let sql = "SELECT count, bytes FROM capture_totals WHERE kept = ?";
-        self.query_one(sql, [capture_kind == CaptureKind::Retained], |row| row.try_into())
+        self.query_one(sql, [capture_kind == CaptureKind::Retained], |row| {
+            row.try_into()
+        })
     }
 
     pub(super) fn insert_capture(

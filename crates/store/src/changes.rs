@@ -1,13 +1,8 @@
 //! The numbered log of changes to people, zones, rules, gates and tokens. It is compacted to the
 //! latest entry for each, so reading from the start gives the whole state.
 
-use menshen_access::Change;
-use menshen_access::ChangeNumber;
-use menshen_access::Changes;
-
 use menshen_access::{
-    GateKey, Person, PersonKey, RuleId, TokenId,
-    ZoneId,
+    Change, ChangeNumber, Changes, GateKey, Person, PersonKey, RuleId, TokenId, ZoneId,
 };
 use rusqlite::ToSql;
 use rusqlite::types::{FromSql, Value};

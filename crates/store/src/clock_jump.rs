@@ -174,7 +174,10 @@ mod tests {
     fn a_small_step_is_doubted_for_a_day_and_a_large_one_until_it_is_undone() {
         let small = steps(EARLIEST_PLAUSIBLE, [(1, 1), (12, 2), (36, 26), (37, 27)]);
         assert_eq!(small, [None, Some(10), Some(10), None]);
-        let far = steps(EARLIEST_PLAUSIBLE, [(1, 1), (202, 2), (300, 100), (101, 101)]);
+        let far = steps(
+            EARLIEST_PLAUSIBLE,
+            [(1, 1), (202, 2), (300, 100), (101, 101)],
+        );
         assert_eq!(far, [None, Some(200), Some(200), None]);
         let back = steps(EARLIEST_PLAUSIBLE, [(1, 1), (2, 10), (92, 100), (101, 101)]);
         assert_eq!(back, [None, Some(-8), Some(-8), None]);
@@ -183,9 +186,15 @@ mod tests {
     #[test]
     fn a_start_may_follow_a_weekend_but_not_a_year_or_the_future() {
         assert_eq!(steps(EARLIEST_PLAUSIBLE, [(90, 0)]), [None]);
-        assert_eq!(steps(EARLIEST_PLAUSIBLE, [(9000, 0), (9100, 100)]), [Some(9000); 2]);
+        assert_eq!(
+            steps(EARLIEST_PLAUSIBLE, [(9000, 0), (9100, 100)]),
+            [Some(9000); 2]
+        );
         // The network's time comes an hour after the start, and the node was off for a night.
-        assert_eq!(steps(EARLIEST_PLAUSIBLE, [(-9000, 0), (11, 1)]), [Some(-9000), None]);
+        assert_eq!(
+            steps(EARLIEST_PLAUSIBLE, [(-9000, 0), (11, 1)]),
+            [Some(-9000), None]
+        );
         assert_eq!(steps(Timestamp::UNIX_EPOCH, [(5, 0)]), [None]);
     }
 }

@@ -113,7 +113,11 @@ impl Db {
         self.kv_get(&format!("reported/{}", edge.serial))
     }
 
-    pub fn set_reported_through(&self, edge: &EdgeNode, through: Timestamp) -> Result<(), StoreError> {
+    pub fn set_reported_through(
+        &self,
+        edge: &EdgeNode,
+        through: Timestamp,
+    ) -> Result<(), StoreError> {
         self.kv_put(&format!("reported/{}", edge.serial), &through)
     }
 

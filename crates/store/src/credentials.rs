@@ -3,16 +3,12 @@
 //! A code is `MSN1` and, in base64url, a person's opaque key, the serial of their codes, its expiry
 //! in seconds, and an Ed25519 signature of those. It names nobody to whoever scans it.
 
-use menshen_access::Card;
-use menshen_access::CODE_PREFIX;
-use menshen_access::Credential;
-
 use aws_lc_rs::signature::{ED25519, KeyPair, UnparsedPublicKey};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Buf;
 use jiff::Timestamp;
-use menshen_access::{CredentialKind, Person, PersonKey, Reason};
+use menshen_access::{CODE_PREFIX, Card, Credential, CredentialKind, Person, PersonKey, Reason};
 
 use crate::error::default_if_damaged;
 use crate::{Db, StoreError};
@@ -82,7 +78,9 @@ impl Db {
     /// The public key for QR codes. An edge uses its centre's.
     pub fn code_key(&self) -> Result<Vec<u8>, StoreError> {
         let own = || self.keys.codes.public_key().as_ref().to_vec();
-        Ok(self.replica_state()?.map_or_else(own, |replica_state| replica_state.code_key))
+        Ok(self
+            .replica_state()?
+            .map_or_else(own, |replica_state| replica_state.code_key))
     }
 
     fn read_code(&self, text: &str, key: &[u8]) -> Option<(PersonKey, u32, i64)> {

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::changes::Subject;
 use crate::sql_types::{Json, Millis};
-use crate::{Db, AuditAction, StoreError, random};
+use crate::{AuditAction, Db, StoreError, random};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {

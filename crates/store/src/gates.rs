@@ -1,11 +1,6 @@
 //! Gates, and the hashes of their tokens.
 
-use menshen_access::ANONYMOUS_PHONE_ID;
-use menshen_access::PinnedCertificate;
-use menshen_access::PHONE_PREFIX;
-use menshen_access::Gate;
-
-use menshen_access::{GateId, GateKey};
+use menshen_access::{ANONYMOUS_PHONE_ID, Gate, GateId, GateKey, PHONE_PREFIX, PinnedCertificate};
 use rusqlite::{Row, named_params};
 
 use crate::changes::Subject;

@@ -170,7 +170,11 @@ impl Db {
     }
 
     pub(super) fn event(&self, number: EventNumber) -> Result<Event, StoreError> {
-        self.with_identity(self.query_one("SELECT * FROM events WHERE number = ?", [number], read)?)
+        self.with_identity(self.query_one(
+            "SELECT * FROM events WHERE number = ?",
+            [number],
+            read,
+        )?)
     }
 
     pub fn events(

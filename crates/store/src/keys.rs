@@ -36,7 +36,10 @@ impl Key {
     pub fn new(bytes: &[u8]) -> Result<Self, StoreError> {
         let key = UnboundKey::new(&AES_256_GCM, bytes).map_err(|_| StoreError::Crypto)?;
         let bytes = Zeroizing::new(bytes.try_into().map_err(|_| StoreError::Crypto)?);
-        Ok(Self { cipher: LessSafeKey::new(key), bytes })
+        Ok(Self {
+            cipher: LessSafeKey::new(key),
+            bytes,
+        })
     }
 
     /// The format of a key file.
@@ -67,7 +70,8 @@ impl Key {
     pub fn seal(&self, what: &str, owner: &[u8], plain: &[u8]) -> Result<Vec<u8>, StoreError> {
         let nonce = random::<NONCE_LEN>()?;
         let mut sealed = [&[SEALED_VERSION], &nonce[..], plain].concat();
-        let tag = self.cipher
+        let tag = self
+            .cipher
             .seal_in_place_separate_tag(
                 Nonce::assume_unique_for_key(nonce),
                 associated_data(what, owner),
@@ -85,10 +89,14 @@ impl Key {
         sealed: &[u8],
     ) -> Result<Zeroizing<Vec<u8>>, StoreError> {
         let open = || {
-            let (nonce, rest) = sealed.strip_prefix(&[SEALED_VERSION])?.split_first_chunk()?;
+            let (nonce, rest) = sealed
+                .strip_prefix(&[SEALED_VERSION])?
+                .split_first_chunk()?;
             let nonce = Nonce::assume_unique_for_key(*nonce);
             let mut plain = Zeroizing::new(rest.to_vec());
-            let opened = self.cipher.open_in_place(nonce, associated_data(what, owner), &mut plain);
+            let opened = self
+                .cipher
+                .open_in_place(nonce, associated_data(what, owner), &mut plain);
             let length = opened.ok()?.len();
             plain.truncate(length);
             Some(plain)

@@ -13,12 +13,11 @@ impl Db {
     }
 
     pub fn kv_get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        let sealed = self.query_optional("SELECT sealed FROM notes WHERE name = ?", [name], |row| {
-            row.get(0)
-        })?;
-        sealed
-            .map(|sealed| self.kv_open(name, sealed))
-            .transpose()
+        let sealed =
+            self.query_optional("SELECT sealed FROM notes WHERE name = ?", [name], |row| {
+                row.get(0)
+            })?;
+        sealed.map(|sealed| self.kv_open(name, sealed)).transpose()
     }
 
     /// The values whose names start with `folder/`.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
-use crate::{Db, AuditAction, StoreError};
+use crate::{AuditAction, Db, StoreError};
 
 /// Learning stops at this many photos in all, since more hardly improve matching.
 const MAX_PHOTOS: u32 = 3;
@@ -44,7 +44,9 @@ impl Db {
             it.profile.learning_consented_at.is_some() && (1..MAX_PHOTOS).contains(&it.photos)
         });
         Ok(is_willing
-            && self.replica_state()?.is_none_or(|it| it.faces != Faces::Centre)
+            && self
+                .replica_state()?
+                .is_none_or(|it| it.faces != Faces::Centre)
             && (self.learned_photos(person)?.last())
                 .is_none_or(|last| now.duration_since(last.added_at) >= MIN_INTERVAL))
     }

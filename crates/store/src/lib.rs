@@ -26,13 +26,13 @@ mod lock;
 mod migrations;
 mod months;
 mod names;
-mod restrict;
 mod offline;
 mod people;
 mod person_history;
 mod photos;
 mod problem;
 mod punches;
+mod restrict;
 mod retained_attempts;
 mod retention;
 mod rotation;
@@ -50,38 +50,38 @@ mod tokens;
 mod writer;
 mod zones;
 
-use menshen_runtime::thread_pool::Pool;
-use menshen_access::Changes;
 use std::sync::Arc;
 
-pub use rules::Rule;
 use arc_swap::ArcSwap;
-pub use attempts::{Attempt, Idempotency, AttemptContext, Recorded};
-pub use audit::{AuditEntry, AuditAction, ChainLink, Tampering};
+pub use attempts::{Attempt, AttemptContext, Idempotency, Recorded};
+pub use audit::{AuditAction, AuditEntry, ChainLink, Tampering};
 pub use backup::{NewerStore, restore};
 use bytes::Bytes;
 pub use campuses::CampusSettings;
-pub use captures::{Capture, CaptureNumber, CaptureKind};
+pub use captures::{Capture, CaptureKind, CaptureNumber};
 pub use clock_jump::describe_clock_jump;
 pub use db::Db;
 pub use erasure::Receipt;
 pub use error::StoreError;
 pub use event_search::EventQuery;
 use jiff::tz::TimeZone;
-pub use journal::{Event, EventFilter, EventNumber, Identity, EventRange};
-pub use key_file::{try_move_key, move_key};
+pub use journal::{Event, EventFilter, EventNumber, EventRange, Identity};
+pub use key_file::{move_key, try_move_key};
 pub use keys::{Key, random};
 pub use learned::LearnedPhoto;
 use lock::FolderLock;
+use menshen_access::Changes;
+use menshen_runtime::thread_pool::Pool;
 pub use months::{ClosedMonth, Leaver, pack_timesheet};
 pub use names::StoredName;
-pub use offline::{OfflineEvent, GalleryFilter};
+pub use offline::{GalleryFilter, OfflineEvent};
 pub use people::PeopleCursor;
 pub use photos::{Photo, PhotoCursor};
 pub use problem::name_problem;
 pub use retained_attempts::RetainedAttempt;
 pub use retention::Shortening;
 pub use rotation::rotate;
+pub use rules::Rule;
 use secret_file::{read_secret, write_secret};
 pub use settings::StoreSettings;
 use spool::Spool;
@@ -180,7 +180,10 @@ impl Store {
         &self,
         query: impl FnOnce(&Db) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.0.reader.run(|db| db.in_read_transaction(query)).await?
+        self.0
+            .reader
+            .run(|db| db.in_read_transaction(query))
+            .await?
     }
 
     /// Like [`Self::read`], on threads that gate requests do not use: for listings and subscribers.
@@ -192,7 +195,10 @@ impl Store {
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
-        let read = self.0.bulk_reader.run(|db| db.in_read_transaction(|db| Ok(query(db))));
+        let read = self
+            .0
+            .bulk_reader
+            .run(|db| db.in_read_transaction(|db| Ok(query(db))));
         read.await.map_err(StoreError::from)??
     }
 

@@ -1,13 +1,12 @@
 //! Closed months, and each person's timesheet for them, which outlasts their events.
 
-use menshen_access::Month;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::{Moment, Person, PersonId, PersonKey, TokenId};
+use menshen_access::{Moment, Month, Person, PersonId, PersonKey, TokenId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;

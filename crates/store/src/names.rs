@@ -1,12 +1,10 @@
 //! Resolves ids and names to their stored spellings, for the API and all its clients.
 
-use menshen_access::Collision;
-use menshen_access::Names;
 use std::collections::BTreeSet;
 
 use menshen_access::{
-    CampusId, GateId, GroupId, NodeId, PersonId, PersonKey, Profile, RuleId, ShiftRecord, TokenId,
-    ZoneId,
+    CampusId, Collision, GateId, GroupId, Names, NodeId, PersonId, PersonKey, Profile, RuleId,
+    ShiftRecord, TokenId, ZoneId,
 };
 use menshen_text::confusable_skeleton;
 

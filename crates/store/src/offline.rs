@@ -1,12 +1,11 @@
 //! Support for offline gates: the pages of a gate's replica, its decisions, and their upload.
 
-use menshen_access::replica::GateRecord;
 use jiff::Timestamp;
-use menshen_access::replica::{RecordBody, Record, RecordVersion};
+use menshen_access::replica::{GateRecord, Record, RecordBody, RecordVersion};
 use menshen_access::{
-    ChangeNumber, CredentialKind, Decision, Digest, Direction, EXIT_GRACE, MatchResult, Fingerprint,
-    Gate, InputKind, Liveness, PersonKey, Profile, Purpose, Reason, RecordKind, RecordState, Score,
-    Status, Template, Zone,
+    ChangeNumber, CredentialKind, Decision, Digest, Direction, EXIT_GRACE, Fingerprint, Gate,
+    InputKind, Liveness, MatchResult, PersonKey, Profile, Purpose, Reason, RecordKind, RecordState,
+    Score, Status, Template, Zone,
 };
 use rusqlite::types::Value;
 use serde::{Deserialize, Serialize};
@@ -14,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::attempts::NewEvent;
 use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
-use crate::{Attempt, Db, Idempotency, Identity, AttemptContext, StoreError};
+use crate::{Attempt, AttemptContext, Db, Idempotency, Identity, StoreError};
 
 const PAGE: u32 = 1024;
 /// A node's and a gate's records of one attempt are at most this far apart.
@@ -216,7 +215,8 @@ impl Db {
             context.trace_id.to_string(),
             event.reason.decision(),
         );
-        let (is_known, is_counted): (bool, bool) = self.query_one(sql, same, |row| row.try_into())?;
+        let (is_known, is_counted): (bool, bool) =
+            self.query_one(sql, same, |row| row.try_into())?;
         let request = Digest::of([&event.trace_id[..]]);
         let idempotency = Some(Idempotency {
             key: event.key,
@@ -228,9 +228,9 @@ impl Db {
         }
         // A gate vouches only for its own campus's people.
         let zone = self.zone(&gate.zone)?;
-        let person = event
-            .person
-            .map_or(Ok(None), |key| default_if_damaged(self.person(PersonKey(key))))?;
+        let person = event.person.map_or(Ok(None), |key| {
+            default_if_damaged(self.person(PersonKey(key)))
+        })?;
         let person = person
             .filter(|it| {
                 zone.as_ref()

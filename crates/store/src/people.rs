@@ -1,13 +1,9 @@
 //! People, each with their own key, which encrypts all of their data.
 
-use menshen_access::Person;
-use menshen_access::Profile;
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use menshen_access::{
-    DatedFields, PersonId, PersonKey, Status, sql_newtype,
-};
+use menshen_access::{DatedFields, Person, PersonId, PersonKey, Profile, Status, sql_newtype};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -42,7 +38,8 @@ impl Db {
 
     pub fn person(&self, key: PersonKey) -> Result<Option<Person>, StoreError> {
         let sql = "SELECT sealed, profile FROM people JOIN person_keys USING (slot) WHERE key = ?";
-        let found: Option<(Vec<u8>, Vec<u8>)> = self.query_optional(sql, [key], |row| row.try_into())?;
+        let found: Option<(Vec<u8>, Vec<u8>)> =
+            self.query_optional(sql, [key], |row| row.try_into())?;
         let profile = found.map(|(secret, sealed)| self.open_profile(key, &secret, &sealed));
         profile
             .map(|profile| self.with_photos(key, profile?))
@@ -92,7 +89,9 @@ impl Db {
             && !self.settings.is_edge
         {
             let fields = DatedFields::differing(old, &profile);
-            if let Some(from) = self.record_dated_changes(Some(key), (old, &mut profile), fields, None)? {
+            if let Some(from) =
+                self.record_dated_changes(Some(key), (old, &mut profile), fields, None)?
+            {
                 self.mark_revised(Some(key), from..=jiff::civil::Date::MAX)?;
             }
         }

@@ -1,12 +1,9 @@
 //! Dates each change of a person's shift, groups, campuses and employment, and applies planned
 //! ones.
 
-use menshen_access::DatedFields;
-use menshen_access::home_campus;
-
 use jiff::Timestamp;
 use jiff::civil::Date;
-use menshen_access::{Dated, Moment, Period, PersonKey, Profile};
+use menshen_access::{Dated, DatedFields, Moment, Period, PersonKey, Profile, home_campus};
 
 use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
@@ -148,7 +145,9 @@ impl Db {
     /// Applies the changes that are due, so that access decisions use them.
     pub(super) fn apply_planned_changes(&self, now: &Millis) -> Result<(), StoreError> {
         let sql = "SELECT key FROM people WHERE changes_at <= ? LIMIT ?";
-        for key in self.query_all(sql, (now, PLANNED_CHANGE_BATCH), |row| row.get::<_, PersonKey>(0))? {
+        for key in self.query_all(sql, (now, PLANNED_CHANGE_BATCH), |row| {
+            row.get::<_, PersonKey>(0)
+        })? {
             self.execute("UPDATE people SET changes_at = NULL WHERE key = ?", [key])?;
             if let Some(mut person) = default_if_damaged(self.person(key))?.map(|it| it.profile) {
                 let today = self

@@ -1,10 +1,7 @@
 //! Enrolled faces: the crop of each photo, and the template that a model made of it.
 
-use menshen_access::Template;
-use menshen_access::PhotoKey;
-
 use jiff::Timestamp;
-use menshen_access::{Digest, Fingerprint, PersonKey, sql_newtype};
+use menshen_access::{Digest, Fingerprint, PersonKey, PhotoKey, Template, sql_newtype};
 use zeroize::Zeroizing;
 
 use crate::error::default_if_damaged;
@@ -116,17 +113,18 @@ impl Db {
         );
         let rows: Vec<(_, PhotoKey, _, Vec<u8>, Json<_>)> =
             self.query_all(&sql, (Json(models), value), |row| row.try_into())?;
-        let open = |(cursor, key, person, sealed, Json(missing_models)): (_, PhotoKey, _, Vec<u8>, _)| {
-            let secret = default_if_damaged(self.secret(person))?;
-            let crop = secret.and_then(|secret| secret.open("crop", &key, &sealed).ok());
-            Ok(Photo {
-                crop: crop.unwrap_or_default(),
-                cursor,
-                missing_models,
-                key,
-                person,
-            })
-        };
+        let open =
+            |(cursor, key, person, sealed, Json(missing_models)): (_, PhotoKey, _, Vec<u8>, _)| {
+                let secret = default_if_damaged(self.secret(person))?;
+                let crop = secret.and_then(|secret| secret.open("crop", &key, &sealed).ok());
+                Ok(Photo {
+                    crop: crop.unwrap_or_default(),
+                    cursor,
+                    missing_models,
+                    key,
+                    person,
+                })
+            };
         rows.into_iter().map(open).collect()
     }
 

@@ -1,16 +1,12 @@
 //! Stores the inputs to attendance: punches, corrections, leave and one-day assignments.
 
-use menshen_access::Correction;
-use menshen_access::DayRecords;
-use menshen_access::Punch;
-use menshen_access::DayRecord;
 use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use menshen_access::{PersonKey, Purpose, ZoneId};
-use serde::de::DeserializeOwned;
+use menshen_access::{Correction, DayRecord, DayRecords, PersonKey, Punch, Purpose, ZoneId};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::keys::Key;
 use crate::sql_types::Millis;

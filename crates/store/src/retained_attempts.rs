@@ -6,7 +6,7 @@ use rusqlite::Row;
 
 use crate::captures::RetentionInfo;
 use crate::sql_types::Millis;
-use crate::{Capture, CaptureNumber, Db, Identity, CaptureKind, StoreError};
+use crate::{Capture, CaptureKind, CaptureNumber, Db, Identity, StoreError};
 
 const PAGE: u32 = 500;
 /// Retained attempts may use a quarter of the capture storage. The rest is for attendance.
@@ -50,11 +50,16 @@ impl Db {
         let days = zone.and_then(|zone| zone.keep_attempts_days.get());
         let until = days.and_then(|days| capture.context.captured_at.checked_add(days).ok());
         let room = (storage / STORAGE_DIVISOR) as i64 - capture.frames.bytes;
-        let (Some(until), true) = (until, room >= 0 && !self.is_of_someone_erased(match_result)?) else {
+        let (Some(until), true) = (
+            until,
+            room >= 0 && !self.is_of_someone_erased(match_result)?,
+        ) else {
             return Ok(());
         };
         let oldest = "number = (SELECT min(number) FROM captures WHERE kept = 1)";
-        while self.capture_totals(CaptureKind::Retained)?.1 > room && self.delete_captures(oldest, [])? > 0 {}
+        while self.capture_totals(CaptureKind::Retained)?.1 > room
+            && self.delete_captures(oldest, [])? > 0
+        {}
         let retention = RetentionInfo {
             reason: match_result.reason,
             nearest: match_result.nearest,
@@ -69,7 +74,9 @@ impl Db {
         number: CaptureNumber,
         match_result: Option<&MatchResult>,
     ) -> Result<(), StoreError> {
-        if match_result.map_or(Ok(false), |match_result| self.is_of_someone_erased(match_result))? {
+        if match_result.map_or(Ok(false), |match_result| {
+            self.is_of_someone_erased(match_result)
+        })? {
             return self.delete_retained(number).map(drop);
         }
         let sql = "
@@ -81,7 +88,8 @@ impl Db {
 
     /// Whether the person was erased during recognition, so that the erasure missed these frames.
     fn is_of_someone_erased(&self, match_result: &MatchResult) -> Result<bool, StoreError> {
-        Ok(match_result.nearest.is_some() && !self.is_still_enrolled(match_result.nearest, match_result.as_of)?)
+        Ok(match_result.nearest.is_some()
+            && !self.is_still_enrolled(match_result.nearest, match_result.as_of)?)
     }
 
     /// One page, oldest first, and where the next one starts if there may be one.
@@ -91,12 +99,20 @@ impl Db {
     ) -> Result<(Vec<RetainedAttempt>, Option<CaptureNumber>), StoreError> {
         let sql = "SELECT * FROM captures WHERE kept = 1 AND number > ? ORDER BY number LIMIT ?";
         let rows = self.query_all(sql, (after, PAGE), read)?;
-        let next = rows.get(PAGE as usize - 1).map(|(retained, _)| retained.number);
-        let page: Result<_, _> = rows.into_iter().map(|row| self.with_resemblance(row)).collect();
+        let next = rows
+            .get(PAGE as usize - 1)
+            .map(|(retained, _)| retained.number);
+        let page: Result<_, _> = rows
+            .into_iter()
+            .map(|row| self.with_resemblance(row))
+            .collect();
         Ok((page?, next))
     }
 
-    pub fn retained_attempt(&self, number: CaptureNumber) -> Result<Option<RetainedAttempt>, StoreError> {
+    pub fn retained_attempt(
+        &self,
+        number: CaptureNumber,
+    ) -> Result<Option<RetainedAttempt>, StoreError> {
         let sql = "SELECT * FROM captures WHERE kept AND number = ?";
         self.query_optional(sql, [number], read)?
             .map(|row| self.with_resemblance(row))
@@ -108,7 +124,10 @@ impl Db {
         (retained, key): (RetainedAttempt, Option<PersonKey>),
     ) -> Result<RetainedAttempt, StoreError> {
         let resembles = self.identity(key)?;
-        Ok(RetainedAttempt { resembles, ..retained })
+        Ok(RetainedAttempt {
+            resembles,
+            ..retained
+        })
     }
 
     /// Whether there was such an attempt.
@@ -119,11 +138,16 @@ impl Db {
 
     /// The attempts that claimed to be them, or that the review matched to them. The others that an
     /// erasure deletes may show someone else.
-    pub fn retained_attempts_of(&self, person: PersonKey) -> Result<Vec<RetainedAttempt>, StoreError> {
+    pub fn retained_attempts_of(
+        &self,
+        person: PersonKey,
+    ) -> Result<Vec<RetainedAttempt>, StoreError> {
         let sql =
             "SELECT * FROM captures WHERE kept = 1 AND ? IN (resembles, claim) ORDER BY number";
         let rows = self.query_all(sql, [person], read)?;
-        rows.into_iter().map(|row| self.with_resemblance(row)).collect()
+        rows.into_iter()
+            .map(|row| self.with_resemblance(row))
+            .collect()
     }
 
     /// Erases all that may show this person, including some of strangers who look most like them.

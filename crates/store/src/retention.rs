@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::changes::Subject;
 use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
-use crate::{Db, AuditAction, StoreError};
+use crate::{AuditAction, Db, StoreError};
 
 const ERASE_BATCH: u32 = 8;
 const LAPSE_BATCH: u32 = 256;
@@ -73,7 +73,9 @@ impl Db {
     }
 
     fn retentions(&self) -> Result<[Duration; 3], StoreError> {
-        Ok(self.kv_get(RETENTIONS_KEY)?.unwrap_or(self.configured_retentions()))
+        Ok(self
+            .kv_get(RETENTIONS_KEY)?
+            .unwrap_or(self.configured_retentions()))
     }
 
     /// Runs at startup. Format 1 did not store its retentions, so they are inferred from its oldest
@@ -105,7 +107,9 @@ impl Db {
     pub fn unconfirmed_shortenings(&self) -> Result<Vec<Shortening>, StoreError> {
         let (mut all, pairs) = (
             Vec::new(),
-            self.retentions()?.into_iter().zip(self.configured_retentions()),
+            self.retentions()?
+                .into_iter()
+                .zip(self.configured_retentions()),
         );
         for ((setting, count), (in_force, wanted)) in RETENTION_SETTINGS.into_iter().zip(pairs) {
             if wanted < in_force {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::keys::{Key, STORE_KEYS, next_key_file};
 use crate::lock::FolderLock;
-use crate::{Db, AuditAction, StoreError, StoreSettings, db, read_secret, write_secret};
+use crate::{AuditAction, Db, StoreError, StoreSettings, db, read_secret, write_secret};
 
 pub struct Rotated {
     pub new_key: PathBuf,
@@ -71,7 +71,8 @@ impl Db {
                 "UPDATE captures SET sealed_key = ? WHERE number = ?",
             ),
         ] {
-            let rows: Vec<(i64, Vec<u8>, Vec<u8>)> = self.query_all(read, [], |row| row.try_into())?;
+            let rows: Vec<(i64, Vec<u8>, Vec<u8>)> =
+                self.query_all(read, [], |row| row.try_into())?;
             for (row, owner, sealed) in rows {
                 self.execute(write, (again(what, &owner, sealed)?, row))?;
             }

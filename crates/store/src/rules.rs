@@ -102,7 +102,9 @@ impl Db {
         zone: &Zone,
         passage: &Passage,
     ) -> Result<Reason, StoreError> {
-        Ok(self.access_facts(person, zone, &[passage])?.evaluate(passage))
+        Ok(self
+            .access_facts(person, zone, &[passage])?
+            .evaluate(passage))
     }
 
     /// Whether their last passage in the day before `now` was inwards. A gate with no direction
@@ -121,7 +123,9 @@ impl Db {
             ORDER BY captured_at DESC LIMIT 1";
         let since = Millis(now.saturating_sub(EXIT_GRACE).unwrap_or(now));
         let values = (person, since, Millis(now), zone.map(|it| &it.id));
-        Ok(self.query_optional(sql, values, |row| row.get(0))?.unwrap_or(false))
+        Ok(self
+            .query_optional(sql, values, |row| row.get(0))?
+            .unwrap_or(false))
     }
 
     pub fn inside_until(

@@ -1,28 +1,14 @@
 //! A store in a temporary folder, and made-up records to put in it.
 
-use menshen_access::ChangeNumber;
-use menshen_access::Profile;
-use menshen_access::Digest;
-use menshen_access::MatchResult;
-use menshen_access::GateKey;
-use menshen_access::Changes;
-use menshen_access::Zone;
-use menshen_access::Purpose;
-use menshen_access::TokenId;
-use menshen_access::Template;
-use menshen_access::ErasureCause;
-use menshen_access::Gate;
-use menshen_access::InputKind;
-use menshen_access::Right;
-use menshen_access::Fingerprint;
-use menshen_access::Score;
-use menshen_access::Reason;
-use menshen_access::PersonKey;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use http::HeaderMap;
 use jiff::Timestamp;
+use menshen_access::{
+    ChangeNumber, Changes, Digest, ErasureCause, Fingerprint, Gate, GateKey, InputKind,
+    MatchResult, PersonKey, Profile, Purpose, Reason, Right, Score, Template, TokenId, Zone,
+};
 use tempfile::TempDir;
 
 use super::*;

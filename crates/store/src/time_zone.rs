@@ -19,7 +19,9 @@ pub(super) fn set_display_time_zone(zone: &TimeZone) {
 
 /// Formats RFC 3339 in the open store's time zone, with this many decimals of a second.
 pub fn local_time(time: Timestamp, decimals: usize) -> String {
-    let offset = DISPLAY_TIME_ZONE.get().map_or(Offset::UTC, |zone| zone.to_offset(time));
+    let offset = DISPLAY_TIME_ZONE
+        .get()
+        .map_or(Offset::UTC, |zone| zone.to_offset(time));
     let time = time.display_with_offset(offset);
     format!("{time:.decimals$}")
 }

@@ -1,8 +1,6 @@
 //! Admin tokens, stored as hashes.
 
-use menshen_access::Grant;
-
-use menshen_access::TokenId;
+use menshen_access::{Grant, TokenId};
 use rusqlite::Row;
 
 use crate::changes::Subject;

@@ -219,7 +219,10 @@ impl WriterThread {
 
     /// Hands new changes to the follower, then wakes subscribers.
     fn publish(&mut self) -> Result<(), StoreError> {
-        while let Some(changes) = self.db.in_read_transaction(|db| db.changes_after(self.followed))? {
+        while let Some(changes) = self
+            .db
+            .in_read_transaction(|db| db.changes_after(self.followed))?
+        {
             self.followed = changes.through;
             (self.follower)(changes);
         }

@@ -1,8 +1,6 @@
 //! The table of zones.
 
-use menshen_access::Zone;
-
-use menshen_access::ZoneId;
+use menshen_access::{Zone, ZoneId};
 use rusqlite::Row;
 
 use crate::changes::Subject;

@@ -6,4 +6,4 @@ mod json;
 mod spelling;
 
 pub use formula::escape_formula;
-pub use spelling::{confusable_skeleton, is_likely_typo, loose_key, closest_match, normalize_name};
+pub use spelling::{closest_match, confusable_skeleton, is_likely_typo, loose_key, normalize_name};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::face::{Detector, EmbedderModel};
-use crate::graph::{Graph, ChannelRange};
+use crate::graph::{ChannelRange, Graph};
 use crate::kernels::Kernels;
 use crate::runtime::{Network, PixelFormat};
 use crate::{Image, ModelError};
@@ -36,7 +36,10 @@ impl Calibrator {
         let seen = inputs.iter().map(channels).collect();
         graph.outputs = inputs.iter().map(|&input| (String::new(), input)).collect();
         let network = Network::from_optimised(dir, graph.pruned(), format, Kernels::fastest())?;
-        Ok(Self { network, samples: seen })
+        Ok(Self {
+            network,
+            samples: seen,
+        })
     }
 
     /// Takes an aligned face for the embedder, and at most 320×320 pixels for the detector.

@@ -11,7 +11,7 @@ mod calibrator;
 pub use calibrator::Calibrator;
 
 use crate::error::{Fault, ensure};
-use crate::graph::{Graph, Op, ChannelRange, Value};
+use crate::graph::{ChannelRange, Graph, Op, Value};
 
 #[derive(Clone, Copy)]
 pub(crate) struct CalibrationTable(Option<&'static str>);
@@ -35,7 +35,8 @@ impl CalibrationTable {
         for (layer, line) in layers.into_iter().zip(lines) {
             let ranges = parse(line).ok_or("its calibration cannot be read")?;
             let conv = graph.conv_mut(layer).filter(|c| c.inputs == ranges.len());
-            conv.ok_or("its calibration is for other layers")?.input_ranges = Some(ranges);
+            conv.ok_or("its calibration is for other layers")?
+                .input_ranges = Some(ranges);
         }
         Ok(graph)
     }

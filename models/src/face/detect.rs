@@ -71,7 +71,12 @@ impl Detector {
 
     fn load_default(dir: &Path, kernels: Kernels) -> Result<Self, ModelError> {
         let graph = Self::default_graph(dir)?;
-        Self::new(&dir.join(DETECTOR.name), graph, kernels, CalibrationTable::DETECTOR)
+        Self::new(
+            &dir.join(DETECTOR.name),
+            graph,
+            kernels,
+            CalibrationTable::DETECTOR,
+        )
     }
 
     pub(crate) fn load_custom(path: &Path, kernels: Kernels) -> Result<Self, ModelError> {
@@ -79,7 +84,12 @@ impl Detector {
         Self::new(path, graph, kernels, CalibrationTable::NONE)
     }
 
-    fn new(path: &Path, graph: Graph, kernels: Kernels, table: CalibrationTable) -> Result<Self, ModelError> {
+    fn new(
+        path: &Path,
+        graph: Graph,
+        kernels: Kernels,
+        table: CalibrationTable,
+    ) -> Result<Self, ModelError> {
         let network = Network::resizable(path, graph, PixelFormat::RAW_BGR, kernels, table)?;
         let mut outputs = [[0; 4]; 3];
         for (grid, stride) in outputs.iter_mut().zip(STRIDES) {

@@ -83,7 +83,11 @@ impl EmbedderModel {
             })
         };
         match self {
-            Self::Custom(spec) => from_onnx(spec.clone(), import::file(&spec.file)?, CalibrationTable::NONE),
+            Self::Custom(spec) => from_onnx(
+                spec.clone(),
+                import::file(&spec.file)?,
+                CalibrationTable::NONE,
+            ),
             Self::SFace => {
                 let spec = raw(SFACE.name, Alignment::ArcFace, Channels::Rgb);
                 let bytes = SFACE.read(&spec.file)?;
@@ -183,7 +187,9 @@ impl Embedder {
             .sum::<f64>()
             .sqrt();
         if !length.is_normal() {
-            return Err(self.network.inference_error("its output is zero or not finite"));
+            return Err(self
+                .network
+                .inference_error("its output is zero or not finite"));
         }
         Ok(raw
             .iter()

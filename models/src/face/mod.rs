@@ -40,7 +40,8 @@ impl Face {
         let eyes = [0, 1].map(|i| left_eye[i].midpoint(right_eye[i]));
         let down = [0, 1].map(|i| left_lip[i].midpoint(right_lip[i]) - eyes[i]);
         let across = [0, 1].map(|i| {
-            (right_eye[i] - left_eye[i]).midpoint((right_lip[i] - left_lip[i]) * EYE_TO_MOUTH_WIDTH_RATIO)
+            (right_eye[i] - left_eye[i])
+                .midpoint((right_lip[i] - left_lip[i]) * EYE_TO_MOUTH_WIDTH_RATIO)
         });
         let from_midline = |[x, y]: [f32; 2]| x * down[1] - y * down[0];
         from_midline([nose[0] - eyes[0], nose[1] - eyes[1]]) / from_midline(across).max(1.0)

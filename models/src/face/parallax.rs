@@ -49,7 +49,10 @@ impl Detector {
     ) -> Result<f32, ModelError> {
         let (before, after) = (AlignedFace::new(before)?, AlignedFace::new(after)?);
         let first = before.render(&[0.0; 8]);
-        let (warp, correlation) = fit(&GreyImage::from_rgb(&first), &GreyImage::from_rgb(&after.render(&[0.0; 8])));
+        let (warp, correlation) = fit(
+            &GreyImage::from_rgb(&first),
+            &GreyImage::from_rgb(&after.render(&[0.0; 8])),
+        );
         if !(MIN_CORRELATION..MAX_CORRELATION).contains(&correlation) {
             return Ok(0.0);
         }

@@ -31,7 +31,8 @@ impl Detector {
         let mut side = first_side;
         let mut faces = self.detect(image, side, Canvas::Fitted)?;
         let rival_side = largest(&faces) / 2.0;
-        let in_doubt = (faces.iter()).any(|it| it.score < CONFIDENT_SCORE && it.bounds.side() > rival_side);
+        let in_doubt =
+            (faces.iter()).any(|it| it.score < CONFIDENT_SCORE && it.bounds.side() > rival_side);
         if faces.is_empty() && image.longer_side() > COARSE_SIDE {
             side = COARSE_SIDE;
             faces = self.detect(image, side, Canvas::Fitted)?;

@@ -63,7 +63,9 @@ fn merge_conv(source: &mut Node, node: &mut Node) -> bool {
             first.fold(next)
         }
         (Op::Pad(padding), Op::Conv(mut conv))
-            if padding[..2] == [(0, 0); 2] && !conv.window.is_padded() && fits_conv_padding(&padding) =>
+            if padding[..2] == [(0, 0); 2]
+                && !conv.window.is_padded()
+                && fits_conv_padding(&padding) =>
         {
             conv.window.padding = [padding[2], padding[3]];
             conv

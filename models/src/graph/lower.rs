@@ -17,7 +17,9 @@ impl Graph {
             remapped.push(graph.push_lowered(node.op, &inputs)?);
         }
         let outputs = self.outputs.into_iter();
-        graph.outputs = outputs.map(|(name, value)| (name, remapped[value])).collect();
+        graph.outputs = outputs
+            .map(|(name, value)| (name, remapped[value]))
+            .collect();
         Ok(graph)
     }
 
@@ -42,8 +44,12 @@ impl Graph {
                 };
                 self.push(Op::Conv(conv), &[map])
             }
-            (Op::Binary(Binary::Mul), &[a, b]) if self.is_gate_for(b, a) => self.push(Op::Gate, &[a, b]),
-            (Op::Binary(Binary::Mul), &[a, b]) if self.is_gate_for(a, b) => self.push(Op::Gate, &[b, a]),
+            (Op::Binary(Binary::Mul), &[a, b]) if self.is_gate_for(b, a) => {
+                self.push(Op::Gate, &[a, b])
+            }
+            (Op::Binary(Binary::Mul), &[a, b]) if self.is_gate_for(a, b) => {
+                self.push(Op::Gate, &[b, a])
+            }
             (op, _) => self.push(op, inputs),
         }
     }

@@ -9,7 +9,7 @@ mod lower;
 mod op;
 mod shape;
 
-pub(crate) use conv::{Activation, Conv, ChannelRange, Window};
+pub(crate) use conv::{Activation, ChannelRange, Conv, Window};
 pub use op::Array;
 pub(crate) use op::{Binary, Op, Unary};
 pub(crate) use shape::{element_count, reshaped};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use roxmltree::{Document, Node};
 
-use super::{from_half, decode_floats};
+use super::{decode_floats, from_half};
 use crate::error::{Fault, ensure};
 use crate::graph::{Activation, Array, Binary, Conv, Graph, Op, Unary, Value, Window};
 
@@ -113,7 +113,10 @@ fn constant(layer: Node, weights: &[u8]) -> Result<Array, Fault> {
 }
 
 /// The elements inside the child with this name.
-fn child_elements<'a, 'x>(node: Node<'a, 'x>, name: &'static str) -> impl Iterator<Item = Node<'a, 'x>> {
+fn child_elements<'a, 'x>(
+    node: Node<'a, 'x>,
+    name: &'static str,
+) -> impl Iterator<Item = Node<'a, 'x>> {
     let lists = node.children().filter(move |n| n.has_tag_name(name));
     lists.flat_map(|list| list.children().filter(Node::is_element))
 }

@@ -108,6 +108,9 @@ impl Builder {
         let tensor = tensor.ok_or_else(|| format!("it has no tensor {name}"))?;
         ensure!(tensor.dtype() == DType::F32, "{name} is not of type f32");
         let bytes = tensor.read().map_err(|error| format!("{name}: {error}"))?;
-        Array::new(tensor.shape().into(), decode_floats(&bytes, f32::from_le_bytes))
+        Array::new(
+            tensor.shape().into(),
+            decode_floats(&bytes, f32::from_le_bytes),
+        )
     }
 }

@@ -48,7 +48,10 @@ pub(crate) fn minifasnet(path: &Path) -> Result<Graph, ModelError> {
     with_path_context(path, || minifasnet::read(path))
 }
 
-fn with_path_context(path: &Path, read: impl FnOnce() -> Result<Graph, Fault>) -> Result<Graph, ModelError> {
+fn with_path_context(
+    path: &Path,
+    read: impl FnOnce() -> Result<Graph, Fault>,
+) -> Result<Graph, ModelError> {
     let graph = catch_panic(read).unwrap_or_else(|reason| Err(reason.into()));
     graph.map_err(|fault| fault.in_file(path))
 }

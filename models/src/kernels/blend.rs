@@ -12,7 +12,10 @@ pub(super) fn gate(
     residual: Option<FlexTensor>,
     isa: Isa,
 ) -> FlexTensor {
-    let (mut x, gate) = (FeatureMap::for_vector_loads(x, isa), FeatureMap::for_vector_loads(gate, isa));
+    let (mut x, gate) = (
+        FeatureMap::for_vector_loads(x, isa),
+        FeatureMap::for_vector_loads(gate, isa),
+    );
     assert_eq!(gate.dims.channels, x.dims.channels);
     let residual = residual_map(residual, x.dims, isa);
     let blend = |input, output| Blend {
@@ -59,7 +62,11 @@ pub(super) fn upsample(
 }
 
 /// A residual for a result of this size.
-pub(super) fn residual_map(residual: Option<FlexTensor>, dims: Dims, isa: Isa) -> Option<FeatureMap> {
+pub(super) fn residual_map(
+    residual: Option<FlexTensor>,
+    dims: Dims,
+    isa: Isa,
+) -> Option<FeatureMap> {
     let residual = FeatureMap::for_vector_loads(residual?, isa);
     assert_eq!(residual.dims, dims);
     Some(residual)

@@ -11,7 +11,7 @@ use super::dense::Dense;
 use super::depthwise::Depthwise;
 use super::int8::Int8;
 use super::isa::Isa;
-use super::map::{self, Dims, LINE, FeatureMap, RowView, offset_to_cache_line};
+use super::map::{self, Dims, FeatureMap, LINE, RowView, offset_to_cache_line};
 use super::pool::MaxPool;
 use crate::graph::{Op, Window};
 
@@ -200,7 +200,9 @@ impl Pass {
         let window = &stage.layer.window;
         while stage.done < end {
             let rows = stage.done..(stage.done + stage.band).min(stage.output.dims.height);
-            let needed = window.input_rows(rows.end).saturating_sub(window.padding[0].0);
+            let needed = window
+                .input_rows(rows.end)
+                .saturating_sub(window.padding[0].0);
             stage.done = rows.end;
             // SAFETY: the source's ring holds a band's span and its own overrun, so once it has
             // made the last row needed, it still has the first.

@@ -101,7 +101,9 @@ mod avx2 {
             for row in 0..ROWS {
                 let bytes = &rows[row][chunk];
                 if ROWS > 1 && chunk % 2 == 0 {
-                    _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().cast::<i8>().wrapping_add(PREFETCH_DISTANCE));
+                    _mm_prefetch::<_MM_HINT_T0>(
+                        bytes.as_ptr().cast::<i8>().wrapping_add(PREFETCH_DISTANCE),
+                    );
                 }
                 // SAFETY: as above.
                 let bytes = unsafe { _mm256_loadu_si256(bytes.as_ptr().cast()) };

@@ -14,7 +14,7 @@ use super::lanes::Lanes;
 use super::map::{AlignedFloats, RowView};
 use super::multiply::{BLOCK_WORDS, CODES, Dot};
 use super::rounding::{BLOCK, MAX_PRODUCTS, QuantisedWeights};
-use crate::graph::{Conv, ChannelRange, Window};
+use crate::graph::{ChannelRange, Conv, Window};
 
 pub(super) struct Int8 {
     pub isa: Int8Isa,

@@ -30,7 +30,11 @@ pub(super) struct RowView {
 impl RowView {
     #[inline(always)]
     pub fn row(&self, y: usize) -> *mut f32 {
-        let slot = if y < self.capacity { y } else { y % self.capacity };
+        let slot = if y < self.capacity {
+            y
+        } else {
+            y % self.capacity
+        };
         self.start.wrapping_add(slot * self.dims.width * self.pitch)
     }
 

@@ -104,7 +104,10 @@ mod tests {
                 let above = rounded.units.iter().map(|it| i64::from(*it.max(&0)) * 255);
                 assert!(above.sum::<i64>() <= i32::MAX.into(), "seed {seed}");
             }
-            for block in QuantisedWeights::new(&weights, true).words.chunks(BLOCK_WORDS + 1) {
+            for block in QuantisedWeights::new(&weights, true)
+                .words
+                .chunks(BLOCK_WORDS + 1)
+            {
                 for (half, sign) in [(0, 1), (0, -1), (2, 1), (2, -1)] {
                     let pair = |word: &u32| [0, 1].map(|i| word.to_le_bytes()[half + i] as i8);
                     let codes = block[..BLOCK_WORDS].iter().flat_map(pair);

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::isa::Isa;
 use super::rounding::{BLOCK, QuantisedWeights};
 use super::{Fused, Kernels};
-use crate::graph::{Activation, Array, Conv, Op, ChannelRange, Window};
+use crate::graph::{Activation, Array, ChannelRange, Conv, Op, Window};
 use crate::runtime::{BurnOp, Tensor, download, upload};
 
 /// Ops to run one after the other, the first one's input, and the last one's further inputs.

@@ -65,7 +65,8 @@ impl BatchRunner {
         for output in self.plan.run(input)? {
             let Array { mut shape, values } = download(output)?;
             shape[0] /= count;
-            for (image_outputs, part) in outputs.iter_mut().zip(values.chunks(values.len() / count)) {
+            for (image_outputs, part) in outputs.iter_mut().zip(values.chunks(values.len() / count))
+            {
                 image_outputs.push(Array::new(shape.clone(), part.to_vec())?);
             }
         }

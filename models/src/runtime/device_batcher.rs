@@ -55,7 +55,9 @@ impl<Key: Copy + PartialEq, Job, Answer> DeviceBatcher<Key, Job, Answer> {
                 continue;
             }
             let same_key = state.waiting.extract_if(.., |other| other.1 == key);
-            let batch = same_key.take(max_batch).map(|(ticket, _, job)| (ticket, job));
+            let batch = same_key
+                .take(max_batch)
+                .map(|(ticket, _, job)| (ticket, job));
             let (tickets, jobs): (Vec<_>, Vec<_>) = batch.unzip();
             state.busy = true;
             drop(state);
@@ -105,7 +107,8 @@ mod tests {
         thread::scope(|scope| {
             for job in 0..8 {
                 let batcher = &batcher;
-                scope.spawn(move || assert_eq!(batcher.submit(job % 2, job, 3, work), Ok(job * 10)));
+                scope
+                    .spawn(move || assert_eq!(batcher.submit(job % 2, job, 3, work), Ok(job * 10)));
                 while batcher.state().next_ticket <= job.into() {
                     thread::yield_now();
                 }

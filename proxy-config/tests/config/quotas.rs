@@ -1,6 +1,6 @@
 //! Rate, stream and bandwidth limits.
 
-use proxy_config::{LimitKind, LimitKey, Quota, Rate};
+use proxy_config::{LimitKey, LimitKind, Quota, Rate};
 
 use crate::{SITE, parse};
 
@@ -21,7 +21,10 @@ fn a_limit_is_one_table_or_a_list_and_its_burst_is_a_seconds_worth() {
                 LimitKind::Requests(rate(0.5, 1)),
                 Some(LimitKey::Header("x-key".parse().unwrap()))
             ),
-            quota(LimitKind::Bytes(rate(1_048_576.0, 1 << 20)), Some(LimitKey::Client)),
+            quota(
+                LimitKind::Bytes(rate(1_048_576.0, 1 << 20)),
+                Some(LimitKey::Client)
+            ),
         ]
     );
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use http::Method;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +32,7 @@ enum Command {
     /// Permanently delete an attempt's frames; its event is kept
     Delete {
         /// The attempt's id
-        id: u64
+        id: u64,
     },
 }
 

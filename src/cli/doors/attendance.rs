@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::people::path;
 use super::setting_flags::describe;
-use crate::cli::admin_client::{AdminClient, AdminArgs, query};
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 use crate::cli::doors::files::sheet_format;
 use crate::cli::output::cell;
 
@@ -105,7 +105,7 @@ enum Command {
     /// List a person's attendance corrections
     Corrections {
         /// The person's id
-        id: PersonId
+        id: PersonId,
     },
     /// Close a month for payroll; later changes become adjustments in the next month
     Close {
@@ -225,7 +225,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 return node.print(&report, "");
             }
             let rows = people.iter().flat_map(|person| rows(person, args.totals));
-            node.print_table(&rows.collect(), if args.totals { &TOTAL_COLUMNS } else { &DAY_COLUMNS })
+            node.print_table(
+                &rows.collect(),
+                if args.totals {
+                    &TOTAL_COLUMNS
+                } else {
+                    &DAY_COLUMNS
+                },
+            )
         }
     }
 }

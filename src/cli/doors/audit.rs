@@ -3,7 +3,7 @@
 use menshen_access::PersonId;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs, query};
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use menshen_store::{NewerStore, StoreSettings};
 use proxy_config::{Config, DEFAULT_DATA_DIR};
 use serde_json::{Value, json};
 
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::print_line;
 
 #[derive(clap::Args)]

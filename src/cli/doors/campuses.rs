@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::effective_dates::EffectiveDates;
 use super::setting_flags::{OrNone, describe};
-use crate::cli::admin_client::{AdminClient, AdminArgs, };
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::doors::records_client::path_segment;
 
 const FIELDS: [&str; 5] = ["id", "faces", "nats_name", "time_zone", "encoding"];

@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]

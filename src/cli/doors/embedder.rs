@@ -7,7 +7,7 @@ use http::Method;
 use menshen_people::migration::{ChannelOrder, FaceAlignment, MAX_MODEL_BYTES, Uploaded};
 use serde_json::Value;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use menshen_access::{Decision, GateId, PersonId, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs, query};
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 
 const COLUMNS: [&str; 8] = [
     "captured_at",

@@ -1,11 +1,11 @@
 //! Uploads a leave, rota or holiday file, and prints the outcome of its rows.
 
-use menshen_gate_client::photo_file;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use http::Method;
 use menshen_access::Month;
+use menshen_gate_client::photo_file;
 use menshen_spreadsheet::Encoding;
 use menshen_text::dates::DateOrder;
 use serde::Serialize;

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::attendance::ReportFilter;
 use super::import::Import;
 use super::people::path;
-use crate::cli::admin_client::{AdminClient, AdminArgs, query};
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 
 const FIELDS: [&str; 8] = [
     "id",

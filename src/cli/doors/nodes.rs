@@ -7,9 +7,9 @@ use menshen_access::{CampusId, NodeId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs, };
-use crate::cli::doors::records_client::path_segment;
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::doors::files::add_with_token;
+use crate::cli::doors::records_client::path_segment;
 use crate::cli::output::cell;
 
 const FIELDS: [&str; 8] = [
@@ -95,7 +95,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Revoke { id, erase_faces } => {
             node.call(
                 Method::DELETE,
-                &format!("nodes/{}?erase_faces={erase_faces}", path_segment(id.as_str())),
+                &format!(
+                    "nodes/{}?erase_faces={erase_faces}",
+                    path_segment(id.as_str())
+                ),
                 &[],
             )?;
             let text = format!(

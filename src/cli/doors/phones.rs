@@ -7,9 +7,9 @@ use menshen_access::{GateId, PersonId, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs, query, };
-use crate::cli::doors::records_client::path_segment;
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 use crate::cli::doors::files::add_with_token;
+use crate::cli::doors::records_client::path_segment;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +32,7 @@ enum Command {
     /// Revoke a phone's token immediately
     Revoke {
         /// The phone's id
-        id: GateId
+        id: GateId,
     },
 }
 

@@ -33,7 +33,8 @@ impl AdminClient {
         let mut next = Some(path.to_owned());
         while let Some(own) = next {
             let page = self.get(&own)?;
-            next = (page["next"].as_str()).map(|next| format!("{path}&after={}", path_segment(next)));
+            next =
+                (page["next"].as_str()).map(|next| format!("{path}&after={}", path_segment(next)));
             take(page);
         }
         Ok(())
@@ -73,4 +74,3 @@ impl AdminClient {
 pub fn path_segment(id: &str) -> String {
     utf8_percent_encode(id, NON_ALPHANUMERIC).to_string()
 }
-

@@ -10,7 +10,7 @@ use menshen_access::CampusId;
 use proxy_config::{Config, ConfigError, read_text};
 use serde_json::{Value, json};
 
-use crate::cli::admin_client::{AdminClient, ApiError, AdminArgs, query};
+use crate::cli::admin_client::{AdminArgs, AdminClient, ApiError, query};
 use crate::cli::output::{cell, print_line, warn};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);

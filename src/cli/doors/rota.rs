@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::attendance::ReportFilter;
 use super::import::Import;
 use super::people::path;
-use crate::cli::admin_client::{AdminClient, AdminArgs, query};
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 
 const FIELDS: [&str; 7] = ["id", "name", "date", "kind", "shift", "hours", "assigned"];
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::effective_dates::EffectiveDates;
 use super::import::Import;
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, AdminArgs, };
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::doors::records_client::path_segment;
 
 pub trait Settings: clap::Args + Serialize {
@@ -49,7 +49,7 @@ enum Command<S: Settings> {
     /// Delete an entry that is not in use
     Delete {
         /// The entry's id
-        id: RuleId
+        id: RuleId,
     },
     #[command(flatten)]
     More(S::More),

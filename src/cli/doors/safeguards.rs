@@ -3,7 +3,7 @@
 use anyhow::Result;
 use http::Method;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::{cell, print_line};
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::effective_dates::EffectiveDates;
 use super::rules::Settings;
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, };
+use crate::cli::admin_client::AdminClient;
 use crate::cli::doors::records_client::path_segment;
 
 const OPTIONAL: [&str; 8] = [
@@ -92,7 +92,7 @@ pub enum ShiftCommand {
     /// List a shift's past, current and planned versions
     History {
         /// The shift's id
-        id: RuleId
+        id: RuleId,
     },
 }
 

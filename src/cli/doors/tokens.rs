@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::setting_flags::{List, describe};
-use crate::cli::admin_client::{AdminClient, AdminArgs, };
-use crate::cli::doors::records_client::path_segment;
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::doors::files::add_with_token;
+use crate::cli::doors::records_client::path_segment;
 
 const FIELDS: [&str; 4] = ["id", "role", "zones", "expires_at"];
 
@@ -31,7 +31,7 @@ enum Command {
     /// Revoke a token immediately and close its streams
     Revoke {
         /// The token's id
-        id: TokenId
+        id: TokenId,
     },
 }
 

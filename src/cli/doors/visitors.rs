@@ -1,16 +1,16 @@
 //! `menshen visitors`: add and list. Everything else goes through `menshen people`.
 
-use menshen_gate_client::photo_file;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use http::Method;
 use menshen_access::{Card, Moment, PersonId, ZoneId};
+use menshen_gate_client::photo_file;
 use serde::Serialize;
 
 use super::people::{enrol, path};
 use super::setting_flags::List;
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]
@@ -80,7 +80,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ];
         return node.print_table(&visitors.into(), &columns);
     };
-    add.photos.iter().try_for_each(|path| photo_file::check(path))?;
+    add.photos
+        .iter()
+        .try_for_each(|path| photo_file::check(path))?;
     let (_, mut visitor) = node.send_json(Method::POST, "visitors", &add)?;
     let id: PersonId = serde_json::from_value(visitor["id"].clone())?;
     let refused = enrol(&node, &path(&id), &add.photos, false, false, &mut visitor)?;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, AdminArgs, query, };
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 use crate::cli::doors::records_client::path_segment;
 
 const TABLE_FIELDS: [&str; 7] = [
@@ -59,7 +59,7 @@ enum Command {
     /// Delete a zone that has no gates
     Delete {
         /// The zone's id
-        id: ZoneId
+        id: ZoneId,
     },
 }
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use menshen_diagnostics::{Breakdown, Checkup, Finding};
 
-use super::{PeriodArgs, parse, format_period, time};
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use super::{PeriodArgs, format_period, parse, time};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::{printable, table};
 
 /// Per piece of advice. `--json` shows them all.

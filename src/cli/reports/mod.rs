@@ -45,7 +45,11 @@ fn format_local(time: Timestamp, format: &str) -> String {
 }
 
 fn format_period(since: Timestamp, until: Timestamp) -> String {
-    format!("{} to {}", format_local(since, "%F %R"), format_local(until, "%F %R %:z"))
+    format!(
+        "{} to {}",
+        format_local(since, "%F %R"),
+        format_local(until, "%F %R %:z")
+    )
 }
 
 /// Formats milliseconds to about three significant digits.

@@ -4,8 +4,8 @@ use anyhow::Result;
 use menshen_diagnostics::Trace;
 use menshen_exchange::TraceId;
 
-use super::{PeriodArgs, format_si, format_local, parse, time};
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use super::{PeriodArgs, format_local, format_si, parse, time};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::{printable, table};
 
 const BAR_WIDTH: f64 = 40.0;

@@ -4,8 +4,8 @@ use anyhow::Result;
 use menshen_diagnostics::{Usage, UsageRow};
 use menshen_text::escape_formula;
 
-use super::{PeriodArgs, format_si, parse, format_period};
-use crate::cli::admin_client::{AdminClient, AdminArgs};
+use super::{PeriodArgs, format_period, format_si, parse};
+use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::{print_line, printable, table};
 
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use menshen_runtime::log;
-use proxy_config::{Config, ServeFlags, Origin, OriginHost, Service, parse_address};
+use proxy_config::{Config, Origin, OriginHost, ServeFlags, Service, parse_address};
 
 use super::output::print_line;
 use crate::node::{InheritedSockets, Node};

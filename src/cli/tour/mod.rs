@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use self::node::Node;
 use self::origin::Origin;
-use self::steps::{STEPS, Fixture};
+use self::steps::{Fixture, STEPS};
 use super::output::print_line;
 
 /// Applies to startup and to each step, which normally take at most three seconds.

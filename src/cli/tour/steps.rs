@@ -249,7 +249,12 @@ impl Fixture {
     }
 
     /// A request that must not reach the origin.
-    async fn hit(&self, client: &TourClient, path: &str, request_headers: Headers<'_>) -> Result<FullResponse> {
+    async fn hit(
+        &self,
+        client: &TourClient,
+        path: &str,
+        request_headers: Headers<'_>,
+    ) -> Result<FullResponse> {
         tokio::select! {
             page = client.get(path, request_headers) => page,
             _ = self.origin.next() => bail!("the origin was asked for {path} again"),

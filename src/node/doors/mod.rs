@@ -13,12 +13,12 @@ use menshen_exchange::Problem;
 use menshen_exchange::local_service::LocalService;
 use menshen_fleet::{Fleet, ProxyHandles};
 use menshen_gate_server::auth::{Authenticator, SignInLink};
-use menshen_gate_server::{Dispatcher, Feed, GateApi, GateMonitor, DeviceApi, RemoteSearchClient};
+use menshen_gate_server::{DeviceApi, Dispatcher, Feed, GateApi, GateMonitor, RemoteSearchClient};
 use menshen_metrics::CLOCK_IN_DOUBT;
 use menshen_net::tls::{Authority, Certificates, SiteCertificate};
 use menshen_people::migration::{Migration, MigrationPlan};
 use menshen_people::{Enroller, GatePhoto};
-use menshen_recognition::{LiveSnapshot, NoModels, Recognizer, ModelHandle};
+use menshen_recognition::{LiveSnapshot, ModelHandle, NoModels, Recognizer};
 use menshen_runtime::panic_guard::abort_on_panic;
 use menshen_runtime::time_zone::node_time_zone;
 use menshen_store::{Db, Store, StoreError, StoreSettings};
@@ -67,13 +67,17 @@ impl Plugin for Doors {
         node: NodeHandles,
         authority: Arc<Authority>,
     ) -> anyhow::Result<Self> {
-        let (needs_engine, data_dir, node_config) = (config.needs_engine(), &config.data_dir, config);
+        let (needs_engine, data_dir, node_config) =
+            (config.needs_engine(), &config.data_dir, config);
         if let Some(key_dir) = key_dir.filter(|_| config.master_key_file.is_none()) {
             menshen_store::try_move_key(data_dir, key_dir);
         }
         let telemetry = node.telemetry.clone();
         let snapshot = LiveSnapshot::default();
-        let store = Store::open(StoreSettings::from_config(config)?, snapshot.change_applier())?;
+        let store = Store::open(
+            StoreSettings::from_config(config)?,
+            snapshot.change_applier(),
+        )?;
         for shortening in store.read_bulk(Db::unconfirmed_shortenings).await? {
             tracing::warn!("{shortening}; to agree, run `menshen retention --confirm`");
         }
@@ -105,7 +109,13 @@ impl Plugin for Doors {
             recognizer.clone(),
             monitor.clone(),
         )?;
-        let gate_api = GateApi::new(dispatcher, auth.clone(), feed.clone(), device_api, snapshot.clone());
+        let gate_api = GateApi::new(
+            dispatcher,
+            auth.clone(),
+            feed.clone(),
+            device_api,
+            snapshot.clone(),
+        );
         let enroller = Enroller::start(
             store.clone(),
             snapshot.clone(),

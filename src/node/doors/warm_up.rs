@@ -76,7 +76,8 @@ pub async fn run(doors: Doors, mut builder: watch::Receiver<Arc<ProxyBuilder>>, 
                 }
             }
             if Instant::now() >= call_after
-                && let Err(error) = call_webhook(&doors, settings, peaks.map(|[peak, _]| peak)).await
+                && let Err(error) =
+                    call_webhook(&doors, settings, peaks.map(|[peak, _]| peak)).await
             {
                 tracing::error!(
                     "the call of warm_up.webhook failed, and is made again in {RETRY_DELAY:?}: {error:#}"
@@ -168,7 +169,8 @@ mod tests {
                 .parse::<ZonedDateTime>()
                 .unwrap()
         };
-        let starts = |now| current_peak(&settings, &time(now)).map(|peaks| peaks.map(|it| it.start));
+        let starts =
+            |now| current_peak(&settings, &time(now)).map(|peaks| peaks.map(|it| it.start));
         let both = |these: [&str; 2]| Some(these.map(|it| time(it).timestamp()));
 
         assert_eq!(starts("21T06:59"), None);

@@ -42,7 +42,11 @@ impl SiteRecord {
     pub fn from_site(site: &Site) -> Self {
         Self {
             hosts: site.hosts.iter().map(ToString::to_string).collect(),
-            routes: (site.routes.iter().map(|route| RouteRecord::from_route(site, route))).collect(),
+            routes: (site
+                .routes
+                .iter()
+                .map(|route| RouteRecord::from_route(site, route)))
+            .collect(),
         }
     }
 
@@ -278,7 +282,8 @@ mod tests {
             ("@*, / 2, @a.test, / 1 key", "@*, / 2", ""),
         ] {
             let before = Vec::from_iter(config(old).sites.iter().map(SiteRecord::from_site));
-            let found = Vec::from_iter(exposed(&before, &config(new)).into_iter().map(|it| it.path));
+            let found =
+                Vec::from_iter(exposed(&before, &config(new)).into_iter().map(|it| it.path));
             assert_eq!(found.join(" "), shut, "from {old} to {new}");
         }
     }

@@ -108,7 +108,9 @@ async fn the_key_is_rotated_on_a_stopped_node_and_the_old_one_stops_the_start() 
     let store = fs::read(node.path("data/menshen.db")).unwrap();
     let refused = offline(&node, "serve --config menshen.toml").await;
     assert!(
-        refused.expect_failure().contains("master.key is not the key"),
+        refused
+            .expect_failure()
+            .contains("master.key is not the key"),
         "{refused:?}"
     );
     assert!(fs::read(node.path("data/menshen.db")).unwrap() == store);

@@ -201,7 +201,10 @@ async fn a_visitor_goes_where_their_host_may_take_them_and_is_erased_at_the_end(
         (invite("lab", 9_000_000), "next 90 days"),
     ] {
         assert!(
-            try_command(&node, &line).await.expect_failure().contains(cause),
+            try_command(&node, &line)
+                .await
+                .expect_failure()
+                .contains(cause),
             "{line}"
         );
     }

@@ -74,7 +74,10 @@ async fn a_name_that_refers_to_nothing_is_refused_with_the_nearest() {
         ),
     ] {
         let refused = try_command(&node, line).await;
-        assert!(refused.expect_failure().contains(cause), "{line}: {refused:?}");
+        assert!(
+            refused.expect_failure().contains(cause),
+            "{line}: {refused:?}"
+        );
     }
     let feed = node.admin().get("/v1/events?gate=loby").await.json();
     assert_eq!(

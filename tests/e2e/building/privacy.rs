@@ -30,7 +30,12 @@ async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_recei
     )
     .await;
     assert_eq!(
-        present(&gate.with_header("idempotency-key", "k"), "card=4402981377", "").await,
+        present(
+            &gate.with_header("idempotency-key", "k"),
+            "card=4402981377",
+            ""
+        )
+        .await,
         "matched EMP-90417"
     );
     assert_eq!(

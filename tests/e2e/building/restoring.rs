@@ -50,7 +50,8 @@ async fn what_was_taken_away_after_a_backup_stays_away() {
 
     let unknown = offline(&node, &format!("{RESTORE} key")).await;
     assert!(
-        unknown.expect_failure().contains("--accept-stale") && !node.path("data/menshen.db").exists()
+        unknown.expect_failure().contains("--accept-stale")
+            && !node.path("data/menshen.db").exists()
     );
     let restored = offline(&node, &format!("{RESTORE} key --later old --json")).await;
     assert_eq!(restored.json()["stale"], false);

@@ -135,7 +135,10 @@ async fn every_route_takes_its_roles_and_no_other() {
         std::fs::write(file, text).unwrap();
     }
     let published: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
-    assert!(document == published, "docs/openapi.json is out of date; set MENSHEN_PIN=1");
+    assert!(
+        document == published,
+        "docs/openapi.json is out of date; set MENSHEN_PIN=1"
+    );
 }
 
 #[tokio::test]

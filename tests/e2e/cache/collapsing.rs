@@ -92,9 +92,10 @@ async fn a_crowd_that_wants_two_variants_makes_two_fetches() {
     let languages = ["zh", "en"].repeat(4);
     let responses = crowd(
         &node,
-        languages
-            .iter()
-            .map(|language| node.client(Protocol::H2).with_header("accept-language", language)),
+        languages.iter().map(|language| {
+            node.client(Protocol::H2)
+                .with_header("accept-language", language)
+        }),
     )
     .await;
 

@@ -37,7 +37,10 @@ async fn stop(node: &mut Node) {
 async fn objects_survive_a_restart_and_kill_9_with_their_age_and_variants(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let mut node = caching(&origin).start().await;
-    let speaking = |node: &Node, language| node.client(protocol).with_header("accept-language", language);
+    let speaking = |node: &Node, language| {
+        node.client(protocol)
+            .with_header("accept-language", language)
+    };
     let headers = [FRESH, ("age", "100"), ("vary", "accept-language")];
 
     miss(&speaking(&node, "zh"), &mut origin, "/", &headers, "zh").await;

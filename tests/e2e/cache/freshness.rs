@@ -68,10 +68,9 @@ async fn a_stale_response_is_validated_and_takes_the_304s_fields(protocol: Proto
     )
     .await;
 
-    let response =
-        client
-            .with_header("if-none-match", "\"the client's\"")
-            .start(Method::GET, "/", empty());
+    let response = client
+        .with_header("if-none-match", "\"the client's\"")
+        .start(Method::GET, "/", empty());
     let mut visit = origin.next().await;
     assert_eq!(visit.header("if-none-match"), "\"1\"");
     visit.respond(304, &[("etag", "\"1\""), ("x-a", "new")], empty());
@@ -122,7 +121,13 @@ async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: P
         ("bytes=2-4", "\"0\"", 200, "0123456789", ""),
         ("bytes=0-1,4-5", "\"1\"", 200, "0123456789", ""),
     ] {
-        let reply = hit(&client.with_header("range", range).with_header("if-range", if_range), "/").await;
+        let reply = hit(
+            &client
+                .with_header("range", range)
+                .with_header("if-range", if_range),
+            "/",
+        )
+        .await;
         assert_eq!(
             (
                 reply.status.as_u16(),
@@ -138,7 +143,10 @@ async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: P
 async fn each_variant_is_kept_for_the_requests_that_select_it(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let speaking = |language| node.client(protocol).with_header("accept-language", language);
+    let speaking = |language| {
+        node.client(protocol)
+            .with_header("accept-language", language)
+    };
     for language in ["zh", "en"] {
         miss(
             &speaking(language),
@@ -226,9 +234,12 @@ async fn the_cdn_field_and_the_route_set_lifetimes_and_keys() {
     visit.respond_ok("a's");
     Reply::read(response.await.unwrap()).await.unwrap();
     assert_eq!(
-        hit(&client.with_header("x-tenant", "a"), "/?page=1&utm_medium=y")
-            .await
-            .text(),
+        hit(
+            &client.with_header("x-tenant", "a"),
+            "/?page=1&utm_medium=y"
+        )
+        .await
+        .text(),
         "a's"
     );
     miss(
@@ -245,7 +256,10 @@ async fn the_cdn_field_and_the_route_set_lifetimes_and_keys() {
 async fn a_clients_own_directives_are_honoured() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let asking = |directive| node.client(Protocol::H2).with_header("cache-control", directive);
+    let asking = |directive| {
+        node.client(Protocol::H2)
+            .with_header("cache-control", directive)
+    };
 
     assert_eq!(
         asking("only-if-cached").get("/").await.problem(),

@@ -29,7 +29,14 @@ async fn a_hot_object_still_obeys_each_requests_conditions_and_credentials() {
     }
     for (name, value) in [("authorization", "Bearer a"), ("x-tenant", "b")] {
         heat(&client, "/", "shared").await;
-        let own = miss(&client.with_header(name, value), &mut origin, "/", &[], "own").await;
+        let own = miss(
+            &client.with_header(name, value),
+            &mut origin,
+            "/",
+            &[],
+            "own",
+        )
+        .await;
         assert_eq!(own.text(), "own");
     }
 }

@@ -43,7 +43,12 @@ async fn a_range_of_a_cold_2_gb_object_fetches_only_its_slices_and_only_once(pro
         );
         assert_eq!(files.take_requests(), expected);
     }
-    let tail = soon(node.client(protocol).with_header("range", "bytes=-5").get(path)).await;
+    let tail = soon(
+        node.client(protocol)
+            .with_header("range", "bytes=-5")
+            .get(path),
+    )
+    .await;
     assert_eq!(tail.body, Files::bytes(0, 1_999_999_995..2_000_000_000));
     assert_eq!(files.take_requests(), [slice(1907)]);
 }
@@ -67,7 +72,11 @@ async fn a_cold_range_of_a_small_object_stores_all_of_it_and_one_past_its_end_is
     let client = node.client(Protocol::H2);
 
     assert_eq!(
-        client.with_header("range", "bytes=5-6").get("/100").await.body,
+        client
+            .with_header("range", "bytes=5-6")
+            .get("/100")
+            .await
+            .body,
         Files::bytes(0, 5..7)
     );
     assert_eq!(hit(&client, "/100").await.body, Files::bytes(0, 0..100));

@@ -132,9 +132,13 @@ async fn a_listener_comes_goes_without_breaking_its_stream_and_comes_back(protoc
     let printed = node.reload(&listener("127.0.0.1:0"), "[[site]]").await;
     assert!(printed.contains(&format!("removed listener {address}")));
     assert!(
-        soon(client.with_new_connection().try_call(Method::GET, "/", empty()))
-            .await
-            .is_err()
+        soon(
+            client
+                .with_new_connection()
+                .try_call(Method::GET, "/", empty())
+        )
+        .await
+        .is_err()
     );
     stream.flows().await;
     node.reload("[[site]]", &listener(address)).await;
@@ -213,14 +217,20 @@ async fn signals_do_the_same_and_systemd_hears_of_each_step() {
 #[tokio::test]
 async fn the_log_level_changes_while_the_node_runs() {
     let node = Node::routing("reply = 'ok'").start().await;
-    let level = async |words: &[&str]| node.run(&[&["log-level", "--json"], words].concat()).await.json()["level"].clone();
+    let level = async |words: &[&str]| {
+        node.run(&[&["log-level", "--json"], words].concat())
+            .await
+            .json()["level"]
+            .clone()
+    };
     assert_eq!(level(&[]).await, "info");
     node.reload("'ok'", "'second'").await;
 
     assert_eq!(level(&["DEBUG"]).await, "debug");
     node.reload("'second'", "'third'").await;
 
-    node.wait_for_log("DEBUG reload: every worker has the new routes").await;
+    node.wait_for_log("DEBUG reload: every worker has the new routes")
+        .await;
     assert_eq!(node.log().matches("the config is valid").count(), 1);
     assert_eq!(level(&["warn"]).await, "warn");
     let refused = node.run(&["log-level", "loud"]).await;

@@ -112,7 +112,12 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
     let mut stream = Open::stream(&client, &mut origin).await;
 
     node.upgrade().await;
-    assert_eq!(soon(client.with_new_connection().get("/events/page")).await.text(), "kept");
+    assert_eq!(
+        soon(client.with_new_connection().get("/events/page"))
+            .await
+            .text(),
+        "kept"
+    );
     let files = std::fs::read_dir(format!("/proc/{first}/fd"))
         .unwrap()
         .flatten();

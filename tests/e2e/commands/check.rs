@@ -55,7 +55,11 @@ async fn a_missing_file_is_named() {
 async fn an_access_log_needs_its_folder() {
     let config = format!("[telemetry]\naccess_log = 'logs/access.log'\n{SITE}{ROUTE}");
     let checked = check(&[("a.toml", &config)], &[]).await;
-    assert!(checked.expect_failure().contains("logs (telemetry.access_log)"));
+    assert!(
+        checked
+            .expect_failure()
+            .contains("logs (telemetry.access_log)")
+    );
 }
 
 #[tokio::test]
@@ -121,7 +125,10 @@ async fn a_retention_of_minutes_is_refused() {
 
         let output = check(&[("a.toml", &config)], &[]).await;
 
-        assert!(output.expect_failure().contains("13m is under a day"), "{key}");
+        assert!(
+            output.expect_failure().contains("13m is under a day"),
+            "{key}"
+        );
     }
 }
 

@@ -41,7 +41,10 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
         (&pair.edge, "people qr ann", "managed_at_centre"),
     ] {
         assert!(
-            try_command(node, line).await.expect_failure().contains(code),
+            try_command(node, line)
+                .await
+                .expect_failure()
+                .contains(code),
             "{line}"
         );
     }

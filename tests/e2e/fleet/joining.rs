@@ -25,7 +25,10 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     command(&pair.centre, "nodes revoke one").await;
     eventually(async || swipe(&pair.gate(), "7").await == "unauthorized").await;
     eventually(async || get(&pair.edge, "people").await["people"] == json!([])).await;
-    assert_eq!(pair.edge.anonymous_admin().get("/readyz").await.problem(), (503, "revoked".into()));
+    assert_eq!(
+        pair.edge.anonymous_admin().get("/readyz").await.problem(),
+        (503, "revoked".into())
+    );
     command(&pair.centre, "people add cy --name Cy --cards 8").await;
     eventually(async || swipe(&pair.gate_at(&other), "8").await == "matched cy").await;
     assert_eq!(
@@ -140,7 +143,9 @@ async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_
     for gate in [
         pair.gate(),
         pair.gate_at(&other),
-        other.client(Protocol::H2).with_client_cert(other.path("gate.pem")),
+        other
+            .client(Protocol::H2)
+            .with_client_cert(other.path("gate.pem")),
     ] {
         assert_eq!(present(&gate, &query, "").await, "matched bob");
     }
@@ -164,7 +169,8 @@ async fn an_edge_gets_certificates_only_for_the_names_that_it_was_given() {
         .route(&sites.concat())
         .start_unready()
         .await;
-    edge.wait_for_log("may not have the names [\"bank.test\"]").await;
+    edge.wait_for_log("may not have the names [\"bank.test\"]")
+        .await;
 
     for (name, is_trusted) in [
         ("localhost", true),

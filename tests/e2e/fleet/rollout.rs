@@ -190,8 +190,11 @@ async fn sites_that_would_leave_the_gates_unanswered_are_taken_back() {
 async fn the_doctor_at_a_centre_sees_an_edge_that_has_gone() {
     let mut pair = Pair::with(Models::Synthetic).await;
     pair.settle().await;
-    let is_seen =
-        async |centre| json_of(centre, "doctor").await["findings"].to_string().contains("fleet_cut_off");
+    let is_seen = async |centre| {
+        json_of(centre, "doctor").await["findings"]
+            .to_string()
+            .contains("fleet_cut_off")
+    };
     eventually(async || !is_seen(&pair.centre).await).await;
 
     pair.edge.kill().await;

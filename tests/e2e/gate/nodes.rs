@@ -93,7 +93,8 @@ async fn without_udp_everything_works_over_http2_and_the_doctor_says_so() {
     }
     let failed = device.command("doctor --link nowhere0").await;
     assert!(
-        failed.expect_failure().contains("on link nowhere0") && failed.stdout.contains("HANDSHAKE_MS")
+        failed.expect_failure().contains("on link nowhere0")
+            && failed.stdout.contains("HANDSHAKE_MS")
     );
     assert_eq!(events(&node).await.len(), 1);
 }

@@ -15,11 +15,11 @@ pub mod tls;
 pub mod tools;
 mod wait;
 
-pub use body::{Body, Error, BodySender, Reply, empty, feed, full, next_chunk};
+pub use body::{Body, BodySender, Error, Reply, empty, feed, full, next_chunk};
 pub use client::{Client, Protocol};
 pub use macro_rules_attribute::apply;
 pub use named_origin::NamedOrigin;
-pub use node::{Models, Node, Output, NodeBuilder, menshen, run};
+pub use node::{Models, Node, NodeBuilder, Output, menshen, run};
 pub use origin::{Origin, ServerProtocol};
 pub use relay::{Packet, udp_relay};
 pub use test_data::test_data;

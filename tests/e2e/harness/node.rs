@@ -1,7 +1,6 @@
 //! Runs the real binary on ephemeral ports, in a temporary folder.
 
 use std::fs::{self, File};
-
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -536,7 +535,9 @@ impl Drop for Node {
             eprintln!("the node's log:\n{}", self.log());
         } else {
             // Ignore the panics that tests trigger on purpose.
-            let log = self.log().replace("panicked at crates/runtime/src/panic_guard.rs", "");
+            let log = self
+                .log()
+                .replace("panicked at crates/runtime/src/panic_guard.rs", "");
             assert!(!log.contains("panicked"), "{log}");
         }
     }

@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::client::Io;
 use super::quic::{h3_body, send_h3_body};
 use super::tls::Identity;
-use super::{Body, Error, BodySender, feed, full, soon};
+use super::{Body, BodySender, Error, feed, full, soon};
 
 /// The streams that an HTTP/2 or HTTP/3 origin allows on one connection.
 const MAX_STREAMS: u32 = 4;
@@ -82,7 +82,11 @@ impl OriginRequest {
             .fold(Response::builder().status(status), |head, (name, value)| {
                 head.header(*name, *value)
             });
-        let _ = self.responder.take().unwrap().send(head.body(body).unwrap());
+        let _ = self
+            .responder
+            .take()
+            .unwrap()
+            .send(head.body(body).unwrap());
     }
 
     pub fn respond_ok(mut self, text: impl Into<Bytes>) {
@@ -215,16 +219,27 @@ impl OriginServer {
         Ok(response.await?)
     }
 
-    async fn serve_tcp(self, socket: TcpListener, server_protocol: ServerProtocol, identity: Identity) {
+    async fn serve_tcp(
+        self,
+        socket: TcpListener,
+        server_protocol: ServerProtocol,
+        identity: Identity,
+    ) {
         let mut tasks = JoinSet::new();
         while let Ok((stream, _)) = socket.accept().await {
             self.connections.fetch_add(1, Ordering::Relaxed);
             stream.set_nodelay(true).unwrap();
-            let (door, is_http2) = (self.clone(), matches!(server_protocol, ServerProtocol::H2 | ServerProtocol::H2Tls));
-            let tls = TlsAcceptor::from(identity.server_config(if is_http2 { "h2" } else { "http/1.1" }));
+            let (door, is_http2) = (
+                self.clone(),
+                matches!(server_protocol, ServerProtocol::H2 | ServerProtocol::H2Tls),
+            );
+            let tls =
+                TlsAcceptor::from(identity.server_config(if is_http2 { "h2" } else { "http/1.1" }));
             tasks.spawn(async move {
                 let io: Box<dyn Io> = match server_protocol {
-                    ServerProtocol::H1Tls | ServerProtocol::H2Tls => Box::new(tls.accept(stream).await.ok()?),
+                    ServerProtocol::H1Tls | ServerProtocol::H2Tls => {
+                        Box::new(tls.accept(stream).await.ok()?)
+                    }
                     _ => Box::new(stream),
                 };
                 let service = service_fn(|request: Request<hyper::body::Incoming>| {

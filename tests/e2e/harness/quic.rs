@@ -86,4 +86,5 @@ macro_rules! h3_body {
     }};
 }
 
-pub(super) use {h3_body, send_h3_body};
+pub(super) use h3_body;
+pub(super) use send_h3_body;

@@ -47,7 +47,11 @@ pub fn client_config(ca: &Path, protocol: &str) -> Arc<ClientConfig> {
     client_config_with_cert(ca, protocol, None)
 }
 
-pub fn client_config_with_cert(ca: &Path, protocol: &str, identity: Option<&Path>) -> Arc<ClientConfig> {
+pub fn client_config_with_cert(
+    ca: &Path,
+    protocol: &str,
+    identity: Option<&Path>,
+) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots
         .add(CertificateDer::from_pem_file(ca).unwrap())

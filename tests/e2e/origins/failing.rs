@@ -5,7 +5,7 @@ use http::Method;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::*;
-use crate::harness::raw::{RawOrigin, RawConnection};
+use crate::harness::raw::{RawConnection, RawOrigin};
 
 #[tokio::test]
 async fn an_origin_that_fails_its_check_is_left_and_then_eased_back() {
@@ -13,7 +13,8 @@ async fn an_origin_that_fails_its_check_is_left_and_then_eased_back() {
         pair("health_check = { path = \"/up\", every = \"50ms\" }\nslow_start = \"1h\"").await;
     let client = node.client(Protocol::H2);
     a.set_status(500);
-    node.wait_for_log("fails its health check: it answered 500").await;
+    node.wait_for_log("fails its health check: it answered 500")
+        .await;
     node.metric_reaches("menshen_origin_healthy", 1).await;
     assert_eq!(answers(&client, 6).await, "bbbbbb");
 
@@ -140,7 +141,9 @@ async fn a_post_that_crosses_the_close_of_a_pooled_connection_goes_on_another() 
         node.suspend().await;
         client.send(POST).await;
         // Dropping alone sends no FIN while another test's forked child holds the descriptor.
-        tokio::io::AsyncWriteExt::shutdown(&mut pooled.0).await.unwrap();
+        tokio::io::AsyncWriteExt::shutdown(&mut pooled.0)
+            .await
+            .unwrap();
         drop(pooled);
         node.signal(rustix::process::Signal::CONT);
         origin

@@ -128,7 +128,8 @@ async fn a_post_that_crosses_an_http3_origins_goaway_is_sent_again() {
     const GOAWAY: &[u8] = &[7, 1, 0];
     const STATUS_200: &[u8] = &[1, 3, 0, 0, 0xd9];
     let identity = tls::Identity::new("127.0.0.1");
-    let crypto = quinn::crypto::rustls::QuicServerConfig::try_from(identity.server_config("h3")).unwrap();
+    let crypto =
+        quinn::crypto::rustls::QuicServerConfig::try_from(identity.server_config("h3")).unwrap();
     let config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
     let origin = quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap();
     let keys = format!(
@@ -201,7 +202,10 @@ async fn the_advice_for_an_origin_of_another_protocol_names_that_protocol() {
         assert_eq!(node.client(Protocol::H2).get("/").await.status, 502);
 
         node.wait_for_log(advice).await;
-        assert_eq!(node.log().contains("TLS, so"), speaks == ServerProtocol::H1Tls);
+        assert_eq!(
+            node.log().contains("TLS, so"),
+            speaks == ServerProtocol::H1Tls
+        );
     }
 }
 

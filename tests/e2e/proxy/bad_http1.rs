@@ -78,7 +78,10 @@ async fn a_bad_chunk_never_completes_the_request() {
         wire.send(chunk).await;
         assert!(soon(visit.read()).await.is_err(), "{chunk:?}");
         assert!(
-            wire.read_to_end().await.unwrap().starts_with("HTTP/1.1 400 "),
+            wire.read_to_end()
+                .await
+                .unwrap()
+                .starts_with("HTTP/1.1 400 "),
             "{chunk:?}"
         );
     }
@@ -129,6 +132,13 @@ async fn a_client_that_never_speaks_is_dropped() {
         .start()
         .await;
     for address in [node.plain_address(), node.address(Protocol::H1)] {
-        assert_eq!(RawConnection::connect(address).await.read_to_end().await.unwrap(), "");
+        assert_eq!(
+            RawConnection::connect(address)
+                .await
+                .read_to_end()
+                .await
+                .unwrap(),
+            ""
+        );
     }
 }

@@ -208,7 +208,14 @@ async fn compare(origin: Origin, proxied: Client, seed: u64, is_cached: bool) {
             })
         };
         if rng.u8(..10) == 0 {
-            drop(soon(with(&proxied).with_new_connection().start(Method::GET, &path, empty())).await);
+            drop(
+                soon(
+                    with(&proxied)
+                        .with_new_connection()
+                        .start(Method::GET, &path, empty()),
+                )
+                .await,
+            );
         }
         let ask = async |client: Client| {
             let body = if method == Method::POST {
@@ -219,7 +226,10 @@ async fn compare(origin: Origin, proxied: Client, seed: u64, is_cached: bool) {
             result(soon(client.call(method.clone(), &path, body)).await)
         };
 
-        let (ours, mut theirs) = (ask(with(&proxied)).await, ask(with(&direct).with_new_connection()).await);
+        let (ours, mut theirs) = (
+            ask(with(&proxied)).await,
+            ask(with(&direct).with_new_connection()).await,
+        );
         // A miss asks for the whole, to store it. If it cannot be stored, the client gets that.
         if is_cached && (ours.0, theirs.0) == (200, 304) {
             theirs = ask(direct.with_new_connection()).await;

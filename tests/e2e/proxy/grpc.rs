@@ -127,7 +127,11 @@ fn text(message: &str) -> Request<String> {
 
 #[apply(every_multiplexed_protocol)]
 async fn all_four_kinds_of_call_pass_with_their_statuses(protocol: Protocol) {
-    for speaks in [ServerProtocol::H2, ServerProtocol::H2Tls, ServerProtocol::H3] {
+    for speaks in [
+        ServerProtocol::H2,
+        ServerProtocol::H2Tls,
+        ServerProtocol::H3,
+    ] {
         let origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let (_server, mut stub) = (serve(origin), stub(&node, protocol));

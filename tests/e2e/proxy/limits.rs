@@ -11,7 +11,8 @@ async fn a_head_is_limited_to_32_kib_and_128_fields(protocol: Protocol) {
     let node = Node::proxying(&origin).start().await;
     let client = node.client(protocol);
     // Host is one of the fields.
-    let with_fields = |count| (1..count).fold(client.clone(), |client, _| client.with_header("x", "y"));
+    let with_fields =
+        |count| (1..count).fold(client.clone(), |client, _| client.with_header("x", "y"));
     let of_size = |size: usize| {
         client.with_header(
             "x",
@@ -35,10 +36,10 @@ async fn a_stalled_or_dribbled_upload_gets_a_408(protocol: Protocol) {
         .await;
     for dribbles in [false, true] {
         let (upload, body) = feed();
-        let response =
-            node.client(protocol)
-                .with_header("content-length", "9999")
-                .start(Method::POST, "/", body);
+        let response = node
+            .client(protocol)
+            .with_header("content-length", "9999")
+            .start(Method::POST, "/", body);
         let mut visit = origin.next().await;
         let dribble = async {
             while dribbles && upload.send("x").await {
@@ -143,7 +144,9 @@ async fn streams_past_the_limit_wait_their_turn(protocol: Protocol) {
     let responses = [(); 3].map(|()| client.start(Method::GET, "/", empty()));
     let (first, _second) = (origin.next().await, origin.next().await);
 
-    let _later = client.with_new_connection().start(Method::GET, "/later", empty());
+    let _later = client
+        .with_new_connection()
+        .start(Method::GET, "/later", empty());
     let later = origin.next().await;
     assert_eq!(later.target(), "/later");
     assert!(!origin.has_pending_request());

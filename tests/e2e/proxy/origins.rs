@@ -18,7 +18,12 @@ fn node_for(origins: &[&str]) -> NodeBuilder {
 
 #[apply(every_protocol)]
 async fn requests_in_turn_share_one_connection(protocol: Protocol) {
-    for speaks in [ServerProtocol::H1, ServerProtocol::H1Tls, ServerProtocol::H2, ServerProtocol::H2Tls] {
+    for speaks in [
+        ServerProtocol::H1,
+        ServerProtocol::H1Tls,
+        ServerProtocol::H2,
+        ServerProtocol::H2Tls,
+    ] {
         let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);
@@ -40,7 +45,11 @@ async fn requests_in_turn_share_one_connection(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn streams_do_not_queue_behind_the_origins_stream_limit(protocol: Protocol) {
-    for speaks in [ServerProtocol::H2, ServerProtocol::H2Tls, ServerProtocol::H3] {
+    for speaks in [
+        ServerProtocol::H2,
+        ServerProtocol::H2Tls,
+        ServerProtocol::H3,
+    ] {
         let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);

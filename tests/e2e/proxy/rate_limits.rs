@@ -105,7 +105,10 @@ async fn each_header_value_has_its_own_count_inside_the_sites() {
         [200, 200, 429]
     );
     assert_eq!(statuses(&client, "/").await, [200, 200, 429]);
-    assert_eq!(statuses(&client.with_header("x-key", "c"), "/").await, [200, 429]);
+    assert_eq!(
+        statuses(&client.with_header("x-key", "c"), "/").await,
+        [200, 429]
+    );
     assert_eq!(
         node.metric("menshen_limited_total{site=\"*\",limit=\"site rate_limit\"}")
             .await,
@@ -117,12 +120,16 @@ async fn each_header_value_has_its_own_count_inside_the_sites() {
 async fn a_client_is_known_by_its_forwarded_address_only_behind_a_trusted_proxy() {
     let origin = Origin::start().await.echoing();
     for (trusted, neighbour) in [("127.0.0.1", 200), ("192.0.2.1", 429)] {
-        let setup = Node::proxying(&origin).top_level(&format!("trusted_proxies = [\"{trusted}\"]"));
+        let setup =
+            Node::proxying(&origin).top_level(&format!("trusted_proxies = [\"{trusted}\"]"));
         let node = setup
             .top_level(&format!("rate_limit = {{ {TWO}, by = \"client\" }}"))
             .start()
             .await;
-        let from = |address| node.client(Protocol::H1).with_header("x-forwarded-for", address);
+        let from = |address| {
+            node.client(Protocol::H1)
+                .with_header("x-forwarded-for", address)
+        };
 
         assert_eq!(statuses(&from("2001:db8::1"), "/").await, [200, 200]);
         assert_eq!(statuses(&from("2001:db8::2"), "/").await, [429]);
@@ -141,7 +148,10 @@ async fn the_nodes_limit_counts_made_up_hosts_and_paths_under_no_new_label() {
     let node = Node::with_sites(&site).top_level(&limit).start().await;
     let client = node.client(Protocol::H1);
 
-    assert_eq!(statuses(&client.with_header("host", "made.up"), "/").await, [421]);
+    assert_eq!(
+        statuses(&client.with_header("host", "made.up"), "/").await,
+        [421]
+    );
     assert_eq!(statuses(&client, "/nowhere").await, [404, 429]);
     assert_eq!(
         statuses(&client.with_header("host", "another.one"), "/").await,
@@ -189,7 +199,9 @@ async fn a_stream_holds_its_seat_until_it_ends_or_is_cancelled(protocol: Protoco
         }
     }
 
-    let (reply, ()) = tokio::join!(client.get("/"), async { origin.next().await.respond_ok("in") });
+    let (reply, ()) = tokio::join!(client.get("/"), async {
+        origin.next().await.respond_ok("in")
+    });
     assert_eq!(reply.text(), "in");
 }
 

@@ -31,15 +31,25 @@ async fn the_host_chooses_the_site_and_the_longest_prefix_the_route(protocol: Pr
         ("a.test", "/x/%2e%2e//api/y?z", 1, "/api/y?z"),
         ("b.a.test", "/only/", 2, "/only/"),
     ] {
-        let _response = client.with_header("host", host).start(Method::GET, path, empty());
+        let _response = client
+            .with_header("host", host)
+            .start(Method::GET, path, empty());
         assert_eq!(origins[chosen].next().await.target(), target);
     }
     assert_eq!(
-        client.with_header("host", "b.a.test").get("/").await.problem(),
+        client
+            .with_header("host", "b.a.test")
+            .get("/")
+            .await
+            .problem(),
         (404, "no_route".into())
     );
     assert_eq!(
-        client.with_header("host", "c.b.a.test").get("/").await.problem(),
+        client
+            .with_header("host", "c.b.a.test")
+            .get("/")
+            .await
+            .problem(),
         (421, "unknown_host".into())
     );
     assert_eq!(
@@ -67,7 +77,8 @@ async fn each_site_shows_its_own_certificate(protocol: Protocol) {
         .start()
         .await;
     let accepts = async |name, ca| {
-        let client = Client::new(protocol, node.address(protocol), Some(node.path(ca))).with_server_name(name);
+        let client = Client::new(protocol, node.address(protocol), Some(node.path(ca)))
+            .with_server_name(name);
         client.try_call(Method::GET, "/", empty()).await.is_ok()
     };
 

@@ -62,7 +62,9 @@ async fn an_ordinary_response_keeps_the_read_timeout_and_leaves_its_sibling_alon
             .start()
             .await;
         // Asking for a stream buys nothing.
-        let client = node.client(protocol).with_header("accept", "text/event-stream");
+        let client = node
+            .client(protocol)
+            .with_header("accept", "text/event-stream");
         let (events, mut sibling) = open(&client, &mut origin, "text/event-stream").await;
         let (_page, body) = open(&client, &mut origin, "text/html").await;
 
@@ -88,7 +90,8 @@ async fn the_idle_window_restarts_on_every_read_and_then_ends(protocol: Protocol
         assert_eq!(next_chunk(&mut body).await, "more");
     }
     assert!(soon(body.collect()).await.is_err());
-    node.wait_for_log("silent for 1s (stream_idle_timeout)").await;
+    node.wait_for_log("silent for 1s (stream_idle_timeout)")
+        .await;
     soon(events.cancelled()).await;
 }
 

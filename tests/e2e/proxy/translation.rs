@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use crate::harness::raw::{RawOrigin, RawConnection};
+use crate::harness::raw::{RawConnection, RawOrigin};
 use crate::harness::*;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -206,10 +206,10 @@ async fn every_byte_that_a_field_may_hold_crosses_http3(protocol: Protocol) {
         .chain(('\u{80}'..='\u{10ffff}').step_by(61).take(70))
         .chain('\u{80}'..='\u{bf}')
         .collect();
-    let response = node
-        .client(protocol)
-        .with_header("x-all", &text)
-        .start(Method::GET, "/", empty());
+    let response =
+        node.client(protocol)
+            .with_header("x-all", &text)
+            .start(Method::GET, "/", empty());
 
     let mut visit = origin.next().await;
     assert_eq!(visit.head.headers["x-all"], text);

@@ -36,7 +36,12 @@ async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(proto
     let forged = tls::Identity::new("lobby");
     std::fs::write(node.path("forged.pem"), forged.cert + &forged.key).unwrap();
     assert_eq!(
-        refusal(&node.client(protocol).with_client_cert(node.path("forged.pem"))).await,
+        refusal(
+            &node
+                .client(protocol)
+                .with_client_cert(node.path("forged.pem"))
+        )
+        .await,
         unauthorized
     );
 

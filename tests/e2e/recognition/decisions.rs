@@ -169,7 +169,10 @@ async fn another_embedder_matches_no_old_template_and_going_back_loses_nothing()
 
     fs::write(&file, format!("{config}embedder.file = {embedder:?}\n")).unwrap();
     building.node.restart().await;
-    building.node.wait_for_log("enrolled with another embedder").await;
+    building
+        .node
+        .wait_for_log("enrolled with another embedder")
+        .await;
     enrol(&building.node, "bob", photo(BOB, 1)).await;
     assert_eq!(
         decide(&building.gate(), photo(ANN, 1)).await,

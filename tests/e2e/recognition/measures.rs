@@ -92,7 +92,10 @@ async fn load_starts_the_peak_and_quiet_ends_it() {
 
     join_all((0..40).map(|_| recognize(&gate, photo(ANN, 3)))).await;
 
-    building.node.wait_for_log("the peak profile starts, by load").await;
+    building
+        .node
+        .wait_for_log("the peak profile starts, by load")
+        .await;
     building.node.wait_for_log("the peak profile ends").await;
     let events = journal(&building).await;
     assert!(events.iter().any(|event| event["ran"]["peak"] == true));
@@ -168,7 +171,10 @@ async fn a_second_embedder_serves_people_enrolled_before_it_and_after() {
     let second = format!("[recognition]\nsecond_embedder = {{ file = {file:?} }}");
     building.node.edit_config("[recognition]", &second);
     building.node.restart().await;
-    building.node.wait_for_log("templates of 1 earlier photos").await;
+    building
+        .node
+        .wait_for_log("templates of 1 earlier photos")
+        .await;
     enrol(&building.node, "bob", photo(BOB, 1)).await;
 
     for (face, answer) in [(ANN, "allow ann"), (BOB, "allow bob")] {

@@ -83,7 +83,8 @@ async fn a_node_without_sface_says_so_and_is_stricter_until_the_file_comes() {
 
     models.add_sface();
     eventually(async || state(node).await == json!([false, 0])).await;
-    node.wait_for_log("made new templates of 1 earlier photos").await;
+    node.wait_for_log("made new templates of 1 earlier photos")
+        .await;
     assert_eq!(decide(&gate, photo(FAINT, 2)).await, "allow faint");
     assert_eq!(decide(&gate, photo(STRANGER, 1)).await, "deny unknown");
 }

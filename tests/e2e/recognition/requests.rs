@@ -21,8 +21,14 @@ async fn a_frame_comes_bare_in_a_form_or_in_json(protocol: Protocol) {
     for frame in [photo(ANN, 2), large] {
         let json = json!({ "image": STANDARD.encode(&frame) }).to_string();
         for (gate, body) in [
-            (gate.with_header("content-type", "text/plain"), frame.to_vec()),
-            (gate.with_header("content-type", "application/json"), json.into()),
+            (
+                gate.with_header("content-type", "text/plain"),
+                frame.to_vec(),
+            ),
+            (
+                gate.with_header("content-type", "application/json"),
+                json.into(),
+            ),
             form(&gate, "cut", &[&frame]),
         ] {
             assert_eq!(decide(&gate, body).await, "allow ann");

@@ -48,7 +48,9 @@ async fn a_key_serves_one_request_of_one_gate_while_its_allow_holds(protocol: Pr
     for reply in [other_frame, other_purpose.await] {
         assert_eq!(reply.problem(), (422, "idempotency_key_reused".into()));
     }
-    let long = building.gate().with_header("idempotency-key", &"k".repeat(256));
+    let long = building
+        .gate()
+        .with_header("idempotency-key", &"k".repeat(256));
     assert_eq!(recognize(&long, photo(ANN, 2)).await.status, 400);
     assert_eq!(decide(&dock, photo(STRANGER, 1)).await, "deny unknown");
 

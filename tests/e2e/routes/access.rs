@@ -159,7 +159,10 @@ async fn address_lists_judge_the_client_behind_a_trusted_proxy(protocol: Protoco
         .top_level("trusted_proxies = [\"127.0.0.1\"]")
         .start()
         .await;
-    let from = |address| node.client(protocol).with_header("x-forwarded-for", address);
+    let from = |address| {
+        node.client(protocol)
+            .with_header("x-forwarded-for", address)
+    };
     for (address, path, status) in [
         ("192.0.2.1", "/office/", 200),
         ("192.0.2.9", "/office/", 403),

@@ -126,7 +126,9 @@ async fn a_balancer_that_cannot_name_a_quic_client_gets_it_past_no_list(protocol
         .listener("proxy_protocol = true")
         .start()
         .await;
-    let client = node.client(protocol).with_header("x-forwarded-for", "10.0.0.1");
+    let client = node
+        .client(protocol)
+        .with_header("x-forwarded-for", "10.0.0.1");
 
     assert_eq!(
         client.get("/in/").await.problem(),

@@ -1,7 +1,7 @@
 //! A credential, or a connection that one has signed in, serves only whom it is for.
 
 use super::*;
-use crate::harness::raw::{RawOrigin, RawConnection};
+use crate::harness::raw::{RawConnection, RawOrigin};
 
 #[apply(every_protocol)]
 async fn trace_is_refused_and_max_forwards_obeyed(protocol: Protocol) {

@@ -19,9 +19,15 @@ async fn a_route_with_conditions_comes_first_and_others_take_what_it_does_not(pr
     let client = node.client(protocol);
 
     assert_eq!(client.get("/a/b/").await.text(), "read");
-    assert_eq!(client.with_header("x-beta", "").get("/a/b/").await.text(), "beta");
+    assert_eq!(
+        client.with_header("x-beta", "").get("/a/b/").await.text(),
+        "beta"
+    );
     assert_eq!(client.post("/a/b/", "").await.text(), "rest");
-    assert_eq!(client.with_header("x-canary", "2").get("/").await.text(), "rest");
+    assert_eq!(
+        client.with_header("x-canary", "2").get("/").await.text(),
+        "rest"
+    );
     let canary = client.with_header("x-canary", "1").post("/a/", "").await;
     assert_eq!((canary.status.as_u16(), canary.text()), (418, "canary"));
     assert_eq!(

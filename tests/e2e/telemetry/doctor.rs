@@ -64,7 +64,9 @@ async fn an_origin_that_stops_compressing_is_found() {
         .route("compress = true")
         .start()
         .await;
-    let client = node.client(Protocol::H2).with_header("accept-encoding", "gzip");
+    let client = node
+        .client(Protocol::H2)
+        .with_header("accept-encoding", "gzip");
     let mut answer = async |fields: &[(&str, &str)]| {
         let response = client.start(Method::GET, "/", empty());
         origin

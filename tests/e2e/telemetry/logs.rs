@@ -26,7 +26,8 @@ async fn the_access_log_names_the_client_behind_a_trusted_proxy_only() {
             .start()
             .await;
         let mut wire = raw::RawConnection::connect(node.plain_address()).await;
-        wire.send("GET / HTTP/1.1\r\nHost: a.test\r\nX-Forwarded-For: 203.0.113.7\r\n\r\n").await;
+        wire.send("GET / HTTP/1.1\r\nHost: a.test\r\nX-Forwarded-For: 203.0.113.7\r\n\r\n")
+            .await;
         wire.read_head().await;
 
         assert_eq!(lines(&node, "access.log", 1).await[0]["client"], logged);

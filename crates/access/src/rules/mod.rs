@@ -17,7 +17,9 @@ use jiff::{Timestamp, ZonedDateTime};
 pub use moment::Moment;
 pub use schedule::{Hours, Schedule, Timetable};
 pub use shift::{Shift, ShiftRecord};
-pub use shift_text::{AMBIGUOUS_HOUR_ERROR, Break, BreakTime, MinuteRange, Rota, ShiftHours, format_ranges};
+pub use shift_text::{
+    AMBIGUOUS_HOUR_ERROR, Break, BreakTime, MinuteRange, Rota, ShiftHours, format_ranges,
+};
 
 use crate::{Direction, Profile, Reason, RuleId, Status, Zone};
 

@@ -36,7 +36,9 @@ impl Moment {
             return Ok(Self::Instant(instant));
         }
         let (day, time) = dates::parse(text, order)?;
-        Ok(time.map_or(Self::Day(day), |time| Self::from_datetime(day.to_datetime(time))))
+        Ok(time.map_or(Self::Day(day), |time| {
+            Self::from_datetime(day.to_datetime(time))
+        }))
     }
 
     pub fn start(self, zone: &TimeZone) -> Timestamp {

@@ -92,7 +92,8 @@ impl Timetable {
 
     fn is_open_under(&self, calendar: &Calendar, clock: DateTime) -> bool {
         let minute = clock.hour() as u16 * 60 + clock.minute() as u16;
-        let holds = |date, minute| (self.open_ranges(calendar, date)).any(|open| open.contains(&minute));
+        let holds =
+            |date, minute| (self.open_ranges(calendar, date)).any(|open| open.contains(&minute));
         holds(clock.date(), minute)
             || (clock.date().yesterday()).is_ok_and(|date| holds(date, minute + MINUTES_IN_DAY))
     }

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Dated;
-use super::shift_text::{AMBIGUOUS_HOUR_ERROR, Break, BreakTime, MinuteRange, Rota, RotaDay, ShiftHours};
+use super::shift_text::{
+    AMBIGUOUS_HOUR_ERROR, Break, BreakTime, MinuteRange, Rota, RotaDay, ShiftHours,
+};
 use crate::{GroupId, Hours, RuleId};
 
 /// When people are due at work.
@@ -72,7 +74,9 @@ impl Shift {
 
     /// The hours that would apply if the date were not a day off.
     pub fn usual_parts(&self, date: Date, weekday: usize) -> Vec<MinuteRange> {
-        let worked = self.rota_days_back_from(date).find(|day| **day != RotaDay::Off);
+        let worked = self
+            .rota_days_back_from(date)
+            .find(|day| **day != RotaDay::Off);
         self.parts_of(worked.unwrap_or(&RotaDay::On), weekday)
     }
 

@@ -90,9 +90,10 @@ impl Parser {
                 "days and times have at most {MAX_CHARS} characters"
             ));
         }
-        let plain = (SPELLINGS.iter()).fold(normalize_name(text).to_lowercase(), |text, (from, to)| {
-            text.replace(from, to)
-        });
+        let plain = (SPELLINGS.iter())
+            .fold(normalize_name(text).to_lowercase(), |text, (from, to)| {
+                text.replace(from, to)
+            });
         let mut reader = Self {
             tokens: tokens(&plain),
             at: 0,
@@ -484,7 +485,9 @@ impl FromStr for Rota {
         let days = Parser::parse_all(text, example, |reader| {
             let mut days = Vec::new();
             while !reader.is_done() {
-                let count = (!reader.is_at_time_range()).then(|| reader.number()).flatten();
+                let count = (!reader.is_at_time_range())
+                    .then(|| reader.number())
+                    .flatten();
                 let count = count.map_or(Ok(1), |it| {
                     it.parse::<usize>()
                         .map_err(|_| format!("{it:?} is not a count of days"))

@@ -93,6 +93,7 @@ impl Evidence {
     }
 
     pub fn all_subjects(&self) -> impl Iterator<Item = (String, &Activity)> {
-        self.subjects_of_kind(Kind::Gate).chain(self.subjects_of_kind(Kind::Site))
+        self.subjects_of_kind(Kind::Gate)
+            .chain(self.subjects_of_kind(Kind::Site))
     }
 }

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use menshen_metrics::Kind;
 use menshen_runtime::timings::Stage;
 
-use super::evidence::{MIN_REQUESTS, Evidence};
+use super::evidence::{Evidence, MIN_REQUESTS};
 use super::{Finding, advice};
 use crate::activity::Activity;
 use crate::histogram::LatencyHistogram;
@@ -101,7 +101,10 @@ fn origin_slow(evidence: &Evidence) -> Vec<RuleMatch> {
         (share > ORIGIN_SHARE && p95 >= SITE_P95_MS && activity.latency.count() >= MIN_REQUESTS)
             .then(|| (subject, detail, advice::for_stage(most)))
     };
-    evidence.subjects_of_kind(Kind::Site).filter_map(check).collect()
+    evidence
+        .subjects_of_kind(Kind::Site)
+        .filter_map(check)
+        .collect()
 }
 
 fn site_failing(evidence: &Evidence) -> Vec<RuleMatch> {
@@ -114,7 +117,10 @@ fn site_failing(evidence: &Evidence) -> Vec<RuleMatch> {
             advice::FAILING,
         ))
     };
-    evidence.subjects_of_kind(Kind::Site).filter_map(check).collect()
+    evidence
+        .subjects_of_kind(Kind::Site)
+        .filter_map(check)
+        .collect()
 }
 
 fn cookies_defeat_cache(evidence: &Evidence) -> Vec<RuleMatch> {
@@ -165,19 +171,19 @@ fn engine_idle_while_slow(evidence: &Evidence) -> Vec<RuleMatch> {
         slow.merge(gates);
         last = Some((minute, busy));
     }
-    let matched =
-        last.zip(slow.stage_shares().first().copied())
-            .map(|((minute, busy), (stage, share, _))| {
-                let detail = format!(
-                    "P95 was {:.0} ms with the engine {} busy, last at {}; {} took {} of the time",
-                    slow.latency.percentile_ms(95),
-                    percent(busy),
-                    clock_time(minute),
-                    stage.name(),
-                    percent(share)
-                );
-                ("gates".into(), detail, advice::for_stage(stage))
-            });
+    let matched = last.zip(slow.stage_shares().first().copied()).map(
+        |((minute, busy), (stage, share, _))| {
+            let detail = format!(
+                "P95 was {:.0} ms with the engine {} busy, last at {}; {} took {} of the time",
+                slow.latency.percentile_ms(95),
+                percent(busy),
+                clock_time(minute),
+                stage.name(),
+                percent(share)
+            );
+            ("gates".into(), detail, advice::for_stage(stage))
+        },
+    );
     Vec::from_iter(matched.filter(|_| slow.latency.count() >= MIN_REQUESTS))
 }
 
@@ -187,7 +193,10 @@ fn gate_limited(evidence: &Evidence) -> Vec<RuleMatch> {
         let detail = format!("a limit refused {count} of its requests");
         Some((subject, detail, advice::LIMITED))
     };
-    evidence.subjects_of_kind(Kind::Gate).filter_map(check).collect()
+    evidence
+        .subjects_of_kind(Kind::Gate)
+        .filter_map(check)
+        .collect()
 }
 
 /// These retries mean that the frame was usable, but liveness needs more.
@@ -214,7 +223,10 @@ fn gate_retrying(evidence: &Evidence) -> Vec<RuleMatch> {
         (all >= MIN_REQUESTS && bad as f64 / all as f64 > RETRY_SHARE)
             .then(|| (subject, detail, advice::for_retries(reason)))
     };
-    evidence.subjects_of_kind(Kind::Gate).filter_map(check).collect()
+    evidence
+        .subjects_of_kind(Kind::Gate)
+        .filter_map(check)
+        .collect()
 }
 
 fn clock_skewed(evidence: &Evidence) -> Vec<RuleMatch> {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use menshen_metrics::{UsageCounters, Metrics, Subject, USAGE_COUNTS};
+use menshen_metrics::{Metrics, Subject, USAGE_COUNTS, UsageCounters};
 use rusqlite::{Connection, TransactionBehavior};
 
 pub use self::file::FILE;
@@ -90,7 +90,10 @@ impl History {
             gathered.or_insert_with(new).1.merge(&activity);
         }
         let mut due = HashMap::new();
-        if flush_all || minute != self.minute || self.activity_saved.elapsed() >= ACTIVITY_SAVE_INTERVAL {
+        if flush_all
+            || minute != self.minute
+            || self.activity_saved.elapsed() >= ACTIVITY_SAVE_INTERVAL
+        {
             due = std::mem::take(&mut self.activity);
             self.activity_saved = Instant::now();
         }

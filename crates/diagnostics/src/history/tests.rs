@@ -1,7 +1,7 @@
 //! Tests of the history over days of simulated time.
 
 use menshen_exchange::{Caller, Request, TraceContext};
-use menshen_metrics::{Count, Counter, Kind, RetentionReason, Record, UsageShard};
+use menshen_metrics::{Count, Counter, Kind, Record, RetentionReason, UsageShard};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
@@ -148,7 +148,11 @@ fn slow_and_failed_traces_outlive_quick_ones_and_usage_outlives_both() {
         let traces = traces::list(sql, period, &RetentionReason::ALL, None, 10).unwrap();
         let minutes = serde_json::to_value(activity::minutes(sql, period, None).unwrap()).unwrap();
         let timed = minutes["minutes"][0]["latency"]["count"].as_u64();
-        (traces.len(), timed, fixture.total(first, first + 1).requests)
+        (
+            traces.len(),
+            timed,
+            fixture.total(first, first + 1).requests,
+        )
     };
     assert_eq!(kept_after(DAY - 2), (3, Some(3), 3));
     assert_eq!(kept_after(14 * DAY - 2), (2, Some(3), 3));

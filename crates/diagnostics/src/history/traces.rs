@@ -1,7 +1,7 @@
 //! Stores, prunes and reads traces on disk.
 
 use menshen_exchange::TraceId;
-use menshen_metrics::{Kind, RetentionReason, Record};
+use menshen_metrics::{Kind, Record, RetentionReason};
 use rusqlite::{Connection, Params, params};
 
 use super::RETENTION_MINUTES;

@@ -87,8 +87,13 @@ impl Exporter {
             request = request.header("authorization", authorization);
         }
         let mut response = request.send(body)?;
-        if let Some(wait) = response.headers().get(RETRY_AFTER).and_then(parse_retry_after) {
-            self.not_before.set(Instant::now() + wait.min(MAX_RETRY_AFTER));
+        if let Some(wait) = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(parse_retry_after)
+        {
+            self.not_before
+                .set(Instant::now() + wait.min(MAX_RETRY_AFTER));
         }
         let reply = response.body_mut().read_to_vec().unwrap_or_default();
         if response.status().is_success()

@@ -13,7 +13,11 @@ use crate::Trace;
 use crate::trace::wall_time;
 
 fn attribute(key: &str, value: Value) -> KeyValue {
-    KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }), ..KeyValue::default() }
+    KeyValue {
+        key: key.into(),
+        value: Some(AnyValue { value: Some(value) }),
+        ..KeyValue::default()
+    }
 }
 
 fn string_attributes<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Vec<KeyValue> {
@@ -30,8 +34,14 @@ pub fn request(records: &[Record], host: &str) -> ExportTraceServiceRequest {
     let spans = records.iter().flat_map(spans).collect();
     ExportTraceServiceRequest {
         resource_spans: vec![ResourceSpans {
-            resource: Some(Resource { attributes, ..Resource::default() }),
-            scope_spans: vec![ScopeSpans { spans, ..ScopeSpans::default() }],
+            resource: Some(Resource {
+                attributes,
+                ..Resource::default()
+            }),
+            scope_spans: vec![ScopeSpans {
+                spans,
+                ..ScopeSpans::default()
+            }],
             ..ResourceSpans::default()
         }],
     }
@@ -57,7 +67,10 @@ fn spans(record: &Record) -> Vec<Span> {
     let server = Span {
         kind: SpanKind::Server.into(),
         attributes: attributes(&trace),
-        status: record.has_failed().then(|| Status { code: StatusCode::Error.into(), ..Status::default() }),
+        status: record.has_failed().then(|| Status {
+            code: StatusCode::Error.into(),
+            ..Status::default()
+        }),
         ..span(&name, context.span, context.parent, 0.0, trace.duration_ms)
     };
     let stages = trace.stages.iter().map(|stage| {

@@ -85,11 +85,8 @@ impl CentreTasks<'_> {
         let mut frames = None;
         match &mut load {
             BatchPayload::Usage(first_serial, lines) => {
-                let hash = Digest::of([
-                    node.campus.as_str().as_bytes(),
-                    &first_serial.to_be_bytes(),
-                ])
-                .0;
+                let hash =
+                    Digest::of([node.campus.as_str().as_bytes(), &first_serial.to_be_bytes()]).0;
                 let usage_source = u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3] | 1]);
                 let (telemetry, lines) = (services.telemetry.clone(), std::mem::take(lines));
                 tokio::task::spawn_blocking(move || telemetry.archive_usage(usage_source, &lines))
@@ -111,7 +108,9 @@ impl CentreTasks<'_> {
             .recognition
             .capture_storage;
         let rows = match &load {
-            BatchPayload::Events(rows) | BatchPayload::Audit(rows) => rows.count().min(JournalRows::MAX_ROWS as usize),
+            BatchPayload::Events(rows) | BatchPayload::Audit(rows) => {
+                rows.count().min(JournalRows::MAX_ROWS as usize)
+            }
             _ => 1,
         };
         let _permit = row_permits.acquire_many(rows as u32).await?;

@@ -15,7 +15,8 @@ const P95_MARGIN: Duration = Duration::from_millis(50);
 pub fn find_regression(before: &HealthSummary, since: &HealthSummary) -> Option<String> {
     let rate_regression = |what, [failed, all]: [u64; 2], [failed_before, all_before]: [u64; 2]| {
         let usual = failed_before as f64 / all_before.max(1) as f64;
-        let is_worse = failed >= MIN_FAILURES && failed as f64 > (usual + MAX_FAILURE_RATE_INCREASE) * all as f64;
+        let is_worse = failed >= MIN_FAILURES
+            && failed as f64 > (usual + MAX_FAILURE_RATE_INCREASE) * all as f64;
         is_worse.then(|| {
             format!(
                 "{failed} of {all} {what}, against {:.1}% before",
@@ -24,7 +25,9 @@ pub fn find_regression(before: &HealthSummary, since: &HealthSummary) -> Option<
         })
     };
     let latency_regression = || {
-        let (usual, now) = before.p95(MIN_LATENCY_SAMPLES).zip(since.p95(MIN_LATENCY_SAMPLES))?;
+        let (usual, now) = before
+            .p95(MIN_LATENCY_SAMPLES)
+            .zip(since.p95(MIN_LATENCY_SAMPLES))?;
         (now > 2 * usual + P95_MARGIN).then(|| {
             format!("the 95th percentile of request time is {now:?}, against {usual:?} before")
         })

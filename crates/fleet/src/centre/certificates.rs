@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Centre, lock};
 use crate::ProxyHandles;
-use crate::wire::{RpcResponse, PING_INTERVAL};
+use crate::wire::{PING_INTERVAL, RpcResponse};
 
 /// Let's Encrypt's limit.
 const MAX_NAMES: usize = 100;
@@ -68,7 +68,9 @@ impl Centre {
         if names.is_empty() || is_public && !refused.is_empty() {
             bail!("this edge may not have the names {refused:?}");
         } else if !is_public {
-            return Ok(RpcResponse::Text(self.services.authority.issue_to_edge(names)?));
+            return Ok(RpcResponse::Text(
+                self.services.authority.issue_to_edge(names)?,
+            ));
         }
         names.sort();
         let file = self.certificate_file(&names, handles)?;

@@ -67,9 +67,7 @@ impl NodeState {
     pub fn classify(node: &EdgeNode, last_heartbeat: Option<&LastHeartbeat>) -> Self {
         match last_heartbeat.filter(|it| it.is_live()) {
             _ if node.revoked => Self::Revoked,
-            _ if node.public_key.is_none() && node.invitation.1 < Timestamp::now() => {
-                Self::Expired
-            }
+            _ if node.public_key.is_none() && node.invitation.1 < Timestamp::now() => Self::Expired,
             _ if node.public_key.is_none() => Self::Invited,
             None => Self::Silent,
             Some(it)
@@ -120,7 +118,8 @@ impl EdgeRegistry {
         );
         let mut stalled = match &last {
             Some(last)
-                if last.ping.tally == ping.tally && published.is_some_and(|it| it != ping.tally) =>
+                if last.ping.tally == ping.tally
+                    && published.is_some_and(|it| it != ping.tally) =>
             {
                 last.stalled
             }

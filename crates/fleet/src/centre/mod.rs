@@ -17,8 +17,8 @@ use menshen_runtime::log::Throttle;
 use menshen_store::fleet::EdgeNode;
 use tokio::sync::{Notify, watch};
 
-pub use self::edge_registry::{NodeState, LastHeartbeat};
-pub use self::rollout::{Rollout, RolloutState, Stage, RolloutOptions};
+pub use self::edge_registry::{LastHeartbeat, NodeState};
+pub use self::rollout::{Rollout, RolloutOptions, RolloutState, Stage};
 pub use crate::bus::campus_token as nats_name;
 use crate::crypto::NodeKeys;
 use crate::wire::JoinToken;
@@ -52,7 +52,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Centre {
-    pub(super) async fn open(settings: proxy_config::Fleet, services: FleetServices) -> Result<Self> {
+    pub(super) async fn open(
+        settings: proxy_config::Fleet,
+        services: FleetServices,
+    ) -> Result<Self> {
         Ok(Self {
             keys: NodeKeys::load(&services.store).await?,
             ca_pem: std::fs::read_to_string(&services.authority.certificate_file)?,
@@ -94,17 +97,19 @@ impl Centre {
             tokio::join!(
                 retry_forever("answer the edges", async || tasks.serve_rpc().await),
                 retry_forever("publish changes", async || tasks.publish().await),
-                retry_forever("publish the embedder", async || tasks.publish_models().await),
+                retry_forever("publish the embedder", async || tasks
+                    .publish_models()
+                    .await),
                 retry_forever("archive the edges' records", async || tasks.archive().await),
             )
         };
         tokio::join!(
             connected,
-            retry_forever("sort changes by campus", async || self.route_changes().await),
-            retry_forever("count the edges", async || self.monitor_edges().await),
-            retry_forever("go on with the rollout", async || self
-                .run_rollouts()
+            retry_forever("sort changes by campus", async || self
+                .route_changes()
                 .await),
+            retry_forever("count the edges", async || self.monitor_edges().await),
+            retry_forever("go on with the rollout", async || self.run_rollouts().await),
             self.order_certificates(&handles),
         );
     }

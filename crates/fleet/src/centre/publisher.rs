@@ -75,7 +75,10 @@ impl CentreTasks<'_> {
     }
 
     async fn publish_campus(&self, id: &CampusId) -> Result<()> {
-        let (store, mut routed) = (&self.centre.services.store, self.centre.records_routed.subscribe());
+        let (store, mut routed) = (
+            &self.centre.services.store,
+            self.centre.records_routed.subscribe(),
+        );
         let mut checked: Option<(Stream, [u8; 32], Instant)> = None;
         loop {
             let wanted = id.clone();
@@ -85,7 +88,9 @@ impl CentreTasks<'_> {
             });
             let (page, campus) = read.await?;
             let stream = match &checked {
-                Some((stream, key, at)) if *key == campus.key && at.elapsed() < STREAM_CHECK_INTERVAL => {
+                Some((stream, key, at))
+                    if *key == campus.key && at.elapsed() < STREAM_CHECK_INTERVAL =>
+                {
                     stream
                 }
                 _ => {
@@ -99,7 +104,11 @@ impl CentreTasks<'_> {
                 continue;
             }
             let key = Key::new(&campus.key)?;
-            let outcomes = join_all(page.iter().map(|it| self.publish_record(stream, (id, &key), it))).await;
+            let outcomes = join_all(
+                page.iter()
+                    .map(|it| self.publish_record(stream, (id, &key), it)),
+            )
+            .await;
             let sent = page
                 .into_iter()
                 .zip(&outcomes)
@@ -117,7 +126,10 @@ impl CentreTasks<'_> {
         let config = stream::Config {
             name: bus::replication_stream(&id),
             // The random part distinguishes a recreated stream from its predecessor.
-            description: Some(format!("{SECURE_DELETE_PREFIX}{}", hex::encode(random::<16>()?))),
+            description: Some(format!(
+                "{SECURE_DELETE_PREFIX}{}",
+                hex::encode(random::<16>()?)
+            )),
             subjects: bus::LANES.map(|lane| bus::lane(&id, lane, "*")).into(),
             max_messages_per_subject: 1,
             num_replicas: self.centre.settings.replicas,
@@ -142,7 +154,10 @@ impl CentreTasks<'_> {
         let name = note.clone();
         if store.read(move |db| db.kv_get(&name)).await? != Some(epoch) {
             store
-                .write(move |db| db.mark_all_unsent(&id).and_then(|()| db.kv_put(&note, &epoch)))
+                .write(move |db| {
+                    db.mark_all_unsent(&id)
+                        .and_then(|()| db.kv_put(&note, &epoch))
+                })
                 .await?;
         }
         Ok(stream)
@@ -156,7 +171,9 @@ impl CentreTasks<'_> {
             .as_deref()
             .is_some_and(|it| it.starts_with(SECURE_DELETE_PREFIX));
         let made_at = jiff::Timestamp::from_second(info.created.unix_timestamp())?;
-        if is_old || info.config.num_replicas < 2 || made_at + MIN_AGE_TO_RECREATE > jiff::Timestamp::now()
+        if is_old
+            || info.config.num_replicas < 2
+            || made_at + MIN_AGE_TO_RECREATE > jiff::Timestamp::now()
         {
             return Ok(is_old);
         }
@@ -190,7 +207,10 @@ impl CentreTasks<'_> {
         &self,
         stream: &Stream,
         (campus, key): (&CampusId, &Key),
-        OutgoingRecord { record, is_urgent: is_first }: &OutgoingRecord,
+        OutgoingRecord {
+            record,
+            is_urgent: is_first,
+        }: &OutgoingRecord,
     ) -> Result<()> {
         let secrets = &self.centre.keys;
         let (name, sealed) = (

@@ -48,10 +48,9 @@ impl PurgeLog {
     }
 
     fn next_entry(&self, order: PurgeOrder) -> Entry {
-        let (number, slot) = self
-            .0
-            .back()
-            .map_or((0, 0), |last| (last.number + 1, (last.slot + 1) % MAX_ENTRIES));
+        let (number, slot) = self.0.back().map_or((0, 0), |last| {
+            (last.number + 1, (last.slot + 1) % MAX_ENTRIES)
+        });
         Entry {
             number: number.max(Timestamp::now().as_microsecond()),
             slot,

@@ -7,8 +7,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use menshen_access::{CampusId, Digest, TokenId};
 use menshen_metrics::HealthSummary;
-use menshen_store::fleet::{FleetCampus, EdgeNode};
-use menshen_store::{Db, AuditAction, StoreError};
+use menshen_store::fleet::{EdgeNode, FleetCampus};
+use menshen_store::{AuditAction, Db, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -76,7 +76,11 @@ pub fn load_sites_text(db: &Db, sites: &Digest) -> Result<Option<String>, StoreE
     db.kv_get(&sites_key(sites))
 }
 
-pub fn sites_for(db: &Db, node: &EdgeNode, campus: &FleetCampus) -> Result<Option<Digest>, StoreError> {
+pub fn sites_for(
+    db: &Db,
+    node: &EdgeNode,
+    campus: &FleetCampus,
+) -> Result<Option<Digest>, StoreError> {
     let trying =
         Rollout::latest(db)?.filter(|it| it.is_running() && it.nodes.contains(&node.serial));
     Ok(trying
@@ -131,12 +135,17 @@ impl Rollout {
 
     /// `edges` must be all edges that are not revoked.
     fn next_step(&self, edges: &[(EdgeNode, Option<LastHeartbeat>)], uptime: Duration) -> Step {
-        let (mut before, mut since, mut has_soaked) = (HealthSummary::default(), HealthSummary::default(), true);
+        let (mut before, mut since, mut has_soaked) =
+            (HealthSummary::default(), HealthSummary::default(), true);
         for (EdgeNode { id, .. }, last_heartbeat) in edges
             .iter()
             .filter(|(it, _)| self.nodes.contains(&it.serial))
         {
-            if last_heartbeat.as_ref().map_or(uptime, |it| it.received_at.elapsed()) > MAX_SILENCE {
+            if last_heartbeat
+                .as_ref()
+                .map_or(uptime, |it| it.received_at.elapsed())
+                > MAX_SILENCE
+            {
                 return Step::RollBack(format!("{id} has gone silent"));
             }
             match last_heartbeat.as_ref().map(|it| &it.ping) {

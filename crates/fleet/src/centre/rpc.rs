@@ -10,15 +10,15 @@ use jiff::Timestamp;
 use menshen_access::{Faces, TokenId, ZoneId};
 use menshen_gate_server::RemoteSearch;
 use menshen_people::migration::MigrationPlan;
-use menshen_store::fleet::{FleetCampus, EdgeNode};
+use menshen_store::fleet::{EdgeNode, FleetCampus};
 use menshen_store::{AuditAction, StoreError};
 use serde_json::json;
 
-use super::rollout::{sites_for, load_sites_text};
+use super::rollout::{load_sites_text, sites_for};
 use super::{CentreTasks, lock};
 use crate::bus;
 use crate::crypto::Label;
-use crate::wire::{RpcResponse, RpcRequest, Ping, Pong, JoinResponse};
+use crate::wire::{JoinResponse, Ping, Pong, RpcRequest, RpcResponse};
 
 const MAX_CONCURRENT_REQUESTS: usize = 256;
 
@@ -47,12 +47,15 @@ impl CentreTasks<'_> {
 
     /// Finds the edge that the subject names. NATS permissions authenticate the campus; the edge is
     /// authenticated only when its message is decrypted.
-    pub(super) async fn lookup_sender(&self, verb: &str, subject: &str) -> Result<(EdgeNode, FleetCampus)> {
+    pub(super) async fn lookup_sender(
+        &self,
+        verb: &str,
+        subject: &str,
+    ) -> Result<(EdgeNode, FleetCampus)> {
         let serial = bus::parse_serial(subject).context("it names no edge")?;
         let read = self.centre.services.store.read(move |db| {
             let node = db.edge_node(serial)?;
-            node
-                .map(|it| db.campus_or_new(&it.campus).map(|campus| (it, campus)))
+            node.map(|it| db.campus_or_new(&it.campus).map(|campus| (it, campus)))
                 .transpose()
         });
         let found = read
@@ -72,7 +75,8 @@ impl CentreTasks<'_> {
         } else {
             let public_key = node.public_key.context("that edge has not joined")?;
             let channel = self.centre.keys.channel(&public_key, node.serial)?;
-            let (nonce, request): ([u8; 16], RpcRequest) = channel.open(Label::Request, &message.payload)?;
+            let (nonce, request): ([u8; 16], RpcRequest) =
+                channel.open(Label::Request, &message.payload)?;
             let answer = self.handle_request(node, campus, request).await;
             let answer = answer.unwrap_or_else(|error| RpcResponse::Refused(format!("{error:#}")));
             channel.seal(Label::Response(&nonce), &answer)?
@@ -114,11 +118,18 @@ impl CentreTasks<'_> {
         channel.seal(Label::JoinResponse, &joined.await?.map(|()| welcome))
     }
 
-    async fn handle_request(&self, node: EdgeNode, campus: FleetCampus, request: RpcRequest) -> Result<RpcResponse> {
+    async fn handle_request(
+        &self,
+        node: EdgeNode,
+        campus: FleetCampus,
+        request: RpcRequest,
+    ) -> Result<RpcResponse> {
         let store = &self.centre.services.store;
         match request {
             _ if node.revoked => Ok(RpcResponse::Revoked),
-            RpcRequest::Ping(ping) => Ok(RpcResponse::Pong(self.handle_ping(node, campus, *ping).await?.into())),
+            RpcRequest::Ping(ping) => Ok(RpcResponse::Pong(
+                self.handle_ping(node, campus, *ping).await?.into(),
+            )),
             RpcRequest::Inventory(page) => {
                 store.write(move |db| db.repair(&campus.id, page)).await?;
                 Ok(RpcResponse::Done)
@@ -152,17 +163,21 @@ impl CentreTasks<'_> {
         }
     }
 
-    async fn handle_ping(&self, node: EdgeNode, campus: FleetCampus, mut ping: Ping) -> Result<Pong> {
+    async fn handle_ping(
+        &self,
+        node: EdgeNode,
+        campus: FleetCampus,
+        mut ping: Ping,
+    ) -> Result<Pong> {
         self.relay_health(&campus, std::mem::take(&mut ping.gates));
-        let time_zone = self.resolve_time_zone(&campus, ping.time_zone.take()).await?;
+        let time_zone = self
+            .resolve_time_zone(&campus, ping.time_zone.take())
+            .await?;
         if ping.unarchived == 0 && ping.pending == 0 {
             self.centre.record_reported(&node).await;
         }
-        let (centre, at, (edge, its)) = (
-            self.centre,
-            Instant::now(),
-            (node.clone(), campus.clone()),
-        );
+        let (centre, at, (edge, its)) =
+            (self.centre, Instant::now(), (node.clone(), campus.clone()));
         let read = centre.services.store.read(move |db| {
             let tally = db.is_routed()?.then(|| db.checksum(&its.id)).transpose()?;
             let state = (
@@ -180,7 +195,8 @@ impl CentreTasks<'_> {
         tally
             .iter()
             .for_each(|tally| registry.record_checksum(&campus.id, *tally, at));
-        let (behind, wants_inventory) = registry.record_ping(&node, ping, tally.filter(|_| !has_unsent), at);
+        let (behind, wants_inventory) =
+            registry.record_ping(&node, ping, tally.filter(|_| !has_unsent), at);
         Ok(Pong {
             key: campus.key,
             faces: campus.faces,
@@ -250,7 +266,11 @@ impl CentreTasks<'_> {
         Ok(())
     }
 
-    async fn handle_remote_search(&self, campus: FleetCampus, search: RemoteSearch) -> Result<RpcResponse> {
+    async fn handle_remote_search(
+        &self,
+        campus: FleetCampus,
+        search: RemoteSearch,
+    ) -> Result<RpcResponse> {
         let (services, snapshot) = (&self.centre.services, self.centre.services.snapshot.load());
         ensure!(
             campus.faces == Faces::Centre,

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use super::{EdgeTasks, next_pong};
-use crate::wire::{RpcResponse, RpcRequest, Pong};
+use crate::wire::{Pong, RpcRequest, RpcResponse};
 use crate::{bus, retry_forever};
 
 const LAST_PURGE_KEY: &str = "purged";
@@ -144,7 +144,9 @@ impl EdgeTasks<'_> {
         fetched?;
         let plan = store.read(MigrationPlan::load).await?;
         if (&plan.target, plan.force) != (&target, force) {
-            store.write(move |db| MigrationPlan::set_target(db, target, force)).await?;
+            store
+                .write(move |db| MigrationPlan::set_target(db, target, force))
+                .await?;
         }
         Ok(())
     }
@@ -154,9 +156,15 @@ impl EdgeTasks<'_> {
         if migration.file(&sha256)?.exists() {
             return Ok(());
         }
-        let bucket = self.rpc.jetstream.get_object_store(bus::MODELS_BUCKET).await?;
-        let (mut object, mut bytes) =
-            (bucket.get(&sha256).await?.take(MAX_MODEL_BYTES as u64), Vec::new());
+        let bucket = self
+            .rpc
+            .jetstream
+            .get_object_store(bus::MODELS_BUCKET)
+            .await?;
+        let (mut object, mut bytes) = (
+            bucket.get(&sha256).await?.take(MAX_MODEL_BYTES as u64),
+            Vec::new(),
+        );
         while tokio::time::timeout(5 * bus::TIMEOUT, object.read_buf(&mut bytes)).await?? > 0 {}
         spawn_blocking(move || migration.store_file(&sha256, &bytes)).await?
     }
@@ -173,7 +181,10 @@ impl EdgeTasks<'_> {
                 .await?;
             next = page.next.clone();
             ensure!(
-                matches!(self.rpc.request(RpcRequest::Inventory(page)).await?, RpcResponse::Done),
+                matches!(
+                    self.rpc.request(RpcRequest::Inventory(page)).await?,
+                    RpcResponse::Done
+                ),
                 "it did not take a page"
             );
         }

@@ -9,13 +9,13 @@ use jiff::Timestamp;
 use menshen_access::Faces;
 use menshen_metrics::{FLEET_STALENESS, FLEET_UNARCHIVED, HealthSummary};
 use menshen_people::migration::MigrationPlan;
-use menshen_store::fleet::{ReplicaState, Journal};
-use menshen_store::{Db, CaptureKind, StoreError};
+use menshen_store::fleet::{Journal, ReplicaState};
+use menshen_store::{CaptureKind, Db, StoreError};
 
 use super::EdgeTasks;
 use super::joining::Identity;
 use crate::retry_forever;
-use crate::wire::{RpcResponse, RpcRequest, PING_INTERVAL, Ping, Pong, CanaryStats};
+use crate::wire::{CanaryStats, PING_INTERVAL, Ping, Pong, RpcRequest, RpcResponse};
 
 /// New sites are compared with the last one to two windows of traffic on the old sites.
 const BASELINE_WINDOW: Duration = Duration::from_secs(300);
@@ -119,11 +119,17 @@ impl EdgeTasks<'_> {
         let report = self.next_ping.borrow().clone();
         let ping = Ping {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            trial: self.health_history.borrow_mut().canary_stats(services.telemetry.health_summary()),
+            trial: self
+                .health_history
+                .borrow_mut()
+                .canary_stats(services.telemetry.health_summary()),
             obstacle: report
                 .obstacle
                 .clone()
-                .or(services.store.clock_jump().map(menshen_store::describe_clock_jump))
+                .or(services
+                    .store
+                    .clock_jump()
+                    .map(menshen_store::describe_clock_jump))
                 .or(services.migration.progress().obstacle)
                 .or(self.edge.certificate_error.load().as_deref().cloned())
                 .or(services
@@ -171,7 +177,9 @@ impl EdgeTasks<'_> {
             })
         });
         noted.await?;
-        self.edge.search_sender.set_enabled(pong.faces == Faces::Centre);
+        self.edge
+            .search_sender
+            .set_enabled(pong.faces == Faces::Centre);
         if fresh_at.is_some() && !self.edge.has_synced.swap(true, Ordering::Relaxed) {
             tracing::info!("this edge has its campus's people and rules");
         }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Edge, EdgeTasks};
 use crate::crypto::Label;
-use crate::wire::{JoinToken, JoinResponse};
+use crate::wire::{JoinResponse, JoinToken};
 use crate::{FleetServices, bus};
 
 const IDENTITY_KEY: &str = "identity";
@@ -70,7 +70,10 @@ impl JoinState {
             (None, Some(new)) => {
                 let serial = new.serial;
                 ensure!(
-                    services.store.write(move |db| db.become_edge(serial)).await?,
+                    services
+                        .store
+                        .write(move |db| db.become_edge(serial))
+                        .await?,
                     "this node has people, gates or events of its own, which an edge cannot; use an empty data_dir"
                 );
                 new.campus.clone()
@@ -119,8 +122,12 @@ impl Edge {
             centre,
         } = join_token.clone();
         let sealed = self.keys.seal_join(&centre, serial, &secret)?;
-        let answer = bus::request(client, bus::edge_subject("join", &campus, serial), sealed).await?;
-        let welcome: Result<JoinResponse, String> = self.keys.channel(&centre, serial)?.open(Label::JoinResponse, &answer)?;
+        let answer =
+            bus::request(client, bus::edge_subject("join", &campus, serial), sealed).await?;
+        let welcome: Result<JoinResponse, String> = self
+            .keys
+            .channel(&centre, serial)?
+            .open(Label::JoinResponse, &answer)?;
         let JoinResponse {
             id,
             signer,
@@ -156,7 +163,9 @@ impl Edge {
 
 impl Identity {
     pub fn update(db: &Db, change: impl FnOnce(&mut Self)) -> Result<(), StoreError> {
-        let mut identity = db.kv_get(IDENTITY_KEY)?.ok_or(StoreError::Damaged("identity"))?;
+        let mut identity = db
+            .kv_get(IDENTITY_KEY)?
+            .ok_or(StoreError::Damaged("identity"))?;
         change(&mut identity);
         db.kv_put(IDENTITY_KEY, &identity)
     }

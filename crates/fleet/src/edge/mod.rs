@@ -23,7 +23,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use self::joining::{Identity, JoinState};
 use self::rpc::RpcClient;
 use crate::crypto::NodeKeys;
-use crate::wire::{RpcResponse, RpcRequest, Ping, Pong};
+use crate::wire::{Ping, Pong, RpcRequest, RpcResponse};
 use crate::{FleetServices, ProxyHandles, bus, retry_forever};
 
 pub struct Edge {
@@ -180,12 +180,19 @@ impl Edge {
 
     /// Forwards faces that only the centre can match.
     async fn forward_remote_searches(&self) {
-        let Some(mut search_requests) = self.search_requests.lock().ok().and_then(|mut it| it.take()) else {
+        let Some(mut search_requests) = self
+            .search_requests
+            .lock()
+            .ok()
+            .and_then(|mut it| it.take())
+        else {
             return;
         };
         let most = search_requests.max_capacity();
         let each = async |(search, reply): RemoteSearchCall| {
-            if let Ok(RpcResponse::Opinion(result)) = self.request(RpcRequest::Refer(search.into())).await {
+            if let Ok(RpcResponse::Opinion(result)) =
+                self.request(RpcRequest::Refer(search.into())).await
+            {
                 let _ = reply.send(result);
             }
         };

@@ -62,7 +62,11 @@ impl EdgeTasks<'_> {
             &self.identity.campus,
             format!("lane/{lane}"),
         );
-        let stream = self.rpc.jetstream.get_stream(bus::replication_stream(campus)).await?;
+        let stream = self
+            .rpc
+            .jetstream
+            .get_stream(bus::replication_stream(campus))
+            .await?;
         let (info, name) = (stream.cached_info(), cursor_key.clone());
         let epoch = Digest::of([
             info.config
@@ -73,7 +77,8 @@ impl EdgeTasks<'_> {
             &key,
         ]);
         let stored: Option<Cursor> = services.store.read(move |db| db.kv_get(&name)).await?;
-        let stored = stored.filter(|it| it.epoch == epoch && it.through <= info.state.last_sequence);
+        let stored =
+            stored.filter(|it| it.epoch == epoch && it.through <= info.state.last_sequence);
         let consumer = stream.create_consumer(pull::Config {
             filter_subject: bus::lane(campus, lane, "*"),
             deliver_policy: DeliverPolicy::ByStartSequence {
@@ -121,7 +126,9 @@ impl EdgeTasks<'_> {
                 // A pending message may be replaced before it is delivered, so wait only briefly.
                 if is_last
                     || count - first >= most as u64
-                    || timeout(BATCH_IDLE_TIMEOUT, Pin::new(&mut messages).peek()).await.is_err()
+                    || timeout(BATCH_IDLE_TIMEOUT, Pin::new(&mut messages).peek())
+                        .await
+                        .is_err()
                 {
                     return Ok(RecordBatch {
                         records,

@@ -7,7 +7,7 @@ use menshen_store::random;
 use super::joining::Identity;
 use crate::bus;
 use crate::crypto::{Channel, Label, NodeKeys};
-use crate::wire::{RpcResponse, RpcRequest, Batch};
+use crate::wire::{Batch, RpcRequest, RpcResponse};
 
 pub struct RpcClient {
     client: Client,
@@ -33,7 +33,9 @@ impl RpcClient {
         let nonce = random::<16>()?;
         let sealed = self.channel.seal(Label::Request, &(nonce, request))?;
         let response = bus::request(&self.client, self.request_subject.clone(), sealed).await?;
-        self.channel.open(Label::Response(&nonce), &response).context("the answer is not the centre's")
+        self.channel
+            .open(Label::Response(&nonce), &response)
+            .context("the answer is not the centre's")
     }
 
     pub async fn upload(&self, batch: &Batch) -> Result<()> {

@@ -72,8 +72,11 @@ impl EdgeTasks<'_> {
 
     async fn send_journal(&self, journal: Journal, max_in_flight: usize) -> Result<()> {
         let store = &self.edge.services.store;
-        let (mut pongs, mut news, mut window) =
-            (self.pongs.subscribe(), store.subscribe(), SendWindow::default());
+        let (mut pongs, mut news, mut window) = (
+            self.pongs.subscribe(),
+            store.subscribe(),
+            SendWindow::default(),
+        );
         let mut faces = next_pong(&mut pongs).await?.faces;
         window.on_ack(self.confirmed(journal).await?);
         loop {
@@ -93,7 +96,11 @@ impl EdgeTasks<'_> {
                 else {
                     break;
                 };
-                tracing::debug!(after, through = through.number, "sending a batch to the centre");
+                tracing::debug!(
+                    after,
+                    through = through.number,
+                    "sending a batch to the centre"
+                );
                 window.in_flight.push_back(through.number);
                 self.rpc
                     .upload(&Batch {

@@ -17,7 +17,7 @@ use super::effective_dates::{EffectiveDates, WithNotices, count, reject_if_past_
 use crate::path_id::Id;
 use crate::rules::check_rule_limit;
 use crate::versions::{IfMatch, version};
-use crate::{Admin, CallerGrant, AdminState, created_or_ok, write_audit};
+use crate::{Admin, AdminState, CallerGrant, created_or_ok, write_audit};
 
 const MAX_DATES: usize = 1000;
 

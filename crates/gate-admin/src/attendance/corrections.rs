@@ -19,7 +19,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState, write_audit};
+use crate::{AdminState, CallerGrant, write_audit};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Correction)]

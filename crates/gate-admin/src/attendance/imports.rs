@@ -13,7 +13,7 @@ use menshen_attendance::Edit;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::internal;
 use menshen_people::timesheets::import::{
-    RowError, Outcome, PersonRow, ReadOptions, read_holidays, read_leave, read_rota,
+    Outcome, PersonRow, ReadOptions, RowError, read_holidays, read_leave, read_rota,
 };
 use menshen_people::timesheets::{Alteration, Reporter};
 use menshen_people::{PeopleError, TokenScope};
@@ -27,7 +27,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::effective_dates::{MAX_PREVIEW_DAYS, reject_if_past_altered};
 use super::planning::PlannedDaysChange;
 use crate::path_id::Id;
-use crate::{Admin, CallerGrant, AdminState};
+use crate::{Admin, AdminState, CallerGrant};
 
 /// Kept small, because a gate's write may have to wait for the transaction.
 const PEOPLE_PER_WRITE: usize = 16;
@@ -105,7 +105,8 @@ impl Admin {
         (options, request): (&ImportQuery, Request),
         read: impl FnOnce(&[u8], &ReadOptions) -> Result<T, String> + Send + 'static,
     ) -> Result<T, Problem> {
-        let file = input::read_limited_body(request, menshen_spreadsheet::MAX_BYTES, "a file").await?;
+        let file =
+            input::read_limited_body(request, menshen_spreadsheet::MAX_BYTES, "a file").await?;
         let campus = self
             .store
             .read_bulk(|db| {
@@ -164,11 +165,19 @@ impl Admin {
             json!({ "rows": read.len(), "dry_run": dry_run }),
         )
         .await?;
-        let (people, refused) = self.store.read_bulk(move |db| group_by_person(db, read)).await?;
-        let batches = Vec::from_iter(people.chunks(PEOPLE_PER_WRITE).map(Arc::<[PersonEdits]>::from));
+        let (people, refused) = self
+            .store
+            .read_bulk(move |db| group_by_person(db, read))
+            .await?;
+        let batches = Vec::from_iter(
+            people
+                .chunks(PEOPLE_PER_WRITE)
+                .map(Arc::<[PersonEdits]>::from),
+        );
         let (mut rows, mut days) = (Vec::new(), Vec::new());
         for batch in &batches {
-            let (by, batch, wants_days) = (by.clone(), batch.clone(), days.len() < MAX_PREVIEW_DAYS);
+            let (by, batch, wants_days) =
+                (by.clone(), batch.clone(), days.len() < MAX_PREVIEW_DAYS);
             let preview = self.store.read_bulk(move |db| {
                 let ((changes, rows), reporter, mut days) =
                     (plan(db, &by, &batch)?, Reporter::new(db, &[])?, Vec::new());
@@ -214,7 +223,10 @@ fn bad_file(detail: String) -> Problem {
 }
 
 /// Also returns the rows that could not be parsed.
-fn group_by_person(db: &Db, read: Vec<PersonRow>) -> Result<(Vec<PersonEdits>, Vec<ImportedRow>), Problem> {
+fn group_by_person(
+    db: &Db,
+    read: Vec<PersonRow>,
+) -> Result<(Vec<PersonEdits>, Vec<ImportedRow>), Problem> {
     let (mut people, mut refused) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for row in read {
         match row.parsed {
@@ -232,18 +244,25 @@ fn group_by_person(db: &Db, read: Vec<PersonRow>) -> Result<(Vec<PersonEdits>, V
     Ok((people.into_iter().collect(), refused))
 }
 
-fn plan(db: &Db, by: &Grant, batch: &[PersonEdits]) -> Result<(Vec<PlannedDaysChange>, Vec<ImportedRow>), Problem> {
-    let (token_scope, mut changes, mut report) = (TokenScope::load(db, by)?, Vec::new(), Vec::new());
+fn plan(
+    db: &Db,
+    by: &Grant,
+    batch: &[PersonEdits],
+) -> Result<(Vec<PlannedDaysChange>, Vec<ImportedRow>), Problem> {
+    let (token_scope, mut changes, mut report) =
+        (TokenScope::load(db, by)?, Vec::new(), Vec::new());
     for (id, rows) in batch {
         let mut change = match token_scope.get_for_update(db, id) {
             Ok(person) => Ok(PlannedDaysChange::new(person)),
             Err(PeopleError::Store(error)) => return Err(error.into()),
-            Err(error) => Err(RowError::rejected(match find_zero_padded_id(db, &token_scope, id) {
-                Some(padded) => format!(
-                    "{error}; a spreadsheet may have dropped the zeros of {padded}, so format the column as text"
-                ),
-                None => error.to_string(),
-            })),
+            Err(error) => Err(RowError::rejected(
+                match find_zero_padded_id(db, &token_scope, id) {
+                    Some(padded) => format!(
+                        "{error}; a spreadsheet may have dropped the zeros of {padded}, so format the column as text"
+                    ),
+                    None => error.to_string(),
+                },
+            )),
         };
         for (number, edits) in rows {
             let result = match &mut change {

@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::planning::apply_edits;
 use super::scope::{ScopeQuery, may_match};
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState};
+use crate::{AdminState, CallerGrant};
 
 #[derive(Serialize, ToSchema)]
 pub struct LeaveOf {
@@ -81,7 +81,10 @@ pub async fn add(
     JsonBody(order): JsonBody<LeaveOrder>,
 ) -> Result<(StatusCode, Json<LeaveList>), Problem> {
     let added = admin.store.write(move |db| {
-        let (person, change) = (TokenScope::load(db, &by)?.get_for_update(db, &id)?, Edit::Leave(order));
+        let (person, change) = (
+            TokenScope::load(db, &by)?.get_for_update(db, &id)?,
+            Edit::Leave(order),
+        );
         let (key, dates) = (person.key, change.dates());
         apply_edits(db, &by, "leave.add", vec![(person, vec![change])], true)?;
         Ok((

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use menshen_access::{Grant, Month, Person};
 use menshen_admin::input::JsonBody;
-use menshen_attendance::{DayStatus, Doubt, CoverageGap, MAX_NOTE_CHARS};
+use menshen_attendance::{CoverageGap, DayStatus, Doubt, MAX_NOTE_CHARS};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use, not_found};
 use menshen_people::timesheets::{Filter, Reporter};
@@ -19,7 +19,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::effective_dates::today;
-use crate::{Admin, CallerGrant, AdminState, write_audit};
+use crate::{Admin, AdminState, CallerGrant, write_audit};
 
 /// Kept small, because a gate's write may have to wait for the transaction.
 const PEOPLE_PER_WRITE: usize = 200;
@@ -63,7 +63,9 @@ struct PackedTimesheet {
 
 impl PackedTimesheet {
     fn build(reporter: &Reporter<'_>, person: Person, month: Month) -> Result<Self, StoreError> {
-        let sheet = reporter.open_month(&person, month, month.last())?.with_totals();
+        let sheet = reporter
+            .open_month(&person, month, month.last())?
+            .with_totals();
         let mut totals = sheet.totals.clone();
         // Totals survive erasure, so they must not reveal why someone was away.
         totals.leave.clear();
@@ -208,7 +210,9 @@ fn erase_leavers(db: &Db, by: &Grant, month: Month) -> Result<(), StoreError> {
             .map_or(month.first(), |(first, _)| {
                 reporter.rules.date_at(&Default::default(), first)
             });
-        for open in Month::overlapping(&(first..=month.last())).filter(|it| !reporter.is_closed(*it)) {
+        for open in
+            Month::overlapping(&(first..=month.last())).filter(|it| !reporter.is_closed(*it))
+        {
             PackedTimesheet::build(&reporter, person.clone(), open)?.store(db, open)?;
         }
         db.erase_all_but_timesheets(person.key, menshen_access::ErasureCause::Request, &by.id)?;

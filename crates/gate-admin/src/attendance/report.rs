@@ -12,14 +12,14 @@ use menshen_attendance::{Attendance, CoverageGap};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_people::timesheets::{Reporter, sheets};
-use menshen_store::{Db, PeopleCursor, CaptureKind};
+use menshen_store::{CaptureKind, Db, PeopleCursor};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use super::scope::{ScopeQuery, may_match};
 use crate::files::Format;
-use crate::{Admin, CallerGrant, AdminState};
+use crate::{Admin, AdminState, CallerGrant};
 
 /// All days are held in memory while the file is built.
 const MAX_FILE_DAYS: usize = 400_000;
@@ -72,7 +72,10 @@ struct ReportRequest {
 
 impl ReportRequest {
     fn page(&self, db: &Db) -> Result<(AttendancePage, Option<PeopleCursor>), Problem> {
-        let (filter, reporter) = (self.scope.filter(db)?, Reporter::new(db, &self.unreported_gaps)?);
+        let (filter, reporter) = (
+            self.scope.filter(db)?,
+            Reporter::new(db, &self.unreported_gaps)?,
+        );
         let closed =
             Vec::from_iter(Month::overlapping(&filter.dates).filter(|it| reporter.is_closed(*it)));
         // A closed month may name a group that has since been removed from a person's history.
@@ -154,7 +157,11 @@ pub async fn report(
     Ok(Json(page).into_response())
 }
 
-async fn export(admin: &Admin, mut request: ReportRequest, format: Format) -> Result<Response, Problem> {
+async fn export(
+    admin: &Admin,
+    mut request: ReportRequest,
+    format: Format,
+) -> Result<Response, Problem> {
     let _permit = admin.file_permit.acquire().await;
     let (mut people, mut notices, mut days) = (Vec::new(), Vec::new(), 0);
     let (from, to) = loop {

@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 use super::planning::apply_edits;
 use super::scope::{ScopeQuery, may_match};
 use crate::path_id::Id;
-use crate::{CallerGrant, AdminState};
+use crate::{AdminState, CallerGrant};
 
 #[derive(Serialize, ToSchema)]
 pub struct PlannedDay {
@@ -147,7 +147,10 @@ pub async fn swap(
         let (token_scope, reporter) = (TokenScope::load(db, &by)?, Reporter::new(db, &[])?);
         let (own, other) = (
             token_scope.get_for_update(db, &id)?,
-            order.with.map(|it| token_scope.get_for_update(db, &it)).transpose()?,
+            order
+                .with
+                .map(|it| token_scope.get_for_update(db, &it))
+                .transpose()?,
         );
         // Builds an edit that assigns the hours `giver` has on `from` to the day `to`.
         let take = |giver: &Person, from: Date, to: Date| {

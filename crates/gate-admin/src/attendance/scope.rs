@@ -8,8 +8,7 @@ use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_people::TokenScope;
 use menshen_people::timesheets::Filter;
-use menshen_store::{Db, PeopleCursor};
-use menshen_store::name_problem;
+use menshen_store::{Db, PeopleCursor, name_problem};
 use serde::Deserialize;
 use utoipa::IntoParams;
 

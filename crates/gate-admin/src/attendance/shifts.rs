@@ -13,8 +13,7 @@ use menshen_admin::input::{JsonBody, Params, merge_fields};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, in_use, not_found};
 use menshen_people::timesheets::Reporter;
-use menshen_store::{Db, PeopleCursor, StoreError};
-use menshen_store::name_problem;
+use menshen_store::{Db, PeopleCursor, StoreError, name_problem};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -23,7 +22,7 @@ use super::effective_dates::{EffectiveDates, WithNotices, count, reject_if_past_
 use crate::path_id::Id;
 use crate::rules::check_rule_limit;
 use crate::versions::{IfMatch, WithEtag, version};
-use crate::{CallerGrant, AdminState, created_or_ok, write_audit};
+use crate::{AdminState, CallerGrant, created_or_ok, write_audit};
 
 type Fields = Map<String, Value>;
 
@@ -46,7 +45,10 @@ pub async fn list(State(admin): AdminState) -> Result<Json<Shifts>, Problem> {
     let (mut records, today) = admin.store.read_bulk(read).await?;
     records.retain(|it| !it.retired);
     Ok(Json(Shifts {
-        shifts: records.iter().map(|it| it.on_or_latest(today).clone()).collect(),
+        shifts: records
+            .iter()
+            .map(|it| it.on_or_latest(today).clone())
+            .collect(),
         versions: records
             .iter()
             .map(|it| (it.id().clone(), version(it)))
@@ -59,7 +61,10 @@ pub async fn list(State(admin): AdminState) -> Result<Json<Shifts>, Problem> {
 pub async fn get(State(admin): AdminState, Id(id): Id<RuleId>) -> Result<WithEtag<Shift>, Problem> {
     let read = move |db: &Db| {
         let record = find(db, &id)?;
-        Ok(WithEtag(version(&record), record.on_or_latest(today(db)?).clone()))
+        Ok(WithEtag(
+            version(&record),
+            record.on_or_latest(today(db)?).clone(),
+        ))
     };
     admin.store.read_bulk(read).await
 }
@@ -166,16 +171,27 @@ impl ShiftChange {
     }
 
     /// A future version that follows `replaced` keeps the fields in which it differs from that one.
-    fn apply_to_version(&self, db: &Db, old: &Shift, replaced: Option<&Shift>) -> Result<Shift, Problem> {
+    fn apply_to_version(
+        &self,
+        db: &Db,
+        old: &Shift,
+        replaced: Option<&Shift>,
+    ) -> Result<Shift, Problem> {
         let mut fields = self.fields.clone();
         if let Some(replaced) = replaced {
             let (planned, replaced) = (json!(old), json!(replaced));
             fields.retain(|name, _| planned[name] == replaced[name]);
         }
         let mut shift = merge_fields(old, self.id.as_str(), fields)?;
-        shift.groups = db.group_names()?.require_all(&shift.groups, &old.groups).map_err(name_problem)?;
+        shift.groups = db
+            .group_names()?
+            .require_all(&shift.groups, &old.groups)
+            .map_err(name_problem)?;
         if let Some(id) = &mut shift.calendar {
-            *id = db.rule_names::<Calendar>()?.require(id).map_err(name_problem)?;
+            *id = db
+                .rule_names::<Calendar>()?
+                .require(id)
+                .map_err(name_problem)?;
         }
         shift
             .validation_error()
@@ -184,7 +200,11 @@ impl ShiftChange {
 }
 
 fn check_no_overlap(own: &ShiftRecord, other: &ShiftRecord, from: Date) -> Result<(), Problem> {
-    for (date, _) in own.versions_since(from).into_iter().chain(other.versions_since(from)) {
+    for (date, _) in own
+        .versions_since(from)
+        .into_iter()
+        .chain(other.versions_since(from))
+    {
         let Some((own, other)) = own.on(date).zip(other.on(date)) else {
             continue;
         };
@@ -249,7 +269,11 @@ pub async fn put(
     condition: IfMatch,
     JsonBody(fields): JsonBody<Fields>,
 ) -> Result<(StatusCode, Json<WithNotices<Shift>>), Problem> {
-    let mut change = ShiftChange { id, fields, effective_dates };
+    let mut change = ShiftChange {
+        id,
+        fields,
+        effective_dates,
+    };
     let read = admin.store.read_bulk(move |db| {
         db.check_writable()?;
         let (proposal, mut notices) = (change.propose(db)?, Vec::new());

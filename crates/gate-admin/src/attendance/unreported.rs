@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::Purpose;
-use menshen_attendance::{Doubt, CoverageGap};
+use menshen_attendance::{CoverageGap, Doubt};
 use menshen_store::{Db, StoreError, local_time};
 
 use crate::Admin;

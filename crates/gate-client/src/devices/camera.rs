@@ -65,7 +65,11 @@ impl Source {
 
     /// Calls `on_frame` with each frame, or why one was skipped, until the source ends or that
     /// returns false.
-    pub fn read(&self, deletes: bool, mut on_frame: impl FnMut(Result<Vec<u8>>) -> bool) -> Result<()> {
+    pub fn read(
+        &self,
+        deletes: bool,
+        mut on_frame: impl FnMut(Result<Vec<u8>>) -> bool,
+    ) -> Result<()> {
         let input: Box<dyn Read> = match self {
             Self::Folder(folder) => return frame_folder::watch(folder, deletes, on_frame),
             Self::Stream(None) => Box::new(io::stdin()),

@@ -60,7 +60,10 @@ pub fn watch(
     deletes: bool,
     mut on_frame: impl FnMut(Result<Vec<u8>>) -> bool,
 ) -> Result<()> {
-    let (folder, (sender, notifications)) = (folder.canonicalize()?, mpsc::sync_channel(MAX_NOTIFICATIONS));
+    let (folder, (sender, notifications)) = (
+        folder.canonicalize()?,
+        mpsc::sync_channel(MAX_NOTIFICATIONS),
+    );
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         let changed = event
             .into_iter()
@@ -77,7 +80,8 @@ pub fn watch(
     let mut list_at = Instant::now();
     loop {
         std::thread::sleep(POLL_INTERVAL);
-        let mut changed = BTreeSet::from_iter(notifications.try_iter().chain(growing.keys().cloned()));
+        let mut changed =
+            BTreeSet::from_iter(notifications.try_iter().chain(growing.keys().cloned()));
         if Instant::now() >= list_at {
             let began = Instant::now();
             let all = list(&folder)?;

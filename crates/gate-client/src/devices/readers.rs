@@ -7,6 +7,7 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 
 use menshen_access::CredentialKind;
+
 use crate::api::Settings;
 
 /// The most that a node accepts. A longer line is noise.

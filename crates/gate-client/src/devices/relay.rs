@@ -7,8 +7,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use crate::api::{Answer, Settings};
 use menshen_net::tls::system_trust;
+
+use crate::api::{Answer, Settings};
 
 /// A relay with this placeholder is called for every action. Any other is called only to open.
 const ACTION_PLACEHOLDER: &str = "{action}";

@@ -74,7 +74,15 @@ impl Connection {
             }
         } else {
             let socket = uplink::udp(address, uplink).map_err(Failure::from_connect_error)?;
-            Transport::Http3(h3_client::Client::connect(socket, (address, host), settings.tls.clone(), settings.dscp).await?)
+            Transport::Http3(
+                h3_client::Client::connect(
+                    socket,
+                    (address, host),
+                    settings.tls.clone(),
+                    settings.dscp,
+                )
+                .await?,
+            )
         };
         Ok(Self {
             transport,

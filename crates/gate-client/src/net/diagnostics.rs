@@ -38,10 +38,9 @@ pub fn milliseconds(time: Duration) -> f64 {
 /// Each node over each uplink.
 pub async fn measure(nodes: &[NodeUrl], settings: &LinkSettings) -> Vec<Measurement> {
     let mut all = Vec::new();
-    for (node, uplink) in nodes
-        .iter()
-        .flat_map(|node| (0..settings.uplinks.len().max(1)).map(move |it| (node, settings.uplinks.get(it))))
-    {
+    for (node, uplink) in nodes.iter().flat_map(|node| {
+        (0..settings.uplinks.len().max(1)).map(move |it| (node, settings.uplinks.get(it)))
+    }) {
         let link = Link::new(
             node.clone(),
             LinkSettings {

@@ -105,7 +105,8 @@ impl Link {
             Some(Err((_, since))) => since.elapsed() >= HOLD_DOWN,
             None => false,
         });
-        let dial = held.get_or_insert_with(|| self.start_dial(NetworkPath::all(&self.settings).collect()));
+        let dial =
+            held.get_or_insert_with(|| self.start_dial(NetworkPath::all(&self.settings).collect()));
         (dial.clone()).map(|made| made.map_err(|(cause, _)| anyhow!(cause)))
     }
 
@@ -143,7 +144,13 @@ impl Link {
             return self.connect().await.map(drop);
         };
         if misses <= 2 && !held.path.get().tcp {
-            match NetworkPath::first_reachable(NetworkPath::all(settings).filter(|path| !path.tcp), held.address, settings).await {
+            match NetworkPath::first_reachable(
+                NetworkPath::all(settings).filter(|path| !path.tcp),
+                held.address,
+                settings,
+            )
+            .await
+            {
                 // It may only have been slow.
                 Some(path) if path == held.path.get() && misses == 1 => return Ok(()),
                 Some(path) if held.migrate(path, settings) => return Ok(()),
@@ -224,9 +231,10 @@ impl Link {
 
     /// The error for an unsuccessful response from [`Self::open`].
     pub async fn read_error(&self, response: Response) -> anyhow::Error {
-        Reply::read(response)
-            .await
-            .map_or_else(|error| error, |reply| anyhow!(reply.error_message(&self.node)))
+        Reply::read(response).await.map_or_else(
+            |error| error,
+            |reply| anyhow!(reply.error_message(&self.node)),
+        )
     }
 }
 

@@ -7,4 +7,4 @@ mod nodes;
 mod paths;
 
 pub use link::{Link, LinkSettings, Reply};
-pub use nodes::{Nodes, Outcome, Peer, PeerStatus, AttemptError};
+pub use nodes::{AttemptError, Nodes, Outcome, Peer, PeerStatus};

@@ -134,7 +134,11 @@ impl Nodes {
     /// Before the first heartbeat, the handshake times show which node is nearest.
     pub async fn measure(&self, until: Instant) {
         let peers = self.ranked();
-        if peers.len() > 1 && peers.iter().all(|it| it.status.get() == PeerStatus::Unknown) {
+        if peers.len() > 1
+            && peers
+                .iter()
+                .all(|it| it.status.get() == PeerStatus::Unknown)
+        {
             let mut dials = FuturesUnordered::from_iter(peers.iter().map(|it| it.link.connect()));
             while let Ok(Some(Err(_))) = timeout_at(until, dials.next()).await {}
             let _ = timeout_at(
@@ -146,7 +150,11 @@ impl Nodes {
     }
 
     /// Also sends to the next node when one sheds load, fails, or has used a third of the time.
-    pub async fn send_attempt(&self, attempt: &Attempt, until: Instant) -> Result<Outcome, AttemptError> {
+    pub async fn send_attempt(
+        &self,
+        attempt: &Attempt,
+        until: Instant,
+    ) -> Result<Outcome, AttemptError> {
         self.measure(until).await;
         let (mut rest, mut asked) = (
             self.ranked().into_iter().peekable(),

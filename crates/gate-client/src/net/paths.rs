@@ -30,7 +30,8 @@ impl NetworkPath {
     }
 
     pub fn name(self, settings: &LinkSettings) -> &str {
-        settings.uplinks
+        settings
+            .uplinks
             .get(self.uplink)
             .map_or("default", |it| &it.name)
     }
@@ -41,7 +42,8 @@ impl NetworkPath {
         node: SocketAddr,
         settings: &LinkSettings,
     ) -> Option<Self> {
-        let probes = paths.map(async |path| path.is_reachable(node, settings).await.then_some(path));
+        let probes =
+            paths.map(async |path| path.is_reachable(node, settings).await.then_some(path));
         let mut probes = futures_util::stream::FuturesOrdered::from_iter(probes);
         while let Some(probed) = futures_util::StreamExt::next(&mut probes).await {
             if probed.is_some() {

@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use menshen_access::{MatchResult, InputKind, PersonKey, Reason};
+use menshen_access::{InputKind, MatchResult, PersonKey, Reason};
 use menshen_gate_protocol::wire::GateConfig;
-use menshen_recognition::{Job, Input, Probe, Recognizer, Settings};
+use menshen_recognition::{Input, Job, Probe, Recognizer, Settings};
 use menshen_runtime::timings::Timings;
-use menshen_store::{Identity, AttemptContext, OfflineEvent};
+use menshen_store::{AttemptContext, Identity, OfflineEvent};
 use tokio::task::spawn_blocking;
 
 use super::Replica;
@@ -58,7 +58,10 @@ impl LocalDecider<'_> {
             },
             settings: Settings::new(&self.gate_config.zone, self.attempt_context().purpose, None)
                 .with_campus(self.gate_config.campus_people, self.gate_config.campus_fit)
-                .with_passage(self.attempt_context().direction, self.intent.credential.is_some()),
+                .with_passage(
+                    self.attempt_context().direction,
+                    self.intent.credential.is_some(),
+                ),
             gate: self.gate_config.gate.clone(),
             late: false,
             timings: Timings::start(),
@@ -71,7 +74,11 @@ impl LocalDecider<'_> {
         let job = self.job(None);
         let face = spawn_blocking(move || engine.extract_probe(job)).await??;
         Ok(face.map_err(|reason| LocalDecision {
-            event: OfflineEvent::anonymous(&self.attempt_context(), self.attempt.key_hash(), reason),
+            event: OfflineEvent::anonymous(
+                &self.attempt_context(),
+                self.attempt.key_hash(),
+                reason,
+            ),
             person: None,
             alarm: None,
         }))

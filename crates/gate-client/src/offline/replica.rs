@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 use menshen_access::Faces;
-use menshen_gate_protocol::wire::{WatchItem, GateConfig};
+use menshen_gate_protocol::wire::{GateConfig, WatchItem};
 use menshen_recognition::LiveSnapshot;
 use menshen_store::fleet::ReplicaState;
 use menshen_store::{Store, StoreError, StoreSettings};
@@ -23,7 +23,11 @@ pub struct Replica {
 
 impl Replica {
     /// Blocks. Without `key_file`, the key is in the replica's folder and is deleted with it.
-    pub fn open(folder: PathBuf, key_file: Option<&Path>, gate_config: &GateConfig) -> Result<Self> {
+    pub fn open(
+        folder: PathBuf,
+        key_file: Option<&Path>,
+        gate_config: &GateConfig,
+    ) -> Result<Self> {
         // The config that the first release saved has no offsets.
         let named = menshen_gate_protocol::utc_offsets::zone(&gate_config.offsets)
             .or_else(|| TimeZone::get(gate_config.time_zone.as_ref()?).ok());
@@ -45,7 +49,11 @@ impl Replica {
         })
     }
 
-    pub async fn apply(&self, items: Vec<WatchItem>, gate_config: &GateConfig) -> Result<(), StoreError> {
+    pub async fn apply(
+        &self,
+        items: Vec<WatchItem>,
+        gate_config: &GateConfig,
+    ) -> Result<(), StoreError> {
         let records = Vec::from_iter(items.into_iter().map(|it| it.into_record(gate_config)));
         let (fresh_at, code_key) = (Some(Timestamp::UNIX_EPOCH), gate_config.code_key.clone());
         let state = ReplicaState {
@@ -55,7 +63,9 @@ impl Replica {
             time_zone: None,
             archived: [i64::MAX; 4],
         };
-        self.store.write(move |db| db.put_replica_state(&state)).await?;
+        self.store
+            .write(move |db| db.put_replica_state(&state))
+            .await?;
         self.store.apply(&gate_config.zone.campus, records).await
     }
 }

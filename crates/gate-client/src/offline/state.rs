@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::Right;
-use menshen_gate_protocol::wire::{WatchUpdate, WatchPage, GateConfig};
+use menshen_gate_protocol::wire::{GateConfig, WatchPage, WatchUpdate};
 use menshen_runtime::files::write_atomic;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -101,7 +101,13 @@ impl State {
             let own = replica_folder(folder?, &cursor.as_ref()?.epoch);
             let opened = own
                 .exists()
-                .then(|| Some(Replica::open(own, key_file.as_deref(), saved.terms.as_ref()?)))
+                .then(|| {
+                    Some(Replica::open(
+                        own,
+                        key_file.as_deref(),
+                        saved.terms.as_ref()?,
+                    ))
+                })
                 .flatten();
             let replica = opened.and_then(|it| {
                 it.inspect_err(|error| tracing::warn!("the offline copy cannot be used: {error:#}"))
@@ -137,7 +143,11 @@ impl State {
     }
 
     fn clock(&self) -> Option<Clock> {
-        self.saved.borrow().clock.as_ref()?.advance(ClockReading::now())
+        self.saved
+            .borrow()
+            .clock
+            .as_ref()?
+            .advance(ClockReading::now())
     }
 
     /// By the node's clock.
@@ -146,7 +156,9 @@ impl State {
     }
 
     pub fn is_clock_synced(&self) -> bool {
-        self.clock_set_at.get().is_some_and(|at| at.elapsed() < CLOCK_SYNC_TTL)
+        self.clock_set_at
+            .get()
+            .is_some_and(|at| at.elapsed() < CLOCK_SYNC_TTL)
     }
 
     pub fn skew_ms(&self) -> i64 {

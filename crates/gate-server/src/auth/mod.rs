@@ -142,7 +142,11 @@ impl Authenticator {
     }
 
     /// Only the event feed accepts a ticket in place of a token.
-    pub fn authenticate_subscriber(&self, uri: &Uri, credential: CallerCredential) -> Result<Caller, Unauthorized> {
+    pub fn authenticate_subscriber(
+        &self,
+        uri: &Uri,
+        credential: CallerCredential,
+    ) -> Result<Caller, Unauthorized> {
         let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let Some((_, ticket)) = query.find(|(name, _)| name == "ticket") else {
             return self.authenticate(credential);
@@ -172,7 +176,6 @@ impl Authenticator {
         holder.ok_or(Unauthorized::BadToken)
     }
 }
-
 
 #[cfg(test)]
 mod tests {

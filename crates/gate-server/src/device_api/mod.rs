@@ -4,22 +4,21 @@
 mod monitor;
 mod watch;
 
-use anyhow::Context;
-use menshen_runtime::files::write_secret;
 use std::path::Path;
 
+use anyhow::Context;
 use jiff::Timestamp;
 use menshen_access::{Decision, Gate, Right};
 use menshen_exchange::{Request, Response};
 use menshen_gate_protocol::wire::{HelloResponse, MAX_EVENTS, Report};
 use menshen_recognition::{LiveSnapshot, ModelHandle};
-use menshen_runtime::files::read_secret;
+use menshen_runtime::files::{read_secret, write_secret};
 use menshen_runtime::memory_budget::MemoryBudget;
 use menshen_store::{OfflineEvent, Store, random};
 use proxy_config::Recognition;
 use serde::de::DeserializeOwned;
 
-pub use self::monitor::{Health, GateMonitor, OrderState};
+pub use self::monitor::{GateMonitor, Health, OrderState};
 use crate::response::json_response;
 use crate::{Feed, GateError};
 
@@ -48,14 +47,17 @@ impl DeviceApi {
     ) -> anyhow::Result<Self> {
         let file = data_dir.join(STORE_ID_FILE);
         let failed = || format!("cannot use {}", file.display());
-let store_id = match read_secret(&file).with_context(failed)? {
+        let store_id = match read_secret(&file).with_context(failed)? {
             Some(store_id) => store_id.to_string(),
             None => {
                 let store_id = hex::encode(random::<16>()?);
-                write_secret(&file, &store_id).map(|()| store_id).with_context(failed)?
+                write_secret(&file, &store_id)
+                    .map(|()| store_id)
+                    .with_context(failed)?
             }
         };
-        let (other_nodes, watch_slots) = (config.other_nodes.clone(), MemoryBudget::new(MAX_WATCHES));
+        let (other_nodes, watch_slots) =
+            (config.other_nodes.clone(), MemoryBudget::new(MAX_WATCHES));
         Ok(Self {
             store,
             snapshot,
@@ -108,7 +110,9 @@ let store_id = match read_secret(&file).with_context(failed)? {
         let is_allowed = gate.rights.contains(&Right::Offline)
             || gate.rights.contains(&Right::Vectors) && events.iter().all(is_anonymous_denial);
         if !is_allowed {
-            return Err(GateError::Forbidden("this gate lacks the right \"offline\""));
+            return Err(GateError::Forbidden(
+                "this gate lacks the right \"offline\"",
+            ));
         } else if events.len() > MAX_EVENTS {
             return Err(GateError::BadRequest(format!(
                 "send at most {MAX_EVENTS} events at once"

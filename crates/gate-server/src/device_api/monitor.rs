@@ -38,22 +38,22 @@ pub enum OrderState {
     Failed,
 }
 
-    fn reason_and_advice(part: Component) -> (Reason, &'static str) {
-        match part {
-            Component::Camera => (
-                Reason::CameraFailed,
-                "Check the camera's power, address, password and clock.",
-            ),
-            Component::Reader => (
-                Reason::ReaderFailed,
-                "Check the reader's cable, and its path in the gate's config.",
-            ),
-            Component::Relay => (
-                Reason::RelayFailed,
-                "Check the relay, and then run `menshen gates open`.",
-            ),
-        }
+fn reason_and_advice(part: Component) -> (Reason, &'static str) {
+    match part {
+        Component::Camera => (
+            Reason::CameraFailed,
+            "Check the camera's power, address, password and clock.",
+        ),
+        Component::Reader => (
+            Reason::ReaderFailed,
+            "Check the reader's cable, and its path in the gate's config.",
+        ),
+        Component::Relay => (
+            Reason::RelayFailed,
+            "Check the relay, and then run `menshen gates open`.",
+        ),
     }
+}
 
 impl OrderState {
     pub fn from_report(door: &DoorCommands, health: Option<&Health>) -> Option<Self> {
@@ -68,7 +68,6 @@ impl OrderState {
         })
     }
 }
-
 
 type Reports = mpsc::Receiver<(GateKey, Report)>;
 

@@ -9,7 +9,7 @@ use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
 use menshen_access::{Digest, Gate, PersonKey, Right, Template, Zone};
 use menshen_exchange::{Body, Response};
-use menshen_gate_protocol::wire::{WatchItem, WATCH_HEARTBEAT, WatchUpdate, WatchPage, GateConfig};
+use menshen_gate_protocol::wire::{GateConfig, WATCH_HEARTBEAT, WatchItem, WatchPage, WatchUpdate};
 use menshen_recognition::{Recognizer, Snapshot, centroid};
 use menshen_runtime::memory_budget::Reservation;
 use menshen_store::{Db, GalleryFilter, StoreError};
@@ -156,7 +156,8 @@ impl Watch {
                 || self.gate_config.as_ref() != Some(&update.terms)
                 || update.page.as_ref().is_some_and(|it| it.fresh_at.is_some())
             {
-                (self.gate_config, self.heartbeat_at) = (Some(update.terms.clone()), Instant::now() + WATCH_HEARTBEAT);
+                (self.gate_config, self.heartbeat_at) =
+                    (Some(update.terms.clone()), Instant::now() + WATCH_HEARTBEAT);
                 return Some((json(&update) + "\n").into());
             }
         }
@@ -233,7 +234,10 @@ impl Watch {
                 zone,
             };
             let page = page.map(|(items, through)| WatchPage {
-                items: items.into_iter().map(|it| WatchItem::new(it, &gate_config)).collect(),
+                items: items
+                    .into_iter()
+                    .map(|it| WatchItem::new(it, &gate_config))
+                    .collect(),
                 fresh_at: fresh_at.filter(|_| through >= as_of.0),
                 epoch,
                 through,

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use menshen_access::{MatchResult, Liveness, PersonKey, Zone};
+use menshen_access::{Liveness, MatchResult, PersonKey, Zone};
 use menshen_recognition::{Job, Probe, RecognizeError, Recognizer, Settings, Snapshot};
 use menshen_runtime::panic_guard::AbortOnPanic;
 use menshen_runtime::timings::Timings;
-use menshen_store::{Capture, CaptureNumber, CaptureKind, StoreError};
+use menshen_store::{Capture, CaptureKind, CaptureNumber, StoreError};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
@@ -34,7 +34,8 @@ struct CaptureMatch {
 
 pub fn start(processor: &Rc<Processor>, queue: &Rc<Queue>, owns_backlog: &watch::Receiver<bool>) {
     for capture_kind in [CaptureKind::Pending, CaptureKind::Retained] {
-        let (processor, queue, mut owns_backlog) = (processor.clone(), queue.clone(), owns_backlog.clone());
+        let (processor, queue, mut owns_backlog) =
+            (processor.clone(), queue.clone(), owns_backlog.clone());
         let backlog = Backlog {
             processor,
             queue,
@@ -71,7 +72,9 @@ impl Backlog {
                 sleep(RETRY_DELAY).await;
             }
             match self.capture_kind {
-                CaptureKind::Pending => drop(timeout(POLL_INTERVAL, self.processor.capture_stored.notified()).await),
+                CaptureKind::Pending => {
+                    drop(timeout(POLL_INTERVAL, self.processor.capture_stored.notified()).await)
+                }
                 CaptureKind::Retained => sleep(POLL_INTERVAL).await,
             }
         }
@@ -79,7 +82,11 @@ impl Backlog {
 
     /// Tries each capture once, so that one which always fails blocks no other.
     async fn process_all(&self) -> anyhow::Result<()> {
-        let (capture_kind, mut after, failure) = (self.capture_kind, CaptureNumber::default(), Cell::new(Ok(())));
+        let (capture_kind, mut after, failure) = (
+            self.capture_kind,
+            CaptureNumber::default(),
+            Cell::new(Ok(())),
+        );
         let concurrency = match capture_kind {
             // Some are being read and recorded while the engine has the others.
             CaptureKind::Pending => self.processor.config.threads + 2,
@@ -100,7 +107,9 @@ impl Backlog {
                     failure.set(Err(error));
                 }
             };
-            stream::iter(page).for_each_concurrent(concurrency, &each).await;
+            stream::iter(page)
+                .for_each_concurrent(concurrency, &each)
+                .await;
         }
     }
 
@@ -112,16 +121,22 @@ impl Backlog {
     ) -> anyhow::Result<Option<CaptureMatch>> {
         let (capture_kind, capture, parts) = (self.capture_kind, capture.clone(), parts.to_vec());
         // The backlog must make some progress even under constant load.
-        let max_wait = Duration::from_secs(if capture_kind == CaptureKind::Pending { 2 } else { 60 });
-        let matched = self.queue.run_in_background(max_wait, move |recognizer, snapshot| {
-            match_capture(
-                (capture_kind, awaits_templates),
-                &capture,
-                &parts,
-                recognizer,
-                snapshot,
-            )
+        let max_wait = Duration::from_secs(if capture_kind == CaptureKind::Pending {
+            2
+        } else {
+            60
         });
+        let matched = self
+            .queue
+            .run_in_background(max_wait, move |recognizer, snapshot| {
+                match_capture(
+                    (capture_kind, awaits_templates),
+                    &capture,
+                    &parts,
+                    recognizer,
+                    snapshot,
+                )
+            });
         matched
             .await
             .ok_or_else(|| anyhow::anyhow!("the engine failed"))?
@@ -146,8 +161,9 @@ impl Backlog {
                 }
             }
         };
-        if let Some(CaptureMatch { finding, probe, .. }) =
-            matched.as_mut().filter(|_| capture_kind == CaptureKind::Pending)
+        if let Some(CaptureMatch { finding, probe, .. }) = matched
+            .as_mut()
+            .filter(|_| capture_kind == CaptureKind::Pending)
         {
             let completing = self.processor.remote_search.complete(
                 finding,

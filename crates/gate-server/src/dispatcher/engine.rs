@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use menshen_access::GateKey;
-use menshen_recognition::{Job, JobResult, LiveSnapshot, Recognizer, ModelHandle, Snapshot};
+use menshen_recognition::{Job, JobResult, LiveSnapshot, ModelHandle, Recognizer, Snapshot};
 use menshen_runtime::thread_pool::{Pool, PoolError};
 use tokio::sync::oneshot;
 

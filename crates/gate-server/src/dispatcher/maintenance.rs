@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use menshen_metrics::{Metrics, PEAK_PROFILE, PENDING_CAPTURES};
 use menshen_runtime::panic_guard::AbortOnPanic;
-use menshen_store::{Db, CaptureKind};
+use menshen_store::{CaptureKind, Db};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
@@ -24,7 +24,11 @@ pub fn start(processor: &Rc<Processor>, queue: &Rc<Queue>, metrics: &Metrics) {
         processor.update_peak(queue);
         peak.set(processor.peak.borrow().active().is_some().into());
         queue.forget_quiet_gates();
-        if let Ok((count, _)) = processor.store.read(|db| db.capture_totals(CaptureKind::Pending)).await {
+        if let Ok((count, _)) = processor
+            .store
+            .read(|db| db.capture_totals(CaptureKind::Pending))
+            .await
+        {
             pending.set(count);
         }
     });

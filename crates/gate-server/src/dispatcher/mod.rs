@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use menshen_access::{Gate, Purpose};
 use menshen_metrics::Metrics;
 use menshen_people::GatePhoto;
-use menshen_recognition::{LiveSnapshot, PeakProfile, ModelHandle};
+use menshen_recognition::{LiveSnapshot, ModelHandle, PeakProfile};
 use menshen_runtime::memory_budget::{MemoryBudget, Reservation};
 use menshen_runtime::panic_guard::AbortOnPanic;
 use menshen_runtime::thread_pool::{Pool, PoolError};
@@ -32,7 +32,7 @@ pub(super) use nonces::MAX_VECTOR_AGE;
 use processor::Processor;
 use proxy_config::{ImageLimit, Recognition};
 use queue::Queue;
-pub use remote_search::{RemoteSearchResult, RemoteSearch, RemoteSearchCall, RemoteSearchClient};
+pub use remote_search::{RemoteSearch, RemoteSearchCall, RemoteSearchClient, RemoteSearchResult};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
@@ -137,7 +137,8 @@ impl Dispatcher {
                 match runtime.enable_all().build_local(Default::default()) {
                     Ok(runtime) => {
                         let _ = started.send(Ok(()));
-                        runtime.block_on(serve(processor, queue, calls, metrics, ownership, stopped));
+                        runtime
+                            .block_on(serve(processor, queue, calls, metrics, ownership, stopped));
                     }
                     Err(error) => drop(started.send(Err(error))),
                 }
@@ -165,9 +166,8 @@ impl Dispatcher {
     /// An empty reservation, which the caller grows as the attempt's bytes arrive.
     pub fn reserve_memory(&self, gate: &Gate, purpose: Purpose) -> Reservation {
         self.snapshot.read(|now| match purpose {
-            Purpose::Attendance => {
-                (self.attendance_memory).reservation_for(now.gate_usage(gate.key, |it| &it.attendance_memory))
-            }
+            Purpose::Attendance => (self.attendance_memory)
+                .reservation_for(now.gate_usage(gate.key, |it| &it.attendance_memory)),
             Purpose::Access | Purpose::Visitor => {
                 (self.door_memory).reservation_for(now.gate_usage(gate.key, |it| &it.door_memory))
             }

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use menshen_access::{MatchResult, InputKind, PersonKey, Reason, Search};
+use menshen_access::{InputKind, MatchResult, PersonKey, Reason, Search};
 use menshen_people::GatePhoto;
 use menshen_recognition::{Job, Probe, Recognizer, Settings, Snapshot};
 use menshen_runtime::memory_budget::Reservation;
 use menshen_runtime::timings::Timings;
-use menshen_store::{Capture, AttemptContext, StoreError};
+use menshen_store::{AttemptContext, Capture, StoreError};
 
 use super::processor::Processor;
 use super::queue::Queue;
@@ -77,9 +77,7 @@ impl Processor {
         if let Some(person) = follow_up.finding.person.filter(|_| follow_up.may_learn) {
             self.offer_photo(queue, &attempt, person).await;
         }
-        let ValidatedAttempt {
-            context, parts, ..
-        } = attempt;
+        let ValidatedAttempt { context, parts, .. } = attempt;
         let retains = (self.snapshot.load().zone(&context.gate.zone))
             .is_some_and(|zone| zone.keep_attempts_days.get().is_some());
         let frames = retains.then_some((parts, memory));
@@ -127,7 +125,9 @@ impl Processor {
             late: false,
             timings: Timings::start(),
         };
-        let crop = queue.run_in_background(MAX_ENGINE_WAIT, |recognizer, _| recognizer.crop_to_learn(job));
+        let crop = queue.run_in_background(MAX_ENGINE_WAIT, |recognizer, _| {
+            recognizer.crop_to_learn(job)
+        });
         permit.send(GatePhoto {
             person,
             gate: gate.id.clone(),
@@ -146,7 +146,10 @@ impl Processor {
     ) -> Result<Option<MatchResult>, StoreError> {
         let context = context.clone();
         let searched = queue.run_in_background(MAX_ENGINE_WAIT, move |recognizer, snapshot| {
-            Some((follow_up.claim_mismatch(&context, recognizer, snapshot)?, context))
+            Some((
+                follow_up.claim_mismatch(&context, recognizer, snapshot)?,
+                context,
+            ))
         });
         let Some((mismatch, context)) = searched.await.flatten() else {
             return Ok(None);

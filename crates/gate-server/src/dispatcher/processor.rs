@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use menshen_access::{MatchResult, InputKind, PersonKey, Purpose, Reason};
+use menshen_access::{InputKind, MatchResult, PersonKey, Purpose, Reason};
 use menshen_people::GatePhoto;
 use menshen_recognition::{
-    Job, JobResult, LiveSnapshot, PeakProfile, Probe, ModelHandle, Settings, may_learn_from,
+    Job, JobResult, LiveSnapshot, ModelHandle, PeakProfile, Probe, Settings, may_learn_from,
 };
 use menshen_runtime::timings::{Stage, Timings};
 use menshen_store::{Attempt, Capture, Idempotency, Photo, Recorded, Store, StoreError};
@@ -18,7 +18,7 @@ use tokio::sync::{Notify, mpsc};
 use super::nonces::Nonces;
 use super::post_decision::FollowUp;
 use super::queue::Queue;
-use super::{Submission, Offloader};
+use super::{Offloader, Submission};
 use crate::request::ValidatedAttempt;
 use crate::scheduler::Class;
 use crate::{Answer, GateError, request};
@@ -188,7 +188,10 @@ impl Processor {
                 .map(|it| PersonKey(it.holder)),
         };
         if let Some(key) = attempt.key {
-            let request = self.offloader.run(attempt.bytes(), attempt.digest()).await?;
+            let request = self
+                .offloader
+                .run(attempt.bytes(), attempt.digest())
+                .await?;
             lookup.idempotency = Some(Idempotency { key, request });
         } else if attempt.claim.is_none() && attempt.credential.is_none() {
             return Ok((lookup, None));
@@ -223,9 +226,11 @@ impl Processor {
         {
             return Err(GateError::WrongModel(recognizer.model().clone()));
         }
-        self.nonces
-            .borrow_mut()
-            .check_and_insert(nonce, attempt.context.captured_at, Timestamp::now())
+        self.nonces.borrow_mut().check_and_insert(
+            nonce,
+            attempt.context.captured_at,
+            Timestamp::now(),
+        )
     }
 
     async fn recognize(
@@ -269,9 +274,12 @@ impl Processor {
                     .await?;
             }
             if let Ok(finding) = &mut result.finding {
-                let completing =
-                    self.remote_search
-                        .complete(finding, &mut result.probe, (context, claim), false);
+                let completing = self.remote_search.complete(
+                    finding,
+                    &mut result.probe,
+                    (context, claim),
+                    false,
+                );
                 if !completing.await {
                     return Err(GateError::Unavailable(
                         "the centre, which has the faces, does not answer",
@@ -282,8 +290,10 @@ impl Processor {
         };
         match schedule.order {
             QueueOrder::Arrival => result.await,
-            QueueOrder::Priority => (tokio::time::timeout_at(after(TIMEOUT_FRACTION).into(), result).await)
-                .unwrap_or(Err(GateError::Deadline)),
+            QueueOrder::Priority => {
+                (tokio::time::timeout_at(after(TIMEOUT_FRACTION).into(), result).await)
+                    .unwrap_or(Err(GateError::Deadline))
+            }
         }
     }
 
@@ -310,8 +320,14 @@ impl Processor {
             return Ok(());
         }
         let made = queue.run_in_background(Duration::ZERO, |recognizer, _| {
-            let embed =
-                |photo: Photo| Some((recognizer.templates(&photo.crop, &photo.missing_models).ok()?, photo));
+            let embed = |photo: Photo| {
+                Some((
+                    recognizer
+                        .templates(&photo.crop, &photo.missing_models)
+                        .ok()?,
+                    photo,
+                ))
+            };
             Vec::from_iter(photos.into_iter().filter_map(embed))
         });
         let made = made.await.unwrap_or_default();
@@ -336,8 +352,9 @@ impl Processor {
             frames: self.store.spool(attempt.parts.clone()).await?,
         };
         let storage = self.config.capture_storage;
-        let deferred = (self.store)
-            .write(move |db| db.defer_capture(&capture, lookup.idempotency, storage, Timestamp::now()));
+        let deferred = (self.store).write(move |db| {
+            db.defer_capture(&capture, lookup.idempotency, storage, Timestamp::now())
+        });
         let deferred = deferred.await;
         timings.lap(Stage::Journal);
         self.capture_stored.notify_one();

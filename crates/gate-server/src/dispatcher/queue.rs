@@ -13,7 +13,7 @@ use tokio::task::spawn_local;
 
 use super::engine::{Engine, EngineTask};
 use crate::GateError;
-use crate::scheduler::{Action, Class, Scheduler, ThreadIndex, JobId, Rejection};
+use crate::scheduler::{Action, Class, JobId, Rejection, Scheduler, ThreadIndex};
 
 pub struct Queue {
     scheduler: RefCell<Scheduler<EngineTask>>,
@@ -83,7 +83,9 @@ impl Queue {
         let work = EngineTask::Background(Box::new(|recognizer, snapshot| {
             drop(reply.send(task(recognizer, snapshot)))
         }));
-        self.scheduler.borrow_mut().submit_background(work, now + max_wait, now);
+        self.scheduler
+            .borrow_mut()
+            .submit_background(work, now + max_wait, now);
         self.drive();
         done.await.ok()
     }
@@ -93,7 +95,9 @@ impl Queue {
     }
 
     pub fn forget_quiet_gates(&self) {
-        self.scheduler.borrow_mut().forget_idle_gates(Instant::now());
+        self.scheduler
+            .borrow_mut()
+            .forget_idle_gates(Instant::now());
     }
 
     fn drive(self: &Rc<Self>) {

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use menshen_access::{
-    Direction, MatchResult, Fingerprint, Gate, PersonKey, Purpose, Reason, Score, Search, Template,
+    Direction, Fingerprint, Gate, MatchResult, PersonKey, Purpose, Reason, Score, Search, Template,
 };
-use menshen_recognition::{Job, Input, Probe, Recognizer, Settings, Snapshot};
+use menshen_recognition::{Input, Job, Probe, Recognizer, Settings, Snapshot};
 use menshen_runtime::timings::Timings;
 use menshen_store::AttemptContext;
 use serde::{Deserialize, Serialize};

@@ -23,7 +23,9 @@ fn bad_request(detail: String) -> Problem {
 }
 
 fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Result<T, Problem> {
-    value.parse().map_err(|why| bad_request(format!("{name}: {why}")))
+    value
+        .parse()
+        .map_err(|why| bad_request(format!("{name}: {why}")))
 }
 
 impl FeedRequest {
@@ -43,7 +45,9 @@ impl FeedRequest {
                 "last_event_id" => request.last_event_id = event_id(value.as_bytes())?,
                 _ => {
                     let filters = "the filters are gate, zone and decision";
-                    return Err(bad_request(format!("unexpected parameter {name:?}; {filters}")));
+                    return Err(bad_request(format!(
+                        "unexpected parameter {name:?}; {filters}"
+                    )));
                 }
             }
         }

@@ -115,8 +115,12 @@ impl Subscriber {
         let cursor = self.cursor;
         let with_details = matches!(&self.caller, Caller::Staff(it) if it.role != Role::Subscriber);
         self.changes.mark_unchanged();
-        let shared =
-            (self.has_caught_up).then(|| self.feed.tail.load().page(cursor, &self.filter, with_details));
+        let shared = (self.has_caught_up).then(|| {
+            self.feed
+                .tail
+                .load()
+                .page(cursor, &self.filter, with_details)
+        });
         let page = match shared.flatten() {
             Some(page) => page,
             None => {

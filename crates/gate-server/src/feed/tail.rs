@@ -40,7 +40,12 @@ impl Tail {
     }
 
     /// `None` if the cursor is older than the tail.
-    pub fn page(&self, cursor: EventNumber, filter: &EventFilter, with_details: bool) -> Option<Page> {
+    pub fn page(
+        &self,
+        cursor: EventNumber,
+        filter: &EventFilter,
+        with_details: bool,
+    ) -> Option<Page> {
         let passed = usize::try_from(cursor.0 - self.after?.0).ok()?;
         let mut page = Page::after(cursor);
         page.is_last = self.events.len() <= passed + Page::EVENTS;
@@ -70,12 +75,15 @@ impl Tail {
                 Ok(Err(_)) => return,
                 changed => changed.is_ok(),
             };
-            if has_new_events && (!feed.has_subscribers() || tail.extend(&feed.store).await.is_err()) {
+            if has_new_events
+                && (!feed.has_subscribers() || tail.extend(&feed.store).await.is_err())
+            {
                 tail = Self::default();
             }
             let count = tail.events.len();
-            let is_old =
-                |index, each: &Encoded| count - index > MAX_EVENTS || each.read_at.elapsed() >= RETENTION;
+            let is_old = |index, each: &Encoded| {
+                count - index > MAX_EVENTS || each.read_at.elapsed() >= RETENTION
+            };
             let old = (tail.events.iter().enumerate())
                 .take_while(|(index, each)| is_old(*index, each))
                 .count();

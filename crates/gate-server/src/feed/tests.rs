@@ -1,10 +1,9 @@
 //! Tests of the feed over a real store.
 
-use menshen_access::Grant;
 use std::pin::Pin;
 
 use jiff::Timestamp;
-use menshen_access::{Digest, Gate};
+use menshen_access::{Digest, Gate, Grant};
 use menshen_store::testing::{YEAR, add_gate, attempt, open, record, write};
 use tempfile::TempDir;
 use tokio::time::Instant;

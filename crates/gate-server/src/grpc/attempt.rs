@@ -37,7 +37,10 @@ pub fn decode(message: Bytes) -> Result<proto::Attempt, GateError> {
     Err(too_many_frames())
 }
 
-pub fn attempt_request(message: proto::Attempt, trace_id: TraceId) -> Result<AttemptRequest, GateError> {
+pub fn attempt_request(
+    message: proto::Attempt,
+    trace_id: TraceId,
+) -> Result<AttemptRequest, GateError> {
     let evidence = match (message.vector, message.crop, &message.frames[..]) {
         (None, false, _) => Evidence::Frames(message.frames),
         (None, true, _) => Evidence::Crops(message.frames),
@@ -61,13 +64,14 @@ pub fn attempt_request(message: proto::Attempt, trace_id: TraceId) -> Result<Att
         (Some(_), ..) => return Err(bad_field("vector", "send frames or a vector, not both")),
     };
     // An unknown purpose is rejected, or it would silently be recorded as the gate's default.
-    let purpose =
-        match proto::Purpose::try_from(message.purpose).map_err(|error| bad_field("purpose", error))? {
-            proto::Purpose::Unspecified => None,
-            proto::Purpose::Access => Some(Purpose::Access),
-            proto::Purpose::Attendance => Some(Purpose::Attendance),
-            proto::Purpose::Visitor => Some(Purpose::Visitor),
-        };
+    let purpose = match proto::Purpose::try_from(message.purpose)
+        .map_err(|error| bad_field("purpose", error))?
+    {
+        proto::Purpose::Unspecified => None,
+        proto::Purpose::Access => Some(Purpose::Access),
+        proto::Purpose::Attendance => Some(Purpose::Attendance),
+        proto::Purpose::Visitor => Some(Purpose::Visitor),
+    };
     let direction = match proto::Direction::try_from(message.direction)
         .map_err(|error| bad_field("direction", error))?
     {
@@ -87,7 +91,9 @@ pub fn attempt_request(message: proto::Attempt, trace_id: TraceId) -> Result<Att
         evidence,
         purpose,
         direction,
-        claim: claim.transpose().map_err(|error| bad_field("claim", error))?,
+        claim: claim
+            .transpose()
+            .map_err(|error| bad_field("claim", error))?,
         card: non_empty(message.card),
         qr: non_empty(message.qr),
         region: message.region.map(
@@ -127,7 +133,9 @@ pub fn trace(message: Option<&proto::Attempt>, timings: &mut Timings) -> TraceId
             .iter()
             .find(|stage| gate_stage_name(**stage) == Some(timing.stage.as_str()))
             && let Some(spent) = timing.duration.and_then(span)
-            && let Some(earlier) = began.checked_sub(spent).filter(|_| spent <= MAX_STAGE_DURATION)
+            && let Some(earlier) = began
+                .checked_sub(spent)
+                .filter(|_| spent <= MAX_STAGE_DURATION)
         {
             began = earlier;
             timings.add(*stage, began, spent);
@@ -184,7 +192,21 @@ pub fn answer(answer: Answer, timings: &Timings) -> proto::Answer {
     }
 }
 
-pub fn region(Region { x, y, width, height }: Region) -> proto::Region { proto::Region { x, y, width, height } }
+pub fn region(
+    Region {
+        x,
+        y,
+        width,
+        height,
+    }: Region,
+) -> proto::Region {
+    proto::Region {
+        x,
+        y,
+        width,
+        height,
+    }
+}
 
 #[cfg(test)]
 mod tests {

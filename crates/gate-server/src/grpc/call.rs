@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 use menshen_exchange::headers::grpc_timeout;
-use menshen_exchange::{TraceId, RequestContext};
+use menshen_exchange::{RequestContext, TraceId};
 use menshen_gate_protocol::grpc as proto;
 use menshen_gate_protocol::grpc::outcome::Outcome;
 use menshen_runtime::memory_budget::Reservation;
@@ -107,7 +107,10 @@ impl Call {
 
     /// After an outer error, no more can be read.
     async fn receive(&mut self) -> Result<Received, Status> {
-        let (dispatcher, gate) = (self.api.dispatcher(), self.api.authenticate_gate(self.credential)?);
+        let (dispatcher, gate) = (
+            self.api.dispatcher(),
+            self.api.authenticate_gate(self.credential)?,
+        );
         // The attempt's own purpose is not known until the whole message has arrived.
         let mut memory = dispatcher.reserve_memory(&gate, gate.purpose);
         let limit = dispatcher.image_limit().for_attempt().bytes;
@@ -115,7 +118,8 @@ impl Call {
             Err(ReadError::NoMemory) => return Ok(Err(GateError::Overloaded)),
             read => read?,
         };
-        let decoded = dispatcher.offload(bytes.len(), move || Ok((attempt::decode(bytes)?, memory)));
+        let decoded =
+            dispatcher.offload(bytes.len(), move || Ok((attempt::decode(bytes)?, memory)));
         Ok(decoded.await.unwrap_or_else(|error| Err(error.into())))
     }
 
@@ -131,10 +135,16 @@ impl Call {
             let mut attempt_request = attempt::attempt_request(message, trace_id)?;
             let left = self.deadline.map(|at| at.into_std() - timings.started());
             attempt_request.deadline = attempt_request.deadline.into_iter().chain(left).min();
-            if let Some(purpose) = attempt_request.purpose.filter(|purpose| *purpose != gate.purpose) {
+            if let Some(purpose) = attempt_request
+                .purpose
+                .filter(|purpose| *purpose != gate.purpose)
+            {
                 let held = memory.size();
                 memory = self.api.dispatcher().reserve_memory(&gate, purpose);
-                memory.grow(held).then_some(()).ok_or(GateError::Overloaded)?;
+                memory
+                    .grow(held)
+                    .then_some(())
+                    .ok_or(GateError::Overloaded)?;
             }
             Ok((attempt_request, memory))
         });

@@ -6,7 +6,7 @@
 use std::future::poll_fn;
 
 use bytes::{Buf, BufMut, Bytes};
-use menshen_exchange::{Body, Failure, BodyTimeout};
+use menshen_exchange::{Body, BodyTimeout, Failure};
 use menshen_runtime::memory_budget::Reservation;
 use prost::Message;
 use proxy_config::Limits;
@@ -46,7 +46,8 @@ impl MessageReader {
 
     /// The same with the body timeout, for a client that must send a message or end the stream.
     pub async fn has_next_timed(&mut self) -> Result<bool, Failure> {
-        self.fill(Some(&mut BodyTimeout::for_message(&self.limits))).await
+        self.fill(Some(&mut BodyTimeout::for_message(&self.limits)))
+            .await
     }
 
     /// The body timeout applies once a message has begun.
@@ -58,7 +59,10 @@ impl MessageReader {
         let mut body_timeout = BodyTimeout::for_message(&self.limits);
         let mut prefix = Vec::with_capacity(PREFIX_LEN);
         while prefix.len() < PREFIX_LEN {
-            prefix.put(self.read_chunk(PREFIX_LEN - prefix.len(), &mut body_timeout).await?);
+            prefix.put(
+                self.read_chunk(PREFIX_LEN - prefix.len(), &mut body_timeout)
+                    .await?,
+            );
         }
         let mut prefix = &prefix[..];
         if prefix.get_u8() != 0 {
@@ -84,8 +88,16 @@ impl MessageReader {
         message.map(Bytes::from).ok_or(ReadError::NoMemory)
     }
 
-    async fn read_chunk(&mut self, max_len: usize, body_timeout: &mut BodyTimeout) -> Result<Bytes, ReadError> {
-        if !self.fill(Some(body_timeout)).await.map_err(ReadError::Broken)? {
+    async fn read_chunk(
+        &mut self,
+        max_len: usize,
+        body_timeout: &mut BodyTimeout,
+    ) -> Result<Bytes, ReadError> {
+        if !self
+            .fill(Some(body_timeout))
+            .await
+            .map_err(ReadError::Broken)?
+        {
             return Err(ReadError::Broken(Failure::Malformed(
                 "the request ended before a whole message",
             )));
@@ -101,7 +113,9 @@ impl MessageReader {
     async fn fill(&mut self, mut body_timeout: Option<&mut BodyTimeout>) -> Result<bool, Failure> {
         while self.buffer.is_empty() {
             let frame = match &mut body_timeout {
-                Some(body_timeout) => poll_fn(|cx| body_timeout.poll_body(cx, &mut self.body)).await,
+                Some(body_timeout) => {
+                    poll_fn(|cx| body_timeout.poll_body(cx, &mut self.body)).await
+                }
                 None => http_body_util::BodyExt::frame(&mut self.body).await,
             };
             match frame.transpose()?.map(|frame| frame.into_data()) {
@@ -138,7 +152,8 @@ mod tests {
     /// Each message, up to the first that ends the stream.
     fn read(wire: &[u8], step: usize, memory: usize) -> Vec<Result<Bytes, ReadError>> {
         let chunks = Vec::from_iter(wire.chunks(step).map(Bytes::copy_from_slice));
-        let mut messages = MessageReader::new(Body::stream(stream::iter(chunks)), &Limits::default());
+        let mut messages =
+            MessageReader::new(Body::stream(stream::iter(chunks)), &Limits::default());
         let (memory, mut all) = (MemoryBudget::new(memory), Vec::new());
         while !matches!(
             all.last(),

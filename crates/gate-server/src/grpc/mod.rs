@@ -15,7 +15,7 @@ use http::{HeaderName, HeaderValue, Method};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use menshen_exchange::local_service::{REFLECTION, SERVICE};
-use menshen_exchange::{Body, Request, Response, RequestContext};
+use menshen_exchange::{Body, Request, RequestContext, Response};
 use menshen_runtime::timings::Timings;
 use proxy_config::Limits;
 
@@ -73,7 +73,12 @@ impl GateApi {
                 }))
             }
             Some((SERVICE, "RecognizeStream")) => {
-                let call = Box::new(Call::new(self, (&head.headers, credential), messages, context)?);
+                let call = Box::new(Call::new(
+                    self,
+                    (&head.headers, credential),
+                    messages,
+                    context,
+                )?);
                 Ok(response_body(call, context, async |mut call| {
                     (call.next().await, call)
                 }))

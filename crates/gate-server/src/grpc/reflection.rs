@@ -9,7 +9,10 @@ use prost::Message;
 use prost_types::{DescriptorProto, FileDescriptorProto, FileDescriptorSet};
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
-use tonic_reflection::pb::v1::{ErrorResponse, ExtensionNumberResponse, FileDescriptorResponse, ListServiceResponse, ServerReflectionRequest, ServerReflectionResponse, ServiceResponse};
+use tonic_reflection::pb::v1::{
+    ErrorResponse, ExtensionNumberResponse, FileDescriptorResponse, ListServiceResponse,
+    ServerReflectionRequest, ServerReflectionResponse, ServiceResponse,
+};
 
 use super::framing::{MessageReader, encode_message};
 use super::status::{Code, Status};
@@ -46,7 +49,10 @@ pub async fn next(messages: &mut MessageReader) -> Result<Option<Bytes>, Status>
 fn find(request: &MessageRequest) -> Option<MessageResponse> {
     let with_symbol = |symbol: &str| FILES.iter().find(|file| defines(file, symbol));
     match request {
-        MessageRequest::FileByFilename(name) => FILES.iter().find(|file| file.name() == name).map(with_imports),
+        MessageRequest::FileByFilename(name) => FILES
+            .iter()
+            .find(|file| file.name() == name)
+            .map(with_imports),
         MessageRequest::FileContainingSymbol(symbol) => with_symbol(symbol).map(with_imports),
         MessageRequest::FileContainingExtension(_) => None,
         MessageRequest::AllExtensionNumbersOfType(name) => with_symbol(name).map(|_| {
@@ -55,15 +61,21 @@ fn find(request: &MessageRequest) -> Option<MessageResponse> {
                 extension_number: Vec::new(),
             })
         }),
-        MessageRequest::ListServices(_) => Some(MessageResponse::ListServicesResponse(ListServiceResponse {
-            service: vec![ServiceResponse { name: SERVICE.to_owned() }],
-        })),
+        MessageRequest::ListServices(_) => {
+            Some(MessageResponse::ListServicesResponse(ListServiceResponse {
+                service: vec![ServiceResponse {
+                    name: SERVICE.to_owned(),
+                }],
+            }))
+        }
     }
 }
 
 /// The files that ours imports have no imports of their own.
 fn with_imports(file: &FileDescriptorProto) -> MessageResponse {
-    let imports = FILES.iter().filter(|other| file.dependency.iter().any(|name| name == other.name()));
+    let imports = FILES
+        .iter()
+        .filter(|other| file.dependency.iter().any(|name| name == other.name()));
     let files = [file].into_iter().chain(imports);
     MessageResponse::FileDescriptorResponse(FileDescriptorResponse {
         file_descriptor_proto: files.map(Message::encode_to_vec).collect(),

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use proxy_config::QueueOrder;
 
-use super::{Class, QueuedJob, Scheduler, Rejection};
+use super::{Class, QueuedJob, Rejection, Scheduler};
 
 /// Above this load, visitors are shed.
 const SHED_ABOVE: f64 = 0.8;
@@ -36,13 +36,15 @@ impl<T> Scheduler<T> {
                 let virtual_finish = job
                     .gate
                     .and_then(|gate| Some(self.gates.get(&gate)?.virtual_finish[class]));
-                let own = |other: &&QueuedJob<T>| (other.gate, other.class) == (job.gate, job.class);
+                let own =
+                    |other: &&QueuedJob<T>| (other.gate, other.class) == (job.gate, job.class);
                 let last = self
                     .waiting
                     .iter()
                     .rfind(own)
                     .map(|last| last.virtual_start + last.cost);
-                job.virtual_start = self.virtual_time[class].max(last.or(virtual_finish).unwrap_or_default());
+                job.virtual_start =
+                    self.virtual_time[class].max(last.or(virtual_finish).unwrap_or_default());
                 let rank = (job.class, job.virtual_start);
                 self.waiting
                     .partition_point(|other| (other.class, other.virtual_start) <= rank)

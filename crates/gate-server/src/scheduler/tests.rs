@@ -80,9 +80,7 @@ fn simulate(config: Scheduling, threads: usize, calls: &[Call]) -> Run {
                     class => scheduler.submit(n, class, key(n), due, now),
                 };
                 let leaves = calls[n].leaves_after;
-                agenda.extend(
-                    leaves.map(|after| ((now + after, 2, n), SimEvent::Leaves(n, id))),
-                );
+                agenda.extend(leaves.map(|after| ((now + after, 2, n), SimEvent::Leaves(n, id))));
             }
             Some(SimEvent::Leaves(n, id)) => {
                 scheduler.cancel(id);
@@ -91,10 +89,13 @@ fn simulate(config: Scheduling, threads: usize, calls: &[Call]) -> Run {
             Some(SimEvent::Ends(thread, spent)) => scheduler.finished(thread, &spent, now),
             None => scheduler.forget_idle_gates(now),
         }
-        let mut settle = |n: usize, outcome| assert_eq!(outcomes[n].replace(outcome), None, "call {n}");
+        let mut settle =
+            |n: usize, outcome| assert_eq!(outcomes[n].replace(outcome), None, "call {n}");
         while let Some(action) = scheduler.poll(now) {
             match action {
-                Action::Reject(n, why) => settle(n, Outcome::Rejected(why, now - start - calls[n].at)),
+                Action::Reject(n, why) => {
+                    settle(n, Outcome::Rejected(why, now - start - calls[n].at))
+                }
                 Action::Run(thread, batch) => {
                     let mut end = now;
                     for &n in &batch {
@@ -188,7 +189,10 @@ fn a_slow_gate_is_refused_by_its_measured_time_and_tried_again_later() {
     let outcomes = simulate(Scheduling::default(), 1, &calls).outcomes;
 
     let refused = Outcome::Rejected(Rejection::TooLate, ms(0));
-    let first = outcomes.iter().position(|outcome| *outcome == refused).unwrap();
+    let first = outcomes
+        .iter()
+        .position(|outcome| *outcome == refused)
+        .unwrap();
     assert!(outcomes[first..].contains(&Outcome::Served(ms(900))));
 }
 
@@ -222,7 +226,9 @@ fn a_quick_engine_that_wakes_in_a_rush_sheds_nobody() {
     let calls: Vec<_> = (0..400).map(quick).collect();
     let run = simulate(Scheduling::default(), 1, &calls);
     assert!(
-        run.outcomes.iter().all(|outcome| matches!(outcome, Outcome::Served(_))),
+        run.outcomes
+            .iter()
+            .all(|outcome| matches!(outcome, Outcome::Served(_))),
         "{:?}",
         run.outcomes
     );
@@ -273,7 +279,9 @@ fn a_noisy_gate_starves_no_other_and_no_background_work() {
             let run = simulate(Scheduling::default(), 1, &calls);
 
             for (call, outcome) in calls.iter().zip(&run.outcomes) {
-                assert!(call.class != Overdue || matches!(outcome, Outcome::Served(t) if *t < ms(1100)));
+                assert!(
+                    call.class != Overdue || matches!(outcome, Outcome::Served(t) if *t < ms(1100))
+                );
             }
             run.in_time(&calls, |call| call.gate != 0)
         });

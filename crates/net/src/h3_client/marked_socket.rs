@@ -19,7 +19,11 @@ pub fn wrap(socket: UdpSocket, dscp: Option<u8>) -> io::Result<Arc<dyn AsyncUdpS
         return TokioRuntime.wrap_udp_socket(socket);
     };
     let inner = TokioRuntime.wrap_udp_socket(socket.try_clone()?)?;
-    Ok(Arc::new(MarkedSocket { inner, socket, dscp }))
+    Ok(Arc::new(MarkedSocket {
+        inner,
+        socket,
+        dscp,
+    }))
 }
 
 #[derive(Debug)]
@@ -32,14 +36,20 @@ struct MarkedSocket {
 impl AsyncUdpSocket for MarkedSocket {
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
         // On failure, retry through quinn, which knows whether to wait or to disable offloading.
-        platform::send_with_dscp(&self.socket, transmit, traffic_class(self.dscp)).or_else(|_| self.inner.try_send(transmit))
+        platform::send_with_dscp(&self.socket, transmit, traffic_class(self.dscp))
+            .or_else(|_| self.inner.try_send(transmit))
     }
 
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
         self.inner.clone().create_io_poller()
     }
 
-    fn poll_recv(&self, cx: &mut Context<'_>, buffers: &mut [IoSliceMut<'_>], meta: &mut [RecvMeta]) -> Poll<io::Result<usize>> {
+    fn poll_recv(
+        &self,
+        cx: &mut Context<'_>,
+        buffers: &mut [IoSliceMut<'_>],
+        meta: &mut [RecvMeta],
+    ) -> Poll<io::Result<usize>> {
         self.inner.poll_recv(cx, buffers, meta)
     }
 

@@ -41,7 +41,9 @@ impl Client {
         tls: Arc<rustls::ClientConfig>,
         dscp: Option<u8>,
     ) -> Result<Self, Failure> {
-        let tls_failure = |error: &dyn ToString| Failure::Tls { cause: error.to_string() };
+        let tls_failure = |error: &dyn ToString| Failure::Tls {
+            cause: error.to_string(),
+        };
         let mut transport = transport(KEEP_ALIVE);
         transport.max_concurrent_bidi_streams(0u8.into());
         let crypto = QuicClientConfig::try_from(tls).map_err(|error| tls_failure(&error))?;
@@ -49,9 +51,18 @@ impl Client {
         config.transport_config(Arc::new(transport));
 
         let endpoint = marked_socket::wrap(socket, dscp)
-            .and_then(|socket| Endpoint::new_with_abstract_socket(EndpointConfig::default(), None, socket, Arc::new(TokioRuntime)))
+            .and_then(|socket| {
+                Endpoint::new_with_abstract_socket(
+                    EndpointConfig::default(),
+                    None,
+                    socket,
+                    Arc::new(TokioRuntime),
+                )
+            })
             .map_err(Failure::from_connect_error)?;
-        let connecting = endpoint.connect_with(config, address, name).map_err(|error| tls_failure(&error))?;
+        let connecting = endpoint
+            .connect_with(config, address, name)
+            .map_err(|error| tls_failure(&error))?;
         let connection = connecting.await.map_err(|error| match error {
             ConnectionError::TimedOut => Failure::Unreachable(io::ErrorKind::TimedOut),
             other => tls_failure(&other),
@@ -63,7 +74,13 @@ impl Client {
             .await
             .map_err(|_| Failure::OriginAborted)?;
         let driver = tokio::spawn(async move { drop(driver.wait_idle().await) });
-        Ok(Self { endpoint, connection, sender, dscp, _driver: AbortOnDropHandle::new(driver) })
+        Ok(Self {
+            endpoint,
+            connection,
+            sender,
+            dscp,
+            _driver: AbortOnDropHandle::new(driver),
+        })
     }
 
     /// Whether the server still takes requests on this connection.
@@ -73,7 +90,8 @@ impl Client {
 
     /// Migrates the connection, with its open streams, to another socket.
     pub fn rebind(&self, socket: UdpSocket) -> io::Result<()> {
-        self.endpoint.rebind_abstract(marked_socket::wrap(socket, self.dscp)?)
+        self.endpoint
+            .rebind_abstract(marked_socket::wrap(socket, self.dscp)?)
     }
 
     /// Returns once the final response head arrives. The caller applies the timeout.
@@ -83,7 +101,12 @@ impl Client {
         // A server that rejects the request stops reading, so a failed upload may still get a
         // response.
         let upload = async {
-            Upload { stream: upload, is_finished: false }.send(body).await;
+            Upload {
+                stream: upload,
+                is_finished: false,
+            }
+            .send(body)
+            .await;
             future::pending().await
         };
         let final_head = async {
@@ -96,7 +119,10 @@ impl Client {
         };
         let head = tokio::select! { head = final_head => head?, never = upload => never };
         let chunks = stream::try_unfold(download, async |mut download| {
-            let chunk = download.recv_data().await.map_err(|_| Failure::OriginAborted)?;
+            let chunk = download
+                .recv_data()
+                .await
+                .map_err(|_| Failure::OriginAborted)?;
             let chunk = chunk.map(|mut chunk| chunk.copy_to_bytes(chunk.remaining()));
             Ok(chunk.map(|chunk| (chunk, download)))
         });
@@ -106,7 +132,10 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.connection.close(quinn::VarInt::from_u64(Code::H3_NO_ERROR.value()).unwrap_or_default(), &[]);
+        self.connection.close(
+            quinn::VarInt::from_u64(Code::H3_NO_ERROR.value()).unwrap_or_default(),
+            &[],
+        );
     }
 }
 

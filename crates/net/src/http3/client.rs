@@ -21,7 +21,7 @@ use super::control::{ControlStreams, Side};
 use super::recv_stream::{RecvError, RecvStream};
 use super::{Code, SendStream, heads};
 use crate::quic::quinn::StreamOpener;
-use crate::quic::{StreamError, Handle, quinn};
+use crate::quic::{Handle, StreamError, quinn};
 
 /// Dropping it closes the connection.
 pub struct Client {
@@ -144,9 +144,7 @@ impl ResponseStream {
     }
 
     pub fn into_body(mut self) -> Body {
-        let _ = self
-            .recv
-            .poll_peek(&mut Context::from_waker(Waker::noop()));
+        let _ = self.recv.poll_peek(&mut Context::from_waker(Waker::noop()));
         self.recv.into_body(Failure::OriginAborted)
     }
 }

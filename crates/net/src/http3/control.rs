@@ -8,9 +8,9 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 
-use super::frames::{VarIntDecoder, FramePart, FrameDecoder, varints};
+use super::frames::{FrameDecoder, FramePart, VarIntDecoder, varints};
 use super::{Code, SendStream};
-use crate::quic::{StreamError, Handle, Rx};
+use crate::quic::{Handle, Rx, StreamError};
 
 const CONTROL_STREAM: u64 = 0;
 const PUSH_STREAM: u64 = 1;
@@ -112,7 +112,8 @@ impl ControlStreams {
         }
         while let Poll::Ready(stream) = self.incoming.poll_next_unpin(cx) {
             let stream = stream.ok_or(Code::NoError)?;
-            self.remote.push((stream, StreamKind::AwaitingType(VarIntDecoder::default())));
+            self.remote
+                .push((stream, StreamKind::AwaitingType(VarIntDecoder::default())));
         }
         let mut outcome = Ok(());
         self.remote.retain_mut(|(stream, kind)| {

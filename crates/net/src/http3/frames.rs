@@ -160,7 +160,8 @@ impl FrameHeader {
     pub const MAX_SIZE: usize = 9;
 
     pub fn new(kind: u64, length: usize) -> Self {
-        let (mut bytes, (number, size)) = ([kind as u8; Self::MAX_SIZE], encode_varint(length as u64));
+        let (mut bytes, (number, size)) =
+            ([kind as u8; Self::MAX_SIZE], encode_varint(length as u64));
         bytes[1..].copy_from_slice(&number);
         Self(bytes, 1 + size)
     }

@@ -6,9 +6,9 @@ use http::uri::{Parts, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, Version};
 use menshen_exchange::Head;
 
-use super::frames::{HEADERS, FrameHeader};
+use super::frames::{FrameHeader, HEADERS};
 use super::qpack;
-use super::qpack::{Pseudo, FieldSection};
+use super::qpack::{FieldSection, Pseudo};
 
 /// Most heads fit.
 const INITIAL_CAPACITY: usize = 512;

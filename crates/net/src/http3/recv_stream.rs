@@ -8,10 +8,10 @@ use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame};
 use menshen_exchange::{Body, Failure};
 
-use super::frames::{HEADERS, FramePart, FrameDecoder};
+use super::frames::{FrameDecoder, FramePart, HEADERS};
 use super::qpack::{DecodeError, FieldSection};
 use super::{Code, heads};
-use crate::quic::{StreamError, Handle, Rx};
+use crate::quic::{Handle, Rx, StreamError};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum RecvError {
@@ -52,7 +52,10 @@ impl RecvStream {
     }
 
     /// The next head, or `None` if the stream ends without one.
-    pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<FieldSection>, RecvError>> {
+    pub fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<FieldSection>, RecvError>> {
         Poll::Ready(match ready!(self.poll_part(cx))? {
             Some(FramePart::Frame {
                 kind: HEADERS,
@@ -88,7 +91,9 @@ impl RecvStream {
         while !self.ended {
             match self.decoder.next(&mut self.input) {
                 Ok(None) => {}
-                result => return Poll::Ready(result.map_err(|violation| self.protocol_error(violation))),
+                result => {
+                    return Poll::Ready(result.map_err(|violation| self.protocol_error(violation)));
+                }
             }
             match ready!(self.stream.poll_read(cx)).map_err(RecvError::Transport)? {
                 Some(input) => self.input = input,
@@ -169,8 +174,7 @@ impl HttpBody for RecvBody {
             }
         }
         Poll::Ready(trailers.take().map(|section| {
-            recv
-                .decode(&section)
+            recv.decode(&section)
                 .ok()
                 .and_then(heads::trailers)
                 .map(Frame::trailers)

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Method, StatusCode};
-use menshen_exchange::{Failure, BodyTimeout, Request, Sink};
+use menshen_exchange::{BodyTimeout, Failure, Request, Sink};
 
 use super::control::{ControlStreams, Side};
 use super::recv_stream::{RecvError, RecvStream};
@@ -31,7 +31,13 @@ impl Server {
     pub async fn start(connection: Connection, head_limit: usize) -> Option<Self> {
         let handle = connection.handle.clone();
         Some(Self {
-            control: ControlStreams::start(handle, connection.uni_streams, Side::Client, head_limit).await?,
+            control: ControlStreams::start(
+                handle,
+                connection.uni_streams,
+                Side::Client,
+                head_limit,
+            )
+            .await?,
             requests: connection.bidi_streams,
             connection: connection.handle,
             head_limit,
@@ -99,7 +105,10 @@ impl IncomingRequest {
     }
 
     /// `None` if there is no usable head. The client then gets a reset or an error response.
-    pub async fn read_head(mut self: Box<Self>, timeout: Duration) -> Option<(Request, SendStream)> {
+    pub async fn read_head(
+        mut self: Box<Self>,
+        timeout: Duration,
+    ) -> Option<(Request, SendStream)> {
         let (mut head, mut body_timeout) = (None, BodyTimeout::new(timeout));
         let timed_out = Rejection::Respond(StatusCode::REQUEST_TIMEOUT);
         let read = poll_fn(|cx| match self.poll_head(cx, &mut head) {
@@ -107,17 +116,11 @@ impl IncomingRequest {
             Poll::Ready(read) => Poll::Ready(Some(read)),
         });
         let read = read.await.unwrap_or(Err(timed_out));
-        let Self {
-            mut recv,
-            mut send,
-        } = *self;
+        let Self { mut recv, mut send } = *self;
         (recv.stop_code, send.reset_code) = (Code::NoError, Code::InternalError);
         match read {
             Ok(()) => {
-                return Some((
-                    head?.map(|()| recv.into_body(Failure::ClientAborted)),
-                    send,
-                ));
+                return Some((head?.map(|()| recv.into_body(Failure::ClientAborted)), send));
             }
             Err(Rejection::Reset(code)) => (recv.stop_code, send.reset_code) = (code, code),
             Err(Rejection::Respond(status)) => {
@@ -140,11 +143,13 @@ impl IncomingRequest {
                 Ok(Some(section)) => {
                     heads::request(section).ok_or(Rejection::Reset(Code::MessageError))
                 }
-                Err(RecvError::Protocol(Code::ExcessiveLoad)) => {
-                    Err(Rejection::Respond(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))
-                }
+                Err(RecvError::Protocol(Code::ExcessiveLoad)) => Err(Rejection::Respond(
+                    StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                )),
                 Err(RecvError::Protocol(code)) => Err(Rejection::Reset(code)),
-                Ok(None) | Err(RecvError::Transport(_)) => Err(Rejection::Reset(Code::RequestIncomplete)),
+                Ok(None) | Err(RecvError::Transport(_)) => {
+                    Err(Rejection::Reset(Code::RequestIncomplete))
+                }
             }?),
         };
         // The end of the stream may come a packet after the head. A GET waits for it, since an

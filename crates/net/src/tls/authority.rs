@@ -51,7 +51,8 @@ impl Authority {
         }
         let load = || -> Result<_> {
             let identity = pem::read_identity(&files)?;
-            let (_, certificate) = x509_parser::parse_x509_certificate(identity.end_entity_cert()?)?;
+            let (_, certificate) =
+                x509_parser::parse_x509_certificate(identity.end_entity_cert()?)?;
             let subject = certificate.subject().as_raw().to_vec().into();
             let key = KeyPair::from_pem(&pem::read(&files.key)?)?;
             Ok((

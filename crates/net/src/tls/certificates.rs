@@ -82,7 +82,11 @@ impl SiteCertificate {
 }
 
 impl SiteCertificates {
-    pub fn new(config: &Config, authority: &Authority, previous: Option<&Self>) -> Result<Arc<Self>> {
+    pub fn new(
+        config: &Config,
+        authority: &Authority,
+        previous: Option<&Self>,
+    ) -> Result<Arc<Self>> {
         let file_of = |site: &Site| {
             let hosts = Vec::from_iter(site.hosts.iter().map(ToString::to_string));
             let edge_file = |kind| {
@@ -144,8 +148,11 @@ impl SiteCertificates {
             }))
         };
         let all: Vec<_> = sites.iter().map(certificate).collect::<Result<_>>()?;
-        let waiting = all.iter().filter(|it| it.is_self_issued.load(Ordering::Relaxed));
-        let folders = BTreeSet::from_iter(waiting.filter_map(|it| it.stored_file.as_ref()?.parent()));
+        let waiting = all
+            .iter()
+            .filter(|it| it.is_self_issued.load(Ordering::Relaxed));
+        let folders =
+            BTreeSet::from_iter(waiting.filter_map(|it| it.stored_file.as_ref()?.parent()));
         Ok(Arc::new(Self {
             hosts: HostMap::new(sites),
             fallbacks: load_stored(folders),
@@ -182,7 +189,10 @@ impl Certificates {
     /// Replaces any earlier challenges.
     pub fn set_challenges(&self, challenges: &acme::Challenges) -> Result<()> {
         let answer = |(name, digest): (&String, &Vec<u8>)| {
-            Ok((name.clone(), acme::challenge_certificate(name, digest)?.into()))
+            Ok((
+                name.clone(),
+                acme::challenge_certificate(name, digest)?.into(),
+            ))
         };
         let answers = challenges.iter().map(answer).collect::<Result<_>>()?;
         self.challenges.store(Arc::new(answers));
@@ -224,7 +234,9 @@ impl ResolvesServerCert for Certificates {
 }
 
 /// For each name, the stored certificate that expires last.
-fn load_stored(folders: BTreeSet<&Path>) -> HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)> {
+fn load_stored(
+    folders: BTreeSet<&Path>,
+) -> HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)> {
     let files = folders
         .into_iter()
         .flat_map(std::fs::read_dir)
@@ -234,7 +246,11 @@ fn load_stored(folders: BTreeSet<&Path>) -> HashMap<(bool, String), (Arc<Certifi
         let is_from_centre = file.path().parent()?.ends_with(FLEET_FOLDER)
             && file.file_name().as_encoded_bytes().starts_with(b"own-");
         let key = pem::read_bundle(&file.path()).ok()?;
-        Some((Validity::from_chain(&key).until, !is_from_centre, Arc::new(key)))
+        Some((
+            Validity::from_chain(&key).until,
+            !is_from_centre,
+            Arc::new(key),
+        ))
     }));
     existing.sort_by_key(|(until, ..)| *until);
     let mut by_name = HashMap::new();

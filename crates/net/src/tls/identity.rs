@@ -135,7 +135,9 @@ impl Identity {
         if !(is_new || self.is_failing()) {
             return;
         }
-        match read_identity(files).and_then(|key| Validity::from_chain(&key).check(files).map(|()| key)) {
+        match read_identity(files)
+            .and_then(|key| Validity::from_chain(&key).check(files).map(|()| key))
+        {
             Ok(key) => {
                 self.replace(key);
                 tracing::info!("took the new certificate in {}", files.cert.display());

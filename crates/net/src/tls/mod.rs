@@ -16,7 +16,7 @@ pub use authority::{AUTHORITY_FILES, Authority};
 pub use certificates::{Certificates, FLEET_FOLDER, SiteCertificate, SiteCertificates};
 pub use client_auth::fingerprint;
 pub use identity::{Identity, Validity};
-pub use pem::{read_identity, read_bundle};
+pub use pem::{read_bundle, read_identity};
 pub use roots::{Roots, roots};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;

@@ -73,8 +73,8 @@ impl ServerCertVerifier for Roots {
             )?;
             return verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion());
         }
-        let (_, fields) =
-            x509_parser::parse_x509_certificate(end_entity).map_err(|_| CertificateError::BadEncoding)?;
+        let (_, fields) = x509_parser::parse_x509_certificate(end_entity)
+            .map_err(|_| CertificateError::BadEncoding)?;
         if !ASN1Time::from_timestamp(now.as_secs() as i64)
             .is_ok_and(|now| fields.validity().is_valid_at(now))
         {

@@ -9,15 +9,17 @@ use menshen_access::{
     Profile, Zone,
 };
 use menshen_spreadsheet::cell_name;
-use menshen_store::{Db, StoredName, Store, StoreError};
+use menshen_store::{Db, Store, StoreError, StoredName};
 use menshen_text::loose_key;
 
 use super::columns::Column;
-use super::merge::{MergeMode, Merge, Merged, inherited_by_new_holder};
+use super::merge::{Merge, MergeMode, Merged, inherited_by_new_holder};
 use super::report::{Effect, Outcome, Report, RowReport};
-use super::rows::{Entry, RowError, Row};
+use super::rows::{Entry, Row, RowError};
 use super::{Roster, missing};
-use crate::{MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonUpdate, PersonChange, TokenScope};
+use crate::{
+    MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonChange, PersonUpdate, TokenScope,
+};
 
 /// Kept small, because a gate's write may have to wait for the transaction.
 const ROWS_PER_WRITE: usize = 32;
@@ -119,7 +121,11 @@ pub async fn import(
 }
 
 impl Import {
-    fn apply_batch(&self, db: &Db, start: usize) -> Result<(Vec<RowReport>, Vec<String>), StoreError> {
+    fn apply_batch(
+        &self,
+        db: &Db,
+        start: usize,
+    ) -> Result<(Vec<RowReport>, Vec<String>), StoreError> {
         let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
         let mut context = BatchContext {
             token_scope: TokenScope::load(db, &self.by)?,
@@ -184,7 +190,11 @@ impl Import {
         Ok(())
     }
 
-    fn apply_row(&self, context: &mut BatchContext<'_>, row: &Row) -> Result<RowReport, StoreError> {
+    fn apply_row(
+        &self,
+        context: &mut BatchContext<'_>,
+        row: &Row,
+    ) -> Result<RowReport, StoreError> {
         let mut report = RowReport {
             row: row.number,
             id: row.id.clone(),
@@ -295,7 +305,9 @@ impl Import {
             let mut stored = BTreeSet::new();
             for group in &*groups {
                 let known = context.groups.find_in_any_case(group);
-                let (group, notice) = context.groups.find_or_add(known.as_ref().unwrap_or(group))?;
+                let (group, notice) = context
+                    .groups
+                    .find_or_add(known.as_ref().unwrap_or(group))?;
                 context.notices.extend(notice);
                 stored.insert(group);
             }
@@ -415,7 +427,11 @@ impl Import {
                 plan.new.code_serial = plan.new.code_serial.wrapping_add(1);
             }
         }
-        report.fields = plan.changed_fields().into_iter().map(str::to_owned).collect();
+        report.fields = plan
+            .changed_fields()
+            .into_iter()
+            .map(str::to_owned)
+            .collect();
         report.changes = differences;
         report.outcome = match old {
             None => Outcome::Added,
@@ -471,8 +487,8 @@ impl Import {
         }
         if digits.bytes().all(|byte| byte.is_ascii_digit()) {
             let bare = digits.trim_start_matches('0');
-            for padded in
-                (bare.len()..=MAX_PADDED_ID_LEN).flat_map(|width| format!("{bare:0>width$}").parse())
+            for padded in (bare.len()..=MAX_PADDED_ID_LEN)
+                .flat_map(|width| format!("{bare:0>width$}").parse())
             {
                 if !self.ids.contains_key(&padded) && db.person_key(&padded)?.is_some() {
                     return Ok(Some(format!(

@@ -107,7 +107,8 @@ impl FromStr for ColumnMapping {
         let pair = |pair: &str| {
             let wrong = || format!("{pair:.100?} is not HEADING=FIELD, where a field is {FIELDS}");
             let (heading, field) = pair.rsplit_once(['=', '＝']).ok_or_else(wrong)?;
-            let column = (normalize_heading(field) != "ignore").then(|| Column::from_heading(field).ok_or_else(wrong));
+            let column = (normalize_heading(field) != "ignore")
+                .then(|| Column::from_heading(field).ok_or_else(wrong));
             Ok((heading.trim().to_owned(), column.transpose()?))
         };
         let pairs = text
@@ -123,7 +124,10 @@ impl ColumnMapping {
         let Cell::Text(heading) = heading else {
             return None;
         };
-        let mapped = self.0.iter().find(|(it, _)| normalize_heading(it) == normalize_heading(heading));
+        let mapped = self
+            .0
+            .iter()
+            .find(|(it, _)| normalize_heading(it) == normalize_heading(heading));
         mapped.map(|(_, column)| *column)
     }
 
@@ -131,10 +135,11 @@ impl ColumnMapping {
     pub fn column(&self, heading: &Cell) -> Option<Column> {
         let is_free =
             |it: &Column| it.may_repeat() || self.0.iter().all(|(_, mapped)| *mapped != Some(*it));
-        self.explicit_column(heading).unwrap_or_else(|| match heading {
-            Cell::Text(heading) => Column::from_heading(heading).filter(is_free),
-            _ => None,
-        })
+        self.explicit_column(heading)
+            .unwrap_or_else(|| match heading {
+                Cell::Text(heading) => Column::from_heading(heading).filter(is_free),
+                _ => None,
+            })
     }
 
     pub fn is_header(&self, cells: &[Cell]) -> bool {

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use menshen_access::{CampusId, Card, GroupId, RosterValues, Moment, Profile, RuleId, Status, Zone};
+use menshen_access::{
+    CampusId, Card, GroupId, Moment, Profile, RosterValues, RuleId, Status, Zone,
+};
 use menshen_text::loose_key;
 
 use super::report::{Difference, Effect};
@@ -83,7 +85,13 @@ impl FieldMerger {
         }
     }
 
-    fn record_difference<T: DisplayValue>(&mut self, field: &str, old: &T, new: &T, effect: Effect) {
+    fn record_difference<T: DisplayValue>(
+        &mut self,
+        field: &str,
+        old: &T,
+        new: &T,
+        effect: Effect,
+    ) {
         self.differences.extend((old != new).then(|| Difference {
             field: field.to_owned(),
             old: old.display_value(),
@@ -101,13 +109,18 @@ impl FieldMerger {
         widens: impl Fn(&T, &T) -> bool,
     ) -> Option<T> {
         let incoming = incoming?;
-        let was_narrowed = last_imported.as_ref().is_some_and(|last_imported| widens(&current, last_imported));
+        let was_narrowed = last_imported
+            .as_ref()
+            .is_some_and(|last_imported| widens(&current, last_imported));
         let (is_manual_edit, widens) = (
             current != *last_imported.as_ref().unwrap_or(&blank),
             widens(&current, &incoming),
         );
         let roster_changed = last_imported.as_ref() != Some(&incoming);
-        let effect = self.effect(!roster_changed || is_manual_edit && (widens || incoming == blank), widens);
+        let effect = self.effect(
+            !roster_changed || is_manual_edit && (widens || incoming == blank),
+            widens,
+        );
         self.record_difference(field, &current, &incoming, effect);
         // A manual restriction still counts as manual after the roster comes to agree with it.
         if effect != Effect::Held
@@ -128,7 +141,10 @@ impl FieldMerger {
         let toggled = |effect| {
             let differing = current.symmetric_difference(&incoming).filter(|item| {
                 let is_added = incoming.contains(item);
-                self.effect(last_imported.contains(item) == is_added, widens(item, is_added)) == effect
+                self.effect(
+                    last_imported.contains(item) == is_added,
+                    widens(item, is_added),
+                ) == effect
             });
             BTreeSet::from_iter(differing.cloned())
         };
@@ -183,7 +199,12 @@ impl Merge<'_> {
                 |old, new| start(new) < start(old),
             ))
             .map(|it| it.0),
-            valid_until: self.merge_valid_until(&mut merger, current, &mut listing, incoming.valid_until),
+            valid_until: self.merge_valid_until(
+                &mut merger,
+                current,
+                &mut listing,
+                incoming.valid_until,
+            ),
             shift: (merger.merge_value(
                 ("shift", (None,)),
                 (
@@ -199,9 +220,11 @@ impl Merge<'_> {
                 .map(|incoming| campuses(&mut merger, current, &mut listing, incoming)),
             groups: incoming.groups.map(|incoming| {
                 let last_imported = listing.groups.get_or_insert_default();
-                merger.merge_set("groups", (&current.groups, last_imported, incoming), |group, is_added| {
-                    self.widens_access(group, is_added)
-                })
+                merger.merge_set(
+                    "groups",
+                    (&current.groups, last_imported, incoming),
+                    |group, is_added| self.widens_access(group, is_added),
+                )
             }),
             cards: incoming
                 .cards
@@ -264,7 +287,8 @@ impl Merge<'_> {
     ) -> BTreeSet<Card> {
         let as_stored = |cards: &BTreeSet<Card>| {
             let stored = |card: &Card| {
-                current.cards
+                current
+                    .cards
                     .iter()
                     .find(|it| it.normalized() == card.normalized())
                     .unwrap_or(card)
@@ -288,7 +312,9 @@ impl Merge<'_> {
             // On the first import, a new card replaces the cards that the row lacks.
             None => {
                 let replaces = incoming.difference(&current.cards).any(|it| !was_taken(it));
-                let taken = incoming.iter().filter(|it| it.is_among(&current.former_cards));
+                let taken = incoming
+                    .iter()
+                    .filter(|it| it.is_among(&current.former_cards));
                 taken
                     .chain(current.cards.iter().filter(|_| replaces))
                     .cloned()

@@ -8,7 +8,7 @@ use menshen_store::{Db, PeopleCursor, Store, StoreError};
 
 use super::Roster;
 use super::report::Missing;
-use crate::{PersonUpdate, PersonChange, TokenScope};
+use crate::{PersonChange, PersonUpdate, TokenScope};
 
 const PAGE_SIZE: usize = 2000;
 const PEOPLE_PER_WRITE: usize = 32;

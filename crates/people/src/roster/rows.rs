@@ -99,10 +99,12 @@ pub struct RowError {
 impl Roster {
     pub fn read(bytes: &[u8], read_options: &ReadOptions) -> Result<Self, RosterError> {
         let (mapping, order) = (&read_options.mapping, read_options.date_order);
-        let table =
-            menshen_spreadsheet::read(bytes, read_options.sheet.as_deref(), read_options.encodings, |it| {
-                mapping.is_header(it)
-            });
+        let table = menshen_spreadsheet::read(
+            bytes,
+            read_options.sheet.as_deref(),
+            read_options.encodings,
+            |it| mapping.is_header(it),
+        );
         let table = table.map_err(|error| match error {
             SheetError::NoHeader => RosterError::NoHeader,
             other => RosterError::Sheet(other),
@@ -137,7 +139,9 @@ impl Roster {
             if !mapping.is_header(&line.cells) {
                 let row = roster.parse_row(line, order);
                 if row.is_hidden || row.entry.is_err() {
-                    roster.mentioned.extend(line.cells.iter().flat_map(cell_fragments));
+                    roster
+                        .mentioned
+                        .extend(line.cells.iter().flat_map(cell_fragments));
                 }
                 roster
                     .mentioned
@@ -181,7 +185,9 @@ impl Roster {
     }
 
     fn parse_row(&self, line: &Line, order: Option<DateOrder>) -> Row {
-        let cell = self.column_index(Column::Id).and_then(|at| line.cells.get(at));
+        let cell = self
+            .column_index(Column::Id)
+            .and_then(|at| line.cells.get(at));
         let id = cell.map_or(Ok(""), text).and_then(id);
         let entry = (id
             .clone()
@@ -220,10 +226,14 @@ impl Roster {
         for (place, column) in self.columns.iter().enumerate() {
             let cell = line.cells.get(place).unwrap_or(&blank);
             match column {
-                Some(column) => entry.read_cell(*column, cell, order).map_err(|problem| RowError {
-                    column: Some(place),
-                    ..self.row_error(*column, problem)
-                })?,
+                Some(column) => {
+                    entry
+                        .read_cell(*column, cell, order)
+                        .map_err(|problem| RowError {
+                            column: Some(place),
+                            ..self.row_error(*column, problem)
+                        })?
+                }
                 None if has_swallowed_rows(cell, self.columns.len()) => {
                     return Err(RowError {
                         column: Some(place),
@@ -259,7 +269,8 @@ impl Roster {
                 .flat_map(|it| it.update.cards.iter().flatten());
             let own: Vec<_> = own.map(Card::normalized).collect();
             if first != row.number {
-                row.entry = Err(self.row_error(Column::Id, format!("row {first} has this id already")));
+                row.entry =
+                    Err(self.row_error(Column::Id, format!("row {first} has this id already")));
             } else if let Some(first) = own.iter().find_map(|card| cards.get(card)) {
                 let problem = format!("row {first} has this card already");
                 row.entry = Err(self.row_error(Column::Card, problem));
@@ -295,7 +306,8 @@ fn full_name([first, last]: [String; 2]) -> String {
     }
 }
 
-const UNCLOSED_QUOTE: &str = "it runs over several lines, which were not read; is a quote left open?";
+const UNCLOSED_QUOTE: &str =
+    "it runs over several lines, which were not read; is a quote left open?";
 
 fn has_swallowed_rows(cell: &Cell, columns: usize) -> bool {
     let is_row = |line: &str| line.matches([',', ';', '\t', '|']).count() + 1 >= columns;
@@ -361,9 +373,9 @@ impl Entry {
 }
 
 fn is_among(words: &[&str], text: &str) -> bool {
-    words
-        .iter()
-        .any(|word| word.eq_ignore_ascii_case(text) || !text.is_ascii() && *word == normalize_name(text))
+    words.iter().any(|word| {
+        word.eq_ignore_ascii_case(text) || !text.is_ascii() && *word == normalize_name(text)
+    })
 }
 
 fn text(cell: &Cell) -> Result<&str, String> {
@@ -444,7 +456,9 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn status(text: &str) -> Result<Status, String> {
-    let wanted = normalize_name(text).to_lowercase().replace([' ', '-', '_'], "");
+    let wanted = normalize_name(text)
+        .to_lowercase()
+        .replace([' ', '-', '_'], "");
     let is_it = |words: &str| words.split(' ').any(|word| word == wanted);
     let known = STATUSES.iter().find(|(_, words)| is_it(words));
     known.map(|(status, _)| *status).ok_or_else(|| {
@@ -464,5 +478,7 @@ fn moment(cell: &Cell, order: Option<DateOrder>) -> Result<Option<Moment>, Strin
         return Ok(Some(Moment::from_datetime(*clock)));
     }
     let written = value(cell)?.filter(|text| !is_among(&NO_END, text));
-    written.map(|text| Moment::parse_lenient(text, order)).transpose()
+    written
+        .map(|text| Moment::parse_lenient(text, order))
+        .transpose()
 }

@@ -117,7 +117,10 @@ fn another_encoding_is_refused_by_its_line_until_it_is_named() {
 
         let (own, clean) = (label.parse().ok(), read(text.as_bytes()));
         let read_options = |named, usual| ReadOptions {
-            encodings: Encodings { explicit: named, fallback: usual },
+            encodings: Encodings {
+                explicit: named,
+                fallback: usual,
+            },
             ..ReadOptions::default()
         };
         assert_eq!(read_as(&bytes, &read_options(own, None)), clean);

@@ -71,7 +71,8 @@ fn add_figures(row: &mut Vec<Value>, figures: &impl Figures, note: Value) {
 }
 
 fn day_row(person: &Attendance, day: &Day) -> Vec<Value> {
-    let clock = |time: Option<LocalTime>| time.map_or(Value::Blank, |it| Value::DateTime(it.clock()));
+    let clock =
+        |time: Option<LocalTime>| time.map_or(Value::Blank, |it| Value::DateTime(it.clock()));
     let count = |count| {
         if count == 0 {
             Value::Blank

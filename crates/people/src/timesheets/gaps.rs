@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use menshen_access::CampusId;
-use menshen_attendance::{Doubt, CoverageGap};
+use menshen_attendance::{CoverageGap, Doubt};
 use menshen_store::{Db, StoreError};
 
 /// The gaps that can be derived from the store alone.

@@ -9,8 +9,8 @@ use menshen_access::{
     Calendar, CampusId, GroupId, Moment, Month, Person, PersonId, ShiftRecord, home_campus,
 };
 use menshen_attendance::{
-    Adjustment, Attendance, Day, DayStatus, Doubt, MonthRecords, CoverageGap, AttendanceRules, Totals, add_days,
-    adjustments,
+    Adjustment, Attendance, AttendanceRules, CoverageGap, Day, DayStatus, Doubt, MonthRecords,
+    Totals, add_days, adjustments,
 };
 use menshen_store::{ClosedMonth, Db, Leaver, StoreError};
 use serde::Serialize;
@@ -36,8 +36,9 @@ impl Filter {
     fn apply(&self, month: Month, mut sheet: Attendance) -> Attendance {
         (sheet.days)
             .retain(|it| self.dates.contains(&it.date) && self.matches(&it.campus, &it.groups));
-        (sheet.adjustments)
-            .retain(|it| self.dates.contains(&month.first()) && self.matches(&it.campus, &it.groups));
+        (sheet.adjustments).retain(|it| {
+            self.dates.contains(&month.first()) && self.matches(&it.campus, &it.groups)
+        });
         sheet
     }
 
@@ -121,7 +122,12 @@ impl<'a> Reporter<'a> {
     }
 
     pub fn facts(&self, person: &Person, month: Month) -> Result<MonthRecords, StoreError> {
-        let (db, key, dates, time) = (self.db, person.key, MonthRecords::date_range(month), MonthRecords::time_range(month));
+        let (db, key, dates, time) = (
+            self.db,
+            person.key,
+            MonthRecords::date_range(month),
+            MonthRecords::time_range(month),
+        );
         let may_travel =
             person.profile.campuses.len() > 1 || person.profile.history.campuses.is_some();
         Ok(MonthRecords {
@@ -161,7 +167,8 @@ impl<'a> Reporter<'a> {
         }
         let campus = home_campus(person.profile.campuses_on(*filter.dates.end()));
         let is_wanted = |it: &Attendance| {
-            !(it.days.is_empty() && it.adjustments.is_empty()) || filter.matches(&campus, &it.groups)
+            !(it.days.is_empty() && it.adjustments.is_empty())
+                || filter.matches(&campus, &it.groups)
         };
         Ok(whole.filter(is_wanted).map(Attendance::with_totals))
     }

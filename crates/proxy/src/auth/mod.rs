@@ -34,7 +34,11 @@ pub enum AuthResult {
 
 impl Authenticator {
     /// Remove hop-by-hop headers first, or a client could list ours in `Connection`.
-    pub async fn check(&self, request: &mut Request, caller: &Caller) -> Result<AuthResult, Failure> {
+    pub async fn check(
+        &self,
+        request: &mut Request,
+        caller: &Caller,
+    ) -> Result<AuthResult, Failure> {
         match self {
             Self::ApiKeys(keys) => {
                 let (name, revocation) = keys.check(request.headers_mut())?;
@@ -71,7 +75,8 @@ impl ApiKeys {
             }
         };
         let name = self.0.get(digest(&SHA256, key).as_ref());
-        let (name, revocation) = name.ok_or(Failure::InvalidApiKey("this API key is not valid here"))?;
+        let (name, revocation) =
+            name.ok_or(Failure::InvalidApiKey("this API key is not valid here"))?;
         if revocation.is_revoked() {
             return Err(REVOKED);
         }

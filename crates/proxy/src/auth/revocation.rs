@@ -71,7 +71,8 @@ impl Revocations {
                 removed.iter().any(is_successor) && is_valid(route, key)
             };
             routes.extend(valid.keys().filter(takes_over).cloned());
-            revocation.cancel_unless(!routes.is_empty() && routes.iter().all(|it| is_valid(it, key)))
+            revocation
+                .cancel_unless(!routes.is_empty() && routes.iter().all(|it| is_valid(it, key)))
         });
         self.routes = valid.keys().cloned().collect();
     }

@@ -12,7 +12,7 @@ use menshen_exchange::{Body, Failure};
 use menshen_runtime::memory_budget::Reservation;
 use tokio::sync::Notify;
 
-use super::spill::{SpillFile, SpillDir};
+use super::spill::{SpillDir, SpillFile};
 
 /// For a body that will not be stored: the bytes held in memory for readers that lag behind.
 const READER_WINDOW: u64 = 1 << 20;
@@ -205,8 +205,9 @@ impl Fill {
         store: impl FnOnce(Bytes),
     ) {
         let (mut size, mut count) = (0, 0);
-        let mut reserve =
-            |total: usize| total <= max_body_size && memory.grow(total.saturating_sub(memory.size()));
+        let mut reserve = |total: usize| {
+            total <= max_body_size && memory.grow(total.saturating_sub(memory.size()))
+        };
         // Reserve a known size up front, so that many fills do not starve each other halfway.
         let mut fits =
             reserve(usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX));
@@ -254,7 +255,8 @@ impl Fill {
                 if !state.trim() {
                     return;
                 }
-                let exceeds_window = state.reader_waiting && state.end - state.start() > READER_WINDOW;
+                let exceeds_window =
+                    state.reader_waiting && state.end - state.start() > READER_WINDOW;
                 (
                     state.reader_waiting,
                     exceeds_window.then(|| (state.spill.clone(), state.chunks.clone(), state.end)),

@@ -11,7 +11,7 @@ use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
 use proxy_config::{CacheRules, Service, Site};
 
 use super::key::{drop_ignored_query, without_port};
-use super::{WorkerCache, Storage};
+use super::{Storage, WorkerCache};
 
 /// Holds the path prefix and cache rules of each caching route of a site.
 #[derive(Clone)]

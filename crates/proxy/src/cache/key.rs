@@ -118,7 +118,10 @@ pub fn drop_ignored_cookies(headers: &mut HeaderMap, rules: &CacheRules) {
         .split(|byte| *byte == b';')
         .map(<[u8]>::trim_ascii);
     let is_kept = |cookie: &&[u8]| {
-        let name = cookie.split(|byte| *byte == b'=').next().unwrap_or_default();
+        let name = cookie
+            .split(|byte| *byte == b'=')
+            .next()
+            .unwrap_or_default();
         !cookie.is_empty() && !is_listed(&rules.ignore_cookies, name)
     };
     match HeaderValue::try_from(Vec::from_iter(cookies.filter(is_kept)).join(&b"; "[..])) {

@@ -11,11 +11,11 @@ use tokio::time::timeout;
 use super::RouteCache;
 use super::key::Key;
 use super::object::Object;
-use super::origin_fetch::{OriginFetch, FetchOutcome};
+use super::origin_fetch::{FetchOutcome, OriginFetch};
 use super::policy::{Freshness, VaryKey};
 use super::request::CacheRequest;
 use super::singleflight::{Follower, Leader, Role};
-use super::status::{ForwardReason, CacheStatus};
+use super::status::{CacheStatus, ForwardReason};
 use super::storage::FlightResult;
 
 /// How long a collapsed request waits for the leader's response head before it fetches for itself.
@@ -66,10 +66,20 @@ impl RouteCache {
                         self.refresh(&request, caller, object);
                     }
                     let response = self
-                        .respond(&request, caller, (object.clone(), None), CacheStatus::default())
+                        .respond(
+                            &request,
+                            caller,
+                            (object.clone(), None),
+                            CacheStatus::default(),
+                        )
                         .await?;
                     if from_disk.is_none() {
-                        self.worker_cache.insert_if_hot(&request, (object, version), now, &response);
+                        self.worker_cache.insert_if_hot(
+                            &request,
+                            (object, version),
+                            now,
+                            &response,
+                        );
                     }
                     return Ok(response);
                 }
@@ -118,7 +128,10 @@ impl RouteCache {
                     Role::Leader(new_leader) => leader = Some(new_leader),
                     Role::Follower(flight) => {
                         attempts_left -= 1;
-                        match Box::pin(self.serve_collapsed(&request, caller, flight, stored, reason)).await
+                        match Box::pin(
+                            self.serve_collapsed(&request, caller, flight, stored, reason),
+                        )
+                        .await
                         {
                             FollowerAction::Respond(answer) => return answer,
                             FollowerAction::Retry(vary_key) => varies_on = vary_key.or(varies_on),
@@ -127,8 +140,13 @@ impl RouteCache {
                     }
                 }
             } else if stored.is_none() && from_disk.is_none() && !uncacheable {
-                from_disk =
-                    Some(Box::pin(self.storage.load(&request.key, &request.headers, &self.rules)).await);
+                from_disk = Some(
+                    Box::pin(
+                        self.storage
+                            .load(&request.key, &request.headers, &self.rules),
+                    )
+                    .await,
+                );
                 if let Some(Some(_)) = from_disk {
                     // The followers now find it in memory, and collapse again if it is stale.
                     leader = None;
@@ -136,8 +154,15 @@ impl RouteCache {
             } else if request.directives.only_if_cached {
                 return Err(Failure::NotCached);
             } else {
-                return Box::pin(self.fetch_from_origin(&request, caller, stored, leader, uncacheable, reason))
-                    .await;
+                return Box::pin(self.fetch_from_origin(
+                    &request,
+                    caller,
+                    stored,
+                    leader,
+                    uncacheable,
+                    reason,
+                ))
+                .await;
             }
         }
     }
@@ -155,7 +180,8 @@ impl RouteCache {
         match origin_fetch.run_pass_through().await? {
             FetchOutcome::Uncacheable(response) => Ok(status.add_to(response, caller)),
             FetchOutcome::Object(object, code, reader) => {
-                Box::pin(self.respond(&request, caller, (object, reader), status.stored(code))).await
+                Box::pin(self.respond(&request, caller, (object, reader), status.stored(code)))
+                    .await
             }
         }
     }
@@ -182,26 +208,35 @@ impl RouteCache {
                 );
             }
             FollowOutcome::ServerError(code)
-                if let Some(stale) = stored
-                    .clone()
-                    .filter(|stale| stale.lifetime.allows_stale_on_error(SystemTime::now(), false)) =>
+                if let Some(stale) = stored.clone().filter(|stale| {
+                    stale
+                        .lifetime
+                        .allows_stale_on_error(SystemTime::now(), false)
+                }) =>
             {
                 status.origin_status = Some(code);
                 stale
             }
             FollowOutcome::Retry(vary_key) => return FollowerAction::Retry(vary_key),
-            FollowOutcome::ServerError(_) | FollowOutcome::FetchAlone => return FollowerAction::FetchAlone,
+            FollowOutcome::ServerError(_) | FollowOutcome::FetchAlone => {
+                return FollowerAction::FetchAlone;
+            }
         };
         FollowerAction::Respond(self.respond(request, caller, (object, None), status).await)
     }
 
-    async fn wait_for_leader(&self, request: &CacheRequest, flight: Follower<FlightKey, FlightResult>) -> FollowOutcome {
+    async fn wait_for_leader(
+        &self,
+        request: &CacheRequest,
+        flight: Follower<FlightKey, FlightResult>,
+    ) -> FollowOutcome {
         match timeout(COLLAPSE_TIMEOUT, flight.result()).await {
             Ok(Some(FlightResult::Object(object, epoch, received))) => {
                 let lifetime = &object.lifetime;
                 // A response received while this request waited is as fresh as its own fetch would
                 // have been.
-                let usable = lifetime.at(SystemTime::now(), &request.directives) != Freshness::Expired
+                let usable = lifetime.at(SystemTime::now(), &request.directives)
+                    != Freshness::Expired
                     || (*received >= request.arrived_at && !lifetime.always_revalidates());
                 if self.storage.was_purged(&request.key, &object.head, *epoch) {
                     flight.close();

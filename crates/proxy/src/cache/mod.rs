@@ -32,7 +32,7 @@ use proxy_config::{CacheRules, Upstream};
 pub use self::invalidation::Invalidation;
 use self::key::drop_ignored_cookies;
 use self::request::CacheRequest;
-use self::status::{ForwardReason, CacheStatus};
+use self::status::{CacheStatus, ForwardReason};
 pub use self::storage::{Purge, PurgeOrder, Storage};
 pub use self::worker_cache::WorkerCache;
 
@@ -110,7 +110,9 @@ impl Fetch for Cache {
         match CacheRequest::new(request, caller, &self.0.rules) {
             Ok(ask) => match self.0.worker_cache.get(&ask, caller) {
                 Some(response) => Box::pin(std::future::ready(Ok(response))),
-                None if !(ask.is_head || ask.directives.only_if_cached) && self.0.worker_cache.is_uncacheable(&ask) => {
+                None if !(ask.is_head || ask.directives.only_if_cached)
+                    && self.0.worker_cache.is_uncacheable(&ask) =>
+                {
                     Box::pin(self.0.fetch_uncacheable(ask, caller))
                 }
                 None => Box::pin(self.0.lookup(ask, caller)),

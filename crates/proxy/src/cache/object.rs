@@ -101,11 +101,16 @@ impl Head {
         let record = &mut record;
         let id = BodyId(record.try_get_u128().ok()?.to_be_bytes());
         let status = StatusCode::from_u16(record.try_get_u16().ok()?).ok()?;
-        let generated_at = UNIX_EPOCH.checked_add(Duration::from_millis(record.try_get_u64().ok()?))?;
+        let generated_at =
+            UNIX_EPOCH.checked_add(Duration::from_millis(record.try_get_u64().ok()?))?;
         let sliced_length = Some(record.try_get_u64().ok()?).filter(|length| *length > 0);
         let (mut vary_key, mut headers) = (VaryKey::default(), HeaderMap::new());
         for _ in 0..record.try_get_u32().ok()? {
-            let (name, present, value) = (take_bytes(record)?, record.try_get_u8().ok()?, take_bytes(record)?);
+            let (name, present, value) = (
+                take_bytes(record)?,
+                record.try_get_u8().ok()?,
+                take_bytes(record)?,
+            );
             vary_key.0.push((
                 HeaderName::from_bytes(&name).ok()?,
                 (present == 1).then(|| value.to_vec()),
@@ -114,7 +119,10 @@ impl Head {
         while !record.is_empty() {
             let name = HeaderName::from_bytes(&take_bytes(record)?).ok()?;
             headers
-                .try_append(name, HeaderValue::from_maybe_shared(take_bytes(record)?).ok()?)
+                .try_append(
+                    name,
+                    HeaderValue::from_maybe_shared(take_bytes(record)?).ok()?,
+                )
                 .ok()?;
         }
         Some(Self {
@@ -170,7 +178,8 @@ impl Object {
     /// connection's buffer, which each header value would otherwise keep alive.
     pub fn from_record(record: Bytes, content: Content, rules: &CacheRules) -> Option<Self> {
         let head = Head::decode(record.clone())?;
-        let lifetime = Lifetime::from_response(head.status, &head.headers, head.generated_at, rules)?;
+        let lifetime =
+            Lifetime::from_response(head.status, &head.headers, head.generated_at, rules)?;
         Some(Self {
             head,
             record,

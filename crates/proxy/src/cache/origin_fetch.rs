@@ -88,11 +88,16 @@ impl<'a> OriginFetch<'a> {
         // The response to the cache's own request is no use to the client, so send the original
         // request.
         self.abandon(true);
-        Ok(FetchOutcome::Uncacheable(self.send(self.request.to_original()).await?))
+        Ok(FetchOutcome::Uncacheable(
+            self.send(self.request.to_original()).await?,
+        ))
     }
 
     pub async fn run_pass_through(&mut self) -> Result<FetchOutcome, Failure> {
-        let fetching = self.cache.next.fetch(self.request.to_original(), self.caller);
+        let fetching = self
+            .cache
+            .next
+            .fetch(self.request.to_original(), self.caller);
         let response = self.on_response(fetching.await)?;
         Ok(self.handle_full_response(response))
     }
@@ -164,7 +169,8 @@ impl<'a> OriginFetch<'a> {
         let object = Object::from_record(head.encode(), content, &self.cache.rules)?;
         let (lifetime, credentials) = (&object.lifetime, self.request.credentials);
         // A revalidation brings no new body, so nothing personal can be stored.
-        if lifetime.may_store_for(credentials) || self.replaced() == Some(id) && lifetime.may_serve_to(credentials)
+        if lifetime.may_store_for(credentials)
+            || self.replaced() == Some(id) && lifetime.may_serve_to(credentials)
         {
             return Some(object);
         }
@@ -172,7 +178,8 @@ impl<'a> OriginFetch<'a> {
             cookie: false,
             ..credentials
         });
-        (self.cache.cookie_misses).add((storable_without_cookie && !lifetime.always_revalidates()).into());
+        (self.cache.cookie_misses)
+            .add((storable_without_cookie && !lifetime.always_revalidates()).into());
         None
     }
 
@@ -226,7 +233,8 @@ impl<'a> OriginFetch<'a> {
             lifetime.allows_stale_on_error(now, false)
                 || lifetime.at(now, &Directives::default()) != Freshness::Expired
         };
-        let keeps_stale = status.is_server_error() && self.stored.as_ref().is_some_and(can_serve_stale);
+        let keeps_stale =
+            status.is_server_error() && self.stored.as_ref().is_some_and(can_serve_stale);
         let large = response
             .body()
             .size_hint()
@@ -237,7 +245,9 @@ impl<'a> OriginFetch<'a> {
             && strong_validator(headers).is_some();
         let content = match large {
             _ if keeps_stale || is_stream(headers, &self.cache.stream_types) => None,
-            Some(length) => (can_slice && !self.is_marked_uncacheable()).then_some(Content::Sliced { length }),
+            Some(length) => {
+                (can_slice && !self.is_marked_uncacheable()).then_some(Content::Sliced { length })
+            }
             None => Some(Content::Complete(Bytes::new())),
         };
         let Some(mut object) =
@@ -254,7 +264,8 @@ impl<'a> OriginFetch<'a> {
             return FetchOutcome::Uncacheable(response);
         };
         if large.is_some() || response.body().is_end_stream() {
-            let run = large.and_then(|length| SliceReader::new(response.into_body(), 0..length).ok());
+            let run =
+                large.and_then(|length| SliceReader::new(response.into_body(), 0..length).ok());
             return FetchOutcome::Object(self.store(object), status, run);
         }
         let Some(memory) = self
@@ -294,7 +305,10 @@ impl<'a> OriginFetch<'a> {
     }
 
     /// RFC 9111 §4.3.4. `None` if the 304 is about some other response.
-    async fn handle_not_modified(&mut self, response: Response) -> Result<Option<FetchOutcome>, Failure> {
+    async fn handle_not_modified(
+        &mut self,
+        response: Response,
+    ) -> Result<Option<FetchOutcome>, Failure> {
         let Some(stored) = self.stored.clone() else {
             return Ok(None);
         };

@@ -9,14 +9,19 @@ use menshen_exchange::Caller;
 
 use super::RouteCache;
 use super::object::{Content, Object};
-use super::origin_fetch::{OriginFetch, FetchOutcome};
+use super::origin_fetch::{FetchOutcome, OriginFetch};
 use super::request::CacheRequest;
 use super::singleflight::Role;
 use super::storage::UrlSlot;
 
 impl RouteCache {
     /// Starts a refresh detached from the client, unless one is running or recently failed.
-    pub(super) fn refresh(self: &Rc<Self>, request: &CacheRequest, caller: &Caller, stale: &Arc<Object>) {
+    pub(super) fn refresh(
+        self: &Rc<Self>,
+        request: &CacheRequest,
+        caller: &Caller,
+        stale: &Arc<Object>,
+    ) {
         if request.directives.only_if_cached || !stale.backoff.has_elapsed(SystemTime::now()) {
             return;
         }
@@ -40,9 +45,10 @@ impl RouteCache {
         let (cache, request, stale) = (self.clone(), request.clone(), stale.clone());
         let caller = caller.detached();
         tokio::task::spawn_local(async move {
-            let outcome = OriginFetch::new(&cache, &request, &caller, Some(stale.clone()), Some(leader))
-                .run(false)
-                .await;
+            let outcome =
+                OriginFetch::new(&cache, &request, &caller, Some(stale.clone()), Some(leader))
+                    .run(false)
+                    .await;
             if let Ok(FetchOutcome::Object(object, ..)) = outcome
                 && matches!(object.content, Content::InFlight(_))
             {

@@ -37,7 +37,11 @@ impl CacheRequest {
         let (headers, is_head) = (request.headers(), request.method() == Method::HEAD);
         let mut directives = Directives::from_request(headers);
         if rules.ignore_no_cache {
-            (directives.no_cache, directives.max_age, directives.min_fresh) = (false, None, None);
+            (
+                directives.no_cache,
+                directives.max_age,
+                directives.min_fresh,
+            ) = (false, None, None);
         }
         // A body reaches the origin but is not in the key.
         let is_cacheable = (is_head || request.method() == Method::GET)
@@ -98,7 +102,8 @@ impl CacheRequest {
     /// Whether another request's fetch is so unlikely to serve this one that waiting only adds
     /// delay.
     pub fn skips_collapsing(&self) -> bool {
-        let wants_newest = self.directives.no_cache || self.directives.max_age.is_some_and(|age| age.is_zero());
+        let wants_newest =
+            self.directives.no_cache || self.directives.max_age.is_some_and(|age| age.is_zero());
         self.is_head || accepts_event_stream(&self.headers) || wants_newest
     }
 

@@ -9,7 +9,7 @@ use http::header::{
     CONTENT_TYPE,
 };
 use http::{HeaderValue, StatusCode};
-use menshen_exchange::{Caller, Failure, Response, RenditionCache};
+use menshen_exchange::{Caller, Failure, RenditionCache, Response};
 
 use super::RouteCache;
 use super::object::{Content, Object};
@@ -17,7 +17,7 @@ use super::policy::conditions::{ByteRange, is_not_modified};
 use super::request::CacheRequest;
 use super::slice_reader::SliceReader;
 use super::slices::SlicedObject;
-use super::status::{ForwardReason, CacheStatus};
+use super::status::{CacheStatus, ForwardReason};
 use super::storage::StoredBody;
 
 impl RouteCache {
@@ -85,7 +85,9 @@ impl RouteCache {
                     // Nothing has been sent yet, so the original request can still go to the
                     // origin.
                     Err(Failure::OriginMalformed(_)) => {
-                        return self.bypass(request.to_original(), caller, ForwardReason::Bypass).await;
+                        return self
+                            .bypass(request.to_original(), caller, ForwardReason::Bypass)
+                            .await;
                     }
                     Err(failure) => return Err(failure),
                 }

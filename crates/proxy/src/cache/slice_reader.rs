@@ -44,7 +44,11 @@ impl SliceReader {
 
     pub fn read_slice(self, slice: Range<u64>) -> Body {
         let chunks = stream::poll_fn(move |cx| {
-            let ReaderState { body, buffered, remaining } = &mut *self.0.borrow_mut();
+            let ReaderState {
+                body,
+                buffered,
+                remaining,
+            } = &mut *self.0.borrow_mut();
             while buffered.is_empty() {
                 let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
                 match frame.unwrap_or(Err(Failure::OriginAborted)) {
@@ -55,7 +59,8 @@ impl SliceReader {
                     }
                 }
             }
-            let chunk = buffered.split_to(buffered.len().min((slice.end - remaining.start) as usize));
+            let chunk =
+                buffered.split_to(buffered.len().min((slice.end - remaining.start) as usize));
             remaining.start += chunk.len() as u64;
             Poll::Ready(Some(Ok(chunk)))
         });

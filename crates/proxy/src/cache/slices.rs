@@ -38,8 +38,8 @@ pub fn set_slice_range(request: &mut HeaderMap, first: u64, last: u64) {
 /// one that contains `first`.
 pub fn slice_range_of(response: &Response, first: u64) -> Option<(Range<u64>, u64)> {
     let (range, length) = content_range(response.headers())?;
-    let is_whole =
-        range.start == first - first % SLICE_SIZE && (range.end % SLICE_SIZE == 0 || range.end == length);
+    let is_whole = range.start == first - first % SLICE_SIZE
+        && (range.end % SLICE_SIZE == 0 || range.end == length);
     (response.status() == StatusCode::PARTIAL_CONTENT && is_whole).then_some((range, length))
 }
 
@@ -81,7 +81,11 @@ impl SlicedObject {
 
     /// Returns once the first slice has started. `reader` is an origin response that is already
     /// open.
-    pub async fn read(self, range: Range<u64>, mut reader: Option<SliceReader>) -> Result<Body, Failure> {
+    pub async fn read(
+        self,
+        range: Range<u64>,
+        mut reader: Option<SliceReader>,
+    ) -> Result<Body, Failure> {
         let (length, keeps_reader) = (range.end - range.start, self.request.has_expiring_auth());
         if reader.is_none() {
             reader = self.check_version(&range).await?;
@@ -129,7 +133,9 @@ impl SlicedObject {
             } else if index > range.start / SLICE_SIZE {
                 let slice = index * SLICE_SIZE..((index + 1) * SLICE_SIZE).min(self.length);
                 let make = async || Ok(self.fetch(slice.clone()).await?.read_slice(slice.clone()));
-                storage.get_or_fill_part(id, Part::Slice(index), make).await?;
+                storage
+                    .get_or_fill_part(id, Part::Slice(index), make)
+                    .await?;
             }
             break;
         }
@@ -171,7 +177,10 @@ impl SlicedObject {
             return Err(failure);
         }
         if self.cache.log.allows() {
-            tracing::warn!(path = self.request.path(), "dropped a sliced object: {CHANGED}");
+            tracing::warn!(
+                path = self.request.path(),
+                "dropped a sliced object: {CHANGED}"
+            );
         }
         self.cache.storage.remove(&self.request.key, stored.id);
         if ignores_ranges {
@@ -183,15 +192,23 @@ impl SlicedObject {
 
 impl Download {
     async fn open_next_slice(&mut self) -> Result<(), Failure> {
-        let Self { slices, remaining, .. } = &*self;
+        let Self {
+            slices, remaining, ..
+        } = &*self;
         let (index, id) = (remaining.start / SLICE_SIZE, slices.object.head.id);
         let slice = index * SLICE_SIZE..((index + 1) * SLICE_SIZE).min(slices.length);
-        let (open_reader, mut used) = (self.reader.take().filter(|reader| reader.is_at(&slice)), None);
+        let (open_reader, mut used) = (
+            self.reader.take().filter(|reader| reader.is_at(&slice)),
+            None,
+        );
         let (storage, part) = (&self.slices.cache.storage, Part::Slice(index));
         let content = match open_reader {
-            Some(reader) if self.keeps_reader => {
-                storage.fill_part(id, part, used.insert(reader).clone().read_slice(slice.clone()), None)
-            }
+            Some(reader) if self.keeps_reader => storage.fill_part(
+                id,
+                part,
+                used.insert(reader).clone().read_slice(slice.clone()),
+                None,
+            ),
             open_reader => {
                 let make = async || {
                     let reader = match open_reader {

@@ -40,8 +40,15 @@ impl SpillDir {
             return None;
         }
         let write = move || {
-            let new =
-                || Some(SpillFile(tempfile::tempfile_in(folder).ok()?, budget.reservation().into()).into());
+            let new = || {
+                Some(
+                    SpillFile(
+                        tempfile::tempfile_in(folder).ok()?,
+                        budget.reservation().into(),
+                    )
+                    .into(),
+                )
+            };
             let spill: Arc<SpillFile> = spill.or_else(new)?;
             let fits = (spill.1.lock().unwrap_or_else(PoisonError::into_inner)).grow(size);
             (fits

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::{CacheOutcome, Caller, Response, RenditionCache};
+use menshen_exchange::{CacheOutcome, Caller, RenditionCache, Response};
 
 use super::key::Key;
 use super::object::{Content, Object};
@@ -91,13 +91,15 @@ impl WorkerCache {
 
     pub(super) fn is_uncacheable(&self, request: &CacheRequest) -> bool {
         let slot = &self.slots.borrow()[self.storage.hash(&request.key) as usize % SLOTS];
-        slot.uncacheable.as_ref().is_some_and(|(key, version, since)| {
-            let is_new = request
-                .arrived_at
-                .duration_since(*since)
-                .is_ok_and(|age| age < UNCACHEABLE_TTL);
-            is_new && *key == request.key && self.storage.is_unchanged(*version)
-        })
+        slot.uncacheable
+            .as_ref()
+            .is_some_and(|(key, version, since)| {
+                let is_new = request
+                    .arrived_at
+                    .duration_since(*since)
+                    .is_ok_and(|age| age < UNCACHEABLE_TTL);
+                is_new && *key == request.key && self.storage.is_unchanged(*version)
+            })
     }
 
     /// The mark applies only to later requests, so that this one still renews the shared cache's

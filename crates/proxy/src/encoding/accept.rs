@@ -144,7 +144,10 @@ mod tests {
         ] {
             assert_eq!(accepted(field).best(), best, "{field}");
         }
-        assert_eq!(AcceptEncoding::from_headers(&HeaderMap::new()), AcceptEncoding::IDENTITY);
+        assert_eq!(
+            AcceptEncoding::from_headers(&HeaderMap::new()),
+            AcceptEncoding::IDENTITY
+        );
     }
 
     proptest! {

@@ -4,7 +4,7 @@ use http::HeaderMap;
 use http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH};
 use http_body::Body as _;
 use menshen_exchange::Response;
-use menshen_exchange::headers::{GrpcKind, has_content_type, is_stream, list_items, list_contains};
+use menshen_exchange::headers::{GrpcKind, has_content_type, is_stream, list_contains, list_items};
 
 use super::accept::Coding;
 
@@ -32,13 +32,17 @@ pub struct ContentInfo {
 impl ContentInfo {
     pub fn from_response(response: &Response, is_head: bool, stream_types: &[String]) -> Self {
         let headers = response.headers();
-        let (is_text, is_stream) = (has_content_type(headers, is_text), is_stream(headers, stream_types));
+        let (is_text, is_stream) = (
+            has_content_type(headers, is_text),
+            is_stream(headers, stream_types),
+        );
         let declared = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
         let actual = response.body().size_hint().exact();
         Self {
             coding: coded(headers),
             is_text,
-            is_compressible: !is_stream && (is_text || has_content_type(headers, is_uncompressed_binary)),
+            is_compressible: !is_stream
+                && (is_text || has_content_type(headers, is_uncompressed_binary)),
             no_transform: forbids_transforms(headers),
             length: actual.filter(|_| !is_head).or_else(declared),
         }

@@ -10,7 +10,7 @@ use http_body_util::StreamBody;
 use menshen_exchange::{Body, Failure};
 use menshen_runtime::log::Throttle;
 
-use super::chunker::{Flush, Chunker};
+use super::chunker::{Chunker, Flush};
 use super::head::remove_digests;
 use super::pool::CodecPool;
 

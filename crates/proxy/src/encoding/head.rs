@@ -2,7 +2,7 @@
 
 use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, ETAG, IF_NONE_MATCH, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::headers::{list_items, list_contains};
+use menshen_exchange::headers::{list_contains, list_items};
 
 use super::accept::Coding;
 

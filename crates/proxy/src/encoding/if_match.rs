@@ -25,7 +25,9 @@ pub async fn restore_tags(request: &mut Request, origin: &dyn Fetch, caller: &Ca
             if strong_tag(current.headers()).is_some() {
                 let lines = request.headers().get_all(IF_MATCH).iter();
                 let lines = Vec::from_iter(lines.filter_map(|line| line.to_str().ok()));
-                if let Ok(strong) = HeaderValue::try_from(lines.join(", ").replace(WEAK_PREFIX, "\"")) {
+                if let Ok(strong) =
+                    HeaderValue::try_from(lines.join(", ").replace(WEAK_PREFIX, "\""))
+                {
                     request.headers_mut().insert(IF_MATCH, strong);
                 }
             }

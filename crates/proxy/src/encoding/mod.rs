@@ -100,10 +100,18 @@ impl Encoding {
         if matches!(status.as_u16(), 204..=206 | 304) {
             return Ok(response);
         }
-        if !self.policy.plan(&content, &preferences.accepted).changes_bytes() {
+        if !self
+            .policy
+            .plan(&content, &preferences.accepted)
+            .changes_bytes()
+        {
             return Ok(response);
         }
-        Box::pin(self.transformer.transform(response, content, self.policy, &preferences)).await
+        Box::pin(
+            self.transformer
+                .transform(response, content, self.policy, &preferences),
+        )
+        .await
     }
 
     /// Fetches, and retries with a modified request if the response cannot be served to the client.
@@ -134,17 +142,19 @@ impl Encoding {
                 preferences.accepted
             };
             headers.insert(ACCEPT_ENCODING, offer.to_header_value());
-            let offers_more_than_client = offer.accepts_all() && !preferences.accepted.accepts_all();
+            let offers_more_than_client =
+                offer.accepts_all() && !preferences.accepted.accepts_all();
 
-            let fetching = self
-                .inner
-                .fetch(take_request(request, is_ranged || offers_more_than_client), caller);
+            let fetching = self.inner.fetch(
+                take_request(request, is_ranged || offers_more_than_client),
+                caller,
+            );
             let response = fetching.await?;
-            let mut content = ContentInfo::from_response(&response, preferences.is_head, &self.stream_types);
+            let mut content =
+                ContentInfo::from_response(&response, preferences.is_head, &self.stream_types);
             content.no_transform |= preferences.no_transform;
 
-            let is_unreadable =
-                matches!(content.coding, ContentCoding::Supported(coding) if !preferences.accepted.accepts(coding));
+            let is_unreadable = matches!(content.coding, ContentCoding::Supported(coding) if !preferences.accepted.accepts(coding));
             // All codings share one date, so a date in `If-Range` cannot show which one is being
             // resumed.
             let may_mix = resumes_by_date
@@ -172,13 +182,19 @@ impl Encoding {
     }
 
     /// Whether a range response's offsets refer to bytes that differ from those the client gets.
-    fn needs_full_body(&self, response: &Response, content: &ContentInfo, preferences: &ClientPreferences) -> bool {
+    fn needs_full_body(
+        &self,
+        response: &Response,
+        content: &ContentInfo,
+        preferences: &ClientPreferences,
+    ) -> bool {
         let plan = self.policy.plan(content, &preferences.accepted);
         // A multipart 206 or a 416 does not show the resource's content type.
         let may_rewrite = self.policy.rewrite && !content.no_transform;
         match response.status() {
             StatusCode::PARTIAL_CONTENT => {
-                let in_parts = has_content_type(response.headers(), |name| name == "multipart/byteranges");
+                let in_parts =
+                    has_content_type(response.headers(), |name| name == "multipart/byteranges");
                 plan.decode.is_some() || plan.rewrite || may_rewrite && in_parts
             }
             StatusCode::RANGE_NOT_SATISFIABLE => may_rewrite,

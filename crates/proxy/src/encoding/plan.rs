@@ -29,11 +29,14 @@ impl Policy {
         let rewrite = self.rewrite && content.is_text;
         let decode = sent.filter(|coding| rewrite || !client.accepts(*coding));
         let is_plain = sent == decode;
-        let worth_compressing = content.is_compressible && !(content.is_small() && client.accepts_identity());
+        let worth_compressing =
+            content.is_compressible && !(content.is_small() && client.accepts_identity());
         Plan {
             decode,
             rewrite,
-            encode: client.best().filter(|_| self.compress && is_plain && worth_compressing),
+            encode: client
+                .best()
+                .filter(|_| self.compress && is_plain && worth_compressing),
         }
     }
 

@@ -96,7 +96,9 @@ mod tests {
     fn places_run_out_and_come_back() {
         let pool = CodecPool::start().unwrap();
         let clone = pool.clone();
-        let mut places: Vec<_> = std::iter::from_fn(|| pool.try_acquire_encoder()).take(1000).collect();
+        let mut places: Vec<_> = std::iter::from_fn(|| pool.try_acquire_encoder())
+            .take(1000)
+            .collect();
         assert_eq!(places.len(), MAX_PER_CLIENT_ENCODERS);
         places.pop();
         assert!(clone.try_acquire_encoder().is_some());

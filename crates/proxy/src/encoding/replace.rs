@@ -108,7 +108,9 @@ impl Filter for Replacer {
     ) -> Result<bool, Failure> {
         self.pending.extend_from_slice(input.unwritten());
         input.advance(input.unwritten().len());
-        let (used, done) = self.rules.apply(&self.pending, flush == Flush::Finish, output);
+        let (used, done) = self
+            .rules
+            .apply(&self.pending, flush == Flush::Finish, output);
         self.pending = self.pending[used..].to_vec();
         Ok(done)
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use menshen_exchange::{Body, Failure, Response, RenditionCache};
+use menshen_exchange::{Body, Failure, RenditionCache, Response};
 
 use super::accept::Coding;
 use super::chunker::{LINGER, length_if_small};
-use super::codec::{EncoderScope, CORRUPT, Decoder, Encoder};
+use super::codec::{CORRUPT, Decoder, Encoder, EncoderScope};
 use super::content::ContentInfo;
 use super::filter_body::FilterContext;
 use super::plan::{Plan, Policy};
@@ -77,7 +77,9 @@ impl Transformer {
                 object.get_or_create(name, Box::new(make)).await
             }
             None => {
-                let permit = plan.encode.and_then(|_| self.filters.pool.try_acquire_encoder());
+                let permit = plan
+                    .encode
+                    .and_then(|_| self.filters.pool.try_acquire_encoder());
                 // If no encoder is available, send the body uncompressed rather than wait.
                 plan.encode = plan.encode.filter(|_| permit.is_some());
                 self.body_factory(
@@ -98,7 +100,9 @@ impl Transformer {
     /// form.
     fn rendition_name(&self, plan: Plan) -> Option<&str> {
         match plan.rewrite {
-            true => Some(&self.rewritten_names[plan.encode.map_or(0, |coding| coding as usize + 1)]),
+            true => {
+                Some(&self.rewritten_names[plan.encode.map_or(0, |coding| coding as usize + 1)])
+            }
             false => plan.encode.map(Coding::name),
         }
     }
@@ -116,7 +120,9 @@ impl Transformer {
             if let Some(coding) = plan.decode {
                 let decoded = filters.filter(body, Decoder::new(coding));
                 body = Body::new(decoded.map_err(move |failure| {
-                    if let Some(RenditionCache(object)) = stored.as_ref().filter(|_| failure == CORRUPT) {
+                    if let Some(RenditionCache(object)) =
+                        stored.as_ref().filter(|_| failure == CORRUPT)
+                    {
                         object.discard();
                     }
                     failure

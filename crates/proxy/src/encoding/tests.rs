@@ -9,11 +9,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
-use menshen_exchange::{Renditions, RenditionCache};
+use menshen_exchange::{RenditionCache, Renditions};
 use proxy_config::{Config, Service};
 
 use super::accept::Coding;
-use super::codec::{EncoderScope, CORRUPT, Decoder, Encoder};
+use super::codec::{CORRUPT, Decoder, Encoder, EncoderScope};
 use super::filter_body::FilterContext;
 use super::pool::CHUNK_SIZE;
 use super::*;
@@ -49,7 +49,14 @@ fn encoded(filters: &Rc<FilterContext>, coding: Coding, body: Body) -> Body {
 async fn each_coding_comes_back_whole_at_any_size_and_chunking() {
     let filters = filters();
     for coding in Coding::ALL {
-        for length in [0, 1, CHUNK_SIZE - 1, CHUNK_SIZE, 2 * CHUNK_SIZE, 3 * CHUNK_SIZE + 1] {
+        for length in [
+            0,
+            1,
+            CHUNK_SIZE - 1,
+            CHUNK_SIZE,
+            2 * CHUNK_SIZE,
+            3 * CHUNK_SIZE + 1,
+        ] {
             for plain in [text(length), vec![b'a'; length].into()] {
                 let packed = encoded(&filters, coding, in_chunks(&plain, 5000));
                 let packed = collect_body(packed).await.unwrap();
@@ -75,7 +82,12 @@ async fn a_body_cut_anywhere_or_followed_by_rubbish_fails() {
         let cut = (1..packed.len()).map(|length| packed.slice(..length));
         for bad in cut.chain([[&packed, &b"rubbish"[..]].concat().into()]) {
             let body = filters.filter(bad.clone().into(), Decoder::new(coding));
-            assert_eq!(collect_body(body).await, Err(CORRUPT), "{coding:?} {}", bad.len());
+            assert_eq!(
+                collect_body(body).await,
+                Err(CORRUPT),
+                "{coding:?} {}",
+                bad.len()
+            );
         }
     }
 }
@@ -104,7 +116,8 @@ async fn all_that_came_before_a_silence_gets_through_both_codecs() {
         for length in [1, CHUNK_SIZE, 3 * CHUNK_SIZE + 1] {
             for plain in [text(length), vec![b'a'; length].into()] {
                 let silent = Body::stream(stream::iter([plain]).chain(stream::pending()));
-                let mut body = filters.filter(encoded(&filters, coding, silent), Decoder::new(coding));
+                let mut body =
+                    filters.filter(encoded(&filters, coding, silent), Decoder::new(coding));
                 let mut received = 0;
                 while received < length {
                     let frame = tokio::time::timeout(Duration::from_secs(60), body.frame()).await;

@@ -37,13 +37,19 @@ pub struct TokenBuckets {
 impl TokenBuckets {
     pub fn new(rate: Rate, keys: usize, workers: usize) -> Self {
         let cost = (1e12 / rate.per_second).ceil() as u64;
-        let window = cost.saturating_mul(rate.burst as u64).div_ceil(PICOS_PER_MICRO);
+        let window = cost
+            .saturating_mul(rate.burst as u64)
+            .div_ceil(PICOS_PER_MICRO);
         let lease = MAX_LEASE.min(window / (BURST_LEASE_DIVISOR * workers as u64));
         Self {
             table: Table::new(keys),
             cost,
             refill_time: window,
-            lease_size: if lease * PICOS_PER_MICRO < 2 * cost { 0 } else { lease },
+            lease_size: if lease * PICOS_PER_MICRO < 2 * cost {
+                0
+            } else {
+                lease
+            },
         }
     }
 

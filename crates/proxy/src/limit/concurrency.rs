@@ -51,7 +51,9 @@ impl ConcurrencyLimit {
 
     pub fn has_capacity(&self, key: Key, worker: usize) -> bool {
         match self {
-            Self::Shared(shards) => shards_from_own(shards, worker).any(|(_, row)| row.has_capacity()),
+            Self::Shared(shards) => {
+                shards_from_own(shards, worker).any(|(_, row)| row.has_capacity())
+            }
             Self::ByKey { table, max } => {
                 let found = KeyLookup::scan(table, key);
                 found.in_use < *max && found.candidate.is_some()
@@ -67,7 +69,10 @@ impl ConcurrencyLimit {
             Self::ByKey { table, max } => loop {
                 let found = KeyLookup::scan(table, key);
                 let (slot_index, seen) = found.candidate.filter(|_| found.in_use < *max)?;
-                let (slot, next) = (self.slot(slot_index), Slot::pack(key, Slot::count(seen) + 1));
+                let (slot, next) = (
+                    self.slot(slot_index),
+                    Slot::pack(key, Slot::count(seen) + 1),
+                );
                 if slot.compare_exchange(seen, next, SeqCst, SeqCst).is_ok() {
                     // Another worker may have put this key in another slot meanwhile.
                     if KeyLookup::scan(table, key).in_use <= *max {

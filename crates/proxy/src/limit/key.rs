@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use ipnet::{IpNet, Ipv6Net};
-use proxy_config::{LimitKey, Config};
+use proxy_config::{Config, LimitKey};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -40,7 +40,8 @@ impl<'a> RequestSource<'a> {
             LimitKey::Header(name) => {
                 let mut lines = self.headers.get_all(name).iter();
                 let only = lines.next().filter(|_| lines.next().is_none());
-                only.filter(|value| !value.is_empty()).map(ClientKey::Header)
+                only.filter(|value| !value.is_empty())
+                    .map(ClientKey::Header)
             }
         };
         Some(named.unwrap_or_else(|| ClientKey::Client(self.network())))
@@ -151,6 +152,9 @@ mod tests {
         for fields in [&[][..], &[("key", "")], &[("key", "a"), ("key", "b")]] {
             assert_eq!(client_key(&by, "192.0.2.1", fields), "client 192.0.2.1");
         }
-        assert_eq!(client_key(&LimitKey::Gate, "192.0.2.1", &[]), "client 192.0.2.1");
+        assert_eq!(
+            client_key(&LimitKey::Gate, "192.0.2.1", &[]),
+            "client 192.0.2.1"
+        );
     }
 }

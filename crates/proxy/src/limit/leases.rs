@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::buckets::{TokenBuckets, Micros, PICOS_PER_MICRO};
+use super::buckets::{Micros, PICOS_PER_MICRO, TokenBuckets};
 use super::table::Key;
 
 /// Keys that may hold a lease on one worker. Others go to the shared bucket each time.

@@ -22,8 +22,8 @@ use menshen_metrics::{Counter, LIMITED, Metrics};
 use proxy_config::LimitKey;
 use tokio::time::Instant;
 
-pub use self::buckets::TokenBuckets;
 use self::buckets::Micros;
+pub use self::buckets::TokenBuckets;
 pub use self::concurrency::ConcurrencyLimit;
 pub use self::key::{RequestSource, client_address};
 pub use self::leases::Leases;
@@ -68,7 +68,8 @@ impl Limiters {
     }
 
     pub fn prune(&mut self) {
-        self.local_rules.retain(|_, local_rule| local_rule.strong_count() > 0);
+        self.local_rules
+            .retain(|_, local_rule| local_rule.strong_count() > 0);
     }
 }
 
@@ -92,7 +93,11 @@ impl Limiter {
         source: RequestSource<'_>,
         now: Instant,
     ) -> Result<Permit, Failure> {
-        let keys: Vec<Key> = self.0.iter().map(|(local_rule, _)| local_rule.key(source)).collect();
+        let keys: Vec<Key> = self
+            .0
+            .iter()
+            .map(|(local_rule, _)| local_rule.key(source))
+            .collect();
         let limits = || self.0.iter().zip(keys.iter().copied());
         let reject = |(local_rule, rejections): &(Rc<LocalRule>, Counter), wait| {
             rejections.increment();
@@ -145,7 +150,9 @@ impl LocalRule {
             .by
             .as_ref()
             .and_then(|by| source.client_key(by));
-        client_key.map_or(Key::default(), |client_key| Key(self.rule.hasher.hash_one(client_key)))
+        client_key.map_or(Key::default(), |client_key| {
+            Key(self.rule.hasher.hash_one(client_key))
+        })
     }
 
     fn micros_at(&self, now: Instant) -> Micros {
@@ -160,7 +167,9 @@ impl LocalRule {
                 let backlog = |key| leases.backlog(key, self.micros_at(now));
                 (backlog(key).max(backlog(key.secondary()))).saturating_sub(MAX_BACKLOG)
             }
-            (RuleState::Streams(concurrency), _) if !concurrency.has_capacity(key, self.worker) => CONCURRENCY_RETRY_AFTER,
+            (RuleState::Streams(concurrency), _) if !concurrency.has_capacity(key, self.worker) => {
+                CONCURRENCY_RETRY_AFTER
+            }
             _ => 0,
         }
     }
@@ -169,7 +178,12 @@ impl LocalRule {
         match (&self.rule.state, &self.leases) {
             (RuleState::Requests(_), Some(leases)) => leases.take(key, 1, self.micros_at(now))?,
             (RuleState::Streams(concurrency), _) => {
-                permit.add_slot(self, concurrency.acquire(key, self.worker).ok_or(CONCURRENCY_RETRY_AFTER)?);
+                permit.add_slot(
+                    self,
+                    concurrency
+                        .acquire(key, self.worker)
+                        .ok_or(CONCURRENCY_RETRY_AFTER)?,
+                );
             }
             _ => permit.add_throttle(self, key),
         }

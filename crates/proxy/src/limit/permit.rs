@@ -49,7 +49,8 @@ impl Permit {
 
     pub fn wrap_request(&self, request: &mut Request) {
         if !request.body().is_end_stream() {
-            let upstream = |(local_rule, key): &(Rc<LocalRule>, Key)| (local_rule.clone(), key.secondary());
+            let upstream =
+                |(local_rule, key): &(Rc<LocalRule>, Key)| (local_rule.clone(), key.secondary());
             let permit = Self {
                 slots: Vec::new(),
                 throttles: self.throttles.iter().map(upstream).collect(),
@@ -66,11 +67,19 @@ impl Permit {
         if self.slots.is_empty() && self.throttles.is_empty() {
             return body;
         }
-        let chunk_size = |(local_rule, _): &(Rc<LocalRule>, Key)| match local_rule.rule.quota.amount {
-            LimitKind::Bytes(rate) => rate.burst.min((rate.per_second / CHUNKS_PER_SECOND) as usize),
+        let chunk_size = |(local_rule, _): &(Rc<LocalRule>, Key)| match local_rule.rule.quota.amount
+        {
+            LimitKind::Bytes(rate) => rate
+                .burst
+                .min((rate.per_second / CHUNKS_PER_SECOND) as usize),
             _ => MAX_CHUNK,
         };
-        let chunk_size = self.throttles.iter().map(chunk_size).min().unwrap_or(MAX_CHUNK);
+        let chunk_size = self
+            .throttles
+            .iter()
+            .map(chunk_size)
+            .min()
+            .unwrap_or(MAX_CHUNK);
         Body::throttled(ThrottledBody {
             body,
             permit: self,
@@ -86,7 +95,8 @@ impl Permit {
         let now = Instant::now();
         let reserve = |(local_rule, key): &(Rc<LocalRule>, Key)| {
             Some(
-                local_rule.leases
+                local_rule
+                    .leases
                     .as_ref()?
                     .reserve(*key, bytes as u64, local_rule.micros_at(now)),
             )

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::RandomState;
 use std::sync::Arc;
 
-use proxy_config::{LimitKind, LimitKey, Config, Quota};
+use proxy_config::{Config, LimitKey, LimitKind, Quota};
 use tokio::time::Instant;
 
 use super::buckets::TokenBuckets;
@@ -120,8 +120,12 @@ impl Rule {
         Self {
             state: match quota.amount {
                 LimitKind::Requests(rate) => RuleState::Requests(buckets(rate, keys)),
-                LimitKind::Streams(max) if is_keyed => RuleState::Streams(ConcurrencyLimit::by_key(max, keys)),
-                LimitKind::Streams(max) => RuleState::Streams(ConcurrencyLimit::shared(max, workers)),
+                LimitKind::Streams(max) if is_keyed => {
+                    RuleState::Streams(ConcurrencyLimit::by_key(max, keys))
+                }
+                LimitKind::Streams(max) => {
+                    RuleState::Streams(ConcurrencyLimit::shared(max, workers))
+                }
                 // One for each direction.
                 LimitKind::Bytes(rate) => RuleState::Bytes(buckets(rate, 2 * keys)),
             },

@@ -172,7 +172,10 @@ fn threads_that_race_for_new_keys_are_let_in_exactly_to_the_limit() {
         let leases = Leases::new(buckets.clone());
         start.wait();
         for number in 0..5000 {
-            tokens.fetch_add(admit_burst(&leases, key(number), 2, 0) as u64, Ordering::Relaxed);
+            tokens.fetch_add(
+                admit_burst(&leases, key(number), 2, 0) as u64,
+                Ordering::Relaxed,
+            );
             let count = (0..2)
                 .filter_map(|_| concurrency.acquire(key(number), worker))
                 .count();
@@ -182,7 +185,10 @@ fn threads_that_race_for_new_keys_are_let_in_exactly_to_the_limit() {
 
     thread::scope(|scope| (0..4).for_each(|worker| drop(scope.spawn(move || race(worker)))));
 
-    assert_eq!((tokens.into_inner(), acquired.into_inner()), (15_000, 15_000));
+    assert_eq!(
+        (tokens.into_inner(), acquired.into_inner()),
+        (15_000, 15_000)
+    );
 }
 
 #[test]
@@ -202,7 +208,10 @@ fn a_million_keys_neither_grow_the_table_nor_reset_or_lock_out_a_key() {
         refused += 1 - admit_burst(worker, key(number), 1, now);
         if now % (2 * SECOND) == 0 {
             assert_eq!(
-                (admit_burst(worker, greedy, 100, now), admit_burst(worker, modest, 1, now)),
+                (
+                    admit_burst(worker, greedy, 100, now),
+                    admit_burst(worker, modest, 1, now)
+                ),
                 (2, 1)
             );
         }
@@ -228,7 +237,11 @@ fn a_full_table_of_seats_refuses_only_new_keys() {
         "{first_refused}"
     );
     let mut acquired = (0..100).map(key);
-    assert!(acquired.all(|key| concurrency.acquire(key, 0).is_some() && concurrency.acquire(key, 0).is_none()));
+    assert!(
+        acquired
+            .all(|key| concurrency.acquire(key, 0).is_some()
+                && concurrency.acquire(key, 0).is_none())
+    );
 }
 
 /// One worker of a node whose config is `top`, then two sites, each with `/a` and `/b`.
@@ -317,7 +330,11 @@ async fn streams_share_a_bandwidth_evenly_and_their_bytes_are_not_copied() {
     );
     let download = async || {
         let response = Response::new(whole.clone().into());
-        let mut body = node.admit(0, 1).unwrap().wrap_response(response).into_body();
+        let mut body = node
+            .admit(0, 1)
+            .unwrap()
+            .wrap_response(response)
+            .into_body();
         let mut next = whole.as_ptr();
         while let Some(frame) = body.frame().await {
             let data = frame.unwrap().into_data().unwrap();

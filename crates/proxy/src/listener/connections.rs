@@ -66,7 +66,10 @@ impl Connections {
 
     /// Whether the node keeps serving during this drain, so that no request may be lost.
     pub(super) fn is_graceful(&self) -> bool {
-        matches!(self.drain_reason.get(), Some(DrainReason::Close | DrainReason::HandOver))
+        matches!(
+            self.drain_reason.get(),
+            Some(DrainReason::Close | DrainReason::HandOver)
+        )
     }
 
     /// Stops accepting and asks every client to close. The future is ready when all have.
@@ -82,7 +85,10 @@ impl Connections {
     pub async fn drain(&self, drain_timeout: Duration) {
         drop(self.start_drain(DrainReason::Stop));
         self.thread_tasks.close();
-        if timeout(drain_timeout, self.thread_tasks.wait()).await.is_err() {
+        if timeout(drain_timeout, self.thread_tasks.wait())
+            .await
+            .is_err()
+        {
             tracing::warn!(
                 connections = self.thread_tasks.len(),
                 "cut off after {drain_timeout:?} (limits.drain_timeout)"

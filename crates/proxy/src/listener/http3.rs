@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use menshen_exchange::{Caller, Closed, SendError, Head, ConnectionInfo, Sink};
+use menshen_exchange::{Caller, Closed, ConnectionInfo, Head, SendError, Sink};
 use menshen_net::http3::{IncomingRequest, SendStream, Server};
 use menshen_net::quic::{Connection, Handle};
 use tokio::time::timeout;
@@ -50,7 +50,11 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
         let _ = Box::pin(timeout(limits.write_timeout, delivered)).await;
     };
     // The kernel closes TCP connections at exit, but a QUIC connection must be closed by us.
-    listener.connections.force_close.run_until_cancelled(serving).await;
+    listener
+        .connections
+        .force_close
+        .run_until_cancelled(serving)
+        .await;
 }
 
 impl Shared {
@@ -124,7 +128,8 @@ impl Shared {
         );
         send_stream.throughput = Some(self.connection_info.throughput.clone());
         let context = caller.context.clone();
-        if let Err(SendError::Cancelled) = self.listener.respond(request, caller, send_stream).await {
+        if let Err(SendError::Cancelled) = self.listener.respond(request, caller, send_stream).await
+        {
             open.count_cancel(&context);
         }
     }

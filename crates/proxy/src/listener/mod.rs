@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use menshen_exchange::Handler;
-use menshen_net::tcp::{ClientSocket, SocketControl, Io};
+use menshen_net::tcp::{ClientSocket, Io, SocketControl};
 use menshen_net::{quic, tls};
 use menshen_runtime::log::Throttle;
 use menshen_runtime::panic_guard::{AbortOnPanic, fail_point};
@@ -137,12 +137,12 @@ impl Listener {
         };
         let stream = TlsAcceptor::from(config.clone()).accept(socket).await?;
         let session = stream.get_ref().1;
-        let own = session.peer_certificates().and_then(<[_]>::first);
+        let certificate = session.peer_certificates().and_then(<[_]>::first);
         control
             .certificate
-            .set(own.map(|own| tls::fingerprint(own)));
+            .set(certificate.map(|it| tls::fingerprint(it)));
         let is_http2 = session.alpn_protocol() == Some(tls::HTTP2);
-        let sealed = tls::BufferedTlsStream::new(stream, control.throughput.clone());
-        Ok((Box::new(sealed), is_http2))
+        let stream = tls::BufferedTlsStream::new(stream, control.throughput.clone());
+        Ok((Box::new(stream), is_http2))
     }
 }

@@ -11,8 +11,8 @@ use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 use menshen_exchange::headers::is_connection_specific;
 use menshen_exchange::{
-    Body, Caller, Closed, SendError, ContentLength, Failure, Head, BodyTimeout, Request, Response, Sink, RequestContext,
-    headers, send_body,
+    Body, BodyTimeout, Caller, Closed, ContentLength, Failure, Head, Request, RequestContext,
+    Response, SendError, Sink, headers, send_body,
 };
 
 use super::Listener;
@@ -75,7 +75,9 @@ impl Listener {
                 }
                 response.map(Ok)
             });
-            let (head, body) = self.finalize_response(response.await?, is_head).into_parts();
+            let (head, body) = self
+                .finalize_response(response.await?, is_head)
+                .into_parts();
             (
                 responder.send_head(Head::from_parts(head, ()), body.is_end_stream())?,
                 body,

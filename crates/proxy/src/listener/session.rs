@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
-use menshen_exchange::{Timer, RequestContext};
+use menshen_exchange::{RequestContext, Timer};
 use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
@@ -102,7 +102,12 @@ impl Session {
 
     /// `retire` requests a GOAWAY for the caller's own reason. Each `Close` restarts the close
     /// delay.
-    pub fn poll_event(&mut self, cx: &mut Context<'_>, retire: bool, graceful: bool) -> Poll<SessionEvent> {
+    pub fn poll_event(
+        &mut self,
+        cx: &mut Context<'_>,
+        retire: bool,
+        graceful: bool,
+    ) -> Poll<SessionEvent> {
         let streams = &self.streams;
         streams.waker.register(cx.waker());
         if streams.resets.get().1 > streams.flood_threshold {
@@ -124,7 +129,10 @@ impl Session {
             } else if graceful && !streams.has_had_stream.get() {
                 // Many clients fail the request that they connected for, if GOAWAY comes first.
                 self.is_go_away_deferred = true;
-                ready!(self.timer.poll_until(cx, streams.idle_since.get() + DRAIN_GRACE));
+                ready!(
+                    self.timer
+                        .poll_until(cx, streams.idle_since.get() + DRAIN_GRACE)
+                );
             }
             SessionEvent::GoAway
         };
@@ -208,8 +216,14 @@ mod tests {
 
         drop(stream);
         assert_eq!(event_within(&mut session, 299).await, None);
-        assert_eq!(event_within(&mut session, 2).await, Some(SessionEvent::GoAway));
-        assert_eq!(event_within(&mut session, 1).await, Some(SessionEvent::Close));
+        assert_eq!(
+            event_within(&mut session, 2).await,
+            Some(SessionEvent::GoAway)
+        );
+        assert_eq!(
+            event_within(&mut session, 1).await,
+            Some(SessionEvent::Close)
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -223,12 +237,18 @@ mod tests {
         assert_eq!(event_within(&mut session, 1).await, None);
         assert!(!session.take_flood());
         stream.count_reset();
-        assert_eq!(event_within(&mut session, 1).await, Some(SessionEvent::GoAway));
+        assert_eq!(
+            event_within(&mut session, 1).await,
+            Some(SessionEvent::GoAway)
+        );
         assert_eq!([session.take_flood(), session.take_flood()], [true, false]);
 
         (0..199 + Limits::default().streams).for_each(|_| stream.count_reset());
         assert_eq!(event_within(&mut session, 1).await, None);
         stream.count_reset();
-        assert_eq!(event_within(&mut session, 1).await, Some(SessionEvent::Flooded));
+        assert_eq!(
+            event_within(&mut session, 1).await,
+            Some(SessionEvent::Flooded)
+        );
     }
 }

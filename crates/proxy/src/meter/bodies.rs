@@ -36,7 +36,9 @@ impl HttpBody for MeteredRequestBody {
             .and_then(|frame| frame.as_ref().ok()?.data_ref())
         {
             self.accounts.add(Count::BytesIn, data.len() as u64);
-            self.context.request_body_bytes.update(|sum| sum + data.len() as u64);
+            self.context
+                .request_body_bytes
+                .update(|sum| sum + data.len() as u64);
         }
         // Frame by frame, so that an upload which is cut short is not blamed on the origin.
         if !self.context.response_started.get() {
@@ -70,7 +72,11 @@ impl HttpBody for MeteredResponseBody {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let Self { body, rest, request_meter } = self.get_mut();
+        let Self {
+            body,
+            rest,
+            request_meter,
+        } = self.get_mut();
         if rest.is_empty() {
             match ready!(Pin::new(&mut *body).poll_frame(cx))
                 .map(|frame| frame.map(Frame::into_data))

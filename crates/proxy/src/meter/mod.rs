@@ -14,7 +14,9 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-use menshen_metrics::{RecordQueue, Histogram, Kind, UsageCounters, Metrics, RecordSink, STREAM_FIRST_BYTE};
+use menshen_metrics::{
+    Histogram, Kind, Metrics, RecordQueue, RecordSink, STREAM_FIRST_BYTE, UsageCounters,
+};
 
 pub use self::account::Account;
 pub use self::first_event::FirstEventScanner;
@@ -62,7 +64,8 @@ impl Meter {
 
     /// This takes locks, so do not call it per request.
     pub fn site(&self, name: &str) -> Rc<Account> {
-        let first_event_latency = || Some(self.metrics.histogram(STREAM_FIRST_BYTE, &[("site", name)]));
+        let first_event_latency =
+            || Some(self.metrics.histogram(STREAM_FIRST_BYTE, &[("site", name)]));
         self.account(&self.sites, Kind::Site, name, first_event_latency)
     }
 

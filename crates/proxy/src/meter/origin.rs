@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use menshen_exchange::{Body, Caller, Failure, Fetch, Phase, Request, Response, RequestContext};
+use menshen_exchange::{Body, Caller, Failure, Fetch, Phase, Request, RequestContext, Response};
 use menshen_metrics::Count;
 
 use super::Account;
@@ -65,8 +65,10 @@ impl MeteredOriginBody {
     #[inline(never)]
     fn record_poll(&mut self, polled: &Poll<Option<Result<Frame<Bytes>, Failure>>>) {
         let Poll::Ready(frame) = polled else {
-            self.waiting_since
-                .get_or_insert_with(|| self.head_at.unwrap_or_else(|| self.context.elapsed_micros()));
+            self.waiting_since.get_or_insert_with(|| {
+                self.head_at
+                    .unwrap_or_else(|| self.context.elapsed_micros())
+            });
             return;
         };
         if let Some(data) = frame

@@ -10,12 +10,13 @@ use http_body::Body as _;
 use menshen_exchange::headers::{GRPC_STATUS, GrpcKind, is_stream};
 use menshen_exchange::local_service::{ClientTimings, LocalService};
 use menshen_exchange::{
-    Body, Caller, GateDecision, Failure, Phase, PhaseTimings, ConnectionInfo, Request, Response, TraceContext, RequestContext,
+    Body, Caller, ConnectionInfo, Failure, GateDecision, Phase, PhaseTimings, Request,
+    RequestContext, Response, TraceContext,
 };
-use menshen_metrics::{Count, RecordDetails, Outcome, RecordKind, Record};
+use menshen_metrics::{Count, Outcome, Record, RecordDetails, RecordKind};
 
 use super::account::RequestAccounts;
-use super::bodies::{MeteredResponseBody, MAX_CHUNK, MeteredRequestBody};
+use super::bodies::{MAX_CHUNK, MeteredRequestBody, MeteredResponseBody};
 use super::first_event::FirstEventScanner;
 use super::{Account, Meter};
 
@@ -172,7 +173,9 @@ impl RequestMeter {
         {
             let now = Instant::now();
             self.accounts.for_each(|account| account.stream_opened(now));
-            self.stream = Some(StreamState::AwaitingFirstEvent(FirstEventScanner::for_response(response.headers())));
+            self.stream = Some(StreamState::AwaitingFirstEvent(
+                FirstEventScanner::for_response(response.headers()),
+            ));
         }
         *response.body_mut() = Body::new(MeteredResponseBody {
             body: take(response.body_mut()),

@@ -53,8 +53,9 @@ impl GrpcRouting {
             .services
             .iter()
             .find(|(prefix, _)| path.starts_with(prefix))?;
-        (ErrorFormat::for_request(request) == ErrorFormat::Grpc && (!is_contested || is_gate(request)))
-            .then_some(self.gates_path.as_str())
+        (ErrorFormat::for_request(request) == ErrorFormat::Grpc
+            && (!is_contested || is_gate(request)))
+        .then_some(self.gates_path.as_str())
     }
 }
 

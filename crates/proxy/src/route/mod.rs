@@ -84,14 +84,21 @@ impl<T> Routes<T> {
 
     /// Every route that the path is under, from the longest prefix.
     fn enclosing<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a (String, T)> {
-        let indices = std::iter::successors(self.find(path, |_| true), |index| self.parents[*index]);
+        let indices =
+            std::iter::successors(self.find(path, |_| true), |index| self.parents[*index]);
         indices.map(|index| &self.routes[index])
     }
 
     /// `position` is where the path would sort. Any prefix of the path is also a prefix of the
     /// route just before it.
-    fn find_before(&self, position: usize, path: &[u8], fits: impl Fn(&T) -> bool) -> Option<usize> {
-        let mut outwards = std::iter::successors(position.checked_sub(1), |index| self.parents[*index]);
+    fn find_before(
+        &self,
+        position: usize,
+        path: &[u8],
+        fits: impl Fn(&T) -> bool,
+    ) -> Option<usize> {
+        let mut outwards =
+            std::iter::successors(position.checked_sub(1), |index| self.parents[*index]);
         outwards.find(|index| {
             let (prefix, route) = &self.routes[*index];
             path.starts_with(prefix.as_bytes()) && fits(route)

@@ -20,19 +20,21 @@ pub fn replace_prefix(target: &Uri, prefix: &str, to: &str) -> Result<String, Fa
         target.path(),
         path::escape(&PathMode::CANONICAL.normalize(target.path())?),
     );
-    let rest = (raw_path.strip_prefix(prefix).filter(|rest| !has_dot_dot(rest)))
-        .or_else(|| canonical.strip_prefix(prefix))
-        // A restricted route also matches other spellings of its path.
-        .or_else(|| {
-            let (start, rest) = canonical
-                .split_at_checked(prefix.len())
-                .unwrap_or((&canonical, ""));
-            (start
-                .trim_end_matches('/')
-                .eq_ignore_ascii_case(prefix.trim_end_matches('/')))
-            .then_some(rest)
-        })
-        .ok_or(ESCAPES_ROUTE)?;
+    let rest = (raw_path
+        .strip_prefix(prefix)
+        .filter(|rest| !has_dot_dot(rest)))
+    .or_else(|| canonical.strip_prefix(prefix))
+    // A restricted route also matches other spellings of its path.
+    .or_else(|| {
+        let (start, rest) = canonical
+            .split_at_checked(prefix.len())
+            .unwrap_or((&canonical, ""));
+        (start
+            .trim_end_matches('/')
+            .eq_ignore_ascii_case(prefix.trim_end_matches('/')))
+        .then_some(rest)
+    })
+    .ok_or(ESCAPES_ROUTE)?;
     let mut joined = match to.ends_with('/') {
         true => format!("{to}{}", rest.trim_start_matches('/').replace('\\', "%5C")),
         false => format!("{to}{rest}"),

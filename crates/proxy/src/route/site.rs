@@ -55,7 +55,8 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         }
         let route = |index: usize| -> &Route { all[index].0.borrow() };
         groups.retain(|path, group| {
-            group.iter().any(|index| route(*index).has_restrictions()) && (path != "/" || group.len() > 1)
+            group.iter().any(|index| route(*index).has_restrictions())
+                && (path != "/" || group.len() > 1)
         });
         let any = |test: fn(&Route) -> bool| site.routes.iter().any(test);
         Self {
@@ -63,7 +64,8 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
             restricting: Routes::new(groups),
             grpc_routing: GrpcRouting::for_site(site),
             matches_paths: any(|it| ends_at_segment(it) || !it.conditions.paths.is_empty()),
-            matches_methods: any(Route::has_restrictions) && any(|it| !it.conditions.methods.is_empty()),
+            matches_methods: any(Route::has_restrictions)
+                && any(|it| !it.conditions.methods.is_empty()),
             all,
         }
     }
@@ -90,7 +92,10 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
                 method: &method,
                 path,
             };
-            if let Some((_, index)) = self.by_path.find_exact(to, |it| view.matches(self.route(*it))) {
+            if let Some((_, index)) = self
+                .by_path
+                .find_exact(to, |it| view.matches(self.route(*it)))
+            {
                 return Ok(&self.all[*index].0);
             }
         }
@@ -186,7 +191,10 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
             let is_bypassed =
                 |route: &Route| route.is_guarded() && !self.route(chosen).is_as_strict_as(route);
             if !is_taken && candidates.clone().any(|(_, route)| is_bypassed(route)) {
-                return Err(no_match_error(candidates.map(|(_, route)| route), view.method));
+                return Err(no_match_error(
+                    candidates.map(|(_, route)| route),
+                    view.method,
+                ));
             }
         }
         Ok(chosen)
@@ -207,7 +215,8 @@ impl RequestView<'_> {
     /// A CORS preflight lacks the real request's headers, so it matches by method alone.
     fn matches(self, route: &Route) -> bool {
         let conditions = &route.conditions;
-        let is_preflight = || preflight_method(self.request).is_some_and(|it| conditions.allows_method(&it));
+        let is_preflight =
+            || preflight_method(self.request).is_some_and(|it| conditions.allows_method(&it));
         self.matches_path(route)
             && (conditions.matches(self.method, self.request.headers())
                 || route.cors.is_some() && is_preflight())
@@ -228,7 +237,10 @@ fn ends_at_segment(route: &Route) -> bool {
 
 /// For a request that matches none of a protected path's routes.
 fn no_match_error<'a>(routes: impl Iterator<Item = &'a Route> + Clone, method: &Method) -> Failure {
-    if routes.clone().any(|route| route.conditions.allows_method(method)) {
+    if routes
+        .clone()
+        .any(|route| route.conditions.allows_method(method))
+    {
         return Failure::ConditionUnmet;
     }
     let allowed = routes

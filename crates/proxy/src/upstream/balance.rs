@@ -149,7 +149,9 @@ mod tests {
     #[test]
     fn an_origin_that_is_out_gives_up_its_own_keys_and_no_others_move() {
         let before = picks(&BY_PATH, |_| ());
-        let after = picks(&BY_PATH, |all| all[1].availability = Availability::Unhealthy);
+        let after = picks(&BY_PATH, |all| {
+            all[1].availability = Availability::Unhealthy
+        });
         assert!(
             before
                 .iter()
@@ -162,7 +164,8 @@ mod tests {
     fn a_backup_takes_what_a_slow_start_leaves_and_an_origin_that_is_out_comes_last() {
         let with = |first| {
             hundreds(&picks(&Balance::RoundRobin, |all| {
-                (all[0].availability, all[1].backup, all[2].availability) = (first, true, Availability::Unhealthy);
+                (all[0].availability, all[1].backup, all[2].availability) =
+                    (first, true, Availability::Unhealthy);
             }))
         };
         assert_eq!(with(Availability::Ready(1.0)), [30, 0, 0]);

@@ -84,13 +84,21 @@ impl Connector {
     async fn connect(&self, required: RequiredProtocol) -> Result<Connected, Failure> {
         let (target, addresses) = (&self.target, self.addresses().await?);
         let (name, protocol) = (&target.server_name, target.protocol);
-        let config =
-            (target.tls.as_ref()).map(|configs| &configs[usize::from(required == RequiredProtocol::Http1)]);
+        let config = (target.tls.as_ref())
+            .map(|configs| &configs[usize::from(required == RequiredProtocol::Http1)]);
         if let Some(config) =
             config.filter(|_| protocol == OriginProtocol::H3 && required != RequiredProtocol::Http1)
         {
             let connect = async |address| {
-                http3::Client::connect(address, name, config.clone(), self.keep_alive, self.uplink(), HEAD_SIZE).await
+                http3::Client::connect(
+                    address,
+                    name,
+                    config.clone(),
+                    self.keep_alive,
+                    self.uplink(),
+                    HEAD_SIZE,
+                )
+                .await
             };
             let client = happy_eyeballs::first_to_connect(addresses, connect).await?;
             return Ok(Connected::Multiplexed(Transport::http3(
@@ -131,8 +139,13 @@ impl Connector {
 
     /// It waits only for a name's first lookup.
     async fn addresses(&self) -> Result<Vec<SocketAddr>, Failure> {
-        let (network_path, mut updates) = (&self.target.network_path, self.target.network_path.path_state.subscribe());
-        let path_state = updates.wait_for(|path_state| path_state.addresses.is_some()).await;
+        let (network_path, mut updates) = (
+            &self.target.network_path,
+            self.target.network_path.path_state.subscribe(),
+        );
+        let path_state = updates
+            .wait_for(|path_state| path_state.addresses.is_some())
+            .await;
         let path_state = path_state.map_err(|_| Failure::Dns)?;
         let usable = (path_state.addresses.iter().flatten())
             .filter(|address| uplink::can_reach(self.uplink(), **address));

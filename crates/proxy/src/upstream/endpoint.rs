@@ -34,7 +34,11 @@ pub struct Endpoint {
 pub struct Endpoints(HashMap<*const Target, Weak<Endpoint>>);
 
 impl Endpoints {
-    pub(super) fn get_or_create(&mut self, target: &Arc<Target>, keep_alive: Duration) -> Rc<Endpoint> {
+    pub(super) fn get_or_create(
+        &mut self,
+        target: &Arc<Target>,
+        keep_alive: Duration,
+    ) -> Rc<Endpoint> {
         let known = self.0.entry(Arc::as_ptr(target)).or_default();
         let endpoint = known
             .upgrade()
@@ -50,9 +54,16 @@ impl Endpoints {
 
 impl Endpoint {
     pub(super) fn new(target: &Arc<Target>, keep_alive: Duration) -> Rc<Self> {
-        let (origin, mut updates) = (&target.network_path.key.origin, target.network_path.path_state.subscribe());
+        let (origin, mut updates) = (
+            &target.network_path.key.origin,
+            target.network_path.path_state.subscribe(),
+        );
         let mut known = updates.borrow_and_update().clone();
-        let pool = Pool::start(Connector::new(target.clone(), known.active_uplink, keep_alive));
+        let pool = Pool::start(Connector::new(
+            target.clone(),
+            known.active_uplink,
+            keep_alive,
+        ));
         Rc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
             let path_watcher = async move {
@@ -80,7 +91,9 @@ impl Endpoint {
 
     fn on_path_change(&self, before: &PathState, now: &PathState, keep_alive: Duration) {
         let is_listed = |address| now.addresses.iter().flatten().any(|it| it == address);
-        if before.active_uplink != now.active_uplink || !before.addresses.iter().flatten().all(is_listed) {
+        if before.active_uplink != now.active_uplink
+            || !before.addresses.iter().flatten().all(is_listed)
+        {
             let connector = Connector::new(self.target.clone(), now.active_uplink, keep_alive);
             let old = self.pool.replace(Pool::start(connector));
             if now.is_dead(before.active_uplink) {
@@ -110,7 +123,10 @@ impl ActiveRequest {
     /// Logs a failure with the details that its client does not get, and returns it.
     pub fn log_failure(&self, failure: Failure, trace_id: TraceId) -> Failure {
         if self.route.log.as_ref().is_some_and(|log| log.allows()) {
-            let (route, origin) = (&self.route.name, &self.endpoint.target.network_path.key.origin);
+            let (route, origin) = (
+                &self.route.name,
+                &self.endpoint.target.network_path.key.origin,
+            );
             match &failure {
                 Failure::Tls { cause } => {
                     tracing::warn!(route, %origin, %trace_id, cause, "{failure}")

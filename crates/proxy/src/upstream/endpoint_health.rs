@@ -41,7 +41,12 @@ struct OpenBreaker {
 }
 
 impl EndpointHealth {
-    pub fn availability(&mut self, healthy: bool, slow_start: Duration, now: Instant) -> Availability {
+    pub fn availability(
+        &mut self,
+        healthy: bool,
+        slow_start: Duration,
+        now: Instant,
+    ) -> Availability {
         if std::mem::replace(&mut self.was_unhealthy, !healthy) && healthy {
             self.recover(now);
         }
@@ -49,9 +54,11 @@ impl EndpointHealth {
         match (self.open, self.recovered) {
             _ if !healthy => Availability::Unhealthy,
             (Some(open), _) if now < open.next_trial => Availability::BreakerOpen,
-            (None, Some(since)) => {
-                Availability::Ready((now - since).div_duration_f64(slow_start).max(SLOW_START_SHARE))
-            }
+            (None, Some(since)) => Availability::Ready(
+                (now - since)
+                    .div_duration_f64(slow_start)
+                    .max(SLOW_START_SHARE),
+            ),
             _ => Availability::Ready(1.0),
         }
     }
@@ -124,8 +131,11 @@ mod tests {
 
     #[test]
     fn failures_in_a_row_open_it_and_one_trial_brings_it_slowly_back() {
-        let (mut health, breaker, start) =
-            (EndpointHealth::default(), Breaker::default(), Instant::now());
+        let (mut health, breaker, start) = (
+            EndpointHealth::default(),
+            Breaker::default(),
+            Instant::now(),
+        );
         let at = |seconds| start + seconds * SECOND;
         (0..4).for_each(|_| assert!(!health.on_failure(&breaker, start, start)));
         health.on_success(start, start);
@@ -134,11 +144,20 @@ mod tests {
 
         // A request sent before the breaker opened does not close it.
         health.on_success(start, at(2));
-        assert_eq!(health.availability(true, RAMP, at(5)), Availability::BreakerOpen);
-        assert_eq!(health.availability(true, RAMP, at(6)), Availability::Ready(1.0));
+        assert_eq!(
+            health.availability(true, RAMP, at(5)),
+            Availability::BreakerOpen
+        );
+        assert_eq!(
+            health.availability(true, RAMP, at(6)),
+            Availability::Ready(1.0)
+        );
         health.on_request(&breaker, at(6));
         health.on_failure(&breaker, at(6), at(6));
-        assert_eq!(health.availability(true, RAMP, at(15)), Availability::BreakerOpen);
+        assert_eq!(
+            health.availability(true, RAMP, at(15)),
+            Availability::BreakerOpen
+        );
 
         health.on_request(&breaker, at(16));
         health.on_success(at(16), at(16));
@@ -149,8 +168,14 @@ mod tests {
     #[test]
     fn passing_the_health_check_again_begins_a_slow_start() {
         let (mut health, now) = (EndpointHealth::default(), Instant::now());
-        assert_eq!(health.availability(false, RAMP, now), Availability::Unhealthy);
-        assert_eq!(health.availability(true, RAMP, now), Availability::Ready(0.1));
+        assert_eq!(
+            health.availability(false, RAMP, now),
+            Availability::Unhealthy
+        );
+        assert_eq!(
+            health.availability(true, RAMP, now),
+            Availability::Ready(0.1)
+        );
     }
 
     proptest! {

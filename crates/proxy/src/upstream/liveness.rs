@@ -52,7 +52,8 @@ impl Liveness {
         loop {
             sleep(PING_AFTER.min(keep_alive)).await;
             let (count, last) = self.pings.get();
-            let may_ping = count < PING_LIMIT.0 || last.is_some_and(|at| at.elapsed() > PING_LIMIT.1);
+            let may_ping =
+                count < PING_LIMIT.0 || last.is_some_and(|at| at.elapsed() > PING_LIMIT.1);
             if !may_ping {
                 self.is_retired
                     .update(|it| it || self.is_unresponsive(keep_alive));

@@ -23,9 +23,12 @@ pub(super) fn rewrite_locations<'a>(
             && let Some(sent_host) = headers.get(HOST).and_then(authority)
         {
             let forwarded_proto = list_items(headers, FORWARDED_PROTO.clone()).next();
-            let is_secure =
-                request.caller.tls || forwarded_proto.is_some_and(|it| it.eq_ignore_ascii_case(b"https"));
-            let public = public.as_ref().and_then(authority).unwrap_or(sent_host.clone());
+            let is_secure = request.caller.tls
+                || forwarded_proto.is_some_and(|it| it.eq_ignore_ascii_case(b"https"));
+            let public = public
+                .as_ref()
+                .and_then(authority)
+                .unwrap_or(sent_host.clone());
             let public_url = (location.to_str().ok())
                 .and_then(|it| public_url(it, &sent_host, (is_secure, &public), origins.clone()));
             if let Some(public_url) = public_url.and_then(|it| it.try_into().ok()) {

@@ -31,9 +31,9 @@ use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use menshen_exchange::headers::{
-    GrpcKind, apply_edits, expects_continue, remove_hop_by_hop, is_connection_auth,
+    GrpcKind, apply_edits, expects_continue, is_connection_auth, remove_hop_by_hop,
 };
-use menshen_exchange::{Caller, Failure, Fetch, PinnedOrigin, Head, Request, Response};
+use menshen_exchange::{Caller, Failure, Fetch, Head, PinnedOrigin, Request, Response};
 use menshen_metrics::{BREAKER_OPENED, Counter, Metrics};
 use menshen_runtime::log::Throttle;
 use proxy_config::{Limits, OriginHost};
@@ -42,12 +42,12 @@ use tokio::time::Instant;
 
 use self::balance::Candidate;
 use self::dial::RequiredProtocol;
-use self::endpoint::{Endpoint, Endpoints, ActiveRequest};
+use self::endpoint::{ActiveRequest, Endpoint, Endpoints};
 use self::endpoint_health::Availability;
 pub use self::monitor::UpstreamMonitor;
 use self::pool::Lease;
-pub use self::registry::{UpstreamRegistry, Target, auth_upstream_name, upstream_name};
-use self::retry::{RetryTarget, RetryBudget, FailureCause, RetryCounters, FailedAttempt};
+pub use self::registry::{Target, UpstreamRegistry, auth_upstream_name, upstream_name};
+use self::retry::{FailedAttempt, FailureCause, RetryBudget, RetryCounters, RetryTarget};
 use self::timeouts::{Deadline, ResponseTimer};
 use self::upload::Upload;
 
@@ -124,8 +124,9 @@ impl Upstreams {
             .iter()
             .zip(&settings.members)
             .filter(|(_, configured)| !configured.backup);
-        self.in_use
-            .extend(first.map(|(endpoint, _)| (Rc::downgrade(endpoint), Rc::downgrade(&built.route))));
+        self.in_use.extend(
+            first.map(|(endpoint, _)| (Rc::downgrade(endpoint), Rc::downgrade(&built.route))),
+        );
         built
     }
 
@@ -225,7 +226,11 @@ impl Upstream {
     }
 
     /// An upstream of this one origin, which ignores its health.
-    fn for_health_check(settings: &proxy_config::Upstream, target: &Arc<Target>, limits: Limits) -> Self {
+    fn for_health_check(
+        settings: &proxy_config::Upstream,
+        target: &Arc<Target>,
+        limits: Limits,
+    ) -> Self {
         let (mut settings, name) = (settings.clone(), String::new());
         settings
             .members
@@ -240,7 +245,11 @@ impl Upstream {
         Self::new(route, endpoints, Vec::new(), RetryCounters::default())
     }
 
-    async fn fetch_with_retries(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
+    async fn fetch_with_retries(
+        &self,
+        request: Request,
+        caller: &Caller,
+    ) -> Result<Response, Failure> {
         let (mut head, body) = request.into_parts();
         // RFC 8470 §6.1.
         if caller.is_handshake_pending() && self.route.settings.early_data {
@@ -273,23 +282,27 @@ impl Upstream {
         loop {
             tried |= 1 << index;
             let (active, began) = self.begin_attempt(index, &mut request);
-            let FailedAttempt { failure, cause } = match Self::attempt(&active, &request, &mut wait, fresh)
-                .await
-            {
-                Ok((mut response, lease)) => {
-                    if response.status() != StatusCode::OK {
-                        let origins = self.route.settings.origins();
-                        location::rewrite_locations(&mut response, &request, public.flatten(), origins);
+            let FailedAttempt { failure, cause } =
+                match Self::attempt(&active, &request, &mut wait, fresh).await {
+                    Ok((mut response, lease)) => {
+                        if response.status() != StatusCode::OK {
+                            let origins = self.route.settings.origins();
+                            location::rewrite_locations(
+                                &mut response,
+                                &request,
+                                public.flatten(),
+                                origins,
+                            );
+                        }
+                        self.record_outcome(
+                            index,
+                            began,
+                            !matches!(response.status().as_u16(), 502..=504),
+                        );
+                        return Ok(response_body::wrap(response, request, lease, active));
                     }
-                    self.record_outcome(
-                        index,
-                        began,
-                        !matches!(response.status().as_u16(), 502..=504),
-                    );
-                    return Ok(response_body::wrap(response, request, lease, active));
-                }
-                Err(failed) => failed,
-            };
+                    Err(failed) => failed,
+                };
             if let Some(client_failure) = request.upload.failure() {
                 return Err(client_failure);
             }
@@ -298,8 +311,11 @@ impl Upstream {
                 failure,
                 Failure::PoolFull(_) | Failure::OutOfDescriptors | Failure::Deadline(_)
             );
-            let is_origin_fault =
-                !is_local_fault && matches!(cause, FailureCause::Unsent | FailureCause::Broken | FailureCause::NotRetryable);
+            let is_origin_fault = !is_local_fault
+                && matches!(
+                    cause,
+                    FailureCause::Unsent | FailureCause::Broken | FailureCause::NotRetryable
+                );
             if is_origin_fault {
                 self.record_outcome(index, began, false);
             }
@@ -328,9 +344,8 @@ impl Upstream {
     fn pinned_endpoint(&self, request: &OriginRequest<'_>) -> Option<usize> {
         match request.head.extensions.get() {
             Some(PinnedOrigin(index)) => Some(*index).filter(|index| *index < self.endpoints.len()),
-            None if request.caller.has_connection_auth() => {
-                (self.endpoints.iter()).position(|it| it.pool.borrow().has_pinned_connection(request.caller))
-            }
+            None if request.caller.has_connection_auth() => (self.endpoints.iter())
+                .position(|it| it.pool.borrow().has_pinned_connection(request.caller)),
             None => None,
         }
     }
@@ -357,15 +372,20 @@ impl Upstream {
                 credit: &endpoint.credit,
             }
         });
-        let may_try =
-            |it: &Candidate| !settings.breaker.fail_fast || matches!(it.availability, Availability::Ready(_));
+        let may_try = |it: &Candidate| {
+            !settings.breaker.fail_fast || matches!(it.availability, Availability::Ready(_))
+        };
         let candidates = SmallVec::<[_; 8]>::from_iter(candidates.filter(may_try));
         let key = balance::hash_key(&settings.balance, &request.head, request.caller);
         balance::choose(&settings.balance, &candidates, key)
     }
 
     /// Also returns the start time, if the outcome is to be recorded.
-    fn begin_attempt(&self, index: usize, request: &mut OriginRequest<'_>) -> (ActiveRequest, Option<Instant>) {
+    fn begin_attempt(
+        &self,
+        index: usize,
+        request: &mut OriginRequest<'_>,
+    ) -> (ActiveRequest, Option<Instant>) {
         let (endpoint, settings) = (&self.endpoints[index], &self.route.settings);
         if let Some(common) = &request.base_headers {
             request.head.headers.clone_from(common);
@@ -383,7 +403,10 @@ impl Upstream {
         }
         let began = (!self.breaker_opened.is_empty()).then(Instant::now);
         if let Some(now) = began {
-            endpoint.health.borrow_mut().on_request(&settings.breaker, now);
+            endpoint
+                .health
+                .borrow_mut()
+                .on_request(&settings.breaker, now);
         }
         (ActiveRequest::begin(endpoint, &self.route), began)
     }
@@ -397,7 +420,7 @@ impl Upstream {
         } else if health.on_failure(breaker, began, Instant::now()) {
             self.breaker_opened[index].increment();
             let (route, origin) = (&self.route.name, &endpoint.target.network_path.key.origin);
-            tracing::warn!(route, %origin, "{} requests failed in a row, so the origin rests", breaker.failures);
+            tracing::warn!(route, %origin, "{} requests failed in a row, so the origin's circuit breaker is open", breaker.failures);
         }
     }
 
@@ -422,12 +445,18 @@ impl Upstream {
             match lease.send(request).await {
                 Ok(response) => Ok((response, lease)),
                 Err(failure @ Failure::OriginRefused) => Err(failed(FailureCause::Unread, failure)),
-                Err(failure @ Failure::OriginAborted) if reused => Err(failed(FailureCause::Stale, failure)),
+                Err(failure @ Failure::OriginAborted) if reused => {
+                    Err(failed(FailureCause::Stale, failure))
+                }
                 Err(failure @ Failure::OriginAborted) => Err(failed(FailureCause::Broken, failure)),
                 Err(failure) => Err(failed(FailureCause::NotRetryable, failure)),
             }
         });
-        let mut uplink_failed = active.pool.uplink_failed.as_ref().map(|uplink_failed| Box::pin(uplink_failed.cancelled()));
+        let mut uplink_failed = active
+            .pool
+            .uplink_failed
+            .as_ref()
+            .map(|uplink_failed| Box::pin(uplink_failed.cancelled()));
         poll_fn(|cx| {
             if let ready @ Poll::Ready(_) = sending.as_mut().poll(cx) {
                 return ready;
@@ -443,7 +472,8 @@ impl Upstream {
                     return Poll::Ready(Err(failed(FailureCause::UplinkDown { sent }, failure)));
                 }
             }
-            (wait.poll_expired(cx, request)).map(|failure| Err(failed(FailureCause::NotRetryable, failure)))
+            (wait.poll_expired(cx, request))
+                .map(|failure| Err(failed(FailureCause::NotRetryable, failure)))
         })
         .await
     }

@@ -131,7 +131,9 @@ impl Connection {
                     .poll_ready(&mut Context::from_waker(Waker::noop()));
                 !matches!(ready, Poll::Ready(Err(_)))
             }
-            ProtocolClient::Http3(client) => client.is_usable() && !liveness.is_unresponsive(*keep_alive),
+            ProtocolClient::Http3(client) => {
+                client.is_usable() && !liveness.is_unresponsive(*keep_alive)
+            }
         }
     }
 
@@ -145,7 +147,9 @@ impl Connection {
         let open = self.streams.get();
         let slot = match &self.transport.protocol {
             _ if open >= MAX_STREAMS => return None,
-            ProtocolClient::Http2(sender) if open >= sender.current_max_send_streams() => return None,
+            ProtocolClient::Http2(sender) if open >= sender.current_max_send_streams() => {
+                return None;
+            }
             ProtocolClient::Http2(_) => None,
             ProtocolClient::Http3(client) => Some(Box::new(client.try_open()?)),
         };
@@ -230,11 +234,11 @@ impl Stream {
             .send_request(head, bodiless)
             .map_err(|_| Failure::OriginRefused)?;
         if !bodiless {
-            self.upload = Some(
-                request
-                    .upload
-                    .spawn_send(Sender::new(stream, false, Reason::CANCEL)),
-            );
+            self.upload = Some(request.upload.spawn_send(Sender::new(
+                stream,
+                false,
+                Reason::CANCEL,
+            )));
         }
         let answer = poll_fn(|cx| {
             while let Some(interim) = ready!(answer.poll_informational(cx)) {

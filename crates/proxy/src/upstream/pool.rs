@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use menshen_exchange::{Caller, Failure, Phase, ConnectionInfo, Response};
+use menshen_exchange::{Caller, ConnectionInfo, Failure, Phase, Response};
 use proxy_config::Upstream;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -101,7 +101,10 @@ impl Pool {
         fresh: bool,
         settings: &Upstream,
     ) -> Result<Lease, Failure> {
-        if let Some(own) = self.pinned.borrow_mut().get_mut(&client_connection_key(caller))
+        if let Some(own) = self
+            .pinned
+            .borrow_mut()
+            .get_mut(&client_connection_key(caller))
             && let Some(connection) = std::iter::from_fn(|| own.pop()).find(|it| it.is_idle())
         {
             return Ok(Lease::Http1(connection));
@@ -117,7 +120,8 @@ impl Pool {
     }
 
     pub fn has_pinned_connection(&self, caller: &Caller) -> bool {
-        (self.pinned.borrow().get(&client_connection_key(caller))).is_some_and(|own| !own.is_empty())
+        (self.pinned.borrow().get(&client_connection_key(caller)))
+            .is_some_and(|own| !own.is_empty())
     }
 
     pub async fn warm(&self, settings: &Upstream) {
@@ -165,7 +169,11 @@ impl Pool {
     }
 
     /// If every stream is in use, this opens another connection while the pool's size allows.
-    async fn wait_or_dial(&self, required: RequiredProtocol, settings: &Upstream) -> Result<Lease, Failure> {
+    async fn wait_or_dial(
+        &self,
+        required: RequiredProtocol,
+        settings: &Upstream,
+    ) -> Result<Lease, Failure> {
         let (start, too_slow) = (
             Instant::now(),
             Failure::ConnectTimeout(settings.connect_timeout),
@@ -220,7 +228,9 @@ impl Pool {
             sleep(SWEEP_INTERVAL).await;
             let Some(pool) = pool.upgrade() else { return };
             let mut idle = pool.idle.borrow_mut();
-            idle.retain(|(since, connection)| since.elapsed() < IDLE_TIMEOUT && connection.is_idle());
+            idle.retain(|(since, connection)| {
+                since.elapsed() < IDLE_TIMEOUT && connection.is_idle()
+            });
             pool.pinned.borrow_mut().retain(|_, own| {
                 own.retain(|it| {
                     it.is_idle() && it.owner.as_ref().is_some_and(|it| it.strong_count() > 0)
@@ -228,13 +238,18 @@ impl Pool {
                 !own.is_empty()
             });
             let mut shared = pool.multiplexed.borrow_mut();
-            shared.retain(|connection| connection.idle_for() < IDLE_TIMEOUT && connection.is_usable());
+            shared.retain(|connection| {
+                connection.idle_for() < IDLE_TIMEOUT && connection.is_usable()
+            });
         }
     }
 }
 
 fn client_connection_key(caller: &Caller) -> *const ConnectionInfo {
-    caller.connection.as_ref().map_or(std::ptr::null(), Rc::as_ptr)
+    caller
+        .connection
+        .as_ref()
+        .map_or(std::ptr::null(), Rc::as_ptr)
 }
 
 /// Makes other requests wait for this connection, and wakes them however the attempt ends.

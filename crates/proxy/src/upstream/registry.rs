@@ -15,7 +15,7 @@ use proxy_config::{
 };
 use rustls::ClientConfig;
 
-use super::monitor::{HealthChecker, TaskGuard, UpstreamMonitor, NetworkPath, NetworkPathKey};
+use super::monitor::{HealthChecker, NetworkPath, NetworkPathKey, TaskGuard, UpstreamMonitor};
 
 /// One origin of one route.
 pub struct Target {
@@ -100,8 +100,11 @@ impl UpstreamRegistry {
 
     /// Starts any new lookups, probes and checks. Each stops with the last registry that has it.
     pub fn start_monitoring(&self, monitor: &UpstreamMonitor) {
-        (self.network_paths.values()).for_each(|(network_path, task_guard)| monitor.watch_path(network_path, task_guard));
-        (self.health_checkers.values()).for_each(|(health_checker, task_guard)| monitor.watch_health(health_checker, task_guard));
+        (self.network_paths.values())
+            .for_each(|(network_path, task_guard)| monitor.watch_path(network_path, task_guard));
+        (self.health_checkers.values()).for_each(|(health_checker, task_guard)| {
+            monitor.watch_health(health_checker, task_guard)
+        });
     }
 
     /// The routes and origins that are failing their health checks.
@@ -110,7 +113,8 @@ impl UpstreamRegistry {
             .health_checkers
             .iter()
             .filter(|(_, (it, _))| !it.target.healthy.load(Ordering::Relaxed));
-        unhealthy.map(|((route, origin), _)| [route.clone(), origin.to_string()])
+        unhealthy
+            .map(|((route, origin), _)| [route.clone(), origin.to_string()])
             .collect()
     }
 
@@ -121,7 +125,10 @@ impl UpstreamRegistry {
                 .iter()
                 .any(|[it, at]| it == route && *at == origin.to_string())
             {
-                health_checker.target.healthy.store(false, Ordering::Relaxed);
+                health_checker
+                    .target
+                    .healthy
+                    .store(false, Ordering::Relaxed);
             }
         }
     }
@@ -160,19 +167,24 @@ impl UpstreamRegistry {
             is_checked: settings.health_check.is_some(),
             network_path: network_path.clone(),
         };
-        let (network_path, _) = self.network_paths.entry(network_path).or_insert_with_key(|key| {
-            let new = || (Arc::new(NetworkPath::new(key.clone())), Arc::default());
-            previous.network_paths.get(key).cloned().unwrap_or_else(new)
-        });
+        let (network_path, _) = self
+            .network_paths
+            .entry(network_path)
+            .or_insert_with_key(|key| {
+                let new = || (Arc::new(NetworkPath::new(key.clone())), Arc::default());
+                previous.network_paths.get(key).cloned().unwrap_or_else(new)
+            });
         let target = previous.targets.get(&key).cloned().unwrap_or_else(|| {
-            let client =
-                |roots: &Arc<Roots>, offer| tls::client_with_identity(roots.clone(), offer, identity.clone());
+            let client = |roots: &Arc<Roots>, offer| {
+                tls::client_with_identity(roots.clone(), offer, identity.clone())
+            };
             Arc::new(Target {
                 network_path: network_path.clone(),
                 protocol: key.protocol,
                 server_name: key.server_name.clone(),
-                tls: roots
-                    .map(|(roots, _)| alpn_protocols(key.protocol).map(|offer| client(&roots, offer))),
+                tls: roots.map(|(roots, _)| {
+                    alpn_protocols(key.protocol).map(|offer| client(&roots, offer))
+                }),
                 healthy: true.into(),
             })
         });
@@ -227,7 +239,9 @@ impl UpstreamRegistry {
             .health_checkers
             .get(&key)
             .filter(|(old, _)| old.is_same_as(&health_checker));
-        let entry = unchanged.cloned().unwrap_or((health_checker.into(), Arc::default()));
+        let entry = unchanged
+            .cloned()
+            .unwrap_or((health_checker.into(), Arc::default()));
         self.health_checkers.insert(key, entry);
     }
 }

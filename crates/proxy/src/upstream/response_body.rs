@@ -17,7 +17,12 @@ use super::timeouts::Deadline;
 use super::upload::Upload;
 use super::{OriginRequest, heartbeat, timeouts};
 
-pub fn wrap(mut response: Response, request: OriginRequest<'_>, lease: Lease, active: ActiveRequest) -> Response {
+pub fn wrap(
+    mut response: Response,
+    request: OriginRequest<'_>,
+    lease: Lease,
+    active: ActiveRequest,
+) -> Response {
     let (settings, status) = (&active.route.settings, response.status());
     let is_tunnel = status == StatusCode::SWITCHING_PROTOCOLS;
     // An origin that accepts the request may go on reading it.
@@ -68,7 +73,10 @@ fn release(lease: Lease, upload: &Upload, wants_upload: bool, active: &ActiveReq
     tokio::task::spawn_local(async move {
         let mut finished = pin!(lease.finish());
         upload.touch();
-        while let Some(progress) = upload.last_progress().filter(|at| at.elapsed() < body_timeout) {
+        while let Some(progress) = upload
+            .last_progress()
+            .filter(|at| at.elapsed() < body_timeout)
+        {
             if let Ok(connection) = timeout_at(progress + body_timeout, &mut finished).await {
                 return connection
                     .into_iter()
@@ -138,7 +146,9 @@ impl HttpBody for OriginBody {
             return this.poll_idle_timeout(cx).map(|failure| Some(Err(failure)));
         };
         this.idle_since = None;
-        let frame = frame.transpose().map_err(|failure| this.attribute_failure(failure))?;
+        let frame = frame
+            .transpose()
+            .map_err(|failure| this.attribute_failure(failure))?;
         let has_ended = frame.as_ref().is_none_or(Frame::is_trailers) || this.body.is_end_stream();
         if let Some(lease) = this.lease.take_if(|_| has_ended) {
             release(lease, &this.upload, this.wants_upload, &this.active);

@@ -18,7 +18,7 @@ pub struct FailedAttempt {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum FailureCause {
-    /// No connection could be made.
+    /// No connection was obtained: connecting failed, or the pool was full.
     Unsent,
     /// The origin reported that it did not process the request, or closed before it arrived.
     Unread,
@@ -90,7 +90,8 @@ impl RetryBudget {
 
     /// Call this once for each request.
     pub fn deposit(&self) -> RetryCount {
-        self.balance.update(|balance| MAX_BALANCE.min(balance + self.ratio));
+        self.balance
+            .update(|balance| MAX_BALANCE.min(balance + self.ratio));
         RetryCount::default()
     }
 
@@ -104,12 +105,18 @@ impl RetryBudget {
     ) -> Option<RetryTarget> {
         let elsewhere = has_another.then_some(RetryTarget::AnotherOrigin);
         let (retry, is_free) = match cause {
-            FailureCause::Unread | FailureCause::UplinkDown { sent: false } if spent.resends < MAX_RESENDS => {
+            FailureCause::Unread | FailureCause::UplinkDown { sent: false }
+                if spent.resends < MAX_RESENDS =>
+            {
                 spent.resends += 1;
                 (RetryTarget::SameOrigin, true)
             }
-            FailureCause::Unsent | FailureCause::Unread | FailureCause::UplinkDown { sent: false } => (elsewhere?, true),
-            FailureCause::Stale | FailureCause::UplinkDown { sent: true } => (RetryTarget::SameOrigin, false),
+            FailureCause::Unsent
+            | FailureCause::Unread
+            | FailureCause::UplinkDown { sent: false } => (elsewhere?, true),
+            FailureCause::Stale | FailureCause::UplinkDown { sent: true } => {
+                (RetryTarget::SameOrigin, false)
+            }
             FailureCause::Broken => (elsewhere?, false),
             FailureCause::NotRetryable => return None,
         };

@@ -59,7 +59,11 @@ impl ResponseTimer {
         }
     }
 
-    pub fn poll_expired(&mut self, cx: &mut Context<'_>, request: &OriginRequest<'_>) -> Poll<Failure> {
+    pub fn poll_expired(
+        &mut self,
+        cx: &mut Context<'_>,
+        request: &OriginRequest<'_>,
+    ) -> Poll<Failure> {
         let upload = &request.upload;
         if let Poll::Ready(failure) = upload.poll_failed(cx) {
             return Poll::Ready(failure);

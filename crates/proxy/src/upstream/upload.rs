@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use menshen_exchange::{Body, Failure, BodyTimeout, Sink, copy_if_small, send_body};
+use menshen_exchange::{Body, BodyTimeout, Failure, Sink, copy_if_small, send_body};
 use proxy_config::Limits;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use menshen_access::{GroupId, PersonKey, Score};
-use models::{QuantisedEmbedding, EmbeddingBlock};
+use models::{EmbeddingBlock, QuantisedEmbedding};
 
 /// How many people are sampled for calibration. Scoring all their pairs takes a few milliseconds.
 const SAMPLE_SIZE: usize = 512;
@@ -85,7 +85,10 @@ impl Gallery {
         if row.width() != self.width {
             return;
         }
-        let room = self.open_shards.get(groups).and_then(|open| open.last().copied());
+        let room = self
+            .open_shards
+            .get(groups)
+            .and_then(|open| open.last().copied());
         let number = room.unwrap_or_else(|| {
             self.shards.push(Arc::new(Shard {
                 groups: groups.clone(),
@@ -100,7 +103,9 @@ impl Gallery {
         shard.people.push(person);
         shard.rows.push(row);
         if shard.people.len() == EmbeddingBlock::CAPACITY {
-            Arc::make_mut(&mut self.open_shards).get_mut(groups).map(Vec::pop);
+            Arc::make_mut(&mut self.open_shards)
+                .get_mut(groups)
+                .map(Vec::pop);
         }
         Arc::make_mut(&mut self.index[index_page(person)]).insert(person, number);
         (self.people, self.version) = (self.people + 1, Version::next());
@@ -113,7 +118,8 @@ impl Gallery {
             || (self.sample.last_key_value()).is_some_and(|(last, _)| person < *last);
         if is_wanted
             && self.contains(person)
-            && let Some(photo) = QuantisedEmbedding::new(photo).filter(|it| it.width() == self.width)
+            && let Some(photo) =
+                QuantisedEmbedding::new(photo).filter(|it| it.width() == self.width)
         {
             let sample = Arc::make_mut(&mut self.sample);
             sample.insert(person, photo);
@@ -177,7 +183,9 @@ impl Gallery {
     }
 
     pub fn compare(&self, person: PersonKey, probe: &QuantisedEmbedding) -> Option<Candidate> {
-        let (shard, row) = self.locate(person).filter(|_| probe.width() == self.width)?;
+        let (shard, row) = self
+            .locate(person)
+            .filter(|_| probe.width() == self.width)?;
         let score = Score(self.shards[shard].rows.score(row, probe));
         Some(Candidate { person, score })
     }

@@ -4,7 +4,7 @@ use menshen_access::{Liveness, Score};
 use menshen_runtime::timings::Stage;
 use models::{LivenessNet, ModelError};
 
-use super::{MIN_EVIDENCE, CONCLUSIVE_EVIDENCE, LivenessSignals, evidence};
+use super::{CONCLUSIVE_EVIDENCE, LivenessSignals, MIN_EVIDENCE, evidence};
 use crate::frames::{Burst, FaceImage};
 use crate::{Job, RecognizeError, Recognizer, cosine};
 
@@ -45,7 +45,11 @@ impl Recognizer {
         Ok(Some(signals))
     }
 
-    pub(super) fn is_same_face(&self, picture: &FaceImage, face: &[f32]) -> Result<bool, ModelError> {
+    pub(super) fn is_same_face(
+        &self,
+        picture: &FaceImage,
+        face: &[f32],
+    ) -> Result<bool, ModelError> {
         let embedding = self.engine.embed(&picture.image, &picture.face)?;
         Ok(cosine(&zeroize::Zeroizing::new(embedding), face) >= SAME_FACE)
     }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use menshen_access::{Gate, GateKey, Liveness, PersonKey, Reason, Zone};
 
-use super::{MAX_FRAME_EVIDENCE, LIVE_EVIDENCE, MIN_EVIDENCE, Movement, SPOOF_EVIDENCE, LivenessSignals};
+use super::{
+    LIVE_EVIDENCE, LivenessSignals, MAX_FRAME_EVIDENCE, MIN_EVIDENCE, Movement, SPOOF_EVIDENCE,
+};
 
 /// How long positive evidence and a challenge last. Someone else may stand there afterwards.
 const APPROACH_WINDOW: Duration = Duration::from_secs(10);
@@ -103,17 +105,25 @@ impl Record {
         if now >= std::mem::replace(&mut self.seen_at, now) + APPROACH_WINDOW {
             (self.evidence, self.undecided) = (self.evidence.min(0.0), 0);
         }
-        let frame_evidence = (presentation.signals).map_or(MAX_FRAME_EVIDENCE, |it| it.evidence(presentation.zone.liveness_cut));
+        let frame_evidence = (presentation.signals).map_or(MAX_FRAME_EVIDENCE, |it| {
+            it.evidence(presentation.zone.liveness_cut)
+        });
         if frame_evidence < 0.0 {
             self.expires_at = now + SPOOF_WINDOW;
         }
         let is_exempt = presentation.is_exit || presentation.has_card;
-        if presentation.zone.liveness != Liveness::Challenge && (is_exempt || !self.is_restricted(now)) {
+        if presentation.zone.liveness != Liveness::Challenge
+            && (is_exempt || !self.is_restricted(now))
+        {
             self.add_evidence(frame_evidence)
         } else if self.failures >= MAX_FAILED_CHALLENGES && !is_exempt {
             Reason::TooManyTries
         } else {
-            self.challenge(frame_evidence, presentation.signals.and_then(|it| it.movement), now)
+            self.challenge(
+                frame_evidence,
+                presentation.signals.and_then(|it| it.movement),
+                now,
+            )
         }
     }
 
@@ -122,7 +132,9 @@ impl Record {
         if self.evidence >= LIVE_EVIDENCE {
             (self.evidence, self.undecided) = (0.0, 0);
             Reason::Matched
-        } else if self.evidence.max(frame_evidence) <= SPOOF_EVIDENCE || self.evidence == MIN_EVIDENCE {
+        } else if self.evidence.max(frame_evidence) <= SPOOF_EVIDENCE
+            || self.evidence == MIN_EVIDENCE
+        {
             Reason::Spoof
         } else if self.undecided == MAX_UNDECIDED {
             self.undecided = 0;
@@ -133,7 +145,12 @@ impl Record {
         }
     }
 
-    fn challenge(&mut self, frame_evidence: f32, movement: Option<Movement>, now: Instant) -> Reason {
+    fn challenge(
+        &mut self,
+        frame_evidence: f32,
+        movement: Option<Movement>,
+        now: Instant,
+    ) -> Reason {
         let is_awaited = self.asked_at.is_some_and(|at| now < at + APPROACH_WINDOW);
         let answer = movement.filter(|_| is_awaited);
         if answer.is_some() {
@@ -152,8 +169,9 @@ impl Record {
             return Reason::ChallengeFailed;
         }
         if self.challenge.is_none() {
-            let choose =
-                |[byte]: [u8; 1]| Movement::CHALLENGES[usize::from(byte) % Movement::CHALLENGES.len()];
+            let choose = |[byte]: [u8; 1]| {
+                Movement::CHALLENGES[usize::from(byte) % Movement::CHALLENGES.len()]
+            };
             let mut byte = [0];
             self.challenge = aws_lc_rs::rand::fill(&mut byte).ok().map(|()| choose(byte));
         }

@@ -90,7 +90,8 @@ impl Recognizer {
         for (is_left, run) in turns {
             // Prefer frames turned enough to show depth, but not so far that the face is hard to
             // match.
-            let distance_from_ideal = |at: &usize| ((yaws[*at] - yaws[0]).abs() - 3.0 * MIN_TURN_YAW).abs();
+            let distance_from_ideal =
+                |at: &usize| ((yaws[*at] - yaws[0]).abs() - 3.0 * MIN_TURN_YAW).abs();
             let mut frames = Vec::from_iter(run);
             frames.sort_by(|a, b| distance_from_ideal(a).total_cmp(&distance_from_ideal(b)));
             let mut proofs = 0;
@@ -99,7 +100,8 @@ impl Recognizer {
                 let parallax = (self.engine.detector())
                     .parallax((&first.image, &first.face), (&turned.image, &turned.face))?;
                 let parallax = if is_left { parallax } else { -parallax };
-                proofs += usize::from(parallax >= MIN_PARALLAX && self.is_same_face(&turned, face)?);
+                proofs +=
+                    usize::from(parallax >= MIN_PARALLAX && self.is_same_face(&turned, face)?);
                 if proofs == FRAMES_PER_TURN {
                     proven.push(is_left);
                     break;

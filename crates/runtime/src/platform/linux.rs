@@ -23,7 +23,11 @@ const ESTABLISHED: u8 = 1;
 /// is in one of `groups`. Other packets are spread over the last group. Sockets are indexed in bind
 /// order. This needs no privileges.
 #[allow(unsafe_code)]
-pub fn attach_reuseport_filter(socket: &impl AsRawFd, groups: &[Range<usize>], mask: u32) -> io::Result<()> {
+pub fn attach_reuseport_filter(
+    socket: &impl AsRawFd,
+    groups: &[Range<usize>],
+    mask: u32,
+) -> io::Result<()> {
     use libc::{
         BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_JA, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD,
         BPF_MOD, BPF_RET, BPF_W, BPF_XOR,
@@ -123,7 +127,10 @@ pub fn bind_to_interface(socket: &Socket, name: &str) -> io::Result<()> {
 
 /// quinn-udp overrides the socket's traffic class on every packet, so this calls `sendmsg` itself.
 pub fn send_with_dscp(socket: &impl AsFd, transmit: &Transmit<'_>, class: u32) -> io::Result<()> {
-    let (to, control_messages) = (transmit.destination.into(), control_messages(transmit, class));
+    let (to, control_messages) = (
+        transmit.destination.into(),
+        control_messages(transmit, class),
+    );
     let packets = [IoSlice::new(transmit.contents)];
     let message = MsgHdr::new()
         .with_addr(&to)
@@ -140,7 +147,10 @@ fn control_messages(transmit: &Transmit<'_>, class: u32) -> Vec<u8> {
         control_messages.extend((size_of::<libc::cmsghdr>() + data.len()).to_ne_bytes());
         control_messages.extend([level, kind].map(i32::to_ne_bytes).as_flattened());
         control_messages.extend(data);
-        control_messages.resize(control_messages.len().next_multiple_of(size_of::<usize>()), 0);
+        control_messages.resize(
+            control_messages.len().next_multiple_of(size_of::<usize>()),
+            0,
+        );
     };
     let class = class | transmit.ecn.map_or(0, |ecn| ecn as u32);
     match transmit.destination.ip().to_canonical() {

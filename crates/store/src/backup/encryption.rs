@@ -45,7 +45,10 @@ pub fn decrypt<'a>(from: impl Read + 'a, master: &Key) -> Result<Box<dyn Read + 
 }
 
 pub(super) fn damaged() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "the backup is damaged or cut short")
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        "the backup is damaged or cut short",
+    )
 }
 
 fn explain(error: io::Error) -> io::Error {
@@ -74,7 +77,9 @@ mod tests {
     fn open(file: &[u8], master: &Key) -> Result<Vec<u8>, String> {
         let mut plain = Vec::new();
         let mut reader = decrypt(file, master).map_err(|error| error.to_string())?;
-        reader.read_to_end(&mut plain).map_err(|error| error.to_string())?;
+        reader
+            .read_to_end(&mut plain)
+            .map_err(|error| error.to_string())?;
         Ok(plain)
     }
 
@@ -93,11 +98,18 @@ mod tests {
             assert!(refusal.contains("another master key"), "{refusal}");
             assert!(open(&[&file[..], b"x"].concat(), &master).is_err());
             let header = file.len() - length - length.div_ceil(CHUNK) * TAG;
-            for at in (header..file.len()).step_by(CHUNK + TAG).chain([header - 20, file.len() - 1]) {
+            for at in (header..file.len())
+                .step_by(CHUNK + TAG)
+                .chain([header - 20, file.len() - 1])
+            {
                 let mut altered = file.clone();
                 altered[at] ^= 1;
                 for broken in [&altered, &file[..at]] {
-                    assert_eq!(open(broken, &master), Err(damaged().to_string()), "{length} {at}");
+                    assert_eq!(
+                        open(broken, &master),
+                        Err(damaged().to_string()),
+                        "{length} {at}"
+                    );
                 }
             }
         }

@@ -71,7 +71,10 @@ mod tests {
         let open = |order: &[usize]| {
             let mut file = header.clone();
             for &at in order {
-                file.extend(key.seal("backup", &(at as u64).to_le_bytes(), &chunks[at]).unwrap());
+                file.extend(
+                    key.seal("backup", &(at as u64).to_le_bytes(), &chunks[at])
+                        .unwrap(),
+                );
             }
             let mut plain = Vec::new();
             let read = decrypt(&file[..], &master).unwrap().read_to_end(&mut plain);

@@ -15,7 +15,7 @@ pub use newer_store::NewerStore;
 pub use restore::{RestoreError, restore};
 use tempfile::TempDir;
 
-use crate::spool::{FileName, DeletionHold, Spool};
+use crate::spool::{DeletionHold, FileName, Spool};
 use crate::{Store, StoreError, db, spool};
 
 const SCRATCH_PREFIX: &str = ".backup-";

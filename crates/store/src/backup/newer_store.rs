@@ -85,7 +85,9 @@ impl Db {
             self.copy_if_restricted(newer, key)?;
         }
         let sql = "SELECT id, lookup, erased_at, receipt FROM receipts";
-        for row in newer.query_all::<(String, Vec<u8>, i64, String)>(sql, [], |row| row.try_into())? {
+        for row in
+            newer.query_all::<(String, Vec<u8>, i64, String)>(sql, [], |row| row.try_into())?
+        {
             self.execute("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?)", row)?;
         }
         let sql = "UPDATE events SET person = NULL WHERE person NOT IN (SELECT key FROM people)";
@@ -143,7 +145,9 @@ impl Db {
             "counting_periods",
         ];
         let sql = "SELECT key, erase_after FROM people";
-        for (key, erase_after) in newer.query_all::<(PersonKey, Value)>(sql, [], |row| row.try_into())? {
+        for (key, erase_after) in
+            newer.query_all::<(PersonKey, Value)>(sql, [], |row| row.try_into())?
+        {
             let is_here = self.execute(
                 "UPDATE people SET erase_after = ? WHERE key = ?",
                 (erase_after, key),

@@ -14,7 +14,8 @@ use super::{NewerStore, SCRATCH_PREFIX};
 use crate::keys::Key;
 use crate::lock::FolderLock;
 use crate::{
-    Db, AuditAction, EventNumber, StoreError, StoreSettings, db, key_file, read_secret, write_secret,
+    AuditAction, Db, EventNumber, StoreError, StoreSettings, db, key_file, read_secret,
+    write_secret,
 };
 
 /// Event numbers skip one for each millisecond since the backup, plus this many.
@@ -97,7 +98,9 @@ pub fn restore(
     let names = fs::read_dir(scratch.path())?.map(|entry| Ok(entry?.file_name()));
     let mut names = names.collect::<io::Result<Vec<_>>>()?;
     refuse_existing(folder, &names)?;
-    let moved = newer.folder.and_then(|it| key_file::moved_location(it, &text));
+    let moved = newer
+        .folder
+        .and_then(|it| key_file::moved_location(it, &text));
     match moved.filter(|_| settings.master_key == folder.join(key_file::NAME)) {
         _ if placed.is_some() => {}
         Some(moved) => key_file::write_pointer(folder, &moved)?,
@@ -133,7 +136,8 @@ fn bring_up_to_date(
     let last = newer
         .folder
         .ok_or_else(|| "no later data folder is at hand".to_owned());
-    let last = match last.and_then(|it| db.open_newer_store(it, &[&settings.master_key], scratch.path()))
+    let last = match last
+        .and_then(|it| db.open_newer_store(it, &[&settings.master_key], scratch.path()))
     {
         Ok(last) => Some(last),
         // An edge admits nobody until it has caught up with its centre.

@@ -1,7 +1,7 @@
 //! Applies the records that an edge receives from its centre.
 
 use jiff::Timestamp;
-use menshen_access::replica::{RecordBody, Record, RecordVersion};
+use menshen_access::replica::{Record, RecordBody, RecordVersion};
 use menshen_access::{
     CampusId, Gate, GateKey, PersonKey, PhotoKey, Profile, RecordKind, RecordState, RuleId,
     Template, Zone,
@@ -24,7 +24,10 @@ const PAGE_CACHE_KIB: [i64; 2] = [2000, 128 << 10];
 impl crate::Store {
     /// Batches records into shared transactions. A record that fails does not block the others.
     pub async fn apply(&self, campus: &CampusId, records: Vec<Record>) -> Result<(), StoreError> {
-        let (is_bulk, records) = (records.len() > 4 * RECORDS_PER_JOB, std::sync::Arc::new(records));
+        let (is_bulk, records) = (
+            records.len() > 4 * RECORDS_PER_JOB,
+            std::sync::Arc::new(records),
+        );
         let job = |range: std::ops::Range<usize>| {
             let (campus, records) = (campus.clone(), records.clone());
             self.write(move |db| {
@@ -107,7 +110,9 @@ impl Db {
             {
                 Ok(())
             }
-            Some(RecordBody::Gate(gate)) if is_later(self.gate_by_id(&gate.id)?.map(|it| it.key.0))? => {
+            Some(RecordBody::Gate(gate))
+                if is_later(self.gate_by_id(&gate.id)?.map(|it| it.key.0))? =>
+            {
                 Ok(())
             }
             Some(RecordBody::Person {

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use menshen_access::{
-    ANONYMOUS_PHONE_ID, CredentialKind, Direction, MatchResult, Fingerprint, Gate, InputKind, PHONE_PREFIX,
-    PersonKey, Purpose, Reason, RecordKind, ZoneId,
+    ANONYMOUS_PHONE_ID, CredentialKind, Direction, Fingerprint, Gate, InputKind, MatchResult,
+    PHONE_PREFIX, PersonKey, Purpose, Reason, RecordKind, ZoneId,
 };
 use rusqlite::params_from_iter;
 use rusqlite::types::Value;
@@ -13,7 +13,7 @@ use serde_bytes::ByteBuf;
 
 use super::EdgeNode;
 use crate::sql_types::Millis;
-use crate::{Capture, CaptureNumber, Db, EventNumber, AttemptContext, SpooledFrames, StoreError};
+use crate::{AttemptContext, Capture, CaptureNumber, Db, EventNumber, SpooledFrames, StoreError};
 
 const PAGE: u32 = 500;
 /// A later release may append columns.
@@ -197,7 +197,11 @@ impl Db {
     }
 
     /// Whether the centre's position in this journal is part of this store's history.
-    pub fn contains_position(&self, journal: Journal, mark: &JournalPosition) -> Result<bool, StoreError> {
+    pub fn contains_position(
+        &self,
+        journal: Journal,
+        mark: &JournalPosition,
+    ) -> Result<bool, StoreError> {
         let sql = match journal {
             Journal::Events => {
                 "SELECT coalesce((SELECT id = ?2 FROM events WHERE number = ?1), ?1 <= (SELECT seq FROM sqlite_sequence WHERE name = 'events'))"
@@ -375,9 +379,11 @@ impl Db {
         storage: usize,
     ) -> Result<(), StoreError> {
         let sql = "SELECT EXISTS (SELECT 1 FROM captures INDEXED BY captures_by_trace WHERE kept = 1 AND trace_id = ? AND captured_at = ?)";
-        let is_known = self.query_one(sql, (retained.trace_id, Millis(retained.captured_at)), |row| {
-            row.get(0)
-        })?;
+        let is_known = self.query_one(
+            sql,
+            (retained.trace_id, Millis(retained.captured_at)),
+            |row| row.get(0),
+        )?;
         if is_known || !self.may_be_zone_of(from, retained.gate.zone.as_str())? {
             self.files_to_check.borrow_mut().push(frames.file);
             return Ok(());
@@ -394,7 +400,11 @@ impl Db {
         };
         let match_result = MatchResult {
             nearest: retained.nearest.or(retained.claim),
-            ..MatchResult::new(retained.reason, self.last_change()?, Fingerprint(String::new()))
+            ..MatchResult::new(
+                retained.reason,
+                self.last_change()?,
+                Fingerprint(String::new()),
+            )
         };
         self.retain_attempt(
             &Capture {

@@ -5,16 +5,16 @@
 mod applying;
 mod archive;
 mod edge_nodes;
+mod record_versions;
 mod repair;
 mod replica_state;
-mod record_versions;
 mod routing;
 #[cfg(test)]
 mod tests;
 
-pub use archive::{Journal, RetainedFrames, JournalPosition, JournalRows};
-pub use edge_nodes::{FleetCampus, EdgeNode};
+pub use archive::{Journal, JournalPosition, JournalRows, RetainedFrames};
+pub use edge_nodes::{EdgeNode, FleetCampus};
+pub use record_versions::ReplicaChecksum;
 pub use repair::Inventory;
 pub use replica_state::ReplicaState;
-pub use record_versions::ReplicaChecksum;
 pub use routing::OutgoingRecord;

@@ -1,9 +1,7 @@
 //! The version of each record that a campus has, and the checksum that compares two replicas.
 
 use menshen_access::replica::RecordVersion;
-use menshen_access::{
-    CampusId, RecordKind,
-};
+use menshen_access::{CampusId, RecordKind};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +36,11 @@ impl Db {
         self.query_optional(sql, (kind, subject, campus), read_record_version)
     }
 
-    pub(super) fn put_record_version(&self, campus: &CampusId, new: &RecordVersion) -> Result<(), StoreError> {
+    pub(super) fn put_record_version(
+        &self,
+        campus: &CampusId,
+        new: &RecordVersion,
+    ) -> Result<(), StoreError> {
         let old = self
             .record_version(campus, (new.kind, &new.subject))?
             .map_or(0, |old| old.tag);
@@ -71,7 +73,9 @@ impl Db {
                 version: row.get(1)?,
             })
         };
-        Ok(self.query_optional(sql, [campus], read)?.unwrap_or_default())
+        Ok(self
+            .query_optional(sql, [campus], read)?
+            .unwrap_or_default())
     }
 
     pub fn checksums(&self) -> Result<Vec<(CampusId, ReplicaChecksum)>, StoreError> {

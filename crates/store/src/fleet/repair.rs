@@ -3,7 +3,6 @@
 //! issued but no longer has, the centre was restored from a backup, and reapplies the revocations
 //! in that version.
 
-use super::record_versions::read_record_version;
 use std::collections::HashMap;
 
 use menshen_access::replica::{RecordBody, RecordVersion};
@@ -14,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::json;
 
+use super::record_versions::read_record_version;
 use crate::error::default_if_damaged;
-use crate::{Db, AuditAction, StoreError};
+use crate::{AuditAction, Db, StoreError};
 
 const PAGE: usize = 500;
 
@@ -38,7 +38,11 @@ pub struct InventoryEntry {
 }
 
 impl Db {
-    pub fn inventory(&self, campus: &CampusId, after: InventoryCursor) -> Result<Inventory, StoreError> {
+    pub fn inventory(
+        &self,
+        campus: &CampusId,
+        after: InventoryCursor,
+    ) -> Result<Inventory, StoreError> {
         let (mut holdings, mut next) = (Vec::new(), None);
         for replica in self.record_versions_between(campus, &after, &None, PAGE as i64)? {
             next = Some((replica.kind.as_str().to_owned(), replica.subject.clone()));
@@ -99,8 +103,8 @@ impl Db {
                     _ => RecordState::Left,
                 };
                 // If the subject has just changed, that change is routed after this version.
-                let is_here =
-                    state != RecordState::Live || self.record_body(&replica, Faces::Pinned)?.is_some();
+                let is_here = state != RecordState::Live
+                    || self.record_body(&replica, Faces::Pinned)?.is_some();
                 let state = if is_here { state } else { RecordState::Left };
                 self.issue_version(
                     campus,
@@ -113,8 +117,10 @@ impl Db {
             }
         }
         let sql = "UPDATE replicas SET unsent = max(unsent, 1 + is_first) WHERE kind = ? AND subject = ? AND campus = ?";
-        (lacked.into_iter().chain(ours.into_values()))
-            .try_for_each(|it| self.execute(sql, (it.kind, &it.subject[..], campus)).map(drop))
+        (lacked.into_iter().chain(ours.into_values())).try_for_each(|it| {
+            self.execute(sql, (it.kind, &it.subject[..], campus))
+                .map(drop)
+        })
     }
 
     /// The tag authenticates the version and the state, but not the body. So an edge is trusted
@@ -128,7 +134,8 @@ impl Db {
         let (by, mut concerns) = (TokenId::node(), None);
         match (replica.kind, replica.state, body) {
             (RecordKind::Person, state, body) => {
-                let Some(person) = default_if_damaged(self.person(PersonKey(replica.key()?)))? else {
+                let Some(person) = default_if_damaged(self.person(PersonKey(replica.key()?)))?
+                else {
                     return Ok(());
                 };
                 let key = person.key;

@@ -70,7 +70,10 @@ impl Db {
             return Ok(false);
         }
         // With a partial gallery, a stranger's nearest match could be a look-alike.
-        let Some(fresh_at) = self.replica_state()?.and_then(|replica_state| replica_state.fresh_at) else {
+        let Some(fresh_at) = self
+            .replica_state()?
+            .and_then(|replica_state| replica_state.fresh_at)
+        else {
             return Ok(true);
         };
         let most = SignedDuration::from_secs(zone.max_stale_seconds.get().into());
@@ -90,7 +93,10 @@ impl Db {
                 self.0.set(self.1);
             }
         }
-        let _restore = Restore(&self.is_edge_write_allowed, self.is_edge_write_allowed.replace(true));
+        let _restore = Restore(
+            &self.is_edge_write_allowed,
+            self.is_edge_write_allowed.replace(true),
+        );
         change()
     }
 
@@ -102,7 +108,10 @@ impl Db {
 
     /// Whether this node enrols photos itself, and so has their crops.
     pub fn enrols_locally(&self) -> Result<bool, StoreError> {
-        Ok(!self.settings.is_edge || self.replica_state()?.is_some_and(|it| it.faces == Faces::Pinned))
+        Ok(!self.settings.is_edge
+            || self
+                .replica_state()?
+                .is_some_and(|it| it.faces == Faces::Pinned))
     }
 
     pub(crate) fn log_face_change(&self, person: PersonKey) -> Result<ChangeNumber, StoreError> {

@@ -1,15 +1,14 @@
 //! Routes the centre's changes to the campuses that need them, and tracks what is unsent.
 
-use super::record_versions::read_record_version;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use menshen_access::replica::{RecordBody, Record, RecordVersion};
+use menshen_access::replica::{Record, RecordBody, RecordVersion};
 use menshen_access::{CampusId, Digest, Faces, GateKey, PersonKey, RecordKind, RecordState};
 use rusqlite::types::Value;
 
 use super::FleetCampus;
-use super::record_versions::TAG_BITS;
+use super::record_versions::{TAG_BITS, read_record_version};
 use crate::error::default_if_damaged;
 use crate::{Db, StoreError};
 
@@ -284,7 +283,11 @@ impl Db {
             .map(drop)
     }
 
-    pub(super) fn record_body(&self, replica: &RecordVersion, faces: Faces) -> Result<Option<RecordBody>, StoreError> {
+    pub(super) fn record_body(
+        &self,
+        replica: &RecordVersion,
+        faces: Faces,
+    ) -> Result<Option<RecordBody>, StoreError> {
         Ok(match replica.kind {
             RecordKind::Person => {
                 let key = PersonKey(replica.key()?);

@@ -1,17 +1,10 @@
 //! Replication between a centre and an edge, without a transport.
 
-use menshen_access::Person;
-use menshen_access::Profile;
-use menshen_access::Digest;
-use menshen_access::CampusId;
-use menshen_access::Card;
-use menshen_access::Status;
-use menshen_access::replica::Record;
-use menshen_access::Reason;
-use menshen_access::PersonKey;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use menshen_access::replica::Record;
+use menshen_access::{CampusId, Card, Digest, Person, PersonKey, Profile, Reason, Status};
 use proptest::prelude::*;
 
 use super::*;

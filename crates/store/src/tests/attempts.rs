@@ -1,9 +1,7 @@
 //! An attempt is recorded once, and an `allow` only while it is still valid.
 
-use menshen_access::Reason;
-use menshen_access::Profile;
-use menshen_access::Digest;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Digest, Profile, Reason};
 
 use super::*;
 

@@ -1,7 +1,7 @@
 //! Any change to the audit log without the key is detected.
 
-use menshen_access::TokenId;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::TokenId;
 use serde_json::json;
 
 use super::*;

@@ -1,20 +1,10 @@
 //! Cards, codes and rules, in the transaction that records an attempt; and finding its event.
 
-use menshen_access::ZoneId;
-use menshen_access::Person;
-use menshen_access::Profile;
-use menshen_access::Digest;
-use menshen_access::Zone;
-use menshen_access::Purpose;
-use menshen_access::CredentialKind;
-use menshen_access::Gate;
-use menshen_access::Status;
-use menshen_access::InputKind;
-use menshen_access::Decision;
-use menshen_access::Moment;
-use menshen_access::Reason;
-use menshen_access::Credential;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{
+    Credential, CredentialKind, Decision, Digest, Gate, InputKind, Moment, Person, Profile,
+    Purpose, Reason, Status, Zone, ZoneId,
+};
 
 use super::*;
 

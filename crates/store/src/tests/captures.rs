@@ -1,17 +1,12 @@
 //! A stored capture is decided once, is bounded, and leaves nothing behind.
 
-use menshen_access::KeepDays;
-use menshen_access::Digest;
-use menshen_access::Zone;
-use menshen_access::Purpose;
-use menshen_access::Gate;
-use menshen_access::Reason;
 use std::fs;
 use std::fs::File;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{Digest, Gate, KeepDays, Purpose, Reason, Zone};
 
 use super::*;
 
@@ -53,7 +48,10 @@ fn a_pending_capture_is_sealed_settled_once_and_destroyed() {
         key: Digest::of([]),
         request: Digest::of([]),
     });
-    let answers = [(); 2].map(|()| db.defer_capture(&capture(&db, &sent), key, ROOMY, now).unwrap());
+    let answers = [(); 2].map(|()| {
+        db.defer_capture(&capture(&db, &sent), key, ROOMY, now)
+            .unwrap()
+    });
     assert_eq!(answers[0], answers[1]);
     let [file] = &files(&db, &folder)[..] else {
         panic!("not one file")
@@ -86,7 +84,10 @@ fn a_pending_capture_is_sealed_settled_once_and_destroyed() {
         (pending.trace_id, pending.captured_at)
     );
     assert_eq!(
-        (files(&db, &folder).len(), db.capture_totals(CaptureKind::Pending).unwrap()),
+        (
+            files(&db, &folder).len(),
+            db.capture_totals(CaptureKind::Pending).unwrap()
+        ),
         (0, (0, 0))
     );
 }
@@ -125,8 +126,12 @@ fn a_kept_attempt_goes_with_its_time_or_its_person() {
     let (gate, ann) = (retaining_gate(&db), enrol(&db, "ann"));
     let (of_ann, stranger) = (attempt(&db, &gate, Some(ann)), attempt(&db, &gate, None));
     let keep = |sent: &Attempt| {
-        db.retain_attempt(&capture(&db, sent), sent.match_result.as_ref().unwrap(), ROOMY)
-            .unwrap()
+        db.retain_attempt(
+            &capture(&db, sent),
+            sent.match_result.as_ref().unwrap(),
+            ROOMY,
+        )
+        .unwrap()
     };
     [&of_ann, &stranger, &stranger, &stranger]
         .into_iter()
@@ -154,7 +159,8 @@ fn only_an_old_file_with_no_row_is_an_orphan() {
     let (folder, db) = connection();
     let sent = attempt(&db, &add_gate(&db, "lobby", "default"), None);
     let [used, orphan] = [(); 2].map(|()| capture(&db, &sent));
-    db.defer_capture(&used, None, ROOMY, Timestamp::now()).unwrap();
+    db.defer_capture(&used, None, ROOMY, Timestamp::now())
+        .unwrap();
     for file in files(&db, &folder) {
         File::open(file)
             .unwrap()

@@ -1,14 +1,8 @@
 //! What an earlier release stored opens in this one, and what a later one stored is left alone.
 
-use menshen_access::ChangeNumber;
-use menshen_access::ZoneId;
-use menshen_access::Digest;
-use menshen_access::Zone;
-use menshen_access::Change;
-use menshen_access::Right;
-use menshen_access::Reason;
 use std::fs;
 
+use menshen_access::{Change, ChangeNumber, Digest, Reason, Right, Zone, ZoneId};
 use rusqlite::Connection;
 
 use super::*;

@@ -1,22 +1,13 @@
 //! Retention, a change of master key, and backups.
 
-use menshen_access::Correction;
-use menshen_access::Period;
-use menshen_access::Profile;
-use menshen_access::Digest;
-use menshen_access::DatedFields;
-use menshen_access::ErasureCause;
-use menshen_access::ZoneId;
-use menshen_access::Grant;
-use menshen_access::TokenId;
-use menshen_access::Status;
-use menshen_access::Visit;
-use menshen_access::Moment;
-use menshen_access::PersonKey;
 use std::fs;
 
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
+use menshen_access::{
+    Correction, DatedFields, Digest, ErasureCause, Grant, Moment, Period, PersonKey, Profile,
+    Status, TokenId, Visit, ZoneId,
+};
 
 use super::*;
 
@@ -214,8 +205,9 @@ async fn a_backup_has_the_frames_of_a_capture_that_is_settled_meanwhile() {
     let file = elsewhere.path().join("backup");
 
     let backup = store.backup(&[]).unwrap();
-    let settle =
-        move |db: &Db| db.resolve_capture(CaptureNumber(1), &capture.context, None, Timestamp::now());
+    let settle = move |db: &Db| {
+        db.resolve_capture(CaptureNumber(1), &capture.context, None, Timestamp::now())
+    };
     assert!(store.write(settle).await.unwrap());
     backup.write_to(fs::File::create(&file).unwrap()).unwrap();
 

@@ -1,17 +1,10 @@
 //! The writer, the change log, and two processes on one store.
 
-use menshen_access::ChangeNumber;
-use menshen_access::ZoneId;
-use menshen_access::Digest;
-use menshen_access::Changes;
-use menshen_access::Zone;
-use menshen_access::Change;
-use menshen_access::Profile;
-use menshen_access::Reason;
 use std::sync::mpsc;
 
 use futures_util::future::{join_all, join3};
 use jiff::Timestamp;
+use menshen_access::{Change, ChangeNumber, Changes, Digest, Profile, Reason, Zone, ZoneId};
 
 use super::*;
 
@@ -36,7 +29,10 @@ async fn commits_are_synced_to_a_write_ahead_log() {
     let (_folder, store) = open(drop);
     let sql = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
 
-    let modes: (String, u8) = write(&store, |db| db.query_one(sql, [], |r| r.try_into()).unwrap()).await;
+    let modes: (String, u8) = write(&store, |db| {
+        db.query_one(sql, [], |r| r.try_into()).unwrap()
+    })
+    .await;
 
     assert_eq!(modes, ("wal".to_owned(), 2));
 }
@@ -61,7 +57,8 @@ async fn on_a_full_disk_a_write_is_kept_exactly_when_it_says_so() {
     let room = |pages: u32| {
         write(&store, move |db| {
             let limit = format!("PRAGMA max_page_count = {pages}");
-            db.query_one(&limit, [], |row| row.get::<_, u32>(0)).unwrap()
+            db.query_one(&limit, [], |row| row.get::<_, u32>(0))
+                .unwrap()
         })
     };
     let add = |id: String, crop: usize| {

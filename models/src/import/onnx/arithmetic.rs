@@ -63,7 +63,9 @@ fn leaky_relu(call: &mut NodeContext) -> Result<Value, Fault> {
 }
 
 fn prelu(call: &mut NodeContext) -> Result<Value, Fault> {
-    let slopes = call.constant_input(1)?.per_channel(&call.shape(call.input(0)?));
+    let slopes = call
+        .constant_input(1)?
+        .per_channel(&call.shape(call.input(0)?));
     let slopes = slopes.ok_or("it needs one slope, or one for each channel")?;
     call.apply(Op::Activate(Activation::Leaky(slopes)))
 }

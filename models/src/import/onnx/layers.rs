@@ -33,7 +33,11 @@ fn map_size(call: &NodeContext) -> Result<[usize; 2], Fault> {
     }
 }
 
-fn int_array_attribute<const N: usize>(call: &NodeContext, name: &str, default: usize) -> Result<[usize; N], Fault> {
+fn int_array_attribute<const N: usize>(
+    call: &NodeContext,
+    name: &str,
+    default: usize,
+) -> Result<[usize; N], Fault> {
     let Some(ints) = call.ints(name) else {
         return Ok([default; N]);
     };

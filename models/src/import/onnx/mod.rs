@@ -1,9 +1,9 @@
 //! Imports an ONNX file, folding whatever depends only on constants and shapes.
 
 mod arithmetic;
-mod node_context;
 mod layers;
 mod layout;
+mod node_context;
 mod proto;
 mod quantised;
 
@@ -14,7 +14,7 @@ use prost::Message;
 
 use self::node_context::NodeContext;
 use self::proto::data_type;
-use super::{from_half, decode_floats};
+use super::{decode_floats, from_half};
 use crate::error::{Fault, ensure};
 use crate::graph::{Array, Graph, Op, Value};
 
@@ -109,7 +109,8 @@ fn is_standard(domain: &str) -> bool {
 type Converter = fn(&mut NodeContext) -> Result<Value, Fault>;
 
 fn converter(op: &str) -> Option<Converter> {
-    (layers::converter(op).or(arithmetic::converter(op))).or(layout::converter(op).or(quantised::converter(op)))
+    (layers::converter(op).or(arithmetic::converter(op)))
+        .or(layout::converter(op).or(quantised::converter(op)))
 }
 
 fn is_supported(node: &proto::Node) -> bool {

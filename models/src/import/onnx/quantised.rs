@@ -13,7 +13,10 @@ pub(super) fn converter(op: &str) -> Option<Converter> {
 /// axis, or for each block of indices along it.
 fn dequantise(call: &mut NodeContext) -> Result<Value, Fault> {
     let (codes, scales) = (call.constant_input(0)?, call.constant_input(1)?);
-    let zeros = call.optional_input(2).map(|_| call.constant_input(2)).transpose()?;
+    let zeros = call
+        .optional_input(2)
+        .map(|_| call.constant_input(2))
+        .transpose()?;
     ensure!(
         zeros.is_none_or(|zeros| zeros.values.len() == scales.values.len()),
         "it has not one zero point for each scale"

@@ -16,7 +16,9 @@ pub struct ColourMatrix {
 impl ColourMatrix {
     /// From the first property that names a matrix. Without one it is as in JPEG, which is what an
     /// iPhone means.
-    pub fn from_properties<'a>(properties: impl Iterator<Item = IsoBox<'a>>) -> Result<Self, ImageError> {
+    pub fn from_properties<'a>(
+        properties: impl Iterator<Item = IsoBox<'a>>,
+    ) -> Result<Self, ImageError> {
         let mut colours = properties.filter(|(kind, _)| kind == b"colr");
         let (matrix, full_range) = match colours.find_map(|(_, body)| body.strip_prefix(b"nclx")) {
             Some(codes) => {
@@ -34,7 +36,10 @@ impl ColourMatrix {
             9 | 10 => Some([0.2627, 0.0593]),
             _ => return Err(unsupported(&format!("the colour matrix {matrix}"))),
         };
-        Ok(Self { luma_coefficients: shares, full_range })
+        Ok(Self {
+            luma_coefficients: shares,
+            full_range,
+        })
     }
 
     /// Fills the rows from the frame's top left. They are no longer and no more than the frame's.
@@ -58,7 +63,11 @@ impl ColourMatrix {
             true => ([0.0, most], [128.0 * step, most]),
             false => ([16.0 * step, 219.0 * step], [128.0 * step, 224.0 * step]),
         };
-        let chroma = if self.luma_coefficients.is_some() { chroma } else { luma };
+        let chroma = if self.luma_coefficients.is_some() {
+            chroma
+        } else {
+            luma
+        };
 
         let halved = usize::from(frame.chroma_format_idc == 1);
         let width = frame.width as usize;

@@ -6,12 +6,12 @@ mod colour;
 mod items;
 mod tile;
 
-use image::metadata::Orientation;
-
-use super::{Image, ImageError, ImageLimits, Rect};
 use boxes::Reader;
 use colour::ColourMatrix;
+use image::metadata::Orientation;
 use items::{Id, Items};
+
+use super::{Image, ImageError, ImageLimits, Rect};
 
 /// A phone's 200-megapixel photo has under 800.
 const MAX_TILES: usize = 4096;
@@ -44,7 +44,9 @@ pub(super) fn decode(file: &[u8], limits: ImageLimits) -> Result<Image, ImageErr
         let config = items.property(id, b"hvcC");
         let config = config.ok_or_else(|| corrupt("a picture has no decoder configuration"))?;
         let frame = tile::decode(config, &items.data(id)?, layout.tile_size)?;
-        let colour = ColourMatrix::from_properties(items.properties(id).chain(items.properties(items.primary)))?;
+        let colour = ColourMatrix::from_properties(
+            items.properties(id).chain(items.properties(items.primary)),
+        )?;
 
         let left = index % layout.columns * tile_width as usize;
         let top = index / layout.columns * tile_height as usize;

@@ -5,10 +5,10 @@ mod file;
 use std::fs;
 use std::process::Command;
 
+use file::*;
 use models::{Image, ImageError, ImageLimits};
 
 use crate::support::*;
-use file::*;
 
 fn painted(width: u32, height: u32, colour: impl Fn(u32, u32) -> [u32; 3]) -> Image {
     let pixels = (0..width * height).flat_map(|i| colour(i % width, i / width));

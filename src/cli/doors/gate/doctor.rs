@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use menshen_gate_client::api::Settings;
+use menshen_gate_client::devices::camera::Source;
+use menshen_gate_client::devices::relay::Relay;
 use menshen_gate_client::diagnostics::{Measurement, PROBES, measure, milliseconds};
 use menshen_recognition::{Image, ImageLimits};
 use serde_json::{Value, json};
 
-use menshen_gate_client::devices::camera::Source;
-use menshen_gate_client::devices::relay::Relay;
 use crate::cli::output::{cell, print_line, printable, table};
 
 const FRAMES: usize = 10;
@@ -29,7 +29,11 @@ const COLUMNS: [&str; 10] = [
 ];
 
 pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
-    let (urls, link, relay) = (settings.urls()?, settings.link()?, Relay::from_settings(settings)?);
+    let (urls, link, relay) = (
+        settings.urls()?,
+        settings.link()?,
+        Relay::from_settings(settings)?,
+    );
     let paths = menshen_runtime::local_runtime()?.block_on(measure(&urls, &link));
     let mut problems = Vec::from_iter(paths.iter().filter_map(|it| {
         Some(format!(

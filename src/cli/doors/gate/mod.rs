@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use menshen_access::{Credential, CredentialKind, Direction, PersonId, Purpose};
 use menshen_gate_client::api::{Gate, Request, Settings};
-use menshen_gate_client::{Camera, Format, Intent, photo_file, unattended};
 use menshen_gate_client::devices::relay::Relay;
+use menshen_gate_client::{Camera, Format, Intent, photo_file, unattended};
 use menshen_recognition::manifest::DEFAULT_FILES;
 use serde_json::json;
 
@@ -130,10 +130,18 @@ impl Flags {
                 setting.clone_from(flag);
             }
         }
-        let mut settings = self.config.as_ref().map(Settings::load).transpose()?.unwrap_or_default();
+        let mut settings = self
+            .config
+            .as_ref()
+            .map(Settings::load)
+            .transpose()?
+            .unwrap_or_default();
         // Never download while someone waits at the door. Missing models must not keep it shut.
         let source = ModelSource::in_folder(self.models.clone().or(settings.models));
-        settings.models = source.dir().ok().filter(|dir| source.is_explicit() || dir.join(DEFAULT_FILES[0].name).exists());
+        settings.models = source
+            .dir()
+            .ok()
+            .filter(|dir| source.is_explicit() || dir.join(DEFAULT_FILES[0].name).exists());
         if self.token_file.is_some() || self.cert.is_some() {
             (settings.token_file, settings.cert) = (self.token_file.clone(), self.cert.clone());
         }
@@ -212,7 +220,10 @@ fn decide_once(
         is_movement: challenge,
         ..flags.intent()
     };
-    let (relay, gate) = (Relay::from_settings(&settings)?, Gate::open(&settings, false)?);
+    let (relay, gate) = (
+        Relay::from_settings(&settings)?,
+        Gate::open(&settings, false)?,
+    );
     let camera = (!photos.is_empty()).then(|| Box::new(PhotoFiles(photos)) as _);
     let answer = gate.decide(Request::new(camera, intent))?;
     print_line(&answer.to_string())?;

@@ -20,7 +20,7 @@ pub enum Command {
     /// Open a door once
     Open {
         /// The gate's id
-        id: GateId
+        id: GateId,
     },
     /// Keep doors unlocked for a number of minutes
     Hold {

@@ -13,10 +13,10 @@ use menshen_access::{Direction, GateId, Purpose, Region, Right, ZoneId};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::admin_client::{AdminClient, AdminArgs, query, };
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
+use crate::cli::doors::files::{PendingFile, add_with_token};
 use crate::cli::doors::records_client::path_segment;
 use crate::cli::doors::setting_flags::{List, OrNone, describe};
-use crate::cli::doors::files::{PendingFile, add_with_token};
 use crate::cli::output::cell;
 
 const FIELDS: [&str; 7] = [
@@ -76,12 +76,12 @@ enum Command {
     /// Revoke a gate's certificate immediately; its token stays valid
     Decertify {
         /// The gate's id
-        id: GateId
+        id: GateId,
     },
     /// Revoke a gate's token and certificate immediately
     Revoke {
         /// The gate's id
-        id: GateId
+        id: GateId,
     },
 }
 

@@ -1,6 +1,5 @@
 //! `menshen gates provision`: adds gates from a spreadsheet, and writes each one's setup files.
 
-use menshen_gate_client::photo_file;
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::fs::DirBuilder;
@@ -10,15 +9,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::Method;
 use menshen_access::{Direction, GateId, Purpose, Right, ZoneId};
-use menshen_gate_client::NodeUrl;
-use menshen_spreadsheet::{Cell, Encoding, Encodings, SheetError, cell_name};
+use menshen_gate_client::devices::camera::Source;
+use menshen_gate_client::{NodeUrl, photo_file};
 use menshen_runtime::files::write_secret;
+use menshen_spreadsheet::{Cell, Encoding, Encodings, SheetError, cell_name};
 use menshen_text::confusable_skeleton;
 use serde_json::{Value, json};
 
 use super::path;
 use crate::cli::admin_client::AdminClient;
-use menshen_gate_client::devices::camera::Source;
 use crate::cli::output::cell;
 
 const UNIT: &str = include_str!("../../../../deploy/menshen-gate.service");
@@ -113,7 +112,9 @@ fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned
             .filter(|(name, (_, it))| COLUMNS.contains(name) && !it.is_blank())
         {
             let taken = match cell {
-                Cell::Text(text) => apply_cell(name, text.trim(), zones, &mut settings, &mut config),
+                Cell::Text(text) => {
+                    apply_cell(name, text.trim(), zones, &mut settings, &mut config)
+                }
                 _ => Err(anyhow!("format it as text")),
             };
             errors.extend(
@@ -138,13 +139,12 @@ fn plan(bytes: &[u8], encodings: Encodings, zones: &Value) -> Result<Vec<Planned
                 ))
             }
             Some(id) if id.as_str().eq_ignore_ascii_case("id") => {}
-            Some(id) if ids.insert(confusable_skeleton(id.as_str()).to_lowercase()) => {
-                planned.push(PlannedGate {
+            Some(id) if ids.insert(confusable_skeleton(id.as_str()).to_lowercase()) => planned
+                .push(PlannedGate {
                     id,
                     settings,
                     config,
-                })
-            }
+                }),
             Some(id) => errors.push(format!("row {} repeats the id {id}", line.number)),
             None => errors.push(format!("row {} has no id", line.number)),
         }
@@ -207,7 +207,9 @@ fn apply_cell(
                 name != "relay_url" || text.contains("://"),
                 "{text:?} is not a URL"
             );
-            text.contains("://").then(|| Source::parse(text)).transpose()?;
+            text.contains("://")
+                .then(|| Source::parse(text))
+                .transpose()?;
             config.insert(name.into(), text.into());
         }
     }

@@ -107,7 +107,8 @@ impl ModelSource {
     pub fn await_sface(&self) -> Result<PathBuf> {
         let (dir, mut tried) = (self.dir()?, None::<Instant>);
         while SFACE.verify(&dir.join(SFACE.name)).is_err() {
-            if self.is_explicit() || tried.is_some_and(|at| at.elapsed() < DOWNLOAD_RETRY_INTERVAL) {
+            if self.is_explicit() || tried.is_some_and(|at| at.elapsed() < DOWNLOAD_RETRY_INTERVAL)
+            {
                 std::thread::sleep(POLL_INTERVAL);
             } else if let Err(error) = download::pull(&dir, self.mirror.as_deref())
                 && tried.replace(Instant::now()).is_none()

@@ -1,12 +1,12 @@
 //! `menshen people add` and `photos`.
 
-use menshen_gate_client::photo_file;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use http::Method;
 use indicatif::ProgressBar;
 use menshen_access::PersonId;
+use menshen_gate_client::photo_file;
 use menshen_text::confusable_skeleton;
 use serde_json::{Value, json};
 
@@ -51,14 +51,20 @@ pub struct Replace {
 
 pub fn add(node: &AdminClient, add: Add) -> Result<()> {
     let (id, path) = (&add.id, path(&add.id));
-    add.photos.iter().try_for_each(|path| photo_file::check(path))?;
+    add.photos
+        .iter()
+        .try_for_each(|path| photo_file::check(path))?;
     let existing = match node.get(&path) {
-        Err(error) if as_api_error(&error).is_some_and(|refused| refused.status == 404) => Value::Null,
+        Err(error) if as_api_error(&error).is_some_and(|refused| refused.status == 404) => {
+            Value::Null
+        }
         other => other?,
     };
     // A mistyped id must not rename someone else.
     ensure!(
-        existing.is_null() || existing["name"].as_str().map(confusable_skeleton) == Some(confusable_skeleton(&add.name)),
+        existing.is_null()
+            || existing["name"].as_str().map(confusable_skeleton)
+                == Some(confusable_skeleton(&add.name)),
         "the id {id} belongs to \"{}\"; use another id, or that name to add photos of them",
         cell(&existing["name"])
     );
@@ -110,7 +116,12 @@ pub fn replace(
     print_result(node, &id, &person, &refused)
 }
 
-fn print_result(node: &AdminClient, id: &PersonId, person: &Value, refused: &[String]) -> Result<()> {
+fn print_result(
+    node: &AdminClient,
+    id: &PersonId,
+    person: &Value,
+    refused: &[String],
+) -> Result<()> {
     let photos = match person["photos"].as_u64().unwrap_or(0) {
         1 => "1 photo".to_owned(),
         count => format!("{count} photos"),

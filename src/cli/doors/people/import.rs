@@ -1,6 +1,5 @@
 //! `menshen people import`: uploads the whole roster, and then each person's photos.
 
-use menshen_gate_client::photo_file;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
@@ -8,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 use menshen_access::{CampusId, PersonId};
+use menshen_gate_client::photo_file;
 use menshen_people::roster::{Outcome, Report};
 use menshen_spreadsheet::{Encoding, Encodings};
 use menshen_text::dates::DateOrder;
@@ -15,7 +15,7 @@ use menshen_text::normalize_name;
 use serde::Serialize;
 use serde_json::json;
 
-use super::add::{is_photo_error, as_api_error};
+use super::add::{as_api_error, is_photo_error};
 use super::matching::Matcher;
 use super::path;
 use super::photo_source::PhotoSource;

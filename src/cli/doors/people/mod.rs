@@ -19,9 +19,9 @@ use serde_json::{Value, json};
 
 use super::effective_dates::EffectiveDates;
 use super::setting_flags::{List, OrNone, describe};
-use crate::cli::admin_client::{AdminClient, AdminArgs, query, };
-use crate::cli::doors::records_client::path_segment;
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 use crate::cli::doors::files::sheet_format;
+use crate::cli::doors::records_client::path_segment;
 use crate::cli::output::cell;
 
 const TABLE_FIELDS: [&str; 8] = [
@@ -74,17 +74,17 @@ enum Command {
     /// Erase the photos learned from a person's attempts at gates
     EraseLearned {
         /// The person's id
-        id: PersonId
+        id: PersonId,
     },
     /// Show a person
     Show {
         /// The person's id
-        id: PersonId
+        id: PersonId,
     },
     /// List a person's shifts, groups, campuses and employment by date
     History {
         /// The person's id
-        id: PersonId
+        id: PersonId,
     },
     /// List or search people
     List(Search),
@@ -110,7 +110,7 @@ enum Command {
     /// Export everyone to a roster that can be imported again
     Export {
         /// The .xlsx or .csv file to create
-        file: PathBuf
+        file: PathBuf,
     },
     /// Check whether a person could pass a gate at a given time, and if not, why
     Check(doors::Check),
@@ -119,14 +119,14 @@ enum Command {
     /// Reset a person's anti-passback state, so that they can enter again
     ResetPassback {
         /// The person's id
-        id: PersonId
+        id: PersonId,
     },
     /// Permanently erase a person and their face, and print the receipt
     Erase(erase::Erase),
     /// List the erasure receipts for an id
     Receipts {
         /// The erased person's id
-        id: PersonId
+        id: PersonId,
     },
 }
 
@@ -214,7 +214,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let today = if days.is_empty() { "" } else { ". Today" };
             node.print(
                 &person,
-                &format!("Changed {}{days}{today}: {}.", set.id, describe_person(&person)),
+                &format!(
+                    "Changed {}{days}{today}: {}.",
+                    set.id,
+                    describe_person(&person)
+                ),
             )
         }
         Command::History { id } => node.print_table(

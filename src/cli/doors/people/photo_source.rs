@@ -1,16 +1,15 @@
 //! A folder or zip of photos. A zip is read in place and never extracted.
 
-use menshen_gate_client::photo_file;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use menshen_gate_client::photo_file;
 use menshen_spreadsheet::Encodings;
 use menshen_text::normalize_name;
 use walkdir::WalkDir;
 use zip::ZipArchive;
-
 
 const MAX_FILES: usize = 500_000;
 const MAX_DEPTH: usize = 32;
@@ -132,5 +131,8 @@ fn photo_name(name: &[u8], encodings: Encodings) -> Result<Option<String>> {
 fn is_photo(name: &str) -> bool {
     let is_hidden = |part: &str| part.starts_with('.') || matches!(part, "__MACOSX" | "@eaDir");
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    !name.split('/').any(is_hidden) && EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension))
+    !name.split('/').any(is_hidden)
+        && EXTENSIONS
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(extension))
 }

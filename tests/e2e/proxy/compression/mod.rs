@@ -82,7 +82,8 @@ impl Scene {
         method: Method,
         fields: &[(&'static str, &str)],
     ) -> impl Future<Output = Result<Reply, Error>> + use<> {
-        let add = |client: Client, (name, value): &(&'static str, &str)| client.with_header(name, value);
+        let add =
+            |client: Client, (name, value): &(&'static str, &str)| client.with_header(name, value);
         let client = fields.iter().fold(self.client.clone(), add);
         let response = client.start(method, "/", empty());
         async { Reply::read(response.await?).await }

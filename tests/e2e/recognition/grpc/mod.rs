@@ -6,9 +6,9 @@ mod streams;
 
 use bytes::Bytes;
 use futures_util::stream;
+use http::uri::PathAndQuery;
 use menshen_gate_protocol::grpc::outcome::Outcome;
 use menshen_gate_protocol::grpc::{self as proto, Answer, Attempt};
-use http::uri::PathAndQuery;
 use prost::Message;
 use tokio::sync::mpsc;
 use tonic::client::Grpc;

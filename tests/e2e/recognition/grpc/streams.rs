@@ -99,7 +99,9 @@ async fn a_drain_answers_the_attempt_in_progress_and_ends_every_stream(protocol:
     let mut quiet = Stream::open(&building.gate()).await.unwrap();
     let message = of(drawing(ANN, 2)).encode_to_vec();
     let (upload, body) = feed();
-    let raw = building.gate().with_header("content-type", "application/grpc");
+    let raw = building
+        .gate()
+        .with_header("content-type", "application/grpc");
     let response = raw.open(Method::POST, STREAM, body).await.unwrap();
     upload
         .send([&[0][..], &(message.len() as u32).to_be_bytes()].concat())
@@ -128,7 +130,9 @@ async fn a_deadline_a_stalled_message_or_an_oversized_one_ends_the_call(protocol
         protocol,
     )
     .await;
-    let raw = building.gate().with_header("content-type", "application/grpc");
+    let raw = building
+        .gate()
+        .with_header("content-type", "application/grpc");
     let hurried = raw.with_header("grpc-timeout", "100m");
 
     for (client, path, sent, status, cause) in [

@@ -37,7 +37,9 @@ const MAX_CODE_BITS: u32 = 30;
 static LOOKUP_TABLE: [(u8, u8); 1 << LOOKUP_BITS] = {
     let (mut table, mut index) = ([(0, 0); 1 << LOOKUP_BITS], 0);
     while index < table.len() {
-        if let Some((byte, length @ ..=LOOKUP_BITS)) = decode_symbol((index as u64) << (64 - LOOKUP_BITS)) {
+        if let Some((byte, length @ ..=LOOKUP_BITS)) =
+            decode_symbol((index as u64) << (64 - LOOKUP_BITS))
+        {
             table[index] = (byte, length as u8);
         }
         index += 1;

@@ -101,7 +101,11 @@ impl Reader<'_> {
 
     /// RFC 7541 §5.1, up to 2²⁸.
     fn integer(&mut self, bits: u32) -> Result<usize, DecodeError> {
-        let mut next = || self.encoded.split_off_first().ok_or(DecodeError::Undecodable);
+        let mut next = || {
+            self.encoded
+                .split_off_first()
+                .ok_or(DecodeError::Undecodable)
+        };
         let full = (1 << bits) - 1;
         let mut value = usize::from(*next()?) & full;
         if value < full {
@@ -124,7 +128,10 @@ impl Reader<'_> {
             .first()
             .is_some_and(|first| first >> bits & 1 == 1);
         let length = self.integer(bits)?;
-        let string = self.encoded.split_off(..length).ok_or(DecodeError::Undecodable)?;
+        let string = self
+            .encoded
+            .split_off(..length)
+            .ok_or(DecodeError::Undecodable)?;
         let decoded = match is_huffman {
             true => huffman::decode(string, &mut self.buffer),
             false => self.buffer.get_mut(..length).map(|buffer| {

@@ -191,7 +191,12 @@ impl PeerConnection {
     }
 
     fn end_handshake(&self, state: &mut State) {
-        if let Some((acceptor, _)) = self.endpoint.acceptor.as_ref().zip(state.handshake_deadline.take()) {
+        if let Some((acceptor, _)) = self
+            .endpoint
+            .acceptor
+            .as_ref()
+            .zip(state.handshake_deadline.take())
+        {
             acceptor.handshakes.update(|count| count - 1);
         }
     }
@@ -215,7 +220,10 @@ impl PeerConnection {
         state.driver = None;
         loop {
             let now = Instant::now();
-            if state.handshake_deadline.is_some_and(|deadline| deadline <= now) {
+            if state
+                .handshake_deadline
+                .is_some_and(|deadline| deadline <= now)
+            {
                 state.close(VarInt::default(), b"limits.head_timeout");
                 self.end_handshake(state);
             }

@@ -78,7 +78,9 @@ impl Endpoint {
             acceptor,
         });
         let (this, mut recv_buffer) = (endpoint.clone(), vec![0; BATCH * READ_SIZE]);
-        spawn_local(abort_on_panic(poll_fn(move |cx| this.poll_drive(cx, &mut recv_buffer))));
+        spawn_local(abort_on_panic(poll_fn(move |cx| {
+            this.poll_drive(cx, &mut recv_buffer)
+        })));
         endpoint
     }
 
@@ -126,7 +128,12 @@ impl Endpoint {
                 self.receive(now, meta, packets);
             }
         }
-        if self.acceptor.as_ref().is_some_and(|acceptor| self.accept_pending(acceptor)) || has_more {
+        if self
+            .acceptor
+            .as_ref()
+            .is_some_and(|acceptor| self.accept_pending(acceptor))
+            || has_more
+        {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
@@ -139,14 +146,8 @@ impl Endpoint {
         }
         let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
         let mut answer = Vec::new();
-        let event = (self.proto.borrow_mut()).handle(
-            now,
-            meta.addr,
-            meta.dst_ip,
-            ecn,
-            packet,
-            &mut answer,
-        );
+        let event =
+            (self.proto.borrow_mut()).handle(now, meta.addr, meta.dst_ip, ecn, packet, &mut answer);
         match (event, &self.acceptor) {
             (Some(DatagramEvent::ConnectionEvent(ConnectionHandle(index), event)), _) => {
                 if let Some(Some(peer)) = self.peers.borrow().get(index) {
@@ -156,7 +157,9 @@ impl Endpoint {
             (Some(DatagramEvent::NewConnection(incoming)), Some(acceptor)) => {
                 acceptor.pending.borrow_mut().push_back(incoming)
             }
-            (Some(DatagramEvent::Response(transmit)), _) => self.send_stateless(Some(transmit), &answer),
+            (Some(DatagramEvent::Response(transmit)), _) => {
+                self.send_stateless(Some(transmit), &answer)
+            }
             _ => {}
         }
     }

@@ -21,7 +21,7 @@ use anyhow::Result;
 use futures_util::stream::LocalBoxStream;
 use futures_util::{StreamExt, stream};
 use menshen_exchange::Failure;
-use menshen_metrics::{MIGRATIONS, RETRIES};
+use menshen_metrics::{MIGRATIONS, QUIC_RETRIES};
 use proxy_config::{Congestion, Uplink};
 use quinn_proto::congestion::{BbrConfig, CubicConfig};
 use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -70,7 +70,7 @@ pub(super) fn listen(
     let acceptor = Acceptor {
         handshake_timeout: limits.head_timeout,
         migrations: settings.metrics.counter(MIGRATIONS, &[]),
-        retries: settings.metrics.counter(RETRIES, &[]),
+        retries: settings.metrics.counter(QUIC_RETRIES, &[]),
         handshakes: 0.into(),
         pending: Default::default(),
         accepted: Default::default(),
@@ -85,7 +85,9 @@ pub(super) fn listen(
         };
         acceptor.accept_waker.register(cx.waker());
         let peer = acceptor.accepted.borrow_mut().pop_front();
-        peer.map_or(Poll::Pending, |peer| Poll::Ready(Some(adapt(QuinnHandle(peer)))))
+        peer.map_or(Poll::Pending, |peer| {
+            Poll::Ready(Some(adapt(QuinnHandle(peer))))
+        })
     });
     Ok(accepted.boxed_local())
 }

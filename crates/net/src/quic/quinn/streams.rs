@@ -15,7 +15,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::connection::{PeerConnection, Wait};
 use super::jitter;
-use crate::quic::{StreamError, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
+use crate::quic::{Connection, Handle, RecvHalf, Rx, SendHalf, StreamError, Tx};
 use crate::tls;
 
 /// Dropping it closes the connection.

@@ -51,7 +51,9 @@ impl EventContext {
     }
 
     fn wake_streams(&mut self) {
-        self.stream_wakers.drain().for_each(|(_, waker)| waker.wake());
+        self.stream_wakers
+            .drain()
+            .for_each(|(_, waker)| waker.wake());
     }
 }
 
@@ -79,7 +81,11 @@ impl EventSubscriber {
 impl Subscriber for EventSubscriber {
     type ConnectionContext = EventContext;
 
-    fn create_connection_context(&mut self, _: &ConnectionMeta, _: &ConnectionInfo) -> EventContext {
+    fn create_connection_context(
+        &mut self,
+        _: &ConnectionMeta,
+        _: &ConnectionInfo,
+    ) -> EventContext {
         EventContext::default()
     }
 

@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use aws_lc_rs::hmac;
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
-use menshen_metrics::{Counter, RETRIES};
+use menshen_metrics::{Counter, QUIC_RETRIES};
 use proxy_config::Congestion;
 use s2n_quic::Server;
 use s2n_quic::provider::congestion_controller::Bbr;
@@ -44,7 +44,7 @@ pub(super) fn listen(
         .with_internal_send_buffer_size(QUEUE_BYTES)?
         .build()?;
     let limiter = HandshakeLimiter {
-        retries: settings.metrics.counter(RETRIES, &[]),
+        retries: settings.metrics.counter(QUIC_RETRIES, &[]),
         standard: Default::default(),
     };
     let (alive, dropped) = tokio::sync::oneshot::channel();

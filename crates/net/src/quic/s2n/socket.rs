@@ -38,7 +38,10 @@ impl Provider for Io {
         self,
         endpoint: E,
     ) -> Result<SocketAddress, Self::Error> {
-        Provider::start(self.io, EndpointWrapper(endpoint, self.has_dscp, self.server_dropped.fuse()))
+        Provider::start(
+            self.io,
+            EndpointWrapper(endpoint, self.has_dscp, self.server_dropped.fuse()),
+        )
     }
 }
 

@@ -15,7 +15,7 @@ use s2n_quic::application;
 use s2n_quic::stream::{Error, ReceiveStream, SendStream};
 
 use super::events::EventContext;
-use crate::quic::{StreamError, Connection, Handle, RecvHalf, Rx, SendHalf, Tx};
+use crate::quic::{Connection, Handle, RecvHalf, Rx, SendHalf, StreamError, Tx};
 
 /// `None` if the connection has closed already.
 pub(super) fn adapt(mut connection: s2n_quic::Connection) -> Option<Connection> {
@@ -30,7 +30,10 @@ pub(super) fn adapt(mut connection: s2n_quic::Connection) -> Option<Connection> 
             .poll_accept_bidirectional_stream(cx)
             .map(|accepted| {
                 let (recv, send) = accepted.ok()??.split();
-                Some((Sender::boxed(send, weak_tracker.clone()), Box::new(recv) as Rx))
+                Some((
+                    Sender::boxed(send, weak_tracker.clone()),
+                    Box::new(recv) as Rx,
+                ))
             })
     });
     let uni_streams = stream::poll_fn(move |cx| {
@@ -84,13 +87,15 @@ impl Handle for S2nHandle {
     }
 
     fn client_certificate(&self) -> Option<ClientCertificate> {
-        let queried = (self.handle).query_event_context(|context: &EventContext| context.certificate);
+        let queried =
+            (self.handle).query_event_context(|context: &EventContext| context.certificate);
         queried.ok()?
     }
 
     fn peer(&self) -> SocketAddr {
-        let is_validated =
-            || (self.handle).query_event_context(|context: &EventContext| context.is_path_validated());
+        let is_validated = || {
+            (self.handle).query_event_context(|context: &EventContext| context.is_path_validated())
+        };
         if let Ok(now) = self.handle.remote_addr()
             && now != self.peer.get()
             && is_validated().unwrap_or(false)
@@ -113,13 +118,13 @@ impl Handle for S2nHandle {
     }
 
     fn poll_migration_limit(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let near_path_limit = self
-            .handle
-            .clone()
-            .query_event_context_mut(|context: &mut EventContext| {
-                context.connection_waker = Some(cx.waker().clone());
-                context.near_path_limit
-            });
+        let near_path_limit =
+            self.handle
+                .clone()
+                .query_event_context_mut(|context: &mut EventContext| {
+                    context.connection_waker = Some(cx.waker().clone());
+                    context.near_path_limit
+                });
         match near_path_limit {
             Ok(true) => Poll::Ready(()),
             _ => Poll::Pending,

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use menshen_access::{Calendar, Holiday, Workday};
 use menshen_spreadsheet::Cell;
 
-use super::{FROM, RowError, ReadOptions, Row, TO, column, day, icalendar, is_one_of};
+use super::{FROM, ReadOptions, Row, RowError, TO, column, day, icalendar, is_one_of};
 
 pub(super) const MAX_ROWS: usize = 2000;
 const TYPE: &str = "type kind daytype 类型 安排";

@@ -8,7 +8,7 @@ use jiff::civil::{Date, Weekday};
 use menshen_attendance::add_days;
 
 use super::holidays::{Entry, MAX_ROWS};
-use super::{RowError, Outcome, Row};
+use super::{Outcome, Row, RowError};
 
 /// Bounds the parser's recursion.
 const MAX_DEPTH: usize = 8;

@@ -5,7 +5,8 @@ use menshen_attendance::{Edit, Half, LeaveOrder};
 use menshen_spreadsheet::Cell;
 
 use super::{
-    RowReader, FROM, RowError, Outcome, PersonRow, ReadOptions, TO, column, day, id_column, is_one_of,
+    FROM, Outcome, PersonRow, ReadOptions, RowError, RowReader, TO, column, day, id_column,
+    is_one_of,
 };
 
 const TYPE: &str =

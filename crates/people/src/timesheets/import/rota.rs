@@ -5,7 +5,9 @@ use menshen_access::{Names, RuleId};
 use menshen_attendance::{Edit, parse_assignment};
 use menshen_spreadsheet::{Cell, cell_name};
 
-use super::{RowReader, FROM, RowError, Outcome, PersonRow, ReadOptions, TO, column, day, id_column};
+use super::{
+    FROM, Outcome, PersonRow, ReadOptions, RowError, RowReader, TO, column, day, id_column,
+};
 
 const SHIFT: &str = "shift shifts hours duty rota 班次 排班";
 

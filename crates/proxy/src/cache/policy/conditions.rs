@@ -47,7 +47,8 @@ pub fn strong_validator(response: &HeaderMap) -> Option<&HeaderValue> {
 
 /// RFC 9110 §8.8.2.2.
 fn strong_date(response: &HeaderMap) -> Option<&HeaderValue> {
-    let settled = date_header(response, LAST_MODIFIED)? + Duration::from_secs(1) <= date_header(response, DATE)?;
+    let settled = date_header(response, LAST_MODIFIED)? + Duration::from_secs(1)
+        <= date_header(response, DATE)?;
     response.get(LAST_MODIFIED).filter(|_| settled)
 }
 
@@ -102,7 +103,11 @@ pub fn content_range(response: &HeaderMap) -> Option<(Range<u64>, u64)> {
         .strip_prefix("bytes ")?
         .split_once('/')?;
     let (first, last) = range.split_once('-')?;
-    let (first, last, length) = (parse_number(first)?, parse_number(last)?, parse_number(length)?);
+    let (first, last, length) = (
+        parse_number(first)?,
+        parse_number(last)?,
+        parse_number(length)?,
+    );
     (first <= last && last < length).then(|| (first..last + 1, length))
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::header::{AGE, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
 use http::{HeaderMap, StatusCode};
-use menshen_exchange::headers::{has_content_type, list_items, list_contains};
+use menshen_exchange::headers::{has_content_type, list_contains, list_items};
 use proxy_config::CacheRules;
 
 use super::directives::parse_delta_seconds;
@@ -98,8 +98,10 @@ impl Lifetime {
         }
 
         let response_date = date_header(headers, DATE).unwrap_or(generated_at);
-        let expires = (!directives.targeted && headers.contains_key(EXPIRES))
-            .then(|| date_header(headers, EXPIRES).map_or(Duration::ZERO, |expires| since(response_date, expires)));
+        let expires = (!directives.targeted && headers.contains_key(EXPIRES)).then(|| {
+            date_header(headers, EXPIRES)
+                .map_or(Duration::ZERO, |expires| since(response_date, expires))
+        });
         let stated = directives.s_maxage.or(directives.max_age).or(expires);
         // RFC 9110 §15.1.
         let heuristically_cacheable = matches!(
@@ -125,7 +127,8 @@ impl Lifetime {
 
         // `s-maxage` forbids stale use (§5.2.2.10), but an explicit stale window beside it is
         // honoured.
-        let strict = directives.no_cache || directives.must_revalidate || directives.proxy_revalidate;
+        let strict =
+            directives.no_cache || directives.must_revalidate || directives.proxy_revalidate;
         let may_be_stale = !strict && directives.s_maxage.is_none();
         let window = |stated: Option<Duration>, configured: Option<Duration>| {
             stated
@@ -138,11 +141,17 @@ impl Lifetime {
             || directives.s_maxage.is_some()
             || list_contains(headers, VARY, "cookie")
             || rules.key_headers.contains(&COOKIE);
-        let (is_static_asset, is_media) = (has_content_type(headers, is_static_asset), has_content_type(headers, is_media));
+        let (is_static_asset, is_media) = (
+            has_content_type(headers, is_static_asset),
+            has_content_type(headers, is_media),
+        );
         let lifetime = Self {
             generated_at,
             fresh_for: fresh_for.min(rules.max_ttl.unwrap_or(Duration::MAX)),
-            revalidate_window: window(directives.stale_while_revalidate, rules.stale_while_revalidate),
+            revalidate_window: window(
+                directives.stale_while_revalidate,
+                rules.stale_while_revalidate,
+            ),
             error_window: window(directives.stale_if_error, rules.stale_if_error),
             outage_window: window(
                 directives.stale_if_error,
@@ -163,11 +172,13 @@ impl Lifetime {
 
     /// Whether it may be stored when it was fetched with these credentials.
     pub fn may_store_for(&self, credentials: Credentials) -> bool {
-        (self.shared_with_authorized || !credentials.token) && (self.store_with_cookies || !credentials.cookie)
+        (self.shared_with_authorized || !credentials.token)
+            && (self.store_with_cookies || !credentials.cookie)
     }
 
     pub fn may_serve_to(&self, credentials: Credentials) -> bool {
-        (self.shared_with_authorized || !credentials.token) && (self.serve_with_cookies || !credentials.cookie)
+        (self.shared_with_authorized || !credentials.token)
+            && (self.serve_with_cookies || !credentials.cookie)
     }
 
     pub fn always_revalidates(&self) -> bool {
@@ -260,7 +271,8 @@ mod tests {
             [Fresh, StaleWhileRevalidate, StaleWhileRevalidate, Expired]
         );
         assert!(
-            lifetime.allows_stale_on_error(second(27), false) && !lifetime.allows_stale_on_error(second(28), true)
+            lifetime.allows_stale_on_error(second(27), false)
+                && !lifetime.allows_stale_on_error(second(28), true)
         );
         assert_eq!(
             at(lifetime.expired_at(second(1)), [1, 6]),

@@ -46,7 +46,8 @@ impl VaryKey {
             let requested = value(name, request);
             // An uncompressed response suits a request for `identity`, whichever request fetched
             // it.
-            let wants_identity = name == ACCEPT_ENCODING && requested.as_deref() == Some(b"identity");
+            let wants_identity =
+                name == ACCEPT_ENCODING && requested.as_deref() == Some(b"identity");
             requested == *stored || (wants_identity && !response.contains_key(CONTENT_ENCODING))
         })
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytes::Bytes;
 pub use menshen_disk_cache::discard;
-use menshen_disk_cache::{Db, StoredHead, NewHead, Selection};
+use menshen_disk_cache::{Db, NewHead, Selection, StoredHead};
 use menshen_runtime::memory_budget::{MemoryBudget, Reservation};
 use tokio::sync::{mpsc, oneshot};
 
@@ -56,7 +56,8 @@ pub struct Disk {
 impl Disk {
     /// `backlog` limits the memory held by queued writes.
     pub fn start(dir: PathBuf, size: usize, backlog: usize) -> std::io::Result<Self> {
-        let ((jobs, queue), missed_removal) = (mpsc::channel(QUEUE_SIZE), Arc::new(AtomicBool::new(false)));
+        let ((jobs, queue), missed_removal) =
+            (mpsc::channel(QUEUE_SIZE), Arc::new(AtomicBool::new(false)));
         let thread = DiskThread {
             dir,
             size,
@@ -98,12 +99,15 @@ impl Disk {
     }
 
     pub async fn part(&self, id: BodyId, name: &str) -> Option<Bytes> {
-        self.query(|reply| Job::ReadPart(id, name.into(), reply)).await?
+        self.query(|reply| Job::ReadPart(id, name.into(), reply))
+            .await?
     }
 
     fn write(&self, write: Write, size: usize) -> bool {
         let mut reservation = self.backlog.reservation();
-        size <= self.max_body_size && reservation.grow(size) && self.try_enqueue(Job::Write(write, reservation))
+        size <= self.max_body_size
+            && reservation.grow(size)
+            && self.try_enqueue(Job::Write(write, reservation))
     }
 
     /// Returns whether the write was queued.
@@ -233,8 +237,13 @@ impl DiskThread {
     }
 
     /// If `work` is skipped, its reply channel is dropped, which the caller treats as a miss.
-    fn with_db(&mut self, work: impl FnOnce(&mut Db, &mut VecDeque<(Write, Reservation)>) -> Result<()>) {
-        let failed_recently = self.last_fault.is_some_and(|fault| fault.elapsed() < FAULT_COOLDOWN);
+    fn with_db(
+        &mut self,
+        work: impl FnOnce(&mut Db, &mut VecDeque<(Write, Reservation)>) -> Result<()>,
+    ) {
+        let failed_recently = self
+            .last_fault
+            .is_some_and(|fault| fault.elapsed() < FAULT_COOLDOWN);
         if self.cooling_down && failed_recently {
             return self.writes.clear();
         }

@@ -22,11 +22,11 @@ use proxy_config::{CacheRules, Config};
 use tokio::sync::mpsc;
 
 use self::disk::Disk;
-use self::index::{PurgeIndex, IndexEntry};
+use self::index::{IndexEntry, PurgeIndex};
 pub use self::parts::{Part, StoredBody};
 pub use self::purge::{Purge, PurgeOrder, PurgeTarget};
-use self::purge_epoch::PurgeTracker;
 pub use self::purge_epoch::PurgeEpoch;
+use self::purge_epoch::PurgeTracker;
 use super::fill::Fill;
 use super::key::Key;
 use super::object::{BodyId, Content, Head, Object};
@@ -233,7 +233,9 @@ impl Storage {
         })?;
         let content = match head.sliced_length {
             Some(length) => Content::Sliced { length },
-            None => Content::Complete(self.charge_to_budget(disk.part(head.id, disk::BODY).await?)?),
+            None => {
+                Content::Complete(self.charge_to_budget(disk.part(head.id, disk::BODY).await?)?)
+            }
         };
         let mut object = Object::from_record(stored.record, content, rules)?;
         if let Some(moment) = stored.expired_at {
@@ -245,7 +247,13 @@ impl Storage {
     }
 
     /// Stores a complete or sliced object, unless it was purged while it was being fetched.
-    pub fn put(&self, key: &Key, object: &Arc<Object>, epoch: PurgeEpoch, replaced: Option<BodyId>) {
+    pub fn put(
+        &self,
+        key: &Key,
+        object: &Arc<Object>,
+        epoch: PurgeEpoch,
+        replaced: Option<BodyId>,
+    ) {
         let write = || {
             self.disk()
                 .iter()
@@ -292,7 +300,8 @@ impl Storage {
                 slot.variants.truncate(MAX_VARIANTS - 1);
                 slot.variants.insert(0, object.clone());
                 slot.index_entries.retain(|(id, _)| *id != object.head.id);
-                slot.index_entries.push((object.head.id, index_entry.into()));
+                slot.index_entries
+                    .push((object.head.id, index_entry.into()));
                 slot.uncacheable_until = None;
                 on_insert();
             }
@@ -331,7 +340,9 @@ impl Storage {
                 };
                 change(&mut slot);
                 let UrlSlot {
-                    variants, index_entries, ..
+                    variants,
+                    index_entries,
+                    ..
                 } = &mut slot;
                 index_entries.retain(|(id, _)| variants.iter().any(|it| it.head.id == *id));
                 match slot.variants.is_empty() && slot.uncacheable_until.is_none() {
@@ -359,7 +370,12 @@ fn weight(entry_key: &EntryKey, entry: &Entry) -> usize {
     let held = match entry {
         Entry::Url(slot) => {
             let index_entries = slot.index_entries.iter().map(|(_, it)| it.weight());
-            (slot.variants.iter().map(|it| it.weight()).chain(index_entries)).sum()
+            (slot
+                .variants
+                .iter()
+                .map(|it| it.weight())
+                .chain(index_entries))
+            .sum()
         }
         Entry::Part(bytes) => bytes.len(),
     };

@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use menshen_exchange::{Body, Failure, Renditions};
 
 use super::purge_epoch::url_of;
-use super::{EntryKey, Entry, Storage};
+use super::{Entry, EntryKey, Storage};
 use crate::cache::fill::Fill;
 use crate::cache::key::Key;
 use crate::cache::object::{BodyId, Content};
@@ -92,7 +92,8 @@ impl Storage {
     ) -> Content {
         let ((fill, in_flight), name) = (Fill::new(body), part.name());
         let memory = self.reserve(in_flight.length.unwrap_or(0) as usize);
-        leader.iter()
+        leader
+            .iter()
             .for_each(|leader| leader.publish(Ok(Content::InFlight(in_flight.clone()))));
         // A slice enters memory only on its second read, so that one download cannot flush the
         // cache.

@@ -22,11 +22,12 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use menshen_exchange::headers::{list_items, list_contains};
+use menshen_exchange::headers::{list_contains, list_items};
 use menshen_exchange::{
-    Body, Caller, ErrorFormat, Failure, Head, ConnectionInfo, BodyTimeout, Request, Response, RequestContext,
+    Body, BodyTimeout, Caller, ConnectionInfo, ErrorFormat, Failure, Head, Request, RequestContext,
+    Response,
 };
-use menshen_net::tcp::{SocketControl, Io};
+use menshen_net::tcp::{Io, SocketControl};
 use menshen_net::tunnel;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::oneshot;
@@ -99,7 +100,9 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
     let served = served.await;
     let context = connection.context.take();
     if let Some(context) = &context {
-        context.client_stalled.set(connection.control.reset_on_close.get());
+        context
+            .client_stalled
+            .set(connection.control.reset_on_close.get());
     }
     let phase = connection.state.phase.get();
     let hyper::server::conn::http1::Parts { io, read_buf, .. } = hyper.into_parts();
@@ -111,8 +114,13 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
                 let (body, mut sink) = tunnel::split(io, &read_buf, Failure::ClientAborted);
                 drop((read_buf, upload.send(body)));
                 if let Some(context) = &context {
-                    let _ =
-                        send_response_body(&mut sink, download, BodyTimeout::new(limits.write_timeout), context).await;
+                    let _ = send_response_body(
+                        &mut sink,
+                        download,
+                        BodyTimeout::new(limits.write_timeout),
+                        context,
+                    )
+                    .await;
                 }
                 return;
             }
@@ -121,7 +129,10 @@ pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc
         (Err(error), _) if error.is_parse() => true,
         // Closing without TLS close_notify shows that the response is incomplete.
         (Err(error), _) if error.is_user() => {
-            return connection.control.reset_on_close.set(connection.is_http10.get());
+            return connection
+                .control
+                .reset_on_close
+                .set(connection.is_http10.get());
         }
         (Err(_), ConnectionPhase::Head(since)) if since.elapsed() >= limits.head_timeout => {
             let _ = io.write_all(&head_timeout_response(&listener).await).await;
@@ -173,9 +184,10 @@ impl Connection {
         }
         *response.version_mut() = Version::HTTP_11;
         let response = self.listener.finalize_response(response, is_head);
-        self.control
-            .body_timeout
-            .replace(BodyTimeout::for_response(response.body(), &self.listener.limits));
+        self.control.body_timeout.replace(BodyTimeout::for_response(
+            response.body(),
+            &self.listener.limits,
+        ));
         response.map(|body| ResponseBody::new(body, busy))
     }
 

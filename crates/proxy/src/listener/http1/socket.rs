@@ -93,7 +93,9 @@ pub struct BusyGuard(pub Rc<ConnectionState>);
 impl BusyGuard {
     pub fn new(state: &Rc<ConnectionState>) -> Self {
         state.phase.update(|phase| match phase {
-            ConnectionPhase::BusyGuard(parts) => ConnectionPhase::BusyGuard(parts.saturating_add(1)),
+            ConnectionPhase::BusyGuard(parts) => {
+                ConnectionPhase::BusyGuard(parts.saturating_add(1))
+            }
             _ => ConnectionPhase::BusyGuard(1),
         });
         Self(state.clone())
@@ -184,7 +186,9 @@ impl Http1Socket {
 
     fn check_timers(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let deadline = match self.state.phase.get() {
-            ConnectionPhase::Idle(since) if !self.blocked && self.state.draining.get() => since + DRAIN_GRACE,
+            ConnectionPhase::Idle(since) if !self.blocked && self.state.draining.get() => {
+                since + DRAIN_GRACE
+            }
             ConnectionPhase::Idle(since) if !self.blocked => since + self.idle_timeout,
             ConnectionPhase::Head(since) if !self.blocked => since + self.head_timeout,
             ConnectionPhase::BusyGuard(_) if self.state.uploading.get() => {
@@ -237,7 +241,9 @@ impl AsyncRead for Http1Socket {
         let (state, read) = (&self.state, &buf.filled()[before..]);
         match state.phase.get() {
             ConnectionPhase::BusyGuard(_) => return Poll::Ready(Ok(())),
-            ConnectionPhase::Idle(_) if !read.is_empty() => state.phase.set(ConnectionPhase::Head(Instant::now())),
+            ConnectionPhase::Idle(_) if !read.is_empty() => {
+                state.phase.set(ConnectionPhase::Head(Instant::now()))
+            }
             _ => {}
         }
         state.scan.update(|scan| scan.feed(read));

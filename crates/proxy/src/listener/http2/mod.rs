@@ -14,7 +14,7 @@ use h2::ext::Protocol;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 use http::{Method, StatusCode};
-use menshen_exchange::{Caller, Closed, SendError, Failure, Head, ConnectionInfo, Throughput};
+use menshen_exchange::{Caller, Closed, ConnectionInfo, Failure, Head, SendError, Throughput};
 use menshen_net::http2;
 use menshen_net::http2::{SEND_BUFFER, Sender};
 use menshen_net::tcp::Io;
@@ -28,7 +28,12 @@ use super::session::{OpenStream, Session, SessionEvent};
 
 const STREAM_WINDOW: u32 = 1 << 20;
 
-pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, connection_info: Rc<ConnectionInfo>) {
+pub async fn serve(
+    listener: Rc<Listener>,
+    io: Io,
+    peer: SocketAddr,
+    connection_info: Rc<ConnectionInfo>,
+) {
     let (limits, batch) = (&listener.limits, WriteBatch::new(io));
     let handshake = Builder::new()
         .initial_window_size(STREAM_WINDOW)

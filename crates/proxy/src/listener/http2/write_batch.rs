@@ -47,10 +47,13 @@ impl WriteBatch {
 
 impl BatchState {
     /// Writes the buffer and then `more`, and returns how many bytes of `more` were written.
-    fn poll_write_through(&mut self, cx: &mut Context<'_>, more: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let pieces = SmallVec::<[_; 4]>::from_iter(
-            [IoSlice::new(&self.buffer)].iter().chain(more).copied(),
-        );
+    fn poll_write_through(
+        &mut self,
+        cx: &mut Context<'_>,
+        more: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let pieces =
+            SmallVec::<[_; 4]>::from_iter([IoSlice::new(&self.buffer)].iter().chain(more).copied());
         let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, &pieces))?;
         drop(pieces);
         if written == 0 {

@@ -29,7 +29,12 @@ pub struct RequestWriter {
 }
 
 impl RequestWriter {
-    pub fn new(socket: &Rc<Socket>, head: Vec<u8>, length: Option<u64>, fields: &HeaderMap) -> Self {
+    pub fn new(
+        socket: &Rc<Socket>,
+        head: Vec<u8>,
+        length: Option<u64>,
+        fields: &HeaderMap,
+    ) -> Self {
         // As trailers, these could change routing, framing or authentication (RFC 9110 §6.5.1).
         let may_trail = |name: &HeaderName| {
             !is_connection_specific(name)
@@ -127,11 +132,16 @@ pub struct ResponseBody {
 
 impl ResponseBody {
     /// `input` holds the bytes that were read after the head.
-    pub fn body(socket: &Rc<Socket>, (framing, keep_alive): (Framing, bool), mut input: Bytes) -> Body {
+    pub fn body(
+        socket: &Rc<Socket>,
+        (framing, keep_alive): (Framing, bool),
+        mut input: Bytes,
+    ) -> Body {
         if let Framing::Length(length) = framing
             && length <= input.len() as u64
         {
-            socket.response_read
+            socket
+                .response_read
                 .set(keep_alive && length == input.len() as u64);
             input.truncate(length as usize);
             return input.into();
@@ -165,7 +175,8 @@ impl HttpBody for ResponseBody {
                 .next(&mut this.input)
                 .map_err(|BadChunk| Failure::OriginAborted)?;
             if this.framing.has_ended() {
-                socket.response_read
+                socket
+                    .response_read
                     .set(this.keep_alive && this.input.is_empty());
                 this.socket = None;
                 return Poll::Ready(frame.map(Ok));

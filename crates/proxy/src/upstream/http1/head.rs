@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use bytes::{Buf, Bytes};
 use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING};
 use http::{HeaderMap, Method, StatusCode, Uri, Version};
-use menshen_exchange::headers::{list_items, list_contains};
+use menshen_exchange::headers::{list_contains, list_items};
 use menshen_exchange::{Failure, Head, headers};
 
 use super::framing::{Framing, to_header_map};
@@ -87,17 +87,20 @@ fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
     (parser.allow_multiple_spaces_in_response_status_delimiters(true))
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true);
-    let length =
-        match parser.parse_response_with_uninit_headers(&mut parsed, &input[..most], &mut storage) {
-            Ok(httparse::Status::Complete(length)) => length,
-            Ok(httparse::Status::Partial) if most < HEAD_SIZE => return Ok(None),
-            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-                return Err(Failure::OriginMalformed(
-                    "its head is over 64 KiB or 256 fields",
-                ));
-            }
-            Err(_) => return Err(diagnose_protocol(input)),
-        };
+    let length = match parser.parse_response_with_uninit_headers(
+        &mut parsed,
+        &input[..most],
+        &mut storage,
+    ) {
+        Ok(httparse::Status::Complete(length)) => length,
+        Ok(httparse::Status::Partial) if most < HEAD_SIZE => return Ok(None),
+        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+            return Err(Failure::OriginMalformed(
+                "its head is over 64 KiB or 256 fields",
+            ));
+        }
+        Err(_) => return Err(diagnose_protocol(input)),
+    };
     let mut head = Head::default();
     *head.status_mut() = StatusCode::from_u16(parsed.code.unwrap_or(0)).map_err(|_| NOT_HTTP)?;
     if parsed.version == Some(0) {

@@ -19,7 +19,7 @@ use bytes::Bytes;
 use http::header::{SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY};
 use http::{HeaderMap, StatusCode};
 use http_body::Body as _;
-use menshen_exchange::{Closed, Failure, Head, ConnectionInfo, Response, Sink, Throughput};
+use menshen_exchange::{Closed, ConnectionInfo, Failure, Head, Response, Sink, Throughput};
 use menshen_net::read_buffer::ReadBuffer;
 use menshen_net::tcp::Io;
 use menshen_net::{tcp, tunnel};
@@ -27,7 +27,7 @@ use menshen_runtime::platform::{TcpInfo, tcp_info};
 use tokio::io::AsyncWrite;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::bodies::{ResponseBody, RequestWriter};
+use self::bodies::{RequestWriter, ResponseBody};
 use self::head::HeadReader;
 use super::OriginRequest;
 use super::connection_limit::ConnectionPermit;
@@ -66,7 +66,8 @@ impl Socket {
     fn poll_read(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         let (io, read_buffer) = &mut *self.io.borrow_mut();
         Poll::Ready(
-            match ready!(read_buffer.poll_read(cx, io, self.client_throughput.borrow().as_deref())) {
+            match ready!(read_buffer.poll_read(cx, io, self.client_throughput.borrow().as_deref()))
+            {
                 Ok(input) if !input.is_empty() => Ok(Some(input)),
                 // A failed write took the socket's error, so a reset now reads as a clean end.
                 Ok(_) if !self.write_failed.get() => Ok(None),

@@ -34,7 +34,9 @@ struct CachedResolver {
 impl Resolvers {
     fn get(&self, servers: &[SocketAddr]) -> Result<Rc<TokioResolver>> {
         let mut latest = self.0.borrow_mut();
-        latest.take_if(|cached| cached.servers != servers || cached.created_at.elapsed() > RESOLVER_TTL);
+        latest.take_if(|cached| {
+            cached.servers != servers || cached.created_at.elapsed() > RESOLVER_TTL
+        });
         if let Some(cached) = &*latest {
             return Ok(cached.resolver.clone());
         }
@@ -136,7 +138,8 @@ pub async fn run_resolver(network_path: &NetworkPath, resolvers: &Resolvers) {
                 if retry.take().is_some() {
                     tracing::info!("{name} resolves again");
                 }
-                network_path.path_state
+                network_path
+                    .path_state
                     .send_modify(|path_state| path_state.addresses = Some(addresses));
                 ttl.clamp(MIN_TTL, MAX_TTL)
             }
@@ -147,9 +150,7 @@ pub async fn run_resolver(network_path: &NetworkPath, resolvers: &Resolvers) {
                 network_path.path_state.send_modify(|path_state| {
                     path_state.addresses.get_or_insert_default();
                 });
-                *retry.insert(
-                    retry.map_or(MIN_TTL, |last: Duration| MAX_RETRY_DELAY.min(2 * last)),
-                )
+                *retry.insert(retry.map_or(MIN_TTL, |last: Duration| MAX_RETRY_DELAY.min(2 * last)))
             }
         };
         sleep(pause).await;

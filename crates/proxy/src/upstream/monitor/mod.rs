@@ -116,9 +116,9 @@ impl UpstreamMonitor {
                 metrics,
             };
             while let Some((job, cancel)) = queue.recv().await {
-                tokio::task::spawn_local(
-                    cancel.run_until_cancelled_owned(menshen_runtime::panic_guard::abort_on_panic(job(&context))),
-                );
+                tokio::task::spawn_local(cancel.run_until_cancelled_owned(
+                    menshen_runtime::panic_guard::abort_on_panic(job(&context)),
+                ));
             }
         };
         let thread = std::thread::Builder::new().name("monitor".into());
@@ -145,7 +145,10 @@ impl UpstreamMonitor {
                         dns::run_resolver(&network_path, &context.resolvers).await;
                     }
                 };
-                tokio::join!(resolving, uplink_probe::run_probes(&network_path, &context.metrics));
+                tokio::join!(
+                    resolving,
+                    uplink_probe::run_probes(&network_path, &context.metrics)
+                );
             });
         }
     }
@@ -158,13 +161,19 @@ impl UpstreamMonitor {
     }
 
     /// Blocks while the queue is full.
-    fn spawn_once(&self, task_guard: &TaskGuard, work: impl AsyncFnOnce(MonitorContext) + Send + 'static) {
+    fn spawn_once(
+        &self,
+        task_guard: &TaskGuard,
+        work: impl AsyncFnOnce(MonitorContext) + Send + 'static,
+    ) {
         if !task_guard.started.swap(true, Ordering::Relaxed) {
             let job = |context: &MonitorContext| {
                 let context = context.clone();
                 async { work(context).await }.boxed_local()
             };
-            let _ = self.0.blocking_send((Box::new(job), task_guard.cancel.clone()));
+            let _ = self
+                .0
+                .blocking_send((Box::new(job), task_guard.cancel.clone()));
         }
     }
 }

@@ -26,9 +26,15 @@ const PROBE_TIMEOUT_RANGE: [Duration; 2] = [Duration::from_millis(400), Duration
 pub const FAILOVER_TIME: Duration = Duration::from_secs(2);
 
 pub async fn run_probes(network_path: &NetworkPath, metrics: &Metrics) {
-    let (uplinks, origin) = (&network_path.key.uplinks, network_path.key.origin.to_string());
+    let (uplinks, origin) = (
+        &network_path.key.uplinks,
+        network_path.key.origin.to_string(),
+    );
     let chosen = network_path.path_state.borrow().active_uplink;
-    let selector = &RefCell::new(UplinkSelector::new(uplinks.iter().map(|link| link.backup), chosen));
+    let selector = &RefCell::new(UplinkSelector::new(
+        uplinks.iter().map(|link| link.backup),
+        chosen,
+    ));
     let names = Vec::from_iter(uplinks.iter().map(|link| link.name.as_str())).join(",");
     let each = async |(index, uplink): (usize, &Uplink)| {
         let labels = [
@@ -40,13 +46,19 @@ pub async fn run_probes(network_path: &NetworkPath, metrics: &Metrics) {
             [UPLINK_UP, UPLINK_IN_USE, UPLINK_ROUND_TRIP, UPLINK_LOSS]
                 .map(|family| metrics.gauge(family, &labels));
         let ticks = stream::unfold(0u32, async |tick| {
-            sleep(if tick == 0 { Duration::ZERO } else { PROBE_INTERVAL }).await;
+            sleep(if tick == 0 {
+                Duration::ZERO
+            } else {
+                PROBE_INTERVAL
+            })
+            .await;
             Some((tick, tick.checked_add(1).unwrap_or(1)))
         });
         let probes = ticks.map(async |tick| {
             let (is_needed, smoothed_rtt) = {
                 let selector = selector.borrow();
-                let is_needed = selector.chosen == index || selector.links[selector.chosen].is_dead();
+                let is_needed =
+                    selector.chosen == index || selector.links[selector.chosen].is_dead();
                 (is_needed, selector.links[index].round_trip)
             };
             match !uplink.backup || is_needed || tick % BACKUP_PROBE_EVERY == 0 {
@@ -73,8 +85,16 @@ pub async fn run_probes(network_path: &NetworkPath, metrics: &Metrics) {
 
 fn publish(network_path: &NetworkPath, selector: &UplinkSelector) {
     network_path.path_state.send_if_modified(|path_state| {
-        let (before, origin) = ((path_state.active_uplink, path_state.dead_uplinks), &network_path.key.origin);
-        for (index, (link, uplink)) in selector.links.iter().zip(&network_path.key.uplinks).enumerate() {
+        let (before, origin) = (
+            (path_state.active_uplink, path_state.dead_uplinks),
+            &network_path.key.origin,
+        );
+        for (index, (link, uplink)) in selector
+            .links
+            .iter()
+            .zip(&network_path.key.uplinks)
+            .enumerate()
+        {
             let name = &uplink.name;
             match (path_state.is_dead(index), link.is_dead()) {
                 (false, true) => tracing::warn!("{origin} does not answer over uplink {name}"),
@@ -92,7 +112,11 @@ fn publish(network_path: &NetworkPath, selector: &UplinkSelector) {
 }
 
 /// `Some(None)` for a lost probe, and `None` if nothing could be learnt about the link.
-async fn probe(network_path: &NetworkPath, uplink: &Uplink, smoothed_rtt: Option<Duration>) -> Option<Option<Duration>> {
+async fn probe(
+    network_path: &NetworkPath,
+    uplink: &Uplink,
+    smoothed_rtt: Option<Duration>,
+) -> Option<Option<Duration>> {
     let mut addresses = network_path
         .path_state
         .borrow()
@@ -106,7 +130,9 @@ async fn probe(network_path: &NetworkPath, uplink: &Uplink, smoothed_rtt: Option
     } else {
         Duration::ZERO
     };
-    let probe_timeout = smoothed_rtt.map_or(max_timeout, |smoothed_rtt| ((4 * smoothed_rtt).max(min_timeout) + raced).min(max_timeout));
+    let probe_timeout = smoothed_rtt.map_or(max_timeout, |smoothed_rtt| {
+        ((4 * smoothed_rtt).max(min_timeout) + raced).min(max_timeout)
+    });
     let connect = async |address| {
         let start = Instant::now();
         match uplink::connect_tcp(address, Some(uplink)).await {
@@ -118,7 +144,8 @@ async fn probe(network_path: &NetworkPath, uplink: &Uplink, smoothed_rtt: Option
         }
         Ok(start.elapsed())
     };
-    let addresses = (addresses.into_iter()).map(|ip| SocketAddr::new(ip, network_path.key.origin.port));
+    let addresses =
+        (addresses.into_iter()).map(|ip| SocketAddr::new(ip, network_path.key.origin.port));
     match timeout(
         probe_timeout,
         happy_eyeballs::first_to_connect(addresses, connect),

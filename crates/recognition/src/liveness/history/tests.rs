@@ -63,7 +63,9 @@ impl Door {
     /// Shows a live frame, and returns the movement that is asked for.
     fn asks(&mut self) -> Option<Movement> {
         let reason = self.show(9.0);
-        let asked = Movement::CHALLENGES.into_iter().find(|(_, it)| *it == reason);
+        let asked = Movement::CHALLENGES
+            .into_iter()
+            .find(|(_, it)| *it == reason);
         asked.map(|(movement, _)| movement)
     }
 }

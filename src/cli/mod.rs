@@ -54,7 +54,7 @@ enum Command {
     #[cfg(feature = "faces")]
     #[command(flatten)]
     Doors(doors::Command),
-    /// Demonstrate and check the proxy locally, with no origin, models or network needed
+    /// Demonstrate and check the proxy on free loopback ports, with no origin, models or network needed
     Tour(tour::Args),
     /// Print a shell completion script
     Completions(manual::Completions),

@@ -25,7 +25,10 @@ use tokio::sync::mpsc;
 use utoipa_axum::router::UtoipaMethodRouter;
 use utoipa_axum::routes;
 
-/// Request extension: the request came over TLS.
+/// The file in the data folder that lists the guarded routes.
+pub const GUARDS_FILE: &str = "guards.json";
+
+/// Marks a request that came over TLS.
 #[derive(Clone, Copy)]
 pub struct OverTls;
 

@@ -9,6 +9,7 @@ pub mod edge;
 pub mod wire;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -40,6 +41,8 @@ pub struct FleetServices {
     pub migration: Arc<Migration>,
     pub enroller: Arc<Enroller>,
     pub authority: Arc<Authority>,
+    /// An edge clears it while it lacks its campus's records.
+    pub has_synced: Arc<AtomicBool>,
 }
 
 /// Handles that exist only once the node is serving.

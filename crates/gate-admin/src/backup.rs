@@ -47,7 +47,12 @@ pub async fn download(
     admin.write_audit(by, "backup", None, json!({})).await?;
     let others = [
         &AUTHORITY_FILES[..],
-        &[OWNER_TOKEN_FILE, HISTORY_FILE, EMBEDDERS_FOLDER],
+        &[
+            OWNER_TOKEN_FILE,
+            HISTORY_FILE,
+            EMBEDDERS_FOLDER,
+            menshen_admin::GUARDS_FILE,
+        ],
     ]
     .concat();
     let copied = spawn_blocking(move || admin.store.backup(&others).map(|it| (it, permit)));

@@ -74,9 +74,7 @@ impl GateError {
     pub fn into_problem(self) -> Problem {
         let problem = |status, code, detail: &str| Problem::new(status, code, detail);
         match self {
-            Self::Unauthorized(cause) => {
-                problem(StatusCode::UNAUTHORIZED, "unauthorized", &cause.to_string())
-            }
+            Self::Unauthorized(cause) => cause.into(),
             Self::MethodNotAllowed(allowed) => problem(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "method_not_allowed",

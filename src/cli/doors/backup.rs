@@ -112,8 +112,13 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
         folder: Some(args.later.as_deref().unwrap_or(&beside_key)),
         accepts_stale: args.accept_stale,
     };
-    let is_stale = menshen_store::restore((file, key), &settings, later, &[OWNER_TOKEN_FILE])
-        .with_context(|| format!("cannot restore {file:?}"))?;
+    let is_stale = menshen_store::restore(
+        (file, key),
+        &settings,
+        later,
+        &[OWNER_TOKEN_FILE, menshen_admin::GUARDS_FILE],
+    )
+    .with_context(|| format!("cannot restore {file:?}"))?;
     let folder = &settings.folder;
     let state = match is_stale {
         true => {

@@ -134,6 +134,7 @@ impl Plugin for Doors {
             migration: migration.clone(),
             enroller: enroller.clone(),
             authority: authority.clone(),
+            has_synced: auth.has_synced.clone(),
         };
         let fleet = Fleet::open(node_config, parts, remote_searches).await?;
         Ok(Self {

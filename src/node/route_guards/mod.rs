@@ -11,14 +11,12 @@ use proxy_config::{Auth, Config};
 
 use self::exposed::{SiteRecord, exposed};
 
-const FILE: &str = "guards.json";
-
 /// A config's routes. Empty if none is guarded.
 #[derive(Debug, Default, PartialEq)]
 pub struct GuardedRoutes(Vec<SiteRecord>);
 
 fn file(config: &Config) -> PathBuf {
-    config.data_dir.join(FILE)
+    config.data_dir.join(menshen_admin::GUARDS_FILE)
 }
 
 impl GuardedRoutes {

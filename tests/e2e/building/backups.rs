@@ -92,6 +92,41 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
 }
 
 #[tokio::test]
+async fn a_restored_node_remembers_which_routes_were_guarded() {
+    const GUARD: &str = "allow = ['192.0.2.0/24']";
+    for (guarded_before_backup, flags) in [(true, "--accept-stale"), (false, "--later old")] {
+        let first = if guarded_before_backup {
+            GUARD
+        } else {
+            "# none"
+        };
+        let mut node = Node::routing(&format!("reply = 'private'\n{first}"))
+            .top_level("master_key_file = 'key'")
+            .start()
+            .await;
+        command(&node, "backup b.bak").await;
+        node.reload(first, GUARD).await;
+        stop(&mut node).await;
+        fs::rename(node.path("data"), node.path("old")).unwrap();
+
+        let restored = offline(
+            &node,
+            &format!("restore b.bak --config menshen.toml {flags}"),
+        )
+        .await;
+        assert!(restored.success, "{restored:?}");
+        node.edit_config(GUARD, "");
+        node.restart().await;
+
+        assert_eq!(
+            node.client(Protocol::H2).get("/").await.status,
+            401,
+            "{flags}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn the_key_is_rotated_on_a_stopped_node_and_the_old_one_stops_the_start() {
     let mut node = admin_only().await;
     command(&node, "people add ann --name Ann").await;

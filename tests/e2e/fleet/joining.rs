@@ -23,7 +23,7 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     assert_eq!(swipe(&pair.gate(), "7").await, "matched bob");
 
     command(&pair.centre, "nodes revoke one").await;
-    eventually(async || swipe(&pair.gate(), "7").await == "unauthorized").await;
+    eventually(async || swipe(&pair.gate(), "7").await == "not_synced").await;
     eventually(async || get(&pair.edge, "people").await["people"] == json!([])).await;
     assert_eq!(
         pair.edge.anonymous_admin().get("/readyz").await.problem(),

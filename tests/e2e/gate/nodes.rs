@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::fleet::support::{Pair, archived_events, events, invite};
+use crate::fleet::support::{Pair, archived_events, events, get, invite};
 
 #[tokio::test]
 async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_centre() {
@@ -45,6 +45,43 @@ async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_c
     // The stopped node has the request still, unless it reads of its cancellation first.
     let recorded = archived_events(&pair.centre, &[&first, &pair.edge], &pair.token).await;
     assert_eq!(recorded.len(), 1);
+}
+
+#[tokio::test]
+async fn a_revoked_edge_does_not_make_a_valid_gate_wipe_its_replica() {
+    let pair = Pair::new().await;
+    let token = add_gate(&pair.centre, json!({ "id": "door", "rights": ["offline"] })).await;
+    pair.settle().await;
+    let device = Device::new(
+        &[url(&pair.edge)],
+        &pair.centre.path("data/ca.pem"),
+        &token,
+        "deadline_ms = 2500",
+    );
+    device.sync().await;
+
+    command(&pair.centre, "nodes revoke one").await;
+    eventually(async || get(&pair.edge, "people").await["people"] == json!([])).await;
+
+    let answer = device.command("--card 7").await.json();
+    assert_eq!(
+        [&answer["decision"], &answer["offline"]],
+        [&json!("allow"), &json!(true)]
+    );
+    assert!(device.has_copy());
+}
+
+#[tokio::test]
+async fn the_doctor_closes_its_connection() {
+    let pair = Pair::new().await;
+    let (mut edge, ca) = (pair.edge, pair.centre.path("data/ca.pem"));
+    Device::new(&[url(&edge)], &ca, &pair.token, "")
+        .command("doctor --json")
+        .await
+        .json();
+
+    edge.terminate().await;
+    assert!(soon(edge.exit_status()).await.success());
 }
 
 #[tokio::test]

@@ -180,7 +180,7 @@ impl EdgeTasks<'_> {
         self.edge
             .search_sender
             .set_enabled(pong.faces == Faces::Centre);
-        if fresh_at.is_some() && !self.edge.has_synced.swap(true, Ordering::Relaxed) {
+        if fresh_at.is_some() && !self.edge.services.has_synced.swap(true, Ordering::Relaxed) {
             tracing::info!("this edge has its campus's people and rules");
         }
         if is_new_key {

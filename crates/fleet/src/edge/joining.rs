@@ -175,6 +175,7 @@ impl EdgeTasks<'_> {
     pub(super) async fn wipe(&self) -> Result<()> {
         let store = &self.edge.services.store;
         self.edge
+            .services
             .has_synced
             .store(false, std::sync::atomic::Ordering::Relaxed);
         store

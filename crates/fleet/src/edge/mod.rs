@@ -36,7 +36,6 @@ pub struct Edge {
     search_requests: Mutex<Option<mpsc::Receiver<RemoteSearchCall>>>,
     /// Why the centre rejected the latest certificate request.
     certificate_error: ArcSwapOption<String>,
-    has_synced: AtomicBool,
     is_revoked: AtomicBool,
 }
 
@@ -63,10 +62,13 @@ impl Edge {
         let join_state = JoinState::load(&settings, &services).await?;
         let replica = services.store.read(Db::replica_state).await?;
         search_sender.set_enabled(replica.as_ref().is_some_and(|it| it.faces == Faces::Centre));
+        services.has_synced.store(
+            replica.is_some_and(|it| it.fresh_at.is_some()),
+            Ordering::Relaxed,
+        );
         Ok(Self {
             keys: NodeKeys::load(&services.store).await?,
             certificate_error: ArcSwapOption::empty(),
-            has_synced: replica.is_some_and(|it| it.fresh_at.is_some()).into(),
             is_revoked: join_state
                 .identity
                 .as_ref()
@@ -86,7 +88,7 @@ impl Edge {
         if self.is_revoked.load(Ordering::Relaxed) {
             return Some(("revoked", "the centre has revoked this edge"));
         }
-        let is_new = !self.has_synced.load(Ordering::Relaxed);
+        let is_new = !self.services.has_synced.load(Ordering::Relaxed);
         is_new.then_some((
             "not_synced",
             "this edge has yet to get its campus from the centre",

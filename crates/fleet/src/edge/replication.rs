@@ -97,7 +97,7 @@ impl EdgeTasks<'_> {
         let rejected = services.telemetry.metrics().counter(FLEET_REJECTED, &[]);
         let mut next_batch = async || -> Result<RecordBatch> {
             let (mut records, first) = (Vec::new(), count);
-            let most = if self.edge.has_synced.load(Ordering::Relaxed) {
+            let most = if self.edge.services.has_synced.load(Ordering::Relaxed) {
                 BATCH_SIZE
             } else {
                 INITIAL_SYNC_BATCH_SIZE
@@ -156,7 +156,7 @@ impl EdgeTasks<'_> {
     ) -> Result<(), StoreError> {
         let store = &self.edge.services.store;
         store.apply(&self.identity.campus, records).await?;
-        if is_last && !self.edge.has_synced.load(Ordering::Relaxed) {
+        if is_last && !self.edge.services.has_synced.load(Ordering::Relaxed) {
             self.ping_now.notify_one();
         }
         store.write(move |db| db.kv_put(&cursor_key, &cursor)).await

@@ -97,6 +97,7 @@ impl EdgeTasks<'_> {
                     break;
                 };
                 tracing::debug!(
+                    ?journal,
                     after,
                     through = through.number,
                     "sending a batch to the centre"

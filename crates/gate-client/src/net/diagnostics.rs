@@ -60,6 +60,8 @@ pub async fn measure(nodes: &[NodeUrl], settings: &LinkSettings) -> Vec<Measurem
             .map(|error| format!("{error:#}"));
         all.push(measurement);
     }
+    // Lets the closing packet leave, so that the node need not time the connection out.
+    tokio::time::sleep(Duration::from_millis(1)).await;
     all
 }
 

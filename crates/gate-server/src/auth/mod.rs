@@ -6,6 +6,7 @@ mod ticket;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, Request, StatusCode, Uri};
@@ -85,11 +86,20 @@ pub enum Unauthorized {
     BadSession,
     #[error("a link works once, for 15 minutes; `menshen console` prints a new one")]
     BadLink,
+    /// Not a 401, at which a gate would take itself for revoked and wipe its offline replica.
+    #[error(
+        "this edge is new, restored or revoked, so it knows no gates or tokens; use another node"
+    )]
+    NotSynced,
 }
 
 impl From<Unauthorized> for Problem {
     fn from(error: Unauthorized) -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", error.to_string())
+        let (status, code) = match error {
+            Unauthorized::NotSynced => (StatusCode::SERVICE_UNAVAILABLE, "not_synced"),
+            _ => (StatusCode::UNAUTHORIZED, "unauthorized"),
+        };
+        Self::new(status, code, error.to_string())
     }
 }
 
@@ -107,6 +117,8 @@ pub struct Authenticator {
     owner: Digest,
     snapshot: LiveSnapshot,
     tickets: Arc<TicketIssuer>,
+    /// False while this node is an edge without its campus's records.
+    pub has_synced: Arc<AtomicBool>,
 }
 
 impl Authenticator {
@@ -117,6 +129,7 @@ impl Authenticator {
             owner: Digest::of_token(token.reveal()),
             snapshot,
             tickets: Arc::new(TicketIssuer::new()?),
+            has_synced: Arc::new(true.into()),
         })
     }
 
@@ -136,7 +149,7 @@ impl Authenticator {
                             .is_some_and(|it| Timestamp::now() < it.until)
                     })
                     .map(Caller::Gate)
-                    .ok_or(Unauthorized::BadCertificate)
+                    .ok_or_else(|| self.unknown(Unauthorized::BadCertificate))
             }
         }
     }
@@ -173,7 +186,14 @@ impl Authenticator {
                 .filter(|grant| Timestamp::now() < grant.expires_at)
                 .map(|grant| Caller::Staff(grant.clone())),
         });
-        holder.ok_or(Unauthorized::BadToken)
+        holder.ok_or_else(|| self.unknown(Unauthorized::BadToken))
+    }
+
+    fn unknown(&self, error: Unauthorized) -> Unauthorized {
+        match self.has_synced.load(Ordering::Relaxed) {
+            true => error,
+            false => Unauthorized::NotSynced,
+        }
     }
 }
 

@@ -44,13 +44,13 @@ pub enum RestoreError {
 }
 
 /// `key` is the backup's master key. It is copied to where the settings expect it, unless the newer
-/// store kept its key outside the data folder. `secrets` are files to take from the newer data
+/// store kept its key outside the data folder. `carried_over` are files to take from the newer data
 /// folder. Returns whether the store is stale.
 pub fn restore(
     (backup, key): (&Path, &Path),
     settings: &StoreSettings,
     newer: NewerStore<'_>,
-    secrets: &[&str],
+    carried_over: &[&str],
 ) -> Result<bool, RestoreError> {
     let master = Key::read(key)?.ok_or_else(|| RestoreError::NoKey(key.to_owned()))?;
     let open = || decrypt(File::open(backup)?, &master);
@@ -78,7 +78,7 @@ pub fn restore(
         ..settings.clone()
     };
     let is_stale = bring_up_to_date(&unpacked, newer, folder)?;
-    for name in secrets.iter().filter(|_| !is_stale) {
+    for name in carried_over.iter().filter(|_| !is_stale) {
         let last = newer
             .folder
             .map_or(Ok(None), |it| read_secret(&it.join(name)))?;

@@ -14,7 +14,7 @@ use menshen_recognition::manifest::DEFAULT_FILES;
 use serde_json::json;
 
 use super::models::ModelSource;
-use crate::cli::output::{print_line, printable};
+use crate::cli::output::{print_line, printable, warn};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -232,12 +232,17 @@ fn decide_once(
 
 fn sync(flags: &Flags) -> Result<()> {
     let mut settings = flags.settings()?;
-    settings.models = None;
+    let has_models = settings.models.take().is_some();
     ensure!(
         settings.state_dir.is_some(),
         "name a folder for the copy, with --state-dir"
     );
     let (delivered, people) = Gate::open(&settings, false)?.sync()?;
+    if people.is_some() && !has_models {
+        warn(
+            "without models, this gate accepts only cards and codes offline; run `menshen models pull`",
+        );
+    }
     print_line(&match (flags.json, people) {
         (true, _) => json!({ "delivered": delivered, "people": people }).to_string(),
         (_, Some(people)) => format!(

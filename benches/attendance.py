@@ -1,4 +1,4 @@
-"""Exports and closes a month of 5,000 people.
+"""Benchmarks exporting and closing a month's attendance for 5,000 people.
 
 docs/performance.md has the method, and harness.py the set-up.
 Exits 1 if an export takes over 5 s, or the node over 200 MiB.
@@ -32,7 +32,7 @@ FILL = """
 
 
 def prepare(node: Node, first: date) -> None:
-    """The punches go straight into the stopped node's store."""
+    """Writes the punches directly into the stopped node's store."""
     for name, shift in SHIFTS.items():
         node.admin.put(f"/v1/shifts/{name}", json=shift).raise_for_status()
     node.admin.post("/v1/gates", json={"id": "lobby", "counts_attendance": True}).raise_for_status()
@@ -49,7 +49,7 @@ def prepare(node: Node, first: date) -> None:
 
 
 def export(node: Node, month: str, state: str) -> bool:
-    """Each from a node that has just started, with its store out of the page cache."""
+    """Each export runs on a freshly started node, with its store evicted from the page cache."""
     fits = True
     for kind in ("xlsx", "csv"):
         node.stop()

@@ -1,5 +1,5 @@
 //! Minimal HTTP/3 servers on the quinn crate, which `proxies/throughput.py` compares Menshen with.
-//! `h3` is the h3 crate with a fixed response. `quinn` decodes no head, and sends ready bytes.
+//! `h3` is the h3 crate with a fixed response. `quinn` parses no headers and sends fixed bytes.
 //!
 //! usage: cargo bench -p benches --bench bare -- h3|quinn PORT BODY_BYTES PEM_FILE
 
@@ -19,7 +19,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// HEADERS with `:status: 200`, and the type of a DATA frame.
 const HEAD: &[u8] = b"\x01\x03\0\0\xd9\0";
-/// The control stream's type, and SETTINGS with nothing in it.
+/// The control stream's type, and an empty SETTINGS frame.
 const CONTROL: &[u8] = b"\0\x04\0";
 
 #[tokio::main(flavor = "current_thread")]

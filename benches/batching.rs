@@ -1,5 +1,5 @@
-//! Whether the networks would gain from batches on a CPU. Eight pictures stacked into one cost the
-//! arithmetic of a batch, and share its weights and its calls.
+//! Measures whether the networks would gain from batching on a CPU. Eight images stacked into one
+//! stand in for a batch: the arithmetic is the same, and weights and calls are shared.
 //!
 //! `cargo bench -p benches --bench batching`
 

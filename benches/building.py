@@ -1,4 +1,4 @@
-"""A building's jobs: an import, and a search among ten million events.
+"""Benchmarks an import, and a search among ten million events.
 
 docs/performance.md has the method, and harness.py the set-up. It needs two cores and 4 GB of disk.
 Exits 1 if a target is missed.
@@ -33,7 +33,7 @@ FILL = """
 
 
 def importing() -> bool:
-    """The node and the command share one core. A gate on the other asks five times a second."""
+    """The node and the command share one core. A gate on the other sends five attempts a second."""
     faces = test_data("faces")
     ids = [path.stem for folder in ("staff", "crowd") for path in sorted((faces / folder).iterdir())]
     frames = [path.read_bytes() for path in sorted((faces / "strangers").iterdir())]
@@ -66,7 +66,7 @@ def importing() -> bool:
 
 
 def fill(node: Node, start: datetime) -> None:
-    """Straight into the stopped node's store, with its indexes rebuilt afterwards."""
+    """Writes events directly into the stopped node's store, and then rebuilds its indexes."""
     node.stop()
     with closing(sqlite3.connect(node.data / "menshen.db", isolation_level=None)) as store:
         store.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
@@ -85,7 +85,7 @@ def fill(node: Node, start: datetime) -> None:
 
 
 def searching() -> bool:
-    """Each question is new, and the store starts out of the page cache."""
+    """No query is repeated, and the store is first evicted from the page cache."""
     start, draw = datetime.now(UTC) - timedelta(days=DAYS), random.Random(1)
     slowest: dict[str, float] = {}
     with Node() as node:

@@ -1,4 +1,5 @@
-//! The release binary's cache under load, over loopback: a crowd of misses, and ten times its memory.
+//! Load-tests the release binary's cache over loopback, with concurrent misses and with ten times
+//! more data than fits in its memory.
 //!
 //! `cargo build --profile dist && cargo bench -p benches --bench cache`
 
@@ -80,7 +81,7 @@ fn together(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<(
     })
 }
 
-/// The first line of a head, or nothing if the connection has closed.
+/// Reads an HTTP head and returns its first line, which is empty if the connection has closed.
 fn read_head(connection: &mut BufReader<TcpStream>) -> io::Result<String> {
     let mut head = String::new();
     while connection.read_line(&mut head)? > 2 {}
@@ -98,7 +99,7 @@ fn get(connection: &mut BufReader<TcpStream>, size: usize, name: &str) -> Result
     Ok(())
 }
 
-/// Serves `/SIZE/NAME`. The name `slow` takes a second, so that a whole crowd misses.
+/// Serves `/SIZE/NAME`. The name `slow` takes a second, so that all concurrent requests miss.
 fn start_origin(fetches: Arc<AtomicUsize>) -> Result<u16> {
     let socket = TcpListener::bind("127.0.0.1:0")?;
     let port = socket.local_addr()?.port();

@@ -1,4 +1,4 @@
-//! What a request costs on one hot counter or bucket, beside the same work under a mutex.
+//! The cost per request of one contended counter or bucket, compared with a mutex.
 //!
 //! usage: cargo bench -p benches --bench contention
 
@@ -18,8 +18,8 @@ use proxy_config::{Config, Rate};
 const THREADS: [usize; 3] = [1, 2, 8];
 const RUNS: usize = 7;
 const RUN: Duration = Duration::from_millis(100);
-/// Operations that share one reading of the clock. In a node, a limit uses the reading that the
-/// request's trace has taken.
+/// How many operations share one clock reading. In a node, a limit reuses the reading taken for the
+/// request's trace.
 const BATCH: u64 = 512;
 
 const EMPTY: Rate = Rate {
@@ -31,7 +31,7 @@ const ENDLESS: Rate = Rate {
     burst: 10_000_000_000,
 };
 
-/// One reading of the time, since a run began.
+/// The time since the run began.
 struct Clock {
     started: Instant,
     now: Instant,
@@ -50,8 +50,8 @@ impl Clock {
     }
 }
 
-/// Millions of operations a second, over all threads. `worker` is called once on each, and gives the
-/// operation, which is told the time and says whether it went as the case expects.
+/// Returns millions of operations a second, over all threads. `worker` runs once per thread and
+/// returns the operation, which takes the time and returns whether its result was as expected.
 fn measure<F: FnMut(&Clock) -> bool>(threads: usize, worker: impl Fn(usize) -> F + Sync) -> f64 {
     let (start, stop) = (Barrier::new(threads + 1), AtomicBool::new(false));
     let started = Instant::now();
@@ -81,7 +81,7 @@ fn measure<F: FnMut(&Clock) -> bool>(threads: usize, worker: impl Fn(usize) -> F
     })
 }
 
-/// The contenders take turns, so that a machine whose speed drifts treats them alike.
+/// Alternates the two, so that changes in machine speed affect both equally.
 fn compare(name: &str, ours: impl Fn(usize) -> f64, mutex: impl Fn(usize) -> f64) {
     let runs: Vec<_> = (0..RUNS)
         .map(|_| THREADS.map(|threads| [ours(threads), mutex(threads)]))
@@ -97,7 +97,7 @@ fn compare(name: &str, ours: impl Fn(usize) -> f64, mutex: impl Fn(usize) -> f64
     println!("{name:<34}{}{gain:11.1}{scaling:9.2}", cells.concat());
 }
 
-/// The bucket's own arithmetic with nothing around it: no key, and the time is read outside the lock.
+/// A minimal bucket under a mutex: no key lookup, and the time is read outside the lock.
 struct Locked {
     full_at: Mutex<u64>,
     cost: u64,
@@ -169,7 +169,7 @@ fn metering() {
             }
         })
     };
-    // The site is found already, and all four counts are added under one lock.
+    // No site lookup is needed, and all four counts are added under one lock.
     let mutex = |threads| {
         let counts = &Mutex::new([0u64; 32]);
         measure(threads, |_| {
@@ -208,7 +208,7 @@ fn seats() {
     compare("Taking and leaving a stream's seat", ours, mutex);
 }
 
-/// All that a request pays for one limit by client: its key, the bucket, and the count of refusals.
+/// The full cost of one per-client limit: the key, the bucket and the rejection counter.
 fn limiter(name: &str, rate: &str, admits: bool) {
     let text = format!(
         "rate_limit = {{ {rate}, by = 'client' }}\n[[site]]\nhosts = ['*']\nroute = [{{ path = '/', service = 'gates' }}]"

@@ -99,7 +99,7 @@ def echo_by_tunnel(port: int) -> bytes:
 
 
 def copier(stack: list[str]) -> str:
-    """The crate of the innermost caller. A name that mentions one of ours counts as ours."""
+    """Returns the innermost caller's crate. A symbol that mentions a Menshen crate counts as Menshen."""
     for frame in stack[1:]:
         crates = re.findall(r"(?<![\w:])(\w+)::", frame) or ["C code"]
         if OUR_CRATES.intersection(crates):

@@ -1,4 +1,4 @@
-"""Kills a loaded node 200 times, and then looks for everything that it had acknowledged.
+"""Kills a node under load 200 times, and then checks that every acknowledged write survived.
 
 docs/endurance.md has the method, and harness.py the set-up.  usage: python benches/crashes.py [KILLS]
 """
@@ -40,7 +40,7 @@ class Load:
                 job()
 
     def attempt(self, purpose: str) -> None:
-        """A frame is never the same twice. One whose answer is lost is sent again under its key."""
+        """Every frame is unique. If a response is lost, the attempt is retried with the same idempotency key."""
         who, key = random.choice(STAFF), str(next(self.numbers))
         query, frame = (
             (f"card={who.name}", b"")
@@ -89,7 +89,7 @@ def main() -> bool:
                 time.sleep(random.uniform(0, 0.6))
                 node.stop()
                 if kill % 4 == 0:
-                    # Once more, while it recovers.
+                    # Kill it again during recovery.
                     with subprocess.Popen(
                         [*node.serve, node.config], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
                     ) as early:

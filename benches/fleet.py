@@ -1,4 +1,4 @@
-"""A fleet: how soon a change works, a new edge of 100,000 people, and 200 edges.
+"""Benchmarks a fleet: how fast changes propagate, a new edge with 100,000 people, and 200 edges.
 
 docs/performance.md has the method, and harness.py the set-up. It needs nats-server, openssl and 8 GB of memory.
 Exits 1 if a target is missed.

@@ -1,4 +1,4 @@
-"""An offline gate, with 20,000 made-up people and the staff photos.
+"""Benchmarks an offline gate with 20,000 synthetic people and the staff photos.
 
 docs/performance.md has the method, and harness.py the set-up. Exits 1 if the gate passes 150 MB.
 """

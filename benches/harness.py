@@ -1,4 +1,4 @@
-"""What the Python benchmarks share: the binary, the test data, a running node, and a process's costs.
+"""Helpers for the Python benchmarks: the binary, the test data, a running node, and a process's resource use.
 
 They need Linux and the packages in requirements.txt. The binary is target/dist/menshen, from
 `cargo build --profile dist`, unless MENSHEN names another. Those that recognise faces need
@@ -57,7 +57,7 @@ def cargo_bench(name: str) -> list[str]:
 
 
 def populate(config: Path, people: int) -> None:
-    """Adds made-up people, with three photos each, to a stopped node. POPULATE may name a built program."""
+    """Adds synthetic people, with three photos each, to a stopped node. POPULATE may name a built program."""
     command = shlex.split(os.environ.get("POPULATE", "")) or [*cargo_bench("populate"), "--"]
     subprocess.run([*command, str(config), str(people), "3"], cwd=ROOT, check=True)
 
@@ -147,7 +147,7 @@ class Node:
         with log.open("wb") as stderr:
             self.process = subprocess.Popen([*self.serve, self.config], stdout=subprocess.PIPE, stderr=stderr)
         assert self.process.stdout
-        # The node prints a line once it holds its ports, so what answers on them is this node.
+        # The node prints a line once it has bound its ports, so no other process can be answering on them.
         if not self.process.stdout.readline():
             sys.exit(f"the node did not start:\n{log.read_text()}")
         deadline = time.monotonic() + START_SECONDS
@@ -158,19 +158,19 @@ class Node:
         self.admin.headers["authorization"] = f"Bearer {(self.data / 'admin.token').read_text().strip()}"
 
     def stop(self) -> None:
-        """With SIGKILL. The data folder stays for the next `start`."""
+        """Sends SIGKILL. The data folder remains for the next `start`."""
         self.process.kill()
         self.process.communicate()
 
     def command(self, *words: str | Path) -> list[str | Path]:
-        """A `menshen` command line that is aimed at this node."""
+        """Returns a `menshen` command line for this node."""
         return [binary(), *words, f"--admin=127.0.0.1:{self.admin_port}", f"--data-dir={self.data}"]
 
     def succeeds(self, *words: str) -> bool:
         return subprocess.run(self.command(*words), capture_output=True, timeout=60, check=False).returncode == 0
 
     def enrol(self, person: str, photos: Iterable[Path]) -> None:
-        """The node may refuse some of the photos for their quality."""
+        """The node may reject some of the photos for poor quality."""
         url = f"/v1/people/{person}"
         self.admin.put(url, json={"name": person, "consent": True}).raise_for_status()
         for photo in photos:

@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 const AT_ONCE: usize = 32;
-/// One socket's buffer would overflow with the keep-alives of many more.
+/// With many more, their keep-alives would overflow the socket's buffer.
 const CONNECTIONS_ON_A_SOCKET: usize = 500;
 
 /// Whether the connection is still open.
@@ -67,11 +67,11 @@ async fn main() -> Result<()> {
     tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await?;
     held.retain_mut(|is_open| is_open());
     println!("{}", held.len());
-    // Closing them one by one would take longer than the rest.
+    // Closing the connections one by one would take longer than the rest of the run.
     std::process::exit(0)
 }
 
-/// With its control stream and settings, as a browser leaves one.
+/// Opens an idle connection as a browser does, with a control stream and settings.
 async fn over_quic(
     socket: &quinn::Endpoint,
     config: quinn::ClientConfig,
@@ -86,7 +86,7 @@ async fn over_quic(
     }))
 }
 
-/// After one HTTP/1.1 request.
+/// Opens a connection, and leaves it idle after one HTTP/1.1 request.
 async fn over_tcp(connector: &TlsConnector, address: SocketAddr) -> Result<Held> {
     let plain = TcpStream::connect(address).await?;
     let mut stream = connector

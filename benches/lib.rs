@@ -1,4 +1,4 @@
-//! What the benchmarks share: the product's allocator, the data folder, and a stopwatch.
+//! Helpers for the benchmarks: the product's allocator, the test data folder, and a timer.
 
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ pub fn test_data(path: &str) -> PathBuf {
         .join(path)
 }
 
-/// The words after `--` on Cargo's command line.
+/// The arguments after `--` on Cargo's command line.
 pub fn arguments() -> Vec<String> {
     env::args()
         .skip(1)
@@ -52,7 +52,7 @@ pub fn central(faces: Vec<Face>, image: &Image) -> Option<Face> {
         .min_by(|a, b| distance(a).total_cmp(&distance(b)))
 }
 
-/// Prints a table of timings. The fastest run shows the code, and the median the machine.
+/// Prints a table of timings. The minimum reflects the code's cost; the median adds machine noise.
 pub struct Table;
 
 impl Table {

@@ -1,4 +1,4 @@
-"""Tries the limits on what a node is sent, just under and far over, while it may have 1 GiB of memory.
+"""Tests each input limit, just under it and far over it, on a node capped at 1 GiB of memory.
 
 It needs root. docs/endurance.md has the method, and harness.py the set-up.
 """
@@ -30,7 +30,7 @@ class Ask:
     line: str
     body: bytes = b""
     fields: str = ""
-    # The body is filled up to this with spaces, and does not declare its length.
+    # The body is padded to this size with spaces, and sent without Content-Length.
     size: int = 0
 
 
@@ -62,7 +62,7 @@ def roster(rows: int) -> Ask:
 
 
 def workbook(mebibytes: int) -> Ask:
-    """One person, and that much space between the rows."""
+    """A workbook with one person, and this much whitespace between the rows."""
     cell = '<c t="inlineStr"><is><t>{}</t></is></c>'.format
     link = '<Relationships><Relationship Id="r" Type="http://schemas.openxmlformats.org/officeDocument/2006/relationships/{}" Target="{}"/></Relationships>'.format
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
@@ -140,7 +140,7 @@ LIMITS: list[tuple[str, int, int, int, Callable[[int], Ask]]] = [
 
 
 async def send(port: int, token: str, it: Ask) -> int:
-    """The status, which may come while the body is still on its way."""
+    """Returns the status, which may arrive before the whole body has been sent."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     framing = "Transfer-Encoding: chunked" if it.size else f"Content-Length: {len(it.body)}"
 
@@ -168,7 +168,7 @@ async def send(port: int, token: str, it: Ask) -> int:
 
 @contextmanager
 def capped(node: Node) -> Iterator[None]:
-    """In a group of its own, under ours."""
+    """Caps the node's memory in a child of this process's cgroup."""
     groups = {line.split(":")[1]: line.split(":")[2] for line in Path("/proc/self/cgroup").read_text().splitlines()}
     kind, file = ("memory", "memory.limit_in_bytes") if "memory" in groups else ("", "memory.max")
     (group := Path(f"/sys/fs/cgroup/{kind}{groups[kind]}/menshen-{os.getpid()}")).mkdir()

@@ -1,4 +1,4 @@
-"""What metering, metrics and traces add to a request's instructions, counted by callgrind.
+"""Counts, with callgrind, the instructions that metering, metrics and traces add to a request.
 
 It also checks, without callgrind and under full load, that the metered bytes equal h2load's own
 count. Needs valgrind and an h2load with HTTP/3. harness.py has the set-up.
@@ -18,7 +18,7 @@ from harness import binary, require
 
 REQUESTS = 4000
 PROTOCOLS = {"HTTP/1.1": "http/1.1", "HTTP/2": "h2", "HTTP/3": "h3"}
-# Every way in from the request path, and the two threads' work. A call from one to another counts once.
+# Metering's entry points on the request path, and its two background threads. Nested calls count once.
 METERING = re.compile(
     r"meter::request_meter::RequestMeter::(start|set_site|meter_request_body|on_response|on_data)$"
     r"|meter::origin::(meter_body|\w+::record_poll)$"
@@ -47,7 +47,7 @@ class Origin(BaseHTTPRequestHandler):
 
 @contextmanager
 def node(command: list[str], folder: Path, origin: int, workers: int) -> Iterator[tuple[int, str, str]]:
-    """Its process id, URL and admin address."""
+    """Runs a node, and gives its process id, URL and admin address."""
     route = f'[[site.route]]\norigins = ["http://127.0.0.1:{origin}"]\n'
     (folder / "menshen.toml").write_text(
         f'workers = {workers}\nadmin.address = "127.0.0.1:0"\n'
@@ -75,7 +75,7 @@ def load(url: str, protocol: str, requests: int) -> int:
 
 
 def instructions(profile: Path) -> tuple[int, int]:
-    """All of them, and those under the calls into metering from outside it."""
+    """Returns the total instruction count, and the part spent in calls into metering."""
     total = metering = 0
     caller = callee = ""
     lines = iter(profile.read_text().splitlines())
@@ -104,7 +104,7 @@ def count_instructions(origin: int) -> None:
     ):
         cases = [(kind, name) for kind in ("cached", "proxied") for name in PROTOCOLS]
         for dump, (kind, name) in enumerate(cases, 1):
-            # Enough to fill the ring of recent traces, whose turnover has a cost too.
+            # Enough to fill the ring of recent traces, so that the cost of eviction counts too.
             load(f"{url}/{kind}/1k", PROTOCOLS[name], 4200 if dump == 1 else 200)
             subprocess.run(["callgrind_control", "--zero", str(pid)], capture_output=True, check=True)
             load(f"{url}/{kind}/1k", PROTOCOLS[name], REQUESTS)

@@ -1,4 +1,4 @@
-//! Times each network alone on one thread, from bytes in to numbers out.
+//! Times each network alone on one thread, from input bytes to output values.
 //!
 //! `cargo bench -p benches --bench networks -- [KERNELS] [NETWORK]`, such as `stock` or `yunet`.
 //! With `paced`, `against_peers.py` asks for one run at a time.

@@ -1,4 +1,5 @@
-//! Fills a stopped node's store with made-up people, for `fleet.py` and `gate.py`: `-- CONFIG PEOPLE PHOTOS`.
+//! Fills a stopped node's store with synthetic people, for `fleet.py` and `gate.py`. The arguments
+//! are `-- CONFIG PEOPLE PHOTOS`.
 
 use anyhow::{Result, bail};
 use menshen_access::{Digest, Profile, Template};

@@ -1,5 +1,5 @@
-//! The gallery's exact search on one core, over random people with 256 numbers each. Such rows are
-//! all about equally far from a probe, which leaves the bound least to skip.
+//! Times the gallery's exact search on one core, over random 256-dimensional templates. These are
+//! all about equally far from a probe, which is the worst case for pruning.
 //!
 //! `cargo bench -p benches --bench search`
 
@@ -18,7 +18,7 @@ const BATCH: usize = 16;
 fn main() -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut face = || {
-        // The sum of three even numbers is near enough to a bell curve.
+        // The sum of three uniform values approximates a normal distribution.
         let number = |_| rng.f32() + rng.f32() + rng.f32() - 1.5;
         QuantisedEmbedding::new(&(0..WIDTH).map(number).collect::<Vec<_>>()).context("no direction")
     };
@@ -27,7 +27,7 @@ fn main() -> Result<()> {
     let groups = (0..20).map(|group| Ok([format!("group {group}").parse()?].into()));
     let groups = groups.collect::<Result<Vec<_>>>()?;
     let key = |person: usize| PersonKey((person as u128).to_le_bytes());
-    // Reading it pushes the gallery out of every cache.
+    // Reading this evicts the gallery from every CPU cache.
     let ballast = vec![1u64; 16 << 20];
     let evict = || {
         drop(black_box(

@@ -1,4 +1,4 @@
-//! What poor frames, crops and each setting do to the answer and to the engine's time.
+//! How poor frames, crops and each setting affect decisions and engine time.
 
 use std::time::{Duration, Instant};
 
@@ -124,7 +124,7 @@ pub fn settings(bench: &Bench) -> Result<()> {
         ("strict", door(Strict, Doubtful, None)),
         ("balanced", door(Balanced, Doubtful, None)),
     ];
-    // In turns on one thread, so that the machine's drift falls on all alike.
+    // Interleaved on one thread, so that changes in machine speed affect all settings equally.
     let mut runs = doors.each_ref().map(|_| (Vec::new(), Vec::new()));
     for frame in each(&bench.photos.staff, |_, own| {
         scene(&own[3], [640, 480], 1.9)
@@ -150,10 +150,10 @@ pub fn settings(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// A gate's crop against its frame, and for scale the frame against itself saved once more.
+/// Compares decisions on a gate's crop and on its frame. The control is the frame re-encoded.
 fn crops(bench: &Bench, door: &Door<'_>) -> Result<()> {
     let compared = each(&bench.photos.staff, |_, own| -> Result<_> {
-        // It fills the height: grey on all sides looks like a print, and every verdict is `spoof`.
+        // The photo fills the height: a grey border on all sides would always be judged a `spoof`.
         let frame = scene(&own[3], [1280, 720], 2.9);
         let image = Image::decode(&frame, LIMITS)?;
         let seen = bench.scout.score(&image, None, &mut Timings::start())?;

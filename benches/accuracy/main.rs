@@ -1,6 +1,6 @@
-//! Every figure in docs/recognition.md but the search's, from the node's own code for deciding.
-//! Staff enrol with their first photos and show their fourth. It takes a few minutes, and fails if
-//! anyone is admitted as someone else or strangers exceed the target.
+//! Measures every figure in docs/recognition.md except search speed, with the node's decision code.
+//! Staff enrol with their first photos and present their fourth. It takes a few minutes, and fails
+//! if anyone is admitted as someone else or false accepts exceed the target.
 //!
 //! `cargo bench -p benches --bench accuracy -- [f32] [cascade approaches region migration quality frames enrolment]`
 

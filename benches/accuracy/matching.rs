@@ -1,4 +1,4 @@
-//! Who is admitted: by each pass, over a whole approach, and at enrolment.
+//! Match rates for each pass, over a whole approach, and at enrolment.
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -131,7 +131,7 @@ pub fn approaches(bench: &Bench) -> Result<()> {
         check_target(by_claim, claims)?;
     }
 
-    // Photos from different days are far more separate chances than the frames of a burst.
+    // Photos from different days are far more independent tries than the frames of a burst.
     let crowd = enrolled((people..).zip(bench.crowd.clone()));
     let door = Door::new(&bench.usual, &crowd, Doubtful);
     let frame = |photo: &Bytes| Input::Frames(vec![photo.clone()]);
@@ -168,7 +168,7 @@ pub fn region(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// From what a store of format 1 holds: the kept crops, and Intel's templates alone.
+/// Migrates from what a format 1 store holds: the crops, and only Intel's templates.
 pub fn migration(bench: &Bench) -> Result<()> {
     let (limit, sface) = (
         proxy_config::Recognition::default().enrolment_image,
@@ -275,7 +275,7 @@ pub fn enrolment(bench: &Bench) -> Result<()> {
             .collect(),
     );
 
-    // Ten at a time. A campus full of twins would raise its threshold past them all.
+    // Ten twins at a time, since a campus full of twins would raise its threshold above them all.
     let everyone = Vec::from_iter(0..bench.staff.len());
     let found = each(&Vec::from_iter(everyone.chunks(10)), |_, twins| {
         let first = bench.staff.iter().map(|own| own[0].clone());

@@ -1,4 +1,4 @@
-//! The shared photos, galleries made of them, and approaches to a gate.
+//! The test photos, galleries built from them, and simulated approaches to a gate.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -16,15 +16,15 @@ use menshen_access::{
 use menshen_recognition::*;
 use menshen_runtime::timings::Timings;
 
-/// The clock stands still, so that a frame's second use costs no inference.
+/// A fixed time, so that cached results never expire and a repeated frame needs no inference.
 pub static NOW: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct Photos {
-    /// Four of each person.
+    /// Four photos of each person.
     pub staff: Vec<Vec<Bytes>>,
     pub strangers: Vec<Bytes>,
     pub crowd: Vec<Bytes>,
-    /// One of each person on the one-region list.
+    /// One photo of each person on the one-region list.
     pub region: Vec<Bytes>,
 }
 
@@ -62,7 +62,7 @@ fn listing(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Maps on every core, keeping the order.
+/// A parallel map that preserves order.
 pub fn each<T: Sync, U: Send>(items: &[T], work: impl Fn(usize, &T) -> U + Sync) -> Vec<U> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let share = items.len().div_ceil(cores).max(1);
@@ -111,7 +111,7 @@ pub fn zone(liveness: Liveness, second_look: SecondLook) -> Zone {
     }
 }
 
-/// A gate that nobody has stood at yet.
+/// A simulated gate with no earlier attempts.
 #[derive(Clone)]
 pub struct Door<'a> {
     pub recognizer: &'a Recognizer,
@@ -121,7 +121,7 @@ pub struct Door<'a> {
 }
 
 impl<'a> Door<'a> {
-    /// With liveness off, which refuses a tenth of these web photos.
+    /// Liveness is off, because it would reject a tenth of these web photos.
     pub fn new(recognizer: &'a Recognizer, snapshot: &'a Snapshot, look: SecondLook) -> Self {
         Self {
             recognizer,
@@ -135,7 +135,7 @@ impl<'a> Door<'a> {
         self.approach([Input::Frames(vec![frame.clone()])])
     }
 
-    /// Tries each in turn, until one opens the door.
+    /// Tries each input in turn, until one is admitted.
     pub fn approach(&self, tries: impl IntoIterator<Item = Input>) -> MatchResult {
         static GATES: AtomicU64 = AtomicU64::new(0);
         let number = GateKey(u128::from(GATES.fetch_add(1, Ordering::Relaxed)).to_le_bytes());

@@ -1,4 +1,4 @@
-//! Synthetic faults and scenes, made of the shared photos.
+//! Synthetic image faults and scenes, made from the test photos.
 
 use benches::LIMITS;
 use bytes::Bytes;
@@ -9,17 +9,17 @@ use menshen_runtime::timings::Timings;
 pub enum Variant {
     /// The next frame of a burst: turned by these degrees, a little nearer, and with new noise.
     Moved(f32),
-    /// Out of focus, by a box of this radius in pixels, twice.
+    /// Out of focus: two passes of a box blur with this radius in pixels.
     Blurred(usize),
-    /// The light is multiplied by this.
+    /// Brightness is multiplied by this.
     Exposed(f32),
-    /// The head's light is multiplied by this, with flare from a bright scene behind it.
+    /// The head's brightness is multiplied by this, with flare from a bright background.
     Backlit(f32),
     /// A plain mask from the bridge of the nose to the chin.
     Masked,
 }
 
-/// A sensor's noise, in levels to either side.
+/// The amplitude of sensor noise, in pixel levels.
 const NOISE: f32 = 4.0;
 
 impl Variant {
@@ -119,7 +119,7 @@ fn between_pixels(image: &Image, [x, y]: [f32; 2], channel: usize) -> f32 {
     row(y as usize) * (1.0 - y.fract()) + row(y as usize + 1) * y.fract()
 }
 
-/// Along the axis whose neighbours are `step` apart, and which is `length` long.
+/// Blurs along one axis, which has stride `step` and is `length` long.
 fn box_blur(levels: &[f32], step: usize, length: usize, radius: usize) -> Vec<f32> {
     let mean = |i: usize| {
         let at = i / step % length;

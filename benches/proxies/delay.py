@@ -1,4 +1,4 @@
-"""How long a request takes under load, and what a proxy adds to an event."""
+"""Measures request latency under load, and the delay that a proxy adds to a server-sent event."""
 
 import socket
 import ssl
@@ -30,12 +30,12 @@ def paced(pace: list[str], path: str, server: Server) -> float:
 
 
 def under_load(servers: list[Server]) -> Iterator[Row]:
-    """h2load sends on a timer, whatever has been answered. The first second is left out."""
+    """h2load sends at a fixed rate, without waiting for responses. The first second is excluded."""
     for kind, folder in PATHS.items():
         for protocol, flag in PROTOCOLS.items():
             path = f"{folder}/1k"
             capacity = load(*shape(protocol, 32), "-D2s", servers[0].url(path)) / 2
-            # HTTP/1.1 has one request on a connection, so it needs many to keep to the timer.
+            # HTTP/1.1 carries one request at a time, so it needs many connections to sustain the rate.
             connections, streams = (1000, 1) if protocol == "HTTP/1.1" else (CONNECTIONS, 100)
             pace = [flag, f"-c{connections}", f"-m{streams}", f"--rps={capacity / 2 / connections:.2f}"]
             times = in_turns([servers[0], servers[2]], 3, partial(paced, pace, path))

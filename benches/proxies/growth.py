@@ -1,4 +1,4 @@
-"""What sites, routes, cached objects and idle connections cost, at a usual number and at ten times that."""
+"""Measures the cost of sites, routes, cached objects and idle connections, at a typical count and ten times that."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Menshen beside nginx and HAProxy, through the whole chain. Exits 1 if a target is missed.
+"""Compares Menshen with nginx and HAProxy, end to end. Exits 1 if a target is missed.
 
 docs/performance.md has the method, and ../harness.py the set-up. It needs root, and on PATH ip, openssl, and
 HTTP/3 builds of nginx, haproxy and h2load. The parts floor and growth run Cargo first.
@@ -50,7 +50,7 @@ def main() -> int:
     rig.binary()
     if "fan-out" in args.only:
         rig.test_data("models")
-    # Cargo may need the network, which is about to go.
+    # Build first: Cargo may need the network, and the new namespace has none.
     if "floor" in args.only:
         rig.program("bare")
     if "growth" in args.only:

@@ -10,7 +10,7 @@ COLOURS = ("#b8b8b8", "#7d7d7d", "#14406b", "#7fb2dd")
 class Row:
     case: str
     figures: dict[str, float]
-    # Ours against the peer's, turned so that more is better, and the least that will do.
+    # Menshen's result relative to the peer's (higher is better), and the lowest ratio that passes.
     ratio: float
     target: float
 
@@ -33,7 +33,7 @@ def number(value: float) -> str:
 
 
 def chart(rows: list[Row]) -> str:
-    """A group of bars for each row, as multiples of its better peer."""
+    """Draws a group of bars for each row, relative to the better peer."""
     left, unit, y = 230, 230, 44
     shapes = ['<text x="10" y="20">Work per CPU-second, where the better peer is 1</text>']
     for place, (name, colour) in enumerate(zip(COLUMNS, COLOURS)):

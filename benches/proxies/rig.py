@@ -40,7 +40,7 @@ __all__ = ["EVENT_ORIGIN_PORT", "NODE_PORT", "Node", "binary", "require", "rss_k
 NGINX_PORT, HAPROXY_PORT = 24443, 24446
 CLONE_NEWNET = 0x40000000
 PROTOCOLS = {"HTTP/1.1": "--h1", "HTTP/2": "--alpn-list=h2", "HTTP/3": "--alpn-list=h3"}
-# Left to themselves the servers would choose differently.
+# Fixed, because the servers' defaults differ.
 CRYPTO = ["--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--groups=X25519"]
 
 
@@ -62,7 +62,7 @@ class Server:
         return self.name != "s2n-quic" or protocol == "HTTP/3"
 
     def cpu_seconds(self) -> float:
-        """From the scheduler's count, which is in nanoseconds where /proc's stat is in ticks."""
+        """Reads the scheduler's CPU time, which is in nanoseconds; /proc's stat has only ticks."""
         threads = [thread for each in process_tree(self.pid) for thread in Path(f"/proc/{each.pid}/task").iterdir()]
         return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
@@ -77,7 +77,7 @@ def program(bench: str) -> str:
 
 
 def self_signed_pem() -> bytes:
-    """A P-256 key, as a node's own is, and its certificate."""
+    """Generates a P-256 key, the type that a node uses, and its certificate."""
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -keyout - -out -"
     return subprocess.check_output(command.split(), stderr=subprocess.DEVNULL)
 
@@ -96,7 +96,7 @@ def bare_server(layer: str, body_bytes: int) -> Iterator[Server]:
 
 
 def isolate() -> None:
-    """Enters a new network namespace. Loopback's usual 64 KiB MTU would let QUIC send packets that no network takes."""
+    """Enters a new network namespace. Loopback's default 64 KiB MTU would allow unrealistically large QUIC packets."""
     if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
         sys.exit(f"a network namespace needs root: {os.strerror(ctypes.get_errno())}")
     subprocess.run(["ip", "link", "set", "lo", "up", "mtu", "1500"], check=True)
@@ -128,7 +128,7 @@ def peers() -> Iterator[list[Server]]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shutil.copytree(Path(__file__).with_name("peers"), folder, dirs_exist_ok=True)
-        # Copying gave it the mode of the source, and it is about to hold a key.
+        # The copy has the source folder's permissions, and is about to hold a private key.
         folder.chmod(0o700)
         (folder / "server.pem").write_bytes(self_signed_pem())
         (folder / "bodies").mkdir()
@@ -165,6 +165,6 @@ def per_cpu_second(server: Server, *arguments: str) -> float:
 
 
 def in_turns(among: Sequence[Server], rounds: int, measure: Callable[[Server], float]) -> dict[str, float]:
-    """Each server's median. They take turns, so that a machine whose speed drifts treats them alike."""
+    """Returns each server's median. They alternate, so that changes in machine speed affect all equally."""
     results = [[measure(server) for server in among] for _ in range(rounds)]
     return {server.name: median(column) for server, column in zip(among, zip(*results))}

@@ -1,4 +1,4 @@
-"""Half an hour of streams, cached traffic and faces, with loss, rebinds and reloads, beside nginx.
+"""A 30-minute soak test beside nginx: streams, cached traffic and faces, with loss, NAT rebinds and reloads.
 
 docs/endurance.md has the method. It needs what main.py does, and nftables.
 usage: python benches/proxies/soak.py [MINUTES]
@@ -47,7 +47,7 @@ async def generate(request: web.Request) -> web.StreamResponse:
 class Soak:
     def __init__(self) -> None:
         self.end = time.monotonic() + 60 * MINUTES
-        # By server and protocol: each stream's wait for its first byte, if it came whole.
+        # By server and protocol: each stream's time to first byte, or None if it did not complete.
         self.streams: dict[tuple[str, str], list[float | None]] = defaultdict(list)
         self.others: list[bool] = []
 
@@ -97,7 +97,7 @@ class Soak:
                 self.streams[server.name, "HTTP/2"].append(first if body == b"".join(TOKENS) else None)
 
     async def the_rest(self, node: Node) -> None:
-        """Hits, misses, large bodies and faces, on connections that come and go."""
+        """Sends hits, misses, large bodies and faces over short-lived connections."""
         gate, photos = node.add_gate(), sorted(test_data("faces/strangers").rglob("*.jpg"))
         for turn in itertools.takewhile(lambda _: self.goes_on(), itertools.count()):
             async with httpx.AsyncClient(
@@ -120,7 +120,7 @@ class Soak:
             await asyncio.sleep(0.3)
 
     async def watch(self, nodes: list[Node], nginx: Server) -> list[tuple[float, ...]]:
-        """Samples the first node every 5 s, and reloads everyone every minute."""
+        """Samples the first node every 5 s, and reloads every server each minute."""
         samples: list[tuple[float, ...]] = []
         while self.goes_on():
             await asyncio.sleep(5)

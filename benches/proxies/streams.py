@@ -1,4 +1,4 @@
-"""The memory of idle event streams, and one event to many subscribers."""
+"""Measures the memory of idle event streams, and the latency of one event's fan-out to many subscribers."""
 
 import select
 import socket
@@ -48,7 +48,7 @@ def idle() -> Iterator[Row]:
 
 
 def subscribe(port: int, token: str, streams: int) -> ssl.SSLSocket:
-    """One connection, with its streams open: over HTTP/1.1 if there is one."""
+    """Opens one connection with this many event streams: HTTP/1.1 for a single stream, otherwise HTTP/2."""
     plain = socket.create_connection(("127.0.0.1", port), 10)
     connection = insecure("h2" if streams > 1 else "http/1.1").wrap_socket(plain)
     if streams > 1:
@@ -72,7 +72,7 @@ def read_until(connection: ssl.SSLSocket, mark: bytes, count: int) -> None:
 
 
 def arrivals(connections: dict[int, ssl.SSLSocket], poll: select.epoll, streams: int) -> list[float]:
-    """When each connection had the event. Where that is one read, all reads wait until all have come."""
+    """Returns the event's arrival time on each connection. Single streams are read only after all are ready."""
     times: dict[int, float] = {}
     while len(times) < len(connections):
         for descriptor, _ in poll.poll(10) or sys.exit("an event did not arrive"):
@@ -86,7 +86,7 @@ def arrivals(connections: dict[int, ssl.SSLSocket], poll: select.epoll, streams:
 
 
 def fan_out() -> Iterator[Row]:
-    """From just before a gate sends its frame, so recognition and the journal count too."""
+    """Timed from just before a gate sends its frame, so recognition and the journal are included."""
     photos = sorted(test_data("faces/strangers").rglob("*.jpg"))
     for name, streams in (("HTTP/1.1, a connection each", 1), ("HTTP/2, 100 on a connection", 100)):
         with (
@@ -100,7 +100,7 @@ def fan_out() -> Iterator[Row]:
             for descriptor in connections:
                 poll.register(descriptor, select.EPOLLIN | select.EPOLLET)
             times = []
-            # The first also clears any heartbeat, and puts off the next.
+            # The first, untimed round also drains any heartbeat and delays the next one.
             for photo in photos[:11]:
                 frame, began = photo.read_bytes(), time.perf_counter()
                 gate.post(f"https://127.0.0.1:{port}/v1/recognize", content=frame, headers=headers).raise_for_status()

@@ -1,4 +1,4 @@
-"""Requests, bytes and new connections for each second of the server's CPU."""
+"""Measures requests, bytes and new connections per second of server CPU time."""
 
 from collections.abc import Iterator, Sequence
 
@@ -62,7 +62,7 @@ def large(servers: list[Server]) -> Iterator[Row]:
 
 
 def floor(servers: list[Server]) -> Iterator[Row]:
-    """Our cache hits over HTTP/3, against servers that only send a fixed response: h3, and QUIC alone."""
+    """Compares Menshen's HTTP/3 cache hits with servers that send a fixed response: h3, and bare QUIC."""
     headers = [f"-H{name}: {value}" for name, value in BROWSER.items()]
     for case, path, size, arguments, scale in (
         ("1 KiB, thousand requests", "/hit/1k", 1 << 10, shape("HTTP/3", 32), 0.001),
@@ -76,7 +76,7 @@ def floor(servers: list[Server]) -> Iterator[Row]:
 
 
 def handshakes(servers: list[Server]) -> Iterator[Row]:
-    """Each is a full handshake and one cached request."""
+    """Each connection makes a full handshake and one cached request."""
     for name, protocol in (("TLS", "HTTP/1.1"), ("QUIC", "HTTP/3")):
         arguments = [PROTOCOLS[protocol], "-c1000", "-n1000", "-r10", "--rate-period=10ms"]
         among = [server for server in servers if server.speaks(protocol)]

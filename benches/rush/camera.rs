@@ -1,4 +1,4 @@
-//! Makes a gate camera's JPEG frames: a real photo, set into a made-up lobby.
+//! Generates a gate camera's JPEG frames: a real photo placed in a synthetic lobby.
 
 use std::sync::LazyLock;
 
@@ -13,12 +13,12 @@ use crate::pulse::Approach;
 pub const FULL_HD: [usize; 2] = [1920, 1080];
 pub const VGA: [usize; 2] = [640, 480];
 const QUALITY: u8 = 85;
-/// Each frame is another window on the lobby.
+/// The background's size. Each frame shows a different part of it.
 const LOBBY: [usize; 2] = [2560, 1440];
-/// The sensor's noise reaches this far either way.
+/// The amplitude of sensor noise, in pixel levels.
 const GRAIN: i32 = 3;
 
-/// Panels of flat colour with a texture, which cost a JPEG about what a room does.
+/// Textured colour panels, which give a JPEG about the size of a real room's.
 static SCENE: LazyLock<Image> = LazyLock::new(|| {
     let (mut rng, [width, height]) = (Rng::with_seed(1), LOBBY);
     let mut rgb = vec![140; width * height * 3];
@@ -43,7 +43,7 @@ static SCENE: LazyLock<Image> = LazyLock::new(|| {
     Image::from_rgb(width as u32, height as u32, rgb).expect("the sizes agree")
 });
 
-/// The same on every call. From frame to frame the place, size, exposure and noise differ.
+/// Deterministic. The position, size, exposure and noise differ from frame to frame.
 pub fn frame(approach: &Approach, index: usize, [width, height]: [usize; 2]) -> Result<Bytes> {
     let mut rng = Rng::with_seed(approach.seed.wrapping_add(index as u64));
     let window = SCENE.crop(Rect {

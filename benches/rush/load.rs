@@ -1,4 +1,4 @@
-//! Plays the gates against a running node.
+//! Simulates the gates against a running node.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ use crate::tally::ms;
 use crate::wire::Wire;
 
 const READING_INTERVAL: Duration = Duration::from_secs(1);
-/// A hundred uploads at once count as load, which the node takes this long to forget.
+/// The hundred warm-up uploads raise the node's load estimate, which takes this long to decay.
 const AFTER_WARM_UP: Duration = Duration::from_secs(3);
 
 pub struct Bench {
@@ -38,36 +38,36 @@ pub struct Bench {
 
 #[derive(Clone, Copy)]
 pub enum Pace {
-    /// Everyone arrives at their time, however many still wait.
+    /// Open loop: people arrive on schedule, however many are still waiting.
     Open,
-    /// This many are always waiting, which keeps the engine busy.
+    /// Closed loop: this many are always waiting, which keeps the engine busy.
     Closed(usize),
 }
 
 pub struct Outcome {
     pub approach: Approach,
-    /// From the arrival to the last answer, with the gate's own work.
+    /// From arrival to the last response, including the gate's own processing.
     pub latency: Duration,
     pub gate_work: Duration,
-    /// How late this program sent the first shot. It is part of the latency.
+    /// How far behind schedule the first payload was sent. It is included in the latency.
     pub lateness: Duration,
     pub bytes: usize,
     /// Milliseconds, as the gate and the node report them.
     pub stages: Vec<(String, f64)>,
-    /// One for each shot sent, and null where none came.
+    /// One response for each payload sent, or null if none arrived.
     pub answers: Vec<Value>,
 }
 
 pub struct Run {
     pub outcomes: Vec<Outcome>,
-    /// From the first arrival's time zero to the last answer.
+    /// Samples from the start of the run to the last response.
     pub readings: Vec<Reading>,
     pub carried: Carried,
     pub node: Node,
 }
 
 impl Bench {
-    /// On a fresh node, so that no frame has been seen before.
+    /// Runs on a fresh node, so that no frame is cached.
     pub fn run(
         &self,
         scenario: &Scenario,
@@ -110,8 +110,8 @@ impl Bench {
         })
     }
 
-    /// Each connection has carried one upload of the usual size, which the node refused as no
-    /// image, so none starts with a cold congestion window.
+    /// Warms up each connection's congestion window with one upload of typical size, which the node
+    /// rejects as an invalid image.
     async fn connect(&self, scenario: &Scenario, usual: &Payload) -> Result<Vec<Rc<Wire>>> {
         let mut blank = usual.clone();
         blank.frames = vec![vec![0; usual.frames[0].len()].into()];
@@ -167,8 +167,8 @@ impl Bench {
     }
 }
 
-/// `due` is when the gate would have its first shot ready. After a `retry` it sends the next best,
-/// as the real client does.
+/// `due` is when the gate would have its first payload ready. After a `retry` it sends the next
+/// best, as the real client does.
 async fn visit(
     wire: Rc<Wire>,
     shots: Arc<Shots>,
@@ -203,7 +203,7 @@ async fn visit(
         if outcome.decision() != "retry" || sent == MAX_PAYLOADS {
             return Ok(outcome);
         }
-        // Who will be asked to retry is not known beforehand. Making up the frames is not counted.
+        // Retries cannot be predicted, so their frames are generated here, outside the timing.
         let (shots, approach) = (shots.clone(), outcome.approach.clone());
         match spawn_blocking(move || shots.get(approach, sends, sent)).await?? {
             Some(next) => (shot, due) = (next, Instant::now()),

@@ -1,4 +1,4 @@
-//! Rush hour through the whole chain: a hundred gates, a network and the real binary.
+//! Benchmarks rush hour end to end: a hundred gates, a simulated network and the real binary.
 //! `docs/rush-hour.md` has the method. It needs Linux, root and iproute2.
 
 mod camera;
@@ -47,7 +47,7 @@ struct Args {
     /// The binary to test [default: a release build of this checkout]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
-    /// Cargo passes it.
+    /// Ignored; `cargo bench` passes it.
     #[arg(long, hide = true)]
     bench: bool,
 }

@@ -1,4 +1,4 @@
-//! The morning pulse: the baselines, ours, and ours with each measure off.
+//! The morning pulse of arrivals: the baselines, Menshen, and Menshen with each optimisation off.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::{Args, plot};
 
 pub const MIX: [f64; 3] = [0.6, 0.3, 0.1];
 const ENGINE_USE: f64 = 0.85;
-/// The measures are switched off for this part of the pulse, which is all at the peak.
+/// The part of the pulse, all at the peak rate, that is replayed with each optimisation off.
 const EXCERPT: [f64; 2] = [0.4, 0.6];
 
 pub fn run(bench: &Bench, people: &People, args: &Args, targets: &mut Targets) -> Result<()> {
@@ -127,7 +127,7 @@ fn calibrate(bench: &Bench, people: &People, length: Duration) -> Result<f64> {
     Ok(rate)
 }
 
-/// The row, and on standard error what tells whether to trust it.
+/// Prints the result row, and on standard error the figures that show whether it is reliable.
 fn show(tally: &Tally, run: &Run) {
     println!("{}", tally.row());
     let [late] = percentiles(

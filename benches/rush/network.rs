@@ -1,4 +1,4 @@
-//! Two network namespaces, the node's and the gates', and the two ways between them: a veth pair,
+//! Two network namespaces, the node's and the gates', and the two links between them: a veth pair,
 //! and a pair of TUN devices for [the relay](crate::relay). They vanish with the process.
 #![allow(unsafe_code)]
 
@@ -13,10 +13,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::pulse::BUILDINGS;
 
-/// The node, over the veth pair.
+/// The node's address over the veth pair.
 pub const DIRECT: Ipv4Addr = Ipv4Addr::new(10, 78, 0, 1);
 
-/// The node, through the relay. The third number tells it whose link a packet is on.
+/// The node's address through the relay. The third octet identifies the building's link.
 pub fn relayed(building: usize) -> Ipv4Addr {
     Ipv4Addr::new(10, 77, building as u8, 1)
 }
@@ -28,7 +28,7 @@ pub struct Network {
 }
 
 impl Network {
-    /// Leaves this thread, and all that it starts, in the node's namespace.
+    /// Leaves this thread, and its future threads and processes, in the node's namespace.
     pub fn new() -> Result<Self> {
         let (gates, gates_tunnel) = namespace(2)?;
         let (node, node_tunnel) = namespace(1)?;

@@ -16,10 +16,10 @@ use crate::pulse::{ENROLLED, GATES, People};
 
 pub const PORT: u16 = 8443;
 const ADMIN: &str = "127.0.0.1:9901";
-/// The longest that any call may take, the wait for stored captures included.
+/// The timeout for any call, including the wait for stored captures.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// The node's measures. Liveness is strict, and the peak profile may lower it to balanced.
+/// The node's optimisations. Liveness is strict, and the peak profile may lower it to balanced.
 #[derive(Clone, Copy)]
 pub struct Tuning {
     pub priorities: bool,
@@ -48,7 +48,7 @@ impl Tuning {
         format!("{common}models = {models}\n{}\n", lines.join("\n"))
     }
 
-    /// The nets take web photos for spoofs too often, so they run with the lowest cut.
+    /// The liveness models often reject web photos as spoofs, so the lowest threshold is used.
     fn zone(&self) -> Value {
         json!({
             "liveness": "strict", "peak_liveness": "balanced", "liveness_cut": 0.05,
@@ -134,7 +134,7 @@ impl Site {
     }
 }
 
-/// Only while no node is writing to `from`.
+/// Must not be called while a node is writing to `from`.
 fn copy(from: &Path, to: &Path) -> Result<()> {
     let status = Command::new("cp").arg("-aT").args([from, to]).status()?;
     ensure!(status.success(), "cannot copy {from:?}");
@@ -151,7 +151,7 @@ pub struct Node {
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub at: Instant,
-    /// Seconds that the engine has worked.
+    /// The engine's total busy time, in seconds.
     pub busy: f64,
     pub stored_captures: f64,
     pub resident_mib: f64,
@@ -192,7 +192,7 @@ impl Node {
         })
     }
 
-    /// The journal from its start, until the feed falls silent.
+    /// Reads the journal from its start, until the feed goes idle.
     pub fn events(&self) -> Result<impl Iterator<Item = Value> + use<>> {
         let feed = self
             .send("GET", "/v1/events", &[])?

@@ -1,4 +1,4 @@
-//! Three times what the engine can do, with access making up half of what it can do.
+//! Overload at three times the engine's capacity. Access requests alone use half its capacity.
 
 use std::collections::HashMap;
 use std::thread;

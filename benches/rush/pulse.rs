@@ -1,4 +1,4 @@
-//! Who comes to which gate, when, and for what.
+//! Generates the arrivals: the person, gate, time and purpose of each.
 
 use std::fs;
 use std::ops::Range;
@@ -46,7 +46,7 @@ impl People {
 /// One person at one gate.
 #[derive(Clone)]
 pub struct Approach {
-    /// Decides all of their frames, and no two approaches share it.
+    /// The seed for this approach's frames. It is unique to the approach.
     pub seed: u64,
     pub at: Duration,
     pub gate: usize,
@@ -59,10 +59,10 @@ pub struct Approach {
 /// Poisson arrivals. The people and their order follow from the seed alone, whatever the rate.
 pub struct Pulse {
     pub seed: u64,
-    /// A second, at the peak.
+    /// Arrivals per second at the peak.
     pub rate: f64,
     pub length: Duration,
-    /// Otherwise it is at the peak throughout.
+    /// Whether the rate ramps up and down. Otherwise it stays at the peak.
     pub ramps: bool,
     /// The weights of access, attendance and visitors.
     pub mix: [f64; 3],

@@ -1,5 +1,5 @@
-//! Carries IP packets between the gates and the node, with each building's delay, loss and rate. It
-//! knows nothing of TCP or QUIC, so both feel the same link.
+//! Relays IP packets between the gates and the node, with each building's delay, loss and rate. It
+//! ignores the transport, so TCP and QUIC get the same link conditions.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -30,13 +30,13 @@ pub struct Line {
 pub struct Carried {
     pub packets: u64,
     pub lost: u64,
-    /// How long after they were due the packets were handed on, in all.
+    /// The total time by which packets were forwarded late.
     pub lateness: Duration,
 }
 
 pub fn run(tunnels: &[File; 2], line: Line, seed: u64, stop: &AtomicBool) -> Carried {
     let (mut rng, mut carried) = (fastrand::Rng::with_seed(seed), Carried::default());
-    // When each direction of each link has sent all that it holds.
+    // When each direction of each link will have sent its queued packets.
     let mut free_at = [[Instant::now(); BUILDINGS]; 2];
     let mut in_flight = BinaryHeap::new();
     let mut buffer = [0; 2048];
@@ -44,7 +44,7 @@ pub fn run(tunnels: &[File; 2], line: Line, seed: u64, stop: &AtomicBool) -> Car
         let now = Instant::now();
         for (side, mut tunnel) in tunnels.iter().enumerate() {
             while let Ok(length) = tunnel.read(&mut buffer) {
-                // Of IPv4 only; byte 18 is the third of the destination's address.
+                // IPv4 only: byte 18 is the third octet of the destination address.
                 let link = free_at[side].get_mut(usize::from(buffer[18]));
                 let Some(free_at) = link.filter(|_| buffer[0] >> 4 == 4) else {
                     continue;

@@ -1,4 +1,4 @@
-//! What the peak profile alone saves of the engine's time, against the strictest setting.
+//! Measures the engine time that the peak profile alone saves, compared with the strictest setting.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::tally::Targets;
 pub const KEY: &str = "saving";
 
 pub fn run(bench: &Bench, people: &People, args: &Args, targets: &mut Targets) -> Result<()> {
-    // Only its people are used, a few for each second of the morning's, and all at a door.
+    // Arrival times are ignored. This only picks 2.5 people per `--seconds`, all asking for access.
     let pulse = Pulse {
         seed: bench.seed,
         rate: 2.5,
@@ -35,7 +35,7 @@ pub fn run(bench: &Bench, people: &People, args: &Args, targets: &mut Targets) -
             (scenario.tuning.cascade, scenario.tuning.peak) = (false, peak);
             anyhow::Ok(bench.run(&scenario, &approaches, Pace::Closed(2))?.cost() * 1e3)
         };
-        // In this order, a processor that speeds up or slows down favours neither.
+        // This order cancels out any steady drift in processor speed.
         let [first, second, third, fourth] = [cost(false)?, cost(true)?, cost(true)?, cost(false)?];
         let (strictest, at_peak) = ((first + fourth) / 2.0, (second + third) / 2.0);
         let saved = (1.0 - at_peak / strictest) * 100.0;

@@ -32,7 +32,7 @@ pub struct Scenario {
     pub tuning: Tuning,
 }
 
-/// It keeps the cascade, which is part of the engine.
+/// The baseline also uses the cascade, which is part of the engine.
 pub const BASELINE: Scenario = Scenario {
     key: "baseline",
     name: "Baseline",
@@ -72,7 +72,7 @@ pub const OURS: Scenario = Scenario {
     },
 };
 
-/// Ours, with each measure off in turn.
+/// Menshen with each optimisation off in turn.
 pub fn ablations() -> [Scenario; 10] {
     let off = |key, name, change: fn(&mut Scenario)| {
         let mut scenario = Scenario { key, name, ..OURS };

@@ -1,4 +1,4 @@
-//! The gates' own work, done by the real client before a run, and kept for the next.
+//! The gates' payloads, prepared by the real client before a run and cached for later runs.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -28,7 +28,7 @@ pub enum Sends {
     SmallCameraCrop,
 }
 
-/// An approach's seed, and which of its shots.
+/// An approach's seed, the kind of payload, and the payload's number.
 type Key = (u64, Sends, usize);
 
 pub struct Shots {
@@ -36,13 +36,13 @@ pub struct Shots {
     made: Mutex<HashMap<Key, Option<Payload>>>,
 }
 
-/// The frames up to `last`. Only those that the client asks for are made.
+/// The frames up to `last`, generated on demand.
 struct Film {
     approach: Approach,
     size: [usize; 2],
     last: usize,
     frames: usize,
-    /// The last, if it has been made.
+    /// The last frame, if it has been generated.
     known: Option<Bytes>,
 }
 
@@ -79,7 +79,7 @@ impl Shots {
         })
     }
 
-    /// Makes each approach's first shot, on two threads.
+    /// Prepares each approach's first payload, on two threads.
     pub fn prepare(&self, approaches: &[Approach], sends: Sends) -> Result<Vec<Payload>> {
         let first = |approach| Ok(self.get(approach, sends, 0)?.expect("a burst has a shot"));
         let all = |half: &'_ [Approach]| {
@@ -94,7 +94,7 @@ impl Shots {
         })
     }
 
-    /// `number` counts from 0; later shots follow a `retry`.
+    /// `number` counts from 0; later payloads follow a `retry`.
     pub fn get(&self, approach: Approach, sends: Sends, number: usize) -> Result<Option<Payload>> {
         let key = (approach.seed, sends, number);
         if let Some(shot) = self.lookup(key) {

@@ -1,4 +1,4 @@
-//! What a run's outcomes come to.
+//! Summary statistics of a run's outcomes.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -22,7 +22,7 @@ impl Outcome {
         ["allow", "deny"].contains(&self.decision())
     }
 
-    /// Shed, put off or never answered.
+    /// Shed, deferred or never answered.
     fn is_unserved(&self) -> bool {
         !self.is_decided() && self.decision() != "retry"
     }
@@ -40,13 +40,13 @@ impl Outcome {
 }
 
 impl Run {
-    /// The engine's seconds for each approach.
+    /// Engine seconds per approach.
     pub fn cost(&self) -> f64 {
         let busy = self.readings[self.readings.len() - 1].busy - self.readings[0].busy;
         busy / self.outcomes.len() as f64
     }
 
-    /// Each stage's mean milliseconds for an approach.
+    /// Each stage's mean milliseconds per approach.
     pub fn stages(&self) -> BTreeMap<&str, f64> {
         let mut means = BTreeMap::new();
         for (name, spent) in self.outcomes.iter().flat_map(|outcome| &outcome.stages) {
@@ -55,7 +55,7 @@ impl Run {
         means
     }
 
-    /// The share of this part of the run, to the nearest readings, that the engine worked.
+    /// The engine's utilisation over this part of the run, between the nearest samples.
     pub fn engine_use(&self, part: &Range<Duration>) -> f64 {
         let at = |time: Duration| {
             let index = time.as_secs_f64().round() as usize;
@@ -66,7 +66,7 @@ impl Run {
     }
 }
 
-/// By nearest rank.
+/// Uses the nearest-rank method.
 pub fn percentiles<const N: usize>(values: impl Iterator<Item = f64>, at: [f64; N]) -> [f64; N] {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
@@ -95,7 +95,7 @@ pub struct Tally {
     engine_use: f64,
     gate_work: [f64; 2],
     kilobytes: f64,
-    /// How many ended in each way.
+    /// The count of each outcome.
     pub endings: BTreeMap<String, usize>,
 }
 
@@ -104,7 +104,7 @@ pub const HEADING: &str = "\
 |---|---|---|---|---|---|---|---|---|---|---|---|";
 
 impl Tally {
-    /// With `strictly`, whoever is unserved counts as waiting for ever.
+    /// With `strictly`, unserved approaches count as infinite latency.
     pub fn new(name: &'static str, outcomes: &[&Outcome], engine_use: f64, strictly: bool) -> Self {
         let all = || outcomes.iter().copied();
         let latency = |outcome: &Outcome| match strictly && outcome.is_unserved() {

@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::node::PORT;
 
-/// As long as the real client waits.
+/// The real client's timeout.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl Wire {
                     may_use_tcp: false,
                 };
                 let link = Link::new(node, settings);
-                // A lossy line may cost a handshake its time. The warming upload then dials again.
+                // On a lossy link the handshake may time out. The warm-up upload then reconnects.
                 if link.connect().await.is_err() {
                     sleep(Duration::from_secs(2)).await;
                 }

@@ -1,4 +1,4 @@
-//! Any fields give a lifetime or none, and a range that lies inside the object.
+//! Any header fields parse without a panic to a lifetime or none, and to a range inside the object.
 
 #![no_main]
 
@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use menshen_proxy::cache::policy::{Directives, Lifetime, VaryKey, conditions, generation_time};
 
-/// The input has a line for each.
+/// The input has one line for each of these headers.
 const FIELDS: [&str; 14] = [
     "cache-control",
     "range",

@@ -1,4 +1,4 @@
-//! No text is anyone's card or QR code in a store that has issued none.
+//! No input matches a card or QR code in a store that has issued none.
 
 #![no_main]
 

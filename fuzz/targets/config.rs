@@ -1,4 +1,4 @@
-//! Any text is a config, or has a mistake on one of its lines.
+//! Any text parses as a config, or gives an error that points to one of its lines.
 
 #![no_main]
 

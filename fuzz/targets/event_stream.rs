@@ -1,5 +1,5 @@
-//! However an event stream is cut up, a heartbeat goes only between its events, and its first data
-//! is noticed or not all the same.
+//! However an event stream is split into chunks, heartbeats are inserted only between events, and
+//! detection of the first data gives the same result.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! Whatever a node of a fleet seals is refused, or is a message that can be sent on.
+//! Any fleet message either fails to decode, or can be encoded and decoded again.
 
 #![no_main]
 

@@ -1,5 +1,5 @@
-//! A request that is taken in over HTTP/3 reaches an HTTP/1.1 origin as that one request, with the
-//! same fields. An origin's response reads the same however it is cut up.
+//! A request accepted over HTTP/3 reaches an HTTP/1.1 origin as exactly one request, with the same
+//! headers. An origin's response parses the same however it is split into chunks.
 
 #![no_main]
 
@@ -54,7 +54,7 @@ fn response(wire: &[u8], step: usize) -> Option<(u16, Vec<u8>)> {
             body.extend(frame.into_data().unwrap_or_default());
         }
     }
-    // One that has not ended may still turn out to be bad.
+    // An incomplete response may still turn out to be invalid.
     framing
         .has_ended()
         .then_some((head.status().as_u16(), body))

@@ -1,4 +1,4 @@
-//! However a stream's bytes are cut up, they give the same body, heads and verdict.
+//! However an HTTP/3 stream is split into chunks, it gives the same body, headers and result.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! Any bytes are refused, or decode to a picture within the limit.
+//! Any input is rejected, or decodes to an image within the size limit.
 
 #![no_main]
 

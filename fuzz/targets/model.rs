@@ -1,4 +1,5 @@
-//! Any ONNX file is refused by name, or runs. libFuzzer also sees the panics that the engine contains.
+//! Any ONNX file loads, or is rejected with an error that names it. libFuzzer also reports the
+//! panics that the engine catches.
 
 #![no_main]
 

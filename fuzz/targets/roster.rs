@@ -1,4 +1,4 @@
-//! Any file is refused, or gives rows.
+//! Any roster file is rejected or parses into rows, without a panic.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! The target that an origin is sent leads to the same route again, and to no other.
+//! The request target sent to an origin matches the same route as the original request.
 
 #![no_main]
 

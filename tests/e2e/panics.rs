@@ -1,4 +1,4 @@
-//! What a panic costs. Only a debug build can be asked for one.
+//! How far the effects of a panic reach. Only a debug build can trigger one on request.
 #![cfg(debug_assertions)]
 
 use http::Method;

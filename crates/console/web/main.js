@@ -1,4 +1,4 @@
-// Signs in, and then shows the frame around the views.
+// Signs in, and then renders the page layout and the current view.
 import { render } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { CSRF_KEY, sessionEvents } from "./lib/api.js";
@@ -15,7 +15,7 @@ import { SignIn } from "./views/sign-in.js";
 
 const LINK = "#sign-in=";
 
-/** Spends the link that the page was opened with, if any, and takes it out of the history. */
+/** Redeems the sign-in link that opened the page, if any, and removes it from the history. */
 async function enter() {
   /** @type {unknown} */
   let error;
@@ -81,7 +81,7 @@ function Console() {
     ${isSignedIn ? html`<${Workspace} language=${language} />` : html`<main class="door"><h1>${t("Sign in")}</h1>${door}</main>`}`;
 }
 
-/** Nobody's data stays in a page that Back may return to, or in a tab whose session has ended in another. */
+/** Clears personal data when the user leaves the page (Back may restore it) or signs out in another tab. */
 const clear = () => render(null, document.body);
 addEventListener("pagehide", clear);
 addEventListener("pageshow", (event) => event.persisted && location.reload());

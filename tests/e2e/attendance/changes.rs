@@ -1,4 +1,4 @@
-//! A change holds from its date.
+//! A change to attendance settings applies only from its effective date.
 
 use super::*;
 

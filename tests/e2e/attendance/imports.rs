@@ -1,4 +1,4 @@
-//! Leave, rotas and holidays, from files as people save them.
+//! Importing leave, rotas and holidays from files in the formats that users save.
 
 use super::*;
 

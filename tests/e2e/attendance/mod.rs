@@ -1,4 +1,4 @@
-//! Attendance, as HR and payroll meet it.
+//! Attendance, as HR and payroll use it.
 
 mod changes;
 mod closing;
@@ -44,7 +44,7 @@ impl Office {
         }
     }
 
-    /// Her days from six days ago to two.
+    /// Ann's attendance from six days ago to two days ago.
     async fn week(&self, fields: &[&str]) -> Vec<String> {
         let report = json_of(
             &self.node,
@@ -66,8 +66,8 @@ fn gates_in(time_zone: &str) -> NodeBuilder {
         .env("TZ", time_zone)
 }
 
-/// A gate can report only the last month's, so these go straight into the store of the node that
-/// decided them. Each is a local time with `>` for in, `<` for out, or neither for a time clock.
+/// Writes punches directly into the node's store, since a gate can report only the last month's.
+/// Each is a local time with `>` for in, `<` for out, or neither for a time clock.
 fn record(node: &Node, person: &[u8], (zone, time_zone): (&str, &str), punches: &str) {
     let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
     let sql = "

@@ -1,4 +1,4 @@
-//! October 2026 in Shanghai and Berlin, worked out on paper from the manual.
+//! October 2026's attendance in Shanghai and Berlin, against results calculated by hand.
 
 use super::*;
 use crate::fleet::support::{Nats, invite, restore, settle};
@@ -38,7 +38,7 @@ const PUNCHES: [&str; 4] = [
     "10-23T07:30> 10-23T12:00< 10-23T12:10> 10-23T16:30< 10-26T10:20> 10-26T15:00<",
 ];
 
-/// The last three hold from today.
+/// The last three take effect today.
 const AFTER: &str = "
     people set ann --shift night --groups guards --from 2026-10-15 --confirm
     leave import leave.csv

@@ -1,4 +1,4 @@
-//! Nobody is absent on a day whose punches the report cannot have.
+//! Nobody is reported absent on a day whose punches are unavailable.
 
 use super::*;
 use crate::fleet::support::{Nats, Pair, invite, settle, swipe};

@@ -1,4 +1,4 @@
-//! `backup`, `restore`, and a master key that lives elsewhere and changes.
+//! `backup`, `restore`, and storing the master key elsewhere and rotating it.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! What the web console needs of a node. tests/interop/test_console.py has it in a browser.
+//! The node's support for the web console. tests/interop/test_console.py tests it in a browser.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! An edit from a page that was opened earlier.
+//! Edits based on a stale version of a record.
 
 use http::Method;
 use serde_json::json;

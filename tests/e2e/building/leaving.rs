@@ -1,4 +1,4 @@
-//! When a visit begins and ends, and that whoever came in can leave.
+//! When a visit begins and ends, and that anyone who entered can leave.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -84,7 +84,7 @@ async fn whoever_came_in_can_leave_and_a_visitor_is_erased_once_they_have() {
         command(&node, &format!("people set {id} --status suspended")).await;
     }
     command(&node, &format!("people set v --valid-until {}", ahead(-1))).await;
-    // One who never came is erased by the upkeep that would erase them.
+    // The visitor who never came shows when the clean-up has run.
     command(
         &node,
         &format!("people set absent --valid-until {}", ahead(-1)),

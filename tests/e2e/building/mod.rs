@@ -21,12 +21,12 @@ use zip::write::SimpleFileOptions;
 use crate::harness::*;
 use crate::recognition::support::*;
 
-/// A node with the gate API whose engine never comes up.
+/// A node with the gate API but no models, so its engine never starts.
 pub async fn without_models() -> Node {
     Node::with_models(Models::None).start_unready().await
 }
 
-/// Its words have spaces between them, and `~` for a space inside one.
+/// `line` is split at spaces. `~` stands for a space inside an argument.
 pub async fn try_command(node: &Node, line: &str) -> Output {
     let words: Vec<_> = line.split(' ').map(|word| word.replace('~', " ")).collect();
     node.run(&Vec::from_iter(words.iter().map(String::as_str)))
@@ -43,7 +43,7 @@ pub async fn json_of(node: &Node, line: &str) -> Value {
     command(node, &format!("{line} --json")).await.json()
 }
 
-/// Adds it with the command's flags.
+/// Adds a gate with these command-line flags.
 async fn gate(node: &Node, flags: &str) -> Client {
     let gate = json_of(node, &format!("gates add {flags}")).await;
     node.client(Protocol::H3)

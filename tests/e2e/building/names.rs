@@ -1,4 +1,4 @@
-//! Every name refers to something, however it is typed.
+//! Names must refer to existing records, however they are typed.
 
 use serde_json::json;
 

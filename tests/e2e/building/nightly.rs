@@ -1,4 +1,4 @@
-//! HR's file, imported every night over what operators do by hand.
+//! Nightly imports of HR's roster, combined with operators' manual edits.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! What a search of a running node's data folder finds.
+//! Searches a running node's data folder for unencrypted personal data.
 
 use memchr::memmem::find;
 

@@ -1,4 +1,4 @@
-//! A restore, a retention or a move of the key gives nobody a way in, and loses nothing.
+//! Restores, retention and moving the key never grant access or lose data.
 
 use std::fs;
 

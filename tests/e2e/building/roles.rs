@@ -1,4 +1,4 @@
-//! Every route against every role, tokens' ends, tickets, and the audit log.
+//! Every route against every role, token expiry and revocation, tickets, and the audit log.
 
 use std::collections::BTreeSet;
 

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use super::*;
 use crate::recognition::photos::*;
 
-/// As Chinese Windows zips a folder: the names are GBK, and not marked as anything.
+/// Mimics a zip from Chinese Windows: file names are in GBK, with no encoding flag.
 fn in_gbk(mut zip: Vec<u8>, ascii: &str, name: &str) -> Vec<u8> {
     let name = encoding_rs::GBK.encode(name).0;
     while let Some(at) = memchr::memmem::find(&zip, ascii.as_bytes()) {

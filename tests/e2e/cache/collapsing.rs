@@ -1,4 +1,4 @@
-//! Many requests for one thing at one time.
+//! Request collapsing: concurrent requests for the same object.
 
 use futures_util::future::join_all;
 use http::{Method, Response};
@@ -53,7 +53,7 @@ async fn concurrent_misses_make_one_fetch_and_all_stream_from_it(protocol: Proto
         assert_eq!(next_chunk(reader).await, "first");
     }
 
-    // The fill belongs to none of them.
+    // The cache fill does not depend on any one client.
     readers.drain(..8);
     download.send(", second").await;
     drop(download);

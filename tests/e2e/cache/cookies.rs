@@ -1,4 +1,4 @@
-//! Cookies cost no hit that is safe to give.
+//! Cookies do not prevent cache hits that are safe to serve.
 
 use super::*;
 

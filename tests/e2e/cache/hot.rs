@@ -1,10 +1,10 @@
-//! An object that is asked for again and again is answered no differently from any other.
+//! Hot objects get the same responses as any other cached object.
 
 use http::Method;
 
 use super::*;
 
-/// Enough hits for the worker to keep a ready answer, even if `Age` ticks among them.
+/// Sends enough hits for the worker to keep a prebuilt response, even if `Age` changes meanwhile.
 async fn heat(client: &Client, path: &str, text: &str) {
     for _ in 0..5 {
         assert_eq!(hit(client, path).await.text(), text);

@@ -51,7 +51,7 @@ pub async fn hit(client: &Client, path: &str) -> Reply {
     reply
 }
 
-/// Asks until the answer is this text, for what happens in the background.
+/// Polls until the response is this text, to wait for background work.
 pub async fn becomes(client: &Client, path: &str, text: &str) {
     soon(until(async || client.get(path).await.text() == text)).await;
 }

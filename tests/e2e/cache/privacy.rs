@@ -1,4 +1,4 @@
-//! Nobody ever gets another's response.
+//! The cache never serves one user's response to another.
 
 use http::Method;
 

@@ -128,7 +128,8 @@ async fn a_purge_beats_a_fill_that_is_under_way() {
                 purge(&node, words).await;
             }
 
-            // Nobody joins the old fill, and its end does not displace the new object.
+            // New requests do not join the old fill, and its completion does not replace the new
+            // object.
             miss(&client, &mut origin, "/a/1", &[FRESH], "new").await;
             download.send("old").await;
             drop(download);

@@ -1,4 +1,4 @@
-//! Slow readers cost neither other readers' time nor more than `cache.memory`.
+//! Slow clients do not delay other clients, or push memory use above `cache.memory`.
 
 use http_body_util::BodyExt;
 

@@ -1,4 +1,4 @@
-//! The cache changes speed, and never the result.
+//! Responses are the same with and without the cache.
 
 use super::*;
 

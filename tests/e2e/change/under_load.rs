@@ -1,4 +1,4 @@
-//! A hundred reloads and three upgrades, while everything is in use.
+//! A hundred reloads and three upgrades under load.
 
 use std::cell::Cell;
 
@@ -8,8 +8,8 @@ use super::*;
 use crate::recognition::photos::*;
 use crate::recognition::support::*;
 
-/// Keeps its connection for as long as the node lets it. As a browser does, it takes GOAWAY for an
-/// order to reconnect; any other error, and any on a new connection, fails the test.
+/// Reuses its connection for as long as the node allows. Like a browser, it reconnects on GOAWAY.
+/// Any other error, or any error on a new connection, fails the test.
 async fn ask(client: &mut Client, method: Method, path: &str, body: &bytes::Bytes) -> Reply {
     match client
         .try_call(method.clone(), path, full(body.clone()))

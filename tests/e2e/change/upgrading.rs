@@ -77,7 +77,7 @@ async fn the_old_process_carries_on_whatever_becomes_of_the_new_one() {
     let program = node.path("menshen");
     std::fs::remove_file(&program).unwrap();
     refused("cannot run ./menshen").await;
-    // The second dies after the old process has let go of the disk.
+    // The second script exits after the old process has released the disk.
     for script in [
         "exit 3",
         r#"echo '{"ready":{"version":"9"}}' >&0; grep -aq '"go"'; exit 3"#,

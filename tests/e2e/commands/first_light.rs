@@ -1,4 +1,4 @@
-//! The README's way from nothing to an `allow`.
+//! The README's quick start, from an empty folder to an `allow`.
 
 use std::path::Path;
 use std::process::Stdio;

@@ -1,4 +1,4 @@
-//! `menshen models`, against a mirror of the test's own.
+//! `menshen models`, against a local mock mirror.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};

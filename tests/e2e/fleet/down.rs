@@ -1,4 +1,4 @@
-//! Changes on their way to the edges, and edges that are cut off.
+//! Replication of changes from the centre to the edges, including disconnected edges.
 
 use super::*;
 

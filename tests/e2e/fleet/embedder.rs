@@ -7,7 +7,7 @@ async fn upgrade(node: &Node) {
     command(node, "embedder upgrade next.onnx --stranger-score 0.536").await;
 }
 
-/// The threshold, which tells the models apart, once it has admitted Ann and nobody else.
+/// Checks that only Ann is admitted, and returns the threshold, which identifies the model.
 async fn model(node: &Node, gate: &Client) -> Value {
     assert_eq!(decide(gate, drawing(STRANGER, 1)).await, "deny unknown");
     let mut feed = Subscription::open(&node.admin(), "", "").await;

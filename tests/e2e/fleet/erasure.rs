@@ -1,4 +1,4 @@
-//! What is held on a person, and that an erasure leaves none of it in any file, log or stream.
+//! The data held on a person, and that erasure removes it from every file, log and stream.
 
 use std::io::Read;
 
@@ -100,7 +100,7 @@ async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
         ..
     } = pair;
     assert!(records.iter().all(|it| !nats.holds(&it[100..200])));
-    // So that all that waits in memory is written.
+    // Flushes everything that is buffered in memory.
     for node in [&mut edge, &mut centre] {
         node.terminate().await;
         node.exit_status().await;

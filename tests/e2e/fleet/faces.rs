@@ -1,4 +1,4 @@
-//! Campuses that keep their faces to themselves, or only at the centre.
+//! Campuses whose face data is stored only locally, or only at the centre.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! What one campus's NATS login can do to another, and what NATS itself can do to an edge.
+//! Campuses are isolated from each other's NATS logins, and edges from a misbehaving NATS server.
 
 use async_nats::jetstream;
 use futures_util::{FutureExt, Stream, StreamExt};
@@ -16,7 +16,7 @@ async fn received(
     std::iter::from_fn(|| tokio::task::unconstrained(subscription.next()).now_or_never()?).collect()
 }
 
-/// Until the stream's consumers have been sent all of it.
+/// Waits until the stream's consumers have been sent every message.
 async fn delivered(streams: &jetstream::Context, name: &str) {
     let stream = streams.get_stream(name).await.unwrap();
     eventually(async || {
@@ -163,7 +163,7 @@ async fn forged_and_replayed_messages_change_nothing() {
     assert_eq!(events(&pair.centre).await.len(), 1);
     assert_eq!(swipe(&pair.gate(), "8").await, "unknown_card");
     assert!(swipe(&pair.gate(), "7").await.starts_with("blocked"));
-    // NATS now has only the old versions, which a new edge must not take for the truth.
+    // NATS now has only the old versions, which a new edge must not accept as current.
     let new = pair.nats.edge(&pair.centre, "two", "default").await;
     assert_eq!(swipe(&pair.gate_at(&new), "8").await, "unknown_card");
     assert!(swipe(&pair.gate_at(&new), "7").await.starts_with("blocked"));

@@ -1,4 +1,4 @@
-//! Tokens, identities, revocation, and one trust for every edge.
+//! Joining a fleet: tokens, identities, revocation, and one certificate authority for all edges.
 
 use super::*;
 

@@ -1,5 +1,5 @@
-//! Nothing widens access by accident: random histories on a centre, an edge and an offline gate,
-//! against a few lines that say who may enter. `MENSHEN_SEED` runs another.
+//! Checks that nothing widens access by accident. Random operations on a centre, an edge and an
+//! offline gate are compared with a small model of who may enter. `MENSHEN_SEED` sets the seed.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,12 +13,12 @@ const STEPS: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct Person {
-    /// Tells them from an earlier holder of their id.
+    /// Distinguishes this person from an earlier one with the same id.
     enrolled_at: usize,
     is_in_date: bool,
     is_blocked: bool,
     has_left: bool,
-    /// The last roster said that they had left. Said again, that is no news, and undoes nothing.
+    /// The last roster listed them as having left. A roster that repeats this changes nothing.
     is_listed_as_left: bool,
     has_lost_card: bool,
 }
@@ -32,7 +32,7 @@ fn may_enter(people: &People) -> BTreeSet<usize> {
         .collect()
 }
 
-/// A restore keeps the narrower of each thing.
+/// A restore keeps the more restrictive value of each field.
 fn restored(backup: People, now: People) -> People {
     std::array::from_fn(|at| {
         let (then, now) = backup[at]
@@ -57,7 +57,7 @@ struct World {
     people: People,
     erased: BTreeSet<usize>,
     backup: Option<(String, People)>,
-    /// After one, an edge that was behind may narrow the centre further.
+    /// After a restore, an edge that was behind may further restrict access at the centre.
     was_restored: bool,
     /// Whom the edge and the gate may admit: anyone who could enter since each last caught up.
     tolerated: [BTreeSet<usize>; 2],
@@ -175,7 +175,7 @@ impl World {
         line
     }
 
-    /// HR's file knows nothing of what was done by hand, and may say that one person has left.
+    /// Imports HR's roster, which lacks the manual edits and may list one person as having left.
     async fn import(&mut self, leaver: Option<usize>, fresh: Person) -> String {
         let mut rows = String::from("id,name,card,status,valid_from,valid_until\n");
         for (at, person) in self.people.iter_mut().enumerate() {
@@ -212,7 +212,7 @@ impl World {
         line
     }
 
-    /// A clock that is wrong is put right.
+    /// Simulates the correction of a wrong clock.
     fn jump(&mut self, which: usize, by: &str) -> String {
         self.has_jumped[which] ^= true;
         let (node, by) = (

@@ -1,4 +1,4 @@
-//! SFace's arrival, spoofs and learned photos, wherever a campus keeps its faces.
+//! Migration to SFace, spoofs and learned photos, for each place that a campus can store its faces.
 
 use super::*;
 use crate::gate::support::{Device, told, url};
@@ -66,7 +66,7 @@ async fn an_edge_and_its_offline_gate_get_the_centres_new_templates_with_doors_w
     device.sync().await;
     pair.edge.kill().await;
 
-    // Too faint for Intel's embedder alone.
+    // Too weak a match for Intel's embedder alone.
     assert_eq!(
         told(&device.attempt(photo(FAINT, 2)).await),
         "allow faint offline"

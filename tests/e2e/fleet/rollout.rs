@@ -1,4 +1,4 @@
-//! New sites in stages, and purges.
+//! Staged rollouts of site configuration, and fleet-wide purges.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! The campuses' streams: as many copies as there are servers, and none waits for another.
+//! The campuses' NATS streams are replicated on every server, and do not block each other.
 
 use async_nats::jetstream::stream;
 

@@ -1,4 +1,4 @@
-//! NATS, a centre and edges.
+//! Helpers that run NATS, a centre and edges.
 
 use std::fs;
 use std::process::Stdio;
@@ -14,9 +14,9 @@ pub struct Nats {
     folder: TempDir,
     process: Option<Child>,
     host: String,
-    /// Of the whole cluster.
+    /// The hosts of the whole cluster.
     hosts: Vec<String>,
-    /// Of the nodes that it sets up.
+    /// The models for the nodes that it sets up.
     models: Models,
 }
 
@@ -34,7 +34,7 @@ impl Nats {
         nats
     }
 
-    /// Not started.
+    /// Configures the servers without starting them.
     pub fn cluster(hosts: &[String]) -> Vec<Self> {
         let identities = Vec::from_iter(hosts.iter().map(|host| tls::Identity::new(host)));
         let ca = String::from_iter(identities.iter().map(|it| &*it.cert));
@@ -240,7 +240,7 @@ impl Pair {
         Client::new(Protocol::H3, node.address(Protocol::H3), ca).bearer(&self.token)
     }
 
-    /// Until every edge that runs has all that the centre has now.
+    /// Waits until every running edge has caught up with the centre.
     pub async fn settle(&self) {
         settle(&self.centre).await;
     }
@@ -251,7 +251,7 @@ pub async fn get(node: &Node, path: &str) -> Value {
 }
 
 pub async fn settle(centre: &Node) {
-    // A change that goes first, behind which no edge's copy can be called equal.
+    // Makes a change first, so that an edge with a stale copy cannot appear up to date.
     put(
         &centre.admin(),
         "/v1/calendars/marker",

@@ -1,4 +1,4 @@
-//! Events, attendance, usage, audit entries and kept attempts on their way to the centre.
+//! Edges upload events, attendance, usage, audit entries and retained attempts to the centre.
 
 use super::*;
 

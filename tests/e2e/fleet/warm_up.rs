@@ -1,4 +1,4 @@
-//! What a node does ahead of a peak.
+//! A node's warm-up before an expected peak.
 
 use jiff::{SignedDuration, Timestamp};
 

@@ -1,4 +1,4 @@
-//! Many gates from a spreadsheet.
+//! Adding gates in bulk from a spreadsheet.
 
 use super::*;
 

@@ -1,10 +1,10 @@
-//! What a gate confirms, what it reports as failed, and what it keeps while nobody can decide.
+//! What a gate confirms, reports as failed, and stores while no decision is possible.
 
 use std::fs;
 
 use super::*;
 
-/// It works while the file `works` is there.
+/// A relay command that succeeds while the file `works` exists.
 const RELAY: &str = "relay = ['/bin/sh', '-c', 'test -e works', '{action}']";
 
 async fn shown(node: &Node) -> String {

@@ -1,4 +1,4 @@
-//! The program on a gate, on its own and unattended, and people's phones.
+//! The gate program, offline and unattended, and phones used as gates.
 
 mod commissioning;
 mod faults;

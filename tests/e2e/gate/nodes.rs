@@ -1,4 +1,4 @@
-//! Several nodes, and a way to them without UDP.
+//! A gate's failover between nodes, and its fallback when UDP is blocked.
 
 use rustix::process::Signal;
 
@@ -42,7 +42,7 @@ async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_c
     assert_eq!(told(&gate.swipe("7").await), "allow bob");
     used.signal(Signal::CONT);
 
-    // The stopped node has the request still, unless it reads of its cancellation first.
+    // The stopped node still handles the request, unless it reads the cancellation first.
     let recorded = archived_events(&pair.centre, &[&first, &pair.edge], &pair.token).await;
     assert_eq!(recorded.len(), 1);
 }

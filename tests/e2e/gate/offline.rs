@@ -1,4 +1,4 @@
-//! The copy and the outbox, one attempt at a time.
+//! A gate's offline replica and outbox, tested one attempt at a time.
 
 use super::*;
 

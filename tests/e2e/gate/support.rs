@@ -1,4 +1,4 @@
-//! A gate's machine: a folder with its config, and the program in it.
+//! A test gate device: a folder with its config, and the gate program running in it.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -77,7 +77,7 @@ impl Device {
         self.command("frame.jpg").await.json()
     }
 
-    /// Every byte that it keeps.
+    /// The contents of all of the gate's state files.
     pub fn state(&self) -> Vec<u8> {
         fn under(path: &Path) -> Vec<u8> {
             match fs::read_dir(path) {
@@ -136,7 +136,7 @@ impl Device {
             .unwrap();
         eventually(async || self.log().matches("is running").count() > starts).await;
         if flags.contains("--frames frames") {
-            // It passes over what is in the folder when it first lists it.
+            // The gate ignores files that are already in the folder when it first lists it.
             eventually(async || rustix::io::read(&listed, &mut [0; 512]).is_ok()).await;
         }
         Running {
@@ -145,7 +145,7 @@ impl Device {
         }
     }
 
-    /// Puts it in the watched folder.
+    /// Puts the frame in the watched folder.
     pub fn show(&self, frame: &[u8]) {
         fs::write(
             self.path(&format!("frames/{:x}.jpg", fastrand::u64(..))),

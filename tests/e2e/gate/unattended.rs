@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use super::*;
 
-/// Each call's action is a line in the file `pulses`, whose name would be two commands to a shell.
+/// Logs each call's action to a file, whose name a shell would read as two commands.
 const RELAY: &str =
     "relay = ['/bin/sh', '-c', 'echo \"$0\" >> \"$1\"', '{action}', 'pulses; true']";
 
@@ -49,7 +49,7 @@ async fn someone_who_stands_at_a_camera_opens_the_door_once() {
 
     film(&feed, scene(&[]), 3).await;
     film(&feed, photo(ANN, 1), 40).await;
-    // The camera drops out, and is dialled again.
+    // The camera disconnects, and the gate reconnects.
     feed.abort().await;
     let feed = camera
         .next()

@@ -1,4 +1,4 @@
-//! Which origin a request goes to.
+//! Load balancing across origins.
 
 use http::Method;
 

@@ -20,7 +20,7 @@ async fn an_origin_that_fails_its_check_is_left_and_then_eased_back() {
 
     a.set_status(200);
     node.metric_reaches("menshen_origin_healthy", 2).await;
-    // A tenth of its half.
+    // The origin gets a tenth of its usual half of the requests.
     let eased = answers(&client, 400).await.matches('a').count();
     assert!((2..60).contains(&eased), "{eased}");
 }
@@ -87,7 +87,7 @@ async fn the_death_of_one_of_two_origins_fails_no_idempotent_request(protocol: P
     };
     let killer = async {
         eventually(async || a.requests() > 20).await;
-        // So that it dies with requests in hand.
+        // So that the origin dies with requests in flight.
         a.set_delay_ms(60_000);
         let before = a.requests();
         eventually(async || a.requests() > before).await;
@@ -137,7 +137,7 @@ async fn a_post_that_crosses_the_close_of_a_pooled_connection_goes_on_another() 
         let (mut pooled, _) = tokio::join!(origin.next(), client.send(POST)).0;
         pooled.send(OK).await;
         assert!(client.read_head().await.starts_with("HTTP/1.1 200"));
-        // Stopped, the node learns of the request before it does of the close.
+        // Suspending the node makes it see the request before the closed connection.
         node.suspend().await;
         client.send(POST).await;
         // Dropping alone sends no FIN while another test's forked child holds the descriptor.

@@ -1,4 +1,4 @@
-//! Origins that are known by name.
+//! Origins that are resolved through DNS.
 
 use std::sync::{Arc, Mutex};
 
@@ -83,7 +83,7 @@ async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_serv
         eventually(async || client.get("/").await.text() == name).await;
     }
 
-    // With no request to set a lookup off.
+    // No request is sent that could trigger a lookup.
     *state.lock().unwrap() = (None, 0);
     eventually(async || {
         state.lock().unwrap().1 > 0 && node.log().matches("cannot resolve").count() == 2

@@ -1,4 +1,4 @@
-//! Origins as people really run them work on default settings.
+//! Typical real-world origins work with the default settings.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,4 +1,4 @@
-//! Origins that are one of many at their address, or that ask who the node is.
+//! TLS to origins that need SNI or a client certificate.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A centre, three NATS servers and three edges, each on a network of its own, through every fault.
+//! Fault injection on a centre, three NATS servers and three edges, each on its own network.
 
 use std::time::{Duration, Instant};
 
@@ -123,7 +123,7 @@ impl World {
         self.revoked.push(Instant::now());
     }
 
-    /// Every card at every edge that runs. Whether each admitted the one who should be, and no other.
+    /// Tries every card at every running edge. Returns whether each admitted only the right person.
     async fn round(&mut self) -> bool {
         let mut is_right = true;
         for part in EDGES {

@@ -40,12 +40,12 @@ struct Day {
     gate: Running,
     staff: Vec<String>,
     strangers: std::vec::IntoIter<std::path::PathBuf>,
-    /// Of every answer that is to be an event.
+    /// The trace id of every answer that must be recorded as an event.
     traces: Vec<String>,
 }
 
 impl Day {
-    /// People come from the moment of the change. Returns how many answers were the gate's own.
+    /// People start arriving as soon as the link changes. Returns how many the gate decided itself.
     async fn phase(&mut self, name: &str) -> usize {
         let staff = self.staff.iter().map(|id| (Some(id), photo(id, 4)));
         let strangers = self
@@ -56,7 +56,7 @@ impl Day {
         let (mut admitted, mut offline, mut slowest) = (0, 0, 0);
         for (id, frame) in staff.chain(strangers) {
             self.device.show(&frame);
-            // A frame with no plain face, right after someone else's, is no attempt.
+            // A frame with no clear face, right after someone else's, does not start an attempt.
             let Some(answer) = self.gate.within(1500).await else {
                 continue;
             };
@@ -79,7 +79,7 @@ impl Day {
         eprintln!(
             "{name}: {admitted} of {STAFF} admitted, {offline} answers offline, the slowest in {slowest} ms"
         );
-        // The bounds are the promise itself.
+        // These bounds are the product's targets, not test margins.
         assert!(10 * admitted >= 9 * STAFF && slowest <= 800, "{name}");
         offline
     }

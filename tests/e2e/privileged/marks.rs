@@ -17,7 +17,8 @@ async fn every_packet_from_a_marked_listener_carries_its_mark(protocol: Protocol
         Protocol::H1 | Protocol::H2 => socket2::Protocol::TCP,
         Protocol::H3 | Protocol::H3S2n => socket2::Protocol::UDP,
     };
-    // The second is dual-stack. Both are reached at an address that replies must choose as theirs.
+    // The second is dual-stack. Replies must use the address that the client called as their
+    // source.
     for (host, setting, mark) in [
         ("0.0.0.0", "dscp = 46", 46),
         ("[::]", "dscp = 34", 34),

@@ -1,4 +1,4 @@
-//! A door on a slow link that downloads are filling, on the very same connection.
+//! A gate's attempts on a slow link, sharing one connection with downloads that saturate it.
 
 use std::process::Command;
 use std::sync::Arc;

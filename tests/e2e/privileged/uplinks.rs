@@ -1,4 +1,4 @@
-//! Two carriers between a node and its origin, one of which is cut.
+//! Failover between two uplinks from a node to its origin, when one is cut.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use crate::harness::*;
 
 const ORIGIN: &str = "198.18.0.9";
 
-/// `silently` loses the link's packets far away; otherwise its interface goes down.
+/// With `silently`, the link's packets are dropped remotely; otherwise its interface goes down.
 async fn cut_and_mend(uplinks: [&str; 2], silently: bool) {
     let (pop, far) = (Namespace::new(), Namespace::new());
     far.ip(&format!("address add {ORIGIN}/32 dev lo"));
@@ -54,7 +54,7 @@ async fn cut_and_mend(uplinks: [&str; 2], silently: bool) {
         true => far.ip("route add blackhole 10.0.1.1"),
         false => pop.ip("link set one down"),
     }
-    // This request sets out on the dead link. The bound is the promise itself.
+    // This request starts on the dead link. The bound is the product's target, not a test margin.
     let cut = Instant::now();
     assert_eq!(soon(source()).await, "10.0.2.1");
     eprintln!("moved in {:?}", cut.elapsed());

@@ -1,4 +1,4 @@
-//! What every later release keeps: the names that programs use, and what users have stored.
+//! Backward compatibility of public interfaces and stored data.
 
 mod stored;
 mod surface;

@@ -45,7 +45,7 @@ fn has_all_of(now: &Value, then: &Value) -> bool {
 
 async fn is_whole(folder: TempDir) {
     let shown = fs::read_to_string(folder.path().join("shown.json")).unwrap();
-    // Its zones never chose a target, and so follow the default.
+    // Its zones set no target, so they use the current default.
     let [then, now] = ["0.002", "0.0001"].map(|it| format!("\"false_accept_target\": {it}"));
     let shown: Value = serde_json::from_str(&shown.replace(&then, &now)).unwrap();
     let node = Node::serve(folder, &["--config", "menshen.toml"]).await;
@@ -54,7 +54,7 @@ async fn is_whole(folder: TempDir) {
         let now = json_of(&node, line).await;
         assert!(has_all_of(&now, then), "{line}\nwas {then}\nis {now}");
     }
-    // It trusts the CA of then, and has the token of then.
+    // The client uses that release's CA and token.
     let gate = Client::new(
         Protocol::H3,
         node.address(Protocol::H3),

@@ -1,5 +1,5 @@
-//! Each list in `tests/released` has a line for each thing that a program may rely on. A line is
-//! never removed. With `MENSHEN_PIN=1`, these tests add the new ones.
+//! Each list in `tests/released` has one line for each item of a public interface. Lines are never
+//! removed. With `MENSHEN_PIN=1`, these tests add the new ones.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -63,7 +63,7 @@ async fn the_commands_and_their_flags_stay() {
     compare("commands.txt", lines);
 }
 
-/// A table lists its keys when it is given one that it does not know.
+/// Finds a config table's keys from the error that an unknown key causes.
 #[test]
 fn the_config_keys_stay() {
     let (every_table, mut lines) = (
@@ -93,7 +93,7 @@ fn the_config_keys_stay() {
     compare("config.txt", lines);
 }
 
-/// Every leaf but the prose, under its path. A list's order is no promise.
+/// Lists every leaf except descriptions, under its path. The order of lists is not guaranteed.
 fn flatten(path: &str, value: &Value, lines: &mut Lines) {
     match value {
         Value::Object(fields) => {
@@ -205,7 +205,7 @@ fn the_messages_and_calls_of_the_proto_stay() {
     compare("proto.txt", lines);
 }
 
-/// The library's is kept by compiling.
+/// The library's public API is checked at compile time.
 const _: () = {
     use menshen::gate::{Answer, Error, Gate, Order, Request, Settings};
     type Frames = Vec<Vec<u8>>;

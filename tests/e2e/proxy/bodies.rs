@@ -1,4 +1,4 @@
-//! Bodies stream both ways, with back-pressure, and never look whole when they are not.
+//! Bodies stream both ways with back-pressure, and a truncated body never looks complete.
 
 use http::Method;
 use http_body_util::BodyExt;
@@ -48,7 +48,7 @@ async fn each_piece_is_forwarded_at_once_in_both_directions(protocol: Protocol) 
     }
 }
 
-/// How much a feed gets rid of before it stays blocked.
+/// How many bytes the sender writes before it stays blocked.
 async fn sent_until_blocked(feed: &BodySender) -> usize {
     let (piece, mut sent) = (noise(256 << 10), 0);
     while sent < 256 << 20
@@ -65,7 +65,7 @@ async fn a_side_that_stops_reading_holds_the_other_back(protocol: Protocol) {
         let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         let (upload, body) = feed();
-        // Kept, or its connection would close with the download, under the rest of the upload.
+        // Keep the client, or its connection would close after the download and abort the upload.
         let client = node.client(protocol);
         let response = client.start(Method::POST, "/", body);
         let mut visit = origin.next().await;

@@ -1,4 +1,4 @@
-//! Seeded, ordinary exchanges give a client the same through a node as directly from their origin.
+//! Differential test: random requests get the same responses through a node as from the origin.
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -131,7 +131,7 @@ async fn serve(mut origin: Origin) {
     }
 }
 
-/// What a 304 or a 416 carries beside its status is the sender's to choose.
+/// The comparable parts of a response. Servers may differ in all but the status of a 304 or 416.
 fn result(reply: Reply) -> (u16, Vec<String>, usize, u64) {
     let (status, mut sum) = (reply.status.as_u16(), std::hash::DefaultHasher::new());
     if [304, 416].contains(&status) {
@@ -230,7 +230,7 @@ async fn compare(origin: Origin, proxied: Client, seed: u64, is_cached: bool) {
             ask(with(&proxied)).await,
             ask(with(&direct).with_new_connection()).await,
         );
-        // A miss asks for the whole, to store it. If it cannot be stored, the client gets that.
+        // A miss fetches the full response to store it. If it is uncacheable, the client gets it.
         if is_cached && (ours.0, theirs.0) == (200, 304) {
             theirs = ask(direct.with_new_connection()).await;
         }
@@ -248,7 +248,7 @@ async fn with_the_cache(protocol: Protocol) {
     through_node(protocol, "cache = true\ncompress = true").await;
 }
 
-/// The same exchanges, to show that they ask nothing of us that the peer does not do.
+/// Runs the same requests through the peer proxy, to check that the test's expectations are fair.
 #[tokio::test]
 #[ignore = "needs nginx"]
 async fn through_nginx() {

@@ -1,4 +1,4 @@
-//! SIGTERM: no new work, and the work in progress ends whole.
+//! On SIGTERM the node accepts no new requests, and completes those in progress.
 
 use http::Method;
 use http_body_util::BodyExt;

@@ -1,4 +1,4 @@
-//! Pools, and origins that fail.
+//! Connection pools, and origins that fail.
 
 use http::Method;
 use tokio::io::AsyncReadExt;

@@ -1,4 +1,4 @@
-//! The default timeouts cut no ordinary pause. The pauses are real, so they all run at once.
+//! Ordinary pauses do not hit the default timeouts. They take real time, so they run concurrently.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

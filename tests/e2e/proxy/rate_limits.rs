@@ -205,7 +205,7 @@ async fn a_stream_holds_its_seat_until_it_ends_or_is_cancelled(protocol: Protoco
     assert_eq!(reply.text(), "in");
 }
 
-/// Each turn of these streams waits longer than every timer, and all are far under the minimum rate.
+/// These streams are throttled for longer than every timeout, and to far below the minimum rate.
 #[apply(every_protocol)]
 async fn a_bandwidth_limit_trips_no_timer_in_either_direction(protocol: Protocol) {
     let origin = Origin::start_with(ServerProtocol::H1).await.echoing();

@@ -4,7 +4,7 @@ use http::Method;
 
 use crate::harness::*;
 
-/// Over QUIC the same pieces are held, but what was in flight stays in the allocator and hides them.
+/// TCP only. QUIC buffers the same data, but memory retained by the allocator masks it.
 #[tokio::test]
 async fn a_stalled_reader_costs_under_64_kib() {
     for protocol in [Protocol::H1, Protocol::H2] {
@@ -32,7 +32,7 @@ async fn stall(protocol: Protocol) {
     for _ in 0..READERS + 8 {
         readers.push(open().await);
     }
-    // The first few bring in the code and the buffers that all share.
+    // The first few readers page in the code and allocate the shared buffers.
     let (first, rest) = readers.split_at(8);
     futures_util::future::join_all(first.iter().map(|it| fill(&it.0))).await;
     let before = node.resident_kib();

@@ -1,4 +1,4 @@
-//! Quiet streams live on, and every other wait ends with the name of its setting.
+//! Idle streams stay open, and every other timeout reports the setting that caused it.
 
 use http::Method;
 use http_body_util::BodyExt;
@@ -61,7 +61,7 @@ async fn an_ordinary_response_keeps_the_read_timeout_and_leaves_its_sibling_alon
             .route("read_timeout = \"700ms\"")
             .start()
             .await;
-        // Asking for a stream buys nothing.
+        // Requesting a stream does not exempt the request from the timeout.
         let client = node
             .client(protocol)
             .with_header("accept", "text/event-stream");

@@ -1,4 +1,4 @@
-//! What an origin and a client see of each other's heads, whichever versions they speak.
+//! Header translation between clients and origins, across HTTP versions.
 
 use http::Method;
 

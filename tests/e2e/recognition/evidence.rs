@@ -1,4 +1,4 @@
-//! What a gate may send besides whole frames: a claimed identity, a crop or a vector.
+//! What a gate may send besides whole frames: a claimed identity, a crop or an embedding.
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};

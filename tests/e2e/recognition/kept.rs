@@ -1,4 +1,4 @@
-//! Doubtful and failed attempts, in a zone that keeps them.
+//! Doubtful and failed attempts, in a zone that retains them.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use super::photos::*;
 use super::support::*;
 use crate::harness::*;
 
-/// Once there are this many, and each has had its later look.
+/// Waits until this many attempts are retained, and each has been rechecked in the background.
 async fn kept(node: &Node, count: usize) -> Vec<Value> {
     let look = async || {
         let list = node.run(&["attempts", "list", "--json"]).await.json();

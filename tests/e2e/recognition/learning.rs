@@ -1,4 +1,4 @@
-//! Photos that people gain at gates.
+//! Photos that are learned automatically from attempts at gates.
 
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ async fn learned(node: &Node, id: &str) -> Value {
     json!([person["photos"], person["learned"][0]["gate"]])
 }
 
-/// Photos are learned in turn, so once Ann has hers, those before have been dealt with.
+/// Photos are learned in order, so once Ann's is added, all earlier ones have been processed.
 async fn let_ann_learn(building: &Building) {
     command(&building.node, "people set ann --learning-consent").await;
     assert_eq!(decide(&building.gate(), photo(ANN, 2)).await, "allow ann");

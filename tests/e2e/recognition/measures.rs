@@ -1,4 +1,4 @@
-//! The measures that save the engine's time, as a gate and the owner see them.
+//! The optimisations that save engine time, as a gate and the owner see them.
 
 use bytes::Bytes;
 use futures_util::future::join_all;

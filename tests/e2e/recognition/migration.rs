@@ -29,7 +29,7 @@ impl OldModels {
         self.add(SFACE.name);
     }
 
-    /// It is restarted on this folder.
+    /// Restarts the node with this models folder.
     pub async fn give(&self, node: &mut Node) {
         node.pin_ports();
         node.edit_config(
@@ -40,7 +40,7 @@ impl OldModels {
     }
 }
 
-/// With few people, a threshold over this is Intel's embedder's, and one under it is SFace's.
+/// With few people, Intel's embedder has a threshold above this, and SFace one below it.
 pub const INTELS: f64 = 0.605;
 
 /// The answer, and its threshold.

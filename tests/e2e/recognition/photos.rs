@@ -30,7 +30,7 @@ pub fn photo(person: &str, number: u8) -> Bytes {
     read_data(format!("faces/staff/{person}/{number}.jpg"))
 }
 
-/// What stands for that photo where the node has `Models::Synthetic`.
+/// A synthetic stand-in for that photo, for a node with `Models::Synthetic`.
 pub fn drawing(person: &str, number: u8) -> Bytes {
     let index = [ANN, BOB, STRANGER]
         .iter()

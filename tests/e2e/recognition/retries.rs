@@ -1,4 +1,4 @@
-//! An answer outlives the process, and a retry is never a second event.
+//! Decisions survive a restart, and a retried request never records a second event.
 
 use futures_util::future::join_all;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Who gets the engine, and who is turned away. A batch that waits to fill holds the queue still.
+//! Engine scheduling and load shedding. The tests pause the queue with a batch that waits to fill.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ fn holding(batch_size: usize) -> NodeBuilder {
     Node::with_gates().recognition(&format!("batch_size = {batch_size}\nbatch_wait = \"60s\""))
 }
 
-/// Returns once it is in the queue. Dropping it hangs up.
+/// Returns once the attempt is queued. Dropping the handle disconnects the client.
 async fn queue_up(node: &Node, gate: &Client, purpose: &str) -> AbortOnDropHandle<Value> {
     let before = node.metric(WAITING).await;
     let (gate, query) = (gate.clone(), format!("purpose={purpose}"));

@@ -1,4 +1,4 @@
-//! An operator's, a gate's and a subscriber's side of the APIs.
+//! Helpers that call the APIs as an operator, a gate and a subscriber.
 
 use bytes::Bytes;
 use http::Method;
@@ -170,7 +170,7 @@ impl Subscription {
         self.next_or_end().await.expect("the stream ended")
     }
 
-    /// `None` where the stream ends whole.
+    /// Returns `None` if the stream ends cleanly.
     pub async fn next_or_end(&mut self) -> Option<Event> {
         loop {
             let Some(end) = self.unread.windows(2).position(|pair| pair == b"\n\n") else {

@@ -1,4 +1,4 @@
-//! Thresholds that follow a campus's own people, and what the doctor says of them.
+//! Thresholds calibrated on a campus's own people, and the doctor's findings about them.
 
 use bytes::Bytes;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Photos and frames that lie on their side or their head, with no tag to say so.
+//! Photos and frames that are sideways or upside down, with no orientation tag.
 
 use bytes::Bytes;
 

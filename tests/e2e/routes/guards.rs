@@ -1,4 +1,4 @@
-//! No spelling, reload, upgrade or start gets a request past a guard.
+//! Access checks cannot be bypassed by an alternative spelling, a reload, an upgrade or a restart.
 
 use http_body_util::BodyExt;
 

@@ -1,4 +1,4 @@
-//! A credential, or a connection that one has signed in, serves only whom it is for.
+//! Credentials and authenticated connections are never used for the wrong party.
 
 use super::*;
 use crate::harness::raw::{RawConnection, RawOrigin};

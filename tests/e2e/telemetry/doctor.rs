@@ -20,7 +20,7 @@ async fn finding(node: &Node, rule: &str) -> Option<String> {
     )
 }
 
-/// Goes on causing the fault until the doctor, who saw none before, names it.
+/// Checks that the doctor does not report the fault yet, and then causes it until it does.
 async fn diagnosis(node: &Node, rule: &str, mut fault: impl AsyncFnMut()) -> String {
     assert_eq!(finding(node, rule).await, None);
     eventually(async || {

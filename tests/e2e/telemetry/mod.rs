@@ -1,4 +1,4 @@
-//! What a node counts, and what it says about itself.
+//! A node's metrics, logs, traces and diagnostics.
 
 mod doctor;
 mod logs;

@@ -1,4 +1,4 @@
-//! When a stream's first data came, and how it ended.
+//! Stream telemetry: the time to first data, and how each stream ended.
 
 use http::Method;
 use http_body_util::BodyExt;

@@ -1,4 +1,4 @@
-//! One id from gate to edge to origin, and the stages under it.
+//! One trace id from gate to edge to origin, and the stages recorded under it.
 
 use http::Method;
 

@@ -1,4 +1,4 @@
-//! Metered bytes are the client's own count, and outlive the process.
+//! Metered bytes match the client's own count, and survive a restart.
 
 use futures_util::future::join_all;
 use http::Method;

@@ -1,4 +1,4 @@
-// Which photo of an import is whose. A doubtful one is nobody's, since the wrong face would open their doors.
+// Matches imported photos to people. Ambiguous photos are skipped, since a wrong match would let the wrong person in.
 
 /** @typedef {{name: string, webkitRelativePath: string}} Named */
 
@@ -25,7 +25,7 @@ export function photosByRow(files, rows) {
     const parts = stem(file.name).split("_");
     const named = parts.map((_, cut) => parts.slice(0, parts.length - cut).join("_")).find((id) => ids.has(id));
     const folder = ids.has(folderOf(file)) ? folderOf(file) : undefined;
-    // As in 7/1.jpg and 8/1.jpg, where 1 is a count and not an id.
+    // As in 7/1.jpg and 8/1.jpg, where 1 is the photo's number, not a person's id.
     const isCount = () =>
       index.get(`file ${file.name.toLowerCase()}`)?.some((it) => it !== file && ids.has(folderOf(it)));
     const owner = folder && named && folder !== named && !isCount() ? undefined : (folder ?? named);

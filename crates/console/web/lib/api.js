@@ -1,10 +1,10 @@
 // Calls to the node. A route is written as the OpenAPI document has it: "GET /v1/people/{id}".
 import { t } from "./language.js";
 
-/** The half of a session that is not in the cookie. Other ports of this host get the cookie, but not this. */
+/** Storage key of the CSRF token. Other ports of this host receive the session cookie, but cannot read this. */
 export const CSRF_KEY = "menshen.csrf";
 
-/** Has the event `ended` when the node no longer knows the session, and `notice` when a change has begun something. */
+/** Emits `ended` when the node rejects the session, and `notice` when a response carries notices. */
 export const sessionEvents = new EventTarget();
 
 export class Refusal extends Error {
@@ -26,7 +26,7 @@ export function queryText(query) {
 
 /** @param {Route | "GET /metrics" | "GET /v1/openapi.json"} route @param {Options} options */
 export async function send(route, { id = "", version, query = {}, body, token, signal } = {}) {
-  // A browser resolves these however they are escaped, and would then call some other route.
+  // Browsers normalise these path segments even when escaped, so the request would reach another route.
   if (id === "." || id === "..") throw new Error(t("A browser cannot address this id. Use the command line."));
   const [method, path = ""] = route.split(" ");
   const response = await fetch(path.replace("{id}", encodeURIComponent(id)) + queryText(query), {
@@ -56,7 +56,7 @@ export async function call(route, options) {
   return reply;
 }
 
-/** Null in place of a 404. @template T @param {Promise<T>} reply */
+/** Returns null on a 404. @template T @param {Promise<T>} reply */
 export async function orNull(reply) {
   try {
     return await reply;

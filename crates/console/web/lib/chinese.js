@@ -1,4 +1,4 @@
-/** By the English text. @type {Record<string, string>} */
+/** Chinese translations, keyed by the English text. @type {Record<string, string>} */
 export const chinese = {
   Allowed: "放行",
   Refused: "拒绝",

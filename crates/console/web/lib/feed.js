@@ -1,4 +1,4 @@
-// The latest decisions, kept current across breaks.
+// The live feed of recent decisions, which reconnects when its stream breaks.
 import { useEffect, useState } from "preact/hooks";
 import { call, Refusal, send } from "./api.js";
 import { pause } from "./hooks.js";
@@ -67,7 +67,10 @@ async function follow(filter, signal, show) {
   }
 }
 
-/** A search runs forwards, so this takes the longest recent stretch that fits one page. @param {Query} filter */
+/**
+ * Searches return the oldest events first, so this uses the longest recent period that fits one page.
+ * @param {Query} filter
+ */
 async function latest(filter) {
   for (const since of ["1h", "5m", "10s"]) {
     const page = await call("GET /v1/events/search", { query: { ...filter, since } });

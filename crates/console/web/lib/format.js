@@ -1,4 +1,4 @@
-// Numbers and times, as people read them. Times are on the site's clock, wherever the browser is.
+// Formats numbers and times. Times are in the node's time zone, not the browser's.
 import { locale, t } from "./language.js";
 
 export const NONE = "–";
@@ -6,11 +6,11 @@ export const NONE = "–";
 /** @type {string | undefined} */
 export let timeZone;
 
-/** Swedish writes dates as ISO 8601 does. */
+/** The Swedish locale formats dates as ISO 8601. */
 const wallClock = () => new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium", timeZone });
 let clock = wallClock();
 
-/** One that this browser does not know leaves its own. @param {string | null | undefined} name */
+/** Falls back to the browser's time zone if the name is unknown. @param {string | null | undefined} name */
 export function setTimeZone(name) {
   timeZone = name ?? undefined;
   try {

@@ -1,8 +1,8 @@
-// The states of a read and of a change.
+// Hooks that track the loading and error state of API calls.
 import { useEffect, useRef, useState } from "preact/hooks";
 
 /**
- * Reads when `keys` change, and again `every` milliseconds after each answer while the tab is in view.
+ * Loads when `keys` change, and again `every` milliseconds after each response while the tab is visible.
  * @template T @param {() => Promise<T>} read @param {unknown} keys @param {number} [every] @returns {Loading<T>}
  */
 export function useLoad(read, keys, every) {
@@ -32,7 +32,7 @@ export function useLoad(read, keys, every) {
   return { ...(state.key === key ? state : {}), reload: () => setRound((last) => last + 1) };
 }
 
-/** One change at a time, and its error. */
+/** Runs one action at a time, and holds its error. */
 export function useAction() {
   const [state, setState] = useState(/** @type {{isBusy?: boolean, error?: unknown}} */ ({}));
   const isRunning = useRef(false);

@@ -1,4 +1,4 @@
-// A list on one line, in which an item that has a comma goes in quotes.
+// Parses and formats comma-separated lists. An item that contains a comma is quoted.
 
 /** @param {string[]} items */
 export const joinItems = (items) =>

@@ -1,4 +1,4 @@
-// The English text is its own key. tests/language.js checks that each has its Chinese.
+// Translation. The English text is the lookup key; tests/language.js checks that each has a Chinese translation.
 import { chinese } from "./chinese.js";
 
 const KEY = "menshen.language";

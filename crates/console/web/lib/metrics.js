@@ -30,7 +30,10 @@ export class Metrics {
     return this.series(name, wanted).reduce((total, { value }) => total + value, 0);
   }
 
-  /** The bound, in milliseconds, that this share of a histogram is within. @param {string} name @param {number} share @param {Labels} wanted */
+  /**
+   * The upper bound, in milliseconds, of the histogram bucket that holds the quantile `share`.
+   * @param {string} name @param {number} share @param {Labels} wanted
+   */
   within(name, share, wanted) {
     const enough = share * this.sum(`${name}_count`, wanted);
     const bucket = this.series(`${name}_bucket`, wanted).find(({ value }) => value >= enough);

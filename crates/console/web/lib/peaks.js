@@ -1,5 +1,5 @@
 /**
- * The stretches in which people came in a rush: a count of at least ten, twice the mean and half the highest.
+ * Finds the peak periods: those with a count of at least ten, twice the mean and half the maximum.
  * @param {number[]} counts @returns {[first: number, last: number][]}
  */
 export function peaks(counts) {
@@ -10,7 +10,7 @@ export function peaks(counts) {
   for (const [index, count] of counts.entries()) {
     const last = found.at(-1);
     if (count < bar) continue;
-    // One quiet step does not end a rush.
+    // A single quiet interval does not end a peak.
     if (last && index - last[1] <= 2) last[1] = index;
     else found.push([index, index]);
   }

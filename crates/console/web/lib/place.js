@@ -1,4 +1,4 @@
-// Where in the console we are: "#/people?search=ann". So a view can be bookmarked, and Back works.
+// Routing by URL fragment, such as "#/people?search=ann", so that bookmarks and Back work.
 import { useEffect, useState } from "preact/hooks";
 import { queryText } from "./api.js";
 

@@ -1,4 +1,4 @@
-// Who is signed in, and what the node's own OpenAPI document lets them call.
+// The signed-in user, and the routes that the node's OpenAPI document allows them to call.
 import { CSRF_KEY, call, Refusal, send } from "./api.js";
 import { setTimeZone } from "./format.js";
 
@@ -33,7 +33,7 @@ export async function signOut() {
   localStorage.removeItem(CSRF_KEY);
 }
 
-/** Only what is shown depends on this. The node checks each call itself. @param {Route} route */
+/** Only controls what is displayed. The node authorises each call itself. @param {Route} route */
 export function may(route) {
   const [method = "", path = ""] = route.split(" ");
   const operation = paths[path]?.[method.toLowerCase()];

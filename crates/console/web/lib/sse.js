@@ -1,9 +1,9 @@
-// Server-sent events as the node writes them. EventSource cannot send the session's header, and it hides
-// both heartbeats and an id that has no event.
+// Parses the node's server-sent events. EventSource cannot send the CSRF header, and it hides heartbeats and ids that
+// come without an event.
 
 /** @typedef {{id?: string, event?: string, data?: string}} Message */
 
-/** Returns a function that takes each piece of the stream, and gives the messages that it completes. */
+/** Returns a function that takes each chunk of the stream and returns the messages that it completes. */
 export function messageReader() {
   let rest = "";
   /** @param {string} piece @returns {Message[]} */

@@ -1,4 +1,4 @@
-// What the API's codes mean to people. The type checker holds these tables to the OpenAPI document.
+// Display text for the API's codes. The type checker compares these tables with the OpenAPI document.
 import { t } from "./language.js";
 
 export const WORDS = {
@@ -222,7 +222,10 @@ export const WORDS = {
   },
 };
 
-/** A code that a newer node has added stays as it is. @param {keyof typeof WORDS} table @param {string} code */
+/**
+ * An unknown code, such as one from a newer node, is shown as it is.
+ * @param {keyof typeof WORDS} table @param {string} code
+ */
 export function say(table, code) {
   /** @type {Record<string, string>} */
   const words = WORDS[table];

@@ -1,4 +1,4 @@
-// A real gate in this tab. It has a zone of its own, so that trying it changes no door's rules or anti-passback.
+// Runs a real gate in this tab. It has its own zone, so that trying it affects no door's rules or anti-passback.
 import { useEffect, useRef, useState } from "preact/hooks";
 import { call, orNull } from "../lib/api.js";
 import { ms } from "../lib/format.js";
@@ -13,19 +13,22 @@ import { Input } from "./form.js";
 import { Failure, toneOf } from "./states.js";
 
 const ZONE = "console";
-/** A head movement is sent as so many frames, this many milliseconds apart. */
+/** The number of frames sent for a head movement, and the milliseconds between them. */
 const [MOVEMENT_FRAMES, APART] = [16, 250];
 
 const gateId = () => `console-${session?.id}`.slice(0, 128);
 
-/** One that a closed tab left behind goes too. Its token went with the tab. */
+/** Also removes a gate left by a closed tab, whose token was lost with the tab. */
 async function removeGate() {
   const id = gateId();
   const { gates } = await call("GET /v1/gates");
   if (gates.some((gate) => gate.id === id && gate.zone === ZONE)) await orNull(call("DELETE /v1/gates/{id}", { id }));
 }
 
-/** Someone may have real doors in a zone of that name, whose liveness is not ours to change. @param {Api["Liveness"]} liveness */
+/**
+ * Fails if the zone has real gates, so that their liveness setting is not changed.
+ * @param {Api["Liveness"]} liveness
+ */
 async function setUpZone(liveness) {
   const { gates } = await call("GET /v1/gates");
   if (gates.some(({ id, zone }) => zone === ZONE && !id.startsWith("console-"))) {

@@ -1,4 +1,4 @@
-// A webcam or a file, as a source of photos.
+// Takes photos from a webcam or a file.
 import { useEffect, useRef, useState } from "preact/hooks";
 import { pause } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -17,7 +17,7 @@ async function frameOf(video) {
 
 /**
  * `watch` is given a frame twice a second, and what it returns is shown under the picture.
- * `onPhoto` is given a way to take further frames, unless the photo is from a file.
+ * `onPhoto` also gets a function that captures more frames, unless the photo is from a file.
  * @typedef {() => Promise<Blob | undefined>} Grab
  * @typedef {{take: string, onPhoto: (photo: Blob, grab?: Grab) => unknown, watch?: (frame: Blob) => Promise<Markup>}} CameraProps
  * @param {CameraProps & {stream: MediaStream}} props

@@ -1,11 +1,11 @@
-// Times over time, on uPlot.
+// Time-series charts of latency, drawn with uPlot.
 import { useEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
 import { dateTime, ms, NONE, timeZone } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { locale, t } from "../lib/language.js";
 
-/** They show on light and dark alike. */
+/** Legible in both the light and the dark theme. */
 const COLOURS = ["#2f7ed8", "#e08a00", "#d64541", "#1aa179", "#9467bd", "#17a5b8", "#c9569f", "#8c9a1f", "#a0714f"];
 const GRID = { stroke: "#8883", width: 1 };
 const HEIGHT = 240;
@@ -14,7 +14,7 @@ const HEIGHT = 240;
 export const colour = (index) => COLOURS[index % COLOURS.length];
 
 /**
- * `times` are in seconds. `marks` are stretches of them.
+ * `times` are in seconds. `marks` are time ranges to highlight.
  * @typedef {{name: string, times: number[], lines: [label: string, values: (number | null)[]][], isStacked?: boolean,
  *   marks: [from: number, to: number][]}} ChartProps
  */

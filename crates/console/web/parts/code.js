@@ -7,7 +7,7 @@ import { t } from "../lib/language.js";
 import { action } from "./dialog.js";
 import { form } from "./form.js";
 
-/** As an image, in which no script runs. @param {Api["Code"]} code */
+/** Renders the SVG as an image, so that no script in it can run. @param {Api["Code"]} code */
 export function qrCode({ svg, expires_at }) {
   return html`<figure>
     <img class="qr" alt=${t("QR code")} src="data:image/svg+xml,${encodeURIComponent(svg)}" />

@@ -1,4 +1,4 @@
-// Decisions in a table, each of which opens into its record.
+// A table of decisions, in which each row opens the full event.
 import { dateTime, NONE } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";

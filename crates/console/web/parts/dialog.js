@@ -1,4 +1,4 @@
-// Dialogs, and buttons that change something.
+// Dialogs and action buttons.
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useAction } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -6,7 +6,10 @@ import { t } from "../lib/language.js";
 import { form } from "./form.js";
 import { Failure } from "./states.js";
 
-/** The browser keeps the keyboard inside it, and starts on Close. @param {{title: string, onClose: () => void, children: Markup}} props */
+/**
+ * A modal dialog. The browser traps focus inside it, starting on Close.
+ * @param {{title: string, onClose: () => void, children: Markup}} props
+ */
 export function Dialog({ title, onClose, children }) {
   const [element, id] = [useRef(/** @type {HTMLDialogElement | null} */ (null)), useId()];
   useLayoutEffect(() => {
@@ -33,7 +36,10 @@ function Opener({ label, title = label, look, body }) {
 /** A button that opens a dialog. @param {OpenerProps} props */
 export const opener = (props) => html`<${Opener} key=${props.label} ...${props} />`;
 
-/** A button that asks first. @param {string} label @param {string} question @param {(values: Values) => Promise<unknown>} act @param {Field[]} fields */
+/**
+ * A button that asks for confirmation.
+ * @param {string} label @param {string} question @param {(values: Values) => Promise<unknown>} act @param {Field[]} fields
+ */
 export const confirmed = (label, question, act, fields = []) =>
   opener({
     label,
@@ -49,5 +55,5 @@ function Action({ label, act, look }) {
     <${Failure} error=${action.error} />`;
 }
 
-/** A button that acts at once. @param {string} label @param {() => unknown} act @param {string} [look] */
+/** A button that acts without confirmation. @param {string} label @param {() => unknown} act @param {string} [look] */
 export const action = (label, act, look) => html`<${Action} label=${label} act=${act} look=${look} />`;

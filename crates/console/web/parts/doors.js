@@ -1,4 +1,4 @@
-// Each gate's health, and the orders that a guard can give its door.
+// Each gate's health, and the door commands that a guard can send.
 import { call } from "../lib/api.js";
 import { dateTime, ms, NONE, percent, span } from "../lib/format.js";
 import { html } from "../lib/html.js";
@@ -11,7 +11,10 @@ import { table } from "./table.js";
 /** @param {Api["Gate"]["health"]} health */
 const faults = (health) => Object.values(health?.faults ?? {});
 
-/** The worst first. @param {Api["Gate"]} gate @returns {[rank: number, tone: string, text: string]} */
+/**
+ * A gate's state, ranked so that the worst sorts first.
+ * @param {Api["Gate"]} gate @returns {[rank: number, tone: string, text: string]}
+ */
 function stateOf({ health, lockdown, held_until, door, order }) {
   if (lockdown && (door !== "locked_down" || order !== "confirmed"))
     return [0, "bad", t("Lockdown ordered, and not confirmed")];

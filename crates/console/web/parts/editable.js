@@ -6,7 +6,7 @@ import { form } from "./form.js";
 import { table } from "./table.js";
 
 /**
- * `put` and `remove` are false for a role that may not.
+ * `put` and `remove` are false if the user's role lacks that permission.
  * @template {{id: string}} R @param {R[]} records @param {() => void} reload
  * @param {{name: string, add: string, empty: string, columns: Column<R>[], fields: Field[], blank?: Values,
  *   toForm?: (record: R) => Values, versionOf: (record: R) => string | undefined,

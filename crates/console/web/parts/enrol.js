@@ -1,4 +1,4 @@
-// Adding someone, and enrolling their photos with advice on each before it is taken.
+// Adds a person and enrols their photos, with live quality advice before each is taken.
 import { useState } from "preact/hooks";
 import { call } from "../lib/api.js";
 import { html } from "../lib/html.js";
@@ -41,7 +41,7 @@ export function Enrol({ person, onChange }) {
     <div role="status">${outcome}</div>`;
 }
 
-/** A PUT alone would rename whoever has the id, and give them the face that follows.
+/** Without `only_new`, a PUT would rename an existing person with this id, who would then get the new photos.
  * @param {Values} values */
 export async function addPerson({ id, ...body }) {
   return call("PUT /v1/people/{id}", { id, body, query: { only_new: true } });

@@ -1,4 +1,4 @@
-// Forms, from a list of fields.
+// Builds forms from a list of fields.
 import { useId, useState } from "preact/hooks";
 import { useAction } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -51,7 +51,10 @@ export function Input({ field, value, set }) {
   return html`<div class="field"><label for=${id}>${label}</label>${(controls[type] ?? plain)()}${help}</div>`;
 }
 
-/** What was typed, as the API takes it. An empty box is null. @param {Field} field @param {Values[string]} value */
+/**
+ * Converts an input's value for the API. An empty input becomes null.
+ * @param {Field} field @param {Values[string]} value
+ */
 function parse({ type }, value) {
   if (type === "checkbox") return !!value;
   if (typeof value !== "string") return value ?? (type === "list" || type === "lines" || type === "checks" ? [] : null);
@@ -66,7 +69,7 @@ function parse({ type }, value) {
 }
 
 /**
- * `onSubmit` gets every field, and then only those that were touched, which spares what others changed meanwhile.
+ * `onSubmit` gets all the fields, and the edited ones. Sending only the latter preserves others' concurrent changes.
  * @typedef {{fields: Field[], initial?: Values, submit: string, done?: string, isInline?: boolean, isDangerous?: boolean,
  *   onSubmit: (all: Values, touched: Values) => unknown, onEdit?: () => void, below?: (typed: Values) => Markup}} FormProps
  * @param {FormProps} props
@@ -106,7 +109,7 @@ function Form({ fields, initial = {}, submit, done, isInline, isDangerous, onSub
   </form>`;
 }
 
-/** It starts again when `key` changes. @param {FormProps} props @param {unknown} [key] */
+/** The form resets when `key` changes. @param {FormProps} props @param {unknown} [key] */
 export const form = (props, key) => html`<${Form} key=${JSON.stringify(key)} ...${props} />`;
 
 /** @param {{id: string}[] | undefined} records @returns {[string, string][]} */

@@ -1,10 +1,13 @@
-// Loading, empty and failed, and the small marks of a state.
+// Loading, empty and error states, and status badges.
 import { Refusal } from "../lib/api.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
 import { say, WORDS } from "../lib/words.js";
 
-/** The node's own detail is in English. @param {{error: unknown, retry?: () => void}} props */
+/**
+ * Shows an error. The detail from the node is always in English.
+ * @param {{error: unknown, retry?: () => void}} props
+ */
 export function Failure({ error, retry }) {
   if (!error) return null;
   const isRefusal = error instanceof Refusal;

@@ -1,4 +1,4 @@
-// Tables. No more than a page of rows is ever in the document.
+// Tables, which render one page of rows at a time.
 import { useState } from "preact/hooks";
 import { count } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
@@ -28,7 +28,7 @@ function Rows({ name, columns, rows, empty, keyOf }) {
 /** @param {number} page @param {(() => void) | false} back @param {(() => void) | false} on */
 function pager(page, back, on) {
   if (!back && !on) return null;
-  // aria-disabled keeps the keyboard's place at the last page.
+  // Unlike `disabled`, aria-disabled keeps keyboard focus on the button at the last page.
   return html`<div class="row pager">
     <button type="button" aria-disabled=${!back} onClick=${back || undefined}>${t("Previous")}</button>
     <span>${t("Page {n}", { n: count(page + 1) })}</span>
@@ -45,12 +45,15 @@ function Table({ rows, ...layout }) {
     ${pager(page, page > 0 && (() => setPage(page - 1)), page < last && (() => setPage(page + 1)))}`;
 }
 
-/** Rows that are all at hand. @template Row @param {Row[]} rows @param {Layout<Row>} layout */
+/** A table whose rows are all loaded. @template Row @param {Row[]} rows @param {Layout<Row>} layout */
 export const table = (rows, layout) => html`<${Table} rows=${rows} ...${layout} />`;
 
 /** @template Row @typedef {(after?: string) => Promise<{rows: Row[], next?: string | null}>} Reader */
 
-/** The node's page may be short or empty before the end. @template Row @param {Reader<Row>} read @param {string} [after] */
+/**
+ * The node may return a short or empty page before the last one.
+ * @template Row @param {Reader<Row>} read @param {string} [after]
+ */
 async function fill(read, after) {
   let page = await read(after);
   while (!page.rows.length && page.next) page = await read(page.next);
@@ -66,6 +69,6 @@ function Paged({ read, ...layout }) {
     ${pager(trail.length, trail.length > 0 && (() => setTrail(trail.slice(0, -1))), !!next && (() => setTrail([...trail, next])))}`;
 }
 
-/** Rows that the node gives by the page. It starts again when `keys` change.
+/** A table that fetches one page at a time. It returns to the first page when `keys` change.
  * @template Row @param {Reader<Row>} read @param {unknown} keys @param {Layout<Row>} layout */
 export const paged = (read, keys, layout) => html`<${Paged} key=${JSON.stringify(keys)} read=${read} ...${layout} />`;

@@ -1,4 +1,4 @@
-// One request, stage by stage.
+// A waterfall chart of one request's stages.
 import { call, orNull } from "../lib/api.js";
 import { ms, percent } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";

@@ -13,21 +13,27 @@ import { table } from "../parts/table.js";
 
 const SOON = 14 * 86_400;
 
-/** Of one site, or with no labels of all. @param {Metrics} metrics @param {Record<string, string>} site */
+/**
+ * Cache hit and stream completion rates for one site, or for all if `site` is empty.
+ * @param {Metrics} metrics @param {Record<string, string>} site
+ */
 function figures(metrics, site) {
   /** @param {string} name @param {string[]} outcomes */
   const ended = (name, ...outcomes) =>
     outcomes.reduce((sum, outcome) => sum + metrics.sum(name, { ...site, outcome }), 0);
   return {
     hits: percent(ended("cache_requests_total", "hit", "stale") / metrics.sum("cache_requests_total", site)),
-    // A client that leaves has broken nothing.
+    // Streams that the client closed do not count as failures.
     whole: percent(
       ended("streams_total", "completed") / ended("streams_total", "completed", "stalled", "timed_out", "failed"),
     ),
   };
 }
 
-/** Only sites whose cache has answered count, since the node's own replies have no origin. @param {Metrics} metrics */
+/**
+ * Origin bytes saved by the cache. Only sites with cache hits count, since the node's own responses have no origin.
+ * @param {Metrics} metrics
+ */
 function saved(metrics) {
   const hits = metrics.series("cache_requests_total", { outcome: "hit" }).filter(({ value }) => value > 0);
   const sites = new Set(hits.map(({ labels }) => labels.site));

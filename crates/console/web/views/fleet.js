@@ -1,4 +1,4 @@
-// A centre's edges, the rollout, and how far recent changes have got.
+// The fleet view: a centre's edges, the rollout, and the propagation of recent changes.
 import { call, orNull } from "../lib/api.js";
 import { dateTime, list, NONE, span } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";

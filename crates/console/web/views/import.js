@@ -1,4 +1,4 @@
-// A roster and its photos: a preview that changes nothing, and then the import.
+// Imports a roster and its photos, after a dry-run preview.
 import { useEffect, useState } from "preact/hooks";
 import { photosByRow } from "../lib/album.js";
 import { call, Refusal } from "../lib/api.js";
@@ -11,7 +11,7 @@ import { form } from "../parts/form.js";
 import { badge, facts, section } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
-/** Each in its own language. @type {[string, string][]} */
+/** Each label is in its own language. @type {[string, string][]} */
 const ENCODINGS = [
   ["gb18030", "简体中文 (GBK)"],
   ["big5", "繁體中文 (Big5)"],
@@ -46,7 +46,10 @@ async function submit(order, isPreview) {
   return { ...report, order, rows, ignored: report.ignored_columns, isPreview };
 }
 
-/** It stops at what would fail for every photo. @param {Row[]} rows @param {(done: number) => void} progress @param {{query: Query, signal: AbortSignal}} options */
+/**
+ * Stops at an error that would affect every photo: a network, sign-in or server error.
+ * @param {Row[]} rows @param {(done: number) => void} progress @param {{query: Query, signal: AbortSignal}} options
+ */
 async function enrolAll(rows, progress, options) {
   let done = 0;
   for (const row of rows) {

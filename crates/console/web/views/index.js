@@ -1,4 +1,4 @@
-// Every view, and the call that a role must be allowed in order to see it.
+// The list of views, and the API permission that each requires.
 import { call } from "../lib/api.js";
 import { useLoad } from "../lib/hooks.js";
 import { t } from "../lib/language.js";
@@ -20,7 +20,7 @@ import { Slow } from "./slow.js";
 import { Start } from "./start.js";
 import { Visitor } from "./visitor.js";
 
-/** One with `under` is reached from that view, and is not in the menu. */
+/** A view with `under` is reached from that parent view, and is not in the menu. */
 export function views() {
   const mayTry = may("POST /v1/gates") && !session?.zones.length;
   /** @type {[id: string, title: string, View: (props: ViewProps) => Markup, isAllowed: unknown, under?: string][]} */
@@ -47,10 +47,10 @@ export function views() {
 async function goHome() {
   const open = views().map(({ id }) => id);
   const isEmpty = open.includes("start") && !(await call("GET /v1/people", { query: { limit: 1 } })).people.length;
-  // They may have chosen a view meanwhile.
+  // The user may have navigated during the request.
   if (location.hash.length <= 2) location.replace(link(isEmpty ? "start" : String(open[0])));
   return null;
 }
 
-/** An empty node begins with the welcome. */
+/** Redirects to the first view, or to the first-run guide if the node has no people. */
 export const Home = () => loaded(useLoad(goHome, []), () => null);

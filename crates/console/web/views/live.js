@@ -1,4 +1,4 @@
-// What a guard keeps open.
+// The guard's live view: recent decisions, doors and the engine's load.
 import { useRef, useState } from "preact/hooks";
 import { call, send } from "../lib/api.js";
 import { useFeed } from "../lib/feed.js";
@@ -18,7 +18,7 @@ import { table } from "../parts/table.js";
 const EVERY = 3000;
 const WINDOW = 60_000;
 
-/** Rates are over the last minute, or over as much of it as this view has been open. */
+/** Rates cover the last minute, or the time since this view opened if that is shorter. */
 function Engine() {
   const samples = useRef(/** @type {{at: number, busy: number, shed: number}[]} */ ([]));
   const read = async () => {
@@ -29,7 +29,7 @@ function Engine() {
       busy: metrics.sum("engine_busy_seconds_total"),
       shed: turnedAway.reduce((a, b) => a + b),
     };
-    // Counters start again with the node.
+    // Counters reset when the node restarts.
     const isUsable = (/** @type {typeof now} */ then) =>
       now.at - then.at <= WINDOW && then.busy <= now.busy && then.shed <= now.shed;
     const [then] = samples.current.filter(isUsable);

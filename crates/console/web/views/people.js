@@ -1,4 +1,4 @@
-// Finding people, and adding one.
+// Searches for people, and adds them.
 import { call, download } from "../lib/api.js";
 import { list, NONE } from "../lib/format.js";
 import { html } from "../lib/html.js";

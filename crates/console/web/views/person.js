@@ -1,4 +1,4 @@
-// One person: their face, details and codes, and erasing them.
+// One person's page: photos, details, codes and erasure.
 import { useState } from "preact/hooks";
 import { call, download } from "../lib/api.js";
 import { dateTime, list, NONE } from "../lib/format.js";

@@ -1,4 +1,4 @@
-// How likely a stranger is to be admitted, and who needs a card.
+// The recognition view: the chance of admitting a stranger, and the people who need a card.
 import { call } from "../lib/api.js";
 import { count } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";

@@ -1,4 +1,4 @@
-// Past decisions.
+// Searches past decisions.
 import { useState } from "preact/hooks";
 import { call } from "../lib/api.js";
 import { dateTime } from "../lib/format.js";

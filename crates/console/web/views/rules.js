@@ -1,4 +1,4 @@
-// Gates, zones, and the schedules, calendars and shifts that they go by.
+// Edits gates, zones, schedules, calendars and shifts.
 import { useState } from "preact/hooks";
 import { call } from "../lib/api.js";
 import { list, NONE } from "../lib/format.js";
@@ -65,7 +65,7 @@ function Gates() {
   return html`${added && token}${gates}`;
 }
 
-/** The form has a group's own schedule as "group=schedule". @param {Values} body */
+/** In the form, a group's schedule is written as "group=schedule". @param {Values} body */
 function zoneBody({ group_schedules: written, ...body }) {
   if (!written) return body;
   const pairs = written.map((/** @type {string} */ pair) => {
@@ -198,7 +198,7 @@ function Shifts() {
         [t("Minutes of grace"), (shift) => shift.grace_minutes, true],
       ],
       fields: [
-        // A rota may have its hours in itself.
+        // Hours are optional, since a rota may define its own.
         ...hoursFields(calendars, false),
         { name: "groups", label: t("Groups"), type: "list", hint: t("Separate them with commas") },
         { name: "grace_minutes", label: t("Minutes of grace"), type: "number" },

@@ -1,4 +1,4 @@
-// Where the time goes, and what to change.
+// The latency view: time spent in each stage, and advice on reducing it.
 import { call } from "../lib/api.js";
 import { count, dateTime, ms, NONE } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
@@ -20,7 +20,10 @@ const STAGES_SHOWN = 8;
 /** @param {string} time */
 const seconds = (time) => Date.parse(time) / 1000;
 
-/** The largest, in the order in which they run, and then the rest as one. @param {(Api["Step"] | undefined)[]} steps */
+/**
+ * Series for the slowest stages, in the order in which they run, and one for all the others.
+ * @param {(Api["Step"] | undefined)[]} steps
+ */
 function stageLines(steps) {
   /** @param {string} stage */
   const total = (stage) => steps.reduce((sum, step) => sum + (step?.stages[stage] ?? 0), 0);

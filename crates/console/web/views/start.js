@@ -1,4 +1,4 @@
-// The first run: from an empty node to a face that passes a gate.
+// The first-run guide: from an empty node to a first face admitted at a gate.
 import { useState } from "preact/hooks";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";

@@ -11,7 +11,7 @@ const FRESH: (&str, &str) = ("cache-control", "max-age=600");
 const TAG: (&str, &str) = ("etag", "\"1\"");
 
 impl Scene {
-    /// Nobody plays the origin, so only the cache can answer.
+    /// The origin does not respond here, so only the cache can.
     async fn hit(&self, method: Method, fields: &[(&'static str, &str)]) -> Reply {
         soon(self.ask(method, fields)).await.unwrap()
     }

@@ -1,4 +1,4 @@
-//! What the origin sent plain is compressed here, where that pays and is allowed.
+//! The node compresses uncompressed responses, where that is worthwhile and allowed.
 
 use http_body_util::BodyExt;
 

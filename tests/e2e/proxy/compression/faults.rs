@@ -1,4 +1,4 @@
-//! A bad body ends its own response with an error, and nothing else.
+//! A corrupt body fails its own response, and affects no other.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! What the origin compressed passes byte for byte, or is decoded for a client that needs it.
+//! Compressed responses pass through unchanged, or are decoded for a client that needs it.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Single calls.
+//! Unary gRPC calls.
 
 use jiff::Timestamp;
 use serde_json::json;

@@ -184,14 +184,14 @@ fn metering() {
     compare("Metering one hot site", ours, mutex);
 }
 
-fn seats() {
+fn limit() {
     let ours = |threads| {
-        let seats = &ConcurrencyLimit::shared(1000, threads);
+        let limit = &ConcurrencyLimit::shared(1000, threads);
         measure(threads, |worker| {
             move |_: &Clock| {
-                seats
-                    .take(Key(0), worker)
-                    .map(|seat| seats.leave(seat))
+                limit
+                    .acquire(Key(0), worker)
+                    .map(|slot| limit.release(slot))
                     .is_some()
             }
         })

@@ -47,7 +47,7 @@ pub struct Client {
     identity: Option<PathBuf>,
     headers: HeaderMap,
     h2: Arc<OnceCell<h2::client::SendRequest<Bytes>>>,
-    h3: Arc<OnceCell<(quinn::Endpoint, H3Sender)>>,
+    h3: Arc<OnceCell<(quinn::Endpoint, H3Sender, quinn::Connection)>>,
     interim: Arc<Mutex<Vec<(u16, HeaderMap)>>>,
 }
 
@@ -141,6 +141,22 @@ impl Client {
         assert_eq!(super::soon(self.get("/%00")).await.status, 400);
     }
 
+    /// Waits until flow control has stopped every transfer on the QUIC connection.
+    pub async fn until_stalled(&self) {
+        let bytes = || {
+            let stats = self.h3.get().unwrap().2.stats();
+            stats.udp_rx.bytes + stats.udp_tx.bytes
+        };
+        super::eventually(async || {
+            let before = bytes();
+            for _ in 0..5 {
+                self.round_trip().await;
+            }
+            bytes() - before < 8 << 10
+        })
+        .await;
+    }
+
     /// The 1xx responses received so far.
     pub fn interim(&self) -> Vec<(u16, HeaderMap)> {
         self.interim.lock().unwrap().clone()
@@ -150,8 +166,9 @@ impl Client {
     pub async fn connect_from(&self, socket: UdpSocket) {
         let (endpoint, connecting) =
             quic::dial_from(socket, self.address, &self.name, self.h3_tls());
-        let sender = start_h3(connecting.await.unwrap()).await.unwrap();
-        assert!(self.h3.set((endpoint, sender)).is_ok());
+        let connection = connecting.await.unwrap();
+        let sender = start_h3(connection.clone()).await.unwrap();
+        assert!(self.h3.set((endpoint, sender, connection)).is_ok());
     }
 
     fn h3_tls(&self) -> Arc<rustls::ClientConfig> {
@@ -160,7 +177,7 @@ impl Client {
 
     /// Closes the QUIC connection, if there is one.
     pub fn close_quic(&self) {
-        if let Some((endpoint, _)) = self.h3.get() {
+        if let Some((endpoint, ..)) = self.h3.get() {
             endpoint.close(0x100u32.into(), b"");
         }
     }
@@ -294,7 +311,7 @@ impl Client {
     async fn over_h3(&self, request: Request<Body>) -> Result<Response<Body>, Error> {
         let connect = async || {
             let (endpoint, connection) = self.connect_quic().await?;
-            Ok::<_, Error>((endpoint, start_h3(connection).await?))
+            Ok::<_, Error>((endpoint, start_h3(connection.clone()).await?, connection))
         };
         let mut sender = self.h3.get_or_try_init(connect).await?.1.clone();
         let (head, mut body) = request.into_parts();

@@ -55,7 +55,8 @@ async fn an_upload_a_download_and_a_quiet_stream_survive_a_new_address(protocol:
     let download = download.await.unwrap().into_body();
     let _upload = client.start(Method::POST, "/", full(bulk.clone()));
     let mut upload = origin.next().await;
-    client.round_trip().await;
+    // A burst of data could drop the path challenge, which s2n-quic does not send again.
+    client.until_stalled().await;
 
     client.rebind(socket("127.0.0.2", USER));
 

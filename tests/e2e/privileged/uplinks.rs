@@ -45,10 +45,15 @@ async fn cut_and_mend(uplinks: [&str; 2], silently: bool) {
         reply.header("x-peer").to_owned()
     };
     assert_eq!(source().await, "10.0.1.1");
-    for uplink in ["one", "two"] {
-        let probed = format!("menshen_uplink_round_trip_seconds{{uplink={uplink:?}");
-        eventually(async || node.gauge(&probed).await > 0.0).await;
-    }
+    eventually(async || {
+        let metrics = node.anonymous_admin().get("/metrics").await;
+        let is_probed = |line: &&str| {
+            line.starts_with("menshen_uplink_round_trip_seconds{")
+                && line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() > 0.0
+        };
+        metrics.text().lines().filter(is_probed).count() == 2
+    })
+    .await;
 
     match silently {
         true => far.ip("route add blackhole 10.0.1.1"),

@@ -184,7 +184,7 @@ fn metering() {
     compare("Metering one hot site", ours, mutex);
 }
 
-fn limit() {
+fn concurrency() {
     let ours = |threads| {
         let limit = &ConcurrencyLimit::shared(1000, threads);
         measure(threads, |worker| {
@@ -260,7 +260,7 @@ fn main() {
     bucket("Admitting, and reading the clock", ENDLESS, |clock| {
         Clock::read(clock.started).micros
     });
-    seats();
+    concurrency();
     limiter("A whole refusal, by client", "per_second = 0.001", false);
     limiter("A whole admission, by client", "per_second = 1e9", true);
 }

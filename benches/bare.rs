@@ -80,6 +80,7 @@ async fn serve_with_h3(incoming: quinn::Incoming, body: Bytes) -> Result<()> {
         let body = body.clone();
         tokio::spawn(async move {
             let (_, mut stream) = request.resolve_request().await?;
+            while stream.recv_data().await?.is_some() {}
             // Fewer fields than a cache hit has.
             let head = http::Response::builder()
                 .header("content-type", "application/octet-stream")

@@ -38,7 +38,7 @@ impl Plugin for ProxyOnly {
         node: NodeHandles,
         _: Arc<Authority>,
     ) -> Result<Self> {
-        let token = Arc::new(Token::of_owner(&config.data_dir)?);
+        let token = Arc::new(Token::load_or_create_owner(&config.data_dir)?);
         Ok(Self {
             admin_routes: menshen_admin::owner_only(node, token.clone()),
             token,

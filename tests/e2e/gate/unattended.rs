@@ -175,6 +175,7 @@ async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone
     assert_eq!(told(&gate.swipe("7").await), "deny unknown_card offline");
     assert_eq!(gate.swipe("8").await["reason"], "lockdown");
     node.restart().await;
+    eventually(async || health(&node).await["sync_age_seconds"].is_number()).await;
     command(&node, "gates release door").await;
     assert_eq!(gate.next().await["order"], "release");
     pulses(&device, "open hold release lockdown release").await;

@@ -511,15 +511,18 @@ async fn launch(folder: &Path, arguments: &[String]) -> (Child, Value) {
         .args(arguments)
         .stdout(Stdio::piped())
         .stderr(log);
-    let mut process = command.spawn().unwrap();
-    let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
-    let Some(banner) = within(60, lines.next_line()).await.unwrap() else {
-        panic!(
-            "the node did not start: {}",
-            fs::read_to_string(folder.join("log")).unwrap()
-        );
+    let start = async || {
+        let log = || fs::read_to_string(folder.join("log")).unwrap();
+        let (offset, mut process) = (log().len(), command.spawn().unwrap());
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        match lines.next_line().await.unwrap() {
+            Some(banner) => Some((process, serde_json::from_str(&banner).unwrap())),
+            // Another test's socket can get a pinned port while the node is down.
+            None if log()[offset..].contains("Address already in use") => None,
+            None => panic!("the node did not start: {}", log()),
+        }
     };
-    (process, serde_json::from_str(&banner).unwrap())
+    within(120, super::poll(start)).await
 }
 
 impl Drop for Node {

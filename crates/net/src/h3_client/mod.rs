@@ -14,11 +14,10 @@ use h3::ConnectionState;
 use h3::client::{RequestStream, SendRequest};
 use h3::error::Code;
 use menshen_exchange::{Body, Failure, Response};
-use quinn::crypto::rustls::QuicClientConfig;
-use quinn::{ClientConfig, ConnectionError, Endpoint, EndpointConfig, TokioRuntime};
+use quinn::{ConnectionError, Endpoint, EndpointConfig, TokioRuntime};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::quic::quinn::transport;
+use crate::quic::quinn::{client_config, tls_failure};
 
 const MAX_HEAD: u64 = 64 << 10;
 /// Under the 30 s after which many NATs drop an idle flow.
@@ -41,15 +40,7 @@ impl Client {
         tls: Arc<rustls::ClientConfig>,
         dscp: Option<u8>,
     ) -> Result<Self, Failure> {
-        let tls_failure = |error: &dyn ToString| Failure::Tls {
-            cause: error.to_string(),
-        };
-        let mut transport = transport(KEEP_ALIVE);
-        transport.max_concurrent_bidi_streams(0u8.into());
-        let crypto = QuicClientConfig::try_from(tls).map_err(|error| tls_failure(&error))?;
-        let mut config = ClientConfig::new(Arc::new(crypto));
-        config.transport_config(Arc::new(transport));
-
+        let config = client_config(tls, KEEP_ALIVE)?;
         let endpoint = marked_socket::wrap(socket, dscp)
             .and_then(|socket| {
                 Endpoint::new_with_abstract_socket(

@@ -92,7 +92,25 @@ pub(super) fn listen(
     Ok(accepted.boxed_local())
 }
 
-pub(crate) fn transport(keep_alive: Duration) -> TransportConfig {
+pub(crate) fn client_config(
+    tls: Arc<rustls::ClientConfig>,
+    keep_alive: Duration,
+) -> Result<ClientConfig, Failure> {
+    let mut transport = transport(keep_alive);
+    transport.max_concurrent_bidi_streams(VarInt::default());
+    let crypto = QuicClientConfig::try_from(tls).map_err(|error| tls_failure(&error))?;
+    let mut config = ClientConfig::new(Arc::new(crypto));
+    config.transport_config(Arc::new(transport));
+    Ok(config)
+}
+
+pub(crate) fn tls_failure(error: &dyn ToString) -> Failure {
+    Failure::Tls {
+        cause: error.to_string(),
+    }
+}
+
+fn transport(keep_alive: Duration) -> TransportConfig {
     let mut transport = TransportConfig::default();
     transport
         .keep_alive_interval(Some(keep_alive))
@@ -139,15 +157,7 @@ pub async fn connect(
     keep_alive: Duration,
     uplink: Option<&Uplink>,
 ) -> Result<(Connection, StreamOpener), Failure> {
-    let tls_failure = |error: &dyn ToString| Failure::Tls {
-        cause: error.to_string(),
-    };
-    let mut transport = transport(keep_alive);
-    transport.max_concurrent_bidi_streams(VarInt::default());
-    let crypto = QuicClientConfig::try_from(tls).map_err(|error| tls_failure(&error))?;
-    let mut config = ClientConfig::new(Arc::new(crypto));
-    config.transport_config(Arc::new(transport));
-
+    let config = client_config(tls, keep_alive)?;
     let socket = uplink::udp(address, uplink).and_then(|socket| Socket::new(socket, None));
     let socket = socket.map_err(Failure::from_connect_error)?;
     let endpoint = Endpoint::start(socket, EndpointConfig::default(), None);

@@ -2,6 +2,8 @@
 
 mod body;
 mod client;
+mod command;
+mod config;
 pub mod grpc;
 mod named_origin;
 mod node;
@@ -17,9 +19,11 @@ mod wait;
 
 pub use body::{Body, BodySender, Error, Reply, empty, feed, full, next_chunk};
 pub use client::{Client, Protocol};
+pub use command::{Output, menshen, run};
+pub use config::{Models, NodeBuilder};
 pub use macro_rules_attribute::apply;
 pub use named_origin::NamedOrigin;
-pub use node::{Models, Node, NodeBuilder, Output, menshen, run};
+pub use node::Node;
 pub use origin::{Origin, ServerProtocol};
 pub use relay::{Packet, udp_relay};
 pub use test_data::test_data;

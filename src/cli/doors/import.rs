@@ -23,16 +23,24 @@ pub struct Import {
     /// Preview each row and the past days that it alters, without changing anything
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    reading: SheetFlags,
+}
+
+/// How to read a CSV or xlsx file.
+#[derive(clap::Args, Serialize)]
+pub struct SheetFlags {
     /// The sheet to read, if the workbook has several that fit
     #[arg(long, value_name = "NAME")]
-    sheet: Option<String>,
+    pub sheet: Option<String>,
     /// The order of day and month in dates such as 03/04/2099
     #[arg(long, value_enum, value_name = "ORDER")]
-    date_order: Option<DateOrder>,
+    pub date_order: Option<DateOrder>,
     /// The encoding of a CSV file that is not UTF-8, such as gbk, big5, shift_jis, euc-kr or
-    /// windows-1252 [default: the default campus's]
+    /// windows-1252 [default: the campus's]
     #[arg(long, value_name = "LABEL")]
-    encoding: Option<Encoding>,
+    pub encoding: Option<Encoding>,
 }
 
 impl Import {

@@ -10,7 +10,6 @@ use menshen_access::{CampusId, PersonId};
 use menshen_gate_client::photo_file;
 use menshen_people::roster::{Outcome, Report};
 use menshen_spreadsheet::{Encoding, Encodings};
-use menshen_text::dates::DateOrder;
 use menshen_text::normalize_name;
 use serde::Serialize;
 use serde_json::json;
@@ -22,6 +21,7 @@ use super::photo_source::PhotoSource;
 use super::summary::{count, count_held, summary};
 use crate::cli::admin_client::{AdminClient, query};
 use crate::cli::doors::campuses::campus_encoding;
+use crate::cli::doors::import::SheetFlags;
 use crate::cli::output::printable;
 
 #[derive(clap::Args)]
@@ -34,16 +34,8 @@ pub struct Import {
     /// Preview the import without changing anything
     #[arg(long)]
     dry_run: bool,
-    /// The sheet to read, if the workbook has several rosters
-    #[arg(long, value_name = "NAME")]
-    sheet: Option<String>,
-    /// The order of day and month in dates such as 03/04/2099
-    #[arg(long, value_enum, value_name = "ORDER")]
-    date_order: Option<DateOrder>,
-    /// The encoding of a CSV file that is not UTF-8, such as gbk, big5, shift_jis, euc-kr or
-    /// windows-1252 [default: the campus's]
-    #[arg(long, value_name = "LABEL")]
-    encoding: Option<Encoding>,
+    #[command(flatten)]
+    reading: SheetFlags,
     /// The encoding of photo names that are not UTF-8 [default: --encoding, or the campus's]
     #[arg(long, value_name = "LABEL", requires = "photos")]
     photos_encoding: Option<Encoding>,
@@ -104,7 +96,7 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
     );
     let roster = photo_file::read(&args.roster)?;
     let source = args.photos.as_deref().map(|photos| {
-        let named = args.photos_encoding.or(args.encoding);
+        let named = args.photos_encoding.or(args.reading.encoding);
         let usual = named.map_or_else(
             || campus_encoding(node, args.campus.as_ref()),
             |it| Ok(Some(it)),
@@ -119,8 +111,9 @@ pub fn run(node: &AdminClient, args: Import) -> Result<()> {
     });
     let source = source.transpose()?;
     let options = json!({
-        "dry_run": args.dry_run, "sheet": args.sheet, "date_order": args.date_order,
-        "encoding": args.encoding, "columns": args.columns.join("\n"), "campus": args.campus,
+        "sheet": args.reading.sheet, "date_order": args.reading.date_order,
+        "encoding": args.reading.encoding, "columns": args.columns.join("\n"),
+        "dry_run": args.dry_run, "campus": args.campus,
         "allow_widening": args.allow_widening, "overwrite": args.overwrite,
         "end_missing": args.end_missing, "most_missing": args.most_missing,
     });

@@ -10,7 +10,7 @@ use std::{fmt, thread};
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join_all};
 use menshen_access::{
     CODE_PREFIX, Credential, CredentialKind, Direction, Liveness, Purpose, Reason, Zone,
 };
@@ -265,9 +265,7 @@ impl Gate {
                     tokio::time::timeout(SHUTDOWN_TIMEOUT, controller.flush_outbox(&nearest)).await;
             }
             let _ = controller.state.maintain(true).await;
-            drop((nearest, controller));
-            // Lets the closing packet leave, so that the node need not time the connection out.
-            tokio::time::sleep(Duration::from_millis(1)).await;
+            join_all(controller.nodes.ranked().iter().map(|it| it.link.close())).await;
         };
         let start = || -> anyhow::Result<_> {
             let thread = thread::Builder::new().name("gate".into()).spawn(move || {

@@ -58,10 +58,9 @@ pub async fn measure(nodes: &[NodeUrl], settings: &LinkSettings) -> Vec<Measurem
             .await
             .err()
             .map(|error| format!("{error:#}"));
+        link.close().await;
         all.push(measurement);
     }
-    // Lets the closing packet leave, so that the node need not time the connection out.
-    tokio::time::sleep(Duration::from_millis(1)).await;
     all
 }
 

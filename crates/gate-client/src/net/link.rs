@@ -130,6 +130,13 @@ impl Link {
         held.ok().filter(|it| it.is_usable())
     }
 
+    /// Closes the connection, unless a call still holds it.
+    pub async fn close(&self) {
+        self.dial.take();
+        // Lets the closing packet leave, so that the node need not time the connection out.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+
     /// The old connection stays until there is a new one, since its path may recover.
     async fn replace(&self, paths: Vec<NetworkPath>) -> Result<()> {
         let dial = self.start_dial(paths);

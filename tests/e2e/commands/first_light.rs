@@ -8,6 +8,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::serve::ANY_PORTS;
 use crate::harness::*;
+use crate::recognition::photos::{ANN, drawing};
 
 fn data_path(name: &str) -> String {
     test_data(name).display().to_string()
@@ -76,9 +77,8 @@ async fn gate(node: &Node, nodes: &[String], ca: &Path, photos: &[&str]) -> Outp
 }
 
 #[apply(both_quic_stacks)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(protocol: Protocol) {
-    let node = Node::with_gates().start().await;
+    let node = Node::with_models(Models::Synthetic).start().await;
     let (ca, urls) = (
         node.path("data/ca.pem"),
         [format!(
@@ -86,10 +86,11 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
             node.address(protocol).port()
         )],
     );
-    let [enrolled, second, third] =
-        [1, 2, 3].map(|number| data_path(&format!("faces/staff/00061/{number}.jpg")));
+    for number in 1..=3 {
+        std::fs::write(node.path(&format!("{number}.jpg")), drawing(ANN, number)).unwrap();
+    }
     assert!(
-        gate(&node, &urls, &ca, &[&second])
+        gate(&node, &urls, &ca, &["2.jpg"])
             .await
             .expect_failure()
             .contains("there is no gate.token")
@@ -101,28 +102,20 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
         assert!(node.run(words).await.success);
     }
 
-    let stranger = gate(&node, &urls, &ca, &[&second]).await;
+    let stranger = gate(&node, &urls, &ca, &["2.jpg"]).await;
     assert!(
         stranger.success && stranger.json()["decision"] == "deny",
         "{stranger:?}"
     );
 
     assert!(
-        node.run(&[
-            "people",
-            "add",
-            "7",
-            "--name",
-            "张伟",
-            "--consent",
-            &enrolled
-        ])
-        .await
-        .success
+        node.run(&["people", "add", "7", "--name", "张伟", "--consent", "1.jpg"])
+            .await
+            .success
     );
     let after_a_dead_node = ["https://127.0.0.1:1".to_owned(), urls[0].clone()];
     assert_eq!(
-        gate(&node, &after_a_dead_node, &ca, &[&second, &third])
+        gate(&node, &after_a_dead_node, &ca, &["2.jpg", "3.jpg"])
             .await
             .json()["person"]["name"],
         "张伟"
@@ -136,7 +129,7 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
     );
     std::fs::write(node.path("other.pem"), tls::Identity::new("other").cert).unwrap();
     assert!(
-        gate(&node, &urls, &node.path("other.pem"), &[&second])
+        gate(&node, &urls, &node.path("other.pem"), &["2.jpg"])
             .await
             .expect_failure()
             .contains("--ca must be")

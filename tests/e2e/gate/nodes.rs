@@ -105,16 +105,19 @@ async fn two_edges_that_both_record_an_attempt_make_one_event_at_the_centre() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn without_udp_everything_works_over_http2_and_the_doctor_says_so() {
-    let mut node = office(Node::with_gates()).await;
+    let mut node = office(Node::with_models(Models::Synthetic)).await;
     node.edit_config("quic = \"quinn\"", "quic = \"off\"");
     node.restart().await;
     let device = Device::at(&node, &["offline"], "relay = ['/bin/echo', '{action}']").await;
-    std::fs::write(device.path("film"), [photo(ANN, 1), photo(ANN, 2)].concat()).unwrap();
+    std::fs::write(
+        device.path("film"),
+        [drawing(ANN, 1), drawing(ANN, 2)].concat(),
+    )
+    .unwrap();
 
     assert_eq!(device.sync().await["people"], 2);
-    assert_eq!(told(&device.attempt(photo(ANN, 2)).await), "allow ann");
+    assert_eq!(told(&device.attempt(drawing(ANN, 2)).await), "allow ann");
     let report = device.command("doctor --json --frames film").await.json();
     assert_eq!(
         columns(&report["ways"], &["http3", "answered"]),

@@ -19,19 +19,18 @@ fn time(event: &Value, field: &str) -> Timestamp {
 
 /// Kills the node, and starts it without its models.
 async fn lose_models(node: &mut Node) {
-    node.edit_config("/models\"", "/nowhere\"");
+    fs::write(node.path("detector.onnx"), "not a model").unwrap();
     node.restart_unready().await;
 }
 
 async fn regain_models(node: &mut Node) {
-    node.edit_config("/nowhere\"", "/models\"");
+    fs::write(node.path("detector.onnx"), synthetic::detector()).unwrap();
     node.restart().await;
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_pending_capture_outlives_a_kill_and_is_matched_once_under_its_time(protocol: Protocol) {
-    let mut building = Building::new(protocol).await;
+    let mut building = Building::synthetic(protocol).await;
     lose_models(&mut building.node).await;
     let earlier = Timestamp::from_second(Timestamp::now().as_second() - 600).unwrap();
     let query = format!("purpose=attendance&direction=in&captured_at={earlier}");
@@ -39,7 +38,7 @@ async fn a_pending_capture_outlives_a_kill_and_is_matched_once_under_its_time(pr
         let reply = ask(
             &building.gate().with_header("idempotency-key", "one"),
             &query,
-            photo(ANN, 2),
+            drawing(ANN, 2),
         )
         .await;
         assert_eq!(reply.status, 202);
@@ -54,7 +53,7 @@ async fn a_pending_capture_outlives_a_kill_and_is_matched_once_under_its_time(pr
     let [stored] = &captures(&building.node)[..] else {
         panic!("not one file")
     };
-    let (stored, pixels) = (fs::read(stored).unwrap(), photo(ANN, 2).slice(1000..1032));
+    let (stored, pixels) = (fs::read(stored).unwrap(), drawing(ANN, 2).slice(1000..1032));
     assert!(stored.windows(32).all(|part| part != pixels));
 
     regain_models(&mut building.node).await;
@@ -122,13 +121,12 @@ async fn kills_amid_a_rush_lose_no_attendance_and_double_none() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn stored_captures_are_bounded_and_an_unreadable_one_still_ends() {
-    let setup = Node::with_gates().recognition("capture_storage = \"1MiB\"");
+    let setup = Node::with_models(Models::Synthetic).recognition("capture_storage = \"1MiB\"");
     let mut building = Building::with(setup, Protocol::H2).await;
     lose_models(&mut building.node).await;
 
-    let large = [photo(ANN, 2), vec![0; 400 << 10].into()].concat();
+    let large = [drawing(ANN, 2), vec![0; 400 << 10].into()].concat();
     for (body, status) in [
         (large.clone(), 202),
         (vec![0xff; 400 << 10], 202),
@@ -152,9 +150,8 @@ async fn stored_captures_are_bounded_and_an_unreadable_one_still_ends() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_gate_has_a_purpose_and_a_direction_and_its_access_can_count() {
-    let setup = Node::with_gates().recognition("time_zone = \"Asia/Shanghai\"");
+    let setup = Node::with_models(Models::Synthetic).recognition("time_zone = \"Asia/Shanghai\"");
     let building = Building::with(setup, Protocol::H2).await;
     let clock = json!({ "id": "clock", "purpose": "attendance", "direction": "in" });
     let turnstile = json!({ "id": "turnstile", "counts_attendance": true });
@@ -185,7 +182,7 @@ async fn a_gate_has_a_purpose_and_a_direction_and_its_access_can_count() {
         ),
         (&turnstile, "", STRANGER, json!(["access", null, false])),
     ] {
-        ask(gate, query, photo(face, 2)).await;
+        ask(gate, query, drawing(face, 2)).await;
         let event = events.next().await.data;
         assert_eq!(
             json!([event["purpose"], event["direction"], event["attendance"]]),
@@ -194,6 +191,6 @@ async fn a_gate_has_a_purpose_and_a_direction_and_its_access_can_count() {
         assert!(time(&event, "captured_at") <= Timestamp::now());
         assert!(event["captured_at"].as_str().unwrap().ends_with("+08:00"));
     }
-    let unset = ask(&clock, "captured_at=1970-01-01T00:00:00Z", photo(ANN, 2)).await;
+    let unset = ask(&clock, "captured_at=1970-01-01T00:00:00Z", drawing(ANN, 2)).await;
     assert_eq!(unset.problem(), (400, "bad_request".into()));
 }

@@ -59,15 +59,14 @@ async fn a_newcomer_gets_to_an_allow_with_a_saved_portrait_as_the_readme_says() 
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_refused_photo_is_named_and_the_others_are_enrolled() {
-    let node = Node::with_gates()
+    let node = Node::with_models(Models::Synthetic)
         .recognition("enrolment_image_size = \"1MiB\"")
         .start()
         .await;
     fs::write(node.path("wall.jpg"), scene(&[])).unwrap();
     fs::write(node.path("huge.jpg"), noise(16 << 20)).unwrap();
-    fs::write(node.path("bob.jpg"), photo(BOB, 1)).unwrap();
+    fs::write(node.path("bob.jpg"), drawing(BOB, 1)).unwrap();
 
     let line = "people add bob --name Bob --consent wall.jpg huge.jpg bob.jpg --json";
     let added = command(&node, line).await;

@@ -39,15 +39,14 @@ async fn a_photo_with_no_plain_subject_or_the_wrong_one_is_refused() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn one_face_sent_for_several_ids_at_once_is_enrolled_once() {
-    let node = Node::with_gates().start().await;
+    let node = Node::with_models(Models::Synthetic).start().await;
     let ids = ["a", "b", "c", "d"];
     for id in ids {
         add_person(&node, id).await;
     }
 
-    let replies = join_all(ids.map(|id| add_photo(&node, id, photo(BOB, 1)))).await;
+    let replies = join_all(ids.map(|id| add_photo(&node, id, drawing(BOB, 1)))).await;
 
     let (enrolled, refused): (Vec<_>, Vec<_>) = replies.iter().partition(|r| r.status == 201);
     assert_eq!(enrolled.len(), 1);
@@ -57,18 +56,17 @@ async fn one_face_sent_for_several_ids_at_once_is_enrolled_once() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_repeated_photo_adds_nothing_and_only_withdrawn_consent_removes_any() {
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let (node, admin) = (&building.node, building.node.admin());
     let update = async |fields| put(&admin, "/v1/people/ann", fields).await.json();
 
     assert_eq!(
-        add_photo(node, "ann", photo(ANN, 1)).await.json()["photos"],
+        add_photo(node, "ann", drawing(ANN, 1)).await.json()["photos"],
         1
     );
     assert_eq!(
-        add_photo(node, "ann", photo(ANN, 3)).await.json()["photos"],
+        add_photo(node, "ann", drawing(ANN, 3)).await.json()["photos"],
         2
     );
     assert_eq!(update(json!({ "name": "Ann" })).await["photos"], 2);
@@ -76,7 +74,7 @@ async fn a_repeated_photo_adds_nothing_and_only_withdrawn_consent_removes_any() 
     assert_eq!(update(json!({ "consent": true })).await["photos"], 0);
 
     assert_eq!(
-        decide(&building.gate(), photo(ANN, 2)).await,
+        decide(&building.gate(), drawing(ANN, 2)).await,
         "deny unknown"
     );
 }

@@ -9,10 +9,9 @@ use super::support::*;
 use crate::harness::*;
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_claim_is_answered_alone_and_a_mismatch_is_flagged_afterwards() {
-    let building = Building::new(Protocol::H2).await;
-    enrol(&building.node, "bob", photo(BOB, 1)).await;
+    let building = Building::synthetic(Protocol::H2).await;
+    enrol(&building.node, "bob", drawing(BOB, 1)).await;
     let mut events = Subscription::open(&building.node.admin(), "", "").await;
 
     for (query, face, answer, flag) in [
@@ -21,7 +20,7 @@ async fn a_claim_is_answered_alone_and_a_mismatch_is_flagged_afterwards() {
         ("claim=ann", BOB, "deny unknown", Some("deny bob")),
         ("claim=nobody", ANN, "deny unknown", Some("deny ann")),
     ] {
-        let reply = ask(&building.gate(), query, photo(face, 2)).await.json();
+        let reply = ask(&building.gate(), query, drawing(face, 2)).await.json();
         let event = events.next().await.data;
         assert_eq!(
             (&*gist(&reply), &event["trace_id"]),
@@ -70,13 +69,12 @@ async fn a_crop_must_have_been_cut_from_the_gates_region() {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_vector_needs_the_right_the_model_and_a_fresh_nonce(protocol: Protocol) {
-    let building = Building::new(protocol).await;
+    let building = Building::synthetic(protocol).await;
     let gate = building
         .another_gate(json!({ "id": "smart", "rights": ["vectors"] }))
         .await;
-    let (model, vector) = embedding(&photo(ANN, 2));
+    let (model, vector) = synthetic_embedding(&building.node, &drawing(ANN, 2));
     let body =
         |nonce: u8| json!({ "vector": vector, "model": model, "nonce": format!("{nonce:016}") });
     let with = |field: &str, value: Value| {

@@ -21,9 +21,8 @@ async fn set_zone(building: &Building, settings: Value) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_zone_says_how_many_retries_come_before_a_fallback() {
-    let building = Building::new(Protocol::H2).await;
+    let building = Building::synthetic(Protocol::H2).await;
     set_zone(&building, json!({ "retries": 2 })).await;
 
     let (retry, fallback) = (
@@ -39,7 +38,7 @@ async fn a_zone_says_how_many_retries_come_before_a_fallback() {
         assert!(reply.json()["hint"].as_str().unwrap().contains(hint));
     }
 
-    let reply = recognize(&building.gate(), photo(ANN, 2)).await;
+    let reply = recognize(&building.gate(), drawing(ANN, 2)).await;
     assert_eq!(gist(&reply.json()), "allow ann");
     for stage in ["upload", "queue", "quality", "search", "rules", "journal"] {
         assert!(
@@ -106,23 +105,22 @@ async fn load_starts_the_peak_and_quiet_ends_it() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn repeats_and_the_hot_set_never_outlast_a_change_of_rights_or_an_erasure() {
-    let building = Building::new(Protocol::H2).await;
+    let building = Building::synthetic(Protocol::H2).await;
     let (admin, gate) = (building.node.admin(), building.gate());
     assert_eq!(
-        event(&building, "", photo(ANN, 2)).await["ran"]["cached"],
+        event(&building, "", drawing(ANN, 2)).await["ran"]["cached"],
         false
     );
     assert_eq!(
-        event(&building, "", photo(ANN, 2)).await["ran"]["cached"],
+        event(&building, "", drawing(ANN, 2)).await["ran"]["cached"],
         true
     );
     let turn_hot = async || {
         within(20, async {
             // Bytes after a JPEG's end make it a new frame, and so no repeat.
             let fresh = || {
-                [&photo(ANN, 1), &fastrand::u64(..).to_le_bytes()[..]]
+                [&drawing(ANN, 1), &fastrand::u64(..).to_le_bytes()[..]]
                     .concat()
                     .into()
             };
@@ -135,20 +133,20 @@ async fn repeats_and_the_hot_set_never_outlast_a_change_of_rights_or_an_erasure(
     put(&admin, "/v1/groups/lab", json!({})).await;
     set_zone(&building, json!({ "groups": ["lab"] })).await;
     assert_eq!(
-        recognize(&gate, photo(ANN, 1)).await.json()["reason"],
+        recognize(&gate, drawing(ANN, 1)).await.json()["reason"],
         "not_in_group"
     );
     put(&admin, "/v1/people/ann", json!({ "groups": ["lab"] })).await;
     turn_hot().await;
     put(&admin, "/v1/campuses/north", json!({})).await;
     put(&admin, "/v1/people/ann", json!({ "campuses": ["north"] })).await;
-    assert_eq!(decide(&gate, photo(ANN, 1)).await, "deny unknown");
+    assert_eq!(decide(&gate, drawing(ANN, 1)).await, "deny unknown");
     set_zone(&building, json!({ "campus": "north" })).await;
     turn_hot().await;
 
     delete(&admin, "/v1/people/ann").await;
     for number in [1, 2] {
-        assert_eq!(decide(&gate, photo(ANN, number)).await, "deny unknown");
+        assert_eq!(decide(&gate, drawing(ANN, number)).await, "deny unknown");
     }
 }
 

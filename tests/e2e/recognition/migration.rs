@@ -120,7 +120,9 @@ async fn whoever_comes_before_their_turn_in_a_migration_is_judged_by_sface_at_on
 async fn a_vector_from_intels_embedder_opens_nothing() {
     let building = Building::new(Protocol::H2).await;
     let gate = (building.another_gate(json!({ "id": "smart", "rights": ["vectors"] }))).await;
-    let (model, vector) = embedding_by(models::EmbedderModel::Intel, &photo(ANN, 1));
+    let mut intels = models::ModelSet::in_dir(test_data("models"));
+    intels.embedder = models::EmbedderModel::Intel;
+    let (model, vector) = embedding(&intels, &photo(ANN, 1));
 
     let body = json!({ "vector": vector, "model": model, "nonce": "0123456789abcdef" });
     let query = format!("captured_at={}", jiff::Timestamp::now());

@@ -4,9 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use bytes::Bytes;
-use models::{EmbedderModel, Engine, Image, ImageLimits, ModelSet, Rect};
+use models::{
+    Alignment, Channels, EmbedderModel, EmbedderSpec, Engine, Image, ImageLimits, ModelSet, Rect,
+};
 
-use crate::harness::{synthetic, test_data};
+use crate::harness::{Node, synthetic, test_data};
 
 pub const REAL: &str = "faces/liveness/real/image_T1.jpg";
 pub const SPOOFS: [&str; 2] = [
@@ -71,20 +73,29 @@ pub fn square(photo: &[u8], [x, y]: [f32; 2], side: f32) -> Bytes {
     cropped.encode_jpeg(90).unwrap().into()
 }
 
-/// The model's fingerprint, and the vector that a gate with the engine would send.
-pub fn embedding(photo: &[u8]) -> (String, Vec<f32>) {
-    embedding_by(EmbedderModel::default(), photo)
+/// The model's fingerprint, and the vector that a gate with these models would send.
+pub fn embedding(models: &ModelSet, photo: &[u8]) -> (String, Vec<f32>) {
+    let (engine, image) = (Engine::load(models).unwrap(), decode(photo));
+    let face = engine.find_faces(&image).unwrap()[0];
+    let vector = engine.embed(&image, &face).unwrap();
+    (engine.fingerprint().to_owned(), vector)
 }
 
-pub fn embedding_by(embedder: EmbedderModel, photo: &[u8]) -> (String, Vec<f32>) {
-    let models = ModelSet {
-        embedder,
-        ..ModelSet::in_dir(test_data("models"))
+/// The same with the models of a node with `Models::Synthetic`.
+pub fn synthetic_embedding(node: &Node, drawing: &[u8]) -> (String, Vec<f32>) {
+    // The config's defaults, which are part of the fingerprint.
+    let embedder = EmbedderSpec {
+        file: node.path("embedder.onnx"),
+        alignment: Alignment::ArcFace,
+        channels: Channels::Rgb,
+        mean: 127.5,
+        std: 128.0,
     };
-    let (engine, image) = (Engine::load(&models).unwrap(), decode(photo));
-    let face = engine.find_faces(&image).unwrap()[0];
-    (
-        engine.fingerprint().to_owned(),
-        engine.embed(&image, &face).unwrap(),
-    )
+    let models = ModelSet {
+        detector: Some(node.path("detector.onnx")),
+        embedder: EmbedderModel::Custom(embedder),
+        has_liveness: false,
+        ..ModelSet::in_dir(node.path("nowhere"))
+    };
+    embedding(&models, drawing)
 }

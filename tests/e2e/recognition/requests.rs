@@ -11,14 +11,13 @@ use super::support::*;
 use crate::harness::*;
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_frame_comes_bare_in_a_form_or_in_json(protocol: Protocol) {
-    let building = Building::new(protocol).await;
+    let building = Building::synthetic(protocol).await;
     let gate = building.gate();
     // Bytes after a JPEG's end are ignored, and make this one too large to unpack on a worker.
-    let large = [photo(ANN, 2), vec![0; 300 << 10].into()].concat().into();
+    let large = [drawing(ANN, 2), vec![0; 300 << 10].into()].concat().into();
 
-    for frame in [photo(ANN, 2), large] {
+    for frame in [drawing(ANN, 2), large] {
         let json = json!({ "image": STANDARD.encode(&frame) }).to_string();
         for (gate, body) in [
             (
@@ -37,18 +36,23 @@ async fn a_frame_comes_bare_in_a_form_or_in_json(protocol: Protocol) {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_bad_request_is_refused_with_its_cause_and_recorded_nowhere(protocol: Protocol) {
-    let building = Building::new(protocol).await;
+    let building = Building::synthetic(protocol).await;
     let gate = building.gate();
 
-    for (file, status, code, cause) in [
-        ("declares-30000px.png", 413, "too_large", "30000×30000"),
-        ("empty.jpg", 400, "bad_image", "empty"),
-        ("error-page.jpg", 400, "bad_image", "HTML"),
-        ("truncated.jpg", 400, "bad_image", "truncated"),
+    let whole = drawing(ANN, 2).to_vec();
+    let mut vast = whole.clone();
+    // The height and the width in the JPEG's frame header.
+    let size = memchr::memmem::find(&vast, b"\xff\xc0").unwrap() + 5;
+    vast[size..size + 4].copy_from_slice(&30_000u16.to_be_bytes().repeat(2));
+
+    for (bytes, status, code, cause) in [
+        (&vast[..], 413, "too_large", "30000×30000"),
+        (b"", 400, "bad_image", "empty"),
+        (b"<html>Not found</html>", 400, "bad_image", "HTML"),
+        (&whole[..whole.len() / 2], 400, "bad_image", "truncated"),
     ] {
-        let bytes = read_data(format!("inputs/photos/refuse/{file}"));
+        let bytes = bytes::Bytes::copy_from_slice(bytes);
         let at_gate = recognize(&gate, bytes.clone()).await;
         assert!(at_gate.header("server-timing").contains("total;dur="));
         for reply in [at_gate, add_photo(&building.node, "ann", bytes).await] {
@@ -62,7 +66,7 @@ async fn a_bad_request_is_refused_with_its_cause_and_recorded_nowhere(protocol: 
         ("/v1/events", 405, "method_not_allowed"),
         ("/v1/gates", 404, "not_found"),
     ] {
-        let reply = gate.post(path, photo(ANN, 2)).await;
+        let reply = gate.post(path, drawing(ANN, 2)).await;
         assert_eq!(reply.problem(), (status, code.into()));
     }
     assert_eq!(gate.get("/v1/recognize").await.header("allow"), "POST");
@@ -70,33 +74,31 @@ async fn a_bad_request_is_refused_with_its_cause_and_recorded_nowhere(protocol: 
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn only_a_standing_gates_token_gets_a_decision(protocol: Protocol) {
-    let building = Building::new(protocol).await;
+    let building = Building::synthetic(protocol).await;
     let (node, gate) = (&building.node, building.gate());
     let anyone = node.client(protocol);
     let owner = std::fs::read_to_string(node.path("data/admin.token")).unwrap();
-    assert_eq!(decide(&gate, photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&gate, drawing(ANN, 2)).await, "allow ann");
 
     assert_eq!(delete(&node.admin(), "/v1/gates/lobby").await.status, 204);
     add_gate(node, json!({ "id": "lobby" })).await;
 
     for client in [&anyone, &anyone.bearer("guess"), &gate] {
-        let reply = recognize(client, photo(ANN, 2)).await;
+        let reply = recognize(client, drawing(ANN, 2)).await;
         assert_eq!(reply.problem(), (401, "unauthorized".into()));
         assert_eq!(reply.header("www-authenticate"), "Bearer");
     }
-    let reply = recognize(&anyone.bearer(owner.trim()), photo(ANN, 2)).await;
+    let reply = recognize(&anyone.bearer(owner.trim()), drawing(ANN, 2)).await;
     assert_eq!(reply.problem(), (403, "forbidden".into()));
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn the_image_limits_hold_for_each_frame_and_for_all(protocol: Protocol) {
-    let setup = Node::with_gates().recognition("gate_image_size = \"32KiB\"");
+    let setup = Node::with_models(Models::Synthetic).recognition("gate_image_size = \"32KiB\"");
     let building = Building::with(setup.recognition("gate_image_megapixels = 1"), protocol).await;
     let (gate, blank) = (building.gate(), scene(&[]));
-    let padded = [photo(ANN, 2), vec![0; 32 << 10].into()].concat().into();
+    let padded = [drawing(ANN, 2), vec![0; 32 << 10].into()].concat().into();
 
     for (frames, cause) in [
         (&[&blank, &padded][..], "frame 2: the image has"),
@@ -113,7 +115,7 @@ async fn the_image_limits_hold_for_each_frame_and_for_all(protocol: Protocol) {
     let reply = gate.start(Method::POST, "/v1/recognize", body);
     upload.send(vec![0xff; (64 << 10) + 1]).await;
     assert_eq!(soon(reply).await.unwrap().status(), 413);
-    assert_eq!(decide(&gate, photo(ANN, 2)).await, "allow ann");
+    assert_eq!(decide(&gate, drawing(ANN, 2)).await, "allow ann");
 }
 
 #[apply(every_protocol)]
@@ -155,9 +157,8 @@ async fn without_models_a_gate_is_told_to_fall_back(protocol: Protocol) {
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn an_upload_that_stalls_gets_a_408_from_both_apis(protocol: Protocol) {
-    let node = Node::with_gates()
+    let node = Node::with_models(Models::Synthetic)
         .limit("body_timeout = \"500ms\"")
         .start()
         .await;

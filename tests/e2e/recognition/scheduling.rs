@@ -15,20 +15,20 @@ use crate::harness::*;
 const WAITING: &str = "menshen_engine_waiting";
 
 fn holding(batch_size: usize) -> NodeBuilder {
-    Node::with_gates().recognition(&format!("batch_size = {batch_size}\nbatch_wait = \"60s\""))
+    let keys = format!("batch_size = {batch_size}\nbatch_wait = \"60s\"");
+    Node::with_models(Models::Synthetic).recognition(&keys)
 }
 
 /// Returns once the attempt is queued. Dropping the handle disconnects the client.
 async fn queue_up(node: &Node, gate: &Client, purpose: &str) -> AbortOnDropHandle<Value> {
     let before = node.metric(WAITING).await;
     let (gate, query) = (gate.clone(), format!("purpose={purpose}"));
-    let sent = tokio::spawn(async move { ask(&gate, &query, photo(ANN, 2)).await.json() });
+    let sent = tokio::spawn(async move { ask(&gate, &query, drawing(ANN, 2)).await.json() });
     node.metric_reaches(WAITING, before + 1).await;
     AbortOnDropHandle::new(sent)
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_batch_runs_by_priority_with_gates_in_turn_unless_the_order_is_arrival() {
     let arrivals = [
         "lobby visitor",
@@ -53,7 +53,7 @@ async fn a_batch_runs_by_priority_with_gates_in_turn_unless_the_order_is_arrival
         ] {
             waiting.push(queue_up(node, gate, purpose).await);
         }
-        ask(&lobby, "purpose=attendance", photo(ANN, 2)).await;
+        ask(&lobby, "purpose=attendance", drawing(ANN, 2)).await;
 
         for arrival in expected {
             let event = events.next().await.data;
@@ -64,7 +64,6 @@ async fn a_batch_runs_by_priority_with_gates_in_turn_unless_the_order_is_arrival
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_full_queue_makes_attendance_pending_for_a_door_and_sheds_a_visitor(protocol: Protocol) {
     let building = Building::with(holding(64).recognition("queue = 6"), protocol).await;
     let (node, gate) = (&building.node, building.gate());
@@ -75,7 +74,7 @@ async fn a_full_queue_makes_attendance_pending_for_a_door_and_sheds_a_visitor(pr
     }
 
     // Five places in six are taken, so there is room, and the load is over 80%.
-    let visitor = soon(ask(&gate, "purpose=visitor", photo(ANN, 2))).await;
+    let visitor = soon(ask(&gate, "purpose=visitor", drawing(ANN, 2))).await;
     assert_eq!(
         (visitor.status.as_u16(), visitor.header("retry-after")),
         (503, "1")
@@ -84,14 +83,13 @@ async fn a_full_queue_makes_attendance_pending_for_a_door_and_sheds_a_visitor(pr
     assert!(visitor.json()["hint"].as_str().unwrap().contains("card"));
 
     doors.push(queue_up(node, &gate, "access").await);
-    let _seventh = gate.start(Method::POST, "/v1/recognize", full(photo(ANN, 2)));
+    let _seventh = gate.start(Method::POST, "/v1/recognize", full(drawing(ANN, 2)));
     assert_eq!(gist(&soon(attendance).await.unwrap()), "pending queued");
-    assert_eq!(decide(&gate, photo(ANN, 2)).await, "fallback overloaded");
+    assert_eq!(decide(&gate, drawing(ANN, 2)).await, "fallback overloaded");
     assert!(doors.iter().all(|door| !door.is_finished()));
 }
 
 #[apply(every_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: Protocol) {
     let building = Building::with(holding(64), protocol).await;
     let (node, gate) = (&building.node, building.gate());
@@ -116,7 +114,6 @@ async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: 
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() {
     let (refused, served) = (
         ["fallback deadline", "fallback deadline", "pending queued"],
@@ -131,7 +128,11 @@ async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() 
         ),
         ("order = \"arrival\"", "deadline_ms=0", served),
     ] {
-        let building = Building::with(Node::with_gates().recognition(setting), Protocol::H2).await;
+        let building = Building::with(
+            Node::with_models(Models::Synthetic).recognition(setting),
+            Protocol::H2,
+        )
+        .await;
         for (purpose, expected) in ["access", "visitor", "attendance"]
             .into_iter()
             .zip(expected)
@@ -139,7 +140,7 @@ async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() 
             let reply = ask(
                 &building.gate(),
                 &format!("purpose={purpose}&{query}"),
-                photo(ANN, 2),
+                drawing(ANN, 2),
             )
             .await;
             assert_eq!(gist(&reply.json()), expected, "{setting}");
@@ -148,14 +149,13 @@ async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() 
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_batch_that_never_fills_goes_before_its_deadline() {
     let setup = holding(64).recognition("access_deadline = \"6s\"");
     let building = Building::with(setup, Protocol::H2).await;
 
     let (sent, answer) = (
         std::time::Instant::now(),
-        decide(&building.gate(), photo(ANN, 2)).await,
+        decide(&building.gate(), drawing(ANN, 2)).await,
     );
 
     assert_eq!(answer, "allow ann");

@@ -12,12 +12,11 @@ use crate::harness::*;
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_call_is_decided_recorded_and_traced(protocol: Protocol) {
-    let building = Building::new(protocol).await;
+    let building = Building::synthetic(protocol).await;
     let gate = building.gate();
     let attempt = Attempt {
-        frames: vec![scene(&[]), photo(ANN, 2)],
+        frames: vec![scene(&[]), drawing(ANN, 2)],
         purpose: Purpose::Visitor.into(),
         direction: Direction::Out.into(),
         ..Default::default()
@@ -33,7 +32,10 @@ async fn a_call_is_decided_recorded_and_traced(protocol: Protocol) {
         stages.contains(&"embed") && stages.ends_with(&["total"]),
         "{stages:?}"
     );
-    assert_eq!(decide(&gate, of(photo(STRANGER, 1))).await, "Deny unknown");
+    assert_eq!(
+        decide(&gate, of(drawing(STRANGER, 1))).await,
+        "Deny unknown"
+    );
     assert!(
         call(&gate, of(scene(&[])))
             .await
@@ -51,10 +53,9 @@ async fn a_call_is_decided_recorded_and_traced(protocol: Protocol) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_key_is_the_same_key_over_http_and_a_claim_is_checked() {
-    let building = Building::new(Protocol::H2).await;
-    enrol(&building.node, "bob", photo(BOB, 1)).await;
+    let building = Building::synthetic(Protocol::H2).await;
+    enrol(&building.node, "bob", drawing(BOB, 1)).await;
     let gate = building.gate();
     let keyed = |frame| Attempt {
         idempotency_key: "one".into(),
@@ -62,20 +63,20 @@ async fn a_key_is_the_same_key_over_http_and_a_claim_is_checked() {
     };
     let claiming = |claim: &str| Attempt {
         claim: claim.into(),
-        ..of(photo(ANN, 2))
+        ..of(drawing(ANN, 2))
     };
 
-    let first = recognize(&gate.with_header("idempotency-key", "one"), photo(ANN, 2))
+    let first = recognize(&gate.with_header("idempotency-key", "one"), drawing(ANN, 2))
         .await
         .json();
-    let again = call(&gate, keyed(photo(ANN, 2))).await.unwrap();
+    let again = call(&gate, keyed(drawing(ANN, 2))).await.unwrap();
 
     assert_eq!(
         (&*gist(&again), &json!(again.trace_id)),
         ("Allow ann", &first["trace_id"])
     );
     assert_eq!(
-        decide(&gate, keyed(photo(BOB, 2))).await,
+        decide(&gate, keyed(drawing(BOB, 2))).await,
         "FailedPrecondition idempotency_key_reused"
     );
     assert_eq!(journal(&building).await.len(), 1);
@@ -84,14 +85,13 @@ async fn a_key_is_the_same_key_over_http_and_a_claim_is_checked() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_vector_or_a_crop_is_told_the_model_and_the_region_that_it_needs() {
-    let building = Building::new(Protocol::H3).await;
+    let building = Building::synthetic(Protocol::H3).await;
     let left = json!({ "x": 0.0, "y": 0.0, "width": 0.5, "height": 1.0 });
     let smart = building
         .another_gate(json!({ "id": "smart", "rights": ["vectors"], "region": left }))
         .await;
-    let (model, values) = embedding(&photo(ANN, 2));
+    let (model, values) = synthetic_embedding(&building.node, &drawing(ANN, 2));
     let vector = |model: &str, region| Attempt {
         vector: Some(Vector {
             liveness: Vec::new(),
@@ -106,7 +106,7 @@ async fn a_vector_or_a_crop_is_told_the_model_and_the_region_that_it_needs() {
     let crop = |region| Attempt {
         crop: true,
         region,
-        ..of(photo(ANN, 2))
+        ..of(drawing(ANN, 2))
     };
 
     let region = problem(&call(&smart, crop(None)).await.unwrap_err()).region;
@@ -137,14 +137,13 @@ async fn a_vector_or_a_crop_is_told_the_model_and_the_region_that_it_needs() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn with_no_time_left_a_door_falls_back_and_attendance_is_matched_later() {
-    let building = Building::new(Protocol::H2).await;
+    let building = Building::synthetic(Protocol::H2).await;
     let mut events = Subscription::open(&building.node.admin(), "", "").await;
     let hurried = |purpose: Purpose| Attempt {
         purpose: purpose.into(),
         deadline: Some(Default::default()),
-        ..of(photo(ANN, 2))
+        ..of(drawing(ANN, 2))
     };
 
     assert_eq!(
@@ -161,11 +160,10 @@ async fn with_no_time_left_a_door_falls_back_and_attendance_is_matched_later() {
 }
 
 #[apply(every_multiplexed_protocol)]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_bad_call_gets_a_status_that_names_its_cause(protocol: Protocol) {
-    let setup = Node::with_gates().recognition("gate_image_size = \"256KiB\"");
+    let setup = Node::with_models(Models::Synthetic).recognition("gate_image_size = \"256KiB\"");
     let building = Building::with(setup, protocol).await;
-    let (gate, ann) = (building.gate(), of(photo(ANN, 2)));
+    let (gate, ann) = (building.gate(), of(drawing(ANN, 2)));
     let frames = |frames| Attempt {
         frames,
         ..Default::default()
@@ -225,9 +223,8 @@ async fn a_bad_call_gets_a_status_that_names_its_cause(protocol: Protocol) {
 }
 
 #[tokio::test]
-#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_card_or_a_code_is_decided_alone_or_with_a_face() {
-    let building = Building::new(Protocol::H2).await;
+    let building = Building::synthetic(Protocol::H2).await;
     let (node, gate) = (&building.node, building.gate());
     node.run(&["people", "set", "ann", "--cards", "7"]).await;
     let code = node.run(&["people", "qr", "ann", "--json"]).await.json();
@@ -260,7 +257,7 @@ async fn a_card_or_a_code_is_decided_alone_or_with_a_face() {
             &gate,
             Attempt {
                 card,
-                ..of(photo(STRANGER, 1))
+                ..of(drawing(STRANGER, 1))
             }
         )
         .await,

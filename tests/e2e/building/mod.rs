@@ -26,23 +26,6 @@ pub async fn without_models() -> Node {
     Node::with_models(Models::None).start_unready().await
 }
 
-/// `line` is split at spaces. `~` stands for a space inside an argument.
-pub async fn try_command(node: &Node, line: &str) -> Output {
-    let words: Vec<_> = line.split(' ').map(|word| word.replace('~', " ")).collect();
-    node.run(&Vec::from_iter(words.iter().map(String::as_str)))
-        .await
-}
-
-pub async fn command(node: &Node, line: &str) -> Output {
-    let output = try_command(node, line).await;
-    assert!(output.success, "{line}: {output:?}");
-    output
-}
-
-pub async fn json_of(node: &Node, line: &str) -> Value {
-    command(node, &format!("{line} --json")).await.json()
-}
-
 /// Adds a gate with these command-line flags.
 async fn gate(node: &Node, flags: &str) -> Client {
     let gate = json_of(node, &format!("gates add {flags}")).await;
@@ -57,22 +40,10 @@ pub async fn present(gate: &Client, query: &str, body: impl Into<bytes::Bytes>) 
     Vec::from_iter(words.into_iter().filter_map(Value::as_str)).join(" ")
 }
 
-/// Each field of each object, joined by spaces.
-pub fn columns(list: &Value, fields: &[&str]) -> Vec<String> {
-    let cell = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
-    let row = |row: &Value| Vec::from_iter(fields.iter().map(|it| cell(&row[it]))).join(" ");
-    list.as_array().unwrap().iter().map(row).collect()
-}
-
 /// The day that is this many from today.
 pub fn day(from_today: i64) -> jiff::civil::Date {
     let then = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24 * from_today);
     jiff::tz::TimeZone::UTC.to_datetime(then).date()
-}
-
-/// A command that needs no running node.
-pub async fn offline(node: &Node, line: &str) -> Output {
-    run(menshen(&node.path("")).args(line.split(' '))).await
 }
 
 async fn stop(node: &mut Node) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use super::*;
-use crate::building::{day, offline};
+use crate::building::day;
 use crate::gate::support::{Device, url};
 
 const PEOPLE: usize = 4;

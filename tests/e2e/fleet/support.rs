@@ -246,10 +246,6 @@ impl Pair {
     }
 }
 
-pub async fn get(node: &Node, path: &str) -> Value {
-    node.admin().get(&format!("/v1/{path}")).await.json()
-}
-
 pub async fn settle(centre: &Node) {
     // Makes a change first, so that an edge with a stale copy cannot appear up to date.
     put(

@@ -11,7 +11,7 @@ mod unattended;
 use serde_json::{Value, json};
 
 use self::support::*;
-use crate::building::{columns, command, json_of, present, try_command};
+use crate::building::present;
 use crate::harness::*;
 use crate::recognition::photos::*;
 use crate::recognition::support::*;

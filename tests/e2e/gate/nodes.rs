@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::fleet::support::{Pair, archived_events, events, get, invite};
+use crate::fleet::support::{Pair, archived_events, events, invite};
 
 #[tokio::test]
 async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_centre() {

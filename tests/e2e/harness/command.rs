@@ -6,7 +6,7 @@ use std::process::Stdio;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::within;
+use super::{Node, within};
 
 /// The binary, with a cleared environment so that it cannot contact other machines.
 pub fn menshen(folder: &Path) -> Command {
@@ -50,4 +50,38 @@ pub async fn run(command: &mut Command) -> Output {
         stdout: text(output.stdout),
         stderr: text(output.stderr),
     }
+}
+
+/// `line` is split at spaces. `~` stands for a space inside an argument.
+pub async fn try_command(node: &Node, line: &str) -> Output {
+    let words: Vec<_> = line.split(' ').map(|word| word.replace('~', " ")).collect();
+    node.run(&Vec::from_iter(words.iter().map(String::as_str)))
+        .await
+}
+
+pub async fn command(node: &Node, line: &str) -> Output {
+    let output = try_command(node, line).await;
+    assert!(output.success, "{line}: {output:?}");
+    output
+}
+
+pub async fn json_of(node: &Node, line: &str) -> Value {
+    command(node, &format!("{line} --json")).await.json()
+}
+
+/// Each field of each object, joined by spaces.
+pub fn columns(list: &Value, fields: &[&str]) -> Vec<String> {
+    let cell = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
+    let row = |row: &Value| Vec::from_iter(fields.iter().map(|it| cell(&row[it]))).join(" ");
+    list.as_array().unwrap().iter().map(row).collect()
+}
+
+/// A command that needs no running node.
+pub async fn offline(node: &Node, line: &str) -> Output {
+    run(menshen(&node.path("")).args(line.split(' '))).await
+}
+
+/// What the admin API has at `/v1/PATH`.
+pub async fn get(node: &Node, path: &str) -> Value {
+    node.admin().get(&format!("/v1/{path}")).await.json()
 }

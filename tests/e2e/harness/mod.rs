@@ -19,7 +19,7 @@ mod wait;
 
 pub use body::{Body, BodySender, Error, Reply, empty, feed, full, next_chunk};
 pub use client::{Client, Protocol};
-pub use command::{Output, menshen, run};
+pub use command::*;
 pub use config::{Models, NodeBuilder};
 pub use macro_rules_attribute::apply;
 pub use named_origin::NamedOrigin;

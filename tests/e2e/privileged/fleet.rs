@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use command;
 use serde_json::json;
 
 use super::namespaces::Namespace;
-use crate::building::command;
 use crate::fleet::support::*;
 use crate::harness::*;
 use crate::recognition::support::*;

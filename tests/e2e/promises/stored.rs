@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::kept;
-use crate::building::{columns, command, json_of, present};
+use crate::building::present;
 use crate::gate::support::{told, url};
 use crate::harness::*;
 

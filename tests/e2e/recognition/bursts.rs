@@ -182,7 +182,7 @@ async fn a_node_decides_on_a_crop_as_it_would_on_the_frame() {
             ("strict", read_data(SPOOFS[1]), "deny spoof"),
         ] {
             set_liveness(&lobby.0, "default", liveness).await;
-            crate::building::command(&lobby.0, "gates clear-spoofs door").await;
+            command(&lobby.0, "gates clear-spoofs door").await;
             assert_eq!(gist(&lobby.attempt(&flags, &[frame]).await), expected);
         }
     }

@@ -97,7 +97,7 @@ async fn liveness_passes_the_real_capture_and_denies_both_spoofs(protocol: Proto
 
     for tier in ["balanced", "strict"] {
         set_liveness(node, "default", tier).await;
-        crate::building::command(node, "gates clear-spoofs lobby").await;
+        command(node, "gates clear-spoofs lobby").await;
         assert_eq!(decide(&gate, read_data(REAL)).await, "allow real");
         for spoof in SPOOFS {
             assert_eq!(decide(&gate, read_data(spoof)).await, "deny spoof");

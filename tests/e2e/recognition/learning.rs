@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::photos::*;
 use super::support::*;
-use crate::building::{command, json_of, present, try_command};
+use crate::building::present;
 use crate::harness::*;
 
 async fn learned(node: &Node, id: &str) -> Value {

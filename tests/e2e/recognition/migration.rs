@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::photos::*;
 use super::support::*;
-use crate::building::{columns, json_of};
 use crate::harness::*;
 
 /// A folder with every model file but SFace.

@@ -5,7 +5,6 @@ use serde_json::json;
 
 use super::photos::*;
 use super::support::*;
-use crate::building::{command, json_of};
 use crate::harness::*;
 
 fn one_region() -> Vec<Bytes> {

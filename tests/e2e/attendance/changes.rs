@@ -81,12 +81,12 @@ async fn one_that_reaches_into_the_past_shows_its_days_first() {
         ),
     ] {
         let office = Office::new().await;
-        assert!(
-            command(&office.node, "shifts set early --hours 07:00-15:00")
-                .await
-                .stderr
-                .contains("--default")
-        );
+        warns(
+            &office.node,
+            "shifts set early --hours 07:00-15:00",
+            "--default",
+        )
+        .await;
         office.works(-6).await;
         office.works(-2).await;
         let before = office.week(&FIGURES).await;

@@ -45,12 +45,7 @@ async fn what_comes_late_is_an_adjustment_once_and_goes_back_if_the_month_is_reo
         ["2026-10-16 present present -60 0"]
     );
 
-    assert!(
-        try_command(&node, "attendance reopen 2026-10 --note audit")
-            .await
-            .expect_failure()
-            .contains("2026-11")
-    );
+    refuses(&node, "attendance reopen 2026-10 --note audit", "2026-11").await;
     command(&node, "attendance reopen 2026-11 --note audit").await;
     assert_eq!(
         adjustments(&node, "2026-11").await,
@@ -62,7 +57,7 @@ async fn what_comes_late_is_an_adjustment_once_and_goes_back_if_the_month_is_reo
         month(&node, "2026-10").await["people"][0]["totals"]["worked_minutes"],
         2625 + 380
     );
-    let actions = columns(&json_of(&node, "audit list").await, &["action"]);
+    let actions = columns_of(&node, "audit list", &["action"]).await;
     assert_eq!(actions.iter().filter(|it| *it == "month.reopen").count(), 2);
 }
 
@@ -92,12 +87,7 @@ async fn it_outlasts_its_events_a_change_of_its_rules_and_a_restore() {
     agrees(&node).await;
     agrees(&restore_in("UTC", &node).await).await;
     assert_eq!(adjustments(&node, "2026-11").await, [""; 0]);
-    assert!(
-        try_command(&node, "attendance reopen 2026-10 --note no")
-            .await
-            .expect_failure()
-            .contains("expired")
-    );
+    refuses(&node, "attendance reopen 2026-10 --note no", "expired").await;
 }
 
 #[tokio::test]
@@ -117,12 +107,7 @@ async fn a_leavers_hours_can_wait_for_the_closing_and_an_erasure_leaves_its_tota
     );
     agrees(&node).await;
 
-    assert!(
-        command(&node, "people erase bo")
-            .await
-            .stderr
-            .contains("closed 2026-10")
-    );
+    warns(&node, "people erase bo", "closed 2026-10").await;
     command(&node, "people erase ann").await;
     let report = month(&node, "2026-10").await;
     let people = report["people"].as_array().unwrap();
@@ -143,26 +128,16 @@ async fn a_month_that_is_not_over_is_closed_only_by_force_and_an_erasure_says_wh
     let (node, this) = (&office.node, day(0).strftime("%Y-%m").to_string());
     present(&office.clock, "card=7", "").await;
 
-    assert!(
-        try_command(node, &format!("attendance close {this}"))
-            .await
-            .expect_failure()
-            .contains("is not over")
-    );
+    refuses(node, &format!("attendance close {this}"), "is not over").await;
     assert_eq!(json_of(node, "attendance months").await, json!([]));
     command(node, &format!("attendance close {this} --force")).await;
-    assert!(
-        command(node, "attendance")
-            .await
-            .stderr
-            .contains("it was not over")
-    );
+    warns(node, "attendance", "it was not over").await;
     command(node, &format!("attendance reopen {this} --note early")).await;
 
-    assert!(
-        command(node, "people erase ann")
-            .await
-            .stderr
-            .contains(&format!("attendance in {this}, with 1 punches"))
-    );
+    warns(
+        node,
+        "people erase ann",
+        &format!("attendance in {this}, with 1 punches"),
+    )
+    .await;
 }

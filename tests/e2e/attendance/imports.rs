@@ -42,10 +42,12 @@ fn workbook(rows: &[&[&str]]) -> Vec<u8> {
 async fn each_way_of_saving_leave_gives_the_same_and_a_preview_changes_nothing() {
     let node = office().await;
     let listed = async || {
-        columns(
-            &json_of(&node, "leave list").await,
+        columns_of(
+            &node,
+            "leave list",
             &["id", "type", "from", "to", "starts_midday"],
         )
+        .await
     };
     for file in [
         Vec::from("id,type,from,to\n007,annual,2099-01-19 pm,2099-01-21\n"),
@@ -105,12 +107,8 @@ async fn a_row_that_is_unclear_is_refused_with_its_cause_and_the_rest_are_taken(
     for ((_, outcome, why), said) in rows.iter().zip(said) {
         assert!(said.starts_with(outcome) && said.contains(why), "{said}");
     }
-    assert!(
-        import(&node, "leave import", "id,name\n007,Ann\n")
-            .await
-            .expect_failure()
-            .contains("id, type and from")
-    );
+    let output = import(&node, "leave import", "id,name\n007,Ann\n").await;
+    output.assert_fails_with("id, type and from");
 }
 
 #[tokio::test]
@@ -152,13 +150,9 @@ async fn a_rota_is_a_list_or_a_grid() {
         "id,31,1\n007,night,night\n",
     )
     .await;
-    assert!(wrapped.expect_failure().contains("after a later day"));
-    assert!(
-        import(&node, "rota import", "id,19\n007,night\n")
-            .await
-            .expect_failure()
-            .contains("--month")
-    );
+    wrapped.assert_fails_with("after a later day");
+    let output = import(&node, "rota import", "id,19\n007,night\n").await;
+    output.assert_fails_with("--month");
 }
 
 #[tokio::test]
@@ -219,20 +213,13 @@ async fn holidays_come_from_a_table_or_icalendar_and_add_to_those_that_are_there
         json_of(&node, "calendars list").await[1]["holidays"][1],
         thanksgiving.to_string()
     );
-    assert!(
-        import(&node, "calendars import us", &ics[..90])
-            .await
-            .expect_failure()
-            .contains("cut short")
-    );
-    assert!(
-        import(
-            &node,
-            "calendars import us",
-            "BEGIN:VCALENDAR\n".repeat(99_999)
-        )
-        .await
-        .expect_failure()
-        .contains("nested")
-    );
+    let output = import(&node, "calendars import us", &ics[..90]).await;
+    output.assert_fails_with("cut short");
+    let output = import(
+        &node,
+        "calendars import us",
+        "BEGIN:VCALENDAR\n".repeat(99_999),
+    )
+    .await;
+    output.assert_fails_with("nested");
 }

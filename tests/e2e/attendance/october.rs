@@ -184,15 +184,7 @@ async fn on_a_centre_whose_edges_have_the_punches() {
 
     punch(&keys(&centre), [&edges[0], &edges[1]]);
     let count = PUNCHES.iter().flat_map(|it| it.split_whitespace()).count();
-    eventually(async || {
-        json_of(&centre, "events --since 2026-10-01")
-            .await
-            .as_array()
-            .unwrap()
-            .len()
-            == count
-    })
-    .await;
+    eventually(async || rows_of(&centre, "events --since 2026-10-01").await.len() == count).await;
     commands(&centre, AFTER).await;
 
     agrees(&centre).await;

@@ -46,12 +46,7 @@ async fn days_before_a_person_or_a_counting_gate_are_not_absences() {
 
     command(node, "gates set clock --purpose access").await;
     let line = format!("attendance --from {} --to {}", day(0), day(2));
-    assert!(
-        command(node, &line)
-            .await
-            .stderr
-            .contains("--counts-attendance")
-    );
+    warns(node, &line, "--counts-attendance").await;
 }
 
 #[tokio::test]
@@ -74,12 +69,7 @@ async fn an_edge_that_is_cut_off_is_named_and_its_punches_outlast_a_reuse_of_the
     })
     .await;
     let line = format!("attendance close {}", day(0).strftime("%Y-%m"));
-    assert!(
-        try_command(&pair.centre, &line)
-            .await
-            .expect_failure()
-            .contains("edge \"one\"")
-    );
+    refuses(&pair.centre, &line, "edge \"one\"").await;
     commands(
         &pair.centre,
         "gates revoke lobby\nzones set far --campus north\ngates add lobby --zone far",
@@ -95,10 +85,7 @@ async fn an_edge_that_is_cut_off_is_named_and_its_punches_outlast_a_reuse_of_the
     })
     .await;
     assert_eq!(
-        columns(
-            &json_of(&pair.centre, "events").await,
-            &["gate", "attendance"]
-        ),
+        columns_of(&pair.centre, "events", &["gate", "attendance"]).await,
         ["lobby true"]
     );
 }
@@ -127,7 +114,7 @@ async fn a_campus_takes_its_first_edges_time_zone_and_an_edge_with_none_takes_th
         );
     }
     eventually(async || {
-        columns(&json_of(&centre, "campuses list").await, &["time_zone"])
+        columns_of(&centre, "campuses list", &["time_zone"]).await
             == ["Asia/Shanghai", "Europe/Berlin"]
     })
     .await;

@@ -38,20 +38,12 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     };
     tokio::select! { _ = command(node, "backup b.bak") => {}, () = busy => {} }
     let restore = "restore b.bak --config menshen.toml";
-    assert!(
-        offline(node, restore)
-            .await
-            .expect_failure()
-            .contains("a node is running")
-    );
+    let output = offline(node, restore).await;
+    output.assert_fails_with("a node is running");
     stop(&mut building.node).await;
     let node = &building.node;
-    assert!(
-        offline(node, restore)
-            .await
-            .expect_failure()
-            .contains("menshen.db is in the way")
-    );
+    let output = offline(node, restore).await;
+    output.assert_fails_with("menshen.db is in the way");
     fs::remove_dir_all(node.path("data")).unwrap();
 
     let whole = fs::read(node.path("b.bak")).unwrap();
@@ -72,7 +64,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
             &format!("restore bad.bak --config menshen.toml{flags}"),
         )
         .await;
-        assert!(refused.expect_failure().contains(cause), "{refused:?}");
+        refused.assert_fails_with(cause);
         assert!(!node.path("data").exists());
     }
 
@@ -130,24 +122,15 @@ async fn a_restored_node_remembers_which_routes_were_guarded() {
 async fn the_key_is_rotated_on_a_stopped_node_and_the_old_one_stops_the_start() {
     let mut node = admin_only().await;
     command(&node, "people add ann --name Ann").await;
-    assert!(
-        offline(&node, "rotate-key")
-            .await
-            .expect_failure()
-            .contains("stop it first")
-    );
+    let output = offline(&node, "rotate-key").await;
+    output.assert_fails_with("stop it first");
     stop(&mut node).await;
 
     assert!(offline(&node, "rotate-key --new-key new.key").await.success);
 
     let store = fs::read(node.path("data/menshen.db")).unwrap();
     let refused = offline(&node, "serve --config menshen.toml").await;
-    assert!(
-        refused
-            .expect_failure()
-            .contains("master.key is not the key"),
-        "{refused:?}"
-    );
+    refused.assert_fails_with("master.key is not the key");
     assert!(fs::read(node.path("data/menshen.db")).unwrap() == store);
     node.edit_config("workers = 1", "workers = 1\nmaster_key_file = 'new.key'");
     node.restart().await;

@@ -200,19 +200,13 @@ async fn a_visitor_goes_where_their_host_may_take_them_and_is_erased_at_the_end(
         (invite("lab", -1), "next 90 days"),
         (invite("lab", 9_000_000), "next 90 days"),
     ] {
-        assert!(
-            try_command(&node, &line)
-                .await
-                .expect_failure()
-                .contains(cause),
-            "{line}"
-        );
+        refuses(&node, &line, cause).await;
     }
 
     command(&node, &invite("lab", 600)).await;
     let code = code(&node, "v").await;
     assert_eq!(
-        columns(&json_of(&node, "visitors list").await, &["visit"]),
+        columns_of(&node, "visitors list", &["visit"]).await,
         [r#"{"host":"ann","zones":["lab"]}"#]
     );
     assert_eq!(present(&lab, &code, "").await, "matched v");

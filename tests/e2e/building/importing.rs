@@ -46,12 +46,8 @@ async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
         ["00001 4", "00002 4", "00003 4", "00004 0"]
     );
 
-    assert!(
-        run("chinese-excel.csv")
-            .await
-            .expect_failure()
-            .contains("--encoding")
-    );
+    let output = run("chinese-excel.csv").await;
+    output.assert_fails_with("--encoding");
     command(&node, "campuses set default --encoding gbk").await;
     for name in [
         "clean.csv",
@@ -68,7 +64,7 @@ async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
         );
     }
     let problems = run("problems.csv").await;
-    assert!(problems.expect_failure().contains("5 of the rows"));
+    problems.assert_fails_with("5 of the rows");
     assert_eq!(
         columns(&problems.json()["rows"], &["cell"]),
         ["null", "A3", "A4", "D5", "F6", "D7"]
@@ -96,7 +92,7 @@ async fn an_import_that_the_node_dies_in_goes_on_and_one_face_under_two_ids_is_f
         .args(["--admin", &node.admin_address().to_string()])
         .output();
     within(60, async {
-        while node.admin().get("/v1/people/p2").await.json()["photos"] != 1 {}
+        while get(&node, "people/p2").await["photos"] != 1 {}
     })
     .await;
     node.restart().await;
@@ -109,7 +105,7 @@ async fn an_import_that_the_node_dies_in_goes_on_and_one_face_under_two_ids_is_f
         columns(&second["photos"]["refused"], &["id", "code"]),
         ["p31 duplicate_face"]
     );
-    let people = columns(&json_of(&node, "people list").await, &["photos"]);
+    let people = columns_of(&node, "people list", &["photos"]).await;
     assert_eq!(people.iter().filter(|photos| *photos == "1").count(), 30);
 }
 
@@ -125,8 +121,7 @@ async fn a_zip_that_escapes_or_swells_is_refused_before_anything_is_imported() {
         (b"text".to_vec(), "no zip"),
     ] {
         fs::write(node.path("photos.zip"), zip).unwrap();
-        let refused = try_command(&node, "people import staff.csv --photos photos.zip").await;
-        assert!(refused.expect_failure().contains(cause), "{refused:?}");
+        refuses(&node, "people import staff.csv --photos photos.zip", cause).await;
     }
     assert_eq!(json_of(&node, "people list").await, json!([]));
 }
@@ -185,20 +180,14 @@ async fn people_are_found_paged_and_exported() {
     )
     .await;
     command(&node, "people set 0003 --status blocked").await;
-    let count = async |flags| {
-        json_of(&node, &format!("people list{flags}"))
-            .await
-            .as_array()
-            .unwrap()
-            .len()
-    };
+    let count = async |flags| rows_of(&node, &format!("people list{flags}")).await.len();
 
     assert_eq!(count("").await, 620);
     assert_eq!(count(" name~61é").await, 1);
     assert_eq!(count(" c61 --group g0").await, 5);
     assert_eq!(count(" --status blocked").await, 1);
     assert_eq!(
-        columns(&json_of(&node, "people groups").await, &["id", "people"]),
+        columns_of(&node, "people groups", &["id", "people"]).await,
         ["g0 310", "g1 310"]
     );
     for file in ["all.csv", "all.xlsx"] {
@@ -206,12 +195,7 @@ async fn people_are_found_paged_and_exported() {
         let again = command(&node, &format!("people import {file}")).await;
         assert!(again.stdout.contains("620 unchanged"), "{again:?}");
     }
-    assert!(
-        try_command(&node, "people export all.csv")
-            .await
-            .expect_failure()
-            .contains("exists")
-    );
+    refuses(&node, "people export all.csv", "exists").await;
 }
 
 #[tokio::test]
@@ -256,12 +240,12 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
         "{said}"
     );
     command(&node, "people groups --add empty").await;
-    assert!(
-        command(&node, "zones set z --groups empty")
-            .await
-            .stderr
-            .contains("nobody is in the group")
-    );
+    warns(
+        &node,
+        "zones set z --groups empty",
+        "nobody is in the group",
+    )
+    .await;
 }
 
 #[tokio::test]

@@ -126,6 +126,10 @@ async fn a_campuss_doors_go_by_its_own_time_zone() {
         command(&node, &format!("campuses set default --time-zone {zone}")).await;
         assert_eq!(present(&door, "card=1", "").await, reason);
     }
-    let mistyped = try_command(&node, "campuses set default --time-zone Asia/Shanghia").await;
-    assert!(mistyped.expect_failure().contains("not a known time zone"));
+    refuses(
+        &node,
+        "campuses set default --time-zone Asia/Shanghia",
+        "not a known time zone",
+    )
+    .await;
 }

@@ -19,7 +19,7 @@ async fn a_name_that_refers_to_nothing_is_refused_with_the_nearest() {
             "the campus \"north\" is new",
         ),
     ] {
-        assert!(command(&node, line).await.stderr.contains(notice), "{line}");
+        warns(&node, line, notice).await;
     }
     let state = async || {
         [
@@ -73,13 +73,9 @@ async fn a_name_that_refers_to_nothing_is_refused_with_the_nearest() {
             "did you mean \"lab\"?",
         ),
     ] {
-        let refused = try_command(&node, line).await;
-        assert!(
-            refused.expect_failure().contains(cause),
-            "{line}: {refused:?}"
-        );
+        refuses(&node, line, cause).await;
     }
-    let feed = node.admin().get("/v1/events?gate=loby").await.json();
+    let feed = get(&node, "events?gate=loby").await;
     assert_eq!(
         (&feed["code"], &feed["nearest"]),
         (&json!("unknown_gate"), &json!("lobby"))
@@ -88,12 +84,7 @@ async fn a_name_that_refers_to_nothing_is_refused_with_the_nearest() {
 
     command(&node, "people groups --add contractor").await;
     command(&node, "people add 2 --name X --groups contractor").await;
-    assert!(
-        try_command(&node, "people groups --delete contractor")
-            .await
-            .expect_failure()
-            .contains("\"2\" is in")
-    );
+    refuses(&node, "people groups --delete contractor", "\"2\" is in").await;
 }
 
 #[tokio::test]
@@ -117,13 +108,8 @@ async fn names_that_look_the_same_are_the_same() {
         [r#"0012 ["R&D"] ["7"] 2020-01-15"#]
     );
     assert_eq!(
-        columns(&json_of(&node, "zones list").await, &["id", "groups"]),
+        columns_of(&node, "zones list", &["id", "groups"]).await,
         [r#"default ["R&D"]"#]
     );
-    assert!(
-        try_command(&node, "gates add east‑１")
-            .await
-            .expect_failure()
-            .contains("gate_exists")
-    );
+    refuses(&node, "gates add east‑１", "gate_exists").await;
 }

@@ -239,15 +239,13 @@ async fn an_addition_that_fails_leaves_nothing_for_a_roster_to_trip_on() {
     let node = Building::synthetic(Protocol::H3).await.node;
     fs::write(node.path("x.jpg"), &drawing(BOB, 1)[..900]).unwrap();
 
-    let failed = try_command(&node, "people add 9 --name New --cards 9 --consent x.jpg").await;
-
-    assert!(failed.expect_failure().contains("was not added"));
-    assert!(
-        try_command(&node, "people receipts 9")
-            .await
-            .expect_failure()
-            .contains("no receipt")
-    );
+    refuses(
+        &node,
+        "people add 9 --name New --cards 9 --consent x.jpg",
+        "was not added",
+    )
+    .await;
+    refuses(&node, "people receipts 9", "no receipt").await;
     assert!(import(&node, "id,name,card\n9,New,9", "").await.success);
     assert_eq!(
         node.admin().post("/v1/people/ann/discard", "").await.status,

@@ -98,7 +98,7 @@ async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_recei
     assert!(find(&disk, receipt["receipt"].as_str().unwrap().as_bytes()).is_some());
     let counts = ["photos", "cards", "corrections", "kept_attempts", "events"];
     assert_eq!(
-        columns(&json_of(node, "people receipts EMP-90417").await, &counts),
+        columns_of(node, "people receipts EMP-90417", &counts).await,
         ["1 1 1 1 2"]
     );
     assert!(captures(node).is_empty());

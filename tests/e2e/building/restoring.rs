@@ -148,16 +148,11 @@ async fn a_shorter_retention_says_what_it_would_delete_and_waits_to_be_confirmed
         "models = 'nowhere'\nevent_retention = '30d'",
     );
     node.restart_unready().await;
-    let events = async || json_of(&node, "events").await.as_array().unwrap().len();
+    let events = async || rows_of(&node, "events").await.len();
 
     node.wait_for_log("event_retention stays 400 days; the config's 30 would delete 2 records")
         .await;
-    assert!(
-        command(&node, "doctor")
-            .await
-            .stdout
-            .contains("menshen retention --confirm")
-    );
+    prints(&node, "doctor", "menshen retention --confirm").await;
     assert_eq!(events().await, 3);
 
     command(&node, "retention --confirm").await;
@@ -169,27 +164,14 @@ async fn the_master_key_moves_out_of_the_data_folder_and_is_found_there() {
     let mut node = without_models().await;
     command(&node, "people add ann --name Ann").await;
     let key = fs::read_to_string(node.path("data/master.key")).unwrap();
-    assert!(
-        command(&node, "doctor")
-            .await
-            .stdout
-            .contains("menshen move-key")
-    );
+    prints(&node, "doctor", "menshen move-key").await;
     fs::create_dir(node.path("taken")).unwrap();
     fs::write(node.path("taken/master.key"), "42".repeat(32)).unwrap();
 
-    assert!(
-        offline(&node, "move-key taken")
-            .await
-            .expect_failure()
-            .contains("another key")
-    );
-    assert!(
-        offline(&node, "move-key data/keys")
-            .await
-            .expect_failure()
-            .contains("in the data folder")
-    );
+    let output = offline(&node, "move-key taken").await;
+    output.assert_fails_with("another key");
+    let output = offline(&node, "move-key data/keys").await;
+    output.assert_fails_with("in the data folder");
     assert!(offline(&node, "move-key keys").await.success);
 
     assert_eq!(
@@ -258,16 +240,8 @@ async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers(
         "{restored:?}"
     );
     node.restart_unready().await;
-    assert_eq!(
-        columns(&json_of(&node, "events").await, &["reason"]),
-        ["matched"]
-    );
-    assert!(
-        command(&node, "audit list")
-            .await
-            .stdout
-            .contains("people.import")
-    );
+    assert_eq!(columns_of(&node, "events", &["reason"]).await, ["matched"]);
+    prints(&node, "audit list", "people.import").await;
     command(&node, "audit verify").await;
     command(&node, "people import hr.csv").await;
     let lobby = door(&node, &lobby).await;
@@ -283,9 +257,7 @@ async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers(
     ] {
         fs::rename(node.path(from), node.path(place)).unwrap();
         let line = format!("restore {backup}.bak --config menshen.toml --later old");
-        assert!(
-            offline(&node, &line).await.expect_failure().contains(why),
-            "{why}"
-        );
+        let output = offline(&node, &line).await;
+        output.assert_fails_with(why);
     }
 }

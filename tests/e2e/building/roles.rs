@@ -327,10 +327,14 @@ async fn each_change_and_export_is_in_the_audit_log_under_its_token() {
     for (line, _) in deeds {
         command(&node, &format!("{line} --admin-token-file mei.token")).await;
     }
-    let refused = try_command(&node, "zones set z --admin-token-file mei.token").await;
-    assert!(refused.expect_failure().contains("was revoked"));
+    refuses(
+        &node,
+        "zones set z --admin-token-file mei.token",
+        "was revoked",
+    )
+    .await;
 
-    let log = columns(&json_of(&node, "audit list").await, &["by", "action"]);
+    let log = columns_of(&node, "audit list", &["by", "action"]).await;
     assert_eq!(log[0], "owner token.add");
     assert_eq!(log[1..], deeds.map(|(_, action)| format!("mei {action}")));
     let head = json_of(&node, "audit verify").await;
@@ -344,10 +348,5 @@ async fn each_change_and_export_is_in_the_audit_log_under_its_token() {
     store
         .execute("UPDATE audit SET actor = 'owner' WHERE number = 11", [])
         .unwrap();
-    assert!(
-        try_command(&node, "audit verify")
-            .await
-            .expect_failure()
-            .contains("entry 11 is changed")
-    );
+    refuses(&node, "audit verify", "entry 11 is changed").await;
 }

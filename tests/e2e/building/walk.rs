@@ -49,10 +49,12 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
     assert_eq!(json_of(&node, "people list").await, serde_json::json!([]));
     command(&node, &format!("{import} --date-order dmy")).await;
     assert_eq!(
-        columns(
-            &json_of(&node, "people list").await,
+        columns_of(
+            &node,
+            "people list",
             &["id", "name", "photos", "valid_until"]
-        ),
+        )
+        .await,
         [
             "007 张伟 1 2099-01-31",
             "008 =1+1 2 null",

@@ -211,5 +211,5 @@ async fn with_a_disk_that_cannot_be_used_memory_serves_alone() {
     .await;
     hit(&node.client(Protocol::H2), "/").await;
     node.wait_for_log("memory serves alone").await;
-    assert!(node.run(&["purge", "https://localhost/"]).await.success);
+    command(&node, "purge https://localhost/").await;
 }

@@ -65,7 +65,7 @@ async fn the_very_next_request_sees_a_hot_object_replaced_invalidated_or_purged(
     miss(&client, &mut origin, "/", &[FRESH], "3").await;
     heat(&client, "/", "3").await;
 
-    node.run(&["purge", "https://localhost/"]).await;
+    try_command(&node, "purge https://localhost/").await;
     miss(&client, &mut origin, "/", &[FRESH], "4").await;
 }
 

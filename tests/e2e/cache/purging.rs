@@ -158,14 +158,9 @@ async fn a_purge_needs_the_token_and_one_clear_target() {
             .status,
         400
     );
-    assert!(
-        node.run(&["purge", "/page"])
-            .await
-            .expect_failure()
-            .contains("write the whole URL")
-    );
+    refuses(&node, "purge /page", "write the whole URL").await;
     assert_eq!(
-        node.run(&["purge", "https://a.test/none"]).await.stdout,
+        try_command(&node, "purge https://a.test/none").await.stdout,
         "Purged: 0 objects.\n"
     );
 }

@@ -55,8 +55,7 @@ async fn a_config_that_cannot_be_taken_whole_is_refused_with_its_reason_and_chan
         ("[[site]]", &listeners, "Address already in use"),
     ] {
         node.edit_config(from, to);
-        let output = node.run(&["reload"]).await;
-        assert!(output.expect_failure().contains(reason), "{output:?}");
+        refuses(&node, "reload", reason).await;
         assert_eq!(node.client(Protocol::H3).get("/").await.text(), "one");
         node.edit_config(to, from);
     }
@@ -233,6 +232,5 @@ async fn the_log_level_changes_while_the_node_runs() {
         .await;
     assert_eq!(node.log().matches("the config is valid").count(), 1);
     assert_eq!(level(&["warn"]).await, "warn");
-    let refused = node.run(&["log-level", "loud"]).await;
-    assert!(refused.expect_failure().contains("possible values"));
+    refuses(&node, "log-level loud", "possible values").await;
 }

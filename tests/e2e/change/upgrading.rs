@@ -42,10 +42,7 @@ async fn each_old_process_finishes_its_streams_even_as_they_move_and_then_ends(p
     }
     assert!(node.exit_status().await.success());
     node.metric_reaches("menshen_draining_processes", 0).await;
-    assert_eq!(
-        node.run(&["usage", "--json"]).await.json()["total"]["requests"],
-        24
-    );
+    assert_eq!(json_of(&node, "usage").await["total"]["requests"], 24);
 }
 
 #[tokio::test]
@@ -59,8 +56,7 @@ async fn the_old_process_carries_on_whatever_becomes_of_the_new_one() {
     let client = node.client(Protocol::H3);
     let mut stream = Open::stream(&client, &mut origin).await;
     let mut refused = async |reason: &str| {
-        let output = node.run(&["upgrade"]).await;
-        assert!(output.expect_failure().contains(reason), "{output:?}");
+        refuses(&node, "upgrade", reason).await;
         stream.flows().await;
         for client in [
             &client,
@@ -86,7 +82,7 @@ async fn the_old_process_carries_on_whatever_becomes_of_the_new_one() {
         std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
         refused("ended before it served (exit status: 3)").await;
     }
-    assert!(node.run(&["purge", "--tag", "a"]).await.success);
+    command(&node, "purge --tag a").await;
 
     std::fs::remove_file(&program).unwrap();
     symlink(env!("CARGO_BIN_EXE_menshen"), &program).unwrap();

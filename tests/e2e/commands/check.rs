@@ -55,18 +55,14 @@ async fn a_missing_file_is_named() {
 async fn an_access_log_needs_its_folder() {
     let config = format!("[telemetry]\naccess_log = 'logs/access.log'\n{SITE}{ROUTE}");
     let checked = check(&[("a.toml", &config)], &[]).await;
-    assert!(
-        checked
-            .expect_failure()
-            .contains("logs (telemetry.access_log)")
-    );
+    checked.assert_fails_with("logs (telemetry.access_log)");
 }
 
 #[tokio::test]
 async fn a_time_zone_must_be_known() {
     let config = format!("[recognition]\ntime_zone = 'Asia/Shangai'\n{SITE}{ROUTE}");
     let checked = check(&[("a.toml", &config)], &[]).await;
-    assert!(checked.expect_failure().contains("not a known time zone"));
+    checked.assert_fails_with("not a known time zone");
 }
 
 #[tokio::test]
@@ -99,18 +95,10 @@ async fn a_certificate_must_match_its_key() {
         with(&ours.cert, &ours.key).await.stdout,
         "a.toml is valid\n"
     );
-    assert!(
-        with(&ours.cert, &other.key)
-            .await
-            .expect_failure()
-            .contains("key.pem is not the key of")
-    );
-    assert!(
-        with(&ours.key, &ours.cert)
-            .await
-            .expect_failure()
-            .contains("cert.pem holds no PEM certificate")
-    );
+    let output = with(&ours.cert, &other.key).await;
+    output.assert_fails_with("key.pem is not the key of");
+    let output = with(&ours.key, &ours.cert).await;
+    output.assert_fails_with("cert.pem holds no PEM certificate");
 }
 
 #[tokio::test]
@@ -142,12 +130,7 @@ async fn a_mistyped_time_zone_in_the_environment_is_refused() {
 
     for words in [&["check", "a.toml"][..], &["serve", "--config", "a.toml"]] {
         let output = under("Asia/Shanghi", words).await;
-        assert!(
-            output
-                .expect_failure()
-                .contains("TZ: \"Asia/Shanghi\" is not a known"),
-            "{output:?}"
-        );
+        output.assert_fails_with("TZ: \"Asia/Shanghi\" is not a known");
     }
     for zone in ["Asia/Shanghai", "CST-8", ""] {
         assert!(under(zone, &["check", "a.toml"]).await.success, "{zone}");

@@ -92,16 +92,8 @@ async fn it_shows_a_bypass_a_deadline_and_a_refusal_and_names_a_bad_argument() {
         "Refused    421 unknown_host: no site has this host\n\
          Limits     node rate_limit by client: 50 a second, burst 50, for client 127.0.0.1\n"
     );
-    assert!(
-        explain(&["localhost/img"])
-            .await
-            .expect_failure()
-            .contains("is not a URL")
-    );
-    assert!(
-        explain(&["https://localhost/", "-H", "x"])
-            .await
-            .expect_failure()
-            .contains("header 1")
-    );
+    let output = explain(&["localhost/img"]).await;
+    output.assert_fails_with("is not a URL");
+    let output = explain(&["https://localhost/", "-H", "x"]).await;
+    output.assert_fails_with("header 1");
 }

@@ -89,12 +89,8 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
     for number in 1..=3 {
         std::fs::write(node.path(&format!("{number}.jpg")), drawing(ANN, number)).unwrap();
     }
-    assert!(
-        gate(&node, &urls, &ca, &["2.jpg"])
-            .await
-            .expect_failure()
-            .contains("there is no gate.token")
-    );
+    let output = gate(&node, &urls, &ca, &["2.jpg"]).await;
+    output.assert_fails_with("there is no gate.token");
     for words in [
         &["gates", "add", "lobby", "--token-file", "gate.token"][..],
         &["zones", "set", "default", "--liveness", "off"],
@@ -108,11 +104,7 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
         "{stranger:?}"
     );
 
-    assert!(
-        node.run(&["people", "add", "7", "--name", "张伟", "--consent", "1.jpg"])
-            .await
-            .success
-    );
+    command(&node, "people add 7 --name 张伟 --consent 1.jpg").await;
     let after_a_dead_node = ["https://127.0.0.1:1".to_owned(), urls[0].clone()];
     assert_eq!(
         gate(&node, &after_a_dead_node, &ca, &["2.jpg", "3.jpg"])
@@ -121,17 +113,9 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
         "张伟"
     );
 
-    assert!(
-        gate(&node, &urls, &ca, &["menshen.toml"])
-            .await
-            .expect_failure()
-            .contains("(bad_image)")
-    );
+    let output = gate(&node, &urls, &ca, &["menshen.toml"]).await;
+    output.assert_fails_with("(bad_image)");
     std::fs::write(node.path("other.pem"), tls::Identity::new("other").cert).unwrap();
-    assert!(
-        gate(&node, &urls, &node.path("other.pem"), &["2.jpg"])
-            .await
-            .expect_failure()
-            .contains("--ca must be")
-    );
+    let output = gate(&node, &urls, &node.path("other.pem"), &["2.jpg"]).await;
+    output.assert_fails_with("--ca must be");
 }

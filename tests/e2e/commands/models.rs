@@ -91,7 +91,7 @@ async fn a_failed_pull_prints_each_address_and_hash() {
             file["url"].as_str().unwrap(),
             file["sha256"].as_str().unwrap()
         );
-        assert!(pulled.expect_failure().contains(&lines), "{pulled:?}");
+        pulled.assert_fails_with(&lines);
     }
     assert_eq!(
         std::fs::read_dir(folder.path().join("here"))
@@ -109,7 +109,7 @@ async fn a_mirror_that_never_answers_is_given_up_on() {
         &["pull", "--mirror", &format!("http://{}", mute.address())],
     )
     .await;
-    assert!(pulled.expect_failure().contains("timeout"), "{pulled:?}");
+    pulled.assert_fails_with("timeout");
 }
 
 #[tokio::test]
@@ -134,12 +134,8 @@ async fn a_broken_transfer_resumes_and_verify_finds_later_damage() {
     assert!(models(&folder, &["verify"]).await.success);
 
     std::fs::write(detector(&folder), "damaged").unwrap();
-    assert!(
-        models(&folder, &["verify"])
-            .await
-            .expect_failure()
-            .contains(DETECTOR)
-    );
+    let output = models(&folder, &["verify"]).await;
+    output.assert_fails_with(DETECTOR);
     assert!(models(&folder, &["pull", "--mirror", &url]).await.success);
     assert!(std::fs::read(detector(&folder)).unwrap() == original(DETECTOR));
 }
@@ -168,12 +164,8 @@ async fn a_partial_file_is_resumed_or_replaced_whatever_it_holds() {
 async fn a_file_with_another_hash_is_not_kept() {
     let (folder, (url, _)) = (TempDir::new().unwrap(), mirror(Manner::Tampers).await);
 
-    assert!(
-        models(&folder, &["pull", "--mirror", &url])
-            .await
-            .expect_failure()
-            .contains("another hash")
-    );
+    let output = models(&folder, &["pull", "--mirror", &url]).await;
+    output.assert_fails_with("another hash");
     assert!(!detector(&folder).exists());
     assert_eq!(
         std::fs::read_dir(folder.path().join("here"))

@@ -148,7 +148,7 @@ async fn the_admin_api_speaks_tls_anywhere_but_on_loopback() {
             .status,
         200
     );
-    assert!(node.run(&["gates", "list"]).await.success);
+    command(&node, "gates list").await;
 }
 
 #[tokio::test]

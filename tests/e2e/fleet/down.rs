@@ -18,10 +18,12 @@ async fn an_enrolment_reaches_the_edge_and_an_erasure_is_confirmed_by_each() {
     away.kill().await;
     command(&pair.centre, "people erase ann").await;
     let latest = async || {
-        columns(
-            &json_of(&pair.centre, "nodes changes --limit 1").await,
+        columns_of(
+            &pair.centre,
+            "nodes changes --limit 1",
             &["kind", "state", "applied", "pending"],
         )
+        .await
     };
     eventually(async || latest().await == [r#"person erased ["one"] ["two"]"#]).await;
     assert_eq!(decide(&pair.gate(), drawing(ANN, 2)).await, "deny unknown");

@@ -21,12 +21,12 @@ async fn model(node: &Node, gate: &Client) -> Value {
 async fn one_node_changes_its_embedder_and_goes_back_with_nobody_enrolled_again() {
     let mut building = Building::synthetic(Protocol::H3).await;
     let first = model(&building.node, &building.gate()).await;
-    let refused = try_command(
+    refuses(
         &building.node,
         "embedder upgrade menshen.toml --stranger-score 0.5",
+        "bad_model",
     )
     .await;
-    assert!(refused.expect_failure().contains("bad_model"));
 
     upgrade(&building.node).await;
     eventually(async || model(&building.node, &building.gate()).await != first).await;

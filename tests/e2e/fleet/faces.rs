@@ -28,25 +28,19 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
     );
     eventually(async || events(&pair.centre).await.len() == 2 && !captures(&pair.edge).is_empty())
         .await;
-    assert!(
-        try_command(&pair.centre, "campuses set default --faces everywhere")
-            .await
-            .expect_failure()
-            .contains("has edges")
-    );
+    refuses(
+        &pair.centre,
+        "campuses set default --faces everywhere",
+        "has edges",
+    )
+    .await;
 
     for (node, line, code) in [
         (&pair.centre, "people photos ann --none", "campus_pinned"),
         (&pair.centre, "nodes revoke one", "campus_pinned"),
         (&pair.edge, "people qr ann", "managed_at_centre"),
     ] {
-        assert!(
-            try_command(node, line)
-                .await
-                .expect_failure()
-                .contains(code),
-            "{line}"
-        );
+        refuses(node, line, code).await;
     }
 
     command(&pair.centre, "people set ann --consent=false").await;
@@ -98,10 +92,8 @@ async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
     pair.centre.restart().await;
     let is_late_match = |event: &Value| event["late"] == true && event["person"]["id"] == "ann";
     eventually(async || {
-        json_of(&pair.centre, "events")
+        rows_of(&pair.centre, "events")
             .await
-            .as_array()
-            .unwrap()
             .iter()
             .any(is_late_match)
     })

@@ -42,10 +42,7 @@ async fn a_campus_has_only_its_own_people_and_gates() {
     pair.settle().await;
     let at_north = pair.gate_at(&north).bearer(&yard);
 
-    assert_eq!(
-        columns(&json_of(&north, "people list").await, &["id"]),
-        ["cy"]
-    );
+    assert_eq!(columns_of(&north, "people list", &["id"]).await, ["cy"]);
     assert_eq!(
         [swipe(&at_north, "8").await, swipe(&pair.gate(), "8").await],
         ["matched cy"; 2]

@@ -13,12 +13,7 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
         .await;
     thief.wait_for_log("another node has used the token").await;
     assert_eq!(thief.anonymous_admin().get("/readyz").await.status, 503);
-    assert!(
-        try_command(&pair.centre, "nodes add one")
-            .await
-            .expect_failure()
-            .contains("node_exists")
-    );
+    refuses(&pair.centre, "nodes add one", "node_exists").await;
     let other = pair.nats.edge(&pair.centre, "two", "default").await;
     assert_eq!(swipe(&pair.gate(), "7").await, "matched bob");
 
@@ -32,7 +27,7 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     command(&pair.centre, "people add cy --name Cy --cards 8").await;
     eventually(async || swipe(&pair.gate_at(&other), "8").await == "matched cy").await;
     assert_eq!(
-        columns(&json_of(&pair.centre, "nodes list").await, &["id", "state"]),
+        columns_of(&pair.centre, "nodes list", &["id", "state"]).await,
         ["two current", "one revoked"]
     );
 
@@ -91,20 +86,9 @@ async fn what_cannot_be_an_edge_says_why() {
         "gates revoke lobby",
         "embedder rollback",
     ] {
-        assert!(
-            try_command(&pair.edge, line)
-                .await
-                .expect_failure()
-                .contains("managed_at_centre"),
-            "{line}"
-        );
+        refuses(&pair.edge, line, "managed_at_centre").await;
     }
-    assert!(
-        try_command(&pair.edge, "nodes list")
-            .await
-            .expect_failure()
-            .contains("not_a_centre")
-    );
+    refuses(&pair.edge, "nodes list", "not_a_centre").await;
 }
 
 #[tokio::test]

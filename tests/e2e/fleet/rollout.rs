@@ -32,12 +32,7 @@ async fn sites_go_to_one_edge_then_a_share_then_all_across_a_restart_of_the_cent
         "rollout sites.toml --soak 4s --share 50 --no-wait",
     )
     .await;
-    assert!(
-        try_command(&pair.centre, "rollout sites.toml")
-            .await
-            .expect_failure()
-            .contains("rollout_running")
-    );
+    refuses(&pair.centre, "rollout sites.toml", "rollout_running").await;
     let mut seen = Vec::<String>::new();
     within(
         90,
@@ -77,12 +72,12 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
     let pair = Pair::new().await;
     let spared = pair.nats.edge(&pair.centre, "two", "default").await;
     sites(&pair.centre, "reply = 'good'");
-    assert!(
-        command(&pair.centre, "rollout sites.toml --soak 1s")
-            .await
-            .stdout
-            .contains("are rolled out")
-    );
+    prints(
+        &pair.centre,
+        "rollout sites.toml --soak 1s",
+        "are rolled out",
+    )
+    .await;
     let (client, reloads) = (
         pair.edge.client(Protocol::H2),
         spared.log().matches("reloaded").count(),
@@ -127,12 +122,7 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
 
     assert_eq!(spared.log().matches("reloaded").count(), reloads);
     std::fs::write(pair.centre.path("whole.toml"), "workers = 2").unwrap();
-    assert!(
-        try_command(&pair.centre, "rollout whole.toml")
-            .await
-            .expect_failure()
-            .contains("whole.toml:1")
-    );
+    refuses(&pair.centre, "rollout whole.toml", "whole.toml:1").await;
 }
 
 #[tokio::test]

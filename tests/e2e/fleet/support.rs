@@ -271,7 +271,7 @@ pub async fn swipe(gate: &Client, card: &str) -> String {
 
 /// The trace id of each event, sorted.
 pub async fn events(node: &Node) -> Vec<String> {
-    let mut ids = columns(&json_of(node, "events --since 2h").await, &["trace_id"]);
+    let mut ids = columns_of(node, "events --since 2h", &["trace_id"]).await;
     ids.sort();
     ids
 }

@@ -42,10 +42,7 @@ async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_e
     let requests =
         async |node: &Node| get(node, "usage?by=gate").await["usage"][0]["requests"].clone();
     eventually(async || requests(&pair.centre).await == 21).await;
-    let audit = columns(
-        &json_of(&pair.centre, "audit list").await,
-        &["by", "action"],
-    );
+    let audit = columns_of(&pair.centre, "audit list", &["by", "action"]).await;
     assert_eq!(
         audit
             .iter()
@@ -88,7 +85,7 @@ async fn a_kept_attempt_that_would_hold_up_heartbeats_stays_at_its_edge() {
     pair.settle().await;
     let mut large = drawing(STRANGER, 1).to_vec();
     large.resize(1 << 20, 0);
-    let kept = async |node: &Node| columns(&json_of(node, "attempts list").await, &["trace_id"]);
+    let kept = async |node: &Node| columns_of(node, "attempts list", &["trace_id"]).await;
 
     for (frame, count) in [(large, 1), (drawing(STRANGER, 2).to_vec(), 2)] {
         assert_eq!(decide(&pair.gate(), frame).await, "deny unknown");

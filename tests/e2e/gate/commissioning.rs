@@ -34,12 +34,7 @@ async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
         encoding_rs::GBK.encode(&format!("```\n{file}\n```")).0,
     )
     .unwrap();
-    assert!(
-        try_command(&node, &line)
-            .await
-            .expect_failure()
-            .contains("--encoding")
-    );
+    refuses(&node, &line, "--encoding").await;
     let line = format!("{line} --encoding gbk");
     assert_eq!(
         json_of(&node, &line).await["added"]
@@ -57,7 +52,7 @@ async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
             .await;
     assert_eq!(told(&swiped.json()), "allow bob");
     assert_eq!(
-        columns(&json_of(&node, "events").await, &["gate", "direction"]),
+        columns_of(&node, "events", &["gate", "direction"]).await,
         ["007 in"]
     );
 }

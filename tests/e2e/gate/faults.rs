@@ -8,7 +8,7 @@ use super::*;
 const RELAY: &str = "relay = ['/bin/sh', '-c', 'test -e works', '{action}']";
 
 async fn shown(node: &Node) -> String {
-    let gate = node.admin().get("/v1/gates/door").await.json();
+    let gate = get(node, "gates/door").await;
     columns(&json!([gate]), &["door", "order"]).remove(0)
 }
 
@@ -27,22 +27,11 @@ async fn an_order_is_done_only_when_the_gate_says_so() {
 
     fs::remove_file(device.path("works")).unwrap();
     for line in ["gates open door", "gates hold door --minutes 5"] {
-        assert!(
-            try_command(&node, line)
-                .await
-                .expect_failure()
-                .contains("the relay did not"),
-            "{line}"
-        );
+        refuses(&node, line, "the relay did not").await;
     }
     assert_eq!(shown(&node).await, "null failed");
     assert_eq!(events.next().await.kind, "relay_failed");
-    assert!(
-        command(&node, "doctor --json")
-            .await
-            .stdout
-            .contains("relay_failed")
-    );
+    prints(&node, "doctor --json", "relay_failed").await;
     fs::write(device.path("works"), "").unwrap();
     command(&node, "gates hold door --minutes 5").await;
     assert_eq!(health(&node).await["faults"], json!({}));

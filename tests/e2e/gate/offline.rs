@@ -100,13 +100,8 @@ async fn a_copy_goes_when_it_expires_when_the_right_does_and_when_the_gate_does(
         assert_eq!(device.has_copy(), has_copy, "{line}");
     }
     command(&node, "gates revoke door").await;
-    assert!(
-        device
-            .command("--card 7")
-            .await
-            .expect_failure()
-            .contains("unauthorized")
-    );
+    let output = device.command("--card 7").await;
+    output.assert_fails_with("unauthorized");
     assert!(!device.has_copy());
 }
 

@@ -49,10 +49,7 @@ async fn a_phone_tells_only_whether_a_face_is_its_holders() {
         );
     }
 
-    assert_eq!(
-        columns(&json_of(node, "gates list").await, &["id"]),
-        ["lobby"]
-    );
+    assert_eq!(columns_of(node, "gates list", &["id"]).await, ["lobby"]);
     let id = json_of(node, "phones list --person ann").await[0]["id"]
         .as_str()
         .unwrap()
@@ -99,21 +96,16 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
             "{query}"
         );
     }
-    assert!(
-        try_command(&node, "phones add ann")
-            .await
-            .expect_failure()
-            .contains("--remote")
-    );
+    refuses(&node, "phones add ann", "--remote").await;
     assert_eq!(
         present(&phone(&node, "ann --remote").await, "", drawing(ANN, 2)).await,
         "matched ann"
     );
     assert_eq!(
-        columns(&json_of(&node, "events").await, &["remote"]),
+        columns_of(&node, "events", &["remote"]).await,
         ["false", "false", "true"]
     );
-    for id in columns(&json_of(&node, "phones list").await, &["id"]) {
+    for id in columns_of(&node, "phones list", &["id"]).await {
         command(&node, &format!("phones revoke {id}")).await;
     }
     assert_eq!(present(&inside, "", drawing(ANN, 2)).await, "unauthorized");

@@ -206,7 +206,7 @@ pub fn told(answer: &Value) -> String {
 }
 
 pub async fn health(node: &Node) -> Value {
-    node.admin().get("/v1/gates/door").await.json()["health"].take()
+    get(node, "gates/door").await["health"].take()
 }
 
 /// Ann, by her face if the node has models, and Bob by the card 7.

@@ -140,12 +140,7 @@ async fn an_allow_that_has_expired_opens_nothing() {
 async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone() {
     let mut node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &["offline"], &format!("{RELAY}\ndeadline_ms = 1500")).await;
-    assert!(
-        try_command(&node, "gates open door")
-            .await
-            .expect_failure()
-            .contains("gate_quiet")
-    );
+    refuses(&node, "gates open door", "gate_quiet").await;
     let mut gate = device.run("--reader -").await;
     eventually(async || health(&node).await["sync_age_seconds"].is_number()).await;
 
@@ -161,13 +156,8 @@ async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone
         assert_eq!(gate.next().await["order"], order);
     }
     assert_eq!(gate.swipe("8").await["reason"], "lockdown");
-    assert!(
-        try_command(&node, "gates open door")
-            .await
-            .expect_failure()
-            .contains("lockdown")
-    );
-    let audit = columns(&json_of(&node, "audit list").await, &["action"]);
+    refuses(&node, "gates open door", "lockdown").await;
+    let audit = columns_of(&node, "audit list", &["action"]).await;
     // The lockdown is of both gates in the zone.
     assert_eq!(audit.iter().filter(|it| *it == "gate.door").count(), 5);
 
@@ -188,8 +178,7 @@ async fn changes_and_orders_reach_a_running_gate_and_hold_when_the_node_has_gone
 async fn a_program_that_is_stopped_leaves_no_door_held() {
     let node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &[], RELAY).await;
-    let unheard = try_command(&node, "gates hold door --minutes 5").await;
-    assert!(unheard.expect_failure().contains("has not confirmed"));
+    refuses(&node, "gates hold door --minutes 5", "has not confirmed").await;
     let mut gate = device.run("--reader -").await;
     assert_eq!(gate.next().await["order"], "hold");
 
@@ -232,16 +221,8 @@ async fn a_gate_reports_its_health_and_its_silence_is_an_event() {
             && reported["quiet"] == false,
         "{reported}"
     );
-    assert!(
-        command(&node, "gates list")
-            .await
-            .stdout
-            .contains("ROUND_TRIP_MS")
-    );
-    assert_eq!(
-        node.admin().get("/v1/usage?by=gate").await.json()["total"]["requests"],
-        1
-    );
+    prints(&node, "gates list", "ROUND_TRIP_MS").await;
+    assert_eq!(get(&node, "usage?by=gate").await["total"]["requests"], 1);
     let mut feed = Subscription::open(&node.admin(), "", "").await;
     gate.process.kill().await.unwrap();
 
@@ -273,7 +254,7 @@ async fn an_attempt_that_both_the_node_and_the_gate_decide_is_one_event() {
     eventually(async || device.undelivered() == 0).await;
     eventually(async || health(&node).await["outbox"] == 0).await;
     assert_eq!(
-        columns(&json_of(&node, "events").await, &["decision", "attendance"]),
+        columns_of(&node, "events", &["decision", "attendance"]).await,
         ["allow true"]
     );
 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::{Node, within};
+use super::{Node, assert_contains, within};
 
 /// The binary, with a cleared environment so that it cannot contact other machines.
 pub fn menshen(folder: &Path) -> Command {
@@ -40,6 +40,11 @@ impl Output {
         assert!(!self.success, "{self:?}");
         &self.stderr
     }
+
+    #[track_caller]
+    pub fn assert_fails_with(&self, cause: &str) {
+        assert_contains(self.expect_failure(), cause);
+    }
 }
 
 pub async fn run(command: &mut Command) -> Output {
@@ -67,6 +72,35 @@ pub async fn command(node: &Node, line: &str) -> Output {
 
 pub async fn json_of(node: &Node, line: &str) -> Value {
     command(node, &format!("{line} --json")).await.json()
+}
+
+/// Asserts that the command succeeds, and has this text on stdout.
+pub async fn prints(node: &Node, line: &str, text: &str) {
+    let output = command(node, line).await;
+    assert!(output.stdout.contains(text), "{line}: {output:?}");
+}
+
+/// The same for stderr.
+pub async fn warns(node: &Node, line: &str, text: &str) {
+    let output = command(node, line).await;
+    assert!(output.stderr.contains(text), "{line}: {output:?}");
+}
+
+/// Asserts that the command fails, and names this cause.
+pub async fn refuses(node: &Node, line: &str, cause: &str) {
+    let output = try_command(node, line).await;
+    assert!(!output.success, "{line}: {output:?}");
+    assert!(output.stderr.contains(cause), "{line}: {output:?}");
+}
+
+/// The objects that a command lists.
+pub async fn rows_of(node: &Node, line: &str) -> Vec<Value> {
+    json_of(node, line).await.as_array().unwrap().clone()
+}
+
+/// The [`columns`] of what a command lists.
+pub async fn columns_of(node: &Node, line: &str, fields: &[&str]) -> Vec<String> {
+    columns(&json_of(node, line).await, fields)
 }
 
 /// Each field of each object, joined by spaces.

@@ -71,3 +71,8 @@ pub fn noise(length: usize) -> bytes::Bytes {
     fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
     bytes.into()
 }
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

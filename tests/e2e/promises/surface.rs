@@ -131,10 +131,7 @@ fn flatten(path: &str, value: &Value, lines: &mut Lines) {
 #[tokio::test]
 async fn the_routes_their_fields_and_the_metrics_stay() {
     let node = admin_only().await;
-    let (document, mut lines) = (
-        node.admin().get("/v1/openapi.json").await.json(),
-        Lines::new(),
-    );
+    let (document, mut lines) = (get(&node, "openapi.json").await, Lines::new());
     flatten("path", &document["paths"], &mut lines);
     flatten("schema", &document["components"]["schemas"], &mut lines);
     // The errors and the way to sign in are the same on each route.

@@ -308,7 +308,7 @@ async fn a_gate_over_its_own_limit_is_told_to_fall_back() {
     assert_eq!(answer["trace_id"].as_str().unwrap().len(), 32);
     assert!(refusal.header("server-timing").contains("total;dur="));
     assert!(!refusal.header("retry-after").is_empty());
-    let checkup = node.run(&["doctor"]).await.stdout;
+    let checkup = try_command(&node, "doctor").await.stdout;
     assert!(checkup.contains("a limit refused 1 of its"), "{checkup}");
     let header = format!("Authorization: Bearer {noisy}");
     let explained = node

@@ -53,7 +53,7 @@ async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(proto
         .call(http::Method::PATCH, "/v1/gates/lobby", rights)
         .await;
     let mut events = Subscription::open(&second, "", "").await;
-    assert!(node.run(&["gates", "decertify", "lobby"]).await.success);
+    command(node, "gates decertify lobby").await;
     assert_eq!(refusal(&second).await, unauthorized);
     assert!(events.next_or_end().await.is_none());
     assert_eq!(decide(&building.gate(), drawing(ANN, 2)).await, "allow ann");

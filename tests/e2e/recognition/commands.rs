@@ -9,10 +9,6 @@ use super::photos::*;
 use super::support::*;
 use crate::harness::*;
 
-async fn command(node: &Node, line: &str) -> Output {
-    node.run(&line.split(' ').collect::<Vec<_>>()).await
-}
-
 #[track_caller]
 fn assert_complains(output: &Output, cause: &str) {
     let complaint = output.expect_failure();
@@ -35,25 +31,13 @@ async fn a_newcomer_gets_to_an_allow_with_a_saved_portrait_as_the_readme_says() 
             .json()
     };
 
-    assert!(
-        command(&node, "people add me --name Me --consent me.jpg")
-            .await
-            .success
-    );
-    assert!(
-        command(&node, "gates add lobby --token-file gate.token")
-            .await
-            .success
-    );
+    command(&node, "people add me --name Me --consent me.jpg").await;
+    command(&node, "gates add lobby --token-file gate.token").await;
     assert_eq!(
         attempt().await["hint"],
         "Step back, so that your shoulders are in view."
     );
-    assert!(
-        command(&node, "zones set default --liveness off")
-            .await
-            .success
-    );
+    command(&node, "zones set default --liveness off").await;
 
     assert_eq!(gist(&attempt().await), "allow me");
 }
@@ -69,15 +53,18 @@ async fn a_refused_photo_is_named_and_the_others_are_enrolled() {
     fs::write(node.path("bob.jpg"), drawing(BOB, 1)).unwrap();
 
     let line = "people add bob --name Bob --consent wall.jpg huge.jpg bob.jpg --json";
-    let added = command(&node, line).await;
+    let added = try_command(&node, line).await;
 
     assert_complains(&added, "\"wall.jpg\" was refused: no face");
     assert_complains(&added, "(too_large)");
     assert_eq!(added.json()["photos"], 1);
     let twin = "people add rob --name Rob --consent bob.jpg";
-    assert_complains(&command(&node, twin).await, "already enrolled as \"bob\"");
+    assert_complains(
+        &try_command(&node, twin).await,
+        "already enrolled as \"bob\"",
+    );
     assert_eq!(node.admin().get("/v1/people/rob").await.status, 404);
-    assert!(command(&node, &format!("{twin} --twin")).await.success);
+    command(&node, &format!("{twin} --twin")).await;
 }
 
 #[tokio::test]
@@ -85,7 +72,7 @@ async fn people_are_added_listed_as_text_and_erased() {
     let node = admin_only().await;
     fs::write(node.path("a.jpg"), "").unwrap();
     let add = "people add 007/x --name 张\u{1b}[2J";
-    assert!(command(&node, add).await.success);
+    command(&node, add).await;
 
     for (line, cause) in [
         (
@@ -101,30 +88,24 @@ async fn people_are_added_listed_as_text_and_erased() {
         ("people erase 8", "no person \"8\""),
         ("people list --data-dir elsewhere", "elsewhere/admin.token"),
     ] {
-        assert_complains(&command(&node, line).await, cause);
+        assert_complains(&try_command(&node, line).await, cause);
     }
 
-    assert!(
-        command(&node, "people set 007/x --groups b,a")
-            .await
-            .success
-    );
+    command(&node, "people set 007/x --groups b,a").await;
     let table = "ID     NAME         CONSENT  PHOTOS  CAMPUSES  GROUPS  STATUS  VALID_UNTIL\n\
                  007/x  张\\u{1b}[2J  no       0       default   a,b     active  none\n";
-    assert_eq!(command(&node, "people list").await.stdout, table);
-    assert!(command(&node, "people erase 007/x").await.success);
-    assert_eq!(command(&node, "people list --json").await.json(), json!([]));
+    assert_eq!(try_command(&node, "people list").await.stdout, table);
+    command(&node, "people erase 007/x").await;
+    assert_eq!(json_of(&node, "people list").await, json!([]));
 }
 
 #[tokio::test]
 async fn a_gates_token_goes_to_a_private_file_that_is_never_overwritten() {
     let node = admin_only().await;
-    let zone = command(&node, "zones set lab --liveness strict --json")
-        .await
-        .json();
-    assert_eq!(command(&node, "zones list --json").await.json()[1], zone);
+    let zone = json_of(&node, "zones set lab --liveness strict").await;
+    assert_eq!(json_of(&node, "zones list").await[1], zone);
 
-    let added = command(
+    let added = try_command(
         &node,
         "gates add a --zone lab --rights events --token-file a --json",
     )
@@ -138,11 +119,9 @@ async fn a_gates_token_goes_to_a_private_file_that_is_never_overwritten() {
     });
     assert_eq!(added.json(), gate);
     let set = "gates set a --direction out --counts-attendance --region 0,0,0.5,1";
-    assert!(command(&node, set).await.success);
+    command(&node, set).await;
     (gate["direction"], gate["counts_attendance"]) = (json!("out"), json!(true));
-    let changed = command(&node, "gates set a --region none --json")
-        .await
-        .json();
+    let changed = json_of(&node, "gates set a --region none").await;
     assert_ne!(
         std::mem::replace(&mut gate["version"], changed["version"].clone()),
         changed["version"]
@@ -151,23 +130,20 @@ async fn a_gates_token_goes_to_a_private_file_that_is_never_overwritten() {
     let mode = node.path("a").metadata().unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
     assert_complains(
-        &command(&node, "gates add b --token-file a").await,
+        &try_command(&node, "gates add b --token-file a").await,
         "exists",
     );
     assert_complains(
-        &command(&node, "gates add a --token-file b").await,
+        &try_command(&node, "gates add a --token-file b").await,
         "gate_exists",
     );
     assert!(!node.path("b").exists());
-    assert_eq!(
-        command(&node, "gates list --json").await.json(),
-        json!([gate])
-    );
+    assert_eq!(json_of(&node, "gates list").await, json!([gate]));
 
     let token = fs::read_to_string(node.path("a")).unwrap();
     let as_gate = node.anonymous_admin().bearer(token.trim());
     assert_eq!(as_gate.get("/v1/gates").await.status, 403);
-    assert!(command(&node, "gates revoke a").await.success);
+    command(&node, "gates revoke a").await;
     assert_eq!(as_gate.get("/v1/gates").await.status, 401);
 }
 

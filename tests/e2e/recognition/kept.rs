@@ -11,7 +11,7 @@ use crate::harness::*;
 /// Waits until this many attempts are retained, and each has been rechecked in the background.
 async fn kept(node: &Node, count: usize) -> Vec<Value> {
     let look = async || {
-        let list = node.run(&["attempts", "list", "--json"]).await.json();
+        let list = json_of(node, "attempts list").await;
         let list = list.as_array().unwrap();
         (list.len() == count && list.iter().all(|attempt| attempt["looked"] == true))
             .then(|| list.clone())
@@ -70,7 +70,7 @@ async fn failed_attempts_are_kept_where_asked_and_can_be_seen_deleted_and_erased
     let second = node
         .run(&["attempts", "save", id, "2.jpg", "--frame", "2"])
         .await;
-    assert!(second.expect_failure().contains("frames are 1 to 1"));
+    second.assert_fails_with("frames are 1 to 1");
 
     assert!(node.run(&["attempts", "delete", id]).await.success);
     assert_eq!((kept(node, 1).await.len(), captures(node).len()), (1, 1));

@@ -92,6 +92,5 @@ async fn learned_photos_go_with_their_consent_or_by_an_operator_and_the_enrolled
         false
     );
     command(node, "people add cy --name Cy").await;
-    let refused = try_command(node, "people set cy --learning-consent").await;
-    assert!(refused.expect_failure().contains("no_consent"));
+    refuses(node, "people set cy --learning-consent", "no_consent").await;
 }

@@ -53,7 +53,7 @@ pub async fn judged(node: &Node, gate: &Client, frame: bytes::Bytes) -> (String,
 }
 
 pub async fn state(node: &Node) -> Value {
-    let state = node.admin().get("/v1/recognition").await.json();
+    let state = get(node, "recognition").await;
     json!([
         state["missing_embedder"].is_string(),
         state["awaiting_templates"]

@@ -37,7 +37,7 @@ async fn nobody_from_one_region_is_admitted_as_someone_from_its_other_half() {
         for photo in strangers {
             assert!(!decide(&gate, photo.clone()).await.starts_with("allow"));
         }
-        let zone = building.node.admin().get("/v1/recognition").await.json()["zones"][0].take();
+        let zone = get(&building.node, "recognition").await["zones"][0].take();
         let number = |name: &str| zone[name].as_f64().unwrap();
         assert_eq!(
             json!([zone["fitted"], zone["false_accept_target"]]),
@@ -55,7 +55,7 @@ async fn nobody_from_one_region_is_admitted_as_someone_from_its_other_half() {
 async fn people_who_resemble_each_other_raise_the_threshold_and_are_named_in_pairs() {
     let building = Building::new(Protocol::H2).await;
     let (node, admin) = (&building.node, building.node.admin());
-    assert!(command(node, "doctor").await.stdout.contains("1 in 10000"));
+    prints(node, "doctor", "1 in 10000").await;
     // Eight families of three, each of whom is another photo of one face.
     for (family, number) in (100..108).flat_map(|family| [1, 2, 3].map(|number| (family, number))) {
         let id = format!("f{family}-{number}");
@@ -92,12 +92,7 @@ async fn people_who_resemble_each_other_raise_the_threshold_and_are_named_in_pai
         pairs[1].is_object() && pairs.as_array().unwrap().iter().all(is_last_family),
         "{pairs}"
     );
-    assert!(
-        command(node, "doctor")
-            .await
-            .stdout
-            .contains("Give both a card")
-    );
+    prints(node, "doctor", "Give both a card").await;
 }
 
 #[tokio::test]

@@ -53,7 +53,7 @@ async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and
         assert!(client.get("/").await.header("cache-status").contains("hit"));
         assert_eq!(client.get("/").await.status, 429);
     }
-    let usage = &node.run(&["usage", "--by", "key", "--json"]).await.json()["usage"];
+    let usage = &json_of(&node, "usage --by key").await["usage"];
     assert!(
         usage[0]["name"] == "app" && usage[1]["name"] == "shop" && usage[1]["requests"] == 3,
         "{usage}"

@@ -55,9 +55,7 @@ async fn routes_that_share_a_url_do_not_share_its_cached_object() {
         assert!(client.get("/").await.header("cache-status").contains("hit"));
     }
     assert_eq!(
-        node.run(&["purge", "https://localhost/", "--json"])
-            .await
-            .json()["purged"],
+        json_of(&node, "purge https://localhost/").await["purged"],
         2
     );
 }
@@ -131,9 +129,7 @@ async fn a_prefix_is_rewritten_on_the_way_in_and_in_redirects_on_the_way_out(pro
         client.get("/api../secret").await.problem(),
         (400, "bad_request".into())
     );
-    let explained = node
-        .run(&["explain", "https://localhost/api/x?y", "--json"])
-        .await;
+    let explained = try_command(&node, "explain https://localhost/api/x?y --json").await;
     assert_eq!(explained.json()["target"], "/v2/x?y");
 }
 

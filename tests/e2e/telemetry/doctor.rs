@@ -10,7 +10,7 @@ use crate::recognition::photos::{ANN, drawing, photo, scene};
 use crate::recognition::support::{Building, recognize, set_liveness};
 
 async fn finding(node: &Node, rule: &str) -> Option<String> {
-    let checkup = node.admin().get("/v1/doctor").await.json();
+    let checkup = get(node, "doctor").await;
     let mut findings = checkup["findings"].as_array().unwrap().iter();
     let found = findings.find(|finding| finding["rule"] == rule)?;
     Some(
@@ -45,13 +45,12 @@ async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
     assert!(said.await.contains("most of it in origin_wait"));
 
     node.restart().await;
-    let printed = node.run(&["doctor", "--since", "2h"]).await.stdout;
+    let printed = try_command(&node, "doctor --since 2h").await.stdout;
     assert!(
         printed.contains("  origin_wait") && printed.contains("! site *: the origin takes"),
         "{printed}"
     );
-    let earlier = node
-        .run(&["doctor", "--since", "2h", "--until", "1h"])
+    let earlier = try_command(&node, "doctor --since 2h --until 1h")
         .await
         .stdout;
     assert!(earlier.contains("There were no requests."), "{earlier}");

@@ -116,12 +116,7 @@ async fn a_log_that_cannot_be_opened_stops_the_start_with_its_name() {
         [[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"\norigins = [\"http://127.0.0.1:1\"]";
     fs::write(folder.path().join("menshen.toml"), config).unwrap();
     let output = run(menshen(folder.path()).args(["serve", "--config", "menshen.toml"])).await;
-    assert!(
-        output
-            .expect_failure()
-            .contains("no/such.log (telemetry.access_log)"),
-        "{output:?}"
-    );
+    output.assert_fails_with("no/such.log (telemetry.access_log)");
 }
 
 #[tokio::test]

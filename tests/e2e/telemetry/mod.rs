@@ -42,5 +42,5 @@ fn stage(trace: &Value, name: &str) -> f64 {
 }
 
 async fn usage(node: &Node) -> Value {
-    node.admin().get("/v1/usage?since=1h").await.json()["total"].take()
+    get(node, "usage?since=1h").await["total"].take()
 }

@@ -113,17 +113,13 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
         [&kept["outcome"], &kept["error"]],
         ["failed", "origin_unreachable"]
     );
-    let listed = node.run(&["trace"]).await.stdout;
+    let listed = try_command(&node, "trace").await.stdout;
     assert!(
         listed.contains(id) && listed.lines().count() == 2,
         "{listed}"
     );
-    assert!(
-        node.run(&["trace", ID])
-            .await
-            .expect_failure()
-            .contains("no finished request")
-    );
+    let output = node.run(&["trace", ID]).await;
+    output.assert_fails_with("no finished request");
     assert_eq!(
         node.admin().get("/v1/traces/xyz").await.problem(),
         (400, "bad_request".into())
@@ -161,21 +157,14 @@ async fn an_attempt_shows_the_gates_stages_and_the_nodes_and_its_percentiles_are
     assert_eq!(building.node.metric(allowed).await, 1);
 
     building.node.restart().await;
-    let stages = building
-        .node
-        .admin()
-        .get("/v1/stages?gate=lobby")
-        .await
-        .json();
+    let stages = get(&building.node, "stages?gate=lobby").await;
     let embed = &stages["minutes"].as_array().unwrap().last().unwrap()["stages"]["embed"];
     let ratio = embed["p99_ms"].as_f64().unwrap() / stage(&trace, "embed");
     assert!(
         (0.94..=1.0).contains(&ratio) && embed["count"] == 1,
         "{stages}"
     );
-    let listed = building
-        .node
-        .run(&["trace", "--gate", "lobby"])
+    let listed = try_command(&building.node, "trace --gate lobby")
         .await
         .stdout;
     assert!(listed.contains("200 allow matched"), "{listed}");

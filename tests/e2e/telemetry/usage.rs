@@ -201,7 +201,7 @@ async fn a_gate_has_its_own_row_whose_name_stays_text_in_csv() {
     let reply = recognize(&node.client(Protocol::H3).bearer(&token), "not a photo").await;
     recognize(&node.client(Protocol::H3).bearer("made-up"), "").await;
 
-    let csv = node.run(&["usage", "--by", "gate", "--csv"]).await.stdout;
+    let csv = try_command(&node, "usage --by gate --csv").await.stdout;
     let [head, row] = csv.lines().collect::<Vec<_>>()[..] else {
         panic!("{csv}")
     };
@@ -224,9 +224,9 @@ async fn a_site_is_found_by_any_of_its_hosts_and_an_unknown_one_is_named() {
     let node = Node::with_sites(&site).start().await;
     node.client(Protocol::H2).get("/").await;
 
-    let found = node.run(&["usage", "--json", "--site", "LocalHost"]).await;
+    let found = try_command(&node, "usage --json --site LocalHost").await;
     assert_eq!(found.json()["usage"][0]["name"], "a.test");
-    let unknown = node.run(&["usage", "--site", "a.tset"]).await.stdout;
+    let unknown = try_command(&node, "usage --site a.tset").await.stdout;
     assert!(unknown.contains("site named \"a.tset\""), "{unknown}");
 }
 
@@ -235,24 +235,27 @@ async fn the_command_prints_a_table_csv_or_json_and_names_a_bad_period() {
     let origin = Origin::start().await.echoing();
     let node = Node::proxying(&origin).start().await;
     assert!(
-        node.run(&["usage"])
+        try_command(&node, "usage")
             .await
             .stdout
             .starts_with("No usage from")
     );
     assert_eq!(
-        node.run(&["usage", "--csv"]).await.stdout.lines().count(),
+        try_command(&node, "usage --csv")
+            .await
+            .stdout
+            .lines()
+            .count(),
         1
     );
     node.client(Protocol::H2).post("/", noise(300_000)).await;
 
-    let table = node.run(&["usage", "--since", "1h"]).await.stdout;
+    let table = try_command(&node, "usage --since 1h").await.stdout;
     assert!(
         table.contains("P95 OUT") && table.contains("300.00 kB"),
         "{table}"
     );
-    let json = node
-        .run(&["usage", "--json", "--since", "1h", "--site", "*"])
+    let json = try_command(&node, "usage --json --since 1h --site *")
         .await
         .json();
     let p95 = json["usage"][0]["p95_in_bits_per_second"].as_u64().unwrap();
@@ -260,10 +263,6 @@ async fn the_command_prints_a_table_csv_or_json_and_names_a_bad_period() {
     assert!((4000..=8000).contains(&p95), "{json}");
 
     let unreadable = node.run(&["usage", "--since", "last week"]).await;
-    assert!(
-        unreadable
-            .expect_failure()
-            .contains("\"last week\" is not a time")
-    );
+    unreadable.assert_fails_with("\"last week\" is not a time");
     assert_eq!(node.anonymous_admin().get("/v1/usage").await.status, 401);
 }

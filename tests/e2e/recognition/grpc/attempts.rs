@@ -226,8 +226,8 @@ async fn a_bad_call_gets_a_status_that_names_its_cause(protocol: Protocol) {
 async fn a_card_or_a_code_is_decided_alone_or_with_a_face() {
     let building = Building::synthetic(Protocol::H2).await;
     let (node, gate) = (&building.node, building.gate());
-    node.run(&["people", "set", "ann", "--cards", "7"]).await;
-    let code = node.run(&["people", "qr", "ann", "--json"]).await.json();
+    try_command(node, "people set ann --cards 7").await;
+    let code = json_of(node, "people qr ann").await;
     let (card, qr) = ("7".to_owned(), code["code"].as_str().unwrap().to_owned());
 
     assert_eq!(

@@ -8,7 +8,7 @@ use crate::recognition::photos::*;
 use crate::recognition::support::*;
 
 fn ask_for_a_panic(node: &Node, place: &str) {
-    std::fs::write(node.path(place), "").unwrap();
+    node.write(place, "");
 }
 
 #[apply(every_protocol)]

@@ -43,11 +43,10 @@ async fn no_change_that_names_no_date_alters_a_past_day() {
         "campuses set default --time-zone Asia/Tokyo",
         &format!("people set ann --valid-from {}", day(30)),
     ] {
-        std::fs::write(
-            node.path("roster.csv"),
+        node.write(
+            "roster.csv",
             "id,name,department,shift\nann,Ann,finance,early\n",
-        )
-        .unwrap();
+        );
         command(node, line).await;
         assert_eq!(office.week(&FIGURES).await, before, "{line}");
     }

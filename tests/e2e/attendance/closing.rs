@@ -71,7 +71,7 @@ async fn it_outlasts_its_events_a_change_of_its_rules_and_a_restore() {
     )
     .await;
 
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    let store = node.store();
     store
         .execute("UPDATE events SET recorded_at = 0", [])
         .unwrap();

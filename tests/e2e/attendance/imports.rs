@@ -9,7 +9,7 @@ async fn office() -> Node {
 }
 
 async fn import(node: &Node, line: &str, file: impl AsRef<[u8]>) -> Output {
-    std::fs::write(node.path("file"), file).unwrap();
+    node.write("file", file);
     try_command(node, &format!("{line} file --json")).await
 }
 

@@ -32,7 +32,7 @@ impl Office {
         .await;
         let token = add_gate(&node, json!({ "id": "clock", "purpose": "attendance" })).await;
         Self {
-            clock: node.client(Protocol::H2).bearer(&token),
+            clock: node.h2().bearer(&token),
             node,
         }
     }
@@ -69,7 +69,7 @@ fn gates_in(time_zone: &str) -> NodeBuilder {
 /// Writes punches directly into the node's store, since a gate can report only the last month's.
 /// Each is a local time with `>` for in, `<` for out, or neither for a time clock.
 fn record(node: &Node, person: &[u8], (zone, time_zone): (&str, &str), punches: &str) {
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    let store = node.store();
     let sql = "
         INSERT INTO events (
             id, captured_at, recorded_at, expires_at, trace_id, gate, zone, purpose, direction, decision, reason,
@@ -97,7 +97,7 @@ fn record(node: &Node, person: &[u8], (zone, time_zone): (&str, &str), punches: 
 
 /// In the order in which they were added.
 fn keys(node: &Node) -> Vec<Vec<u8>> {
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    let store = node.store();
     let mut all = store
         .prepare("SELECT key FROM people ORDER BY number")
         .unwrap();

@@ -149,7 +149,7 @@ pub async fn restore_in(time_zone: &str, node: &Node) -> Node {
         .file("backup", backup)
         .start_unready()
         .await;
-    std::fs::write(other.path("data/master.key"), key).unwrap();
+    other.write("data/master.key", key);
     restore(&mut other, "backup").await;
     other
 }

@@ -32,7 +32,7 @@ async fn days_before_a_person_or_a_counting_gate_are_not_absences() {
             .starts_with("not due before")
     );
 
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    let store = node.store();
     store
         .execute(
             "UPDATE counting_periods SET since = since - 9 * 86400000",

@@ -40,7 +40,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     let restore = "restore b.bak --config menshen.toml";
     let output = offline(node, restore).await;
     output.assert_fails_with("a node is running");
-    stop(&mut building.node).await;
+    building.node.stop().await;
     let node = &building.node;
     let output = offline(node, restore).await;
     output.assert_fails_with("menshen.db is in the way");
@@ -50,7 +50,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     assert!(memchr::memmem::find(&whole, b"PRIVATE KEY").is_none());
     let mut flipped = whole.clone();
     flipped[whole.len() - 40] ^= 1;
-    fs::write(node.path("other.key"), "ab".repeat(32)).unwrap();
+    node.write("other.key", "ab".repeat(32));
     for (bytes, flags, cause) in [
         (&flipped[..], "", "damaged or cut short"),
         (&whole[..whole.len() - 1], "", "damaged or cut short"),
@@ -58,7 +58,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
         (&whole, " --key other.key", "another master key"),
         (&whole, " --key none.key", "there is no none.key"),
     ] {
-        fs::write(node.path("bad.bak"), bytes).unwrap();
+        node.write("bad.bak", bytes);
         let refused = offline(
             node,
             &format!("restore bad.bak --config menshen.toml{flags}"),
@@ -98,7 +98,7 @@ async fn a_restored_node_remembers_which_routes_were_guarded() {
             .await;
         command(&node, "backup b.bak").await;
         node.reload(first, GUARD).await;
-        stop(&mut node).await;
+        node.stop().await;
         fs::rename(node.path("data"), node.path("old")).unwrap();
 
         let restored = offline(
@@ -110,11 +110,7 @@ async fn a_restored_node_remembers_which_routes_were_guarded() {
         node.edit_config(GUARD, "");
         node.restart().await;
 
-        assert_eq!(
-            node.client(Protocol::H2).get("/").await.status,
-            401,
-            "{flags}"
-        );
+        assert_eq!(node.h2().get("/").await.status, 401, "{flags}");
     }
 }
 
@@ -124,7 +120,7 @@ async fn the_key_is_rotated_on_a_stopped_node_and_the_old_one_stops_the_start() 
     command(&node, "people add ann --name Ann").await;
     let output = offline(&node, "rotate-key").await;
     output.assert_fails_with("stop it first");
-    stop(&mut node).await;
+    node.stop().await;
 
     assert!(offline(&node, "rotate-key --new-key new.key").await.success);
 

@@ -80,13 +80,12 @@ async fn an_import_that_the_node_dies_in_goes_on_and_one_face_under_two_ids_is_f
     let mut roster = "id,name,consent\n".to_owned();
     for (id, face) in (1..=30).map(|id| (id, id)).chain([(31, 1)]) {
         roster += &format!("p{id},N,yes\n");
-        fs::write(
-            node.path(&format!("photos/p{id}.jpg")),
+        node.write(
+            &format!("photos/p{id}.jpg"),
             photo(&format!("{face:05}"), 1),
-        )
-        .unwrap();
+        );
     }
-    fs::write(node.path("staff.csv"), roster).unwrap();
+    node.write("staff.csv", roster);
     let line = "people import staff.csv --photos photos --json";
     let first = (menshen(&node.path("")).args(line.split(' ')))
         .args(["--admin", &node.admin_address().to_string()])
@@ -112,7 +111,7 @@ async fn an_import_that_the_node_dies_in_goes_on_and_one_face_under_two_ids_is_f
 #[tokio::test]
 async fn a_zip_that_escapes_or_swells_is_refused_before_anything_is_imported() {
     let node = admin_only().await;
-    fs::write(node.path("staff.csv"), "id,name\n1,Ann").unwrap();
+    node.write("staff.csv", "id,name\n1,Ann");
     for (zip, cause) in [
         (zip_of(&[("a/../../1.jpg", b"")]), "leads outside"),
         (zip_of(&[("/tmp/1.jpg", b"")]), "leads outside"),
@@ -120,7 +119,7 @@ async fn a_zip_that_escapes_or_swells_is_refused_before_anything_is_imported() {
         (zip_of(&[("1.jpg", &vec![0; 90 << 20])]), "would expand"),
         (b"text".to_vec(), "no zip"),
     ] {
-        fs::write(node.path("photos.zip"), zip).unwrap();
+        node.write("photos.zip", zip);
         refuses(&node, "people import staff.csv --photos photos.zip", cause).await;
     }
     assert_eq!(json_of(&node, "people list").await, json!([]));
@@ -221,11 +220,10 @@ async fn photos_are_replaced_only_by_one_that_is_fit() {
 #[tokio::test]
 async fn a_dry_run_names_what_is_easy_to_get_wrong() {
     let node = Building::synthetic(Protocol::H3).await.node;
-    std::fs::write(
-        node.path("r.csv"),
+    node.write(
+        "r.csv",
         "id,name,consent,group\nann,name of  Ann,no,\nbo,Bo,no,a，b",
-    )
-    .unwrap();
+    );
 
     let said = command(&node, "people import r.csv --dry-run --overwrite")
         .await

@@ -29,8 +29,7 @@ pub async fn without_models() -> Node {
 /// Adds a gate with these command-line flags.
 async fn gate(node: &Node, flags: &str) -> Client {
     let gate = json_of(node, &format!("gates add {flags}")).await;
-    node.client(Protocol::H3)
-        .bearer(gate["token"].as_str().unwrap())
+    node.h3().bearer(gate["token"].as_str().unwrap())
 }
 
 /// The reason, and the person's id if there is one.
@@ -44,11 +43,6 @@ pub async fn present(gate: &Client, query: &str, body: impl Into<bytes::Bytes>) 
 pub fn day(from_today: i64) -> jiff::civil::Date {
     let then = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24 * from_today);
     jiff::tz::TimeZone::UTC.to_datetime(then).date()
-}
-
-async fn stop(node: &mut Node) {
-    node.terminate().await;
-    assert!(node.exit_status().await.success());
 }
 
 fn zip_of(files: &[(&str, &[u8])]) -> Vec<u8> {

@@ -96,7 +96,7 @@ async fn names_that_look_the_same_are_the_same() {
     )
     .await;
     command(&node, "gates add east-1").await;
-    std::fs::write(node.path("r.csv"), "id,name,card\n００１２,Zoe\u{308},７").unwrap();
+    node.write("r.csv", "id,name,card\n００１２,Zoe\u{308},７");
 
     command(&node, "people import r.csv").await;
     command(&node, "people set 0\u{200b}012 --groups Ｒ＆Ｄ").await;

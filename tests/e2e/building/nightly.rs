@@ -8,7 +8,7 @@ use super::*;
 use crate::recognition::photos::*;
 
 async fn import(node: &Node, rows: &str, flags: &str) -> Output {
-    fs::write(node.path("hr.csv"), rows).unwrap();
+    node.write("hr.csv", rows);
     try_command(node, format!("people import hr.csv {flags}").trim()).await
 }
 
@@ -212,7 +212,7 @@ async fn a_leavers_card_does_not_pass_to_whoever_gets_their_id() {
 async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
     let node = Building::synthetic(Protocol::H3).await.node;
     fs::create_dir(node.path("photos")).unwrap();
-    fs::write(node.path("photos/ann.jpg"), drawing(ANN, 1)).unwrap();
+    node.write("photos/ann.jpg", drawing(ANN, 1));
     let photos = async || json_of(&node, "people show ann").await["photos"].clone();
 
     assert!(
@@ -237,7 +237,7 @@ async fn an_old_roster_neither_erases_a_face_nor_enrols_one_that_was_erased() {
 #[tokio::test]
 async fn an_addition_that_fails_leaves_nothing_for_a_roster_to_trip_on() {
     let node = Building::synthetic(Protocol::H3).await.node;
-    fs::write(node.path("x.jpg"), &drawing(BOB, 1)[..900]).unwrap();
+    node.write("x.jpg", &drawing(BOB, 1)[..900]);
 
     refuses(
         &node,

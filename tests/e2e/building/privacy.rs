@@ -47,7 +47,7 @@ async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_recei
         "unknown"
     );
     soon(async { while json_of(node, "attempts list").await[0].is_null() {} }).await;
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    let store = node.store();
     let sql = "
         SELECT sealed, profile, crop, vector, cards.lookup FROM people JOIN person_keys USING (slot)
         JOIN cards ON cards.person = people.key JOIN photos ON photos.person = people.key

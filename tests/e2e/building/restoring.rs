@@ -7,8 +7,7 @@ use super::*;
 const RESTORE: &str = "restore b.bak --config menshen.toml --key";
 
 async fn door(node: &Node, token: &Value) -> Client {
-    node.client(Protocol::H3)
-        .bearer(token["token"].as_str().unwrap())
+    node.h3().bearer(token["token"].as_str().unwrap())
 }
 
 #[tokio::test]
@@ -44,7 +43,7 @@ async fn what_was_taken_away_after_a_backup_stays_away() {
     ] {
         command(&node, line).await;
     }
-    stop(&mut node).await;
+    node.stop().await;
     fs::rename(node.path("data"), node.path("old")).unwrap();
     fs::copy(node.path("old/master.key"), node.path("key")).unwrap();
 
@@ -95,11 +94,11 @@ async fn a_subscriber_from_before_a_restore_gets_a_gap_and_every_new_event() {
         }
     };
     fs::create_dir(node.path("data/embedders")).unwrap();
-    fs::write(node.path("data/embedders/own.onnx"), "weights").unwrap();
+    node.write("data/embedders/own.onnx", "weights");
     swipe(&node, 2).await;
     command(&node, "backup b.bak").await;
     swipe(&node, 5).await;
-    stop(&mut node).await;
+    node.stop().await;
     fs::rename(node.path("data/master.key"), node.path("key")).unwrap();
     fs::remove_dir_all(node.path("data")).unwrap();
 
@@ -139,8 +138,8 @@ async fn a_shorter_retention_says_what_it_would_delete_and_waits_to_be_confirmed
     for _ in 0..3 {
         present(&lobby, "card=1", "").await;
     }
-    stop(&mut node).await;
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    node.stop().await;
+    let store = node.store();
     let age = "UPDATE events SET recorded_at = recorded_at - 40 * 86400000 WHERE number < 3";
     store.execute(age, []).unwrap();
     node.edit_config(
@@ -163,10 +162,10 @@ async fn a_shorter_retention_says_what_it_would_delete_and_waits_to_be_confirmed
 async fn the_master_key_moves_out_of_the_data_folder_and_is_found_there() {
     let mut node = without_models().await;
     command(&node, "people add ann --name Ann").await;
-    let key = fs::read_to_string(node.path("data/master.key")).unwrap();
+    let key = node.read("data/master.key");
     prints(&node, "doctor", "menshen move-key").await;
     fs::create_dir(node.path("taken")).unwrap();
-    fs::write(node.path("taken/master.key"), "42".repeat(32)).unwrap();
+    node.write("taken/master.key", "42".repeat(32));
 
     let output = offline(&node, "move-key taken").await;
     output.assert_fails_with("another key");
@@ -174,10 +173,7 @@ async fn the_master_key_moves_out_of_the_data_folder_and_is_found_there() {
     output.assert_fails_with("in the data folder");
     assert!(offline(&node, "move-key keys").await.success);
 
-    assert_eq!(
-        fs::read_to_string(node.path("keys/master.key")).unwrap(),
-        key
-    );
+    assert_eq!(node.read("keys/master.key"), key);
     let mut files = fs::read_dir(node.path("data"))
         .unwrap()
         .flat_map(|it| fs::read(it.unwrap().path()));
@@ -188,7 +184,7 @@ async fn the_master_key_moves_out_of_the_data_folder_and_is_found_there() {
             .stdout
             .contains("menshen move-key")
     );
-    stop(&mut node).await;
+    node.stop().await;
     assert!(offline(&node, "rotate-key").await.success);
     node.restart_unready().await;
     assert_eq!(json_of(&node, "people show ann").await["name"], "Ann");
@@ -215,7 +211,7 @@ async fn a_folder_for_the_key_is_used_only_if_it_will_last() {
 async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers() {
     let mut node = without_models().await;
     let lobby = json_of(&node, "gates add lobby").await;
-    fs::write(node.path("hr.csv"), "id,name,card\na,A,1\nb,B,2\nc,C,3\n").unwrap();
+    node.write("hr.csv", "id,name,card\na,A,1\nb,B,2\nc,C,3\n");
     assert!(
         offline(&node, "move-key keys --config menshen.toml")
             .await
@@ -230,7 +226,7 @@ async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers(
         command(&node, line).await;
     }
     present(&door(&node, &lobby).await, "card=3", "").await;
-    stop(&mut node).await;
+    node.stop().await;
     fs::rename(node.path("data"), node.path("old")).unwrap();
 
     let restored = offline(&node, "restore b.bak --config menshen.toml --later old").await;
@@ -250,7 +246,7 @@ async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers(
     }
 
     command(&node, "backup c.bak").await;
-    stop(&mut node).await;
+    node.stop().await;
     for (from, place, backup, why) in [
         ("data", "aside", "c", "older than the backup"),
         ("aside", "old/data", "b", "may be later"),

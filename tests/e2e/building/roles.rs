@@ -236,7 +236,7 @@ async fn a_stream_ends_with_its_token_whether_it_was_opened_by_that_or_by_a_tick
     present(&yard, "card=1", "").await;
     present(&lobby, "card=1", "").await;
     let token = json_of(&node, "tokens add screen --role subscriber --zones default").await;
-    let (browser, token) = (node.client(Protocol::H2), token["token"].as_str().unwrap());
+    let (browser, token) = (node.h2(), token["token"].as_str().unwrap());
     let ticket = browser.bearer(token).post("/v1/tickets", "").await.json();
     let query = format!(
         "?last_event_id=0&ticket={}",
@@ -344,7 +344,7 @@ async fn each_change_and_export_is_in_the_audit_log_under_its_token() {
     )
     .await;
 
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    let store = node.store();
     store
         .execute("UPDATE audit SET actor = 'owner' WHERE number = 11", [])
         .unwrap();

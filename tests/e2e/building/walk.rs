@@ -123,7 +123,7 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
         format!("009\t,李娜,研发,default,{first},present,{first} 09:04:00,{first} 18:00:00,0,0,536,'@forgot"),
         format!("009\t,李娜,研发,default,{second},excused,,,0,0,0,ill"),
     ];
-    let csv = std::fs::read_to_string(node.path("report.csv")).unwrap();
+    let csv = node.read("report.csv");
     let first_columns = |line: &str| {
         Vec::from_iter(line.split(',').take(12))
             .join(",")

@@ -72,9 +72,9 @@ async fn concurrent_misses_make_one_fetch_and_all_stream_from_it(protocol: Proto
 async fn a_follower_takes_over_from_a_leader_that_cancels() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let leader = crowd(&node, [node.client(Protocol::H2)]).await;
+    let leader = crowd(&node, [node.h2()]).await;
     let mut abandoned = origin.next().await;
-    let followers = crowd(&node, (0..4).map(|_| node.client(Protocol::H2))).await;
+    let followers = crowd(&node, (0..4).map(|_| node.h2())).await;
 
     drop(leader);
     soon(abandoned.cancelled()).await;
@@ -92,10 +92,9 @@ async fn a_crowd_that_wants_two_variants_makes_two_fetches() {
     let languages = ["zh", "en"].repeat(4);
     let responses = crowd(
         &node,
-        languages.iter().map(|language| {
-            node.client(Protocol::H2)
-                .with_header("accept-language", language)
-        }),
+        languages
+            .iter()
+            .map(|language| node.h2().with_header("accept-language", language)),
     )
     .await;
 
@@ -169,15 +168,8 @@ async fn a_crowd_that_meets_an_error_is_all_served_stale_from_one_fetch() {
         ("cache-control", "max-age=1, stale-if-error=600"),
         ("age", "2"),
     ];
-    miss(
-        &node.client(Protocol::H2),
-        &mut origin,
-        "/",
-        &headers,
-        "old",
-    )
-    .await;
-    let responses = crowd(&node, (0..5).map(|_| node.client(Protocol::H2))).await;
+    miss(&node.h2(), &mut origin, "/", &headers, "old").await;
+    let responses = crowd(&node, (0..5).map(|_| node.h2())).await;
 
     origin.next().await.respond(500, &[], empty());
     for body in bodies(responses).await {

@@ -6,10 +6,7 @@ use super::*;
 async fn an_asset_is_served_whatever_the_cookies_and_a_page_is_not() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).route("cache_ttl = \"1h\"").start().await;
-    let (anyone, tracked) = (
-        node.client(Protocol::H2),
-        node.client(Protocol::H2).with_header("cookie", "_ga=1"),
-    );
+    let (anyone, tracked) = (node.h2(), node.h2().with_header("cookie", "_ga=1"));
     for kind in [
         "text/css",
         "text/javascript",
@@ -66,7 +63,7 @@ async fn a_route_can_ignore_cookies_and_no_cache() {
         .route("cache_ignore_cookies = [\"_ga*\"]\ncache_ignore_no_cache = true")
         .start()
         .await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
 
     miss(
         &client.with_header("cookie", "_ga=1; _gat=2"),

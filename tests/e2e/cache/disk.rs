@@ -28,11 +28,6 @@ fn replace_in_files(node: &Node, damage: impl Fn(&mut Vec<u8>)) {
     }
 }
 
-async fn stop(node: &mut Node) {
-    node.terminate().await;
-    assert!(node.exit_status().await.success());
-}
-
 #[apply(every_protocol)]
 async fn objects_survive_a_restart_and_kill_9_with_their_age_and_variants(protocol: Protocol) {
     let mut origin = Origin::start().await;
@@ -44,7 +39,7 @@ async fn objects_survive_a_restart_and_kill_9_with_their_age_and_variants(protoc
     let headers = [FRESH, ("age", "100"), ("vary", "accept-language")];
 
     miss(&speaking(&node, "zh"), &mut origin, "/", &headers, "zh").await;
-    stop(&mut node).await;
+    node.stop().await;
     node.restart().await;
     miss(&speaking(&node, "en"), &mut origin, "/", &headers, "en").await;
     wait_for_the_disk(&node).await;
@@ -60,30 +55,14 @@ async fn objects_survive_a_restart_and_kill_9_with_their_age_and_variants(protoc
 async fn what_a_write_invalidated_does_not_come_back_from_the_disk() {
     let mut origin = Origin::start().await;
     let mut node = caching(&origin).start().await;
-    miss(
-        &node.client(Protocol::H2),
-        &mut origin,
-        "/",
-        &[FRESH],
-        "old",
-    )
-    .await;
-    stop(&mut node).await;
+    miss(&node.h2(), &mut origin, "/", &[FRESH], "old").await;
+    node.stop().await;
     node.restart().await;
 
-    let response = node
-        .client(Protocol::H2)
-        .start(Method::DELETE, "/", empty());
+    let response = node.h2().start(Method::DELETE, "/", empty());
     origin.next().await.respond(204, &[], empty());
     response.await.unwrap();
-    miss(
-        &node.client(Protocol::H2),
-        &mut origin,
-        "/",
-        &[FRESH],
-        "new",
-    )
-    .await;
+    miss(&node.h2(), &mut origin, "/", &[FRESH], "new").await;
 }
 
 #[tokio::test]
@@ -92,22 +71,15 @@ async fn a_corrupt_entry_is_a_miss_and_spares_its_neighbour() {
         let mut origin = Origin::start().await;
         let mut node = caching(&origin).start().await;
         miss(
-            &node.client(Protocol::H2),
+            &node.h2(),
             &mut origin,
             "/damaged",
             &[FRESH, ("x", "in-the-head")],
             "in-the-body",
         )
         .await;
-        miss(
-            &node.client(Protocol::H2),
-            &mut origin,
-            "/sound",
-            &[FRESH],
-            "sound",
-        )
-        .await;
-        stop(&mut node).await;
+        miss(&node.h2(), &mut origin, "/sound", &[FRESH], "sound").await;
+        node.stop().await;
 
         replace_in_files(&node, |bytes| {
             while let Some(at) = bytes
@@ -118,18 +90,8 @@ async fn a_corrupt_entry_is_a_miss_and_spares_its_neighbour() {
             }
         });
         node.restart().await;
-        miss(
-            &node.client(Protocol::H2),
-            &mut origin,
-            "/damaged",
-            &[FRESH],
-            "again",
-        )
-        .await;
-        assert_eq!(
-            hit(&node.client(Protocol::H2), "/sound").await.text(),
-            "sound"
-        );
+        miss(&node.h2(), &mut origin, "/damaged", &[FRESH], "again").await;
+        assert_eq!(hit(&node.h2(), "/sound").await.text(), "sound");
     }
 }
 
@@ -137,29 +99,15 @@ async fn a_corrupt_entry_is_a_miss_and_spares_its_neighbour() {
 async fn a_ruined_file_is_started_afresh() {
     let mut origin = Origin::start().await;
     let mut node = caching(&origin).start().await;
-    miss(
-        &node.client(Protocol::H2),
-        &mut origin,
-        "/",
-        &[FRESH],
-        "lost",
-    )
-    .await;
-    stop(&mut node).await;
+    miss(&node.h2(), &mut origin, "/", &[FRESH], "lost").await;
+    node.stop().await;
 
     replace_in_files(&node, |bytes| *bytes = noise(bytes.len()).into());
     node.restart().await;
-    miss(
-        &node.client(Protocol::H2),
-        &mut origin,
-        "/",
-        &[FRESH],
-        "kept",
-    )
-    .await;
+    miss(&node.h2(), &mut origin, "/", &[FRESH], "kept").await;
     wait_for_the_disk(&node).await;
     node.restart().await;
-    assert_eq!(hit(&node.client(Protocol::H2), "/").await.text(), "kept");
+    assert_eq!(hit(&node.h2(), "/").await.text(), "kept");
     assert!(node.log().contains("starts again empty"));
 }
 
@@ -201,15 +149,8 @@ async fn with_a_disk_that_cannot_be_used_memory_serves_alone() {
         .start()
         .await;
 
-    miss(
-        &node.client(Protocol::H2),
-        &mut origin,
-        "/",
-        &[FRESH],
-        "page",
-    )
-    .await;
-    hit(&node.client(Protocol::H2), "/").await;
+    miss(&node.h2(), &mut origin, "/", &[FRESH], "page").await;
+    hit(&node.h2(), "/").await;
     node.wait_for_log("memory serves alone").await;
     command(&node, "purge https://localhost/").await;
 }

@@ -204,7 +204,7 @@ async fn the_cdn_field_and_the_route_set_lifetimes_and_keys() {
     let mut origin = Origin::start().await;
     let settings = "cache_ttl = \"100s\"\ncache_max_ttl = \"200s\"\ncache_key_headers = [\"X-Tenant\"]\ncache_ignore_query = [\"utm_*\"]";
     let node = caching(&origin).route(settings).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let ttl =
         |reply: Reply| reply.header("cache-status").split("ttl=").nth(1).unwrap()[..2].to_owned();
 
@@ -256,10 +256,7 @@ async fn the_cdn_field_and_the_route_set_lifetimes_and_keys() {
 async fn a_clients_own_directives_are_honoured() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let asking = |directive| {
-        node.client(Protocol::H2)
-            .with_header("cache-control", directive)
-    };
+    let asking = |directive| node.h2().with_header("cache-control", directive);
 
     assert_eq!(
         asking("only-if-cached").get("/").await.problem(),

@@ -15,7 +15,7 @@ async fn heat(client: &Client, path: &str, text: &str) {
 async fn a_hot_object_still_obeys_each_requests_conditions_and_credentials() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let fields = [FRESH, ("etag", "\"1\""), ("vary", "x-tenant")];
     miss(&client, &mut origin, "/", &fields, "shared").await;
 
@@ -45,7 +45,7 @@ async fn a_hot_object_still_obeys_each_requests_conditions_and_credentials() {
 async fn the_very_next_request_sees_a_hot_object_replaced_invalidated_or_purged() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     miss(&client, &mut origin, "/", &[FRESH], "1").await;
     heat(&client, "/", "1").await;
 
@@ -73,7 +73,7 @@ async fn the_very_next_request_sees_a_hot_object_replaced_invalidated_or_purged(
 async fn a_hot_object_ages_and_expires() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     miss(&client, &mut origin, "/long", &[FRESH], "long").await;
     miss(
         &client,

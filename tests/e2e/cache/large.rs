@@ -69,7 +69,7 @@ async fn a_large_object_is_served_whole_from_its_slices(protocol: Protocol) {
 #[tokio::test]
 async fn a_cold_range_of_a_small_object_stores_all_of_it_and_one_past_its_end_is_416() {
     let (node, files) = files().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
 
     assert_eq!(
         client
@@ -94,7 +94,7 @@ async fn a_cold_range_of_a_small_object_stores_all_of_it_and_one_past_its_end_is
 #[tokio::test]
 async fn a_file_that_was_replaced_while_partly_stored_is_sent_whole_and_new() {
     let (node, files) = files().await;
-    let (path, client) = (format!("/{}", 3 * MIB), node.client(Protocol::H2));
+    let (path, client) = (format!("/{}", 3 * MIB), node.h2());
     client.with_header("range", "bytes=0-9").get(&path).await;
 
     files.version.store(1, Ordering::SeqCst);
@@ -105,7 +105,7 @@ async fn a_file_that_was_replaced_while_partly_stored_is_sent_whole_and_new() {
 #[tokio::test]
 async fn slices_of_two_versions_are_never_mixed() {
     let (node, files) = files().await;
-    let (path, client) = (format!("/{}", 40 * MIB), node.client(Protocol::H2));
+    let (path, client) = (format!("/{}", 40 * MIB), node.h2());
     let start = format!("bytes=0-{}", 8 * MIB - 1);
     client.with_header("range", &start).get(&path).await;
     let response = client.open(Method::GET, &path, empty()).await.unwrap();
@@ -132,7 +132,7 @@ async fn an_origin_that_offers_ranges_and_ignores_them_is_passed_through() {
     });
 
     for _ in 0..2 {
-        assert!(soon(node.client(Protocol::H2).get("/")).await.body == page);
+        assert!(soon(node.h2().get("/")).await.body == page);
     }
 }
 

@@ -80,7 +80,7 @@ async fn a_personal_response_is_not_stored_for_the_next_client(protocol: Protoco
 async fn a_personal_response_is_not_shared_with_a_client_that_was_waiting_for_it() {
     let mut origin = Origin::start().await;
     let node = lenient(&origin).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     for (index, (request, response)) in PERSONAL.into_iter().enumerate() {
         let path = format!("/{index}");
         let _alices = with(&client, request).start(Method::GET, &path, empty());
@@ -103,10 +103,7 @@ async fn a_personal_response_is_not_shared_with_a_client_that_was_waiting_for_it
 async fn a_client_with_credentials_gets_a_stored_response_only_if_that_is_public() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let (anyone, alice) = (
-        node.client(Protocol::H2),
-        node.client(Protocol::H2).bearer("alice"),
-    );
+    let (anyone, alice) = (node.h2(), node.h2().bearer("alice"));
     miss(&anyone, &mut origin, "/page", &[FRESH], "please sign in").await;
     miss(
         &alice,
@@ -126,7 +123,7 @@ async fn a_client_with_credentials_gets_a_stored_response_only_if_that_is_public
 async fn a_cookie_set_by_a_304_reaches_its_client_and_no_other() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     miss(
         &client,
         &mut origin,
@@ -159,7 +156,7 @@ async fn neither_a_gets_body_nor_the_other_scheme_chooses_what_is_stored() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
     let (secure, plain) = (
-        node.client(Protocol::H2),
+        node.h2(),
         Client::new(Protocol::H2, node.plain_address(), None),
     );
 
@@ -186,7 +183,7 @@ async fn the_gate_api_is_never_cached(protocol: Protocol) {
         .route("[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"")
         .start_unready()
         .await;
-    let token = std::fs::read_to_string(node.path("data/admin.token")).unwrap();
+    let token = node.read("data/admin.token");
 
     let feed = node
         .client(protocol)
@@ -220,7 +217,7 @@ async fn must_revalidate_does_not_share_an_answer_to_a_credential() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
     let (client, strict) = (
-        node.client(Protocol::H2),
+        node.h2(),
         [("cache-control", "max-age=600, must-revalidate")],
     );
 

@@ -30,8 +30,8 @@ async fn a_purge_reaches_its_objects_in_memory_and_on_disk_and_no_others() {
         for restarts in [false, true] {
             let mut origin = Origin::start().await;
             let mut node = caching(&origin).start().await;
-            let (client, other_host) = (node.client(Protocol::H2), |node: &Node| {
-                node.client(Protocol::H2).with_header("host", "other.test")
+            let (client, other_host) = (node.h2(), |node: &Node| {
+                node.h2().with_header("host", "other.test")
             });
             for (path, tags) in paths.into_iter().zip([
                 RED,
@@ -51,17 +51,8 @@ async fn a_purge_reaches_its_objects_in_memory_and_on_disk_and_no_others() {
             }
             for (path, gone) in paths.into_iter().zip(gone) {
                 match gone {
-                    true => {
-                        miss(
-                            &node.client(Protocol::H2),
-                            &mut origin,
-                            path,
-                            &[FRESH],
-                            "new",
-                        )
-                        .await
-                    }
-                    false => hit(&node.client(Protocol::H2), path).await,
+                    true => miss(&node.h2(), &mut origin, path, &[FRESH], "new").await,
+                    false => hit(&node.h2(), path).await,
                 };
             }
             hit(&other_host(&node), "/a/1").await;
@@ -76,27 +67,20 @@ async fn a_soft_purge_leaves_an_object_to_be_validated_or_served_stale() {
         let mut node = caching(&origin).start().await;
         let lenient = ("cache-control", "max-age=600, stale-while-revalidate=600");
         miss(
-            &node.client(Protocol::H2),
+            &node.h2(),
             &mut origin,
             "/strict",
             &[FRESH, RED, ("etag", "\"1\"")],
             "old",
         )
         .await;
-        miss(
-            &node.client(Protocol::H2),
-            &mut origin,
-            "/lenient",
-            &[lenient, RED],
-            "old",
-        )
-        .await;
+        miss(&node.h2(), &mut origin, "/lenient", &[lenient, RED], "old").await;
 
         assert_eq!(purge(&node, &["--tag", "red", "--soft"]).await, 2);
         if restarts {
             node.restart().await;
         }
-        let client = node.client(Protocol::H2);
+        let client = node.h2();
         let response = client.start(Method::GET, "/strict", empty());
         origin.next().await.respond(304, &[], empty());
         assert_eq!(
@@ -116,7 +100,7 @@ async fn a_purge_beats_a_fill_that_is_under_way() {
         for head_first in [false, true] {
             let mut origin = Origin::start().await;
             let node = caching(&origin).start().await;
-            let (client, (download, body)) = (node.client(Protocol::H2), feed());
+            let (client, (download, body)) = (node.h2(), feed());
             let response = client.start(Method::GET, "/a/1", empty());
             let mut visit = origin.next().await;
             if !head_first {
@@ -169,7 +153,7 @@ async fn a_purge_needs_the_token_and_one_clear_target() {
 async fn purging_one_url_keeps_no_other_from_being_stored() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
 
     for index in 0..20 {
         let path = format!("/{index}");

@@ -14,13 +14,13 @@ async fn stalled_readers_pin_no_more_than_the_caches_memory() {
     let (before, mut stalled) = (node.resident_kib(), Vec::new());
 
     for index in 0..40 {
-        let mut reader = RawConnection::connect(node.plain_address()).await;
+        let mut reader = node.connect_raw().await;
         reader
             .send(format!("GET /{LENGTH}?{index} HTTP/1.1\r\nhost: a\r\n\r\n"))
             .await;
         assert!(reader.read_head().await.starts_with("HTTP/1.1 200"));
         stalled.push(reader);
-        let mut quick = RawConnection::connect(node.plain_address()).await;
+        let mut quick = node.connect_raw().await;
         quick
             .send(format!(
                 "GET /{LENGTH}?{index} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n"

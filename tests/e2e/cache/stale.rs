@@ -45,7 +45,7 @@ async fn a_refresh_that_fails_in_any_way_backs_off_and_leaves_the_stale_response
     for failure in ["status", "abort", "truncation"] {
         let mut origin = Origin::start().await;
         let node = caching(&origin).start().await;
-        let client = node.client(Protocol::H2);
+        let client = node.h2();
         miss(
             &client,
             &mut origin,
@@ -89,7 +89,7 @@ async fn a_refresh_that_fails_in_any_way_backs_off_and_leaves_the_stale_response
 async fn a_refresh_that_finds_the_page_gone_or_private_ends_its_stale_life() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     miss(&client, &mut origin, "/", &[REVALIDATES, JUST_STALE], "old").await;
 
     hit(&client, "/").await;

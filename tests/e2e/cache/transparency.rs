@@ -7,7 +7,7 @@ async fn a_signed_request_reaches_the_origin_as_it_was_signed() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).route("compress = true").start().await;
     let client = node
-        .client(Protocol::H2)
+        .h2()
         .with_header("range", "bytes=5-9")
         .with_header("accept-encoding", "identity");
     let signature =
@@ -33,7 +33,7 @@ async fn a_write_invalidates_its_url_from_any_route_and_for_every_key() {
         .route("methods = [\"PUT\"]")
         .start()
         .await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let reader = client.with_header("x-tenant", "a");
     miss(&reader, &mut origin, "/doc", &[FRESH], "old").await;
     hit(&reader, "/doc").await;
@@ -54,7 +54,7 @@ async fn a_write_invalidates_its_url_from_any_route_and_for_every_key() {
 async fn cache_ttl_keeps_an_error_for_seconds() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).route("cache_ttl = \"7d\"").start().await;
-    let asked = node.client(Protocol::H2).start(Method::GET, "/", empty());
+    let asked = node.h2().start(Method::GET, "/", empty());
     origin.next().await.respond(404, &[], full("not yet"));
 
     let reply = Reply::read(asked.await.unwrap()).await.unwrap();
@@ -79,7 +79,7 @@ async fn a_download_needs_one_request_so_no_later_one_can_cut_it() {
     let files = Files::serve(origin);
 
     let reply = node
-        .client(Protocol::H2)
+        .h2()
         .with_header("range", "bytes=0-")
         .get("/5000000")
         .await;
@@ -102,7 +102,7 @@ async fn origins_whosefiles_differ_only_in_their_tags_cut_no_download() {
     let files = [Files::serve(one), Files::serve(other)];
     // The same bytes as version 0.
     files[1].version.store(256, Ordering::SeqCst);
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
 
     for (range, bytes) in [
         ("bytes=0-9", 0..10),
@@ -119,12 +119,10 @@ async fn origins_whosefiles_differ_only_in_their_tags_cut_no_download() {
 async fn a_write_that_an_upgraded_process_finishes_invalidates_its_url() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).start().await;
-    let written = node
-        .client(Protocol::H2)
-        .start(Method::PUT, "/doc", full("new"));
+    let written = node.h2().start(Method::PUT, "/doc", full("new"));
     let writing = origin.next().await;
     node.upgrade().await;
-    let reader = node.client(Protocol::H2);
+    let reader = node.h2();
     miss(&reader, &mut origin, "/doc", &[FRESH], "old").await;
 
     writing.respond_ok("");

@@ -56,7 +56,7 @@ async fn a_config_that_cannot_be_taken_whole_is_refused_with_its_reason_and_chan
     ] {
         node.edit_config(from, to);
         refuses(&node, "reload", reason).await;
-        assert_eq!(node.client(Protocol::H3).get("/").await.text(), "one");
+        assert_eq!(node.h3().get("/").await.text(), "one");
         node.edit_config(to, from);
     }
     std::net::UdpSocket::bind(free).unwrap();
@@ -75,7 +75,7 @@ async fn pools_the_cache_limits_and_counters_carry_over() {
         .route("rate_limit = { per_second = 0.001, burst = 3 }")
         .start()
         .await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let mut fetch = async |path| {
         let response = client.start(Method::GET, path, empty());
         origin
@@ -121,11 +121,7 @@ async fn a_listener_comes_goes_without_breaking_its_stream_and_comes_back(protoc
     };
     let printed = node.reload("[[site]]", &listener("127.0.0.1:0")).await;
     let address = printed.trim().rsplit(' ').next().unwrap();
-    let client = Client::new(
-        protocol,
-        address.parse().unwrap(),
-        Some(node.path("data/ca.pem")),
-    );
+    let client = node.client_at(protocol, address.parse().unwrap());
     let mut stream = Open::stream(&client, &mut origin).await;
 
     let printed = node.reload(&listener("127.0.0.1:0"), "[[site]]").await;
@@ -165,11 +161,11 @@ async fn changed_certificate_files_are_taken_and_a_half_written_pair_is_not(prot
         client.try_call(Method::GET, "/", empty()).await.is_ok()
     };
 
-    std::fs::write(node.path("cert.pem"), &new.cert).unwrap();
+    node.write("cert.pem", &new.cert);
     node.metric_reaches("menshen_certificate_renewal_failing", 1)
         .await;
     assert!(serves("old.pem").await);
-    std::fs::write(node.path("key.pem"), &new.key).unwrap();
+    node.write("key.pem", &new.key);
     node.metric_reaches("menshen_certificate_renewal_failing", 0)
         .await;
     assert!(serves("cert.pem").await && !serves("old.pem").await);
@@ -196,7 +192,7 @@ async fn signals_do_the_same_and_systemd_hears_of_each_step() {
     node.signal(Signal::HUP);
     hears("RELOADING=1\nMONOTONIC_USEC=");
     hears("READY=1");
-    assert_eq!(node.client(Protocol::H3).get("/").await.text(), "two");
+    assert_eq!(node.h3().get("/").await.text(), "two");
 
     node.signal(Signal::USR2);
     hears("RELOADING=1");
@@ -208,7 +204,7 @@ async fn signals_do_the_same_and_systemd_hears_of_each_step() {
             .unwrap(),
     );
     assert!(node.exit_status().await.success());
-    assert_eq!(node.client(Protocol::H3).get("/").await.text(), "two");
+    assert_eq!(node.h3().get("/").await.text(), "two");
     node.terminate().await;
     hears("STOPPING=1");
 }

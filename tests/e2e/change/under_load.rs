@@ -88,7 +88,7 @@ async fn no_request_fails_and_no_stream_breaks() {
     });
     let kept_alive = async {
         while !done.get() {
-            let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+            let mut wire = node.connect_raw().await;
             let post = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n";
             let mut goes_on = true;
             while goes_on && !done.get() {
@@ -135,8 +135,5 @@ async fn no_request_fails_and_no_stream_breaks() {
     .await;
 
     assert_eq!(page.requests(), count.get());
-    assert_eq!(
-        node.client(Protocol::H3).get("/").await.header("x-edition"),
-        "e100"
-    );
+    assert_eq!(node.h3().get("/").await.header("x-edition"), "e100");
 }

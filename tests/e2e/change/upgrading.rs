@@ -53,16 +53,12 @@ async fn the_old_process_carries_on_whatever_becomes_of_the_new_one() {
         .workers(2)
         .start()
         .await;
-    let client = node.client(Protocol::H3);
+    let client = node.h3();
     let mut stream = Open::stream(&client, &mut origin).await;
     let mut refused = async |reason: &str| {
         refuses(&node, "upgrade", reason).await;
         stream.flows().await;
-        for client in [
-            &client,
-            &node.client(Protocol::H3),
-            &node.client(Protocol::H1),
-        ] {
+        for client in [&client, &node.h3(), &node.client(Protocol::H1)] {
             assert_eq!(client.get("/").await.text(), "one");
         }
     };
@@ -98,7 +94,7 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
         .limit("drain_timeout = \"200ms\"")
         .start()
         .await;
-    let (client, first) = (node.client(Protocol::H2), node.pid());
+    let (client, first) = (node.h2(), node.pid());
     let response = client.start(Method::GET, "/events/page", empty());
     origin
         .next()
@@ -125,8 +121,7 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
     stay_silent_for(400).await;
     stream.flows().await;
 
-    node.terminate().await;
-    assert!(node.exit_status().await.success());
+    node.stop().await;
 }
 
 #[tokio::test]
@@ -142,7 +137,7 @@ async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_bef
             json!({ "id": format!("g{id}"), "rights": ["events"] }),
         )
         .await;
-        let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+        let mut wire = node.connect_raw().await;
         // A head that is left unfinished keeps the connection on the old process.
         wire.send(format!(
             "POST /v1/tickets HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n"

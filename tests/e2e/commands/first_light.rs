@@ -80,14 +80,14 @@ async fn gate(node: &Node, nodes: &[String], ca: &Path, photos: &[&str]) -> Outp
 async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(protocol: Protocol) {
     let node = Node::with_models(Models::Synthetic).start().await;
     let (ca, urls) = (
-        node.path("data/ca.pem"),
+        node.ca(),
         [format!(
             "https://localhost:{}",
             node.address(protocol).port()
         )],
     );
     for number in 1..=3 {
-        std::fs::write(node.path(&format!("{number}.jpg")), drawing(ANN, number)).unwrap();
+        node.write(&format!("{number}.jpg"), drawing(ANN, number));
     }
     let output = gate(&node, &urls, &ca, &["2.jpg"]).await;
     output.assert_fails_with("there is no gate.token");
@@ -115,7 +115,7 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
 
     let output = gate(&node, &urls, &ca, &["menshen.toml"]).await;
     output.assert_fails_with("(bad_image)");
-    std::fs::write(node.path("other.pem"), tls::Identity::new("other").cert).unwrap();
+    node.write("other.pem", tls::Identity::new("other").cert);
     let output = gate(&node, &urls, &node.path("other.pem"), &["2.jpg"]).await;
     output.assert_fails_with("--ca must be");
 }

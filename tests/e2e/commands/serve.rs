@@ -142,7 +142,7 @@ async fn the_admin_api_speaks_tls_anywhere_but_on_loopback() {
             .is_err()
     );
     assert_eq!(
-        Client::new(Protocol::H2, address, Some(node.path("data/ca.pem")))
+        node.client_at(Protocol::H2, address)
             .get("/healthz")
             .await
             .status,

@@ -55,7 +55,7 @@ async fn an_edge_boots_and_decides_alone_until_its_zone_says_that_it_is_too_stal
     let reasons = async |edge: &Node| {
         let mut all = Vec::new();
         for (token, way) in tokens.iter().flat_map(|it| [(it, "in"), (it, "out")]) {
-            let gate = edge.client(Protocol::H3).bearer(token);
+            let gate = edge.h3().bearer(token);
             all.push(
                 ask(&gate, &format!("card=7&direction={way}"), "")
                     .await
@@ -191,7 +191,7 @@ async fn an_edge_that_was_given_no_time_zone_goes_by_its_centres() {
 
     let edge = nats.edge(&centre, "one", "default").await;
 
-    let ca = Some(centre.path("data/ca.pem"));
+    let ca = Some(centre.ca());
     let gate = Client::new(Protocol::H3, edge.address(Protocol::H3), ca).bearer(&token);
     assert_eq!(present(&gate, "card=1", "").await, "matched ann");
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 async fn upgrade(node: &Node) {
-    std::fs::write(node.path("next.onnx"), synthetic::embedder(2)).unwrap();
+    node.write("next.onnx", synthetic::embedder(2));
     command(node, "embedder upgrade next.onnx --stranger-score 0.536").await;
 }
 

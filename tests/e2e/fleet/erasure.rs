@@ -13,7 +13,7 @@ const CARD: &str = "98765432101";
 async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
     let pair = Pair::with(Models::Synthetic).await;
     let (centre, edge) = (&pair.centre, &pair.edge);
-    std::fs::write(centre.path("a.jpg"), drawing(ANN, 1)).unwrap();
+    centre.write("a.jpg", drawing(ANN, 1));
     command(
         centre,
         &format!("people add {ID} --name {NAME} --cards {CARD} --consent a.jpg"),
@@ -27,7 +27,7 @@ async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
     let phone = json_of(centre, &format!("phones add {ID} --remote")).await;
     let token = add_gate(centre, json!({ "id": "door", "rights": ["offline"] })).await;
     pair.settle().await;
-    let device = Device::new(&[url(edge)], &centre.path("data/ca.pem"), &token, "");
+    let device = Device::new(&[url(edge)], &centre.ca(), &token, "");
     device.sync().await;
     let handset = pair
         .gate()

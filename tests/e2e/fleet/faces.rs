@@ -68,7 +68,7 @@ async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
         decide(&pair.gate(), drawing(STRANGER, 1)).await,
         "deny unknown"
     );
-    let store = rusqlite::Connection::open(pair.edge.path("data/menshen.db")).unwrap();
+    let store = pair.edge.store();
     assert_eq!(
         store
             .query_row("SELECT count(*) FROM templates", [], |row| row

@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins_again() {
     let mut pair = Pair::with(Models::Synthetic).await;
-    let used = std::fs::read_to_string(pair.edge.path("join.token")).unwrap();
+    let used = pair.edge.read("join.token");
     let thief = pair
         .nats
         .edge_with("default", used.trim_start_matches('\u{feff}'))
@@ -34,11 +34,8 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     pair.centre
         .metric_reaches("menshen_fleet_nodes{state=\"revoked\"}", 1)
         .await;
-    std::fs::write(
-        pair.edge.path("join.token"),
-        invite(&pair.centre, "one", "default").await,
-    )
-    .unwrap();
+    pair.edge
+        .write("join.token", invite(&pair.centre, "one", "default").await);
     pair.edge.restart().await;
     pair.edge.wait_for_resync().await;
     assert_eq!(swipe(&pair.gate(), "8").await, "matched cy");
@@ -51,7 +48,7 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
 async fn what_cannot_be_an_edge_says_why() {
     let pair = Pair::new().await;
     let start = async |token: &str, data: &str| {
-        std::fs::write(pair.edge.path("join.token"), token).unwrap();
+        pair.edge.write("join.token", token);
         let words = ["serve", "--config", "menshen.toml", "--data-dir", data];
         run(menshen(&pair.edge.path("")).args(words))
             .await
@@ -108,7 +105,7 @@ async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_
         .post("/v1/gates/lobby/certificate", "")
         .await
         .json();
-    std::fs::write(other.path("gate.pem"), issued["pem"].as_str().unwrap()).unwrap();
+    other.write("gate.pem", issued["pem"].as_str().unwrap());
     let reader = json_of(&pair.centre, "tokens add reader --role subscriber").await;
     pair.settle().await;
     let follow = async |node: &Node, last: &str| {
@@ -127,9 +124,7 @@ async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_
     for gate in [
         pair.gate(),
         pair.gate_at(&other),
-        other
-            .client(Protocol::H2)
-            .with_client_cert(other.path("gate.pem")),
+        other.h2().with_client_cert(other.path("gate.pem")),
     ] {
         assert_eq!(present(&gate, &query, "").await, "matched bob");
     }
@@ -161,7 +156,7 @@ async fn an_edge_gets_certificates_only_for_the_names_that_it_was_given() {
         ("a.two.test", true),
         ("bank.test", false),
     ] {
-        let client = edge.client(Protocol::H2).with_server_name(name);
+        let client = edge.h2().with_server_name(name);
         assert_eq!(
             client
                 .try_call(http::Method::GET, "/", empty())

@@ -84,12 +84,7 @@ impl World {
         let edge = nats.edge_with("default", &invite(&centre, "one", "default").await);
         let edge = with_settable_clock(edge).start_unready().await;
         Self {
-            gate: Device::new(
-                &[url(&edge)],
-                &centre.path("data/ca.pem"),
-                &token,
-                "deadline_ms = 1000",
-            ),
+            gate: Device::new(&[url(&edge)], &centre.ca(), &token, "deadline_ms = 1000"),
             is_partitioned: false,
             has_jumped: [false; 2],
             people: [None; PEOPLE],
@@ -191,7 +186,7 @@ impl World {
                 it.is_listed_as_left = has_left;
             }
         }
-        fs::write(self.centre.path("hr.csv"), rows).unwrap();
+        self.centre.write("hr.csv", rows);
         let imported = try_command(&self.centre, "people import hr.csv").await;
         format!("import with the leaver {leaver:?}:\n{}", imported.stdout)
     }
@@ -219,7 +214,7 @@ impl World {
             [&self.centre, &self.edge][which],
             if self.has_jumped[which] { by } else { "+0" },
         );
-        fs::write(node.path("next"), by).unwrap();
+        node.write("next", by);
         fs::rename(node.path("next"), node.path("offset")).unwrap();
         format!("the clock of node {which} is at {by}")
     }
@@ -227,7 +222,7 @@ impl World {
     async fn catch_up(&mut self) -> String {
         if !self.is_partitioned {
             let tally = |node: &Node| {
-                let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+                let store = node.store();
                 store
                     .query_row("SELECT sum FROM tallies", [], |row| row.get::<_, i64>(0))
                     .ok()

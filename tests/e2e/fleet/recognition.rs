@@ -56,13 +56,7 @@ async fn an_edge_and_its_offline_gate_get_the_centres_new_templates_with_doors_w
     enrol(&pair.centre, "faint", photo(FAINT, 1)).await;
     let token = add_gate(&pair.centre, json!({ "id": "door", "rights": ["offline"] })).await;
     pair.settle().await;
-    let device = Device::new(
-        &[url(&pair.edge)],
-        &pair.centre.path("data/ca.pem"),
-        &token,
-        "",
-    )
-    .with_real_models();
+    let device = Device::new(&[url(&pair.edge)], &pair.centre.ca(), &token, "").with_real_models();
     device.sync().await;
     pair.edge.kill().await;
 

@@ -8,11 +8,11 @@ fn sites(centre: &Node, route: &str) {
     let text = format!(
         "\u{feff}[[site]]\r\nhosts = ['*']\r\n[[site.route]]\r\npath = '/'\r\n{route}\r\n{GATES}"
     );
-    std::fs::write(centre.path("sites.toml"), text).unwrap();
+    centre.write("sites.toml", text);
 }
 
 async fn says(edge: &Node) -> String {
-    edge.client(Protocol::H2).get("/").await.text().to_owned()
+    edge.h2().get("/").await.text().to_owned()
 }
 
 #[tokio::test]
@@ -78,10 +78,7 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
         "are rolled out",
     )
     .await;
-    let (client, reloads) = (
-        pair.edge.client(Protocol::H2),
-        spared.log().matches("reloaded").count(),
-    );
+    let (client, reloads) = (pair.edge.h2(), spared.log().matches("reloaded").count());
     let traffic = async {
         loop {
             client.get("/").await;
@@ -121,7 +118,7 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
     tokio::select! { () = traffic => {}, () = rollouts => {} }
 
     assert_eq!(spared.log().matches("reloaded").count(), reloads);
-    std::fs::write(pair.centre.path("whole.toml"), "workers = 2").unwrap();
+    pair.centre.write("whole.toml", "workers = 2");
     refuses(&pair.centre, "rollout whole.toml", "whole.toml:1").await;
 }
 
@@ -136,7 +133,7 @@ async fn a_purge_reaches_an_edge_that_was_away() {
         .route("cache = true")
         .start()
         .await;
-    let client = edge.client(Protocol::H2);
+    let client = edge.h2();
     let mut fetch = async |text: &'static str| {
         let response = client.start(http::Method::GET, "/page", empty());
         origin.next().await.respond(
@@ -166,7 +163,7 @@ async fn a_purge_reaches_an_edge_that_was_away() {
 async fn sites_that_would_leave_the_gates_unanswered_are_taken_back() {
     let pair = Pair::new().await;
     let text = "[[site]]\nhosts = ['*']\nroute = [{ path = '/', reply = 'new' }]";
-    std::fs::write(pair.centre.path("sites.toml"), text).unwrap();
+    pair.centre.write("sites.toml", text);
 
     let refused = try_command(&pair.centre, "rollout sites.toml --soak 5s").await;
 

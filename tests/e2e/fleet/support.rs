@@ -236,7 +236,7 @@ impl Pair {
 
     /// It trusts the centre's authority alone.
     pub fn gate_at(&self, node: &Node) -> Client {
-        let ca = Some(self.centre.path("data/ca.pem"));
+        let ca = Some(self.centre.ca());
         Client::new(Protocol::H3, node.address(Protocol::H3), ca).bearer(&self.token)
     }
 
@@ -281,9 +281,7 @@ pub async fn events(node: &Node) -> Vec<String> {
 pub async fn archived_events(centre: &Node, edges: &[&Node], gate: &str) -> Vec<String> {
     let mut markers = Vec::new();
     for edge in edges {
-        let answer = ask(&edge.client(Protocol::H3).bearer(gate), "card=404", "")
-            .await
-            .json();
+        let answer = ask(&edge.h3().bearer(gate), "card=404", "").await.json();
         markers.push(answer["trace_id"].as_str().unwrap().to_owned());
     }
     let look =

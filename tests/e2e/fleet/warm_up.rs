@@ -36,7 +36,7 @@ async fn origins_are_dialled_and_the_webhook_hears_of_a_peak_once_and_of_its_end
     };
     // It looks for a peak at its start and at each reload.
     node.reload(&far, &far).await;
-    node.client(Protocol::H2).round_trip().await;
+    node.h2().round_trip().await;
     assert_eq!(origin.connections(), 0);
 
     node.reload(&far, &near).await;
@@ -45,7 +45,7 @@ async fn origins_are_dialled_and_the_webhook_hears_of_a_peak_once_and_of_its_end
     assert_eq!(told["starts_at"].as_str().unwrap()[11..16], near[..5]);
     eventually(async || origin.connections() == 4).await;
 
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    let store = node.store();
     let noted = "SELECT 1 FROM notes WHERE name = 'peak'";
     eventually(async || store.query_row(noted, [], |_| Ok(())).is_ok()).await;
     drop(store);

@@ -14,12 +14,11 @@ async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
         "gates provision g.csv --node {} --ca data/ca.pem --out out",
         url(&node)
     );
-    std::fs::write(
-        node.path("g.csv"),
+    node.write(
+        "g.csv",
         file.replace("039;default", "039;typo")
             .replace("001;default;In", "001;default;up"),
-    )
-    .unwrap();
+    );
     let refused = try_command(&node, &line).await;
     assert!(
         ["cell C3", "cell B41"]
@@ -29,11 +28,10 @@ async fn forty_gates_get_their_files_and_one_mistake_adds_none() {
         "{refused:?}"
     );
 
-    std::fs::write(
-        node.path("g.csv"),
+    node.write(
+        "g.csv",
         encoding_rs::GBK.encode(&format!("```\n{file}\n```")).0,
-    )
-    .unwrap();
+    );
     refuses(&node, &line, "--encoding").await;
     let line = format!("{line} --encoding gbk");
     assert_eq!(

@@ -16,7 +16,7 @@ async fn shown(node: &Node) -> String {
 async fn an_order_is_done_only_when_the_gate_says_so() {
     let node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &["offline"], RELAY).await;
-    fs::write(device.path("works"), "").unwrap();
+    device.write("works", "");
     let mut gate = device.run("--reader -").await;
     eventually(async || shown(&node).await == "normal null").await;
     let mut events = Subscription::open(&node.admin(), "", "").await;
@@ -32,13 +32,13 @@ async fn an_order_is_done_only_when_the_gate_says_so() {
     assert_eq!(shown(&node).await, "null failed");
     assert_eq!(events.next().await.kind, "relay_failed");
     prints(&node, "doctor --json", "relay_failed").await;
-    fs::write(device.path("works"), "").unwrap();
+    device.write("works", "");
     command(&node, "gates hold door --minutes 5").await;
     assert_eq!(health(&node).await["faults"], json!({}));
 
     fs::remove_file(device.path("works")).unwrap();
     assert!(!try_command(&node, "gates release door").await.success);
-    fs::write(device.path("works"), "").unwrap();
+    device.write("works", "");
     eventually(async || shown(&node).await == "normal confirmed").await;
     command(&node, "gates hold door --minutes 5").await;
 
@@ -116,7 +116,7 @@ async fn frames_are_deleted_where_the_config_says_so_and_nothing_else_is() {
     let node = office(Node::with_gates()).await;
     let device = Device::at(&node, &[], "delete_frames = true").await;
     device.show(&photo(STRANGER, 1));
-    fs::write(device.path("frames/notes.txt"), "mine").unwrap();
+    device.write("frames/notes.txt", "mine");
     let mut gate = device.run("--frames frames").await;
     let count = || fs::read_dir(device.path("frames")).unwrap().count();
     eventually(async || count() == 1).await;
@@ -182,7 +182,7 @@ async fn a_copy_loses_whoever_has_left() {
     assert_eq!(device.sync().await["people"], 2);
 
     // As if the day had passed since that was set.
-    let store = rusqlite::Connection::open(node.path("data/menshen.db")).unwrap();
+    let store = node.store();
     store
         .execute(
             "UPDATE people SET ends_at = ? WHERE ends_at IS NOT NULL",
@@ -215,7 +215,7 @@ async fn one_gates_unfinished_uploads_hold_up_no_other_gate_and_no_card() {
         let _ = soon(socket.write_all(&[head.as_bytes(), &vec![0xff; size - 1]].concat())).await;
         sockets.push(socket);
     }
-    let stuck = node.client(Protocol::H3).bearer(&token);
+    let stuck = node.h3().bearer(&token);
 
     assert_eq!(present(&stuck, "", vec![0xff; 2 << 20]).await, "overloaded");
     assert_eq!(present(&stuck, "card=7", "").await, "matched ann");

@@ -23,7 +23,7 @@ async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_c
     pair.settle().await;
     let device = Device::new(
         &[url(&first)],
-        &pair.centre.path("data/ca.pem"),
+        &pair.centre.ca(),
         &token,
         "deadline_ms = 1500",
     );
@@ -54,7 +54,7 @@ async fn a_revoked_edge_does_not_make_a_valid_gate_wipe_its_replica() {
     pair.settle().await;
     let device = Device::new(
         &[url(&pair.edge)],
-        &pair.centre.path("data/ca.pem"),
+        &pair.centre.ca(),
         &token,
         "deadline_ms = 2500",
     );
@@ -74,7 +74,7 @@ async fn a_revoked_edge_does_not_make_a_valid_gate_wipe_its_replica() {
 #[tokio::test]
 async fn the_doctor_closes_its_connection() {
     let pair = Pair::new().await;
-    let (mut edge, ca) = (pair.edge, pair.centre.path("data/ca.pem"));
+    let (mut edge, ca) = (pair.edge, pair.centre.ca());
     Device::new(&[url(&edge)], &ca, &pair.token, "")
         .command("doctor --json")
         .await
@@ -110,11 +110,7 @@ async fn without_udp_everything_works_over_http2_and_the_doctor_says_so() {
     node.edit_config("quic = \"quinn\"", "quic = \"off\"");
     node.restart().await;
     let device = Device::at(&node, &["offline"], "relay = ['/bin/echo', '{action}']").await;
-    std::fs::write(
-        device.path("film"),
-        [drawing(ANN, 1), drawing(ANN, 2)].concat(),
-    )
-    .unwrap();
+    device.write("film", [drawing(ANN, 1), drawing(ANN, 2)].concat());
 
     assert_eq!(device.sync().await["people"], 2);
     assert_eq!(told(&device.attempt(drawing(ANN, 2)).await), "allow ann");

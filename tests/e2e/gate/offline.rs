@@ -202,7 +202,7 @@ async fn a_gate_with_the_right_sends_only_vectors_with_their_liveness() {
         "input": "frames", "reason": "matched", "attendance": true,
     }]);
     let gate = node
-        .client(Protocol::H3)
+        .h3()
         .bearer(&std::fs::read_to_string(device.path("token")).unwrap());
     assert_eq!(
         gate.post("/v1/outbox", forged.to_string()).await.status,

@@ -4,8 +4,7 @@ use super::*;
 
 async fn phone(node: &Node, flags: &str) -> Client {
     let added = json_of(node, &format!("phones add {flags}")).await;
-    node.client(Protocol::H2)
-        .bearer(added["token"].as_str().unwrap())
+    node.h2().bearer(added["token"].as_str().unwrap())
 }
 
 #[tokio::test]

@@ -29,8 +29,8 @@ impl Device {
         let config = format!(
             "\u{feff}nodes = {nodes:?}\r\nca = {ca:?}\ntoken_file = 'token'\nstate_dir = 'state'\n{deadline}\n{more}"
         );
-        fs::write(device.path("gate.toml"), config).unwrap();
-        fs::write(device.path("token"), token).unwrap();
+        device.write("gate.toml", config);
+        device.write("token", token);
         fs::create_dir(device.path("frames")).unwrap();
         device
     }
@@ -38,18 +38,14 @@ impl Device {
     pub fn with_real_models(self) -> Self {
         let config = fs::read_to_string(self.path("gate.toml")).unwrap();
         let models = test_data("models");
-        fs::write(
-            self.path("gate.toml"),
-            format!("{config}\nmodels = {models:?}"),
-        )
-        .unwrap();
+        self.write("gate.toml", format!("{config}\nmodels = {models:?}"));
         self
     }
 
     /// For the new gate "door", with these rights. It has the real models if the node has.
     pub async fn at(node: &Node, rights: &[&str], more: &str) -> Self {
         let token = add_gate(node, json!({ "id": "door", "rights": rights })).await;
-        let device = Self::new(&[url(node)], &node.path("data/ca.pem"), &token, more);
+        let device = Self::new(&[url(node)], &node.ca(), &token, more);
         match node.models {
             Models::Real => device.with_real_models(),
             _ => device,
@@ -58,6 +54,10 @@ impl Device {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
     }
 
     pub async fn command(&self, line: &str) -> Output {
@@ -73,7 +73,7 @@ impl Device {
     }
 
     pub async fn attempt(&self, frame: bytes::Bytes) -> Value {
-        fs::write(self.path("frame.jpg"), frame).unwrap();
+        self.write("frame.jpg", frame);
         self.command("frame.jpg").await.json()
     }
 
@@ -147,11 +147,7 @@ impl Device {
 
     /// Puts the frame in the watched folder.
     pub fn show(&self, frame: &[u8]) {
-        fs::write(
-            self.path(&format!("frames/{:x}.jpg", fastrand::u64(..))),
-            frame,
-        )
-        .unwrap();
+        self.write(&format!("frames/{:x}.jpg", fastrand::u64(..)), frame);
     }
 }
 

@@ -92,7 +92,7 @@ async fn a_pipe_of_frames_and_a_reader_together_meet_a_zone_that_wants_both() {
     for (card, expected) in [("7", "deny unknown"), ("9", "allow ann")] {
         gate.write(&photo(ANN, 2)).await;
         pace(200).await;
-        std::fs::write(device.path("reader"), format!("\x02{card}\r\n{card}\r\n")).unwrap();
+        device.write("reader", format!("\x02{card}\r\n{card}\r\n"));
         assert_eq!(told(&gate.next().await), expected);
     }
 
@@ -103,7 +103,7 @@ async fn a_pipe_of_frames_and_a_reader_together_meet_a_zone_that_wants_both() {
     );
     assert_eq!(visit.head.method, Method::POST);
     // The next answer is for the next card, so the repeated line got none.
-    std::fs::write(device.path("reader"), "404\r\n").unwrap();
+    device.write("reader", "404\r\n");
     assert_eq!(gate.next().await["reason"], "unknown_card");
     visit.respond(302, &[("location", "/login")], empty());
     eventually(async || device.log().contains("did not open: it answered 302")).await;
@@ -298,7 +298,7 @@ async fn an_old_file_in_the_folder_of_frames_admits_nobody_and_is_reported() {
     enrol(&node, "di", photo(BOB, 1)).await;
     let device = Device::at(&node, &[], "").await;
     let mut gate = device.run("--frames frames").await;
-    std::fs::write(device.path("old.jpg"), photo(ANN, 1)).unwrap();
+    device.write("old.jpg", photo(ANN, 1));
     let old = std::fs::File::open(device.path("old.jpg")).unwrap();
     old.set_modified(std::time::SystemTime::now() - ms(3_600_000))
         .unwrap();
@@ -315,7 +315,7 @@ async fn a_line_that_goes_to_the_journal_names_nobody() {
     let node = office(Node::with_models(Models::None)).await;
     command(&node, "people set ann --cards 9").await;
     let device = Device::at(&node, &[], "").await;
-    std::fs::write(device.path("reader"), "9\n").unwrap();
+    device.write("reader", "9\n");
     let journal = std::fs::File::create(device.path("journal")).unwrap();
     let about = journal.metadata().unwrap();
 

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
 
+use super::raw::RawConnection;
 use super::{Client, Models, Output, Protocol, eventually, menshen, run, soon, until, within};
 
 const EDGE_HAS_SYNCED: &str = "this edge has its campus's people and rules";
@@ -75,8 +76,26 @@ impl Node {
         self.folder.path().join(name)
     }
 
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The file with its CA's certificate.
+    pub fn ca(&self) -> PathBuf {
+        self.path("data/ca.pem")
+    }
+
+    /// Its database, for a test to read or change behind its back.
+    pub fn store(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("data/menshen.db")).unwrap()
+    }
+
     pub fn log(&self) -> String {
-        fs::read_to_string(self.path("log")).unwrap()
+        self.read("log")
     }
 
     pub async fn wait_for_log(&self, text: &str) {
@@ -115,17 +134,32 @@ impl Node {
         )
     }
 
+    pub fn h2(&self) -> Client {
+        self.client(Protocol::H2)
+    }
+
+    pub fn h3(&self) -> Client {
+        self.client(Protocol::H3)
+    }
+
+    /// A client that trusts this node's CA, of a relay, another listener or an edge.
+    pub fn client_at(&self, protocol: Protocol, address: SocketAddr) -> Client {
+        Client::new(protocol, address, Some(self.ca()))
+    }
+
+    /// A connection to the listener without TLS.
+    pub async fn connect_raw(&self) -> RawConnection {
+        RawConnection::connect(self.plain_address()).await
+    }
+
     pub fn anonymous_admin(&self) -> Client {
         Client::new(Protocol::H1, self.admin_address(), None)
     }
 
     /// A client of the admin API, with the owner's token.
     pub fn admin(&self) -> Client {
-        self.anonymous_admin().bearer(
-            fs::read_to_string(self.path("data/admin.token"))
-                .unwrap()
-                .trim(),
-        )
+        let token = self.read("data/admin.token");
+        self.anonymous_admin().bearer(token.trim())
     }
 
     /// The sum of the series whose name and labels start with this.
@@ -163,9 +197,9 @@ impl Node {
 
     /// For the next start or reload.
     pub fn edit_config(&self, from: &str, to: &str) {
-        let config = fs::read_to_string(self.path("menshen.toml")).unwrap();
+        let config = self.read("menshen.toml");
         assert!(config.contains(from));
-        fs::write(self.path("menshen.toml"), config.replace(from, to)).unwrap();
+        self.write("menshen.toml", config.replace(from, to));
     }
 
     /// Runs a command of the admin API against this node, in the node's folder.
@@ -209,6 +243,12 @@ impl Node {
         self.signal(Signal::TERM);
     }
 
+    /// Returns once it has drained, and exited with success.
+    pub async fn stop(&mut self) {
+        self.terminate().await;
+        assert!(self.exit_status().await.success());
+    }
+
     /// Edits the config and reloads it. Returns what the command printed.
     pub async fn reload(&self, from: &str, to: &str) -> String {
         self.edit_config(from, to);
@@ -236,7 +276,7 @@ impl Node {
 
     /// Writes the listeners' current ports into the config, so that a restart binds them again.
     pub fn pin_ports(&self) {
-        let config = fs::read_to_string(self.path("menshen.toml")).unwrap();
+        let config = self.read("menshen.toml");
         let pin = |config: String, index| {
             config.replacen(
                 "\naddress = \"127.0.0.1:0\"",
@@ -244,7 +284,7 @@ impl Node {
                 1,
             )
         };
-        fs::write(self.path("menshen.toml"), (0..2).fold(config, pin)).unwrap();
+        self.write("menshen.toml", (0..2).fold(config, pin));
     }
 
     /// Sends SIGKILL, and starts it again in the same folder. Its ports change.

@@ -18,7 +18,7 @@ async fn weights_share_the_requests_and_a_backup_serves_only_when_the_others_can
         c.url()
     );
     let node = Node::routing(&origins).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
 
     assert_eq!(answers(&client, 6).await, "abaaba");
     drop(a);
@@ -31,7 +31,7 @@ async fn weights_share_the_requests_and_a_backup_serves_only_when_the_others_can
 async fn by_latency_a_slow_origin_gets_few() {
     let (a, _b, node) = pair("balance = \"latency\"").await;
     a.set_delay_ms(500);
-    let names = answers(&node.client(Protocol::H2), 20).await;
+    let names = answers(&node.h2(), 20).await;
     assert_eq!(names.matches('a').count(), 1, "{names}");
 }
 
@@ -43,7 +43,7 @@ async fn by_least_requests_an_open_stream_counts_until_it_ends() {
         .route("balance = \"least_requests\"")
         .start()
         .await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let response = client.start(Method::GET, "/", empty());
     let events = busy.next().await.stream("text/event-stream");
     let response = response.await.unwrap();

@@ -11,7 +11,7 @@ use crate::harness::raw::{RawConnection, RawOrigin};
 async fn an_origin_that_fails_its_check_is_left_and_then_eased_back() {
     let (a, _b, node) =
         pair("health_check = { path = \"/up\", every = \"50ms\" }\nslow_start = \"1h\"").await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     a.set_status(500);
     node.wait_for_log("fails its health check: it answered 500")
         .await;
@@ -34,14 +34,14 @@ async fn an_origin_that_is_out_stays_out_across_an_upgrade() {
     node.edit_config("'50ms'", "'1m'");
     node.upgrade().await;
 
-    assert_eq!(answers(&node.client(Protocol::H2), 6).await, "bbbbbb");
+    assert_eq!(answers(&node.h2(), 6).await, "bbbbbb");
 }
 
 #[tokio::test]
 async fn failures_in_a_row_open_the_breaker_and_a_trial_closes_it() {
     let (a, _b, node) =
         pair("breaker = { failures = 3, rest = \"3s\" }\nslow_start = \"0s\"").await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     a.set_status(503);
     assert_eq!(answers(&client, 10).await, "abababbbbb");
     assert_eq!(node.metric("menshen_origin_breaker_opened_total").await, 1);
@@ -61,14 +61,8 @@ async fn with_every_origin_out_one_is_tried_anyway_unless_the_route_fails_fast()
             .start()
             .await;
         a.set_status(502);
-        answers(&node.client(Protocol::H2), 4).await;
-        assert!(
-            node.client(Protocol::H2)
-                .get("/")
-                .await
-                .text()
-                .contains(status)
-        );
+        answers(&node.h2(), 4).await;
+        assert!(node.h2().get("/").await.text().contains(status));
         assert_eq!(a.requests(), requests);
     }
 }
@@ -117,9 +111,7 @@ async fn a_request_that_an_origin_may_have_acted_on_is_repeated_only_if_that_is_
             b.url()
         );
         let node = Node::routing(&origins).start().await;
-        let response = node
-            .client(Protocol::H2)
-            .start(method, "/", full(noise(body)));
+        let response = node.h2().start(method, "/", full(noise(body)));
         first.next().await.read().await.unwrap();
         assert_eq!(response.await.unwrap().status(), status, "{body} {keys}");
         assert_eq!(b.requests(), u64::from(status == 200));
@@ -132,7 +124,7 @@ async fn a_post_that_crosses_the_close_of_a_pooled_connection_goes_on_another() 
     const POST: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n";
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
-    let mut client = RawConnection::connect(node.plain_address()).await;
+    let mut client = node.connect_raw().await;
     for _ in 0..50 {
         let (mut pooled, _) = tokio::join!(origin.next(), client.send(POST)).0;
         pooled.send(OK).await;
@@ -168,7 +160,7 @@ async fn a_route_that_leads_back_to_itself_is_a_loop_and_one_that_leads_to_anoth
     node.reload("127.0.0.1:1\"", &format!("{}\"", node.plain_address()))
         .await;
 
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     assert_eq!(
         soon(client.get("/loop")).await.problem(),
         (508, "loop".into())
@@ -180,7 +172,7 @@ async fn a_route_that_leads_back_to_itself_is_a_loop_and_one_that_leads_to_anoth
 #[tokio::test]
 async fn running_out_of_descriptors_refuses_what_needs_one_and_passes() {
     let (_a, _b, node) = pair("breaker.failures = 1").await;
-    let (client, pid) = (node.client(Protocol::H2), Pid::from_raw(node.pid() as i32));
+    let (client, pid) = (node.h2(), Pid::from_raw(node.pid() as i32));
     client.h2_sender().await.unwrap();
     let all = prlimit(
         pid,

@@ -68,7 +68,7 @@ async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_serv
     ));
     let _server = AbortOnDropHandle::new(tokio::spawn(dns_server(state.clone(), socket)));
     let node = node.start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     assert!(
         client
             .get("/")
@@ -113,13 +113,5 @@ async fn a_name_may_have_an_underscore() {
         socket,
     )));
 
-    assert_eq!(
-        node.start()
-            .await
-            .client(Protocol::H2)
-            .get("/")
-            .await
-            .text(),
-        "app"
-    );
+    assert_eq!(node.start().await.h2().get("/").await.text(), "app");
 }

@@ -21,7 +21,7 @@ async fn without_a_config_the_origin_has_all_of_v1_but_the_gates_calls() {
         &url,
     ];
     let node = Node::serve(tempfile::TempDir::new().unwrap(), &arguments).await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
 
     for path in ["/v1/chat/completions", "/v1/events/7"] {
         assert_eq!(client.post(path, "{}").await.header("x-target"), path);
@@ -35,9 +35,7 @@ async fn a_plain_text_grpc_origin_needs_no_setting_and_its_failures_are_counted(
     let node = Node::routing(&format!("origins = [\"http://{}\"]", origin.address))
         .start()
         .await;
-    let client = node
-        .client(Protocol::H2)
-        .with_header("content-type", "application/grpc");
+    let client = node.h2().with_header("content-type", "application/grpc");
 
     let call = client.start(Method::POST, "/a.B/C", empty());
     origin
@@ -65,9 +63,7 @@ async fn a_plain_text_grpc_origin_needs_no_setting_and_its_failures_are_counted(
 async fn a_head_is_repaired_and_a_redirect_does_not_name_the_origin() {
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
-    let response = node
-        .client(Protocol::H2)
-        .start(Method::GET, "/docs", empty());
+    let response = node.h2().start(Method::GET, "/docs", empty());
 
     let (mut wire, _) = origin.next().await;
     let head = "HTTP/1.1 301 Moved\r\nx-folded: a\r\n b\r\nx-spaced : c\r\ncontent-length: 0\r\n";
@@ -100,7 +96,7 @@ async fn a_silent_http2_connection_is_retired() {
         .limit("keep_alive = \"1s\"")
         .start()
         .await;
-    let (client, address) = (node.client(Protocol::H2), origin.address);
+    let (client, address) = (node.h2(), origin.address);
     let first = client.start(Method::GET, "/", empty());
     let mut near = soon(relay.accept()).await.unwrap().0;
     let mut far = tokio::net::TcpStream::connect(address).await.unwrap();
@@ -140,9 +136,7 @@ async fn a_post_that_crosses_an_http3_origins_goaway_is_sent_again() {
         .file("origin.pem", &identity.cert)
         .start()
         .await;
-    let response = node
-        .client(Protocol::H2)
-        .start(Method::POST, "/", full("order"));
+    let response = node.h2().start(Method::POST, "/", full("order"));
     let next = async || {
         let connection = origin.accept().await.unwrap().await.unwrap();
         let mut control = connection.open_uni().await.unwrap();
@@ -175,7 +169,7 @@ async fn a_silent_http3_connection_is_retired() {
         .limit("keep_alive = \"1s\"")
         .start()
         .await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     assert_eq!(client.get("/").await.status, 200);
 
     is_cut.store(true, Ordering::SeqCst);
@@ -199,7 +193,7 @@ async fn the_advice_for_an_origin_of_another_protocol_names_that_protocol() {
             .start()
             .await;
 
-        assert_eq!(node.client(Protocol::H2).get("/").await.status, 502);
+        assert_eq!(node.h2().get("/").await.status, 502);
 
         node.wait_for_log(advice).await;
         assert_eq!(
@@ -220,7 +214,7 @@ async fn the_advice_for_a_failed_handshake_fits_its_cause() {
             .start()
             .await;
 
-        assert_eq!(node.client(Protocol::H2).get("/").await.status, 502);
+        assert_eq!(node.h2().get("/").await.status, 502);
 
         node.wait_for_log(advice).await;
     }

@@ -52,7 +52,7 @@ async fn a_hosted_origin_gets_its_own_name_and_the_nodes_certificate_and_its_red
     .start()
     .await;
 
-    let response = node.client(Protocol::H3).start(Method::GET, "/", empty());
+    let response = node.h3().start(Method::GET, "/", empty());
     let mut stream = acceptor
         .accept(soon(socket.accept()).await.unwrap().0)
         .await
@@ -72,7 +72,7 @@ async fn a_hosted_origin_gets_its_own_name_and_the_nodes_certificate_and_its_red
 
     node.reload("origin_host", "origin_sni = \"other.test\"\norigin_host")
         .await;
-    let response = node.client(Protocol::H3).start(Method::GET, "/", empty());
+    let response = node.h3().start(Method::GET, "/", empty());
     assert!(
         acceptor
             .accept(soon(socket.accept()).await.unwrap().0)
@@ -112,7 +112,7 @@ async fn serve_gives_an_https_origin_its_own_host() {
     )
     .await;
 
-    let _response = node.client(Protocol::H2).start(Method::GET, "/", empty());
+    let _response = node.h2().start(Method::GET, "/", empty());
     assert_eq!(
         origin.next().await.header("host"),
         origin.address.to_string()

@@ -131,10 +131,7 @@ impl World {
                 .chain([99])
                 .filter(|_| self.is_up[part])
             {
-                let (gate, asked) = (
-                    self.at(part).client(Protocol::H2).bearer(&self.token),
-                    Instant::now(),
-                );
+                let (gate, asked) = (self.at(part).h2().bearer(&self.token), Instant::now());
                 let answer = ask(&gate, &format!("card=c{card}"), "").await.json();
                 let is_allowed = answer["decision"] == "allow";
                 let is_late = self.revoked.get(card).is_some_and(|at| asked > *at + BOUND);

@@ -40,7 +40,7 @@ async fn a_full_disk_is_given_back_and_memory_serves_alone() {
         .top_level(&format!("cache.dir = {:?}", disk.0.path()))
         .start()
         .await;
-    let (_files, client) = (Files::serve(origin), node.client(Protocol::H2));
+    let (_files, client) = (Files::serve(origin), node.h2());
     let paths: Vec<_> = (0..20).map(|index| format!("/300000?{index}")).collect();
 
     for path in &paths {

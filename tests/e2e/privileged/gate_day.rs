@@ -133,7 +133,7 @@ async fn every_attempt_is_answered_in_time_and_recorded_once() {
     );
     let device = Device::new(
         &urls,
-        &centre.path("data/ca.pem"),
+        &centre.ca(),
         &token,
         "links = ['wire', 'cell']\ndeadline_ms = 800",
     )

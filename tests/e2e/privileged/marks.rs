@@ -33,7 +33,7 @@ async fn every_packet_from_a_marked_listener_carries_its_mark(protocol: Protocol
         let wire = Socket::new(Domain::IPV4, Type::RAW, Some(transport)).unwrap();
         wire.set_nonblocking(true).unwrap();
 
-        let client = Client::new(protocol, address, Some(node.path("data/ca.pem")));
+        let client = node.client_at(protocol, address);
         assert_eq!(
             soon(client.post("/", noise(20_000))).await.body,
             noise(20_000)

@@ -109,7 +109,7 @@ impl Town {
         let address = format!("{SERVICE}:{}", node.address(protocol).port())
             .parse()
             .unwrap();
-        let client = Client::new(protocol, address, Some(node.path("data/ca.pem")));
+        let client = node.client_at(protocol, address);
         soon(client.connect_from(wifi.socket())).await;
         Self {
             node,

@@ -27,7 +27,7 @@ async fn packets_leave_in_batches_even_after_one_that_cannot_be_answered() {
     packet.resize(1208, 0);
     let host = SocketAddr::new(address.ip(), 0);
     wire.send_to(&packet, &host.into()).unwrap();
-    let reply = soon(node.client(Protocol::H3).post("/", noise(20_000))).await;
+    let reply = soon(node.h3().post("/", noise(20_000))).await;
     assert_eq!(reply.body, noise(20_000));
 
     let (mut packet, mut largest) = (vec![0; 1 << 16], 0);

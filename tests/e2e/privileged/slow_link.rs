@@ -33,7 +33,7 @@ async fn an_answer_does_not_wait_behind_downloads(protocol: Protocol) {
     let node = Building::with(setup, protocol).await.node;
     let token = add_gate(&node, serde_json::json!({ "id": "far" })).await;
     let address = ([192, 168, 1, 1], node.address(protocol).port()).into();
-    let gate = Client::new(protocol, address, Some(node.path("data/ca.pem"))).bearer(&token);
+    let gate = node.client_at(protocol, address).bearer(&token);
     lobby.enter();
     if protocol != Protocol::H2 {
         soon(gate.connect_from(lobby.socket())).await;

@@ -13,7 +13,7 @@ async fn the_doctor_sees_retransmits_on_a_link_whose_queue_overflows() {
     namespace.ip("link set lo mtu 1500");
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).route("cache = true").start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let response = client.start(http::Method::GET, "/", empty());
     let lasting = [("cache-control", "max-age=600")];
     origin

@@ -38,7 +38,7 @@ async fn cut_and_mend(uplinks: [&str; 2], silently: bool) {
         uplinks[1]
     ));
     let node = node.start().await;
-    let client = node.client(Protocol::H3);
+    let client = node.h3();
     let source = async || {
         let reply = client.get("/").await;
         assert_eq!(reply.status, 200, "{reply:?}");

@@ -22,7 +22,7 @@ async fn ambiguous_framing_is_refused_and_ends_the_connection() {
         ("X: folded\r\n Transfer-Encoding: chunked", 400),
         ("X: a\0b", 400),
     ] {
-        let mut wire = RawConnection::connect(node.plain_address()).await;
+        let mut wire = node.connect_raw().await;
         wire.send(format!("POST / HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n0\r\n\r\nGET /smuggled HTTP/1.1\r\nHost: a\r\n\r\n")).await;
 
         let answers = wire.read_to_end().await.unwrap();
@@ -50,7 +50,7 @@ async fn a_bad_target_or_host_is_refused() {
         ("GET a HTTP/1.1\r\nHost: a", 400),
         ("CONNECT a:1 HTTP/1.1\r\nHost: a:1", 501),
     ] {
-        let mut wire = RawConnection::connect(node.plain_address()).await;
+        let mut wire = node.connect_raw().await;
         let answer = wire.send(format!("{head}\r\n\r\n")).await.read_head().await;
         assert!(
             answer.starts_with(&format!("HTTP/1.1 {status} ")),
@@ -70,7 +70,7 @@ async fn a_bad_chunk_never_completes_the_request() {
         "1\nx\n0\n\n",
         "fffffffffffffffff\r\n",
     ] {
-        let mut wire = RawConnection::connect(node.plain_address()).await;
+        let mut wire = node.connect_raw().await;
         wire.send("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n")
             .await;
         let mut visit = origin.next().await;
@@ -96,10 +96,7 @@ async fn a_dribbled_head_gets_a_408_while_an_idle_connection_lives_on() {
         .start()
         .await;
     let request = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
-    let (mut dribbler, mut idler) = (
-        RawConnection::connect(node.plain_address()).await,
-        RawConnection::connect(node.plain_address()).await,
-    );
+    let (mut dribbler, mut idler) = (node.connect_raw().await, node.connect_raw().await);
     dribbler.send(request).await.read_head().await;
     idler.send(request).await.read_head().await;
 

@@ -34,7 +34,7 @@ fn field(name: &str, value: &str) -> Vec<u8> {
 }
 
 async fn connect(node: &Node) -> RawConnection {
-    let mut wire = RawConnection::connect(node.plain_address()).await;
+    let mut wire = node.connect_raw().await;
     wire.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         .await
         .send(frame(4, 0, 0, b""))

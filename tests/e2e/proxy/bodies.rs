@@ -158,7 +158,7 @@ async fn an_http10_client_sees_a_reset_where_a_close_would_mean_the_end() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
     for whole in [true, false] {
-        let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+        let mut wire = node.connect_raw().await;
         wire.send("GET / HTTP/1.0\r\n\r\n").await;
         let download = origin.next().await.stream("text/plain");
         download.send("part").await;

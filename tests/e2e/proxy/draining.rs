@@ -70,7 +70,7 @@ async fn idle_connections_do_not_hold_a_drain_up() {
     for client in &clients {
         client.get("/").await;
     }
-    let mut kept_alive = raw::RawConnection::connect(node.plain_address()).await;
+    let mut kept_alive = node.connect_raw().await;
     kept_alive
         .send("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
         .await
@@ -78,6 +78,5 @@ async fn idle_connections_do_not_hold_a_drain_up() {
         .await;
     let _mute = raw::RawConnection::connect(node.address(Protocol::H1)).await;
 
-    node.terminate().await;
-    assert!(node.exit_status().await.success());
+    node.stop().await;
 }

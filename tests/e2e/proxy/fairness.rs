@@ -54,7 +54,7 @@ async fn small_messages_wait_within_their_window() {
     );
     let node = Node::proxying(&origin).route(&guard).start().await;
     let (upload, body) = feed();
-    let response = node.client(Protocol::H2).start(Method::POST, "/", body);
+    let response = node.h2().start(Method::POST, "/", body);
     let asked = judge.next().await;
 
     for _ in 0..30_000 {

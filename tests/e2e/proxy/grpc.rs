@@ -200,7 +200,7 @@ async fn a_trailers_only_reply_stays_one_frame() {
         let request = http::Request::post("https://localhost/Missing")
             .header("content-type", "application/grpc")
             .header("te", "trailers");
-        let mut sender = node.client(Protocol::H2).h2_sender().await.unwrap();
+        let mut sender = node.h2().h2_sender().await.unwrap();
 
         let response = sender
             .send_request(request.body(()).unwrap(), true)

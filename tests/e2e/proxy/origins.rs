@@ -208,9 +208,7 @@ async fn a_request_that_an_origins_goaway_passed_over_is_sent_again_with_its_bod
         .route("origin_protocol = \"h2\"")
         .start()
         .await;
-    let _response = node
-        .client(Protocol::H2)
-        .start(Method::POST, "/", full("the body"));
+    let _response = node.h2().start(Method::POST, "/", full("the body"));
 
     for _ in 0..2 {
         let (mut wire, _) = origin.next().await;
@@ -253,7 +251,7 @@ async fn a_connection_is_not_used_again_after_its_origin_said_too_much_or_left()
     ] {
         let origin = RawOrigin::start().await;
         let node = origin.node().start().await;
-        let client = node.client(Protocol::H2);
+        let client = node.h2();
         let first = client.start(Method::GET, "/", empty());
         let (mut pooled, _) = origin.next().await;
         pooled.send(&format!("{OK}{with_answer}")).await;

@@ -53,7 +53,7 @@ async fn a_phone_has_no_coverage_for_two_minutes(protocol: Protocol) {
     let covered = is_covered.clone();
     let fate = move |_| covered.load(Ordering::SeqCst).then_some(0);
     let relay = udp_relay(node.address(protocol), fate).await;
-    let client = Client::new(protocol, relay, Some(node.path("data/ca.pem")));
+    let client = node.client_at(protocol, relay);
     let response = client.start(Method::GET, "/", empty());
     let events = origin.next().await.stream("text/event-stream");
     let mut body = response.await.unwrap().into_body();

@@ -139,7 +139,7 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
     let node = node.workers(4).start().await;
     let (address, config) = (
         node.address(Protocol::H3),
-        tls::client_config(&node.path("data/ca.pem"), "h3"),
+        tls::client_config(&node.ca(), "h3"),
     );
     let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
     let _first = first.await.unwrap();
@@ -178,7 +178,7 @@ async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
     let node = Node::proxying(&origin).start().await;
     let (address, config) = (
         node.address(Protocol::H3),
-        tls::client_config(&node.path("data/ca.pem"), "h3"),
+        tls::client_config(&node.ca(), "h3"),
     );
     let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
     let _first = first.await.unwrap();
@@ -188,9 +188,7 @@ async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
     send.finish().unwrap();
 
     node.metric_reaches("menshen_requests_total", 1).await;
-    let _later = node
-        .client(Protocol::H3)
-        .start(Method::GET, "/later", empty());
+    let _later = node.h3().start(Method::GET, "/later", empty());
     let later = origin.next().await;
     assert_eq!(later.target(), "/later");
     assert!(!origin.has_pending_request());
@@ -205,7 +203,7 @@ async fn a_client_hello_that_arrives_in_pieces_is_served(protocol: Protocol) {
     let (relay, release) = relay(node.address(protocol), 30).await;
     drop(release);
     // As large as a post-quantum key share makes it.
-    let mut config = (*tls::client_config(&node.path("data/ca.pem"), "h3")).clone();
+    let mut config = (*tls::client_config(&node.ca(), "h3")).clone();
     config.alpn_protocols.extend(vec![vec![b'x'; 200]; 8]);
 
     let (_endpoint, connecting) = quic::dial(relay, "localhost", config.into());
@@ -266,10 +264,8 @@ async fn under_a_handshake_flood_new_clients_prove_their_address_and_get_in(prot
         .start()
         .await;
     let (relay, _never_released) = relay(node.address(protocol), 0).await;
-    let config = quinn::crypto::rustls::QuicClientConfig::try_from(tls::client_config(
-        &node.path("data/ca.pem"),
-        "h3",
-    ));
+    let config =
+        quinn::crypto::rustls::QuicClientConfig::try_from(tls::client_config(&node.ca(), "h3"));
     let config = quinn::ClientConfig::new(std::sync::Arc::new(config.unwrap()));
     let flooder = quinn::Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
 
@@ -312,7 +308,7 @@ async fn an_upload_through_loss_arrives_whole(protocol: Protocol) {
         (rng.u8(..100) >= 3).then_some(0)
     })
     .await;
-    let client = Client::new(protocol, relay, Some(node.path("data/ca.pem")));
+    let client = node.client_at(protocol, relay);
 
     let _response = client.start(Method::POST, "/", full(noise(2 << 20)));
 

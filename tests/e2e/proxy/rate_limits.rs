@@ -52,7 +52,7 @@ async fn one_connection_can_use_the_whole_burst_of_a_node_with_many_workers() {
         .start()
         .await;
 
-    assert_eq!(statuses(&node.client(Protocol::H2), "/").await, [200; 40]);
+    assert_eq!(statuses(&node.h2(), "/").await, [200; 40]);
     // Each of these is a new connection, on any worker.
     assert_eq!(statuses(&node.client(Protocol::H1), "/").await, [429; 12]);
 }
@@ -94,7 +94,7 @@ async fn each_header_value_has_its_own_count_inside_the_sites() {
         origin.route("/")
     );
     let node = Node::with_sites(site).route(&route).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
 
     assert_eq!(
         statuses(&client.with_header("x-key", "a"), "/").await,
@@ -282,11 +282,7 @@ async fn a_gate_over_its_own_limit_is_told_to_fall_back() {
             .await;
         gate.json()["token"].as_str().unwrap().to_owned()
     };
-    let (noisy, quiet, client) = (
-        add("noisy").await,
-        add("quiet").await,
-        node.client(Protocol::H3),
-    );
+    let (noisy, quiet, client) = (add("noisy").await, add("quiet").await, node.h3());
 
     assert_eq!(
         statuses(&client.bearer("made-up"), "/v1/events").await,

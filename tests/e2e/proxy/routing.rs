@@ -109,7 +109,7 @@ async fn a_dual_stack_listener_serves_both_families_and_replies_from_the_address
         ("127.0.0.9", "127.0.0.1"),
     ] {
         let address = (server.parse::<std::net::IpAddr>().unwrap(), port).into();
-        let client = Client::new(protocol, address, Some(node.path("data/ca.pem")));
+        let client = node.client_at(protocol, address);
         let _response = client.start(Method::GET, "/", empty());
         assert_eq!(origin.next().await.header("x-forwarded-for"), seen_as);
     }
@@ -137,7 +137,7 @@ async fn a_listener_without_tls_takes_http1_and_prior_knowledge_http2() {
 async fn a_tls_session_resumes_on_any_worker() {
     let origin = Origin::start().await.echoing();
     let node = Node::proxying(&origin).workers(4).start().await;
-    let config = tls::client_config(&node.path("data/ca.pem"), "http/1.1");
+    let config = tls::client_config(&node.ca(), "http/1.1");
 
     for connection in 0..8 {
         let mut stream = tls::connect(node.address(Protocol::H1), "localhost", config.clone())

@@ -126,7 +126,7 @@ async fn a_response_loses_its_hop_by_hop_fields_and_gains_ours(protocol: Protoco
 async fn an_http1_request_loses_its_hop_by_hop_fields_and_its_absolute_form() {
     let mut origin = Origin::start_with(ServerProtocol::H2).await;
     let node = Node::proxying(&origin).start().await;
-    let mut wire = RawConnection::connect(node.plain_address()).await;
+    let mut wire = node.connect_raw().await;
     wire.send(
         "GET http://real.test?q HTTP/1.1\r\nHost: other.test\r\nConnection: Upgrade, X-Hop, X-Forwarded-For\r\n\
          Upgrade: h2c\r\nX-Hop: 1\r\nProxy-Authorization: secret\r\nTE: gzip, trailers\r\n\r\n",
@@ -178,7 +178,7 @@ async fn bodiless_replies_have_no_body_and_keep_the_length_that_they_describe(pr
 async fn pipelined_requests_are_answered_in_order_on_one_connection() {
     let origin = Origin::start().await.echoing();
     let node = Node::proxying(&origin).start().await;
-    let mut wire = RawConnection::connect(node.plain_address()).await;
+    let mut wire = node.connect_raw().await;
     let post =
         |body: &str| format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\n{body}");
     wire.send(

@@ -19,12 +19,12 @@ fn time(event: &Value, field: &str) -> Timestamp {
 
 /// Kills the node, and starts it without its models.
 async fn lose_models(node: &mut Node) {
-    fs::write(node.path("detector.onnx"), "not a model").unwrap();
+    node.write("detector.onnx", "not a model");
     node.restart_unready().await;
 }
 
 async fn regain_models(node: &mut Node) {
-    fs::write(node.path("detector.onnx"), synthetic::detector()).unwrap();
+    node.write("detector.onnx", synthetic::detector());
     node.restart().await;
 }
 

@@ -47,13 +47,13 @@ struct Lobby(Node);
 impl Lobby {
     async fn new(gate: Value) -> Self {
         let node = Building::new(Protocol::H3).await.node;
-        fs::write(node.path("gate.token"), add_gate(&node, gate).await).unwrap();
+        node.write("gate.token", add_gate(&node, gate).await);
         Self(node)
     }
 
     async fn attempt(&self, flags: &[&str], frames: &[Bytes]) -> Value {
         let url = format!("https://localhost:{}", self.0.address(Protocol::H3).port());
-        let (folder, ca) = (self.0.path(""), self.0.path("data/ca.pem"));
+        let (folder, ca) = (self.0.path(""), self.0.ca());
         let output = gate(&folder, &url, &ca, flags, frames).await;
         assert!(output.success, "{output:?}");
         output.json()

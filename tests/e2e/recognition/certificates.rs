@@ -34,7 +34,7 @@ async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(proto
     );
     assert_eq!(refusal(&node.client(protocol)).await, unauthorized);
     let forged = tls::Identity::new("lobby");
-    std::fs::write(node.path("forged.pem"), forged.cert + &forged.key).unwrap();
+    node.write("forged.pem", forged.cert + &forged.key);
     assert_eq!(
         refusal(
             &node

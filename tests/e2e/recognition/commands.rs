@@ -21,7 +21,7 @@ fn assert_complains(output: &Output, cause: &str) {
 async fn a_newcomer_gets_to_an_allow_with_a_saved_portrait_as_the_readme_says() {
     let node = Node::with_gates().start().await;
     let portrait = read_data("inputs/photos/same/tight-crop.jpg");
-    fs::write(node.path("me.jpg"), portrait).unwrap();
+    node.write("me.jpg", portrait);
     let port = node.address(Protocol::H3).port();
     let gate = format!("gate --node https://localhost:{port} --token-file gate.token");
     let gate = format!("{gate} --ca data/ca.pem me.jpg");
@@ -48,9 +48,9 @@ async fn a_refused_photo_is_named_and_the_others_are_enrolled() {
         .recognition("enrolment_image_size = \"1MiB\"")
         .start()
         .await;
-    fs::write(node.path("wall.jpg"), scene(&[])).unwrap();
-    fs::write(node.path("huge.jpg"), noise(16 << 20)).unwrap();
-    fs::write(node.path("bob.jpg"), drawing(BOB, 1)).unwrap();
+    node.write("wall.jpg", scene(&[]));
+    node.write("huge.jpg", noise(16 << 20));
+    node.write("bob.jpg", drawing(BOB, 1));
 
     let line = "people add bob --name Bob --consent wall.jpg huge.jpg bob.jpg --json";
     let added = try_command(&node, line).await;
@@ -70,7 +70,7 @@ async fn a_refused_photo_is_named_and_the_others_are_enrolled() {
 #[tokio::test]
 async fn people_are_added_listed_as_text_and_erased() {
     let node = admin_only().await;
-    fs::write(node.path("a.jpg"), "").unwrap();
+    node.write("a.jpg", "");
     let add = "people add 007/x --name 张\u{1b}[2J";
     command(&node, add).await;
 
@@ -140,7 +140,7 @@ async fn a_gates_token_goes_to_a_private_file_that_is_never_overwritten() {
     assert!(!node.path("b").exists());
     assert_eq!(json_of(&node, "gates list").await, json!([gate]));
 
-    let token = fs::read_to_string(node.path("a")).unwrap();
+    let token = node.read("a");
     let as_gate = node.anonymous_admin().bearer(token.trim());
     assert_eq!(as_gate.get("/v1/gates").await.status, 403);
     command(&node, "gates revoke a").await;

@@ -79,7 +79,7 @@ async fn an_id_past_the_retention_gets_a_gap_event() {
     for _ in 0..2 {
         decide(&building.gate(), drawing(ANN, 2)).await;
     }
-    let store = rusqlite::Connection::open(building.node.path("data/menshen.db")).unwrap();
+    let store = building.node.store();
     let age = "UPDATE events SET recorded_at = recorded_at - 86400000";
     store.execute(age, []).unwrap();
 
@@ -111,9 +111,7 @@ async fn a_subscriber_that_stops_reading_delays_nobody_and_misses_nothing() {
     const EVENTS: u64 = 300;
     let node = Node::with_models(Models::Synthetic).start().await;
     let bulky = json!({ "id": "🚪".repeat(128), "rights": ["events"] });
-    let gate = node
-        .client(Protocol::H2)
-        .bearer(&add_gate(&node, bulky).await);
+    let gate = node.h2().bearer(&add_gate(&node, bulky).await);
     let mut stalled = Subscription::open(&gate, "", "").await;
     let mut reading = Subscription::open(&gate, "", "").await;
     let speck = square(&scene(&[]), [0.0, 0.0], 8.0);

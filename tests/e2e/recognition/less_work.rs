@@ -80,7 +80,7 @@ async fn a_gate_with_a_region_sees_only_who_stands_in_it() {
     let building = Building::new(Protocol::H2).await;
     let left = json!({ "x": 0.0, "y": 0.0, "width": 0.5, "height": 1.0 });
     let token = add_gate(&building.node, json!({ "id": "lane", "region": left })).await;
-    let lane = building.node.client(Protocol::H2).bearer(&token);
+    let lane = building.node.h2().bearer(&token);
     let (ann, stranger) = (photo(ANN, 2), photo(STRANGER, 1));
     let pair = |left, right| scene(&[(left, 250, [70, 115]), (right, 250, [320, 115])]);
 

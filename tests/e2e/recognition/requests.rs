@@ -78,7 +78,7 @@ async fn only_a_standing_gates_token_gets_a_decision(protocol: Protocol) {
     let building = Building::synthetic(protocol).await;
     let (node, gate) = (&building.node, building.gate());
     let anyone = node.client(protocol);
-    let owner = std::fs::read_to_string(node.path("data/admin.token")).unwrap();
+    let owner = node.read("data/admin.token");
     assert_eq!(decide(&gate, drawing(ANN, 2)).await, "allow ann");
 
     assert_eq!(delete(&node.admin(), "/v1/gates/lobby").await.status, 204);

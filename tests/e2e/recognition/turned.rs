@@ -35,7 +35,7 @@ async fn a_turned_photo_is_enrolled_upright_and_a_turned_frame_is_never_matched(
 async fn the_templates_of_an_earlier_format_are_made_again_from_their_photos() {
     let mut building = Building::new(Protocol::H2).await;
     building.node.kill().await;
-    let store = rusqlite::Connection::open(building.node.path("data/menshen.db")).unwrap();
+    let store = building.node.store();
     let templates = || -> Vec<Vec<u8>> {
         let mut all = store.prepare("SELECT vector FROM templates").unwrap();
         let rows = all.query_map([], |row| row.get(0)).unwrap();

@@ -198,7 +198,7 @@ async fn only_a_trusted_balancer_may_and_must_name_its_client() {
         .start()
         .await;
     let sent = async |text: &str| {
-        let mut wire = RawConnection::connect(node.plain_address()).await;
+        let mut wire = node.connect_raw().await;
         wire.send(text).await;
         wire
     };
@@ -207,8 +207,7 @@ async fn only_a_trusted_balancer_may_and_must_name_its_client() {
     assert_eq!(origin.next().await.header("x-forwarded-for"), "2001:db8::7");
     let mut wire = RawConnection::connect(node.address(Protocol::H1)).await;
     wire.send(BLOCK).await;
-    let connector =
-        tokio_rustls::TlsConnector::from(tls::client_config(&node.path("data/ca.pem"), "http/1.1"));
+    let connector = tokio_rustls::TlsConnector::from(tls::client_config(&node.ca(), "http/1.1"));
     let mut stream = connector
         .connect("localhost".try_into().unwrap(), wire.0)
         .await

@@ -13,7 +13,7 @@ async fn a_route_loses_its_last_guard_only_by_saying_that_it_is_public() {
         .start()
         .await;
     let statuses = async |node: &Node| {
-        let client = node.client(Protocol::H2);
+        let client = node.h2();
         [
             client.get("/").await,
             client.bearer(&key).get("/").await,
@@ -180,11 +180,7 @@ async fn an_address_that_the_client_has_not_proved_is_on_no_list(protocol: Proto
         bind("127.0.0.1:0").await,
         bind("127.0.0.2:0").await,
     );
-    let client = Client::new(
-        protocol,
-        near.local_addr().unwrap(),
-        Some(node.path("data/ca.pem")),
-    );
+    let client = node.client_at(protocol, near.local_addr().unwrap());
     let is_forging = std::cell::Cell::new(false);
     let relay = async {
         let (mut up, mut down, mut sender) = ([0; 2000], [0; 2000], None);
@@ -230,7 +226,7 @@ async fn a_keys_streams_outlast_a_rename_and_end_with_the_key_or_the_route() {
         .start()
         .await;
     let mut open = async |path| {
-        let client = node.client(Protocol::H2).bearer(&key);
+        let client = node.h2().bearer(&key);
         let response = client.start(Method::GET, path, empty());
         let feed = origin.next().await.stream("text/event-stream");
         (feed, response.await.unwrap().into_body(), client)

@@ -37,7 +37,7 @@ async fn each_origin_gets_its_own_credential_and_never_anothers() {
     ));
     let node = node.start().await;
 
-    let (head, _) = through(&node.client(Protocol::H2), "/", &mut backup, &[]).await;
+    let (head, _) = through(&node.h2(), "/", &mut backup, &[]).await;
 
     assert_eq!(head.headers["authorization"], "b");
     assert!(!head.headers.contains_key("x-api-key"));
@@ -49,7 +49,7 @@ async fn a_connection_that_has_been_signed_in_belongs_to_one_client() {
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
     for scheme in ["NTLM", "Negotiate"] {
-        let mut alice = RawConnection::connect(node.plain_address()).await;
+        let mut alice = node.connect_raw().await;
         alice
             .send(format!(
                 "GET /in HTTP/1.1\r\nhost: a\r\nauthorization: {scheme} TlRM\r\n\r\n"
@@ -59,7 +59,7 @@ async fn a_connection_that_has_been_signed_in_belongs_to_one_client() {
         hers.send(OK).await;
         alice.read_head().await;
 
-        let mut bob = RawConnection::connect(node.plain_address()).await;
+        let mut bob = node.connect_raw().await;
         bob.send("GET /bob HTTP/1.1\r\nhost: a\r\n\r\n").await;
         let (_his, head) = origin.next().await;
         assert!(head.starts_with("GET /bob "));
@@ -76,12 +76,8 @@ async fn off_loopback_metrics_need_a_token_that_reads_nothing_else() {
     )
     .await;
     let address = ([127, 0, 0, 1], node.admin_address().port()).into();
-    let anyone = Client::new(Protocol::H2, address, Some(node.path("data/ca.pem")));
-    let owner = anyone.bearer(
-        std::fs::read_to_string(node.path("data/admin.token"))
-            .unwrap()
-            .trim(),
-    );
+    let anyone = node.client_at(Protocol::H2, address);
+    let owner = anyone.bearer(node.read("data/admin.token").trim());
     let made = owner
         .with_header("content-type", "application/json")
         .post("/v1/tokens", r#"{"id": "prometheus", "role": "monitor"}"#)
@@ -100,7 +96,7 @@ async fn off_loopback_metrics_need_a_token_that_reads_nothing_else() {
 async fn a_key_that_is_sent_both_ways_reaches_the_origin_in_neither() {
     let (mut origin, (key, line)) = (Origin::start().await, api_key("shop").await);
     let node = Node::proxying(&origin).route(&line).start().await;
-    let client = node.client(Protocol::H2).with_header("x-api-key", &key);
+    let client = node.h2().with_header("x-api-key", &key);
 
     for (token, passes) in [(&key[..], false), ("the-origins-own", true)] {
         let (head, _) = through(&client.bearer(token), "/", &mut origin, &[]).await;

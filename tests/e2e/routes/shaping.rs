@@ -49,7 +49,7 @@ async fn routes_that_share_a_url_do_not_share_its_cached_object() {
         .route("cache = true\nmatch_headers = { x-canary = true }")
         .start()
         .await;
-    let (client, fresh) = (node.client(Protocol::H2), [("cache-control", "max-age=60")]);
+    let (client, fresh) = (node.h2(), [("cache-control", "max-age=60")]);
     for client in [client.with_header("x-canary", "1"), client] {
         through(&client, "/", &mut origin, &fresh).await;
         assert!(client.get("/").await.header("cache-status").contains("hit"));
@@ -146,7 +146,7 @@ async fn redirects_keep_the_path_and_never_lead_to_a_host_of_the_clients_choosin
         .start()
         .await;
     let (secure, plain) = (
-        node.client(Protocol::H2),
+        node.h2(),
         Client::new(Protocol::H1, node.plain_address(), None),
     );
     let tls_url = format!(

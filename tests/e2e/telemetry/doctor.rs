@@ -34,7 +34,7 @@ async fn diagnosis(node: &Node, rule: &str, mut fault: impl AsyncFnMut()) -> Str
 async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
     let mut origin = Origin::start().await;
     let mut node = Node::proxying(&origin).start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let said = diagnosis(&node, "origin_slow", async || {
         let response = client.start(Method::GET, "/", empty());
         let visit = origin.next().await;
@@ -63,9 +63,7 @@ async fn an_origin_that_stops_compressing_is_found() {
         .route("compress = true")
         .start()
         .await;
-    let client = node
-        .client(Protocol::H2)
-        .with_header("accept-encoding", "gzip");
+    let client = node.h2().with_header("accept-encoding", "gzip");
     let mut answer = async |fields: &[(&str, &str)]| {
         let response = client.start(Method::GET, "/", empty());
         origin
@@ -265,7 +263,7 @@ async fn a_failing_site_is_found() {
     let node = Node::routing("origins = [\"http://127.0.0.1:1\"]")
         .start()
         .await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let said = diagnosis(&node, "site_failing", async || drop(client.get("/").await));
     assert!(said.await.contains("requests failed"));
 }
@@ -274,7 +272,7 @@ async fn a_failing_site_is_found() {
 async fn cookies_that_cost_a_route_its_hits_are_found() {
     let mut origin = Origin::start().await;
     let node = crate::cache::caching(&origin).start().await;
-    let client = node.client(Protocol::H2).with_header("cookie", "_ga=1");
+    let client = node.h2().with_header("cookie", "_ga=1");
     let said = diagnosis(&node, "cookies_defeat_cache", async || {
         crate::cache::miss(&client, &mut origin, "/", &[crate::cache::FRESH], "page").await;
     });

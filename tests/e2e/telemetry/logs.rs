@@ -25,7 +25,7 @@ async fn the_access_log_names_the_client_behind_a_trusted_proxy_only() {
             .top_level(&format!("trusted_proxies = ['{trusted}']"))
             .start()
             .await;
-        let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+        let mut wire = node.connect_raw().await;
         wire.send("GET / HTTP/1.1\r\nHost: a.test\r\nX-Forwarded-For: 203.0.113.7\r\n\r\n")
             .await;
         wire.read_head().await;
@@ -41,7 +41,7 @@ async fn the_access_log_is_json_without_secrets_and_follows_a_rotation() {
         .top_level("telemetry.access_log = \"access.log\"")
         .start()
         .await;
-    let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+    let mut wire = node.connect_raw().await;
     wire.send(
         "POST http://user:secret@a.test/\"x\\?token=secret HTTP/1.1\r\nHost: a.test\r\n\
          Authorization: Bearer secret\r\nCookie: secret\r\nContent-Length: 6\r\n\r\nsecret",
@@ -56,7 +56,7 @@ async fn the_access_log_is_json_without_secrets_and_follows_a_rotation() {
     assert!(!line.to_string().contains("secret"), "{line}");
 
     fs::rename(node.path("access.log"), node.path("access.log.1")).unwrap();
-    let reply = node.client(Protocol::H3).post("/next", "12345").await;
+    let reply = node.h3().post("/next", "12345").await;
     let line = lines(&node, "access.log", 1).await.remove(0);
     assert_eq!([&line["path"], &line["protocol"]], ["/next", "HTTP/3"]);
     assert_eq!(
@@ -82,7 +82,7 @@ async fn a_blocked_log_drops_and_counts_while_requests_and_usage_go_on() {
         .start()
         .await;
 
-    let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+    let mut wire = node.connect_raw().await;
     for _ in 0..REQUESTS / 50 {
         wire.send(
             "HEAD / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(49) + "GET / HTTP/1.1\r\nHost: a\r\n\r\n",
@@ -104,8 +104,7 @@ async fn a_blocked_log_drops_and_counts_while_requests_and_usage_go_on() {
     })
     .await;
     assert_eq!(usage(&node).await["requests"], REQUESTS);
-    node.terminate().await;
-    assert!(node.exit_status().await.success());
+    node.stop().await;
 }
 
 #[tokio::test]
@@ -131,8 +130,8 @@ async fn only_sampled_traces_are_exported_and_a_busy_collector_is_tried_again() 
         .top_level("telemetry.slow = \"1m\"")
         .start()
         .await;
-    node.client(Protocol::H2).get("/unsampled").await;
-    traced(&node.client(Protocol::H2)).get("/sampled").await;
+    node.h2().get("/unsampled").await;
+    traced(&node.h2()).get("/sampled").await;
 
     let mut bodies = Vec::new();
     for status in [503, 400] {
@@ -153,7 +152,7 @@ async fn a_collectors_retry_after_is_obeyed_and_its_rejected_spans_are_counted()
     let (origin, mut collector) = (Origin::start().await.echoing(), Origin::start().await);
     let otlp = format!("telemetry.otlp.url = \"http://{}\"", collector.address);
     let node = Node::proxying(&origin).top_level(&otlp).start().await;
-    traced(&node.client(Protocol::H2)).get("/").await;
+    traced(&node.h2()).get("/").await;
 
     let mut visit = collector.next().await;
     let refused = std::time::Instant::now();

@@ -16,5 +16,5 @@ pub async fn client(
         }
     };
     let relay = udp_relay(node.address(protocol), fate).await;
-    Client::new(protocol, relay, Some(node.path("data/ca.pem")))
+    node.client_at(protocol, relay)
 }

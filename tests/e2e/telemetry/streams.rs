@@ -56,7 +56,7 @@ async fn the_first_byte_is_the_first_token_and_not_the_head_or_a_comment(protoco
 async fn a_client_that_leaves_before_the_first_token_has_waited_until_then() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
-    let client = traced(&node.client(Protocol::H2));
+    let client = traced(&node.h2());
     let (_feed, body) = open(&client, &mut origin).await;
     stay_silent_for(300).await;
     drop(body);

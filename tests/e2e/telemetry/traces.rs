@@ -44,7 +44,7 @@ async fn a_slow_origin_is_named_under_the_id_that_it_was_sent(protocol: Protocol
 async fn a_slow_upload_and_a_slow_reader_are_not_blamed_on_the_origin() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
-    let (client, (upload, body)) = (traced(&node.client(Protocol::H2)), feed());
+    let (client, (upload, body)) = (traced(&node.h2()), feed());
     let response = client.start(Method::POST, "/", body);
     let mut visit = origin.next().await;
     stay_silent_for(600).await;
@@ -75,7 +75,7 @@ async fn a_slow_upload_and_a_slow_reader_are_not_blamed_on_the_origin() {
 async fn a_client_that_gives_up_leaves_a_trace_of_what_it_waited_for() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
-    let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+    let mut wire = node.connect_raw().await;
     wire.send(format!(
         "GET / HTTP/1.1\r\nHost: a\r\ntraceparent: 00-{ID}-00f067aa0ba902b7-00\r\n\r\n"
     ))
@@ -101,8 +101,8 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
         .top_level("telemetry.slow = \"1m\"")
         .start()
         .await;
-    traced(&node.client(Protocol::H2)).get("/").await;
-    let failed = node.client(Protocol::H2).get("/dead").await.json();
+    traced(&node.h2()).get("/").await;
+    let failed = node.h2().get("/dead").await.json();
     let id = failed["trace_id"].as_str().unwrap();
     node.wait_for_log(id).await;
     trace(&node).await;

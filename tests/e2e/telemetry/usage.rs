@@ -116,7 +116,7 @@ async fn a_client_that_leaves_a_large_cached_object_early_is_not_charged_for_all
 async fn cache_outcomes_are_counted_and_a_refresh_is_origin_traffic_alone() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).route("cache = true").start().await;
-    let client = node.client(Protocol::H2);
+    let client = node.h2();
     let mut fetch = async |method, path, policy| {
         let response = client.start(method, path, empty());
         origin
@@ -163,7 +163,7 @@ async fn usage_survives_a_stop_and_after_a_few_seconds_a_kill() {
     node.exit_status().await;
     node.restart().await;
 
-    node.client(Protocol::H3).post("/", "4567").await;
+    node.h3().post("/", "4567").await;
     // Read from outside, since asking the node would make it save.
     let file = rusqlite::Connection::open(node.path("data/telemetry.db")).unwrap();
     let saved = || file.query_row("SELECT sum(bytes_in) FROM usage", [], |row| row.get(0));
@@ -179,7 +179,7 @@ async fn made_up_hosts_share_one_label() {
     let origin = Origin::start().await;
     let site = format!("[[site]]\nhosts = [\"a.test\"]\n{}", origin.route("/"));
     let node = Node::with_sites(&site).start().await;
-    let mut wire = raw::RawConnection::connect(node.plain_address()).await;
+    let mut wire = node.connect_raw().await;
     let mut lines = Vec::new();
     for hosts in [0..10, 10..300] {
         for host in hosts.clone() {
@@ -198,8 +198,8 @@ async fn made_up_hosts_share_one_label() {
 async fn a_gate_has_its_own_row_whose_name_stays_text_in_csv() {
     let node = Node::with_models(Models::Synthetic).start().await;
     let token = add_gate(&node, json!({ "id": "=东门,1" })).await;
-    let reply = recognize(&node.client(Protocol::H3).bearer(&token), "not a photo").await;
-    recognize(&node.client(Protocol::H3).bearer("made-up"), "").await;
+    let reply = recognize(&node.h3().bearer(&token), "not a photo").await;
+    recognize(&node.h3().bearer("made-up"), "").await;
 
     let csv = try_command(&node, "usage --by gate --csv").await.stdout;
     let [head, row] = csv.lines().collect::<Vec<_>>()[..] else {
@@ -222,7 +222,7 @@ async fn a_site_is_found_by_any_of_its_hosts_and_an_unknown_one_is_named() {
     let hosts = "hosts = ['a.test', 'localhost', '127.0.0.1']";
     let site = format!("[[site]]\n{hosts}\n{}", origin.route("/"));
     let node = Node::with_sites(&site).start().await;
-    node.client(Protocol::H2).get("/").await;
+    node.h2().get("/").await;
 
     let found = try_command(&node, "usage --json --site LocalHost").await;
     assert_eq!(found.json()["usage"][0]["name"], "a.test");
@@ -248,7 +248,7 @@ async fn the_command_prints_a_table_csv_or_json_and_names_a_bad_period() {
             .count(),
         1
     );
-    node.client(Protocol::H2).post("/", noise(300_000)).await;
+    node.h2().post("/", noise(300_000)).await;
 
     let table = try_command(&node, "usage --since 1h").await.stdout;
     assert!(

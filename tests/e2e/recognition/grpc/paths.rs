@@ -124,10 +124,7 @@ async fn a_grpc_origin_keeps_its_reflection_but_for_a_gate() {
         "path = \"/doors/\"\nrate_limit = { per_second = 0.001, burst = 4 }",
     )
     .await;
-    let (anyone, token) = (
-        node.client(Protocol::H2),
-        add_gate(&node, json!({ "id": "lobby" })).await,
-    );
+    let (anyone, token) = (node.h2(), add_gate(&node, json!({ "id": "lobby" })).await);
 
     for path in [V1, V1_ALPHA, "/shop.v1.Shop/Buy"] {
         assert_eq!(
@@ -181,9 +178,6 @@ async fn a_route_for_the_feed_alone_or_one_for_the_service_itself_stops_the_deto
     );
     for gates in ["path = \"/v1/events\"", &elsewhere] {
         let node = beside(&origin, gates).await;
-        assert_eq!(
-            answered_by(&node.client(Protocol::H2), RECOGNIZE).await,
-            "origin"
-        );
+        assert_eq!(answered_by(&node.h2(), RECOGNIZE).await, "origin");
     }
 }

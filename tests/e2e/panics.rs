@@ -18,16 +18,10 @@ async fn one_in_a_request_costs_no_other_client_anything(protocol: Protocol) {
         .env("MENSHEN_FAULTS", ".")
         .start()
         .await;
-    let other = node.client(protocol).start(Method::GET, "/", empty());
-    let stream = origin.next().await.stream("text/event-stream");
-    let mut events = other.await.unwrap().into_body();
+    let (stream, mut events) = origin.open_events(&node.client(protocol)).await;
 
     ask_for_a_panic(&node, "request");
-    assert!(
-        soon(node.client(protocol).try_call(Method::GET, "/", empty()))
-            .await
-            .is_err()
-    );
+    assert!(soon(node.client(protocol).fails("/")).await);
 
     stream.send("data: on\n\n").await;
     assert_eq!(next_chunk(&mut events).await, "data: on\n\n");

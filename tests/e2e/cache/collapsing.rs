@@ -14,7 +14,7 @@ async fn crowd(
     let before = node.metric("menshen_requests_total").await;
     let responses: Vec<_> = clients
         .into_iter()
-        .map(|client| client.start(Method::GET, "/", empty()))
+        .map(|client| client.start_get("/"))
         .collect();
     until(async || node.metric("menshen_requests_total").await >= before + responses.len() as u64)
         .await;
@@ -35,7 +35,7 @@ async fn concurrent_misses_make_one_fetch_and_all_stream_from_it(protocol: Proto
     let node = caching(&origin).workers(4).start().await;
     let responses = crowd(&node, (0..8).map(|_| node.client(protocol))).await;
     let (download, body) = feed();
-    origin.next().await.respond(200, &[FRESH], body);
+    origin.respond(200, &[FRESH], body).await;
     download.send("first").await;
 
     let mut readers = bodies(responses).await;
@@ -78,7 +78,7 @@ async fn a_follower_takes_over_from_a_leader_that_cancels() {
 
     drop(leader);
     soon(abandoned.cancelled()).await;
-    origin.next().await.respond(200, &[FRESH], full("page"));
+    origin.respond(200, &[FRESH], full("page")).await;
     for body in bodies(followers).await {
         assert_eq!(body.collect().await.unwrap().to_bytes(), "page");
     }
@@ -122,7 +122,7 @@ async fn uncacheable_responses_and_event_streams_never_queue_behind_each_other(p
         let node = caching(&origin).start().await;
         let _first_wave = crowd(&node, (0..4).map(|_| node.client(protocol))).await;
         let (_unfinished, body) = feed();
-        origin.next().await.respond(200, headers, body);
+        origin.respond(200, headers, body).await;
 
         // None of these is answered, so none can have waited for another; nor does the next wave.
         let _second_wave = crowd(&node, (0..4).map(|_| node.client(protocol))).await;
@@ -143,7 +143,7 @@ async fn a_truncated_body_fails_for_every_reader_and_is_never_stored(protocol: P
         let node = caching(&origin).workers(2).start().await;
         let responses = crowd(&node, (0..3).map(|_| node.client(protocol))).await;
         let (download, body) = feed();
-        origin.next().await.respond(200, headers, body);
+        origin.respond(200, headers, body).await;
         download.send("part").await;
         let readers = bodies(responses).await;
 
@@ -171,7 +171,7 @@ async fn a_crowd_that_meets_an_error_is_all_served_stale_from_one_fetch() {
     miss(&node.h2(), &mut origin, "/", &headers, "old").await;
     let responses = crowd(&node, (0..5).map(|_| node.h2())).await;
 
-    origin.next().await.respond(500, &[], empty());
+    origin.respond(500, &[], empty()).await;
     for body in bodies(responses).await {
         assert_eq!(body.collect().await.unwrap().to_bytes(), "old");
     }

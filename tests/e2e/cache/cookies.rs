@@ -82,6 +82,6 @@ async fn a_route_can_ignore_cookies_and_no_cache() {
     .await;
     let _asked = client
         .with_header("cookie", "_ga=1; id=alice")
-        .start(Method::GET, "/", empty());
+        .start_get("/");
     assert_eq!(origin.next().await.header("cookie"), "id=alice");
 }

@@ -60,7 +60,7 @@ async fn what_a_write_invalidated_does_not_come_back_from_the_disk() {
     node.restart().await;
 
     let response = node.h2().start(Method::DELETE, "/", empty());
-    origin.next().await.respond(204, &[], empty());
+    origin.respond(204, &[], empty()).await;
     response.await.unwrap();
     miss(&node.h2(), &mut origin, "/", &[FRESH], "new").await;
 }

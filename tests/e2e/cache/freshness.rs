@@ -70,12 +70,12 @@ async fn a_stale_response_is_validated_and_takes_the_304s_fields(protocol: Proto
 
     let response = client
         .with_header("if-none-match", "\"the client's\"")
-        .start(Method::GET, "/", empty());
+        .start_get("/");
     let mut visit = origin.next().await;
     assert_eq!(visit.header("if-none-match"), "\"1\"");
     visit.respond(304, &[("etag", "\"1\""), ("x-a", "new")], empty());
 
-    let validated = Reply::read(response.await.unwrap()).await.unwrap();
+    let validated = reply_to(response).await;
     assert!(
         validated
             .header("cache-status")
@@ -181,7 +181,7 @@ async fn a_successful_write_invalidates_its_url_and_location(protocol: Protocol)
             ("location", "https://localhost/item"),
             ("content-location", "https://elsewhere.test/other"),
         ];
-        origin.next().await.respond(status, &named, empty());
+        origin.respond(status, &named, empty()).await;
         assert_eq!(
             response.await.unwrap().headers()["cache-status"],
             "menshen; fwd=method"
@@ -225,14 +225,13 @@ async fn the_cdn_field_and_the_route_set_lifetimes_and_keys() {
         "49"
     );
 
-    let response =
-        client
-            .with_header("x-tenant", "a")
-            .start(Method::GET, "/?utm_source=x&page=1", empty());
+    let response = client
+        .with_header("x-tenant", "a")
+        .start_get("/?utm_source=x&page=1");
     let visit = origin.next().await;
     assert_eq!(visit.target(), "/?page=1");
     visit.respond_ok("a's");
-    Reply::read(response.await.unwrap()).await.unwrap();
+    reply_to(response).await;
     assert_eq!(
         hit(
             &client.with_header("x-tenant", "a"),
@@ -260,7 +259,7 @@ async fn a_clients_own_directives_are_honoured() {
 
     assert_eq!(
         asking("only-if-cached").get("/").await.problem(),
-        (504, "not_cached".into())
+        "504 not_cached"
     );
     miss(&asking("max-age=9"), &mut origin, "/", &[FRESH], "one").await;
     miss(&asking("no-store"), &mut origin, "/", &[FRESH], "not kept").await;

@@ -141,9 +141,9 @@ async fn a_body_larger_than_memory_streams_through_at_its_readers_pace(protocol:
     const LENGTH: usize = 40 << 20;
     let mut origin = Origin::start().await;
     let node = small_memory(&origin).start().await;
-    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let response = node.client(protocol).start_get("/");
     let (download, body) = feed();
-    origin.next().await.respond(200, &[FRESH], body);
+    origin.respond(200, &[FRESH], body).await;
     let reader = response.await.unwrap().into_body();
 
     let (piece, mut sent) = (noise(1 << 18), 0);

@@ -33,12 +33,9 @@ pub async fn miss(
     headers: &[(&str, &str)],
     text: &str,
 ) -> Reply {
-    let response = client.start(Method::GET, path, empty());
-    origin
-        .next()
-        .await
-        .respond(200, headers, full(text.to_owned()));
-    Reply::read(soon(response).await.unwrap()).await.unwrap()
+    let response = client.start_get(path);
+    origin.respond(200, headers, full(text.to_owned())).await;
+    reply_to(soon(response)).await
 }
 
 /// A GET that must not reach the origin.

@@ -83,16 +83,16 @@ async fn a_personal_response_is_not_shared_with_a_client_that_was_waiting_for_it
     let client = node.h2();
     for (index, (request, response)) in PERSONAL.into_iter().enumerate() {
         let path = format!("/{index}");
-        let _alices = with(&client, request).start(Method::GET, &path, empty());
+        let _alices = with(&client, request).start_get(&path);
         let mut first = origin.next().await;
-        let bobs = client.start(Method::GET, &path, empty());
+        let bobs = client.start_get(&path);
         node.metric_reaches("menshen_requests_total", 2 * (index as u64 + 1))
             .await;
 
         first.respond(200, response, full("alice's"));
         origin.next().await.respond_ok("bob's");
         assert_eq!(
-            Reply::read(bobs.await.unwrap()).await.unwrap().text(),
+            reply_to(bobs).await.text(),
             "bob's",
             "{request:?} {response:?}"
         );
@@ -133,12 +133,11 @@ async fn a_cookie_set_by_a_304_reaches_its_client_and_no_other() {
     )
     .await;
 
-    let response = client.start(Method::GET, "/", empty());
+    let response = client.start_get("/");
     origin
-        .next()
-        .await
-        .respond(304, &[FRESH, ("set-cookie", "session=alice")], empty());
-    let alices = Reply::read(response.await.unwrap()).await.unwrap();
+        .respond(304, &[FRESH, ("set-cookie", "session=alice")], empty())
+        .await;
+    let alices = reply_to(response).await;
     assert_eq!(
         (alices.text(), alices.header("set-cookie")),
         ("page", "session=alice")
@@ -162,10 +161,9 @@ async fn neither_a_gets_body_nor_the_other_scheme_chooses_what_is_stored() {
 
     let response = secure.start(Method::GET, "/", full("page=admin"));
     origin
-        .next()
-        .await
-        .respond(200, &[FRESH], full("chosen by the body"));
-    Reply::read(response.await.unwrap()).await.unwrap();
+        .respond(200, &[FRESH], full("chosen by the body"))
+        .await;
+    reply_to(response).await;
     miss(&plain, &mut origin, "/", &[FRESH], "go to https").await;
 
     assert_eq!(

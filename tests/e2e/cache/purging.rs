@@ -81,12 +81,9 @@ async fn a_soft_purge_leaves_an_object_to_be_validated_or_served_stale() {
             node.restart().await;
         }
         let client = node.h2();
-        let response = client.start(Method::GET, "/strict", empty());
-        origin.next().await.respond(304, &[], empty());
-        assert_eq!(
-            Reply::read(response.await.unwrap()).await.unwrap().text(),
-            "old"
-        );
+        let response = client.start_get("/strict");
+        origin.respond(304, &[], empty()).await;
+        assert_eq!(reply_to(response).await.text(), "old");
         hit(&client, "/strict").await;
 
         assert_eq!(hit(&client, "/lenient").await.text(), "old");
@@ -101,7 +98,7 @@ async fn a_purge_beats_a_fill_that_is_under_way() {
             let mut origin = Origin::start().await;
             let node = caching(&origin).start().await;
             let (client, (download, body)) = (node.h2(), feed());
-            let response = client.start(Method::GET, "/a/1", empty());
+            let response = client.start_get("/a/1");
             let mut visit = origin.next().await;
             if !head_first {
                 purge(&node, words).await;
@@ -157,12 +154,12 @@ async fn purging_one_url_keeps_no_other_from_being_stored() {
 
     for index in 0..20 {
         let path = format!("/{index}");
-        let response = client.start(Method::GET, &path, empty());
+        let response = client.start_get(&path);
         let mut visit = origin.next().await;
         let order = r#"{"url": "https://localhost/other"}"#;
         assert_eq!(node.admin().post("/v1/purge", order).await.status, 200);
         visit.respond(200, &[FRESH], full("kept"));
-        Reply::read(response.await.unwrap()).await.unwrap();
+        reply_to(response).await;
 
         assert_eq!(hit(&client, &path).await.text(), "kept");
     }

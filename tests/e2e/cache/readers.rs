@@ -45,11 +45,11 @@ async fn a_stalled_reader_does_not_pace_those_who_share_its_miss() {
         .top_level("cache.memory = \"16MiB\"")
         .start()
         .await;
-    let slow = node.client(Protocol::H1).start(Method::GET, "/", empty());
+    let slow = node.client(Protocol::H1).start_get("/");
     let (download, body) = feed();
-    origin.next().await.respond(200, &[FRESH], body);
+    origin.respond(200, &[FRESH], body).await;
     let slow = slow.await.unwrap().into_body();
-    let quick = soon(node.client(Protocol::H1).start(Method::GET, "/", empty()))
+    let quick = soon(node.client(Protocol::H1).start_get("/"))
         .await
         .unwrap();
     tokio::spawn(async move {

@@ -93,7 +93,7 @@ async fn a_refresh_that_finds_the_page_gone_or_private_ends_its_stale_life() {
     miss(&client, &mut origin, "/", &[REVALIDATES, JUST_STALE], "old").await;
 
     hit(&client, "/").await;
-    origin.next().await.respond(403, &[], empty());
+    origin.respond(403, &[], empty()).await;
     let _origin = origin.echoing();
     becomes(&client, "/", "").await;
 }
@@ -124,8 +124,8 @@ async fn a_stale_response_stands_in_for_an_error_only_where_that_is_allowed(prot
         )
         .await;
 
-        let response = client.start(Method::GET, "/", empty());
-        origin.next().await.respond(503, &[], full("down"));
+        let response = client.start_get("/");
+        origin.respond(503, &[], full("down")).await;
         assert_eq!(response.await.unwrap().status(), for_503, "{said}");
 
         drop(origin);

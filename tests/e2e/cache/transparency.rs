@@ -15,7 +15,7 @@ async fn a_signed_request_reaches_the_origin_as_it_was_signed() {
 
     let _asked = client
         .with_header("authorization", signature)
-        .start(Method::GET, "/", empty());
+        .start_get("/");
 
     let visit = origin.next().await;
     assert_eq!(
@@ -54,10 +54,10 @@ async fn a_write_invalidates_its_url_from_any_route_and_for_every_key() {
 async fn cache_ttl_keeps_an_error_for_seconds() {
     let mut origin = Origin::start().await;
     let node = caching(&origin).route("cache_ttl = \"7d\"").start().await;
-    let asked = node.h2().start(Method::GET, "/", empty());
-    origin.next().await.respond(404, &[], full("not yet"));
+    let asked = node.h2().start_get("/");
+    origin.respond(404, &[], full("not yet")).await;
 
-    let reply = Reply::read(asked.await.unwrap()).await.unwrap();
+    let reply = reply_to(asked).await;
 
     let ttl = reply
         .header("cache-status")

@@ -13,9 +13,10 @@ struct Open(BodySender, Body);
 
 impl Open {
     async fn stream(client: &Client, origin: &mut Origin) -> Self {
-        let response = client.start(Method::GET, "/events", empty());
-        let feed = origin.next().await.stream("text/event-stream");
-        Self(feed, response.await.unwrap().into_body())
+        let (feed, body) = origin
+            .open_stream(client, "/events", "text/event-stream")
+            .await;
+        Self(feed, body)
     }
 
     async fn flows(&mut self) {

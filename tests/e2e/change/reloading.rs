@@ -77,12 +77,11 @@ async fn pools_the_cache_limits_and_counters_carry_over() {
         .await;
     let client = node.h2();
     let mut fetch = async |path| {
-        let response = client.start(Method::GET, path, empty());
+        let response = client.start_get(path);
         origin
-            .next()
-            .await
-            .respond(200, &[("cache-control", "max-age=60")], full("kept"));
-        Reply::read(response.await.unwrap()).await.unwrap();
+            .respond(200, &[("cache-control", "max-age=60")], full("kept"))
+            .await;
+        reply_to(response).await;
     };
     fetch("/first").await;
 
@@ -126,15 +125,7 @@ async fn a_listener_comes_goes_without_breaking_its_stream_and_comes_back(protoc
 
     let printed = node.reload(&listener("127.0.0.1:0"), "[[site]]").await;
     assert!(printed.contains(&format!("removed listener {address}")));
-    assert!(
-        soon(
-            client
-                .with_new_connection()
-                .try_call(Method::GET, "/", empty())
-        )
-        .await
-        .is_err()
-    );
+    assert!(soon(client.with_new_connection().fails("/")).await);
     stream.flows().await;
     node.reload("[[site]]", &listener(address)).await;
     assert_eq!(client.with_new_connection().get("/").await.text(), "one");
@@ -158,7 +149,7 @@ async fn changed_certificate_files_are_taken_and_a_half_written_pair_is_not(prot
     .await;
     let serves = async |file| {
         let client = Client::new(protocol, node.address(protocol), Some(node.path(file)));
-        client.try_call(Method::GET, "/", empty()).await.is_ok()
+        !client.fails("/").await
     };
 
     node.write("cert.pem", &new.cert);

@@ -95,12 +95,11 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
         .start()
         .await;
     let (client, first) = (node.h2(), node.pid());
-    let response = client.start(Method::GET, "/events/page", empty());
+    let response = client.start_get("/events/page");
     origin
-        .next()
-        .await
-        .respond(200, &[("cache-control", "max-age=600")], full("kept"));
-    Reply::read(response.await.unwrap()).await.unwrap();
+        .respond(200, &[("cache-control", "max-age=600")], full("kept"))
+        .await;
+    reply_to(response).await;
     let mut stream = Open::stream(&client, &mut origin).await;
 
     node.upgrade().await;

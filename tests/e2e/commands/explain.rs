@@ -54,7 +54,7 @@ async fn a_file_and_its_running_node_explain_what_the_node_then_does() {
         found["limits"][2]["name"],
         "/img/ bandwidth_limit by header:x-tenant"
     );
-    let _asking = node.h2().start(http::Method::GET, path, empty());
+    let _asking = node.h2().start_get(path);
     assert_eq!(found["target"], origin.next().await.target());
 }
 

@@ -31,10 +31,7 @@ async fn with_no_origin_the_front_page_says_welcome(protocol: Protocol) {
         page.text().contains("Menshen is running")
             && page.header("content-type").starts_with("text/html")
     );
-    assert_eq!(
-        client.get("/other").await.problem(),
-        (404, "no_route".into())
-    );
+    assert_eq!(client.get("/other").await.problem(), "404 no_route");
 }
 
 #[apply(every_protocol)]
@@ -69,7 +66,7 @@ async fn without_its_models_a_node_says_so_proxies_and_answers_fallback(protocol
     assert_eq!(node.anonymous_admin().get("/healthz").await.status, 200);
     assert_eq!(
         node.anonymous_admin().get("/readyz").await.problem(),
-        (503, "no_models".into())
+        "503 no_models"
     );
 }
 
@@ -137,9 +134,8 @@ async fn the_admin_api_speaks_tls_anywhere_but_on_loopback() {
 
     assert!(
         Client::new(Protocol::H1, address, None)
-            .try_call(http::Method::GET, "/healthz", empty())
+            .fails("/healthz")
             .await
-            .is_err()
     );
     assert_eq!(
         node.client_at(Protocol::H2, address)

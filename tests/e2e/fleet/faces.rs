@@ -11,7 +11,7 @@ async fn a_pinned_campus_enrols_at_its_edge_and_sends_no_face_up() {
         add_photo(&pair.centre, "ann", drawing(ANN, 1))
             .await
             .problem(),
-        (409, "campus_pinned".into())
+        "409 campus_pinned"
     );
     pair.settle().await;
 
@@ -59,7 +59,7 @@ async fn an_edge_with_no_gallery_asks_the_centre_and_falls_back_without_it() {
         add_photo(&pair.edge, "ann", drawing(ANN, 1))
             .await
             .problem(),
-        (409, "managed_at_centre".into())
+        "409 managed_at_centre"
     );
     pair.settle().await;
 

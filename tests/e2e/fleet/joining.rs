@@ -22,7 +22,7 @@ async fn a_token_works_once_and_a_revoked_edge_forgets_its_people_until_it_joins
     eventually(async || get(&pair.edge, "people").await["people"] == json!([])).await;
     assert_eq!(
         pair.edge.anonymous_admin().get("/readyz").await.problem(),
-        (503, "revoked".into())
+        "503 revoked"
     );
     command(&pair.centre, "people add cy --name Cy --cards 8").await;
     eventually(async || swipe(&pair.gate_at(&other), "8").await == "matched cy").await;
@@ -157,13 +157,6 @@ async fn an_edge_gets_certificates_only_for_the_names_that_it_was_given() {
         ("bank.test", false),
     ] {
         let client = edge.h2().with_server_name(name);
-        assert_eq!(
-            client
-                .try_call(http::Method::GET, "/", empty())
-                .await
-                .is_ok(),
-            is_trusted,
-            "{name}"
-        );
+        assert_eq!(!client.fails("/").await, is_trusted, "{name}");
     }
 }

@@ -135,13 +135,15 @@ async fn a_purge_reaches_an_edge_that_was_away() {
         .await;
     let client = edge.h2();
     let mut fetch = async |text: &'static str| {
-        let response = client.start(http::Method::GET, "/page", empty());
-        origin.next().await.respond(
-            200,
-            &[("cache-control", "max-age=600"), ("cache-tag", "news")],
-            full(text),
-        );
-        Reply::read(response.await.unwrap()).await.unwrap();
+        let response = client.start_get("/page");
+        origin
+            .respond(
+                200,
+                &[("cache-control", "max-age=600"), ("cache-tag", "news")],
+                full(text),
+            )
+            .await;
+        reply_to(response).await;
     };
     fetch("old").await;
 

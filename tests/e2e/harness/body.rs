@@ -103,16 +103,16 @@ impl Reply {
         serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
 
-    /// The status and `code` of a problem document.
-    pub fn problem(&self) -> (u16, String) {
-        assert_eq!(
-            self.header("content-type"),
-            "application/problem+json",
-            "{self:?}"
-        );
-        (
-            self.status.as_u16(),
-            self.json()["code"].as_str().unwrap().to_owned(),
-        )
+    /// The status and `code` of a problem document, as in "404 no_route".
+    pub fn problem(&self) -> String {
+        let content_type = self.header("content-type");
+        assert_eq!(content_type, "application/problem+json", "{self:?}");
+        let (status, problem) = (self.status.as_u16(), self.json());
+        format!("{status} {}", problem["code"].as_str().unwrap())
     }
+}
+
+/// The whole response to a request that was started.
+pub async fn reply_to(request: impl Future<Output = Result<Response<Body>, Error>>) -> Reply {
+    Reply::read(request.await.unwrap()).await.unwrap()
 }

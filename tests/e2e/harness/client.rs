@@ -136,6 +136,18 @@ impl Client {
         async { task.await.unwrap() }
     }
 
+    pub fn start_get(
+        &self,
+        path: &str,
+    ) -> impl Future<Output = Result<Response<Body>, Error>> + use<> {
+        self.start(Method::GET, path, empty())
+    }
+
+    /// Whether a GET ends without a whole response.
+    pub async fn fails(&self, path: &str) -> bool {
+        self.try_call(Method::GET, path, empty()).await.is_err()
+    }
+
     /// A barrier: sends a request that the node rejects itself, after all that was sent before it.
     pub async fn round_trip(&self) {
         assert_eq!(super::soon(self.get("/%00")).await.status, 400);

@@ -17,7 +17,7 @@ pub mod tls;
 pub mod tools;
 mod wait;
 
-pub use body::{Body, BodySender, Error, Reply, empty, feed, full, next_chunk};
+pub use body::{Body, BodySender, Error, Reply, empty, feed, full, next_chunk, reply_to};
 pub use client::{Client, Protocol};
 pub use command::*;
 pub use config::{Models, NodeBuilder};

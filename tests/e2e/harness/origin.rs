@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::client::Io;
 use super::quic::{h3_body, send_h3_body};
 use super::tls::Identity;
-use super::{Body, BodySender, Error, feed, full, soon};
+use super::{Body, BodySender, Client, Error, feed, full, soon};
 
 /// The streams that an HTTP/2 or HTTP/3 origin allows on one connection.
 const MAX_STREAMS: u32 = 4;
@@ -175,6 +175,28 @@ impl Origin {
     /// The next request, however long it takes.
     pub async fn wait(&mut self) -> OriginRequest {
         self.requests.recv().await.unwrap()
+    }
+
+    /// Answers the next request.
+    pub async fn respond(&mut self, status: u16, headers: &[(&str, &str)], body: Body) {
+        self.next().await.respond(status, headers, body);
+    }
+
+    /// Answers the client's GET with a stream of this type, and returns the stream's two ends.
+    pub async fn open_stream(
+        &mut self,
+        client: &Client,
+        path: &str,
+        content_type: &str,
+    ) -> (BodySender, Body) {
+        let response = client.start_get(path);
+        let feed = self.next().await.stream(content_type);
+        (feed, soon(response).await.unwrap().into_body())
+    }
+
+    /// The same for an event stream on `/`.
+    pub async fn open_events(&mut self, client: &Client) -> (BodySender, Body) {
+        self.open_stream(client, "/", "text/event-stream").await
     }
 
     pub fn has_pending_request(&self) -> bool {

@@ -44,7 +44,7 @@ async fn by_least_requests_an_open_stream_counts_until_it_ends() {
         .start()
         .await;
     let client = node.h2();
-    let response = client.start(Method::GET, "/", empty());
+    let response = client.start_get("/");
     let events = busy.next().await.stream("text/event-stream");
     let response = response.await.unwrap();
 

@@ -161,10 +161,7 @@ async fn a_route_that_leads_back_to_itself_is_a_loop_and_one_that_leads_to_anoth
         .await;
 
     let client = node.h2();
-    assert_eq!(
-        soon(client.get("/loop")).await.problem(),
-        (508, "loop".into())
-    );
+    assert_eq!(soon(client.get("/loop")).await.problem(), "508 loop");
     assert_eq!(node.metric("menshen_requests_total").await, 2);
     assert_eq!(client.get("/once/").await.text(), "end");
 }
@@ -182,9 +179,9 @@ async fn running_out_of_descriptors_refuses_what_needs_one_and_passes() {
             ..rustix::process::getrlimit(Resource::Nofile)
         },
     );
-    let waiting = node.client(Protocol::H1).start(Method::GET, "/", empty());
+    let waiting = node.client(Protocol::H1).start_get("/");
 
-    assert_eq!(client.get("/").await.problem(), (503, "overloaded".into()));
+    assert_eq!(client.get("/").await.problem(), "503 overloaded");
     node.wait_for_log("cannot accept a connection").await;
     prlimit(pid, Resource::Nofile, all.unwrap()).unwrap();
     assert_eq!(soon(waiting).await.unwrap().status(), 200);

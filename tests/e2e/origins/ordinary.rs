@@ -45,10 +45,7 @@ async fn a_plain_text_grpc_origin_needs_no_setting_and_its_failures_are_counted(
         .send_trailer("grpc-status", "13")
         .await;
 
-    assert_eq!(
-        Reply::read(call.await.unwrap()).await.unwrap().trailers["grpc-status"],
-        "13"
-    );
+    assert_eq!(reply_to(call).await.trailers["grpc-status"], "13");
     eventually(async || {
         let metrics = node.anonymous_admin().get("/metrics").await;
         metrics
@@ -63,7 +60,7 @@ async fn a_plain_text_grpc_origin_needs_no_setting_and_its_failures_are_counted(
 async fn a_head_is_repaired_and_a_redirect_does_not_name_the_origin() {
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
-    let response = node.h2().start(Method::GET, "/docs", empty());
+    let response = node.h2().start_get("/docs");
 
     let (mut wire, _) = origin.next().await;
     let head = "HTTP/1.1 301 Moved\r\nx-folded: a\r\n b\r\nx-spaced : c\r\ncontent-length: 0\r\n";
@@ -73,7 +70,7 @@ async fn a_head_is_repaired_and_a_redirect_does_not_name_the_origin() {
     ))
     .await;
 
-    let reply = Reply::read(response.await.unwrap()).await.unwrap();
+    let reply = reply_to(response).await;
     assert_eq!(
         Vec::from_iter(reply.header("x-folded").split_whitespace()),
         ["a", "b"]
@@ -97,7 +94,7 @@ async fn a_silent_http2_connection_is_retired() {
         .start()
         .await;
     let (client, address) = (node.h2(), origin.address);
-    let first = client.start(Method::GET, "/", empty());
+    let first = client.start_get("/");
     let mut near = soon(relay.accept()).await.unwrap().0;
     let mut far = tokio::net::TcpStream::connect(address).await.unwrap();
     tokio::select! {

@@ -52,7 +52,7 @@ async fn a_hosted_origin_gets_its_own_name_and_the_nodes_certificate_and_its_red
     .start()
     .await;
 
-    let response = node.h3().start(Method::GET, "/", empty());
+    let response = node.h3().start_get("/");
     let mut stream = acceptor
         .accept(soon(socket.accept()).await.unwrap().0)
         .await
@@ -72,20 +72,14 @@ async fn a_hosted_origin_gets_its_own_name_and_the_nodes_certificate_and_its_red
 
     node.reload("origin_host", "origin_sni = \"other.test\"\norigin_host")
         .await;
-    let response = node.h3().start(Method::GET, "/", empty());
+    let response = node.h3().start_get("/");
     assert!(
         acceptor
             .accept(soon(socket.accept()).await.unwrap().0)
             .await
             .is_err()
     );
-    assert_eq!(
-        Reply::read(response.await.unwrap())
-            .await
-            .unwrap()
-            .problem(),
-        (502, "origin_tls".into())
-    );
+    assert_eq!(reply_to(response).await.problem(), "502 origin_tls");
 }
 
 #[tokio::test]
@@ -112,7 +106,7 @@ async fn serve_gives_an_https_origin_its_own_host() {
     )
     .await;
 
-    let _response = node.h2().start(Method::GET, "/", empty());
+    let _response = node.h2().start_get("/");
     assert_eq!(
         origin.next().await.header("host"),
         origin.address.to_string()

@@ -128,10 +128,10 @@ impl Town {
 
     async fn carries_on(mut self, cellular_subnet: &str) {
         let (client, bulk) = (self.client.clone(), noise(12 << 20));
-        let quiet = client.start(Method::GET, "/", empty());
+        let quiet = client.start_get("/");
         let events = self.origin.next().await.stream("text/event-stream");
         let mut quiet = quiet.await.unwrap().into_body();
-        let download = client.start(Method::GET, "/", empty());
+        let download = client.start_get("/");
         self.origin.next().await.respond_ok(bulk.clone());
         let download = download.await.unwrap().into_body();
         let _upload = client.start(Method::POST, "/", full(bulk.clone()));
@@ -155,7 +155,7 @@ impl Town {
         events.send("still here").await;
         assert_eq!(next_chunk(&mut quiet).await, "still here");
 
-        let _next = client.start(Method::GET, "/", empty());
+        let _next = client.start_get("/");
         assert_eq!(
             self.origin.next().await.header("x-forwarded-for"),
             format!("{cellular_subnet}.2")
@@ -187,7 +187,7 @@ async fn quinn_follows_a_move_to_a_public_address() {
 #[ignore = "needs the right to make network namespaces"]
 async fn s2n_quic_refuses_a_move_to_a_public_address_and_counts_it() {
     let mut town = Town::new(Protocol::H3S2n, "11.5.0").await;
-    let _response = town.client.start(Method::GET, "/", empty());
+    let _response = town.client.start_get("/");
     let _visit = town.origin.next().await;
     town.client.round_trip().await;
 

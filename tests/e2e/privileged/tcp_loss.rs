@@ -14,13 +14,10 @@ async fn the_doctor_sees_retransmits_on_a_link_whose_queue_overflows() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).route("cache = true").start().await;
     let client = node.h2();
-    let response = client.start(http::Method::GET, "/", empty());
+    let response = client.start_get("/");
     let lasting = [("cache-control", "max-age=600")];
-    origin
-        .next()
-        .await
-        .respond(200, &lasting, full(noise(400_000)));
-    Reply::read(response.await.unwrap()).await.unwrap();
+    origin.respond(200, &lasting, full(noise(400_000))).await;
+    reply_to(response).await;
 
     let narrow = "qdisc add dev lo root tbf rate 20mbit burst 4k limit 8k";
     assert!(

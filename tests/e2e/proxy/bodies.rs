@@ -93,9 +93,9 @@ async fn a_response_cut_short_fails_at_the_client(protocol: Protocol) {
         let mut origin = Origin::start_with(speaks).await;
         let node = Node::proxying(&origin).start().await;
         for headers in [&[][..], &[("content-length", "100")]] {
-            let response = node.client(protocol).start(Method::GET, "/", empty());
+            let response = node.client(protocol).start_get("/");
             let (download, body) = feed();
-            origin.next().await.respond(200, headers, body);
+            origin.respond(200, headers, body).await;
             download.send("part").await;
             let mut body = response.await.unwrap().into_body();
             assert_eq!(next_chunk(&mut body).await, "part");
@@ -194,7 +194,7 @@ async fn trailers_pass_in_both_directions(protocol: Protocol) {
         download.send("down").await;
         download.send_trailer("x-sum", "2").await;
 
-        let reply = Reply::read(response.await.unwrap()).await.unwrap();
+        let reply = reply_to(response).await;
         assert_eq!(
             (reply.text(), &reply.trailers["x-sum"]),
             ("down", &"2".parse().unwrap()),
@@ -208,7 +208,7 @@ async fn trailers_pass_in_both_directions(protocol: Protocol) {
 async fn small_frames_behind_a_stalled_client_keep_no_read_buffers(protocol: Protocol) {
     let origin = raw::RawOrigin::start().await;
     let node = origin.node().start().await;
-    let opening = node.client(protocol).start(Method::GET, "/", empty());
+    let opening = node.client(protocol).start_get("/");
     let (mut wire, _) = origin.next().await;
     wire.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
         .await;

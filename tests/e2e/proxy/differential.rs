@@ -208,14 +208,7 @@ async fn compare(origin: Origin, proxied: Client, seed: u64, is_cached: bool) {
             })
         };
         if rng.u8(..10) == 0 {
-            drop(
-                soon(
-                    with(&proxied)
-                        .with_new_connection()
-                        .start(Method::GET, &path, empty()),
-                )
-                .await,
-            );
+            drop(soon(with(&proxied).with_new_connection().start_get(&path)).await);
         }
         let ask = async |client: Client| {
             let body = if method == Method::POST {

@@ -10,32 +10,27 @@ async fn a_drain_finishes_the_response_in_progress_and_takes_no_other(protocol: 
     let mut origin = Origin::start().await;
     let mut node = Node::proxying(&origin).start().await;
     let client = node.client(protocol);
-    let response = client.start(Method::GET, "/", empty());
+    let response = client.start_get("/");
     let visit = origin.next().await;
 
     node.terminate().await;
     node.wait_for_log("draining").await;
-    let refuses =
-        async |client: &Client| client.try_call(Method::GET, "/%00", empty()).await.is_err();
+    let refuses = async |client: &Client| client.fails("/%00").await;
     soon(until(async || {
         refuses(&client).await && refuses(&node.client(protocol)).await
     }))
     .await;
     assert_eq!(
         node.anonymous_admin().get("/readyz").await.problem(),
-        (503, "draining".into())
+        "503 draining"
     );
     for client in [&client, &node.client(protocol)] {
-        assert!(
-            soon(client.try_call(Method::GET, "/", empty()))
-                .await
-                .is_err()
-        );
+        assert!(soon(client.fails("/")).await);
     }
 
     let page = noise(4 << 20);
     visit.respond_ok(page.clone());
-    assert!(Reply::read(response.await.unwrap()).await.unwrap().body == page);
+    assert!(reply_to(response).await.body == page);
     assert!(node.exit_status().await.success());
     assert!(!origin.has_pending_request());
 }
@@ -47,9 +42,7 @@ async fn a_stream_that_outlasts_the_drain_is_cut_and_looks_it(protocol: Protocol
         .limit("drain_timeout = \"300ms\"")
         .start()
         .await;
-    let response = node.client(protocol).start(Method::GET, "/", empty());
-    let _events = origin.next().await.stream("text/event-stream");
-    let body = response.await.unwrap().into_body();
+    let (_events, body) = origin.open_events(&node.client(protocol)).await;
 
     node.terminate().await;
     assert!(soon(body.collect()).await.is_err());

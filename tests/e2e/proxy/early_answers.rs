@@ -16,7 +16,7 @@ async fn early_hints_reach_the_client_before_the_response_exists(protocol: Proto
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
     let client = node.client(protocol);
-    let response = client.start(Method::GET, "/", empty());
+    let response = client.start_get("/");
     let (mut wire, _) = origin.next().await;
 
     wire.send("HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n")
@@ -26,10 +26,7 @@ async fn early_hints_reach_the_client_before_the_response_exists(protocol: Proto
 
     wire.send("HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
         .await;
-    assert_eq!(
-        Reply::read(response.await.unwrap()).await.unwrap().text(),
-        "ok"
-    );
+    assert_eq!(reply_to(response).await.text(), "ok");
     assert_eq!(interim_statuses(&client, 2).await, [103, 102]);
 }
 
@@ -73,9 +70,9 @@ async fn an_origin_that_refuses_on_the_head_spares_the_client_its_upload(protoco
         let client = node.client(protocol).with_header("expect", "100-continue");
         let (_upload, body) = feed();
         let response = client.start(Method::POST, "/", body);
-        origin.next().await.respond(401, &[], full("who?"));
+        origin.respond(401, &[], full("who?")).await;
 
-        let reply = soon(Reply::read(response.await.unwrap())).await.unwrap();
+        let reply = soon(reply_to(response)).await;
         assert_eq!(
             (reply.status.as_u16(), reply.text(), client.interim().len()),
             (401, "who?", 0)
@@ -101,9 +98,7 @@ async fn a_refusal_in_the_middle_of_an_upload_reaches_the_client(protocol: Proto
         // Over HTTP/1.1 this closes the connection on unread bytes, which resets it.
         drop(visit);
 
-        let reply = soon(Reply::read(soon(response).await.unwrap()))
-            .await
-            .unwrap();
+        let reply = soon(reply_to(response)).await;
         assert_eq!(
             (reply.status.as_u16(), reply.text()),
             (413, "too much"),
@@ -121,10 +116,7 @@ async fn an_origin_that_accepts_early_still_gets_the_whole_upload(protocol: Prot
         let response = client.start(Method::POST, "/", body);
         let mut visit = origin.next().await;
         visit.respond(202, &[], full("go on"));
-        assert_eq!(
-            Reply::read(response.await.unwrap()).await.unwrap().text(),
-            "go on"
-        );
+        assert_eq!(reply_to(response).await.text(), "go on");
 
         upload.send("the rest").await;
         drop(upload);
@@ -141,7 +133,7 @@ async fn a_switch_of_protocols_from_an_http2_origin_goes_no_further(protocol: Pr
     ));
     let node = node.start().await;
     let client = node.client(protocol);
-    let response = client.start(Method::GET, "/", empty());
+    let response = client.start_get("/");
     let socket = soon(origin.accept()).await.unwrap().0;
     let mut connection = soon(h2::server::handshake(socket)).await.unwrap();
     let (_, mut answer) = soon(connection.accept()).await.unwrap().unwrap();

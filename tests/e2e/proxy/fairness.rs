@@ -35,7 +35,7 @@ async fn cancelling_responses_that_have_begun_is_no_flood(protocol: Protocol) {
     let client = node.client(protocol);
 
     for _ in 0..30 {
-        let response = client.start(Method::GET, "/tile", empty());
+        let response = client.start_get("/tile");
         let tile = origin.next().await.stream("image/png");
         tile.send("some").await;
         drop(response.await.unwrap());
@@ -63,12 +63,5 @@ async fn small_messages_wait_within_their_window() {
     drop(upload);
     asked.respond_ok("");
 
-    assert_eq!(
-        Reply::read(response.await.unwrap())
-            .await
-            .unwrap()
-            .body
-            .len(),
-        960_000
-    );
+    assert_eq!(reply_to(response).await.body.len(), 960_000);
 }

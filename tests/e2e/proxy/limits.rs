@@ -52,7 +52,7 @@ async fn a_stalled_or_dribbled_upload_gets_a_408(protocol: Protocol) {
             tokio::select! { response = soon(response) => response, never = dribble => never };
         assert_eq!(
             Reply::read(response.unwrap()).await.unwrap().problem(),
-            (408, "body_timeout".into())
+            "408 body_timeout"
         );
         assert!(visit.read().await.is_err());
     }
@@ -65,9 +65,7 @@ async fn a_client_that_stops_reading_is_cut_off_and_frees_the_origin(protocol: P
         .limit("write_timeout = \"400ms\"")
         .start()
         .await;
-    let response = node.client(protocol).start(Method::GET, "/", empty());
-    let events = origin.next().await.stream("text/event-stream");
-    let body = response.await.unwrap().into_body();
+    let (events, body) = origin.open_events(&node.client(protocol)).await;
 
     let piece = noise(64 << 10);
     within(20, async { while events.send(piece.clone()).await {} }).await;
@@ -84,13 +82,12 @@ async fn a_slow_reader_is_judged_by_rate_only_when_the_length_is_declared(protoc
             .limit("min_read_rate = \"1GiB\"")
             .start()
             .await;
-        let response = node.client(protocol).start(Method::GET, "/", empty());
+        let response = node.client(protocol).start_get("/");
         let (download, body) = feed();
         let headers = [("content-length", &*LENGTH.to_string())];
         origin
-            .next()
-            .await
-            .respond(200, &headers[..usize::from(declared)], body);
+            .respond(200, &headers[..usize::from(declared)], body)
+            .await;
         download.send(noise(LENGTH)).await;
         drop(download);
 
@@ -111,14 +108,10 @@ async fn connections_past_the_limit_are_refused_until_one_ends(protocol: Protoco
         .limit("connections = 2")
         .start()
         .await;
-    let held = [(); 2].map(|()| node.client(protocol).start(Method::GET, "/", empty()));
+    let held = [(); 2].map(|()| node.client(protocol).start_get("/"));
     let _visits = [origin.next().await, origin.next().await];
 
-    assert!(
-        soon(node.client(protocol).try_call(Method::GET, "/", empty()))
-            .await
-            .is_err()
-    );
+    assert!(soon(node.client(protocol).fails("/")).await);
     assert_eq!(
         node.metric("menshen_connections_refused_total{limit=\"connections\"}")
             .await,
@@ -127,13 +120,7 @@ async fn connections_past_the_limit_are_refused_until_one_ends(protocol: Protoco
 
     drop(held);
     let _origin = origin.echoing();
-    soon(until(async || {
-        node.client(protocol)
-            .try_call(Method::GET, "/", empty())
-            .await
-            .is_ok()
-    }))
-    .await;
+    soon(until(async || !node.client(protocol).fails("/").await)).await;
 }
 
 #[apply(every_multiplexed_protocol)]
@@ -141,12 +128,10 @@ async fn streams_past_the_limit_wait_their_turn(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).limit("streams = 2").start().await;
     let client = node.client(protocol);
-    let responses = [(); 3].map(|()| client.start(Method::GET, "/", empty()));
+    let responses = [(); 3].map(|()| client.start_get("/"));
     let (first, _second) = (origin.next().await, origin.next().await);
 
-    let _later = client
-        .with_new_connection()
-        .start(Method::GET, "/later", empty());
+    let _later = client.with_new_connection().start_get("/later");
     let later = origin.next().await;
     assert_eq!(later.target(), "/later");
     assert!(!origin.has_pending_request());
@@ -164,14 +149,14 @@ async fn a_reset_flood_ends_its_connection_and_no_other(protocol: Protocol) {
         .start()
         .await;
     let (flooder, bystander) = (node.client(protocol), node.client(protocol));
-    let response = bystander.start(Method::GET, "/", empty());
+    let response = bystander.start_get("/");
     let waiting = origin.next().await;
 
     // On a busy machine a cancel may come too late to count.
     let floods = "menshen_connections_refused_total{limit=\"resets_per_minute\"}";
     let mut cancels = 0;
     loop {
-        let mut cancelled = Box::pin(flooder.start(Method::GET, "/", empty()));
+        let mut cancelled = Box::pin(flooder.start_get("/"));
         let mut visit = tokio::select! {
             visit = origin.next() => visit,
             Err(_) = &mut cancelled => break,
@@ -182,17 +167,10 @@ async fn a_reset_flood_ends_its_connection_and_no_other(protocol: Protocol) {
     }
 
     assert!(cancels > 5);
-    assert!(
-        soon(flooder.try_call(Method::GET, "/", empty()))
-            .await
-            .is_err()
-    );
+    assert!(soon(flooder.fails("/")).await);
     assert_eq!(node.metric(floods).await, 1);
     waiting.respond_ok("fine");
-    assert_eq!(
-        Reply::read(response.await.unwrap()).await.unwrap().text(),
-        "fine"
-    );
+    assert_eq!(reply_to(response).await.text(), "fine");
 }
 
 #[apply(every_multiplexed_protocol)]
@@ -206,11 +184,7 @@ async fn an_idle_connection_is_closed(protocol: Protocol) {
     assert_eq!(client.get("/").await.status, 200);
 
     stay_silent_for(2500).await;
-    assert!(
-        soon(client.try_call(Method::GET, "/", empty()))
-            .await
-            .is_err()
-    );
+    assert!(soon(client.fails("/")).await);
 }
 
 #[apply(every_protocol)]
@@ -223,8 +197,6 @@ async fn a_request_that_has_been_round_a_loop_is_stopped(protocol: Protocol) {
         .with_header("via", &["1.1 menshen"; 16].join(", "))
         .get("/")
         .await;
-    assert_eq!(
-        (reply.problem(), origin.connections()),
-        ((508, "loop".into()), 0)
-    );
+    assert_eq!(reply.problem(), "508 loop");
+    assert_eq!(origin.connections(), 0);
 }

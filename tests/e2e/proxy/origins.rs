@@ -37,7 +37,7 @@ async fn requests_in_turn_share_one_connection(protocol: Protocol) {
             let mut visit = origin.next().await;
             visit.read().await.unwrap();
             visit.respond_ok(if is_head { "" } else { "down" });
-            Reply::read(response.await.unwrap()).await.unwrap();
+            reply_to(response).await;
         }
         assert_eq!(origin.connections(), 1, "{speaks:?}");
     }
@@ -54,9 +54,7 @@ async fn streams_do_not_queue_behind_the_origins_stream_limit(protocol: Protocol
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);
 
-        let _responses: Vec<_> = (0..10)
-            .map(|_| client.start(Method::GET, "/", empty()))
-            .collect();
+        let _responses: Vec<_> = (0..10).map(|_| client.start_get("/")).collect();
         let mut open = Vec::new();
         for _ in 0..10 {
             open.push(origin.next().await);
@@ -77,15 +75,15 @@ async fn a_full_pool_waits_for_a_slot_and_then_refuses(protocol: Protocol) {
         .start()
         .await;
     let client = node.client(protocol);
-    let _first = client.start(Method::GET, "/first", empty());
+    let _first = client.start_get("/first");
     let first = origin.next().await;
 
     assert_eq!(
         soon(client.get("/refused")).await.problem(),
-        (503, "pool_full".into())
+        "503 pool_full"
     );
 
-    let _patient = client.start(Method::GET, "/patient", empty());
+    let _patient = client.start_get("/patient");
     node.metric_reaches("menshen_requests_total", 3).await;
     first.respond_ok("done");
     assert_eq!(
@@ -136,7 +134,7 @@ async fn a_failure_to_connect_says_which_kind_and_hides_the_origin(protocol: Pro
             .await;
 
         let reply = soon(node.client(protocol).get("/")).await;
-        assert_eq!(reply.problem().0, status);
+        assert_eq!(reply.problem()[..3], status.to_string());
         assert!(
             reply
                 .header("proxy-status")
@@ -156,10 +154,10 @@ async fn only_an_idempotent_request_is_sent_again_when_a_pooled_connection_close
         let origin = RawOrigin::start().await;
         let node = origin.node().start().await;
         let client = node.client(protocol);
-        let warm_up = client.start(Method::GET, "/", empty());
+        let warm_up = client.start_get("/");
         let (mut pooled, _) = origin.next().await;
         pooled.send(OK).await;
-        Reply::read(warm_up.await.unwrap()).await.unwrap();
+        reply_to(warm_up).await;
 
         let response = client.start(method, "/", full("the body"));
         pooled.read_through("the body").await;
@@ -185,16 +183,12 @@ async fn an_invalid_response_becomes_a_502(protocol: Protocol) {
         "HTTP/1.1 101 Switching Protocols\r\nUpgrade: x\r\nConnection: upgrade\r\n\r\n",
         &oversized,
     ] {
-        let response = node.client(protocol).start(Method::GET, "/", empty());
+        let response = node.client(protocol).start_get("/");
         let (mut wire, _) = origin.next().await;
         wire.send(answer).await;
 
-        let reply = Reply::read(soon(response).await.unwrap()).await.unwrap();
-        assert_eq!(
-            reply.problem(),
-            (502, "bad_origin_response".into()),
-            "{answer:.60}"
-        );
+        let reply = reply_to(soon(response)).await;
+        assert_eq!(reply.problem(), "502 bad_origin_response", "{answer:.60}");
     }
 }
 
@@ -230,12 +224,7 @@ async fn a_response_head_may_be_as_large_over_http3_as_over_http1() {
         let client = node.client(Protocol::H1);
         for (size, status) in [(60 << 10, 200), (70 << 10, 502)] {
             let large = "a".repeat(size);
-            let answer = async {
-                origin
-                    .next()
-                    .await
-                    .respond(200, &[("x-large", &large)], full("x"))
-            };
+            let answer = async { origin.respond(200, &[("x-large", &large)], full("x")).await };
             let (reply, ()) = tokio::join!(client.get("/"), answer);
             assert_eq!(reply.status, status, "{speaks:?}");
         }
@@ -252,10 +241,10 @@ async fn a_connection_is_not_used_again_after_its_origin_said_too_much_or_left()
         let origin = RawOrigin::start().await;
         let node = origin.node().start().await;
         let client = node.h2();
-        let first = client.start(Method::GET, "/", empty());
+        let first = client.start_get("/");
         let (mut pooled, _) = origin.next().await;
         pooled.send(&format!("{OK}{with_answer}")).await;
-        Reply::read(first.await.unwrap()).await.unwrap();
+        reply_to(first).await;
         pooled.send(afterwards.trim_start_matches("close")).await;
         let _open = (afterwards != "close").then_some(pooled);
         client.round_trip().await;

@@ -20,7 +20,7 @@ async fn an_origin_is_silent_for_over_a_minute(protocol: Protocol) {
         .client(protocol)
         .start(Method::POST, "/", full("prompt"));
     let thinking = origin.next().await;
-    let export = node.client(protocol).start(Method::GET, "/", empty());
+    let export = node.client(protocol).start_get("/");
     let rows = origin.next().await.stream("text/csv");
     rows.send("a\n").await;
 
@@ -30,16 +30,13 @@ async fn an_origin_is_silent_for_over_a_minute(protocol: Protocol) {
     drop(rows);
 
     for (response, text) in [(late_head, "answer"), (export, "a\nb\n")] {
-        assert_eq!(
-            Reply::read(response.await.unwrap()).await.unwrap().text(),
-            text
-        );
+        assert_eq!(reply_to(response).await.text(), text);
     }
 }
 
 async fn a_download_is_paused(protocol: Protocol) {
     let (mut origin, node) = defaults().await;
-    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let response = node.client(protocol).start_get("/");
     origin.next().await.respond_ok(noise(16 << 20));
     let response = response.await.unwrap();
 
@@ -54,9 +51,7 @@ async fn a_phone_has_no_coverage_for_two_minutes(protocol: Protocol) {
     let fate = move |_| covered.load(Ordering::SeqCst).then_some(0);
     let relay = udp_relay(node.address(protocol), fate).await;
     let client = node.client_at(protocol, relay);
-    let response = client.start(Method::GET, "/", empty());
-    let events = origin.next().await.stream("text/event-stream");
-    let mut body = response.await.unwrap().into_body();
+    let (events, mut body) = origin.open_events(&client).await;
 
     is_covered.store(false, Ordering::SeqCst);
     stay_silent_for(121_000).await;

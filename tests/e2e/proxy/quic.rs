@@ -47,10 +47,8 @@ async fn an_upload_a_download_and_a_quiet_stream_survive_a_new_address(protocol:
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).workers(4).start().await;
     let (client, bulk) = (node.client(protocol), noise(6 << 20));
-    let quiet = client.start(Method::GET, "/", empty());
-    let events = origin.next().await.stream("text/event-stream");
-    let mut quiet = quiet.await.unwrap().into_body();
-    let download = client.start(Method::GET, "/", empty());
+    let (events, mut quiet) = origin.open_events(&client).await;
+    let download = client.start_get("/");
     origin.next().await.respond_ok(bulk.clone());
     let download = download.await.unwrap().into_body();
     let _upload = client.start(Method::POST, "/", full(bulk.clone()));
@@ -64,7 +62,7 @@ async fn an_upload_a_download_and_a_quiet_stream_survive_a_new_address(protocol:
     assert!(up.unwrap() == bulk && down.unwrap().to_bytes() == bulk);
     events.send("still here").await;
     assert_eq!(next_chunk(&mut quiet).await, "still here");
-    let _next = client.start(Method::GET, "/", empty());
+    let _next = client.start_get("/");
     assert_eq!(origin.next().await.header("x-forwarded-for"), "127.0.0.2");
 }
 
@@ -73,9 +71,7 @@ async fn s2n_quic_asks_for_a_new_connection_before_its_paths_run_out() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
     let client = node.client(Protocol::H3S2n);
-    let response = client.start(Method::GET, "/", empty());
-    let events = origin.next().await.stream("text/event-stream");
-    let mut body = response.await.unwrap().into_body();
+    let (events, mut body) = origin.open_events(&client).await;
 
     for rebinds in 1..=4 {
         client.rebind(socket("127.0.0.1", USER));
@@ -83,9 +79,7 @@ async fn s2n_quic_asks_for_a_new_connection_before_its_paths_run_out() {
             .await;
         events.send("tick").await;
         assert_eq!(next_chunk(&mut body).await, "tick");
-        let refused = soon(client.try_call(Method::GET, "/%00", empty()))
-            .await
-            .is_err();
+        let refused = soon(client.fails("/%00")).await;
         assert_eq!(refused, rebinds >= 3);
     }
 
@@ -106,7 +100,7 @@ async fn a_client_that_vanishes_is_found_by_keep_alive(protocol: Protocol) {
         .start()
         .await;
     let client = node.client(protocol);
-    let response = client.start(Method::GET, "/", empty());
+    let response = client.start_get("/");
     let events = origin.next().await.stream("text/event-stream");
     let _body = response.await.unwrap();
 
@@ -188,7 +182,7 @@ async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
     send.finish().unwrap();
 
     node.metric_reaches("menshen_requests_total", 1).await;
-    let _later = node.h3().start(Method::GET, "/later", empty());
+    let _later = node.h3().start_get("/later");
     let later = origin.next().await;
     assert_eq!(later.target(), "/later");
     assert!(!origin.has_pending_request());
@@ -292,11 +286,7 @@ async fn a_restarted_node_tells_an_old_connection_at_once(protocol: Protocol) {
 
     node.pin_ports();
     node.restart().await;
-    assert!(
-        soon(client.try_call(Method::GET, "/", empty()))
-            .await
-            .is_err()
-    );
+    assert!(soon(client.fails("/")).await);
 }
 
 #[apply(both_quic_stacks)]

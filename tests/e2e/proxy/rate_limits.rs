@@ -31,7 +31,7 @@ async fn a_request_over_the_rate_is_refused_with_its_wait_and_counted(protocol: 
     assert_eq!(statuses(&client, "/").await, [200, 200]);
     let refusal = node.client(protocol).get("/").await;
 
-    assert_eq!(refusal.problem(), (429, "rate_limited".into()));
+    assert_eq!(refusal.problem(), "429 rate_limited");
     assert!((800..=1000).contains(&refusal.header("retry-after").parse::<u32>().unwrap()));
     assert!(refusal.header("proxy-status").contains("rate_limit"));
     assert_eq!(statuses(&client, "/free/").await, [200; 3]);
@@ -179,7 +179,7 @@ async fn a_stream_holds_its_seat_until_it_ends_or_is_cancelled(protocol: Protoco
     let client = node.client(protocol);
 
     for is_cancelled in [true, false] {
-        let opening = client.start(Method::GET, "/", empty());
+        let opening = client.start_get("/");
         let mut visit = origin.next().await;
         assert_eq!(client.get("/").await.status, 429);
         let feed = visit.stream("text/event-stream");
@@ -242,11 +242,13 @@ async fn a_bandwidth_limit_holds_for_streams_and_cached_bodies(protocol: Protoco
             .stream("text/event-stream")
             .send(noise(100_000))
             .await;
-        origin.next().await.respond(
-            200,
-            &[("cache-control", "max-age=600")],
-            full(noise(100_000)),
-        );
+        origin
+            .respond(
+                200,
+                &[("cache-control", "max-age=600")],
+                full(noise(100_000)),
+            )
+            .await;
     };
     let fetch = async {
         [
@@ -295,7 +297,7 @@ async fn a_gate_over_its_own_limit_is_told_to_fall_back() {
     let refusal = client.bearer(&noisy).post("/v1/recognize", "x").await;
     assert_eq!(statuses(&client.bearer(&quiet), "/v1/events").await, [403]);
 
-    assert_eq!(refusal.problem(), (429, "rate_limited".into()));
+    assert_eq!(refusal.problem(), "429 rate_limited");
     let answer = refusal.json();
     assert_eq!(
         (&answer["decision"], &answer["reason"]),

@@ -31,9 +31,7 @@ async fn the_host_chooses_the_site_and_the_longest_prefix_the_route(protocol: Pr
         ("a.test", "/x/%2e%2e//api/y?z", 1, "/api/y?z"),
         ("b.a.test", "/only/", 2, "/only/"),
     ] {
-        let _response = client
-            .with_header("host", host)
-            .start(Method::GET, path, empty());
+        let _response = client.with_header("host", host).start_get(path);
         assert_eq!(origins[chosen].next().await.target(), target);
     }
     assert_eq!(
@@ -42,7 +40,7 @@ async fn the_host_chooses_the_site_and_the_longest_prefix_the_route(protocol: Pr
             .get("/")
             .await
             .problem(),
-        (404, "no_route".into())
+        "404 no_route"
     );
     assert_eq!(
         client
@@ -50,12 +48,9 @@ async fn the_host_chooses_the_site_and_the_longest_prefix_the_route(protocol: Pr
             .get("/")
             .await
             .problem(),
-        (421, "unknown_host".into())
+        "421 unknown_host"
     );
-    assert_eq!(
-        client.get("/x/..;/api/").await.problem(),
-        (400, "bad_request".into())
-    );
+    assert_eq!(client.get("/x/..;/api/").await.problem(), "400 bad_request");
     assert_eq!(
         node.metric("menshen_requests_total{site=\"a.test\"}").await,
         5
@@ -79,7 +74,7 @@ async fn each_site_shows_its_own_certificate(protocol: Protocol) {
     let accepts = async |name, ca| {
         let client = Client::new(protocol, node.address(protocol), Some(node.path(ca)))
             .with_server_name(name);
-        client.try_call(Method::GET, "/", empty()).await.is_ok()
+        !client.fails("/").await
     };
 
     assert!(accepts("own.test", "trusted.pem").await);
@@ -110,7 +105,7 @@ async fn a_dual_stack_listener_serves_both_families_and_replies_from_the_address
     ] {
         let address = (server.parse::<std::net::IpAddr>().unwrap(), port).into();
         let client = node.client_at(protocol, address);
-        let _response = client.start(Method::GET, "/", empty());
+        let _response = client.start_get("/");
         assert_eq!(origin.next().await.header("x-forwarded-for"), seen_as);
     }
 }

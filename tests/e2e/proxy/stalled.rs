@@ -17,7 +17,7 @@ async fn stall(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).workers(1).start().await;
     let mut open = async || {
-        let response = node.client(protocol).start(Method::GET, "/", empty());
+        let response = node.client(protocol).start_get("/");
         let download = origin.next().await.stream("video/mp4");
         (download, response.await.unwrap())
     };

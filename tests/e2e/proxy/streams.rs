@@ -7,9 +7,7 @@ use crate::harness::*;
 
 /// Opens a response of this type, and passes one piece through it.
 async fn open(client: &Client, origin: &mut Origin, content_type: &str) -> (BodySender, Body) {
-    let response = client.start(Method::GET, "/", empty());
-    let feed = origin.next().await.stream(content_type);
-    let mut body = soon(response).await.unwrap().into_body();
+    let (feed, mut body) = origin.open_stream(client, "/", content_type).await;
     feed.send("one\n\n").await;
     assert_eq!(next_chunk(&mut body).await, "one\n\n");
     (feed, body)
@@ -124,7 +122,7 @@ async fn time_blocked_on_the_client_is_not_the_origins_silence(protocol: Protoco
             .start()
             .await;
         let page = noise(12 << 20);
-        let response = node.client(protocol).start(Method::GET, "/", empty());
+        let response = node.client(protocol).start_get("/");
         origin.next().await.respond_ok(page.clone());
         let response = response.await.unwrap();
 
@@ -143,11 +141,11 @@ async fn the_wait_for_a_head_names_its_setting(protocol: Protocol) {
         .route("response_timeout = \"300ms\"")
         .start()
         .await;
-    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let response = node.client(protocol).start_get("/");
     let mut visit = origin.next().await;
 
-    let reply = Reply::read(soon(response).await.unwrap()).await.unwrap();
-    assert_eq!(reply.problem(), (504, "response_timeout".into()));
+    let reply = reply_to(soon(response)).await;
+    assert_eq!(reply.problem(), "504 response_timeout");
     assert_eq!(
         reply.header("proxy-status"),
         "menshen; error=http_response_timeout; details=\"the origin did not answer within 300ms (response_timeout)\""
@@ -171,10 +169,7 @@ async fn a_slow_upload_is_not_the_origins_delay(protocol: Protocol) {
     drop(upload);
     let received = visit.read().await.unwrap();
     visit.respond_ok(received);
-    assert_eq!(
-        Reply::read(response.await.unwrap()).await.unwrap().text(),
-        "at last"
-    );
+    assert_eq!(reply_to(response).await.text(), "at last");
 }
 
 #[apply(every_protocol)]
@@ -184,7 +179,7 @@ async fn a_cancel_reaches_the_origin_before_the_head_and_in_silence(protocol: Pr
         let node = Node::proxying(&origin).start().await;
         let client = node.client(protocol);
 
-        let response = client.start(Method::GET, "/", empty());
+        let response = client.start_get("/");
         let mut visit = origin.next().await;
         drop(response);
         soon(visit.cancelled()).await;
@@ -218,9 +213,7 @@ async fn heartbeats_go_only_between_events(protocol: Protocol) {
         .route("sse_heartbeat = \"50ms\"")
         .start()
         .await;
-    let response = node.client(protocol).start(Method::GET, "/", empty());
-    let events = origin.next().await.stream("text/event-stream");
-    let mut body = response.await.unwrap().into_body();
+    let (events, mut body) = origin.open_events(&node.client(protocol)).await;
     assert!(next_chunk(&mut body).await.starts_with(":\n\n"));
 
     for piece in ["\u{feff}data: one\r\n", "data: two\r\n\r\n"] {

@@ -34,7 +34,7 @@ async fn an_origin_learns_the_client_and_believes_no_claim_of_its_own(protocol: 
         let client = claims
             .into_iter()
             .fold(client, |client, name| client.with_header(name, "forged"));
-        let _response = client.start(Method::GET, "/a%2Fb//c?d=%zz", empty());
+        let _response = client.start_get("/a%2Fb//c?d=%zz");
 
         let visit = origin.next().await;
         let authority = visit
@@ -82,7 +82,7 @@ async fn a_trusted_proxys_claims_are_kept_and_added_to(protocol: Protocol) {
         .client(protocol)
         .with_header("x-forwarded-for", "192.0.2.1")
         .with_header("x-forwarded-proto", "http");
-    let _response = client.start(Method::GET, "/", empty());
+    let _response = client.start_get("/");
 
     let visit = origin.next().await;
     assert_eq!(visit.header("x-forwarded-for"), "192.0.2.1, 127.0.0.1");
@@ -93,7 +93,7 @@ async fn a_trusted_proxys_claims_are_kept_and_added_to(protocol: Protocol) {
 async fn a_response_loses_its_hop_by_hop_fields_and_gains_ours(protocol: Protocol) {
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
-    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let response = node.client(protocol).start_get("/");
     let head = "HTTP/1.1 200 OK\r\nConnection: x-hop\r\nX-Hop: 1\r\nKeep-Alive: 5\r\nAlt-Svc: h3=\":1\"\r\n\
                 Set-Cookie: a=1\r\nSet-Cookie: b=2\r\nContent-Length: 99\r\nTransfer-Encoding: chunked\r\n\r\n";
     origin
@@ -103,7 +103,7 @@ async fn a_response_loses_its_hop_by_hop_fields_and_gains_ours(protocol: Protoco
         .send(format!("{head}2\r\nhi\r\n0\r\n\r\n"))
         .await;
 
-    let reply = Reply::read(response.await.unwrap()).await.unwrap();
+    let reply = reply_to(response).await;
     assert_eq!(reply.text(), "hi");
     assert_eq!(
         [
@@ -158,9 +158,9 @@ async fn bodiless_replies_have_no_body_and_keep_the_length_that_they_describe(pr
             (Method::GET, 304, &[]),
         ] {
             let response = client.start(method, "/", empty());
-            origin.next().await.respond(status, headers, empty());
+            origin.respond(status, headers, empty()).await;
 
-            let reply = soon(Reply::read(response.await.unwrap())).await.unwrap();
+            let reply = soon(reply_to(response)).await;
             let length = headers.first().map_or("", |(_, length)| length);
             assert_eq!(
                 (
@@ -206,10 +206,10 @@ async fn every_byte_that_a_field_may_hold_crosses_http3(protocol: Protocol) {
         .chain(('\u{80}'..='\u{10ffff}').step_by(61).take(70))
         .chain('\u{80}'..='\u{bf}')
         .collect();
-    let response =
-        node.client(protocol)
-            .with_header("x-all", &text)
-            .start(Method::GET, "/", empty());
+    let response = node
+        .client(protocol)
+        .with_header("x-all", &text)
+        .start_get("/");
 
     let mut visit = origin.next().await;
     assert_eq!(visit.head.headers["x-all"], text);
@@ -221,12 +221,12 @@ async fn every_byte_that_a_field_may_hold_crosses_http3(protocol: Protocol) {
 async fn a_trailer_that_is_for_one_hop_goes_no_further(protocol: Protocol) {
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
-    let response = node.client(protocol).start(Method::GET, "/", empty());
+    let response = node.client(protocol).start_get("/");
 
     let (mut wire, _) = origin.next().await;
     wire.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nConnection: close\r\nSum: 1\r\n\r\n").await;
 
-    let reply = soon(Reply::read(response.await.unwrap())).await.unwrap();
+    let reply = soon(reply_to(response)).await;
     assert_eq!(
         (
             reply.text(),

@@ -194,7 +194,7 @@ async fn a_refusal_is_passed_on_and_a_plain_page_opens_nothing() {
         (Protocol::H1, 200, 200),
         (Protocol::H2, 200, 502),
     ] {
-        let refuse = async { origin.next().await.respond(answer, &[], full("no")) };
+        let refuse = async { origin.respond(answer, &[], full("no")).await };
         assert_eq!(
             tokio::join!(dial(&node, protocol), refuse).0.err(),
             Some(seen)

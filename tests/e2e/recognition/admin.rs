@@ -75,7 +75,7 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
     assert_eq!(admin.get("/v1/zones").await.json()["zones"], json!(zones));
 
     assert_eq!(delete(&admin, path).await.json()["id"], "00/张");
-    assert_eq!(admin.get(path).await.problem(), (404, "not_found".into()));
+    assert_eq!(admin.get(path).await.problem(), "404 not_found");
 }
 
 #[tokio::test]
@@ -208,7 +208,7 @@ async fn a_mistake_is_a_problem_that_names_its_cause_and_changes_nothing() {
         let (method, path) = request.split_once(' ').unwrap();
         let (method, path) = (method.parse().unwrap(), format!("/v1/{path}"));
         let reply = admin.call(method, &path, full(body.to_owned())).await;
-        assert_eq!(reply.problem().0, status, "{request}: {reply:?}");
+        assert_eq!(reply.problem()[..3], status.to_string(), "{request}");
         assert!(reply.text().contains(cause), "{request}: {reply:?}");
     }
     assert_eq!(state().await, before);

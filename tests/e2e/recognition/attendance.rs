@@ -192,5 +192,5 @@ async fn a_gate_has_a_purpose_and_a_direction_and_its_access_can_count() {
         assert!(event["captured_at"].as_str().unwrap().ends_with("+08:00"));
     }
     let unset = ask(&clock, "captured_at=1970-01-01T00:00:00Z", drawing(ANN, 2)).await;
-    assert_eq!(unset.problem(), (400, "bad_request".into()));
+    assert_eq!(unset.problem(), "400 bad_request");
 }

@@ -23,7 +23,7 @@ async fn a_certificate_stands_for_its_gate_until_it_is_replaced_or_revoked(proto
         node.client(protocol).with_client_cert(node.path(file))
     };
     let refusal = async |gate: &Client| recognize(gate, drawing(ANN, 2)).await.problem();
-    let unauthorized = (401, "unauthorized".to_owned());
+    let unauthorized = "401 unauthorized";
 
     let first = certify("first.pem").await;
     assert_eq!(decide(&first, drawing(ANN, 2)).await, "allow ann");

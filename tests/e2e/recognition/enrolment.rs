@@ -28,7 +28,7 @@ async fn a_photo_with_no_plain_subject_or_the_wrong_one_is_refused() {
         ("ann", bob.clone(), 409, "different_face"),
     ] {
         let reply = add_photo(node, id, photo).await;
-        assert_eq!(reply.problem(), (status, code.into()));
+        assert_eq!(reply.problem(), format!("{status} {code}"));
     }
     assert_eq!(decide(&building.gate(), bob.clone()).await, "deny unknown");
 
@@ -91,7 +91,7 @@ async fn a_person_has_at_most_32_photos() {
 
     let refused = add_photo(&building.node, "ann", another(32)).await;
 
-    assert_eq!(refused.problem(), (409, "too_many_photos".into()));
+    assert_eq!(refused.problem(), "409 too_many_photos");
 }
 
 #[tokio::test]
@@ -104,5 +104,5 @@ async fn a_face_that_a_door_would_take_for_someone_else_is_a_duplicate() {
     // The two photos score about 0.58.
     let reply = add_photo(&node, "second", photo("00001", 2)).await;
 
-    assert_eq!(reply.problem(), (409, "duplicate_face".into()));
+    assert_eq!(reply.problem(), "409 duplicate_face");
 }

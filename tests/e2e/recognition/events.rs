@@ -53,10 +53,7 @@ async fn a_stream_needs_the_right_and_ends_with_revocation_or_a_drain(protocol: 
     let (admin, gate) = (building.node.admin(), building.gate());
     let token = add_display(&building.node).await;
     let display = building.node.client(protocol).bearer(&token);
-    assert_eq!(
-        gate.get("/v1/events").await.problem(),
-        (403, "forbidden".into())
-    );
+    assert_eq!(gate.get("/v1/events").await.problem(), "403 forbidden");
     let mut denials = Subscription::open(&display, "?decision=deny&gate=lobby", "").await;
     put(&admin, "/v1/zones/elsewhere", json!({})).await;
     let mut owners = Subscription::open(&admin, "?zone=elsewhere", "").await;

@@ -56,7 +56,7 @@ async fn a_crop_must_have_been_cut_from_the_gates_region() {
 
     for query in ["crop=true", "crop=true&region=0.5,0,0.5,1"] {
         let refused = ask(&gate, query, ann.clone()).await;
-        assert_eq!(refused.problem(), (409, "wrong_region".into()));
+        assert_eq!(refused.problem(), "409 wrong_region");
         assert_eq!(refused.json()["region"], left);
     }
     let crop = ask(
@@ -122,7 +122,7 @@ async fn a_vector_needs_the_right_the_model_and_a_fresh_nonce(protocol: Protocol
     ] {
         assert_eq!(
             send(gate, age, "", body).await.problem(),
-            (status, code.into())
+            format!("{status} {code}")
         );
     }
 

@@ -127,5 +127,5 @@ async fn a_vector_from_intels_embedder_opens_nothing() {
     let query = format!("captured_at={}", jiff::Timestamp::now());
     let reply = ask(&gate, &query, body.to_string()).await;
 
-    assert_eq!(reply.problem(), (409, "wrong_model".into()));
+    assert_eq!(reply.problem(), "409 wrong_model");
 }

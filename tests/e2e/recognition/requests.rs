@@ -56,7 +56,7 @@ async fn a_bad_request_is_refused_with_its_cause_and_recorded_nowhere(protocol: 
         let at_gate = recognize(&gate, bytes.clone()).await;
         assert!(at_gate.header("server-timing").contains("total;dur="));
         for reply in [at_gate, add_photo(&building.node, "ann", bytes).await] {
-            assert_eq!(reply.problem(), (status, code.into()));
+            assert_eq!(reply.problem(), format!("{status} {code}"));
             assert!(reply.text().contains(cause), "{reply:?}");
         }
     }
@@ -67,7 +67,7 @@ async fn a_bad_request_is_refused_with_its_cause_and_recorded_nowhere(protocol: 
         ("/v1/gates", 404, "not_found"),
     ] {
         let reply = gate.post(path, drawing(ANN, 2)).await;
-        assert_eq!(reply.problem(), (status, code.into()));
+        assert_eq!(reply.problem(), format!("{status} {code}"));
     }
     assert_eq!(gate.get("/v1/recognize").await.header("allow"), "POST");
     assert_eq!(journal(&building).await.len(), 0);
@@ -86,11 +86,11 @@ async fn only_a_standing_gates_token_gets_a_decision(protocol: Protocol) {
 
     for client in [&anyone, &anyone.bearer("guess"), &gate] {
         let reply = recognize(client, drawing(ANN, 2)).await;
-        assert_eq!(reply.problem(), (401, "unauthorized".into()));
+        assert_eq!(reply.problem(), "401 unauthorized");
         assert_eq!(reply.header("www-authenticate"), "Bearer");
     }
     let reply = recognize(&anyone.bearer(owner.trim()), drawing(ANN, 2)).await;
-    assert_eq!(reply.problem(), (403, "forbidden".into()));
+    assert_eq!(reply.problem(), "403 forbidden");
 }
 
 #[apply(every_protocol)]
@@ -107,7 +107,7 @@ async fn the_image_limits_hold_for_each_frame_and_for_all(protocol: Protocol) {
     ] {
         let (gate, body) = form(&gate, "cut", frames);
         let reply = recognize(&gate, body).await;
-        assert_eq!(reply.problem(), (413, "too_large".into()));
+        assert_eq!(reply.problem(), "413 too_large");
         assert!(reply.text().contains(cause), "{reply:?}");
     }
 
@@ -153,7 +153,7 @@ async fn without_models_a_gate_is_told_to_fall_back(protocol: Protocol) {
     assert_eq!(reply.status, 503);
     assert_eq!(gist(&reply.json()), "fallback unavailable");
     let refused = add_photo(&node, "ann", scene(&[])).await;
-    assert_eq!(refused.problem(), (503, "unavailable".into()));
+    assert_eq!(refused.problem(), "503 unavailable");
 }
 
 #[apply(every_protocol)]
@@ -174,6 +174,6 @@ async fn an_upload_that_stalls_gets_a_408_from_both_apis(protocol: Protocol) {
     for (client, path) in [(gate, "/v1/recognize"), (node.admin(), "/v1/gates")] {
         let (_stalled, body) = feed();
         let reply = soon(client.call(http::Method::POST, path, body)).await;
-        assert_eq!(reply.problem(), (408, "body_timeout".into()));
+        assert_eq!(reply.problem(), "408 body_timeout");
     }
 }

@@ -44,7 +44,7 @@ async fn a_key_serves_one_request_of_one_gate_while_its_allow_holds(protocol: Pr
     let other_frame = recognize(&gate, drawing(ANN, 3)).await;
     let other_purpose = gate.post("/v1/recognize?purpose=attendance", drawing(ANN, 2));
     for reply in [other_frame, other_purpose.await] {
-        assert_eq!(reply.problem(), (422, "idempotency_key_reused".into()));
+        assert_eq!(reply.problem(), "422 idempotency_key_reused");
     }
     let long = building
         .gate()

@@ -174,7 +174,7 @@ async fn the_proxy_and_the_engine_wait_for_each_other_in_neither_direction(proto
 
     let mut downloads = Vec::new();
     for _ in 0..4 {
-        let response = gate.start(Method::GET, "/bulk", empty());
+        let response = gate.start_get("/bulk");
         let (endless, piece) = (
             origin.next().await.stream("application/octet-stream"),
             noise(64 << 10),
@@ -193,7 +193,7 @@ async fn the_proxy_and_the_engine_wait_for_each_other_in_neither_direction(proto
     let rush = join_all((0..30).map(|_| recognize(&gate, slow.clone())));
     let proxied = async {
         while node.metric(WAITING).await < 20 {}
-        let response = gate.start(Method::GET, "/page", empty());
+        let response = gate.start_get("/page");
         origin.next().await.respond_ok("a page");
         assert_eq!(response.await.unwrap().status(), 200);
         assert!(node.metric(WAITING).await > 0);

@@ -28,10 +28,8 @@ async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and
         &client.with_header("x-api-key", &shop_line),
     ] {
         let reply = client.get("/").await;
-        assert_eq!(
-            (reply.problem(), reply.header("www-authenticate")),
-            ((401, "unauthorized".into()), "Bearer")
-        );
+        assert_eq!(reply.problem(), "401 unauthorized");
+        assert_eq!(reply.header("www-authenticate"), "Bearer");
     }
     for (client, name) in [
         (client.bearer(&shop), "shop"),
@@ -110,12 +108,11 @@ async fn forward_auth_passes_refuses_or_fails_closed(protocol: Protocol) {
     );
 
     for (said, status, location) in [(302, 302, "/login"), (500, 503, "")] {
-        let response = client.start(Method::GET, "/", empty());
+        let response = client.start_get("/");
         judge
-            .next()
-            .await
-            .respond(said, &[("location", "/login")], empty());
-        let reply = Reply::read(response.await.unwrap()).await.unwrap();
+            .respond(said, &[("location", "/login")], empty())
+            .await;
+        let reply = reply_to(response).await;
         assert_eq!(
             (reply.status.as_u16(), reply.header("location")),
             (status, location)
@@ -135,7 +132,7 @@ async fn a_body_over_the_limit_is_refused_whether_or_not_it_says_its_length(prot
     let client = node.client(protocol);
     assert_eq!(
         client.post("/", noise(1025)).await.problem(),
-        (413, "too_large".into())
+        "413 too_large"
     );
     assert!(!origin.has_pending_request());
 
@@ -180,7 +177,7 @@ async fn address_lists_judge_the_client_behind_a_trusted_proxy(protocol: Protoco
     node.reload("[\"127.0.0.1\"]", "[\"10.0.0.1\"]").await;
     assert_eq!(
         from("192.0.2.1").get("/office/").await.problem(),
-        (403, "address_denied".into())
+        "403 address_denied"
     );
 }
 

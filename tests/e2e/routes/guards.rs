@@ -80,7 +80,7 @@ async fn a_guard_covers_each_spelling_of_its_path_and_no_method_falls_past_it(pr
     );
     assert_eq!(client.get("/administrators").await.status, 200);
     let fallen = client.call(Method::DELETE, "/api/x", empty()).await;
-    assert_eq!(fallen.problem(), (405, "method_not_allowed".into()));
+    assert_eq!(fallen.problem(), "405 method_not_allowed");
 }
 
 #[apply(every_protocol)]
@@ -130,10 +130,7 @@ async fn a_balancer_that_cannot_name_a_quic_client_gets_it_past_no_list(protocol
         .client(protocol)
         .with_header("x-forwarded-for", "10.0.0.1");
 
-    assert_eq!(
-        client.get("/in/").await.problem(),
-        (403, "address_denied".into())
-    );
+    assert_eq!(client.get("/in/").await.problem(), "403 address_denied");
     assert_eq!(client.get("/").await.status, 200);
 }
 
@@ -151,7 +148,7 @@ async fn revoking_a_key_ends_its_streams_and_no_others_in_every_process(protocol
         .await;
     let mut open = async |key: &str| {
         let client = node.client(protocol).bearer(key);
-        let response = client.start(Method::GET, "/", empty());
+        let response = client.start_get("/");
         let feed = origin.next().await.stream("text/event-stream");
         (feed, response.await.unwrap().into_body(), client)
     };
@@ -200,7 +197,7 @@ async fn an_address_that_the_client_has_not_proved_is_on_no_list(protocol: Proto
             assert_eq!(client.get("/").await.status, 403);
         }
         is_forging.set(true);
-        let _asked = client.start(Method::GET, "/", empty());
+        let _asked = client.start_get("/");
         node.metric_reaches("menshen_responses_total", 4).await;
     };
     tokio::select! { () = asking => {}, () = relay => {} }
@@ -227,7 +224,7 @@ async fn a_keys_streams_outlast_a_rename_and_end_with_the_key_or_the_route() {
         .await;
     let mut open = async |path| {
         let client = node.h2().bearer(&key);
-        let response = client.start(Method::GET, path, empty());
+        let response = client.start_get(path);
         let feed = origin.next().await.stream("text/event-stream");
         (feed, response.await.unwrap().into_body(), client)
     };

@@ -16,13 +16,10 @@ async fn through(
     origin: &mut Origin,
     fields: &[(&str, &str)],
 ) -> (http::request::Parts, Reply) {
-    let response = client.start(Method::GET, path, empty());
+    let response = client.start_get(path);
     let mut visit = origin.next().await;
     visit.respond(200, fields, full("from the origin"));
-    (
-        visit.head,
-        Reply::read(response.await.unwrap()).await.unwrap(),
-    )
+    (visit.head, reply_to(response).await)
 }
 
 fn route(path: &str, keys: &str) -> String {

@@ -127,7 +127,7 @@ async fn a_prefix_is_rewritten_on_the_way_in_and_in_redirects_on_the_way_out(pro
     );
     assert_eq!(
         client.get("/api../secret").await.problem(),
-        (400, "bad_request".into())
+        "400 bad_request"
     );
     let explained = try_command(&node, "explain https://localhost/api/x?y --json").await;
     assert_eq!(explained.json()["target"], "/v2/x?y");

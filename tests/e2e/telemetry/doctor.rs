@@ -36,11 +36,11 @@ async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
     let mut node = Node::proxying(&origin).start().await;
     let client = node.h2();
     let said = diagnosis(&node, "origin_slow", async || {
-        let response = client.start(Method::GET, "/", empty());
+        let response = client.start_get("/");
         let visit = origin.next().await;
         stay_silent_for(100).await;
         visit.respond_ok("late");
-        Reply::read(response.await.unwrap()).await.unwrap();
+        reply_to(response).await;
     });
     assert!(said.await.contains("most of it in origin_wait"));
 
@@ -65,12 +65,11 @@ async fn an_origin_that_stops_compressing_is_found() {
         .await;
     let client = node.h2().with_header("accept-encoding", "gzip");
     let mut answer = async |fields: &[(&str, &str)]| {
-        let response = client.start(Method::GET, "/", empty());
+        let response = client.start_get("/");
         origin
-            .next()
-            .await
-            .respond(200, fields, full("text ".repeat(1000)));
-        Reply::read(response.await.unwrap()).await.unwrap();
+            .respond(200, fields, full("text ".repeat(1000)))
+            .await;
+        reply_to(response).await;
     };
     for _ in 0..12 {
         answer(&[("content-type", "text/html"), ("content-encoding", "gzip")]).await;

@@ -7,18 +7,12 @@ use super::*;
 
 const FIRST_BYTE: &str = "menshen_stream_first_byte_seconds";
 
-async fn open(client: &Client, origin: &mut Origin) -> (BodySender, Body) {
-    let response = client.start(Method::GET, "/", empty());
-    let feed = origin.next().await.stream("text/event-stream");
-    (feed, soon(response).await.unwrap().into_body())
-}
-
 #[apply(every_protocol)]
 async fn the_first_byte_is_the_first_token_and_not_the_head_or_a_comment(protocol: Protocol) {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
     let client = traced(&node.client(protocol));
-    let (feed, mut body) = open(&client, &mut origin).await;
+    let (feed, mut body) = origin.open_events(&client).await;
     feed.send(": thinking\n\nretry: 100\n\n").await;
     next_chunk(&mut body).await;
     stay_silent_for(450).await;
@@ -57,7 +51,7 @@ async fn a_client_that_leaves_before_the_first_token_has_waited_until_then() {
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
     let client = traced(&node.h2());
-    let (_feed, body) = open(&client, &mut origin).await;
+    let (_feed, body) = origin.open_events(&client).await;
     stay_silent_for(300).await;
     drop(body);
 
@@ -80,22 +74,22 @@ async fn each_way_for_a_stream_to_end_has_its_own_count(protocol: Protocol) {
     };
     let client = node.client(protocol);
 
-    let (feed, body) = open(&client, &mut origin).await;
+    let (feed, body) = origin.open_events(&client).await;
     drop(feed);
     soon(body.collect()).await.unwrap();
     ended("completed", 1).await;
 
-    let (_feed, body) = open(&client, &mut origin).await;
+    let (_feed, body) = origin.open_events(&client).await;
     drop(body);
     ended("cancelled", 2).await;
 
     let client = node.client(protocol);
-    let (feed, _body) = open(&client, &mut origin).await;
+    let (feed, _body) = origin.open_events(&client).await;
     feed.abort().await;
     ended("failed", 3).await;
 
     let client = node.client(protocol);
-    let _silent = open(&client, &mut origin).await;
+    let _silent = origin.open_events(&client).await;
     ended("timed_out", 4).await;
     assert_eq!(node.metric("menshen_streams_open").await, 0);
 }
@@ -108,7 +102,7 @@ async fn a_reader_that_stops_is_told_apart_from_one_that_leaves(protocol: Protoc
         .start()
         .await;
     let client = node.client(protocol);
-    let (feed, _unread) = open(&client, &mut origin).await;
+    let (feed, _unread) = origin.open_events(&client).await;
     let piece = noise(1 << 20);
     while feed.send(piece.clone()).await {}
 

@@ -11,12 +11,12 @@ async fn a_slow_origin_is_named_under_the_id_that_it_was_sent(protocol: Protocol
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).start().await;
     let client = traced(&node.client(protocol));
-    let response = client.start(Method::GET, "/report?key=secret", empty());
+    let response = client.start_get("/report?key=secret");
     let visit = origin.next().await;
     let passed_on = visit.header("traceparent");
     stay_silent_for(1500).await;
     visit.respond_ok("done");
-    Reply::read(response.await.unwrap()).await.unwrap();
+    reply_to(response).await;
 
     let trace = trace(&node).await;
     assert_eq!(
@@ -122,7 +122,7 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
     output.assert_fails_with("no finished request");
     assert_eq!(
         node.admin().get("/v1/traces/xyz").await.problem(),
-        (400, "bad_request".into())
+        "400 bad_request"
     );
 }
 

@@ -85,13 +85,10 @@ async fn a_client_that_leaves_a_large_cached_object_early_is_not_charged_for_all
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).route("cache = true").start().await;
     let filler = node.client(Protocol::H1);
-    let response = filler.start(Method::GET, "/", empty());
+    let response = filler.start_get("/");
     let lasting = [("cache-control", "max-age=600")];
-    origin
-        .next()
-        .await
-        .respond(200, &lasting, full(noise(LENGTH)));
-    Reply::read(response.await.unwrap()).await.unwrap();
+    origin.respond(200, &lasting, full(noise(LENGTH))).await;
+    reply_to(response).await;
 
     let client = traced(&node.client(protocol));
     let mut response = client.open(Method::GET, "/", empty()).await.unwrap();
@@ -120,10 +117,9 @@ async fn cache_outcomes_are_counted_and_a_refresh_is_origin_traffic_alone() {
     let mut fetch = async |method, path, policy| {
         let response = client.start(method, path, empty());
         origin
-            .next()
-            .await
-            .respond(200, &[("cache-control", policy)], full("12345"));
-        Reply::read(response.await.unwrap()).await.unwrap();
+            .respond(200, &[("cache-control", policy)], full("12345"))
+            .await;
+        reply_to(response).await;
     };
     fetch(Method::GET, "/fresh", "max-age=600").await;
     fetch(Method::POST, "/form", "no-store").await;

@@ -50,12 +50,8 @@ async fn a_page_is_compressed_once_and_keeps_its_validators_and_ranges(protocol:
     // Waiting for the first part leaves a flush in the miss, which compressing the stored page again would not.
     let (feed, mut response) = {
         let client = scene.client.with_header(gzip.0, gzip.1);
-        let (response, (feed, body)) = (client.start(Method::GET, "/", empty()), feed());
-        scene
-            .origin
-            .next()
-            .await
-            .respond(200, &[TEXT, FRESH, TAG], body);
+        let (response, (feed, body)) = (client.start_get("/"), feed());
+        scene.origin.respond(200, &[TEXT, FRESH, TAG], body).await;
         feed.send(page().slice(..5000)).await;
         (feed, soon(response).await.unwrap())
     };
@@ -99,7 +95,7 @@ async fn a_small_page_of_unknown_length_is_plain_on_the_miss_as_on_the_hit(proto
     let mut scene = Scene::new(protocol, KEYS).await;
     let miss = scene.ask(Method::GET, &[("accept-encoding", "gzip")]);
     let (feed, body) = feed();
-    scene.origin.next().await.respond(200, &[TEXT, FRESH], body);
+    scene.origin.respond(200, &[TEXT, FRESH], body).await;
     stay_silent_for(20).await;
     feed.send("small").await;
     drop(feed);

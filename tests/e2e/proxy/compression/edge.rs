@@ -123,7 +123,7 @@ async fn trailers_follow_a_compressed_body_but_for_digests(protocol: Protocol) {
         .start()
         .await;
     let client = node.client(protocol).with_header("accept-encoding", "br");
-    let response = client.start(Method::GET, "/", empty());
+    let response = client.start_get("/");
     let feed = origin.next().await.stream("text/plain");
     feed.send(page()).await;
     let trailer = |name: &str| (name.parse().unwrap(), "1".parse().unwrap());
@@ -133,7 +133,7 @@ async fn trailers_follow_a_compressed_body_but_for_digests(protocol: Protocol) {
         .collect();
     feed.frame(Ok(http_body::Frame::trailers(trailers))).await;
 
-    let reply = Reply::read(response.await.unwrap()).await.unwrap();
+    let reply = reply_to(response).await;
     assert!(reply.header("content-encoding") == "br" && unpacked(&reply) == page());
     assert_eq!(reply.trailers.keys().collect::<Vec<_>>(), ["x-rows"]);
 }

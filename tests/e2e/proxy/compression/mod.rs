@@ -120,8 +120,8 @@ impl Scene {
         fields: &[(&str, &str)],
     ) -> (BodySender, http::Response<Body>) {
         let client = self.client.with_header("accept-encoding", codings);
-        let (response, (feed, body)) = (client.start(Method::GET, "/", empty()), feed());
-        self.origin.next().await.respond(200, fields, body);
+        let (response, (feed, body)) = (client.start_get("/"), feed());
+        self.origin.respond(200, fields, body).await;
         (feed, soon(response).await.unwrap())
     }
 }

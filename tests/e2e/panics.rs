@@ -13,11 +13,7 @@ fn ask_for_a_panic(node: &Node, place: &str) {
 
 #[apply(every_protocol)]
 async fn one_in_a_request_costs_no_other_client_anything(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .env("MENSHEN_FAULTS", ".")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.env("MENSHEN_FAULTS", ".")).await;
     let (stream, mut events) = origin.open_events(&node.client(protocol)).await;
 
     ask_for_a_panic(&node, "request");
@@ -31,11 +27,8 @@ async fn one_in_a_request_costs_no_other_client_anything(protocol: Protocol) {
 
 #[tokio::test]
 async fn one_that_would_leave_a_worker_deaf_ends_the_process() {
-    let origin = Origin::start().await.echoing();
-    let mut node = Node::proxying(&origin)
-        .env("MENSHEN_FAULTS", ".")
-        .start()
-        .await;
+    let (origin, mut node) = proxy_with(|it| it.env("MENSHEN_FAULTS", ".")).await;
+    let _origin = origin.echoing();
 
     ask_for_a_panic(&node, "accept");
     let _ = node.client(Protocol::H1).connect_tcp().await;

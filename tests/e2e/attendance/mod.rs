@@ -60,9 +60,8 @@ impl Office {
 }
 
 fn gates_in(time_zone: &str) -> NodeBuilder {
-    let site = "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"";
-    Node::with_sites(site)
-        .recognition("models = 'nowhere'\nevent_retention = '3650d'")
+    Node::with_models(Models::None)
+        .recognition("event_retention = '3650d'")
         .env("TZ", time_zone)
 }
 

@@ -70,8 +70,7 @@ async fn concurrent_misses_make_one_fetch_and_all_stream_from_it(protocol: Proto
 
 #[tokio::test]
 async fn a_follower_takes_over_from_a_leader_that_cancels() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let leader = crowd(&node, [node.h2()]).await;
     let mut abandoned = origin.next().await;
     let followers = crowd(&node, (0..4).map(|_| node.h2())).await;
@@ -118,8 +117,7 @@ async fn uncacheable_responses_and_event_streams_never_queue_behind_each_other(p
         &[("cache-control", "private")][..],
         &[FRESH, ("content-type", "text/event-stream")],
     ] {
-        let mut origin = Origin::start().await;
-        let node = caching(&origin).start().await;
+        let (mut origin, node) = caching_proxy().await;
         let _first_wave = crowd(&node, (0..4).map(|_| node.client(protocol))).await;
         let (_unfinished, body) = feed();
         origin.respond(200, headers, body).await;
@@ -151,19 +149,13 @@ async fn a_truncated_body_fails_for_every_reader_and_is_never_stored(protocol: P
         for reader in readers {
             assert!(soon(reader.collect()).await.is_err());
         }
-        assert_eq!(
-            miss(&node.client(protocol), &mut origin, "/", &[FRESH], "whole")
-                .await
-                .text(),
-            "whole"
-        );
+        miss(&node.client(protocol), &mut origin, "/", &[FRESH], "whole").await;
     }
 }
 
 #[tokio::test]
 async fn a_crowd_that_meets_an_error_is_all_served_stale_from_one_fetch() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let headers = [
         ("cache-control", "max-age=1, stale-if-error=600"),
         ("age", "2"),

@@ -33,12 +33,7 @@ async fn an_asset_is_served_whatever_the_cookies_and_a_page_is_not() {
         ),
     ] {
         miss(&anyone, &mut origin, path, &fields, "anyone's").await;
-        assert_eq!(
-            miss(&tracked, &mut origin, path, &fields, "own")
-                .await
-                .text(),
-            "own"
-        );
+        miss(&tracked, &mut origin, path, &fields, "own").await;
     }
     miss(
         &tracked,
@@ -48,12 +43,7 @@ async fn an_asset_is_served_whatever_the_cookies_and_a_page_is_not() {
         "own",
     )
     .await;
-    assert_eq!(
-        miss(&anyone, &mut origin, "/scan", &[], "none")
-            .await
-            .text(),
-        "none"
-    );
+    miss(&anyone, &mut origin, "/scan", &[], "none").await;
 }
 
 #[tokio::test]
@@ -65,14 +55,8 @@ async fn a_route_can_ignore_cookies_and_no_cache() {
         .await;
     let client = node.h2();
 
-    miss(
-        &client.with_header("cookie", "_ga=1; _gat=2"),
-        &mut origin,
-        "/",
-        &[FRESH],
-        "page",
-    )
-    .await;
+    let asker = client.with_header("cookie", "_ga=1; _gat=2");
+    miss(&asker, &mut origin, "/", &[FRESH], "page").await;
     hit(
         &client
             .with_header("cookie", "_ga=3")

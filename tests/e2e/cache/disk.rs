@@ -30,8 +30,7 @@ fn replace_in_files(node: &Node, damage: impl Fn(&mut Vec<u8>)) {
 
 #[apply(every_protocol)]
 async fn objects_survive_a_restart_and_kill_9_with_their_age_and_variants(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let mut node = caching(&origin).start().await;
+    let (mut origin, mut node) = caching_proxy().await;
     let speaking = |node: &Node, language| {
         node.client(protocol)
             .with_header("accept-language", language)
@@ -53,8 +52,7 @@ async fn objects_survive_a_restart_and_kill_9_with_their_age_and_variants(protoc
 
 #[tokio::test]
 async fn what_a_write_invalidated_does_not_come_back_from_the_disk() {
-    let mut origin = Origin::start().await;
-    let mut node = caching(&origin).start().await;
+    let (mut origin, mut node) = caching_proxy().await;
     miss(&node.h2(), &mut origin, "/", &[FRESH], "old").await;
     node.stop().await;
     node.restart().await;
@@ -68,16 +66,9 @@ async fn what_a_write_invalidated_does_not_come_back_from_the_disk() {
 #[tokio::test]
 async fn a_corrupt_entry_is_a_miss_and_spares_its_neighbour() {
     for marker in ["in-the-body", "in-the-head"] {
-        let mut origin = Origin::start().await;
-        let mut node = caching(&origin).start().await;
-        miss(
-            &node.h2(),
-            &mut origin,
-            "/damaged",
-            &[FRESH, ("x", "in-the-head")],
-            "in-the-body",
-        )
-        .await;
+        let (mut origin, mut node) = caching_proxy().await;
+        let fields = [FRESH, ("x", "in-the-head")];
+        miss(&node.h2(), &mut origin, "/damaged", &fields, "in-the-body").await;
         miss(&node.h2(), &mut origin, "/sound", &[FRESH], "sound").await;
         node.stop().await;
 
@@ -97,8 +88,7 @@ async fn a_corrupt_entry_is_a_miss_and_spares_its_neighbour() {
 
 #[tokio::test]
 async fn a_ruined_file_is_started_afresh() {
-    let mut origin = Origin::start().await;
-    let mut node = caching(&origin).start().await;
+    let (mut origin, mut node) = caching_proxy().await;
     miss(&node.h2(), &mut origin, "/", &[FRESH], "lost").await;
     node.stop().await;
 

@@ -12,14 +12,8 @@ async fn a_fresh_response_is_served_from_the_cache_on_every_worker(protocol: Pro
     let mut origin = Origin::start().await;
     let node = caching(&origin).workers(4).start().await;
 
-    let first = miss(
-        &node.client(protocol),
-        &mut origin,
-        "/a?b",
-        &[FRESH, ("age", "100"), ("x-own", "kept")],
-        "page",
-    )
-    .await;
+    let fields = [FRESH, ("age", "100"), ("x-own", "kept")];
+    let first = miss(&node.client(protocol), &mut origin, "/a?b", &fields, "page").await;
     assert_eq!(
         first.header("cache-status"),
         "menshen; fwd=uri-miss; ttl=499; stored"
@@ -50,23 +44,16 @@ async fn a_fresh_response_is_served_from_the_cache_on_every_worker(protocol: Pro
 
 #[apply(every_protocol)]
 async fn a_stale_response_is_validated_and_takes_the_304s_fields(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.client(protocol);
-    miss(
-        &client,
-        &mut origin,
-        "/",
-        &[
-            FRESH,
-            AGED,
-            ("etag", "\"1\""),
-            ("x-a", "old"),
-            ("x-b", "old"),
-        ],
-        "page",
-    )
-    .await;
+    let fields = [
+        FRESH,
+        AGED,
+        ("etag", "\"1\""),
+        ("x-a", "old"),
+        ("x-b", "old"),
+    ];
+    miss(&client, &mut origin, "/", &fields, "page").await;
 
     let response = client
         .with_header("if-none-match", "\"the client's\"")
@@ -96,14 +83,14 @@ async fn a_stale_response_is_validated_and_takes_the_304s_fields(protocol: Proto
 
 #[apply(every_protocol)]
 async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.client(protocol);
+    let fields = [FRESH, ("etag", "\"1\"")];
     let cold = miss(
         &client.with_header("if-none-match", "W/\"1\""),
         &mut origin,
         "/",
-        &[FRESH, ("etag", "\"1\"")],
+        &fields,
         "0123456789",
     )
     .await;
@@ -141,21 +128,14 @@ async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: P
 
 #[apply(every_protocol)]
 async fn each_variant_is_kept_for_the_requests_that_select_it(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let speaking = |language| {
         node.client(protocol)
             .with_header("accept-language", language)
     };
     for language in ["zh", "en"] {
-        miss(
-            &speaking(language),
-            &mut origin,
-            "/",
-            &[FRESH, ("vary", "Accept-Language")],
-            language,
-        )
-        .await;
+        let fields = [FRESH, ("vary", "Accept-Language")];
+        miss(&speaking(language), &mut origin, "/", &fields, language).await;
     }
 
     for language in ["zh", "en"] {
@@ -167,8 +147,7 @@ async fn each_variant_is_kept_for_the_requests_that_select_it(protocol: Protocol
 
 #[apply(every_protocol)]
 async fn a_successful_write_invalidates_its_url_and_location(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.client(protocol);
     for path in ["/list", "/item", "/other"] {
         miss(&client, &mut origin, path, &[FRESH], "old").await;
@@ -189,12 +168,7 @@ async fn a_successful_write_invalidates_its_url_and_location(protocol: Protocol)
     }
 
     for path in ["/list", "/item"] {
-        assert_eq!(
-            miss(&client, &mut origin, path, &[FRESH], "new")
-                .await
-                .text(),
-            "new"
-        );
+        miss(&client, &mut origin, path, &[FRESH], "new").await;
     }
     hit(&client, "/other").await;
 }
@@ -241,20 +215,13 @@ async fn the_cdn_field_and_the_route_set_lifetimes_and_keys() {
         .text(),
         "a's"
     );
-    miss(
-        &client.with_header("x-tenant", "b"),
-        &mut origin,
-        "/?page=1",
-        &[],
-        "b's",
-    )
-    .await;
+    let asker = client.with_header("x-tenant", "b");
+    miss(&asker, &mut origin, "/?page=1", &[], "b's").await;
 }
 
 #[tokio::test]
 async fn a_clients_own_directives_are_honoured() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let asking = |directive| node.h2().with_header("cache-control", directive);
 
     assert_eq!(

@@ -13,8 +13,7 @@ async fn heat(client: &Client, path: &str, text: &str) {
 
 #[tokio::test]
 async fn a_hot_object_still_obeys_each_requests_conditions_and_credentials() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.h2();
     let fields = [FRESH, ("etag", "\"1\""), ("vary", "x-tenant")];
     miss(&client, &mut origin, "/", &fields, "shared").await;
@@ -29,34 +28,20 @@ async fn a_hot_object_still_obeys_each_requests_conditions_and_credentials() {
     }
     for (name, value) in [("authorization", "Bearer a"), ("x-tenant", "b")] {
         heat(&client, "/", "shared").await;
-        let own = miss(
-            &client.with_header(name, value),
-            &mut origin,
-            "/",
-            &[],
-            "own",
-        )
-        .await;
-        assert_eq!(own.text(), "own");
+        let client = client.with_header(name, value);
+        miss(&client, &mut origin, "/", &[], "own").await;
     }
 }
 
 #[tokio::test]
 async fn the_very_next_request_sees_a_hot_object_replaced_invalidated_or_purged() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.h2();
     miss(&client, &mut origin, "/", &[FRESH], "1").await;
     heat(&client, "/", "1").await;
 
-    miss(
-        &client.with_header("cache-control", "no-cache"),
-        &mut origin,
-        "/",
-        &[FRESH],
-        "2",
-    )
-    .await;
+    let asker = client.with_header("cache-control", "no-cache");
+    miss(&asker, &mut origin, "/", &[FRESH], "2").await;
     heat(&client, "/", "2").await;
 
     let posted = client.start(Method::POST, "/", empty());
@@ -71,18 +56,11 @@ async fn the_very_next_request_sees_a_hot_object_replaced_invalidated_or_purged(
 
 #[tokio::test]
 async fn a_hot_object_ages_and_expires() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.h2();
     miss(&client, &mut origin, "/long", &[FRESH], "long").await;
-    miss(
-        &client,
-        &mut origin,
-        "/short",
-        &[("cache-control", "max-age=2")],
-        "short",
-    )
-    .await;
+    let fields = [("cache-control", "max-age=2")];
+    miss(&client, &mut origin, "/short", &fields, "short").await;
     heat(&client, "/short", "short").await;
     heat(&client, "/long", "long").await;
 

@@ -25,7 +25,12 @@ pub fn caching(origin: &Origin) -> NodeBuilder {
     Node::proxying(origin).route("cache = true")
 }
 
-/// A GET that must reach the origin, which answers with these fields and this text.
+async fn caching_proxy() -> (Origin, Node) {
+    proxy_with(|it| it.route("cache = true")).await
+}
+
+/// A GET that must reach the origin, which answers with these fields and this text. The client must
+/// get that text, unless it has the object already.
 pub async fn miss(
     client: &Client,
     origin: &mut Origin,
@@ -35,7 +40,9 @@ pub async fn miss(
 ) -> Reply {
     let response = client.start_get(path);
     origin.respond(200, headers, full(text.to_owned())).await;
-    reply_to(soon(response)).await
+    let reply = reply_to(soon(response)).await;
+    assert!(reply.status == 304 || reply.text() == text, "{reply:?}");
+    reply
 }
 
 /// A GET that must not reach the origin.

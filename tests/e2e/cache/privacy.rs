@@ -58,14 +58,8 @@ async fn a_personal_response_is_not_stored_for_the_next_client(protocol: Protoco
     let client = node.client(protocol);
     for (index, (request, response)) in PERSONAL.into_iter().enumerate() {
         let path = format!("/{index}");
-        miss(
-            &with(&client, request),
-            &mut origin,
-            &path,
-            response,
-            "alice's",
-        )
-        .await;
+        let asker = with(&client, request);
+        miss(&asker, &mut origin, &path, response, "alice's").await;
 
         let bobs = miss(&client, &mut origin, &path, &[], "bob's").await;
         assert_eq!(
@@ -101,18 +95,11 @@ async fn a_personal_response_is_not_shared_with_a_client_that_was_waiting_for_it
 
 #[tokio::test]
 async fn a_client_with_credentials_gets_a_stored_response_only_if_that_is_public() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let (anyone, alice) = (node.h2(), node.h2().bearer("alice"));
     miss(&anyone, &mut origin, "/page", &[FRESH], "please sign in").await;
-    miss(
-        &alice,
-        &mut origin,
-        "/logo",
-        &[("cache-control", "public, max-age=600")],
-        "logo",
-    )
-    .await;
+    let fields = [("cache-control", "public, max-age=600")];
+    miss(&alice, &mut origin, "/logo", &fields, "logo").await;
 
     miss(&alice, &mut origin, "/page", &[FRESH], "alice's").await;
     assert_eq!(hit(&anyone, "/page").await.text(), "please sign in");
@@ -121,17 +108,10 @@ async fn a_client_with_credentials_gets_a_stored_response_only_if_that_is_public
 
 #[tokio::test]
 async fn a_cookie_set_by_a_304_reaches_its_client_and_no_other() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.h2();
-    miss(
-        &client,
-        &mut origin,
-        "/",
-        &[("cache-control", "no-cache"), ("etag", "\"1\"")],
-        "page",
-    )
-    .await;
+    let fields = [("cache-control", "no-cache"), ("etag", "\"1\"")];
+    miss(&client, &mut origin, "/", &fields, "page").await;
 
     let response = client.start_get("/");
     origin
@@ -152,8 +132,7 @@ async fn a_cookie_set_by_a_304_reaches_its_client_and_no_other() {
 
 #[tokio::test]
 async fn neither_a_gets_body_nor_the_other_scheme_chooses_what_is_stored() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let (secure, plain) = (
         node.h2(),
         Client::new(Protocol::H2, node.plain_address(), None),
@@ -166,12 +145,7 @@ async fn neither_a_gets_body_nor_the_other_scheme_chooses_what_is_stored() {
     reply_to(response).await;
     miss(&plain, &mut origin, "/", &[FRESH], "go to https").await;
 
-    assert_eq!(
-        miss(&secure, &mut origin, "/", &[FRESH], "page")
-            .await
-            .text(),
-        "page"
-    );
+    miss(&secure, &mut origin, "/", &[FRESH], "page").await;
 }
 
 #[apply(every_protocol)]
@@ -212,8 +186,7 @@ async fn a_key_may_hold_the_clients_address() {
 
 #[tokio::test]
 async fn must_revalidate_does_not_share_an_answer_to_a_credential() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let (client, strict) = (
         node.h2(),
         [("cache-control", "max-age=600, must-revalidate")],
@@ -221,19 +194,8 @@ async fn must_revalidate_does_not_share_an_answer_to_a_credential() {
 
     for name in ["authorization", "x-sid"] {
         let path = format!("/{name}");
-        miss(
-            &client.with_header(name, "alice"),
-            &mut origin,
-            &path,
-            &strict,
-            "hers",
-        )
-        .await;
-        assert_eq!(
-            miss(&client, &mut origin, &path, &strict, "anyone's")
-                .await
-                .text(),
-            "anyone's"
-        );
+        let asker = client.with_header(name, "alice");
+        miss(&asker, &mut origin, &path, &strict, "hers").await;
+        miss(&client, &mut origin, &path, &strict, "anyone's").await;
     }
 }

@@ -28,8 +28,7 @@ async fn a_purge_reaches_its_objects_in_memory_and_on_disk_and_no_others() {
         [true, false, true],
     ]) {
         for restarts in [false, true] {
-            let mut origin = Origin::start().await;
-            let mut node = caching(&origin).start().await;
+            let (mut origin, mut node) = caching_proxy().await;
             let (client, other_host) = (node.h2(), |node: &Node| {
                 node.h2().with_header("host", "other.test")
             });
@@ -63,17 +62,10 @@ async fn a_purge_reaches_its_objects_in_memory_and_on_disk_and_no_others() {
 #[tokio::test]
 async fn a_soft_purge_leaves_an_object_to_be_validated_or_served_stale() {
     for restarts in [false, true] {
-        let mut origin = Origin::start().await;
-        let mut node = caching(&origin).start().await;
+        let (mut origin, mut node) = caching_proxy().await;
         let lenient = ("cache-control", "max-age=600, stale-while-revalidate=600");
-        miss(
-            &node.h2(),
-            &mut origin,
-            "/strict",
-            &[FRESH, RED, ("etag", "\"1\"")],
-            "old",
-        )
-        .await;
+        let fields = [FRESH, RED, ("etag", "\"1\"")];
+        miss(&node.h2(), &mut origin, "/strict", &fields, "old").await;
         miss(&node.h2(), &mut origin, "/lenient", &[lenient, RED], "old").await;
 
         assert_eq!(purge(&node, &["--tag", "red", "--soft"]).await, 2);
@@ -95,8 +87,7 @@ async fn a_soft_purge_leaves_an_object_to_be_validated_or_served_stale() {
 async fn a_purge_beats_a_fill_that_is_under_way() {
     for words in WAYS {
         for head_first in [false, true] {
-            let mut origin = Origin::start().await;
-            let node = caching(&origin).start().await;
+            let (mut origin, node) = caching_proxy().await;
             let (client, (download, body)) = (node.h2(), feed());
             let response = client.start_get("/a/1");
             let mut visit = origin.next().await;
@@ -122,8 +113,7 @@ async fn a_purge_beats_a_fill_that_is_under_way() {
 
 #[tokio::test]
 async fn a_purge_needs_the_token_and_one_clear_target() {
-    let origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (_origin, node) = caching_proxy().await;
 
     assert_eq!(
         node.anonymous_admin()
@@ -148,8 +138,7 @@ async fn a_purge_needs_the_token_and_one_clear_target() {
 
 #[tokio::test]
 async fn purging_one_url_keeps_no_other_from_being_stored() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.h2();
 
     for index in 0..20 {

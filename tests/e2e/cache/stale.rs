@@ -43,17 +43,10 @@ async fn a_stale_response_is_served_at_once_while_one_refresh_outlives_its_clien
 #[tokio::test]
 async fn a_refresh_that_fails_in_any_way_backs_off_and_leaves_the_stale_response() {
     for failure in ["status", "abort", "truncation"] {
-        let mut origin = Origin::start().await;
-        let node = caching(&origin).start().await;
+        let (mut origin, node) = caching_proxy().await;
         let client = node.h2();
-        miss(
-            &client,
-            &mut origin,
-            "/",
-            &[REVALIDATES, JUST_STALE, ("connection", "close")],
-            "old",
-        )
-        .await;
+        let fields = [REVALIDATES, JUST_STALE, ("connection", "close")];
+        miss(&client, &mut origin, "/", &fields, "old").await;
 
         let mut refreshes = 0;
         let asking = async {
@@ -87,8 +80,7 @@ async fn a_refresh_that_fails_in_any_way_backs_off_and_leaves_the_stale_response
 
 #[tokio::test]
 async fn a_refresh_that_finds_the_page_gone_or_private_ends_its_stale_life() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let client = node.h2();
     miss(&client, &mut origin, "/", &[REVALIDATES, JUST_STALE], "old").await;
 
@@ -115,14 +107,8 @@ async fn a_stale_response_stands_in_for_an_error_only_where_that_is_allowed(prot
         let mut origin = Origin::start().await;
         let node = caching(&origin).route(setting).start().await;
         let client = node.client(protocol);
-        miss(
-            &client,
-            &mut origin,
-            "/",
-            &[("cache-control", said), JUST_STALE],
-            "old",
-        )
-        .await;
+        let fields = [("cache-control", said), JUST_STALE];
+        miss(&client, &mut origin, "/", &fields, "old").await;
 
         let response = client.start_get("/");
         origin.respond(503, &[], full("down")).await;

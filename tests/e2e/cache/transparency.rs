@@ -42,12 +42,7 @@ async fn a_write_invalidates_its_url_from_any_route_and_for_every_key() {
     origin.next().await.respond_ok("");
     written.await.unwrap();
 
-    assert_eq!(
-        miss(&reader, &mut origin, "/doc", &[FRESH], "new")
-            .await
-            .text(),
-        "new"
-    );
+    miss(&reader, &mut origin, "/doc", &[FRESH], "new").await;
 }
 
 #[tokio::test]
@@ -117,8 +112,7 @@ async fn origins_whosefiles_differ_only_in_their_tags_cut_no_download() {
 
 #[tokio::test]
 async fn a_write_that_an_upgraded_process_finishes_invalidates_its_url() {
-    let mut origin = Origin::start().await;
-    let node = caching(&origin).start().await;
+    let (mut origin, node) = caching_proxy().await;
     let written = node.h2().start(Method::PUT, "/doc", full("new"));
     let writing = origin.next().await;
     node.upgrade().await;

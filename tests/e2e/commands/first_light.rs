@@ -6,7 +6,6 @@ use std::process::Stdio;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::serve::ANY_PORTS;
 use crate::harness::*;
 use crate::recognition::photos::{ANN, drawing};
 

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use tempfile::TempDir;
 
-use super::serve::ANY_PORTS;
 use crate::harness::raw::RawOrigin;
 use crate::harness::*;
 
@@ -179,21 +178,13 @@ async fn a_file_with_another_hash_is_not_kept() {
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn serve_downloads_into_the_users_cache_once_and_refuses_a_corrupt_file_by_name() {
     let (url, ranges) = mirror(Manner::Good).await;
-    let mut node = Node::serve(
-        TempDir::new().unwrap(),
-        &[&ANY_PORTS[..], &["--mirror", &url]].concat(),
-    )
-    .await;
+    let mut node = serve(&["--mirror", &url]).await;
     node.ready().await;
     node.restart().await;
     assert_eq!(ranges.lock().unwrap().len(), 1);
 
     let cache = node.path(".cache/menshen/models");
     std::fs::write(cache.join(DETECTOR), "damaged").unwrap();
-    let named = Node::serve(
-        TempDir::new().unwrap(),
-        &[&ANY_PORTS[..], &["--models", cache.to_str().unwrap()]].concat(),
-    )
-    .await;
+    let named = serve(&["--models", cache.to_str().unwrap()]).await;
     named.wait_for_log(&format!("{DETECTOR} is corrupt")).await;
 }

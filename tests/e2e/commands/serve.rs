@@ -8,19 +8,6 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::harness::*;
 
-pub const ANY_PORTS: [&str; 6] = [
-    "--listen",
-    "127.0.0.1:0",
-    "--listen",
-    "127.0.0.1:0",
-    "--admin",
-    "127.0.0.1:0",
-];
-
-async fn serve(flags: &[&str]) -> Node {
-    Node::serve(TempDir::new().unwrap(), &[&ANY_PORTS, flags].concat()).await
-}
-
 #[apply(every_protocol)]
 async fn with_no_origin_the_front_page_says_welcome(protocol: Protocol) {
     let node = serve(&[]).await;
@@ -79,8 +66,7 @@ async fn the_log_names_the_precision_in_use() {
 
 #[tokio::test]
 async fn the_first_start_makes_private_secrets_and_later_ones_keep_them() {
-    let origin = Origin::start().await;
-    let mut node = Node::proxying(&origin).start().await;
+    let (_origin, mut node) = proxy().await;
     let secrets = |node: &Node| {
         ["ca.pem", "ca.key", "admin.token"]
             .map(|name| std::fs::read(node.path("data").join(name)).unwrap())
@@ -98,8 +84,7 @@ async fn the_first_start_makes_private_secrets_and_later_ones_keep_them() {
 
 #[tokio::test]
 async fn a_second_node_does_not_share_the_first_ones_port() {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin).workers(2).start().await;
+    let (origin, node) = proxy_with(|it| it.workers(2)).await;
     let (folder, taken) = (
         TempDir::new().unwrap(),
         node.address(Protocol::H1).to_string(),

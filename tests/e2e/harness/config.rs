@@ -185,3 +185,29 @@ impl Node {
         }
     }
 }
+
+/// A running node with one route, and the origin behind it.
+pub async fn proxy() -> (Origin, Node) {
+    proxy_with(|setup| setup).await
+}
+
+/// The same, with more config.
+pub async fn proxy_with(configure: impl FnOnce(NodeBuilder) -> NodeBuilder) -> (Origin, Node) {
+    let origin = Origin::start().await;
+    let node = configure(Node::proxying(&origin)).start().await;
+    (origin, node)
+}
+
+pub const ANY_PORTS: [&str; 6] = [
+    "--listen",
+    "127.0.0.1:0",
+    "--listen",
+    "127.0.0.1:0",
+    "--admin",
+    "127.0.0.1:0",
+];
+
+/// `menshen serve` without a config.
+pub async fn serve(flags: &[&str]) -> Node {
+    Node::serve(TempDir::new().unwrap(), &[&ANY_PORTS, flags].concat()).await
+}

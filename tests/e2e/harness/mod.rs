@@ -20,7 +20,7 @@ mod wait;
 pub use body::{Body, BodySender, Error, Reply, empty, feed, full, next_chunk, reply_to};
 pub use client::{Client, Protocol};
 pub use command::*;
-pub use config::{Models, NodeBuilder};
+pub use config::{ANY_PORTS, Models, NodeBuilder, proxy, proxy_with, serve};
 pub use macro_rules_attribute::apply;
 pub use named_origin::NamedOrigin;
 pub use node::Node;

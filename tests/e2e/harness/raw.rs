@@ -62,10 +62,7 @@ impl RawOrigin {
     }
 
     pub fn node(&self) -> NodeBuilder {
-        let origin = self.address();
-        Node::with_sites(&format!(
-            "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"\norigins = [\"http://{origin}\"]"
-        ))
+        Node::routing(&format!("origins = ['http://{}']", self.address()))
     }
 
     /// The next connection, and the head of its first request.

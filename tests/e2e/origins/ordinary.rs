@@ -12,15 +12,7 @@ use crate::harness::*;
 async fn without_a_config_the_origin_has_all_of_v1_but_the_gates_calls() {
     let origin = Origin::start().await.echoing();
     let url = format!("http://{}", origin.address);
-    let arguments = [
-        "--listen",
-        "127.0.0.1:0",
-        "--admin",
-        "127.0.0.1:0",
-        "--origin",
-        &url,
-    ];
-    let node = Node::serve(tempfile::TempDir::new().unwrap(), &arguments).await;
+    let node = serve(&["--origin", &url]).await;
     let client = node.h2();
 
     for path in ["/v1/chat/completions", "/v1/events/7"] {

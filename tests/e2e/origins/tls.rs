@@ -93,18 +93,7 @@ async fn serve_gives_an_https_origin_its_own_host() {
     )
     .unwrap();
     let url = format!("https://{}", origin.address);
-    let node = Node::serve(
-        folder,
-        &[
-            "--origin",
-            &url,
-            "--listen",
-            "127.0.0.1:0",
-            "--admin",
-            "127.0.0.1:0",
-        ],
-    )
-    .await;
+    let node = Node::serve(folder, &[&ANY_PORTS[..], &["--origin", &url]].concat()).await;
 
     let _response = node.h2().start_get("/");
     assert_eq!(

@@ -100,12 +100,7 @@ impl Town {
             pop.attach("cellular", cellular_subnet),
         );
         pop.enter();
-        let origin = Origin::start().await;
-        let node = Node::proxying(&origin)
-            .bind("0.0.0.0")
-            .workers(4)
-            .start()
-            .await;
+        let (origin, node) = proxy_with(|it| it.bind("0.0.0.0").workers(4)).await;
         let address = format!("{SERVICE}:{}", node.address(protocol).port())
             .parse()
             .unwrap();

@@ -11,8 +11,7 @@ async fn the_doctor_sees_retransmits_on_a_link_whose_queue_overflows() {
     let namespace = Namespace::new();
     namespace.enter();
     namespace.ip("link set lo mtu 1500");
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).route("cache = true").start().await;
+    let (mut origin, node) = proxy_with(|it| it.route("cache = true")).await;
     let client = node.h2();
     let response = client.start_get("/");
     let lasting = [("cache-control", "max-age=600")];

@@ -5,8 +5,7 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn ambiguous_framing_is_refused_and_ends_the_connection() {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (origin, node) = proxy().await;
     for (fields, status) in [
         ("Content-Length: 5\r\nTransfer-Encoding: chunked", 400),
         ("Transfer-Encoding: chunked\r\nContent-Length: 5", 400),
@@ -37,8 +36,7 @@ async fn ambiguous_framing_is_refused_and_ends_the_connection() {
 
 #[tokio::test]
 async fn a_bad_target_or_host_is_refused() {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (origin, node) = proxy().await;
     for (head, status) in [
         ("GET / HTTP/1.1", 400),
         ("GET / HTTP/1.1\r\nHost: a\r\nHost: b", 400),
@@ -62,8 +60,7 @@ async fn a_bad_target_or_host_is_refused() {
 
 #[tokio::test]
 async fn a_bad_chunk_never_completes_the_request() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     for chunk in [
         "zz\r\n",
         "1\r\nab\r\n",
@@ -123,11 +120,7 @@ async fn a_dribbled_head_gets_a_408_while_an_idle_connection_lives_on() {
 
 #[tokio::test]
 async fn a_client_that_never_speaks_is_dropped() {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("head_timeout = \"300ms\"")
-        .start()
-        .await;
+    let (_origin, node) = proxy_with(|it| it.limit("head_timeout = \"300ms\"")).await;
     for address in [node.plain_address(), node.address(Protocol::H1)] {
         assert_eq!(
             RawConnection::connect(address)

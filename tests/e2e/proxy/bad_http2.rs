@@ -58,8 +58,7 @@ async fn next(wire: &mut RawConnection, kind: u8) -> Option<Vec<u8>> {
 
 #[tokio::test]
 async fn a_malformed_request_is_reset_with_a_protocol_error() {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (origin, node) = proxy().await;
     for extra in [
         field(":path", "/again"),
         field("transfer-encoding", "chunked"),
@@ -85,8 +84,7 @@ async fn a_malformed_request_is_reset_with_a_protocol_error() {
 
 #[tokio::test]
 async fn a_rapid_reset_flood_is_told_to_calm_down() {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (origin, node) = proxy().await;
     let mut wire = connect(&node).await;
     let cancelled = |id| {
         [

@@ -92,8 +92,7 @@ async fn a_malformed_request_is_reset_and_its_connection_lives_on(protocol: Prot
 
 #[apply(both_quic_stacks)]
 async fn empty_and_unknown_frames_do_not_end_a_body(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let (_endpoint, connection) = node.client(protocol).connect_quic().await.unwrap();
     let frames = [
         frame(0x21, b"first"),
@@ -110,8 +109,7 @@ async fn empty_and_unknown_frames_do_not_end_a_body(protocol: Protocol) {
 
 #[apply(both_quic_stacks)]
 async fn bad_framing_closes_the_connection_and_fails_the_body(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let truncated = frame(0, b"0123456789")[..9].to_vec();
     let data_after_trailers = [frame(1, b"\0\0"), frame(0, b"x")].concat();
     for (rest, code) in [
@@ -133,11 +131,7 @@ async fn bad_framing_closes_the_connection_and_fails_the_body(protocol: Protocol
 
 #[apply(both_quic_stacks)]
 async fn a_huge_or_unfinished_head_is_answered_without_waiting_for_the_rest(protocol: Protocol) {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("head_timeout = \"1s\"")
-        .start()
-        .await;
+    let (origin, node) = proxy_with(|it| it.limit("head_timeout = \"1s\"")).await;
     let (_endpoint, connection) = node.client(protocol).connect_quic().await.unwrap();
     // One byte of QPACK stands for a 60-byte field here.
     let expanding = frame(1, &[GET, &[0xe0; 2000]].concat());

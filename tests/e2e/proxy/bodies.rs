@@ -132,8 +132,7 @@ async fn a_request_cut_short_fails_at_the_origin(protocol: Protocol) {
 
 #[apply(every_multiplexed_protocol)]
 async fn a_request_longer_or_shorter_than_it_declared_fails_at_the_origin(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     for rest in [&["5"][..], &["56", "7"]] {
         let (upload, body) = feed();
         let client = node.client(protocol);
@@ -155,8 +154,7 @@ async fn a_request_longer_or_shorter_than_it_declared_fails_at_the_origin(protoc
 
 #[tokio::test]
 async fn an_http10_client_sees_a_reset_where_a_close_would_mean_the_end() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     for whole in [true, false] {
         let mut wire = node.connect_raw().await;
         wire.send("GET / HTTP/1.0\r\n\r\n").await;

@@ -148,12 +148,8 @@ fn result(reply: Reply) -> (u16, Vec<String>, usize, u64) {
 }
 
 async fn through_node(protocol: Protocol, keys: &str) {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route(keys)
-        .top_level("cache.memory = \"16MiB\"")
-        .start()
-        .await;
+    let (origin, node) =
+        proxy_with(|it| it.route(keys).top_level("cache.memory = \"16MiB\"")).await;
     compare(
         origin,
         node.client(protocol),

@@ -7,8 +7,7 @@ use crate::harness::*;
 
 #[apply(every_protocol)]
 async fn a_drain_finishes_the_response_in_progress_and_takes_no_other(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let mut node = Node::proxying(&origin).start().await;
+    let (mut origin, mut node) = proxy().await;
     let client = node.client(protocol);
     let response = client.start_get("/");
     let visit = origin.next().await;
@@ -37,11 +36,7 @@ async fn a_drain_finishes_the_response_in_progress_and_takes_no_other(protocol: 
 
 #[apply(every_protocol)]
 async fn a_stream_that_outlasts_the_drain_is_cut_and_looks_it(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let mut node = Node::proxying(&origin)
-        .limit("drain_timeout = \"300ms\"")
-        .start()
-        .await;
+    let (mut origin, mut node) = proxy_with(|it| it.limit("drain_timeout = \"300ms\"")).await;
     let (_events, body) = origin.open_events(&node.client(protocol)).await;
 
     node.terminate().await;

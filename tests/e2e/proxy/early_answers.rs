@@ -127,11 +127,9 @@ async fn an_origin_that_accepts_early_still_gets_the_whole_upload(protocol: Prot
 #[apply(every_protocol)]
 async fn a_switch_of_protocols_from_an_http2_origin_goes_no_further(protocol: Protocol) {
     let origin = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let node = Node::with_sites(&format!(
-        "[[site]]\nhosts = ['*']\n[[site.route]]\npath = '/'\norigins = ['http://{}']\norigin_protocol = 'h2'",
-        origin.local_addr().unwrap()
-    ));
-    let node = node.start().await;
+    let address = origin.local_addr().unwrap();
+    let keys = format!("origins = ['http://{address}']\norigin_protocol = 'h2'");
+    let node = Node::routing(&keys).start().await;
     let client = node.client(protocol);
     let response = client.start_get("/");
     let socket = soon(origin.accept()).await.unwrap().0;

@@ -6,8 +6,7 @@ use crate::harness::*;
 
 #[apply(every_multiplexed_protocol)]
 async fn held_uploads_block_no_other_request(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let (client, mut held) = (node.client(protocol), Vec::new());
     for _ in 0..12 {
         let (upload, body) = feed();
@@ -27,11 +26,7 @@ async fn held_uploads_block_no_other_request(protocol: Protocol) {
 
 #[apply(every_multiplexed_protocol)]
 async fn cancelling_responses_that_have_begun_is_no_flood(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("resets_per_minute = 5")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.limit("resets_per_minute = 5")).await;
     let client = node.client(protocol);
 
     for _ in 0..30 {

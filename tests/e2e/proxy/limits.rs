@@ -29,11 +29,7 @@ async fn a_head_is_limited_to_32_kib_and_128_fields(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_stalled_or_dribbled_upload_gets_a_408(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("body_timeout = \"600ms\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.limit("body_timeout = \"600ms\"")).await;
     for dribbles in [false, true] {
         let (upload, body) = feed();
         let response = node
@@ -60,11 +56,7 @@ async fn a_stalled_or_dribbled_upload_gets_a_408(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_client_that_stops_reading_is_cut_off_and_frees_the_origin(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("write_timeout = \"400ms\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.limit("write_timeout = \"400ms\"")).await;
     let (events, body) = origin.open_events(&node.client(protocol)).await;
 
     let piece = noise(64 << 10);
@@ -103,11 +95,7 @@ async fn a_slow_reader_is_judged_by_rate_only_when_the_length_is_declared(protoc
 
 #[apply(every_protocol)]
 async fn connections_past_the_limit_are_refused_until_one_ends(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("connections = 2")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.limit("connections = 2")).await;
     let held = [(); 2].map(|()| node.client(protocol).start_get("/"));
     let _visits = [origin.next().await, origin.next().await];
 
@@ -125,8 +113,7 @@ async fn connections_past_the_limit_are_refused_until_one_ends(protocol: Protoco
 
 #[apply(every_multiplexed_protocol)]
 async fn streams_past_the_limit_wait_their_turn(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).limit("streams = 2").start().await;
+    let (mut origin, node) = proxy_with(|it| it.limit("streams = 2")).await;
     let client = node.client(protocol);
     let responses = [(); 3].map(|()| client.start_get("/"));
     let (first, _second) = (origin.next().await, origin.next().await);
@@ -143,11 +130,7 @@ async fn streams_past_the_limit_wait_their_turn(protocol: Protocol) {
 
 #[apply(every_multiplexed_protocol)]
 async fn a_reset_flood_ends_its_connection_and_no_other(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("resets_per_minute = 5")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.limit("resets_per_minute = 5")).await;
     let (flooder, bystander) = (node.client(protocol), node.client(protocol));
     let response = bystander.start_get("/");
     let waiting = origin.next().await;
@@ -175,11 +158,8 @@ async fn a_reset_flood_ends_its_connection_and_no_other(protocol: Protocol) {
 
 #[apply(every_multiplexed_protocol)]
 async fn an_idle_connection_is_closed(protocol: Protocol) {
-    let origin = Origin::start().await.echoing();
-    let node = Node::proxying(&origin)
-        .limit("idle_timeout = \"1s\"")
-        .start()
-        .await;
+    let (origin, node) = proxy_with(|it| it.limit("idle_timeout = \"1s\"")).await;
+    let _origin = origin.echoing();
     let client = node.client(protocol);
     assert_eq!(client.get("/").await.status, 200);
 
@@ -189,8 +169,7 @@ async fn an_idle_connection_is_closed(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_request_that_has_been_round_a_loop_is_stopped(protocol: Protocol) {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (origin, node) = proxy().await;
 
     let reply = node
         .client(protocol)

@@ -11,9 +11,7 @@ const DOWN: &str = "http://127.0.0.1:1";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 fn node_for(origins: &[&str]) -> NodeBuilder {
-    Node::with_sites(&format!(
-        "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"\norigins = {origins:?}"
-    ))
+    Node::routing(&format!("origins = {origins:?}"))
 }
 
 #[apply(every_protocol)]
@@ -69,11 +67,8 @@ async fn streams_do_not_queue_behind_the_origins_stream_limit(protocol: Protocol
 
 #[apply(every_protocol)]
 async fn a_full_pool_waits_for_a_slot_and_then_refuses(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route("pool_size = 1\npool_timeout = \"1s\"")
-        .start()
-        .await;
+    let (mut origin, node) =
+        proxy_with(|it| it.route("pool_size = 1\npool_timeout = \"1s\"")).await;
     let client = node.client(protocol);
     let _first = client.start_get("/first");
     let first = origin.next().await;

@@ -8,14 +8,8 @@ use http::Method;
 
 use crate::harness::*;
 
-async fn defaults() -> (Origin, Node) {
-    let origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
-    (origin, node)
-}
-
 async fn an_origin_is_silent_for_over_a_minute(protocol: Protocol) {
-    let (mut origin, node) = defaults().await;
+    let (mut origin, node) = proxy().await;
     let late_head = node
         .client(protocol)
         .start(Method::POST, "/", full("prompt"));
@@ -35,7 +29,7 @@ async fn an_origin_is_silent_for_over_a_minute(protocol: Protocol) {
 }
 
 async fn a_download_is_paused(protocol: Protocol) {
-    let (mut origin, node) = defaults().await;
+    let (mut origin, node) = proxy().await;
     let response = node.client(protocol).start_get("/");
     origin.next().await.respond_ok(noise(16 << 20));
     let response = response.await.unwrap();
@@ -46,7 +40,7 @@ async fn a_download_is_paused(protocol: Protocol) {
 }
 
 async fn a_phone_has_no_coverage_for_two_minutes(protocol: Protocol) {
-    let ((mut origin, node), is_covered) = (defaults().await, Arc::new(AtomicBool::new(true)));
+    let ((mut origin, node), is_covered) = (proxy().await, Arc::new(AtomicBool::new(true)));
     let covered = is_covered.clone();
     let fate = move |_| covered.load(Ordering::SeqCst).then_some(0);
     let relay = udp_relay(node.address(protocol), fate).await;

@@ -44,8 +44,7 @@ async fn a_connection_follows_its_client_from_port_to_port_on_any_number_of_work
 
 #[apply(both_quic_stacks)]
 async fn an_upload_a_download_and_a_quiet_stream_survive_a_new_address(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).workers(4).start().await;
+    let (mut origin, node) = proxy_with(|it| it.workers(4)).await;
     let (client, bulk) = (node.client(protocol), noise(6 << 20));
     let (events, mut quiet) = origin.open_events(&client).await;
     let download = client.start_get("/");
@@ -68,8 +67,7 @@ async fn an_upload_a_download_and_a_quiet_stream_survive_a_new_address(protocol:
 
 #[tokio::test]
 async fn s2n_quic_asks_for_a_new_connection_before_its_paths_run_out() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let client = node.client(Protocol::H3S2n);
     let (events, mut body) = origin.open_events(&client).await;
 
@@ -94,11 +92,7 @@ async fn s2n_quic_asks_for_a_new_connection_before_its_paths_run_out() {
 
 #[apply(both_quic_stacks)]
 async fn a_client_that_vanishes_is_found_by_keep_alive(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("keep_alive = \"500ms\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.limit("keep_alive = \"500ms\"")).await;
     let client = node.client(protocol);
     let response = client.start_get("/");
     let events = origin.next().await.stream("text/event-stream");
@@ -117,11 +111,8 @@ async fn a_client_that_vanishes_is_found_by_keep_alive(protocol: Protocol) {
 
 #[apply(both_quic_stacks)]
 async fn bbr_carries_a_download(protocol: Protocol) {
-    let origin = Origin::start().await.echoing();
-    let node = Node::proxying(&origin)
-        .listener("congestion = \"bbr\"")
-        .start()
-        .await;
+    let (origin, node) = proxy_with(|it| it.listener("congestion = \"bbr\"")).await;
+    let _origin = origin.echoing();
 
     assert!(node.client(protocol).post("/", noise(2 << 20)).await.body == noise(2 << 20));
 }
@@ -168,8 +159,7 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
 
 #[tokio::test]
 async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let (address, config) = (
         node.address(Protocol::H3),
         tls::client_config(&node.ca(), "h3"),
@@ -252,11 +242,8 @@ async fn relay(server: SocketAddr, gap: u64) -> (SocketAddr, oneshot::Sender<()>
 
 #[apply(both_quic_stacks)]
 async fn under_a_handshake_flood_new_clients_prove_their_address_and_get_in(protocol: Protocol) {
-    let origin = Origin::start().await.echoing();
-    let node = Node::proxying(&origin)
-        .limit("head_timeout = \"2m\"")
-        .start()
-        .await;
+    let (origin, node) = proxy_with(|it| it.limit("head_timeout = \"2m\"")).await;
+    let _origin = origin.echoing();
     let (relay, _never_released) = relay(node.address(protocol), 0).await;
     let config =
         quinn::crypto::rustls::QuicClientConfig::try_from(tls::client_config(&node.ca(), "h3"));
@@ -291,8 +278,7 @@ async fn a_restarted_node_tells_an_old_connection_at_once(protocol: Protocol) {
 
 #[apply(both_quic_stacks)]
 async fn an_upload_through_loss_arrives_whole(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let mut rng = fastrand::Rng::with_seed(3);
     let relay = udp_relay(node.address(protocol), move |_| {
         (rng.u8(..100) >= 3).then_some(0)

@@ -5,6 +5,7 @@ use std::time::Instant;
 use http::Method;
 
 use crate::harness::*;
+use crate::recognition::support::add_gate;
 
 /// Slow enough that no token comes back during a test.
 const TWO: &str = "per_second = 0.001, burst = 2";
@@ -267,23 +268,10 @@ async fn a_bandwidth_limit_holds_for_streams_and_cached_bodies(protocol: Protoco
 
 #[tokio::test]
 async fn a_gate_over_its_own_limit_is_told_to_fall_back() {
-    let site = "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"";
-    let setup = Node::with_sites(site).route(&format!("rate_limit = {{ {TWO}, by = \"gate\" }}"));
-    let node = setup
-        .recognition("models = \"none\"")
-        .file("photo", "x")
-        .start_unready()
-        .await;
-    let add = async |id| {
-        let gate = node
-            .admin()
-            .post(
-                "/v1/gates",
-                format!("{{\"id\": \"{id}\", \"zone\": \"default\"}}"),
-            )
-            .await;
-        gate.json()["token"].as_str().unwrap().to_owned()
-    };
+    let limit = format!("rate_limit = {{ {TWO}, by = \"gate\" }}");
+    let setup = Node::with_models(Models::None).route(&limit);
+    let node = setup.start_unready().await;
+    let add = async |id: &str| add_gate(&node, serde_json::json!({ "id": id })).await;
     let (noisy, quiet, client) = (add("noisy").await, add("quiet").await, node.h3());
 
     assert_eq!(

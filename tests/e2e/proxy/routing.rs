@@ -89,12 +89,7 @@ async fn each_site_shows_its_own_certificate(protocol: Protocol) {
 async fn a_dual_stack_listener_serves_both_families_and_replies_from_the_address_asked(
     protocol: Protocol,
 ) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .bind("[::]")
-        .workers(2)
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.bind("[::]").workers(2)).await;
     let port = node.address(protocol).port();
 
     // A QUIC client ignores a reply from any address but the one that it sent to.
@@ -112,8 +107,7 @@ async fn a_dual_stack_listener_serves_both_families_and_replies_from_the_address
 
 #[tokio::test]
 async fn a_listener_without_tls_takes_http1_and_prior_knowledge_http2() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     for (protocol, via) in [(Protocol::H1, "1.1 menshen"), (Protocol::H2, "2 menshen")] {
         let response =
             Client::new(protocol, node.plain_address(), None).start(Method::POST, "/", empty());

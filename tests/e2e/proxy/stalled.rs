@@ -14,8 +14,7 @@ async fn a_stalled_reader_costs_under_64_kib() {
 
 async fn stall(protocol: Protocol) {
     const READERS: usize = 60;
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).workers(1).start().await;
+    let (mut origin, node) = proxy_with(|it| it.workers(1)).await;
     let mut open = async || {
         let response = node.client(protocol).start_get("/");
         let download = origin.next().await.stream("video/mp4");

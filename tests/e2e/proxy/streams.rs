@@ -75,11 +75,7 @@ async fn an_ordinary_response_keeps_the_read_timeout_and_leaves_its_sibling_alon
 
 #[apply(every_protocol)]
 async fn the_idle_window_restarts_on_every_read_and_then_ends(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route("stream_idle_timeout = \"1s\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.route("stream_idle_timeout = \"1s\"")).await;
     let (events, mut body) = open(&node.client(protocol), &mut origin, "text/event-stream").await;
 
     for _ in 0..8 {
@@ -136,11 +132,7 @@ async fn time_blocked_on_the_client_is_not_the_origins_silence(protocol: Protoco
 
 #[apply(every_protocol)]
 async fn the_wait_for_a_head_names_its_setting(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route("response_timeout = \"300ms\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.route("response_timeout = \"300ms\"")).await;
     let response = node.client(protocol).start_get("/");
     let mut visit = origin.next().await;
 
@@ -155,11 +147,7 @@ async fn the_wait_for_a_head_names_its_setting(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_slow_upload_is_not_the_origins_delay(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route("response_timeout = \"700ms\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.route("response_timeout = \"700ms\"")).await;
     let (upload, body) = feed();
     let response = node.client(protocol).start(Method::POST, "/", body);
     let mut visit = origin.next().await;
@@ -208,11 +196,7 @@ async fn a_cancel_reaches_an_http3_origin(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn heartbeats_go_only_between_events(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route("sse_heartbeat = \"50ms\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.route("sse_heartbeat = \"50ms\"")).await;
     let (events, mut body) = origin.open_events(&node.client(protocol)).await;
     assert!(next_chunk(&mut body).await.starts_with(":\n\n"));
 
@@ -235,12 +219,7 @@ async fn heartbeats_go_only_between_events(protocol: Protocol) {
 #[ignore = "takes five and a half minutes"]
 async fn a_stream_outlasts_300_seconds_of_silence_and_a_rebind() {
     let run = async |protocol, window: &str, silence: u64| {
-        let mut origin = Origin::start().await;
-        let node = Node::proxying(&origin)
-            .workers(4)
-            .route(window)
-            .start()
-            .await;
+        let (mut origin, node) = proxy_with(|it| it.workers(4).route(window)).await;
         let client = node.client(protocol);
         let (events, mut body) = open(&client, &mut origin, "text/event-stream").await;
 

@@ -73,11 +73,8 @@ async fn an_origin_learns_the_client_and_believes_no_claim_of_its_own(protocol: 
 
 #[apply(every_protocol)]
 async fn a_trusted_proxys_claims_are_kept_and_added_to(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .top_level("trusted_proxies = [\"127.0.0.0/8\"]")
-        .start()
-        .await;
+    let (mut origin, node) =
+        proxy_with(|it| it.top_level("trusted_proxies = [\"127.0.0.0/8\"]")).await;
     let client = node
         .client(protocol)
         .with_header("x-forwarded-for", "192.0.2.1")

@@ -168,11 +168,7 @@ async fn a_client_that_drops_its_socket_ends_the_origins() {
 #[tokio::test]
 async fn either_sides_messages_keep_the_idle_window_open() {
     for protocol in [Protocol::H1, Protocol::H2] {
-        let mut origin = Origin::start().await;
-        let node = Node::proxying(&origin)
-            .route("stream_idle_timeout = \"1s\"")
-            .start()
-            .await;
+        let (mut origin, node) = proxy_with(|it| it.route("stream_idle_timeout = \"1s\"")).await;
         let (mut client, mut server) = open(&node, protocol, &mut origin).await;
 
         for _ in 0..8 {
@@ -186,8 +182,7 @@ async fn either_sides_messages_keep_the_idle_window_open() {
 
 #[tokio::test]
 async fn a_refusal_is_passed_on_and_a_plain_page_opens_nothing() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     for (protocol, answer, seen) in [
         (Protocol::H1, 403, 403),
         (Protocol::H2, 403, 403),

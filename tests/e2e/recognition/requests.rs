@@ -142,9 +142,7 @@ async fn a_full_queue_sheds_and_all_that_was_answered_is_recorded(protocol: Prot
 
 #[apply(every_protocol)]
 async fn without_models_a_gate_is_told_to_fall_back(protocol: Protocol) {
-    let site = "[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/v1/\"\nservice = \"gates\"";
-    let setup = Node::with_sites(site).recognition("models = \"nowhere\"");
-    let node = setup.start_unready().await;
+    let node = Node::with_models(Models::None).start_unready().await;
     let token = add_gate(&node, json!({ "id": "lobby" })).await;
     add_person(&node, "ann").await;
 

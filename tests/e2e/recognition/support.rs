@@ -48,10 +48,8 @@ pub async fn add_gate(node: &Node, gate: Value) -> String {
 
 /// A node that has the admin API, and no gates route or models.
 pub async fn admin_only() -> Node {
-    let site = Node::with_sites("[[site]]\nhosts = [\"*\"]\n[[site.route]]\npath = \"/\"");
-    site.route("origins = [\"http://127.0.0.1:1\"]")
-        .start()
-        .await
+    let setup = Node::routing("origins = ['http://127.0.0.1:1']");
+    setup.start().await
 }
 
 /// A node with liveness off, the gate "lobby", and "ann", with her first photo if it has models.

@@ -124,11 +124,7 @@ async fn forward_auth_passes_refuses_or_fails_closed(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_body_over_the_limit_is_refused_whether_or_not_it_says_its_length(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route("max_body = \"1KiB\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.route("max_body = \"1KiB\"")).await;
     let client = node.client(protocol);
     assert_eq!(
         client.post("/", noise(1025)).await.problem(),

@@ -5,8 +5,7 @@ use crate::harness::raw::{RawConnection, RawOrigin};
 
 #[apply(every_protocol)]
 async fn trace_is_refused_and_max_forwards_obeyed(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let client = node.client(protocol);
 
     assert_eq!(

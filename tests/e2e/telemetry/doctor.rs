@@ -32,8 +32,7 @@ async fn diagnosis(node: &Node, rule: &str, mut fault: impl AsyncFnMut()) -> Str
 
 #[tokio::test]
 async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
-    let mut origin = Origin::start().await;
-    let mut node = Node::proxying(&origin).start().await;
+    let (mut origin, mut node) = proxy().await;
     let client = node.h2();
     let said = diagnosis(&node, "origin_slow", async || {
         let response = client.start_get("/");
@@ -58,11 +57,7 @@ async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
 
 #[tokio::test]
 async fn an_origin_that_stops_compressing_is_found() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route("compress = true")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.route("compress = true")).await;
     let client = node.h2().with_header("accept-encoding", "gzip");
     let mut answer = async |fields: &[(&str, &str)]| {
         let response = client.start_get("/");

@@ -36,11 +36,9 @@ async fn the_access_log_names_the_client_behind_a_trusted_proxy_only() {
 
 #[tokio::test]
 async fn the_access_log_is_json_without_secrets_and_follows_a_rotation() {
-    let origin = Origin::start().await.echoing();
-    let node = Node::proxying(&origin)
-        .top_level("telemetry.access_log = \"access.log\"")
-        .start()
-        .await;
+    let (origin, node) =
+        proxy_with(|it| it.top_level("telemetry.access_log = \"access.log\"")).await;
+    let _origin = origin.echoing();
     let mut wire = node.connect_raw().await;
     wire.send(
         "POST http://user:secret@a.test/\"x\\?token=secret HTTP/1.1\r\nHost: a.test\r\n\

@@ -9,8 +9,7 @@ const FIRST_BYTE: &str = "menshen_stream_first_byte_seconds";
 
 #[apply(every_protocol)]
 async fn the_first_byte_is_the_first_token_and_not_the_head_or_a_comment(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let client = traced(&node.client(protocol));
     let (feed, mut body) = origin.open_events(&client).await;
     feed.send(": thinking\n\nretry: 100\n\n").await;
@@ -48,8 +47,7 @@ async fn the_first_byte_is_the_first_token_and_not_the_head_or_a_comment(protoco
 
 #[tokio::test]
 async fn a_client_that_leaves_before_the_first_token_has_waited_until_then() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let client = traced(&node.h2());
     let (_feed, body) = origin.open_events(&client).await;
     stay_silent_for(300).await;
@@ -62,11 +60,7 @@ async fn a_client_that_leaves_before_the_first_token_has_waited_until_then() {
 
 #[apply(every_protocol)]
 async fn each_way_for_a_stream_to_end_has_its_own_count(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .route("stream_idle_timeout = \"3s\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.route("stream_idle_timeout = \"3s\"")).await;
     let ended = async |outcome: &str, all| {
         let series = format!("menshen_streams_total{{site=\"*\",outcome=\"{outcome}\"}}");
         reaches(&node, &series, 1).await;
@@ -96,11 +90,7 @@ async fn each_way_for_a_stream_to_end_has_its_own_count(protocol: Protocol) {
 
 #[apply(every_protocol)]
 async fn a_reader_that_stops_is_told_apart_from_one_that_leaves(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin)
-        .limit("write_timeout = \"300ms\"")
-        .start()
-        .await;
+    let (mut origin, node) = proxy_with(|it| it.limit("write_timeout = \"300ms\"")).await;
     let client = node.client(protocol);
     let (feed, _unread) = origin.open_events(&client).await;
     let piece = noise(1 << 20);

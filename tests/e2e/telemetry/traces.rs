@@ -8,8 +8,7 @@ use crate::recognition::support::{Building, recognize};
 
 #[apply(every_protocol)]
 async fn a_slow_origin_is_named_under_the_id_that_it_was_sent(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let client = traced(&node.client(protocol));
     let response = client.start_get("/report?key=secret");
     let visit = origin.next().await;
@@ -42,8 +41,7 @@ async fn a_slow_origin_is_named_under_the_id_that_it_was_sent(protocol: Protocol
 
 #[tokio::test]
 async fn a_slow_upload_and_a_slow_reader_are_not_blamed_on_the_origin() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let (client, (upload, body)) = (traced(&node.h2()), feed());
     let response = client.start(Method::POST, "/", body);
     let mut visit = origin.next().await;
@@ -73,8 +71,7 @@ async fn a_slow_upload_and_a_slow_reader_are_not_blamed_on_the_origin() {
 
 #[tokio::test]
 async fn a_client_that_gives_up_leaves_a_trace_of_what_it_waited_for() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let mut wire = node.connect_raw().await;
     wire.send(format!(
         "GET / HTTP/1.1\r\nHost: a\r\ntraceparent: 00-{ID}-00f067aa0ba902b7-00\r\n\r\n"

@@ -10,8 +10,7 @@ use crate::recognition::support::{add_gate, recognize};
 
 #[apply(every_protocol)]
 async fn metered_bytes_equal_the_clients_own_count_over_several_workers(protocol: Protocol) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).workers(3).start().await;
+    let (mut origin, node) = proxy_with(|it| it.workers(3)).await;
     tokio::spawn(async move {
         loop {
             let mut visit = origin.wait().await;
@@ -49,8 +48,7 @@ async fn metered_bytes_equal_the_clients_own_count_over_several_workers(protocol
 async fn a_transfer_is_counted_as_it_flows_and_stays_counted_when_it_is_aborted(
     protocol: Protocol,
 ) {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).start().await;
+    let (mut origin, node) = proxy().await;
     let (client, (upload, body)) = (node.client(protocol), feed());
     let response = client.start(Method::POST, "/", body);
     upload.send("twelve bytes").await;
@@ -82,8 +80,7 @@ async fn a_client_that_leaves_a_large_cached_object_early_is_not_charged_for_all
     protocol: Protocol,
 ) {
     const LENGTH: usize = 12 << 20;
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).route("cache = true").start().await;
+    let (mut origin, node) = proxy_with(|it| it.route("cache = true")).await;
     let filler = node.client(Protocol::H1);
     let response = filler.start_get("/");
     let lasting = [("cache-control", "max-age=600")];
@@ -111,8 +108,7 @@ async fn a_client_that_leaves_a_large_cached_object_early_is_not_charged_for_all
 
 #[tokio::test]
 async fn cache_outcomes_are_counted_and_a_refresh_is_origin_traffic_alone() {
-    let mut origin = Origin::start().await;
-    let node = Node::proxying(&origin).route("cache = true").start().await;
+    let (mut origin, node) = proxy_with(|it| it.route("cache = true")).await;
     let client = node.h2();
     let mut fetch = async |method, path, policy| {
         let response = client.start(method, path, empty());

@@ -62,8 +62,7 @@ struct Scene {
 
 impl Scene {
     async fn new(protocol: Protocol, keys: &str) -> Self {
-        let origin = Origin::start().await;
-        let node = Node::proxying(&origin).route(keys).start().await;
+        let (origin, node) = proxy_with(|it| it.route(keys)).await;
         let client = node.client(protocol);
         Self {
             origin,

@@ -14,12 +14,7 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     .await;
     let node = &building.node;
     command(node, "people add bob --name Bob --cards 7 --groups lab").await;
-    let code = format!(
-        "qr={}",
-        json_of(node, "people qr bob").await["code"]
-            .as_str()
-            .unwrap()
-    );
+    let code = code_of(node, "bob").await;
     let decisions = async |gate: Client| {
         let faces = [drawing(ANN, 2), drawing(STRANGER, 1)].map(|face| present(&gate, "", face));
         let others = ["card=7", &code].map(|query| present(&gate, query, bytes::Bytes::new()));

@@ -6,15 +6,6 @@ use jiff::{SignedDuration, Timestamp};
 use super::*;
 use crate::recognition::photos::*;
 
-async fn code(node: &Node, id: &str) -> String {
-    format!(
-        "qr={}",
-        json_of(node, &format!("people qr {id}")).await["code"]
-            .as_str()
-            .unwrap()
-    )
-}
-
 #[tokio::test]
 async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_them() {
     let setup =
@@ -25,7 +16,7 @@ async fn a_face_a_card_and_a_code_meet_the_same_rules_and_the_check_foretells_th
     let ways = [
         ("", drawing(ANN, 2)),
         ("card=ab12", "".into()),
-        (&code(node, "ann").await, "".into()),
+        (&code_of(node, "ann").await, "".into()),
     ];
     let clock = TimeZone::get("Pacific/Kiritimati")
         .unwrap()
@@ -105,7 +96,7 @@ async fn a_zone_can_ask_for_a_card_and_the_face_of_its_holder() {
         ("card=1", drawing(BOB, 2), "unknown"),
         ("card=2", drawing(ANN, 2), "unknown_card"),
         ("card=1", drawing(ANN, 2), "matched ann"),
-        (&code(node, "bob").await, drawing(BOB, 3), "matched bob"),
+        (&code_of(node, "bob").await, drawing(BOB, 3), "matched bob"),
         ("card=1&claim=bob", drawing(BOB, 2), "bad_request"),
     ] {
         assert_eq!(present(&gate, query, body).await, answer, "{query}");
@@ -116,10 +107,8 @@ async fn a_zone_can_ask_for_a_card_and_the_face_of_its_holder() {
 async fn cards_and_codes_work_with_no_face_enrolled_and_no_engine(protocol: Protocol) {
     let node = without_models().await;
     command(&node, "people add ann --name Ann --cards 0042").await;
-    let gate = node
-        .client(protocol)
-        .bearer(&add_gate(&node, serde_json::json!({ "id": "g" })).await);
-    let code = code(&node, "ann").await;
+    let gate = new_gate(&node, protocol, serde_json::json!({ "id": "g" })).await;
+    let code = code_of(&node, "ann").await;
 
     assert_eq!(present(&gate, "", "pixels").await, "unavailable");
     assert_eq!(present(&gate, "card=42", "").await, "matched ann");
@@ -188,7 +177,7 @@ async fn a_visitor_goes_where_their_host_may_take_them_and_is_erased_at_the_end(
         gate(&node, "lobby").await,
         gate(&node, "lab --zone lab").await,
     );
-    let ahead = |seconds| Timestamp::now() + SignedDuration::from_secs(seconds);
+
     let invite = |zones, seconds| {
         format!(
             "visitors add --id v --name Vi --host ann --zones {zones} --valid-until {}",
@@ -204,7 +193,7 @@ async fn a_visitor_goes_where_their_host_may_take_them_and_is_erased_at_the_end(
     }
 
     command(&node, &invite("lab", 600)).await;
-    let code = code(&node, "v").await;
+    let code = code_of(&node, "v").await;
     assert_eq!(
         columns_of(&node, "visitors list", &["visit"]).await,
         [r#"{"host":"ann","zones":["lab"]}"#]

@@ -1,21 +1,8 @@
 //! When a visit begins and ends, and that anyone who entered can leave.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::*;
-
-async fn code_of(node: &Node, id: &str) -> String {
-    format!(
-        "qr={}",
-        json_of(node, &format!("people qr {id}")).await["code"]
-            .as_str()
-            .unwrap()
-    )
-}
-
-fn ahead(seconds: i64) -> Timestamp {
-    Timestamp::now() + SignedDuration::from_secs(seconds)
-}
 
 #[tokio::test]
 async fn a_visitors_code_follows_the_visit_and_the_host() {
@@ -56,22 +43,9 @@ async fn whoever_came_in_can_leave_and_a_visitor_is_erased_once_they_have() {
     let node = without_models().await;
     command(&node, "people add host --name Host --cards 1").await;
     command(&node, "people add out --name Outside --cards 3").await;
-    command(
-        &node,
-        &format!(
-            "visitors add --id absent --name A --host host --valid-until {}",
-            ahead(600)
-        ),
-    )
-    .await;
-    command(
-        &node,
-        &format!(
-            "visitors add --id v --name V --host host --cards 2 --valid-until {}",
-            ahead(600)
-        ),
-    )
-    .await;
+    let visit = format!("visitors add --host host --valid-until {}", ahead(600));
+    command(&node, &format!("{visit} --id absent --name A")).await;
+    command(&node, &format!("{visit} --id v --name V --cards 2")).await;
     let (entrance, exit) = (
         gate(&node, "a --direction in").await,
         gate(&node, "b --direction out").await,

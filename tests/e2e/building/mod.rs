@@ -32,6 +32,17 @@ async fn gate(node: &Node, flags: &str) -> Client {
     node.h3().bearer(gate["token"].as_str().unwrap())
 }
 
+/// The query with which a gate presents this person's QR code.
+async fn code_of(node: &Node, id: &str) -> String {
+    let issued = json_of(node, &format!("people qr {id}")).await;
+    format!("qr={}", issued["code"].as_str().unwrap())
+}
+
+/// The time that is this many seconds from now.
+fn ahead(seconds: i64) -> jiff::Timestamp {
+    jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds)
+}
+
 /// The reason, and the person's id if there is one.
 pub async fn present(gate: &Client, query: &str, body: impl Into<bytes::Bytes>) -> String {
     let reply = ask(gate, query, body).await.json();

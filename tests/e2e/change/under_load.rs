@@ -102,7 +102,7 @@ async fn no_request_fails_and_no_stream_breaks() {
             }
         }
     };
-    let mut events = Subscription::open(&node.admin(), "", "").await;
+    let mut events = Subscription::to(node).await;
     let recognising = async {
         let (mut gate, face) = (building.gate(), drawing(ANN, 2));
         while !done.get() {

@@ -128,7 +128,7 @@ async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_bef
  {
     let building = Building::synthetic(Protocol::H2).await;
     let node = &building.node;
-    let mut events = Subscription::open(&node.admin(), "", "").await;
+    let mut events = Subscription::to(node).await;
     let mut gates = Vec::new();
     for id in 0..8 {
         let token = add_gate(

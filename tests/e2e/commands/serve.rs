@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::harness::*;
+use crate::recognition::support::{new_gate, recognize};
 
 #[apply(every_protocol)]
 async fn with_no_origin_the_front_page_says_welcome(protocol: Protocol) {
@@ -35,16 +36,8 @@ async fn without_its_models_a_node_says_so_proxies_and_answers_fallback(protocol
         node.client(protocol).post("/app", "proxied").await.text(),
         "proxied"
     );
-    let gate = node
-        .admin()
-        .post("/v1/gates", r#"{"id": "lobby"}"#)
-        .await
-        .json();
-    let reply = node
-        .client(protocol)
-        .bearer(gate["token"].as_str().unwrap())
-        .post("/v1/recognize", "frame")
-        .await;
+    let gate = new_gate(&node, protocol, serde_json::json!({ "id": "lobby" })).await;
+    let reply = recognize(&gate, "frame").await;
     assert_eq!(
         (reply.status.as_u16(), reply.json()["decision"].as_str()),
         (503, Some("fallback"))

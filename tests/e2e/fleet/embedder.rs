@@ -10,7 +10,7 @@ async fn upgrade(node: &Node) {
 /// Checks that only Ann is admitted, and returns the threshold, which identifies the model.
 async fn model(node: &Node, gate: &Client) -> Value {
     assert_eq!(decide(gate, drawing(STRANGER, 1)).await, "deny unknown");
-    let mut feed = Subscription::open(&node.admin(), "", "").await;
+    let mut feed = Subscription::to(node).await;
     assert_eq!(decide(gate, drawing(ANN, 2)).await, "allow ann");
     let model = feed.next().await.data["ran"]["threshold"].clone();
     assert!(model.is_number());

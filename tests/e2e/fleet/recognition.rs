@@ -1,7 +1,7 @@
 //! Migration to SFace, spoofs and learned photos, for each place that a campus can store its faces.
 
 use super::*;
-use crate::gate::support::{Device, told, url};
+use crate::gate::support::told;
 use crate::recognition::migration::{INTELS, OldModels, judged};
 
 async fn enrol_in(pair: &Pair, faces: &str, id: &str, photos: &[bytes::Bytes]) {
@@ -56,7 +56,7 @@ async fn an_edge_and_its_offline_gate_get_the_centres_new_templates_with_doors_w
     enrol(&pair.centre, "faint", photo(FAINT, 1)).await;
     let token = add_gate(&pair.centre, json!({ "id": "door", "rights": ["offline"] })).await;
     pair.settle().await;
-    let device = Device::new(&[url(&pair.edge)], &pair.centre.ca(), &token, "").with_real_models();
+    let device = pair.device_at(&pair.edge, &token, "").with_real_models();
     device.sync().await;
     pair.edge.kill().await;
 

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use super::*;
+use crate::gate::support::{Device, url};
 
 pub const PASSWORD: &str = "secret";
 
@@ -238,6 +239,11 @@ impl Pair {
     pub fn gate_at(&self, node: &Node) -> Client {
         let ca = Some(self.centre.ca());
         Client::new(Protocol::H3, node.address(Protocol::H3), ca).bearer(&self.token)
+    }
+
+    /// A gate's folder, for this edge and this token. `more` is lines for its config.
+    pub fn device_at(&self, edge: &Node, token: &str, more: &str) -> Device {
+        Device::new(&[url(edge)], &self.centre.ca(), token, more)
     }
 
     /// Waits until every running edge has caught up with the centre.

@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_everything() {
     let mut pair = Pair::new().await;
-    let mut feed = Subscription::open(&pair.centre.admin(), "", "").await;
+    let mut feed = Subscription::to(&pair.centre).await;
     swipe(&pair.gate(), "7").await;
     let event = feed.next().await.data;
     assert_eq!(

@@ -19,7 +19,7 @@ async fn an_order_is_done_only_when_the_gate_says_so() {
     device.write("works", "");
     let mut gate = device.run("--reader -").await;
     eventually(async || shown(&node).await == "normal null").await;
-    let mut events = Subscription::open(&node.admin(), "", "").await;
+    let mut events = Subscription::to(&node).await;
 
     command(&node, "gates hold door --minutes 5").await;
     assert_eq!(shown(&node).await, "held confirmed");
@@ -57,7 +57,7 @@ async fn a_camera_that_wants_a_password_and_a_missing_reader_are_events_and_find
     let node = office(Node::with_gates()).await;
     let (device, mut events) = (
         Device::at(&node, &[], "").await,
-        Subscription::open(&node.admin(), "", "").await,
+        Subscription::to(&node).await,
     );
 
     let _gate = device

@@ -21,12 +21,7 @@ async fn a_gate_learns_of_a_second_node_and_a_retry_there_is_one_record_at_the_c
     )
     .await;
     pair.settle().await;
-    let device = Device::new(
-        &[url(&first)],
-        &pair.centre.ca(),
-        &token,
-        "deadline_ms = 1500",
-    );
+    let device = pair.device_at(&first, &token, "deadline_ms = 1500");
     let mut gate = device.run("--reader -").await;
     eventually(async || {
         health(&pair.edge).await.is_object() && health(&pair.centre).await.is_object()
@@ -52,12 +47,7 @@ async fn a_revoked_edge_does_not_make_a_valid_gate_wipe_its_replica() {
     let pair = Pair::new().await;
     let token = add_gate(&pair.centre, json!({ "id": "door", "rights": ["offline"] })).await;
     pair.settle().await;
-    let device = Device::new(
-        &[url(&pair.edge)],
-        &pair.centre.ca(),
-        &token,
-        "deadline_ms = 2500",
-    );
+    let device = pair.device_at(&pair.edge, &token, "deadline_ms = 2500");
     device.sync().await;
 
     command(&pair.centre, "nodes revoke one").await;

@@ -223,7 +223,7 @@ async fn a_gate_reports_its_health_and_its_silence_is_an_event() {
     );
     prints(&node, "gates list", "ROUND_TRIP_MS").await;
     assert_eq!(get(&node, "usage?by=gate").await["total"]["requests"], 1);
-    let mut feed = Subscription::open(&node.admin(), "", "").await;
+    let mut feed = Subscription::to(&node).await;
     gate.process.kill().await.unwrap();
 
     let event = feed.next().await;

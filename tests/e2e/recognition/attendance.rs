@@ -159,7 +159,7 @@ async fn a_gate_has_a_purpose_and_a_direction_and_its_access_can_count() {
         building.another_gate(clock).await,
         building.another_gate(turnstile).await,
     );
-    let mut events = Subscription::open(&building.node.admin(), "", "").await;
+    let mut events = Subscription::to(&building.node).await;
     let tomorrow = format!(
         "captured_at={}",
         Timestamp::now() + SignedDuration::from_hours(24)

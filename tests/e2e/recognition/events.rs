@@ -108,7 +108,7 @@ async fn a_subscriber_that_stops_reading_delays_nobody_and_misses_nothing() {
     const EVENTS: u64 = 300;
     let node = Node::with_models(Models::Synthetic).start().await;
     let bulky = json!({ "id": "🚪".repeat(128), "rights": ["events"] });
-    let gate = node.h2().bearer(&add_gate(&node, bulky).await);
+    let gate = new_gate(&node, Protocol::H2, bulky).await;
     let mut stalled = Subscription::open(&gate, "", "").await;
     let mut reading = Subscription::open(&gate, "", "").await;
     let speck = square(&scene(&[]), [0.0, 0.0], 8.0);

@@ -12,7 +12,7 @@ use crate::harness::*;
 async fn a_claim_is_answered_alone_and_a_mismatch_is_flagged_afterwards() {
     let building = Building::synthetic(Protocol::H2).await;
     enrol(&building.node, "bob", drawing(BOB, 1)).await;
-    let mut events = Subscription::open(&building.node.admin(), "", "").await;
+    let mut events = Subscription::to(&building.node).await;
 
     for (query, face, answer, flag) in [
         ("claim=ann", ANN, "allow ann", None),
@@ -59,13 +59,9 @@ async fn a_crop_must_have_been_cut_from_the_gates_region() {
         assert_eq!(refused.problem(), "409 wrong_region");
         assert_eq!(refused.json()["region"], left);
     }
-    let crop = ask(
-        &gate,
-        "crop=true&region=0,0,0.5,1",
-        scene(&[(&ann, 250, [380, 100])]),
-    )
-    .await;
-    assert_eq!(gist(&crop.json()), "allow ann");
+    let crop = scene(&[(&ann, 250, [380, 100])]);
+    let answer = decide_with(&gate, "crop=true&region=0,0,0.5,1", crop).await;
+    assert_eq!(answer, "allow ann");
 }
 
 #[apply(every_protocol)]
@@ -91,7 +87,7 @@ async fn a_vector_needs_the_right_the_model_and_a_fresh_nonce(protocol: Protocol
         )
         .await
     };
-    let mut events = Subscription::open(&building.node.admin(), "", "").await;
+    let mut events = Subscription::to(&building.node).await;
 
     let keyed = gate.with_header("idempotency-key", "one");
     let first = send(&keyed, 0, "", body(1)).await.json();

@@ -109,8 +109,8 @@ async fn only_a_doubtful_score_or_attendance_takes_the_heavy_pass() {
         assert_eq!(decide(&gate, photo(DOUBTFUL, 4)).await, "deny unknown");
         look("attendance").await;
         assert_eq!(decide(&gate, photo(ANN, 2)).await, "allow ann");
-        let attendance = gate.post("/v1/recognize?purpose=attendance", photo(ANN, 2));
-        assert_eq!(gist(&attendance.await.json()), "allow ann");
+        let attendance = decide_with(&gate, "purpose=attendance", photo(ANN, 2));
+        assert_eq!(attendance.await, "allow ann");
 
         let expected = json!(["embedder", null, null, null, "embedder"]);
         assert_eq!(ran(&building, "heavy_pass").await, expected);

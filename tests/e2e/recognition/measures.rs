@@ -10,7 +10,7 @@ use crate::harness::*;
 
 /// The event of one more attempt.
 async fn event(building: &Building, query: &str, frame: Bytes) -> Value {
-    let mut events = Subscription::open(&building.node.admin(), "", "").await;
+    let mut events = Subscription::to(&building.node).await;
     ask(&building.gate(), query, frame).await;
     events.next().await.data
 }

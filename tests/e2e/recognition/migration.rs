@@ -44,7 +44,7 @@ pub const INTELS: f64 = 0.605;
 
 /// The answer, and its threshold.
 pub async fn judged(node: &Node, gate: &Client, frame: bytes::Bytes) -> (String, f64) {
-    let mut feed = Subscription::open(&node.admin(), "", "").await;
+    let mut feed = Subscription::to(node).await;
     let answer = decide(gate, frame).await;
     (
         answer,

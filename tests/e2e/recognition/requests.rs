@@ -160,14 +160,7 @@ async fn an_upload_that_stalls_gets_a_408_from_both_apis(protocol: Protocol) {
         .limit("body_timeout = \"500ms\"")
         .start()
         .await;
-    let gate = node
-        .admin()
-        .post("/v1/gates", r#"{"id": "lobby"}"#)
-        .await
-        .json();
-    let gate = node
-        .client(protocol)
-        .bearer(gate["token"].as_str().unwrap());
+    let gate = new_gate(&node, protocol, json!({ "id": "lobby" })).await;
 
     for (client, path) in [(gate, "/v1/recognize"), (node.admin(), "/v1/gates")] {
         let (_stalled, body) = feed();

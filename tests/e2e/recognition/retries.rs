@@ -33,11 +33,8 @@ async fn a_key_serves_one_request_of_one_gate_while_its_allow_holds(protocol: Pr
         &building.node,
         building.gate().with_header("idempotency-key", "one"),
     );
-    let dock = add_gate(node, json!({ "id": "dock" })).await;
-    let dock = node
-        .client(protocol)
-        .bearer(&dock)
-        .with_header("idempotency-key", "one");
+    let dock = building.another_gate(json!({ "id": "dock" })).await;
+    let dock = dock.with_header("idempotency-key", "one");
     assert_eq!(recognize(&gate, "not an image").await.status, 400);
     assert_eq!(decide(&gate, drawing(ANN, 2)).await, "allow ann");
 

@@ -42,7 +42,7 @@ async fn a_batch_runs_by_priority_with_gates_in_turn_unless_the_order_is_arrival
         let building = Building::with(setup, Protocol::H2).await;
         let (node, lobby) = (&building.node, building.gate());
         let dock = building.another_gate(json!({ "id": "dock" })).await;
-        let mut events = Subscription::open(&node.admin(), "", "").await;
+        let mut events = Subscription::to(node).await;
 
         let mut waiting = Vec::new();
         for (gate, purpose) in [
@@ -93,7 +93,7 @@ async fn a_full_queue_makes_attendance_pending_for_a_door_and_sheds_a_visitor(pr
 async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: Protocol) {
     let building = Building::with(holding(64), protocol).await;
     let (node, gate) = (&building.node, building.gate());
-    let mut events = Subscription::open(&node.admin(), "", "").await;
+    let mut events = Subscription::to(node).await;
     // This client cannot cancel an HTTP/3 request that it has sent whole, so it hangs up instead.
     let callers = [
         queue_up(node, &gate, "access").await,
@@ -137,13 +137,9 @@ async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() 
             .into_iter()
             .zip(expected)
         {
-            let reply = ask(
-                &building.gate(),
-                &format!("purpose={purpose}&{query}"),
-                drawing(ANN, 2),
-            )
-            .await;
-            assert_eq!(gist(&reply.json()), expected, "{setting}");
+            let query = format!("purpose={purpose}&{query}");
+            let answer = decide_with(&building.gate(), &query, drawing(ANN, 2)).await;
+            assert_eq!(answer, expected, "{setting}");
         }
     }
 }

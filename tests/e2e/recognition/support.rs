@@ -46,6 +46,11 @@ pub async fn add_gate(node: &Node, gate: Value) -> String {
     reply.json()["token"].as_str().unwrap().to_owned()
 }
 
+/// Adds a gate, and returns a client with its token.
+pub async fn new_gate(node: &Node, protocol: Protocol, gate: Value) -> Client {
+    node.client(protocol).bearer(&add_gate(node, gate).await)
+}
+
 /// A node that has the admin API, and no gates route or models.
 pub async fn admin_only() -> Node {
     let setup = Node::routing("origins = ['http://127.0.0.1:1']");
@@ -89,8 +94,7 @@ impl Building {
     }
 
     pub async fn another_gate(&self, gate: Value) -> Client {
-        let token = add_gate(&self.node, gate).await;
-        self.node.client(self.protocol).bearer(&token)
+        new_gate(&self.node, self.protocol, gate).await
     }
 }
 
@@ -123,6 +127,11 @@ pub fn gist(answer: &Value) -> String {
 
 pub async fn decide(gate: &Client, body: impl Into<Bytes>) -> String {
     gist(&recognize(gate, body).await.json())
+}
+
+/// The gist of the answer to an attempt with this query.
+pub async fn decide_with(gate: &Client, query: &str, body: impl Into<Bytes>) -> String {
+    gist(&ask(gate, query, body).await.json())
 }
 
 /// The frames as a form, and a client that declares it.
@@ -162,6 +171,11 @@ impl Subscription {
             body: response.into_body(),
             unread: Vec::new(),
         }
+    }
+
+    /// The owner's subscription to every event from now on.
+    pub async fn to(node: &Node) -> Self {
+        Self::open(&node.admin(), "", "").await
     }
 
     pub async fn next(&mut self) -> Event {

@@ -139,7 +139,7 @@ async fn a_vector_or_a_crop_is_told_the_model_and_the_region_that_it_needs() {
 #[tokio::test]
 async fn with_no_time_left_a_door_falls_back_and_attendance_is_matched_later() {
     let building = Building::synthetic(Protocol::H2).await;
-    let mut events = Subscription::open(&building.node.admin(), "", "").await;
+    let mut events = Subscription::to(&building.node).await;
     let hurried = |purpose: Purpose| Attempt {
         purpose: purpose.into(),
         deadline: Some(Default::default()),
@@ -164,38 +164,22 @@ async fn a_bad_call_gets_a_status_that_names_its_cause(protocol: Protocol) {
     let setup = Node::with_models(Models::Synthetic).recognition("gate_image_size = \"256KiB\"");
     let building = Building::with(setup, protocol).await;
     let (gate, ann) = (building.gate(), of(drawing(ANN, 2)));
-    let frames = |frames| Attempt {
-        frames,
-        ..Default::default()
+    let with = |change: fn(&mut Attempt)| {
+        let mut attempt = ann.clone();
+        change(&mut attempt);
+        attempt
     };
+    let (malformed, too_large) = ("InvalidArgument bad_request", "ResourceExhausted too_large");
 
     for (attempt, refusal) in [
         (of("not an image"), "InvalidArgument bad_image"),
-        (Attempt::default(), "InvalidArgument bad_request"),
-        (
-            Attempt {
-                purpose: 9,
-                ..ann.clone()
-            },
-            "InvalidArgument bad_request",
-        ),
-        (
-            Attempt {
-                claim: "门".repeat(9999),
-                ..ann.clone()
-            },
-            "InvalidArgument bad_request",
-        ),
-        (
-            Attempt {
-                vector: Some(Vector::default()),
-                ..ann.clone()
-            },
-            "InvalidArgument bad_request",
-        ),
-        (frames(vec!["x".into(); 17]), "ResourceExhausted too_large"),
-        (of(noise(300 << 10)), "ResourceExhausted too_large"),
-        (of(noise(3 << 20)), "ResourceExhausted too_large"),
+        (Attempt::default(), malformed),
+        (with(|it| it.purpose = 9), malformed),
+        (with(|it| it.claim = "门".repeat(9999)), malformed),
+        (with(|it| it.vector = Some(Vector::default())), malformed),
+        (with(|it| it.frames = vec!["x".into(); 17]), too_large),
+        (of(noise(300 << 10)), too_large),
+        (of(noise(3 << 20)), too_large),
     ] {
         assert_eq!(decide(&gate, attempt).await, refusal);
     }
@@ -228,39 +212,18 @@ async fn a_card_or_a_code_is_decided_alone_or_with_a_face() {
     let (node, gate) = (&building.node, building.gate());
     try_command(node, "people set ann --cards 7").await;
     let code = json_of(node, "people qr ann").await;
-    let (card, qr) = ("7".to_owned(), code["code"].as_str().unwrap().to_owned());
+    let qr = Attempt {
+        qr: code["code"].as_str().unwrap().into(),
+        ..Default::default()
+    };
+    let card = |frames| Attempt {
+        card: "7".into(),
+        frames,
+        ..Default::default()
+    };
 
-    assert_eq!(
-        decide(
-            &gate,
-            Attempt {
-                qr,
-                ..Default::default()
-            }
-        )
-        .await,
-        "Allow ann"
-    );
-    assert_eq!(
-        decide(
-            &gate,
-            Attempt {
-                card: card.clone(),
-                ..Default::default()
-            }
-        )
-        .await,
-        "Allow ann"
-    );
-    assert_eq!(
-        decide(
-            &gate,
-            Attempt {
-                card,
-                ..of(drawing(STRANGER, 1))
-            }
-        )
-        .await,
-        "Deny unknown"
-    );
+    assert_eq!(decide(&gate, qr).await, "Allow ann");
+    assert_eq!(decide(&gate, card(vec![])).await, "Allow ann");
+    let stolen = card(vec![drawing(STRANGER, 1)]);
+    assert_eq!(decide(&gate, stolen).await, "Deny unknown");
 }

@@ -140,10 +140,8 @@ impl EmbeddingBlock {
     pub fn swap_remove(&mut self, index: usize) {
         self.scales.swap_remove(index);
         self.error_bounds.swap_remove(index);
-        let (last, start) = (
-            self.chunk_range(self.scales.len()),
-            self.chunk_range(index).start,
-        );
+        let last = self.chunk_range(self.scales.len());
+        let start = self.chunk_range(index).start;
         for plane in [&mut self.upper, &mut self.lower] {
             plane.copy_within(last.clone(), start);
             plane[last.clone()].fill([0; CHUNK]);

@@ -127,10 +127,8 @@ impl std::str::FromStr for TimeWindow {
         let days = read_days(days.trim()).map_err(invalid)?;
         let (start, end) = (times.split_once('-'))
             .ok_or_else(|| invalid("there is no start and end with a hyphen between".into()))?;
-        let (start, end) = (
-            read_minute(start).map_err(invalid)?,
-            read_minute(end).map_err(invalid)?,
-        );
+        let start = read_minute(start).map_err(invalid)?;
+        let end = read_minute(end).map_err(invalid)?;
         if start == end || start == MINUTES_IN_DAY {
             return Err(invalid("no time passes; a whole day is 00:00-24:00".into()));
         }

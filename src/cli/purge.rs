@@ -29,10 +29,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let order =
         json!({ "url": args.url, "prefix": args.prefix, "tag": args.tag, "soft": args.soft });
     let (_, reply) = node.call(Method::POST, "purge", order.to_string().as_bytes())?;
-    let (count, done) = (
-        &reply["purged"],
-        if args.soft { "Made stale" } else { "Purged" },
-    );
+    let count = &reply["purged"];
+    let done = if args.soft { "Made stale" } else { "Purged" };
     let starred = [&args.url, &args.prefix]
         .into_iter()
         .flatten()

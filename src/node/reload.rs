@@ -57,15 +57,11 @@ impl NodeState {
     }
 
     async fn try_reload(&mut self, sites: ManagedSites) -> Result<Reloaded> {
-        let (source, old, has_engine) = (
-            self.source.clone(),
-            self.builder.clone(),
-            self.services.doors.needs_engine(),
-        );
-        let (served, authority) = (
-            self.resources.certificates.sites.load_full(),
-            self.resources.authority.clone(),
-        );
+        let source = self.source.clone();
+        let old = self.builder.clone();
+        let has_engine = self.services.doors.needs_engine();
+        let served = self.resources.certificates.sites.load_full();
+        let authority = self.resources.authority.clone();
         let prepared = tokio::task::spawn_blocking(move || {
             let config = Arc::new(match &sites {
                 ManagedSites::Current => managed_sites::effective_config(source()?)?,

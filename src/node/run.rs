@@ -177,10 +177,8 @@ impl NodeState {
 
     /// After an upgrade, serves the open streams until they end, time out or the node stops.
     async fn finish_streams(&mut self, successor: &PeerProcess, stop: &mut StopSignals) {
-        let (own, handover_timeout) = (
-            std::process::id(),
-            self.builder.config.limits.handover_timeout,
-        );
+        let own = std::process::id();
+        let handover_timeout = self.builder.config.limits.handover_timeout;
         tracing::info!(
             "process {} serves now, and process {own} finishes its streams",
             successor.process

@@ -103,10 +103,8 @@ impl SocketHandoff {
         let manifest = serde_json::to_vec(&self.0)?;
         socket.write_all(&[&(manifest.len() as u32).to_be_bytes()[..], &manifest].concat())?;
         for fds in self.1.chunks(FDS_PER_MESSAGE) {
-            let (fds, mut space) = (
-                Vec::from_iter(fds.iter().map(AsFd::as_fd)),
-                [MaybeUninit::uninit(); CMSG_SPACE],
-            );
+            let fds = Vec::from_iter(fds.iter().map(AsFd::as_fd));
+            let mut space = [MaybeUninit::uninit(); CMSG_SPACE];
             let mut control = SendAncillaryBuffer::new(&mut space);
             control.push(SendAncillaryMessage::ScmRights(&fds));
             sendmsg(

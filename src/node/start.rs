@@ -268,11 +268,9 @@ impl NodeState {
             .open(&config.listeners, &self.addresses, resources, &self.workers)
             .await?;
         let (renewal, builder) = watch::channel(self.builder.clone());
-        let (sites, authority, metrics) = (
-            resources.certificates.clone(),
-            resources.authority.clone(),
-            resources.metrics.clone(),
-        );
+        let sites = resources.certificates.clone();
+        let authority = resources.authority.clone();
+        let metrics = resources.metrics.clone();
         self.services.doors.serve(ServingContext {
             builder: builder.clone(),
             certificates: sites.clone(),

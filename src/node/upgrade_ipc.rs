@@ -67,10 +67,8 @@ impl PeerProcess {
     pub fn new(process: u32, socket: UnixStream, services: &Services) -> io::Result<Rc<Self>> {
         let (doors, cache) = (services.doors.clone(), services.cache.clone());
         socket.set_nonblocking(true)?;
-        let (reader, writer) = (
-            tokio::net::UnixStream::from_std(socket.try_clone()?)?,
-            socket.try_clone()?,
-        );
+        let reader = tokio::net::UnixStream::from_std(socket.try_clone()?)?;
+        let writer = socket.try_clone()?;
         let (publisher, received) = watch::channel(Received::default());
         let listening = tokio::task::spawn_local(async move {
             let mut lines = BufReader::new(reader).lines();

@@ -45,10 +45,8 @@ async fn one_in_the_engine_opens_no_door_and_loses_no_attendance() {
         Protocol::H3,
     )
     .await;
-    let (gate, mut events) = (
-        building.gate(),
-        Subscription::open(&building.node.admin(), "?decision=allow", "").await,
-    );
+    let gate = building.gate();
+    let mut events = Subscription::open(&building.node.admin(), "?decision=allow", "").await;
 
     ask_for_a_panic(&building.node, "engine");
     assert_eq!(

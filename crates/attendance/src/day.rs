@@ -127,10 +127,8 @@ impl Day {
         }
         let due = plan.hours.hull();
         let is_due_later = due.as_ref().is_some_and(|due| now < due.end);
-        let (has_in, has_out) = (
-            stays.iter().all(|it| it.from.is_some()),
-            stays.iter().all(|it| it.to.is_some()),
-        );
+        let has_in = stays.iter().all(|it| it.from.is_some());
+        let has_out = stays.iter().all(|it| it.to.is_some());
         let status = match () {
             _ if leave.iter().all(Option::is_some) || stays.is_empty() && due.is_none() => {
                 DayStatus::Excused

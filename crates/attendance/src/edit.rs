@@ -185,12 +185,10 @@ impl std::fmt::Display for Edit {
 
 /// Parses a shift's id, hours or `off`. `usual` gives `None`.
 pub fn parse_assignment(text: &str, shifts: &Names<RuleId>) -> Result<Option<Assignment>, String> {
-    let (id, word) = (
-        normalize_name(text)
-            .parse::<RuleId>()
-            .map_err(|it| it.to_string())?,
-        loose_key(text),
-    );
+    let id = normalize_name(text)
+        .parse::<RuleId>()
+        .map_err(|it| it.to_string())?;
+    let word = loose_key(text);
     let (shift, parts) = match shifts.find_in_any_case(&id) {
         Some(shift) => (Some(shift), None),
         None if word == "usual" => return Ok(None),

@@ -188,10 +188,8 @@ impl MonthRecords {
 
     /// `has_record` is whether anything is recorded for that day.
     pub fn is_employed(&self, plan: &DayPlan, has_record: bool) -> bool {
-        let ((from, until), start) = (
-            self.profile.employment_on(plan.date),
-            minute_to_timestamp(plan.usual.start),
-        );
+        let (from, until) = self.profile.employment_on(plan.date);
+        let start = minute_to_timestamp(plan.usual.start);
         from.map_or(has_record || self.known_since() <= start, |from| {
             from.start(&plan.time_zone) <= start
         }) && until.is_none_or(|until| start < until.end(&plan.time_zone))

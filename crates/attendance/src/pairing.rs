@@ -206,11 +206,9 @@ fn day_of_stay(
     exit: &PunchGroup<'_>,
     count: usize,
 ) -> Option<usize> {
-    let (stay, own, next) = (
-        entry.minute()..exit.minute(),
-        &plans[entry.day],
-        &plans[exit.day],
-    );
+    let stay = entry.minute()..exit.minute();
+    let own = &plans[entry.day];
+    let next = &plans[exit.day];
     let mut spanned = (entry.day..=exit.day).filter(|day| stay.contains(&plans[*day].midpoint()));
     let (spanned, None) = (spanned.next(), spanned.next()) else {
         return None;

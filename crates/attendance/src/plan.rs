@@ -98,9 +98,8 @@ impl AttendanceRules {
 
     /// Their own, else their group's, else the default.
     pub fn shift_of(&self, person: &Profile, date: Date) -> Option<&Shift> {
-        let (groups, all) = (person.groups_on(date), || {
-            self.shifts.values().filter_map(|it| it.on(date))
-        });
+        let groups = person.groups_on(date);
+        let all = || self.shifts.values().filter_map(|it| it.on(date));
         let named = |id: &RuleId| self.shifts.get(id)?.on(date);
         (person.shift_on(date).and_then(named))
             .or_else(|| all().find(|it| !it.groups.is_disjoint(groups)))
@@ -137,14 +136,10 @@ impl AttendanceRules {
         let place = |parts: &[MinuteRange]| {
             Spans::from_iter(parts.iter().map(|it| span_on(date, it, &zone)))
         };
-        let (hours, basis) = (
-            place(&parts),
-            if parts.is_empty() { &usual } else { &parts },
-        );
-        let (pattern, begins) = (
-            place(basis),
-            basis.iter().map(|it| it.start).min().unwrap_or(0),
-        );
+        let hours = place(&parts);
+        let basis = if parts.is_empty() { &usual } else { &parts };
+        let pattern = place(basis);
+        let begins = basis.iter().map(|it| it.start).min().unwrap_or(0);
 
         let (mut fixed, mut floating) = ([Vec::new(), Vec::new()], Vec::new());
         for rest in shift

@@ -256,10 +256,8 @@ mod tests {
             replica,
             body: None,
         };
-        let (sent, signer) = (
-            centre.seal_record(&north, &key, &record).unwrap(),
-            centre.verifying_key(),
-        );
+        let sent = centre.seal_record(&north, &key, &record).unwrap();
+        let signer = centre.verifying_key();
 
         assert_eq!(
             open_record(&north, &key, &signer, &sent)

@@ -67,10 +67,8 @@ pub async fn check(
             (None, Some(zone)) => (zone, None),
             _ => return Err(bad_request("give one of gate and zone")),
         };
-        let (zone, person) = (
-            find_zone(db, &by, &zone)?,
-            TokenScope::load(db, &by)?.get_for_read(db, &id)?,
-        );
+        let zone = find_zone(db, &by, &zone)?;
+        let person = TokenScope::load(db, &by)?.get_for_read(db, &id)?;
         let time_zone = db.time_zone_of(&zone)?;
         let at = query
             .at
@@ -135,10 +133,8 @@ pub async fn issue_code(
         // Only the centre may issue codes, because edges verify only its signature.
         db.check_writable()?;
         check_version(db, &id, &condition)?;
-        let (person, now) = (
-            TokenScope::load(db, &by)?.get_for_update(db, &id)?,
-            Timestamp::now(),
-        );
+        let person = TokenScope::load(db, &by)?.get_for_update(db, &id)?;
+        let now = Timestamp::now();
         let follows_visit = person.profile.visit.is_some() && order.valid_until.is_none();
         let valid_until = order
             .valid_until

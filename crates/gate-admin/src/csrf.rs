@@ -66,10 +66,8 @@ fn cookie_name(request: &Request) -> String {
 pub fn cookie_writer(request: &Request) -> impl Fn(&str, i64) -> String + use<> {
     let is_secure = request.extensions().get::<OverTls>().is_some()
         || header_text(request, ORIGIN.as_str()).is_some_and(|it| it.starts_with("https:"));
-    let (name, secure) = (
-        cookie_name(request),
-        if is_secure { "; Secure" } else { "" },
-    );
+    let name = cookie_name(request);
+    let secure = if is_secure { "; Secure" } else { "" };
     move |value, seconds| {
         format!("{name}={value}; Max-Age={seconds}; Path=/v1/; HttpOnly; SameSite=Strict{secure}")
     }

@@ -55,10 +55,8 @@ pub async fn upload(
 ) -> Result<(StatusCode, Json<EmbedderFile>), Problem> {
     refuse_on_edge(&admin)?;
     let _permit = admin.file_permit.acquire().await;
-    let (bytes, migration) = (
-        read_limited_body(request, MAX_MODEL_BYTES, "a model file").await?,
-        admin.migration.clone(),
-    );
+    let bytes = read_limited_body(request, MAX_MODEL_BYTES, "a model file").await?;
+    let migration = admin.migration.clone();
     let kept = spawn_blocking(move || {
         let sha256 = sha256_hex(&bytes);
         migration.store_file(&sha256, &bytes).map(|()| sha256)

@@ -96,10 +96,8 @@ pub async fn delete(
             .zones()?
             .into_iter()
             .filter(|it| it.groups.contains(&id) || it.group_schedules.contains_key(&id));
-        let (records, today) = (
-            db.rules::<ShiftRecord>()?,
-            crate::attendance::effective_dates::today(db)?,
-        );
+        let records = db.rules::<ShiftRecord>()?;
+        let today = crate::attendance::effective_dates::today(db)?;
         let shifts = (records.iter().flat_map(|it| it.versions_since(today)))
             .map(|(_, it)| it)
             .filter(|it| it.groups.contains(&id));

@@ -81,10 +81,8 @@ pub fn apply_effective_dates(
     let blank = Profile::new(plan.new.id.clone(), String::new());
     let old = plan.old.as_ref().map_or(&blank, |it| &it.profile);
     let today = db.today_of(old)?;
-    let (period, mut fields) = (
-        effective_dates.period(today)?,
-        DatedFields::differing(old, &plan.new),
-    );
+    let period = effective_dates.period(today)?;
+    let mut fields = DatedFields::differing(old, &plan.new);
     if period.is_some() {
         let undated = PersonUpdate {
             shift: None,

@@ -69,10 +69,8 @@ impl Hooks for Admin {
                 }),
                 _ => None,
             };
-            let (recognition, of_store) = (
-                Recognition::collect(self).await?,
-                self.store_findings().await?,
-            );
+            let recognition = Recognition::collect(self).await?;
+            let of_store = self.store_findings().await?;
 
             checkup
                 .findings

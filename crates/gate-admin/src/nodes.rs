@@ -100,10 +100,8 @@ pub struct Nodes {
 #[utoipa::path(get, path = "/v1/nodes", responses((status = 200, body = Nodes)))]
 pub async fn list(State(admin): AdminState) -> Result<Json<Nodes>, Problem> {
     let centre = admin.centre()?;
-    let (mut members, last_purge) = (
-        admin.store.read_bulk(Db::edge_nodes).await?,
-        centre.last_purge().await,
-    );
+    let mut members = admin.store.read_bulk(Db::edge_nodes).await?;
+    let last_purge = centre.last_purge().await;
     members.sort_by_key(|it| (it.revoked, it.id.clone()));
     let nodes = members
         .into_iter()
@@ -135,10 +133,8 @@ pub async fn add(
         )));
     }
     let added = admin.store.write(move |db| {
-        let (members, id) = (
-            db.edge_nodes()?,
-            menshen_store::StoredName::as_stored(&order.id, db)?,
-        );
+        let members = db.edge_nodes()?;
+        let id = menshen_store::StoredName::as_stored(&order.id, db)?;
         let (campus, _) = db
             .campus_names()?
             .find_or_add(&order.campus.unwrap_or_default())

@@ -138,10 +138,8 @@ pub async fn add(
         .map_err(internal)?;
     let gate = Gate::new(key, id, Digest::of_token(token.reveal()), Timestamp::now());
     let added = admin.store.write(move |db| {
-        let (person, zone) = (
-            TokenScope::load(db, &by)?.get_for_update(db, &order.person)?,
-            find_zone(db, &by, &order.zone.unwrap_or_default())?,
-        );
+        let person = TokenScope::load(db, &by)?.get_for_update(db, &order.person)?;
+        let zone = find_zone(db, &by, &order.zone.unwrap_or_default())?;
         let phone = Phone {
             holder: person.key.0,
             networks: order.networks,

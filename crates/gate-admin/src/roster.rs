@@ -126,10 +126,8 @@ pub async fn export(
     Extension(by): CallerGrant,
     Params(ExportQuery { format }): Params<ExportQuery>,
 ) -> Result<Response, Problem> {
-    let (_permit, format) = (
-        admin.file_permit.acquire().await,
-        format.unwrap_or(Format::Csv),
-    );
+    let _permit = admin.file_permit.acquire().await;
+    let format = format.unwrap_or(Format::Csv);
     let mut people = admin.visible_people(&by, |it| it.visit.is_none()).await?;
     let detail = json!({ "format": format, "people": people.len() });
     admin.write_audit(by, "people.export", None, detail).await?;

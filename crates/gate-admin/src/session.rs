@@ -41,10 +41,8 @@ pub struct SignedIn {
 pub async fn open(State(admin): AdminState, request: Request) -> Result<Response, Problem> {
     csrf::check_same_origin(&request)?;
     let set_cookie = csrf::cookie_writer(&request);
-    let (JsonBody(SignIn { token, code }), now) = (
-        JsonBody::from_request(request, &()).await?,
-        Timestamp::now(),
-    );
+    let JsonBody(SignIn { token, code }) = JsonBody::from_request(request, &()).await?;
+    let now = Timestamp::now();
     let hash = match (token, code) {
         (Some(token), None) => Some(Digest::of([token.trim().as_bytes()])),
         (None, Some(code)) => {

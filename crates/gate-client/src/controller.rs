@@ -254,11 +254,9 @@ impl Controller {
         payload: &Payload,
         budget: TimeBudget,
     ) -> Result<Outcome> {
-        let (gate_config, mut attempt, replica) = (
-            self.state.gate_config(),
-            Attempt::new(intent, payload),
-            self.state.replica(),
-        );
+        let gate_config = self.state.gate_config();
+        let mut attempt = Attempt::new(intent, payload);
+        let replica = self.state.replica();
         let captured_at = self.state.now().map(|now| now - budget.began.elapsed());
         // Leaves a little time to report why there was no answer.
         let until = match replica {
@@ -276,11 +274,9 @@ impl Controller {
         });
         let decide_offline = async || {
             // It may have been wiped while the nodes were asked.
-            let (replica, decider, now) = (
-                self.state.replica()?,
-                decider.as_ref()?,
-                self.state.times()?,
-            );
+            let replica = self.state.replica()?;
+            let decider = decider.as_ref()?;
+            let now = self.state.times()?;
             Some(decider.decide(&replica, self.engine.clone(), now).await)
         };
 

@@ -62,12 +62,10 @@ impl Settings {
     pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
         let file = file.as_ref();
         let read = || -> Result<Self> { Ok(toml::from_str(&proxy_config::read_text(file)?)?) };
-        let (mut it, folder) = (
-            read()
-                .with_context(|| format!("cannot use {file:?}"))
-                .map_err(Error)?,
-            file.parent().unwrap_or(Path::new("")),
-        );
+        let mut it = read()
+            .with_context(|| format!("cannot use {file:?}"))
+            .map_err(Error)?;
+        let folder = file.parent().unwrap_or(Path::new(""));
         let named = [
             &mut it.token_file,
             &mut it.cert,

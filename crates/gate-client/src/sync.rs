@@ -187,11 +187,10 @@ impl Controller {
             if peer.status.get() == PeerStatus::Unknown {
                 peer.link.connect().await?;
             }
-            let (report, began, max_wait) = (
-                self.report(peer),
-                Instant::now(),
-                MIN_HEARTBEAT_TIMEOUT.max(4 * smoothed_rtt.unwrap_or(MIN_HEARTBEAT_TIMEOUT)),
-            );
+            let report = self.report(peer);
+            let began = Instant::now();
+            let max_wait =
+                MIN_HEARTBEAT_TIMEOUT.max(4 * smoothed_rtt.unwrap_or(MIN_HEARTBEAT_TIMEOUT));
             anyhow::Ok((
                 timeout(max_wait, peer.link.call("hello", &report)).await??,
                 began.elapsed(),
@@ -284,11 +283,9 @@ impl Controller {
             }
             return Err(peer.link.read_error(response).await);
         }
-        let (mut body, mut line, mut heard_at) = (
-            response.into_body(),
-            zeroize::Zeroizing::new(Vec::new()),
-            Instant::now(),
-        );
+        let mut body = response.into_body();
+        let mut line = zeroize::Zeroizing::new(Vec::new());
+        let mut heard_at = Instant::now();
         loop {
             let data = match timeout(HEARTBEAT_INTERVALS[0], body.frame()).await {
                 Ok(frame) => frame

@@ -66,10 +66,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Returns when every input has ended, which a device, a folder or a URL never does.
 pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
-    let (source, relay) = (
-        settings.frames.as_deref().map(Source::parse).transpose()?,
-        Relay::from_settings(settings)?,
-    );
+    let source = settings.frames.as_deref().map(Source::parse).transpose()?;
+    let relay = Relay::from_settings(settings)?;
     let readers = readers::from_settings(settings);
     ensure!(
         source.is_some() || !readers.is_empty(),
@@ -213,10 +211,8 @@ fn run_relay(
 impl Runner {
     /// Logs and reports to the node when a part fails or recovers.
     fn set_fault(&self, part: Component, name: &str, outcome: Result<()>) {
-        let (key, fault) = (
-            (part, name.to_owned()),
-            outcome.err().map(|it| format!("{it:#}")),
-        );
+        let key = (part, name.to_owned());
+        let fault = outcome.err().map(|it| format!("{it:#}"));
         let known = match fault.clone() {
             Some(cause) => lock(&self.faults).insert(key.clone(), cause),
             None => lock(&self.faults).remove(&key),

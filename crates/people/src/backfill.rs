@@ -61,10 +61,8 @@ impl Enroller {
         recognizer: &Arc<Recognizer>,
         pass: &mut BackfillProgress,
     ) -> Result<bool, StoreError> {
-        let (models, after) = (
-            Vec::from_iter(recognizer.all_models().into_iter().cloned()),
-            pass.after,
-        );
+        let models = Vec::from_iter(recognizer.all_models().into_iter().cloned());
+        let after = pass.after;
         let photos = (self
             .store
             .read_bulk(move |db| db.photos_without(&models, after)))

@@ -100,10 +100,8 @@ impl PersonChange {
     pub fn resolve_names(&mut self, db: &Db) -> Result<Vec<String>, PeopleError> {
         check_limits(&self.new)?;
         let blank = Profile::new(self.new.id.clone(), String::new());
-        let (old, new) = (
-            self.old.as_ref().map_or(&blank, |old| &old.profile),
-            &mut self.new,
-        );
+        let old = self.old.as_ref().map_or(&blank, |old| &old.profile);
+        let new = &mut self.new;
         let mut groups = db.group_names()?;
         if !new.campuses.is_subset(&old.campuses) {
             new.campuses = db

@@ -58,10 +58,8 @@ impl Recognizer {
     /// `None` if nobody on its campus has a face.
     pub fn false_accepts(&self, zone: &Zone, snapshot: &Snapshot) -> Option<FalseAccepts> {
         let gallery = snapshot.gallery(self.model(), &zone.campus)?;
-        let (own, fit) = (
-            self.models.primary.thresholds,
-            self.campus_fit(&zone.campus, snapshot),
-        );
+        let own = self.models.primary.thresholds;
+        let fit = self.campus_fit(&zone.campus, snapshot);
         let people = Some(gallery.people()).filter(|people| *people > 0)?;
         let [model_threshold, threshold] = [own, own.with_fit(fit)]
             .map(|it| it.match_threshold(zone.false_accept_target, SearchScope::People(people), 1));
@@ -105,11 +103,9 @@ impl Recognizer {
         gallery: &Gallery,
         is_exact: bool,
     ) -> Option<CampusFit> {
-        let (key, version, people) = (
-            (model.id.clone(), campus.clone()),
-            gallery.version(),
-            gallery.people(),
-        );
+        let key = (model.id.clone(), campus.clone());
+        let version = gallery.version();
+        let people = gallery.people();
         let known = self.recent().fits.get(&key).copied().filter(|known| {
             known.version == version
                 || !is_exact && known.people.abs_diff(people) * STALE_DIVISOR < people

@@ -167,10 +167,8 @@ pub(super) fn score_frame(
 /// The square that holds what the wide liveness net sees: shrunk and slid until it fits the frame.
 fn context_square(face: Rect, frame: Rect) -> Rect {
     let wanted = face.width.max(face.height) * LivenessNet::Wide.margin() * CROP_MARGIN;
-    let (side, [x, y]) = (
-        wanted.ceil().min(frame.width).min(frame.height),
-        face.centre(),
-    );
+    let side = wanted.ceil().min(frame.width).min(frame.height);
+    let [x, y] = face.centre();
     Rect {
         x: (x - side / 2.0).round().clamp(0.0, frame.width - side),
         y: (y - side / 2.0).round().clamp(0.0, frame.height - side),

@@ -196,10 +196,8 @@ impl<'a> Pipeline<'a> {
     /// The primary embedder decides, unless the fallback finds a close candidate who has no primary
     /// template. The flag is true if such people exist and could not be ruled out.
     fn choose_model(&mut self) -> Result<(&'a Model, bool), RecognizeError> {
-        let (first, fallback) = (
-            &self.recognizer.models.primary,
-            &self.recognizer.models.fallback,
-        );
+        let first = &self.recognizer.models.primary;
+        let fallback = &self.recognizer.models.fallback;
         let Some(fallback) = fallback else {
             return Ok((first, false));
         };
@@ -396,11 +394,9 @@ impl<'a> Pipeline<'a> {
     }
 
     fn finish(mut self, outcome: Result<(), RecognizeError>) -> JobResult {
-        let (job, finding, face) = (
-            &self.job,
-            &mut self.finding,
-            self.inference.face.as_ref().ok(),
-        );
+        let job = &self.job;
+        let finding = &mut self.finding;
+        let face = self.inference.face.as_ref().ok();
         finding.quality = self.inference.quality;
         finding.live_score = face.and_then(|it| Some(it.signs.as_ref()?.score()));
         let is_wanted = job.claim.is_some() || finding.search.is_none();

@@ -63,10 +63,8 @@ fn for_each_element(
     };
     let index = (0..count).find(is_it);
     let entry = zip.by_index(index.with_context(|| format!("it has no {part}"))?)?;
-    let (mut xml, mut buffer) = (
-        quick_xml::Reader::from_reader(BufReader::new(entry)),
-        Vec::new(),
-    );
+    let mut xml = quick_xml::Reader::from_reader(BufReader::new(entry));
+    let mut buffer = Vec::new();
     loop {
         match xml.read_event_into(&mut buffer)? {
             Event::Start(it) | Event::Empty(it) if it.local_name().as_ref() == element => {

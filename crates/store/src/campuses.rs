@@ -109,10 +109,8 @@ impl Db {
         let transaction = Transaction::new_unchecked(&self.sql, TransactionBehavior::Immediate)?;
         let sql =
             "SELECT NOT EXISTS (SELECT 1 FROM events) AND NOT EXISTS (SELECT 1 FROM corrections)";
-        let (is_unused, own) = (
-            self.query_one(sql, [], |row| row.get(0))?,
-            self.node_time_zone_name(),
-        );
+        let is_unused = self.query_one(sql, [], |row| row.get(0))?;
+        let own = self.node_time_zone_name();
         for old in self.all_campus_settings()? {
             let Some(name) = old
                 .time_zone

@@ -89,10 +89,8 @@ impl Db {
     /// Dequeues the people whose erasure waited for this month to close, and returns those who have
     /// not become valid again.
     pub fn take_due_erasures(&self, month: Month) -> Result<Vec<Person>, StoreError> {
-        let (sql, mut all) = (
-            "UPDATE people SET erase_after = NULL WHERE erase_after <= ? RETURNING key",
-            Vec::new(),
-        );
+        let sql = "UPDATE people SET erase_after = NULL WHERE erase_after <= ? RETURNING key";
+        let mut all = Vec::new();
         for key in self.query_all::<PersonKey>(sql, [month], |row| row.get(0))? {
             if let Some(person) = crate::error::default_if_damaged(self.person(key))?
                 && self

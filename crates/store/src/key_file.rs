@@ -56,10 +56,8 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
     // The current key goes first, so that nothing is copied if it conflicts.
     names.sort();
     for name in &names {
-        let (key, copy) = (
-            read_secret(&place.join(name))?.unwrap_or_default(),
-            to.join(name),
-        );
+        let key = read_secret(&place.join(name))?.unwrap_or_default();
+        let copy = to.join(name);
         match read_secret(&copy)? {
             Some(other) if other != key => return Err(StoreError::KeyConflict(copy)),
             Some(_) => {}

@@ -98,10 +98,8 @@ impl Db {
         person: Option<PersonKey>,
         dates: RangeInclusive<Date>,
     ) -> Result<(), StoreError> {
-        let (first, last) = (
-            Month::containing(Date::ZERO.max(*dates.start())),
-            Month::containing(*dates.end()),
-        );
+        let first = Month::containing(Date::ZERO.max(*dates.start()));
+        let last = Month::containing(*dates.end());
         let sql = match person {
             Some(_) => "SELECT ?1, month FROM months WHERE month BETWEEN ?2 AND ?3",
             None => {

@@ -106,10 +106,8 @@ impl Db {
                         true,
                     ));
                     while let Some((key, is_first)) = next.take() {
-                        let (person, templates) = (
-                            default_if_damaged(self.person(key))?,
-                            default_if_damaged(self.templates(key))?,
-                        );
+                        let person = default_if_damaged(self.person(key))?;
+                        let templates = default_if_damaged(self.templates(key))?;
                         let insider = person
                             .map(|it| it.profile)
                             .filter(|it| zone.exclusion_reason(it).is_none() && !has_left(it));
@@ -136,10 +134,8 @@ impl Db {
                 (Ok(RecordKind::Zone), Value::Text(id)) if id == zone.id.as_str() => {
                     // One gate sees too few passages for anti-passback, and it checks the replica's
                     // age itself.
-                    let (anti_passback_minutes, when_stale) = (
-                        Zone::new(zone.id.clone()).anti_passback_minutes,
-                        menshen_access::WhenStale::CarryOn,
-                    );
+                    let anti_passback_minutes = Zone::new(zone.id.clone()).anti_passback_minutes;
+                    let when_stale = menshen_access::WhenStale::CarryOn;
                     let own = self.zone(&zone.id)?.map(|now| Zone {
                         anti_passback_minutes,
                         when_stale,

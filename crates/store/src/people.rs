@@ -127,10 +127,8 @@ impl Db {
             INSERT INTO people (key, lookup, slot, profile, ends_at, visitor, appearance, changes_at, added_at)
             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
             ON CONFLICT (key) DO UPDATE SET profile = ?4, ends_at = ?5, visitor = ?6, has_lapsed = 0, changes_at = ?8";
-        let (lookup, sealed) = (
-            self.id_lookup(&profile.id),
-            secret.seal("profile", &key.0, &json)?,
-        );
+        let lookup = self.id_lookup(&profile.id);
+        let sealed = secret.seal("profile", &key.0, &json)?;
         let (ends_at, visitor) = (self.ends_at(&profile)?, profile.visit.is_some());
         let appearance = self.appearance_lookup(&profile.id);
         let (changes_at, now) = (self.next_change_at(&profile)?, Millis(Timestamp::now()));

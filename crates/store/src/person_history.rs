@@ -79,10 +79,8 @@ impl Db {
                 .employment_changes_from(key, old, new)?
                 .min(period.from)
                 .min(today);
-            let (was, mut is) = (
-                (old.valid_from, old.valid_until),
-                (new.valid_from, new.valid_until),
-            );
+            let was = (old.valid_from, old.valid_until);
+            let mut is = (new.valid_from, new.valid_until);
             record_change(
                 &mut new.history.employment,
                 &was,

@@ -85,10 +85,8 @@ impl Db {
     ) -> Result<(), StoreError> {
         let sealed = self.seal_row(CORRECTIONS, person, correction)?;
         let sql = "INSERT INTO corrections (person, date, made_at, sealed) VALUES (?, ?, ?, ?)";
-        let (date, made_at) = (
-            correction.date,
-            Millis(self.latest_plausible(correction.made_at)),
-        );
+        let date = correction.date;
+        let made_at = Millis(self.latest_plausible(correction.made_at));
         self.execute(sql, (person, date.to_string(), made_at, sealed))?;
         self.mark_revised(Some(person), date..=date)
     }

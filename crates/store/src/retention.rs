@@ -105,12 +105,11 @@ impl Db {
     }
 
     pub fn unconfirmed_shortenings(&self) -> Result<Vec<Shortening>, StoreError> {
-        let (mut all, pairs) = (
-            Vec::new(),
-            self.retentions()?
-                .into_iter()
-                .zip(self.configured_retentions()),
-        );
+        let mut all = Vec::new();
+        let pairs = self
+            .retentions()?
+            .into_iter()
+            .zip(self.configured_retentions());
         for ((setting, count), (in_force, wanted)) in RETENTION_SETTINGS.into_iter().zip(pairs) {
             if wanted < in_force {
                 all.push(Shortening {

@@ -12,10 +12,8 @@ pub(super) fn gate(
     residual: Option<FlexTensor>,
     isa: Isa,
 ) -> FlexTensor {
-    let (mut x, gate) = (
-        FeatureMap::for_vector_loads(x, isa),
-        FeatureMap::for_vector_loads(gate, isa),
-    );
+    let mut x = FeatureMap::for_vector_loads(x, isa);
+    let gate = FeatureMap::for_vector_loads(gate, isa);
     assert_eq!(gate.dims.channels, x.dims.channels);
     let residual = residual_map(residual, x.dims, isa);
     let blend = |input, output| Blend {

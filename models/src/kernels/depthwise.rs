@@ -129,14 +129,12 @@ struct Row<'a> {
 impl Kernel for Row<'_> {
     #[inline(always)]
     unsafe fn run<V: Lanes>(&self) {
-        let (
-            Depthwise {
-                window,
-                weights,
-                epilogue,
-            },
-            input,
-        ) = (self.layer, self.input);
+        let Depthwise {
+            window,
+            weights,
+            epilogue,
+        } = self.layer;
+        let input = self.input;
         let [height, width] = window.size;
         // SAFETY: only places inside the input are read, and its pixels have whole vectors.
         unsafe {

@@ -313,13 +313,11 @@ fn exact_in_int8(
     [inputs, outputs]: [usize; 2],
     extreme: bool,
 ) -> Conv {
-    let (window, taps) = (
-        Window {
-            size,
-            ..Window::PIXEL
-        },
-        size[0] * size[1],
-    );
+    let window = Window {
+        size,
+        ..Window::PIXEL
+    };
+    let taps = size[0] * size[1];
     let Op::Conv(mut conv) = conv(rng, window, 1, [inputs, outputs]) else {
         unreachable!();
     };
@@ -351,10 +349,8 @@ fn exact_in_int8(
 /// With the weights that rounding in blocks leaves, and a bias that makes up for it.
 fn rounded_in_blocks(mut conv: Conv) -> Conv {
     let taps = conv.window.size[0] * conv.window.size[1];
-    let (ranges, pitch) = (
-        conv.input_ranges.clone().unwrap(),
-        conv.inputs.next_multiple_of(BLOCK),
-    );
+    let ranges = conv.input_ranges.clone().unwrap();
+    let pitch = conv.inputs.next_multiple_of(BLOCK);
     let place = |i: usize| i % taps * pitch + i / taps;
     for (row, bias) in conv
         .weights

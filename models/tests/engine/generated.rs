@@ -49,10 +49,8 @@ pub fn small_embedder(mut m: Onnx, x: &str) -> Onnx {
 /// YuNet's outputs. It sees a face 64 pixels wide in each white cell of the coarsest grid.
 fn white_cell_detector() -> Onnx {
     let mut m = Onnx::new([1, 3, 0, 0]);
-    let (log_2, landmarks) = (
-        2f32.ln(),
-        [0.25, 0.25, 0.75, 0.25, 0.5, 0.5, 0.25, 0.75, 0.75, 0.75],
-    );
+    let log_2 = 2f32.ln();
+    let landmarks = [0.25, 0.25, 0.75, 0.25, 0.5, 0.5, 0.25, 0.75, 0.75, 0.75];
     for (stride, size) in [(8, &[8, 8]), (16, &[16, 16]), (32, &[32, 32])] {
         let cells = m.op(
             "AveragePool",
@@ -169,10 +167,8 @@ fn a_model_may_take_its_channels_last() {
             .0
     };
 
-    let (first, last) = (
-        embed([1, 3, 32, 32], &[0, 1, 2, 3]),
-        embed([1, 32, 32, 3], &[0, 3, 1, 2]),
-    );
+    let first = embed([1, 3, 32, 32], &[0, 1, 2, 3]);
+    let last = embed([1, 32, 32, 3], &[0, 3, 1, 2]);
 
     assert!(distance(&first, &last) < 1e-5);
 }

@@ -255,10 +255,8 @@ fn webp_is_taken_lossy_and_lossless_with_alpha_and_animated() {
         .chunks(3)
         .flat_map(|p| [p[0], p[1], p[2], 254])
         .collect();
-    let (image, later) = (
-        Image::from_rgb(32, 32, rgb.clone()).unwrap(),
-        [255; 32 * 32 * 4],
-    );
+    let image = Image::from_rgb(32, 32, rgb.clone()).unwrap();
+    let later = [255; 32 * 32 * 4];
     for lossless in [false, true] {
         let mut config = webp::WebPConfig::new().unwrap();
         config.lossless = lossless.into();

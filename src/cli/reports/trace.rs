@@ -125,10 +125,8 @@ fn waterfall(trace: &Trace) -> String {
     let slowest = (trace.stages.iter()).find(|stage| Some(&stage.name) == trace.slowest.as_ref());
     lines.push(
         slowest.map_or("\nNo stage took noticeable time.".into(), |stage| {
-            let (name, share) = (
-                printable(&stage.name),
-                (stage.duration_ms / whole).min(1.0) * 100.0,
-            );
+            let name = printable(&stage.name);
+            let share = (stage.duration_ms / whole).min(1.0) * 100.0;
             format!(
                 "\nSlowest: {name}, {} ({share:.0}%).",
                 time(stage.duration_ms)

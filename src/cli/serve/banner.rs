@@ -39,13 +39,11 @@ pub fn text(config: &Config, node: &Node) -> String {
             url(listener.tls, address)
         ));
     }
-    let (ca, token) = (
-        shell_word(&node.ca_file()),
-        shell_word(
-            &config
-                .data_dir
-                .join(menshen_runtime::token::OWNER_TOKEN_FILE),
-        ),
+    let ca = shell_word(&node.ca_file());
+    let token = shell_word(
+        &config
+            .data_dir
+            .join(menshen_runtime::token::OWNER_TOKEN_FILE),
     );
     lines.push(format!("  admin   {}  (token in {token})", admin(node)));
     lines.push(format!("  CA      {ca}"));

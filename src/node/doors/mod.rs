@@ -209,14 +209,12 @@ impl Plugin for Doors {
         );
         if !matches!(self.fleet, Fleet::Standalone) {
             // A dedicated thread, because syncing a whole campus takes seconds of cryptography.
-            let (fleet, running) = (
-                self.fleet.clone(),
-                ProxyHandles {
-                    builder,
-                    certificates,
-                    adoptions: site_updates,
-                },
-            );
+            let fleet = self.fleet.clone();
+            let running = ProxyHandles {
+                builder,
+                certificates,
+                adoptions: site_updates,
+            };
             std::thread::Builder::new()
                 .name("fleet".into())
                 .spawn(move || match menshen_runtime::local_runtime() {

@@ -101,10 +101,8 @@ impl RouteRecord {
 }
 
 pub fn exposed(before: &[SiteRecord], config: &Config) -> Vec<ExposedRoute> {
-    let (now, hosts) = (
-        Vec::from_iter(config.sites.iter().map(SiteRecord::from_site)),
-        HostMap::new(&config.sites),
-    );
+    let now = Vec::from_iter(config.sites.iter().map(SiteRecord::from_site));
+    let hosts = HostMap::new(&config.sites);
     let listed = now
         .iter()
         .enumerate()

@@ -21,10 +21,8 @@ fn outcomes(output: &Output) -> Vec<String> {
 }
 
 fn workbook(rows: &[&[&str]]) -> Vec<u8> {
-    let (mut book, as_date) = (
-        rust_xlsxwriter::Workbook::new(),
-        rust_xlsxwriter::Format::new().set_num_format("yyyy-mm-dd"),
-    );
+    let mut book = rust_xlsxwriter::Workbook::new();
+    let as_date = rust_xlsxwriter::Format::new().set_num_format("yyyy-mm-dd");
     let sheet = book.add_worksheet();
     for (cells, row) in rows.iter().zip(0..) {
         for (text, column) in cells.iter().zip(0..) {

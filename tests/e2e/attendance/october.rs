@@ -95,10 +95,8 @@ pub async fn lone_node() -> Node {
 }
 
 async fn days(node: &Node, flags: &str) -> Vec<String> {
-    let (report, fields) = (
-        month(node, &format!("2026-10{flags}")).await,
-        Vec::from_iter(FIELDS.split_whitespace()),
-    );
+    let report = month(node, &format!("2026-10{flags}")).await;
+    let fields = Vec::from_iter(FIELDS.split_whitespace());
     let people = report["people"].as_array().unwrap().iter();
     let rows = |person: &Value| {
         Vec::from_iter(

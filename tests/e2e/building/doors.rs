@@ -173,10 +173,8 @@ async fn a_visitor_goes_where_their_host_may_take_them_and_is_erased_at_the_end(
     command(&node, "zones set lab --groups lab").await;
     command(&node, "people groups --add guards").await;
     command(&node, "zones set vault --groups guards").await;
-    let (lobby, lab) = (
-        gate(&node, "lobby").await,
-        gate(&node, "lab --zone lab").await,
-    );
+    let lobby = gate(&node, "lobby").await;
+    let lab = gate(&node, "lab --zone lab").await;
 
     let invite = |zones, seconds| {
         format!(

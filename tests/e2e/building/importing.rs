@@ -22,10 +22,8 @@ async fn import(node: &Node, roster: &str) -> Vec<String> {
 async fn each_sample_gives_the_same_people_and_a_second_run_changes_nothing() {
     let node = Node::with_gates().start().await;
     let run = async |name: &str| {
-        let (roster, photos) = (
-            test_data(format!("inputs/rosters/{name}")),
-            test_data("faces/staff"),
-        );
+        let roster = test_data(format!("inputs/rosters/{name}"));
+        let photos = test_data("faces/staff");
         let paths = [
             roster.to_str().unwrap(),
             "--photos",

@@ -46,10 +46,8 @@ async fn whoever_came_in_can_leave_and_a_visitor_is_erased_once_they_have() {
     let visit = format!("visitors add --host host --valid-until {}", ahead(600));
     command(&node, &format!("{visit} --id absent --name A")).await;
     command(&node, &format!("{visit} --id v --name V --cards 2")).await;
-    let (entrance, exit) = (
-        gate(&node, "a --direction in").await,
-        gate(&node, "b --direction out").await,
-    );
+    let entrance = gate(&node, "a --direction in").await;
+    let exit = gate(&node, "b --direction out").await;
     for (card, reason) in [("card=1", "matched host"), ("card=2", "matched v")] {
         assert_eq!(present(&entrance, card, "").await, reason);
     }

@@ -40,10 +40,8 @@ async fn an_unchanged_roster_undoes_nothing_that_was_done_by_hand() {
     ] {
         command(&node, line).await;
     }
-    let (door, before) = (
-        gate(&node, "door").await,
-        json_of(&node, "people list").await,
-    );
+    let door = gate(&node, "door").await;
+    let before = json_of(&node, "people list").await;
 
     for flags in ["", "--allow-widening"] {
         let again = import(&node, rows, flags).await;
@@ -81,10 +79,8 @@ async fn news_narrows_at_once_and_widens_only_when_that_is_agreed() {
     import(&node, &monday, "").await;
     command(&node, "zones set lab --groups Lab").await;
     command(&node, "people set d --groups Sales,guards").await;
-    let (lobby, lab) = (
-        gate(&node, "lobby").await,
-        gate(&node, "lab --zone lab").await,
-    );
+    let lobby = gate(&node, "lobby").await;
+    let lab = gate(&node, "lab --zone lab").await;
 
     let preview = import(&node, &tuesday, "--dry-run").await;
     assert!(

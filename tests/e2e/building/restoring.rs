@@ -112,10 +112,8 @@ async fn a_subscriber_from_before_a_restore_gets_a_gap_and_every_new_event() {
         b"weights"
     );
     for (last_id, kept) in [("7", 0), ("1", 1)] {
-        let (mut events, mut seen) = (
-            Subscription::open(&node.admin(), "", last_id).await,
-            Vec::new(),
-        );
+        let mut events = Subscription::open(&node.admin(), "", last_id).await;
+        let mut seen = Vec::new();
         for _ in 0..kept + 8 {
             seen.push(events.next().await);
         }

@@ -229,10 +229,8 @@ async fn a_token_that_is_limited_to_a_zone_sees_and_gives_nothing_of_another() {
 async fn a_stream_ends_with_its_token_whether_it_was_opened_by_that_or_by_a_ticket() {
     let node = without_models().await;
     command(&node, "zones set yard").await;
-    let (lobby, yard) = (
-        gate(&node, "lobby").await,
-        gate(&node, "yard --zone yard").await,
-    );
+    let lobby = gate(&node, "lobby").await;
+    let yard = gate(&node, "yard --zone yard").await;
     present(&yard, "card=1", "").await;
     present(&lobby, "card=1", "").await;
     let token = json_of(&node, "tokens add screen --role subscriber --zones default").await;

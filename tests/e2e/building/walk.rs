@@ -145,10 +145,8 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
 
     command(&node, &format!("{report} --out report.xlsx")).await;
     let mut book: Xlsx<_> = open_workbook(node.path("report.xlsx")).unwrap();
-    let (days, totals) = (
-        book.worksheet_range("Days").unwrap(),
-        book.worksheet_range("Totals").unwrap(),
-    );
+    let days = book.worksheet_range("Days").unwrap();
+    let totals = book.worksheet_range("Totals").unwrap();
     assert_eq!(
         days[3][..2],
         ["008", "=1+1"].map(|text| Data::String(text.into()))

@@ -103,10 +103,8 @@ impl Files {
                     first.parse().unwrap()
                         ..length.min(last.parse::<u64>().map_or(length, |it| it + 1))
                 });
-                let (size, part) = (
-                    range.end.saturating_sub(range.start).to_string(),
-                    format!("bytes {}-{}/{length}", range.start, range.end - 1),
-                );
+                let size = range.end.saturating_sub(range.start).to_string();
+                let part = format!("bytes {}-{}/{length}", range.start, range.end - 1);
                 let headers = [
                     FRESH,
                     ("etag", &tag),

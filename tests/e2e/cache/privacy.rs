@@ -133,10 +133,8 @@ async fn a_cookie_set_by_a_304_reaches_its_client_and_no_other() {
 #[tokio::test]
 async fn neither_a_gets_body_nor_the_other_scheme_chooses_what_is_stored() {
     let (mut origin, node) = caching_proxy().await;
-    let (secure, plain) = (
-        node.h2(),
-        Client::new(Protocol::H2, node.plain_address(), None),
-    );
+    let secure = node.h2();
+    let plain = Client::new(Protocol::H2, node.plain_address(), None);
 
     let response = secure.start(Method::GET, "/", full("page=admin"));
     origin
@@ -187,10 +185,8 @@ async fn a_key_may_hold_the_clients_address() {
 #[tokio::test]
 async fn must_revalidate_does_not_share_an_answer_to_a_credential() {
     let (mut origin, node) = caching_proxy().await;
-    let (client, strict) = (
-        node.h2(),
-        [("cache-control", "max-age=600, must-revalidate")],
-    );
+    let client = node.h2();
+    let strict = [("cache-control", "max-age=600, must-revalidate")];
 
     for name in ["authorization", "x-sid"] {
         let path = format!("/{name}");

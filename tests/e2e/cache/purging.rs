@@ -29,9 +29,8 @@ async fn a_purge_reaches_its_objects_in_memory_and_on_disk_and_no_others() {
     ]) {
         for restarts in [false, true] {
             let (mut origin, mut node) = caching_proxy().await;
-            let (client, other_host) = (node.h2(), |node: &Node| {
-                node.h2().with_header("host", "other.test")
-            });
+            let client = node.h2();
+            let other_host = |node: &Node| node.h2().with_header("host", "other.test");
             for (path, tags) in paths.into_iter().zip([
                 RED,
                 ("cache-tag", "reddish"),

@@ -33,11 +33,9 @@ async fn ask(client: &mut Client, method: Method, path: &str, body: &bytes::Byte
 
 #[tokio::test]
 async fn no_request_fails_and_no_stream_breaks() {
-    let (page, mut sse, grpc) = (
-        NamedOrigin::start("page").await,
-        Origin::start().await,
-        Origin::start_with(ServerProtocol::H2).await.echoing(),
-    );
+    let page = NamedOrigin::start("page").await;
+    let mut sse = Origin::start().await;
+    let grpc = Origin::start_with(ServerProtocol::H2).await.echoing();
     let setup = Node::with_models(Models::Synthetic)
         .workers(2)
         .route(&sse.route("/events"))

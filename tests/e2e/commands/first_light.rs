@@ -78,13 +78,11 @@ async fn gate(node: &Node, nodes: &[String], ca: &Path, photos: &[&str]) -> Outp
 #[apply(both_quic_stacks)]
 async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(protocol: Protocol) {
     let node = Node::with_models(Models::Synthetic).start().await;
-    let (ca, urls) = (
-        node.ca(),
-        [format!(
-            "https://localhost:{}",
-            node.address(protocol).port()
-        )],
-    );
+    let ca = node.ca();
+    let urls = [format!(
+        "https://localhost:{}",
+        node.address(protocol).port()
+    )];
     for number in 1..=3 {
         node.write(&format!("{number}.jpg"), drawing(ANN, number));
     }

@@ -30,10 +30,8 @@ async fn mirror(manner: Manner) -> (String, Arc<Mutex<Vec<String>>>) {
     tokio::spawn(async move {
         loop {
             let mut visit = origin.wait().await;
-            let (name, range) = (
-                visit.target().strip_prefix("/files/").unwrap().to_owned(),
-                visit.header("range"),
-            );
+            let name = visit.target().strip_prefix("/files/").unwrap().to_owned();
+            let range = visit.header("range");
             let mut file = original(&name);
             let from = range
                 .strip_prefix("bytes=")

@@ -78,10 +78,8 @@ async fn the_first_start_makes_private_secrets_and_later_ones_keep_them() {
 #[tokio::test]
 async fn a_second_node_does_not_share_the_first_ones_port() {
     let (origin, node) = proxy_with(|it| it.workers(2)).await;
-    let (folder, taken) = (
-        TempDir::new().unwrap(),
-        node.address(Protocol::H1).to_string(),
-    );
+    let folder = TempDir::new().unwrap();
+    let taken = node.address(Protocol::H1).to_string();
     let config = format!(
         "workers = 2\nadmin.address = \"127.0.0.1:0\"\n[[listener]]\naddress = {taken:?}\n[[site]]\nhosts = [\"*\"]\n{}",
         origin.route("/")

@@ -55,10 +55,8 @@ async fn what_cannot_be_an_edge_says_why() {
             .expect_failure()
             .to_owned()
     };
-    let (north, own) = (
-        invite(&pair.centre, "n", "north").await,
-        pair.centre.path("data"),
-    );
+    let north = invite(&pair.centre, "n", "north").await;
+    let own = pair.centre.path("data");
 
     assert!(start("", "new").await.contains("has not joined yet"));
     assert!(

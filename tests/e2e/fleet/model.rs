@@ -210,10 +210,8 @@ impl World {
     /// Simulates the correction of a wrong clock.
     fn jump(&mut self, which: usize, by: &str) -> String {
         self.has_jumped[which] ^= true;
-        let (node, by) = (
-            [&self.centre, &self.edge][which],
-            if self.has_jumped[which] { by } else { "+0" },
-        );
+        let node = [&self.centre, &self.edge][which];
+        let by = if self.has_jumped[which] { by } else { "+0" };
         node.write("next", by);
         fs::rename(node.path("next"), node.path("offset")).unwrap();
         format!("the clock of node {which} is at {by}")
@@ -259,10 +257,8 @@ impl World {
     async fn check(&mut self, history: &[String], rng: &mut fastrand::Rng) -> [usize; 3] {
         let (allowed, history) = (may_enter(&self.people), history.join("\n"));
         self.tolerated.iter_mut().for_each(|it| it.extend(&allowed));
-        let (at_centre, at_edge) = (
-            self.admitted_by(&self.centre).await,
-            self.admitted_by(&self.edge).await,
-        );
+        let at_centre = self.admitted_by(&self.centre).await;
+        let at_edge = self.admitted_by(&self.edge).await;
         match self.was_restored || self.has_jumped[0] {
             true => assert!(
                 at_centre.is_subset(&allowed),

@@ -19,10 +19,8 @@ async fn enrol_in(pair: &Pair, faces: &str, id: &str, photos: &[bytes::Bytes]) {
 }
 
 async fn migrates(faces: &str) -> Pair {
-    let (mut pair, models) = (
-        Pair::keeping_faces(Models::Real, faces).await,
-        [OldModels::new(), OldModels::new()],
-    );
+    let mut pair = Pair::keeping_faces(Models::Real, faces).await;
+    let models = [OldModels::new(), OldModels::new()];
     models[0].give(&mut pair.centre).await;
     models[1].give(&mut pair.edge).await;
     enrol_in(&pair, faces, "ann", &[photo(ANN, 1)]).await;

@@ -55,10 +55,8 @@ async fn an_order_is_done_only_when_the_gate_says_so() {
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
 async fn a_camera_that_wants_a_password_and_a_missing_reader_are_events_and_findings() {
     let node = office(Node::with_gates()).await;
-    let (device, mut events) = (
-        Device::at(&node, &[], "").await,
-        Subscription::to(&node).await,
-    );
+    let device = Device::at(&node, &[], "").await;
+    let mut events = Subscription::to(&node).await;
 
     let _gate = device
         .run(&format!(
@@ -91,10 +89,8 @@ async fn a_camera_that_wants_a_password_and_a_missing_reader_are_events_and_find
 #[tokio::test]
 async fn a_scanner_gives_no_card_and_a_reader_no_code() {
     let node = office(Node::with_models(Models::None)).await;
-    let (device, code) = (
-        Device::at(&node, &[], "").await,
-        json_of(&node, "people qr bob").await,
-    );
+    let device = Device::at(&node, &[], "").await;
+    let code = json_of(&node, "people qr bob").await;
 
     for (flags, reasons) in [
         ("--scanner -", ["matched", "bad_code"]),

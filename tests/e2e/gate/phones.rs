@@ -13,10 +13,8 @@ async fn a_phone_tells_only_whether_a_face_is_its_holders() {
     let node = &building.node;
     enrol(node, "bob", drawing(BOB, 1)).await;
     let anns = phone(node, "ann --remote").await;
-    let (mut own, mut all) = (
-        Subscription::open(&anns, "", "0").await,
-        Subscription::open(&node.admin(), "", "0").await,
-    );
+    let mut own = Subscription::open(&anns, "", "0").await;
+    let mut all = Subscription::open(&node.admin(), "", "0").await;
 
     assert_eq!(decide(&building.gate(), drawing(BOB, 1)).await, "allow bob");
     assert_eq!(decide(&anns, drawing(BOB, 1)).await, "deny unknown");
@@ -72,10 +70,8 @@ async fn a_phone_may_be_held_to_a_network_or_a_door_and_can_be_revoked() {
                 .trim()
         )
     };
-    let (inside, outside) = (
-        phone(&node, "ann --networks 10.0.0.0/8,127.0.0.0/8").await,
-        phone(&node, "ann --networks 10.0.0.0/8").await,
-    );
+    let inside = phone(&node, "ann --networks 10.0.0.0/8,127.0.0.0/8").await;
+    let outside = phone(&node, "ann --networks 10.0.0.0/8").await;
     let scanning = phone(&node, "ann --needs-door-code").await;
 
     for (phone, query, expected) in [

@@ -108,14 +108,12 @@ impl Device {
     }
 
     pub async fn run(&self, flags: &str) -> Running {
-        let (log, starts) = (
-            File::options()
-                .create(true)
-                .append(true)
-                .open(self.path("log"))
-                .unwrap(),
-            self.log().matches("is running").count(),
-        );
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.path("log"))
+            .unwrap();
+        let starts = self.log().matches("is running").count();
         let listed =
             inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
         inotify::add_watch(

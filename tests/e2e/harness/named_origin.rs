@@ -29,10 +29,8 @@ impl NamedOrigin {
 
     /// Each response has the peer's address in `x-peer`.
     pub async fn start_at(address: &str, name: &'static str) -> Self {
-        let (socket, state) = (
-            TcpListener::bind(address).await.unwrap(),
-            Arc::new([200, 0, 0].map(AtomicU64::new)),
-        );
+        let socket = TcpListener::bind(address).await.unwrap();
+        let state = Arc::new([200, 0, 0].map(AtomicU64::new));
         let (address, shared) = (socket.local_addr().unwrap(), state.clone());
         let server = tokio::spawn(async move {
             let mut tasks = JoinSet::new();

@@ -251,10 +251,8 @@ impl OriginServer {
         while let Ok((stream, _)) = socket.accept().await {
             self.connections.fetch_add(1, Ordering::Relaxed);
             stream.set_nodelay(true).unwrap();
-            let (door, is_http2) = (
-                self.clone(),
-                matches!(server_protocol, ServerProtocol::H2 | ServerProtocol::H2Tls),
-            );
+            let door = self.clone();
+            let is_http2 = matches!(server_protocol, ServerProtocol::H2 | ServerProtocol::H2Tls);
             let tls =
                 TlsAcceptor::from(identity.server_config(if is_http2 { "h2" } else { "http/1.1" }));
             tasks.spawn(async move {

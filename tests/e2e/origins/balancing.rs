@@ -6,11 +6,9 @@ use super::*;
 
 #[tokio::test]
 async fn weights_share_the_requests_and_a_backup_serves_only_when_the_others_cannot() {
-    let (a, b, c) = (
-        NamedOrigin::start("a").await,
-        NamedOrigin::start("b").await,
-        NamedOrigin::start("c").await,
-    );
+    let a = NamedOrigin::start("a").await;
+    let b = NamedOrigin::start("b").await;
+    let c = NamedOrigin::start("c").await;
     let origins = format!(
         "origins = [{{ url = {}, weight = 2 }}, {}, {{ url = {}, backup = true }}]",
         a.url(),

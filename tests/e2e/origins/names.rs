@@ -54,10 +54,8 @@ async fn dns_server(state: Arc<Mutex<(Option<u8>, usize)>>, socket: UdpSocket) {
 async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_server() {
     let a = NamedOrigin::start("a").await;
     let _b = NamedOrigin::start_at(&format!("127.0.0.2:{}", a.address.port()), "b").await;
-    let (state, socket) = (
-        Arc::new(Mutex::new((None, 0))),
-        UdpSocket::bind("127.0.0.1:0").await.unwrap(),
-    );
+    let state = Arc::new(Mutex::new((None, 0)));
+    let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let node = Node::routing(&format!(
         "origins = [\"http://app.test:{}\"]",
         a.address.port()
@@ -96,10 +94,8 @@ async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_serv
 
 #[tokio::test]
 async fn a_name_may_have_an_underscore() {
-    let (app, socket) = (
-        NamedOrigin::start("app").await,
-        UdpSocket::bind("127.0.0.1:0").await.unwrap(),
-    );
+    let app = NamedOrigin::start("app").await;
+    let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let node = Node::routing(&format!(
         "origins = [\"http://my_app.test:{}\"]",
         app.address.port()

@@ -16,11 +16,9 @@ use crate::harness::tls::Identity;
 #[tokio::test]
 async fn a_hosted_origin_gets_its_own_name_and_the_nodes_certificate_and_its_redirect_is_made_ours()
 {
-    let (hosted, ours, provider) = (
-        Identity::new("app.hosting.test"),
-        Identity::new("edge.test"),
-        Arc::new(rustls::crypto::aws_lc_rs::default_provider()),
-    );
+    let hosted = Identity::new("app.hosting.test");
+    let ours = Identity::new("edge.test");
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let certificate =
         |identity: &Identity| CertificateDer::from_pem_slice(identity.cert.as_bytes()).unwrap();
     let mut clients = rustls::RootCertStore::empty();
@@ -36,10 +34,8 @@ async fn a_hosted_origin_gets_its_own_name_and_the_nodes_certificate_and_its_red
             vec![certificate(&hosted)],
             PrivateKeyDer::from_pem_slice(hosted.key.as_bytes()).unwrap(),
         );
-    let (acceptor, socket) = (
-        tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap())),
-        TcpListener::bind("127.0.0.1:0").await.unwrap(),
-    );
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
+    let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let node = Node::routing(&format!(
         "origins = [\"https://{}\"]",
         socket.local_addr().unwrap()

@@ -64,10 +64,8 @@ impl World {
             )
             .await;
         }
-        let (token, mut nodes) = (
-            add_gate(&centre, json!({ "id": "lobby" })).await,
-            vec![centre],
-        );
+        let token = add_gate(&centre, json!({ "id": "lobby" })).await;
+        let mut nodes = vec![centre];
         for part in EDGES {
             networks[CENTRE].enter();
             let invitation = invite(&nodes[0], &format!("edge{part}"), "default").await;

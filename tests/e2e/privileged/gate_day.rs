@@ -114,10 +114,8 @@ async fn every_attempt_is_answered_in_time_and_recorded_once() {
             add_photo(&centre, id, photo(id, number)).await;
         }
     }
-    let (token, mut edges) = (
-        add_gate(&centre, json!({ "id": "door", "rights": ["offline"] })).await,
-        Vec::new(),
-    );
+    let token = add_gate(&centre, json!({ "id": "door", "rights": ["offline"] })).await;
+    let mut edges = Vec::new();
     for id in ["one", "two"] {
         edges.push(
             nats.edge_with("default", &invite(&centre, id, "default").await)

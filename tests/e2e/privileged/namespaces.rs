@@ -95,10 +95,8 @@ impl Town {
     async fn new(protocol: Protocol, cellular_subnet: &str) -> Self {
         let pop = Namespace::new();
         pop.ip(&format!("address add {SERVICE}/32 dev lo"));
-        let (wifi, cellular) = (
-            pop.attach("wifi", "192.168.1"),
-            pop.attach("cellular", cellular_subnet),
-        );
+        let wifi = pop.attach("wifi", "192.168.1");
+        let cellular = pop.attach("cellular", cellular_subnet);
         pop.enter();
         let (origin, node) = proxy_with(|it| it.bind("0.0.0.0").workers(4)).await;
         let address = format!("{SERVICE}:{}", node.address(protocol).port())

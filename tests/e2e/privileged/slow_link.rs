@@ -42,10 +42,8 @@ async fn an_answer_does_not_wait_behind_downloads(protocol: Protocol) {
     let (mut downloads, received) = (Vec::new(), [(); 8].map(|()| Arc::new(AtomicUsize::new(0))));
     for bytes in received.clone() {
         let response = gate.start_get("/bulk");
-        let (endless, piece) = (
-            origin.next().await.stream("application/octet-stream"),
-            noise(64 << 10),
-        );
+        let endless = origin.next().await.stream("application/octet-stream");
+        let piece = noise(64 << 10);
         downloads.push(AbortOnDropHandle::new(tokio::spawn(async move {
             let send = async { while endless.send(piece.clone()).await {} };
             let read = async {

@@ -15,10 +15,8 @@ use crate::harness::*;
 const RELEASES: [&str; 1] = ["0.1.0"];
 
 fn unpack(release: &str) -> TempDir {
-    let (folder, file) = (
-        TempDir::new().unwrap(),
-        File::open(kept(&format!("{release}.zip"))),
-    );
+    let folder = TempDir::new().unwrap();
+    let file = File::open(kept(&format!("{release}.zip")));
     zip::ZipArchive::new(file.unwrap())
         .unwrap()
         .extract(&folder)

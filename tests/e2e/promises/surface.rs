@@ -66,10 +66,8 @@ async fn the_commands_and_their_flags_stay() {
 /// Finds a config table's keys from the error that an unknown key causes.
 #[test]
 fn the_config_keys_stay() {
-    let (every_table, mut lines) = (
-        fs::read_to_string(kept("tables.toml")).unwrap(),
-        Lines::new(),
-    );
+    let every_table = fs::read_to_string(kept("tables.toml")).unwrap();
+    let mut lines = Lines::new();
     for mistake in proxy_config::Config::parse(&every_table, &kept(""))
         .err()
         .unwrap()
@@ -151,12 +149,10 @@ async fn the_routes_their_fields_and_the_metrics_stay() {
 
 #[test]
 fn the_messages_and_calls_of_the_proto_stay() {
-    let (files, mut lines) = (
-        prost_types::FileDescriptorSet::decode(menshen_gate_protocol::grpc::DESCRIPTORS)
-            .unwrap()
-            .file,
-        Lines::new(),
-    );
+    let files = prost_types::FileDescriptorSet::decode(menshen_gate_protocol::grpc::DESCRIPTORS)
+        .unwrap()
+        .file;
+    let mut lines = Lines::new();
     for file in files
         .iter()
         .filter(|file| file.package().starts_with("menshen"))

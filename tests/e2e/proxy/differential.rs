@@ -215,10 +215,8 @@ async fn compare(origin: Origin, proxied: Client, seed: u64, is_cached: bool) {
             result(soon(client.call(method.clone(), &path, body)).await)
         };
 
-        let (ours, mut theirs) = (
-            ask(with(&proxied)).await,
-            ask(with(&direct).with_new_connection()).await,
-        );
+        let ours = ask(with(&proxied)).await;
+        let mut theirs = ask(with(&direct).with_new_connection()).await;
         // A miss fetches the full response to store it. If it is uncacheable, the client gets it.
         if is_cached && (ours.0, theirs.0) == (200, 304) {
             theirs = ask(direct.with_new_connection()).await;

@@ -106,10 +106,8 @@ async fn origins_take_turns_and_one_that_is_down_is_passed_over(protocol: Protoc
 
 #[apply(every_protocol)]
 async fn a_failure_to_connect_says_which_kind_and_hides_the_origin(protocol: Protocol) {
-    let (untrusted, mute) = (
-        Origin::start_with(ServerProtocol::H2Tls).await,
-        RawOrigin::start().await,
-    );
+    let untrusted = Origin::start_with(ServerProtocol::H2Tls).await;
+    let mute = RawOrigin::start().await;
     for (origin, status, kind) in [
         (DOWN.to_owned(), 502, "connection_refused"),
         (

@@ -122,10 +122,8 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
     let mut origin = Origin::start().await;
     let node = Node::proxying(&origin).route("early_data = true");
     let node = node.workers(4).start().await;
-    let (address, config) = (
-        node.address(Protocol::H3),
-        tls::client_config(&node.ca(), "h3"),
-    );
+    let address = node.address(Protocol::H3);
+    let config = tls::client_config(&node.ca(), "h3");
     let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
     let _first = first.await.unwrap();
 
@@ -160,10 +158,8 @@ async fn a_session_resumes_on_any_worker_with_early_data_for_safe_methods_only()
 #[tokio::test]
 async fn early_data_waits_for_the_handshake_unless_its_origin_understands_it() {
     let (mut origin, node) = proxy().await;
-    let (address, config) = (
-        node.address(Protocol::H3),
-        tls::client_config(&node.ca(), "h3"),
-    );
+    let address = node.address(Protocol::H3);
+    let config = tls::client_config(&node.ca(), "h3");
     let (_endpoint, first) = quic::dial(address, "localhost", config.clone());
     let _first = first.await.unwrap();
     let (connection, _, release) = resume(address, &config).await;

@@ -155,10 +155,8 @@ async fn a_gate_has_a_purpose_and_a_direction_and_its_access_can_count() {
     let building = Building::with(setup, Protocol::H2).await;
     let clock = json!({ "id": "clock", "purpose": "attendance", "direction": "in" });
     let turnstile = json!({ "id": "turnstile", "counts_attendance": true });
-    let (clock, turnstile) = (
-        building.another_gate(clock).await,
-        building.another_gate(turnstile).await,
-    );
+    let clock = building.another_gate(clock).await;
+    let turnstile = building.another_gate(turnstile).await;
     let mut events = Subscription::to(&building.node).await;
     let tomorrow = format!(
         "captured_at={}",

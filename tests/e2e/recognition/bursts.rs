@@ -31,10 +31,8 @@ async fn gate(folder: &Path, url: &str, ca: &Path, flags: &[&str], frames: &[Byt
 
 /// A gate that talks to the test.
 async fn scripted(flags: &[&'static str], frames: &[Bytes]) -> (Origin, JoinHandle<Output>) {
-    let (node, folder) = (
-        Origin::start_with(ServerProtocol::H3).await,
-        TempDir::new().unwrap(),
-    );
+    let node = Origin::start_with(ServerProtocol::H3).await;
+    let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("gate.token"), "secret").unwrap();
     let (url, ca) = (format!("https://{}", node.address), node.ca());
     let (flags, frames) = (flags.to_vec(), frames.to_vec());

@@ -25,10 +25,8 @@ async fn a_zone_says_how_many_retries_come_before_a_fallback() {
     let building = Building::synthetic(Protocol::H2).await;
     set_zone(&building, json!({ "retries": 2 })).await;
 
-    let (retry, fallback) = (
-        ("retry no_face", "camera"),
-        ("fallback too_many_tries", "card"),
-    );
+    let retry = ("retry no_face", "camera");
+    let fallback = ("fallback too_many_tries", "card");
     for (expected, hint) in [retry, retry, fallback] {
         let reply = recognize(&building.gate(), scene(&[])).await;
         assert_eq!(

@@ -29,10 +29,8 @@ async fn a_retry_gets_the_first_answer_even_at_once_or_after_a_kill(protocol: Pr
 #[apply(every_protocol)]
 async fn a_key_serves_one_request_of_one_gate_while_its_allow_holds(protocol: Protocol) {
     let building = Building::synthetic(protocol).await;
-    let (node, gate) = (
-        &building.node,
-        building.gate().with_header("idempotency-key", "one"),
-    );
+    let node = &building.node;
+    let gate = building.gate().with_header("idempotency-key", "one");
     let dock = building.another_gate(json!({ "id": "dock" })).await;
     let dock = dock.with_header("idempotency-key", "one");
     assert_eq!(recognize(&gate, "not an image").await.status, 400);

@@ -115,10 +115,8 @@ async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: 
 
 #[tokio::test]
 async fn what_cannot_meet_its_deadline_is_refused_unless_the_order_is_arrival() {
-    let (refused, served) = (
-        ["fallback deadline", "fallback deadline", "pending queued"],
-        ["allow ann"; 3],
-    );
+    let refused = ["fallback deadline", "fallback deadline", "pending queued"];
+    let served = ["allow ann"; 3];
     for (setting, query, expected) in [
         ("", "deadline_ms=0", refused),
         (
@@ -149,10 +147,8 @@ async fn a_batch_that_never_fills_goes_before_its_deadline() {
     let setup = holding(64).recognition("access_deadline = \"6s\"");
     let building = Building::with(setup, Protocol::H2).await;
 
-    let (sent, answer) = (
-        std::time::Instant::now(),
-        decide(&building.gate(), drawing(ANN, 2)).await,
-    );
+    let sent = std::time::Instant::now();
+    let answer = decide(&building.gate(), drawing(ANN, 2)).await;
 
     assert_eq!(answer, "allow ann");
     assert!(sent.elapsed() > Duration::from_secs(2));
@@ -171,10 +167,8 @@ async fn the_proxy_and_the_engine_wait_for_each_other_in_neither_direction(proto
     let mut downloads = Vec::new();
     for _ in 0..4 {
         let response = gate.start_get("/bulk");
-        let (endless, piece) = (
-            origin.next().await.stream("application/octet-stream"),
-            noise(64 << 10),
-        );
+        let endless = origin.next().await.stream("application/octet-stream");
+        let piece = noise(64 << 10);
         let mut body = response.await.unwrap().into_body();
         downloads.push(AbortOnDropHandle::new(tokio::spawn(async move {
             let send = async { while endless.send(piece.clone()).await {} };

@@ -7,11 +7,9 @@ use crate::harness::raw::RawConnection;
 async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and_usage(
     protocol: Protocol,
 ) {
-    let (mut origin, (shop, shop_line), (app, app_line)) = (
-        Origin::start().await,
-        api_key("shop").await,
-        api_key("app").await,
-    );
+    let mut origin = Origin::start().await;
+    let (shop, shop_line) = api_key("shop").await;
+    let (app, app_line) = api_key("app").await;
     let node = Node::proxying(&origin)
         .route(&shop_line)
         .route(&app_line)

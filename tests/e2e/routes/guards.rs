@@ -136,11 +136,9 @@ async fn a_balancer_that_cannot_name_a_quic_client_gets_it_past_no_list(protocol
 
 #[apply(every_protocol)]
 async fn revoking_a_key_ends_its_streams_and_no_others_in_every_process(protocol: Protocol) {
-    let (mut origin, (shop, shop_line), (app, app_line)) = (
-        Origin::start().await,
-        api_key("shop").await,
-        api_key("app").await,
-    );
+    let mut origin = Origin::start().await;
+    let (shop, shop_line) = api_key("shop").await;
+    let (app, app_line) = api_key("app").await;
     let node = Node::proxying(&origin)
         .route(&shop_line)
         .route(&app_line)
@@ -172,11 +170,9 @@ async fn an_address_that_the_client_has_not_proved_is_on_no_list(protocol: Proto
         .start()
         .await;
     let bind = async |address| tokio::net::UdpSocket::bind(address).await.unwrap();
-    let (near, own, deaf) = (
-        bind("127.0.0.1:0").await,
-        bind("127.0.0.1:0").await,
-        bind("127.0.0.2:0").await,
-    );
+    let near = bind("127.0.0.1:0").await;
+    let own = bind("127.0.0.1:0").await;
+    let deaf = bind("127.0.0.2:0").await;
     let client = node.client_at(protocol, near.local_addr().unwrap());
     let is_forging = std::cell::Cell::new(false);
     let relay = async {

@@ -145,10 +145,8 @@ async fn redirects_keep_the_path_and_never_lead_to_a_host_of_the_clients_choosin
         .top_level("trusted_proxies = [\"127.0.0.1\"]")
         .start()
         .await;
-    let (secure, plain) = (
-        node.h2(),
-        Client::new(Protocol::H1, node.plain_address(), None),
-    );
+    let secure = node.h2();
+    let plain = Client::new(Protocol::H1, node.plain_address(), None);
     let tls_url = format!(
         "https://a.test:{}/old/x?y",
         node.address(Protocol::H1).port()

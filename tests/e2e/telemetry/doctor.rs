@@ -166,10 +166,8 @@ async fn loss_is_found(protocol: Protocol) {
         (packets % 12 != 0).then_some(0)
     };
     let (node, _) = over_a_poor_link(protocol, "packet_loss", 100_000, lossy).await;
-    let (lost, sent) = (
-        node.metric("menshen_packets_lost_total").await,
-        node.metric("menshen_packets_sent_total").await,
-    );
+    let lost = node.metric("menshen_packets_lost_total").await;
+    let sent = node.metric("menshen_packets_sent_total").await;
     assert!((sent / 25..sent / 2).contains(&lost), "{lost} of {sent}");
 }
 

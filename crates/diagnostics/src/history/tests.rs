@@ -138,13 +138,11 @@ fn slow_and_failed_traces_outlive_quick_ones_and_usage_outlives_both() {
     let mut kept_after = |minutes: i64| {
         fixture.advance_to(first + minutes).unwrap();
         fixture.advance_to(first + minutes).unwrap();
-        let (sql, period) = (
-            &fixture.history.sql,
-            Period {
-                first: first - 1,
-                end: first + 2,
-            },
-        );
+        let sql = &fixture.history.sql;
+        let period = Period {
+            first: first - 1,
+            end: first + 2,
+        };
         let traces = traces::list(sql, period, &RetentionReason::ALL, None, 10).unwrap();
         let minutes = serde_json::to_value(activity::minutes(sql, period, None).unwrap()).unwrap();
         let timed = minutes["minutes"][0]["latency"]["count"].as_u64();

@@ -140,10 +140,8 @@ impl Centre {
         // The CA may validate against any edge, so wait until all of them serve the challenge.
         let publish_challenges = async |challenges: &Challenges| {
             lock(&self.acme_orders).challenges = challenges.clone();
-            let (nodes, began) = (
-                self.services.store.read_bulk(Db::edge_nodes).await?,
-                Instant::now(),
-            );
+            let nodes = self.services.store.read_bulk(Db::edge_nodes).await?;
+            let began = Instant::now();
             let has_challenges = |(node, seen): &(EdgeNode, super::LastHeartbeat)| {
                 seen.ping.challenges == lock(&self.acme_orders).challenges_for(node)
             };

@@ -112,10 +112,8 @@ impl EdgeRegistry {
             .checksum_history
             .get(&node.campus)
             .and_then(|all| all.iter().rfind(|(it, _)| *it == ping.tally));
-        let (matched, last) = (
-            known.map(|(tally, at)| (*at, tally.version)),
-            self.edges.remove(&node.serial),
-        );
+        let matched = known.map(|(tally, at)| (*at, tally.version));
+        let last = self.edges.remove(&node.serial);
         let mut stalled = match &last {
             Some(last)
                 if last.ping.tally == ping.tally

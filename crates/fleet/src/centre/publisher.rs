@@ -75,10 +75,8 @@ impl CentreTasks<'_> {
     }
 
     async fn publish_campus(&self, id: &CampusId) -> Result<()> {
-        let (store, mut routed) = (
-            &self.centre.services.store,
-            self.centre.records_routed.subscribe(),
-        );
+        let store = &self.centre.services.store;
+        let mut routed = self.centre.records_routed.subscribe();
         let mut checked: Option<(Stream, [u8; 32], Instant)> = None;
         loop {
             let wanted = id.clone();
@@ -147,10 +145,8 @@ impl CentreTasks<'_> {
             .description
             .as_deref()
             .unwrap_or_default();
-        let (epoch, note) = (
-            Digest::of([name.as_bytes(), &campus.key]),
-            format!("published/{}", id.as_str()),
-        );
+        let epoch = Digest::of([name.as_bytes(), &campus.key]);
+        let note = format!("published/{}", id.as_str());
         let name = note.clone();
         if store.read(move |db| db.kv_get(&name)).await? != Some(epoch) {
             store
@@ -188,10 +184,8 @@ impl CentreTasks<'_> {
 
     /// Otherwise a stream keeps the replica count that it was created with.
     pub(super) async fn ensure_replica_count(&self, stream: &Stream) {
-        let (mut config, wanted) = (
-            stream.cached_info().config.clone(),
-            self.centre.settings.replicas,
-        );
+        let mut config = stream.cached_info().config.clone();
+        let wanted = self.centre.settings.replicas;
         if std::mem::replace(&mut config.num_replicas, wanted) != wanted
             && let Err(error) = self.jetstream.update_stream(&config).await
             && self.log_throttle.allows()
@@ -213,10 +207,8 @@ impl CentreTasks<'_> {
         }: &OutgoingRecord,
     ) -> Result<()> {
         let secrets = &self.centre.keys;
-        let (name, sealed) = (
-            secrets.record_subject(campus, &record.replica),
-            secrets.seal_record(campus, key, record)?,
-        );
+        let name = secrets.record_subject(campus, &record.replica);
+        let sealed = secrets.seal_record(campus, key, record)?;
         for lane in &bus::LANES[usize::from(!is_first)..] {
             let subject = bus::lane(campus, lane, &name);
             // NATS leaves a replaced message on disk, but overwrites a deleted one.

@@ -106,11 +106,9 @@ impl Rollout {
             .filter_map(|it| it.sites)
             .chain(db.kv_get(DEFAULT_SITES_KEY)?);
         db.kv_prune("sites", &Vec::from_iter(in_use.map(|it| sites_key(&it))))?;
-        let (sites, state, stage) = (
-            crate::wire::sites_digest(text),
-            RolloutState::Running,
-            Stage::One,
-        );
+        let sites = crate::wire::sites_digest(text);
+        let state = RolloutState::Running;
+        let stage = Stage::One;
         let rollout = Self {
             sites,
             terms,

@@ -235,10 +235,8 @@ impl CentreTasks<'_> {
         campus: &FleetCampus,
         gates: Vec<(menshen_access::GateKey, menshen_gate_server::Health)>,
     ) {
-        let (services, mut gates) = (
-            &self.centre.services,
-            std::collections::HashMap::<_, _>::from_iter(gates),
-        );
+        let services = &self.centre.services;
+        let mut gates = std::collections::HashMap::<_, _>::from_iter(gates);
         let snapshot = services.snapshot.load();
         for gate in snapshot
             .gates()

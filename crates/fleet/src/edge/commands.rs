@@ -161,10 +161,8 @@ impl EdgeTasks<'_> {
             .jetstream
             .get_object_store(bus::MODELS_BUCKET)
             .await?;
-        let (mut object, mut bytes) = (
-            bucket.get(&sha256).await?.take(MAX_MODEL_BYTES as u64),
-            Vec::new(),
-        );
+        let mut object = bucket.get(&sha256).await?.take(MAX_MODEL_BYTES as u64);
+        let mut bytes = Vec::new();
         while tokio::time::timeout(5 * bus::TIMEOUT, object.read_buf(&mut bytes)).await?? > 0 {}
         spawn_blocking(move || migration.store_file(&sha256, &bytes)).await?
     }

@@ -102,11 +102,9 @@ impl EdgeTasks<'_> {
     }
 
     async fn ping(&self) -> Result<bool> {
-        let (services, campus, sent_at) = (
-            &self.edge.services,
-            self.identity.campus.clone(),
-            Timestamp::now(),
-        );
+        let services = &self.edge.services;
+        let campus = self.identity.campus.clone();
+        let sent_at = Timestamp::now();
         let read = services.store.read(move |db| {
             Ok((
                 db.checksum(&campus)?,

@@ -57,11 +57,9 @@ impl EdgeTasks<'_> {
     }
 
     async fn consume_lane(&self, lane: &'static str, key: [u8; 32]) -> Result<()> {
-        let (services, campus, cursor_key) = (
-            &self.edge.services,
-            &self.identity.campus,
-            format!("lane/{lane}"),
-        );
+        let services = &self.edge.services;
+        let campus = &self.identity.campus;
+        let cursor_key = format!("lane/{lane}");
         let stream = self
             .rpc
             .jetstream
@@ -116,13 +114,11 @@ impl EdgeTasks<'_> {
                         }
                     }
                 }
-                let (cursor, is_last) = (
-                    Cursor {
-                        epoch,
-                        through: info.stream_sequence,
-                    },
-                    info.pending == 0,
-                );
+                let cursor = Cursor {
+                    epoch,
+                    through: info.stream_sequence,
+                };
+                let is_last = info.pending == 0;
                 // A pending message may be replaced before it is delivered, so wait only briefly.
                 if is_last
                     || count - first >= most as u64

@@ -72,24 +72,21 @@ impl EdgeTasks<'_> {
 
     async fn send_journal(&self, journal: Journal, max_in_flight: usize) -> Result<()> {
         let store = &self.edge.services.store;
-        let (mut pongs, mut news, mut window) = (
-            self.pongs.subscribe(),
-            store.subscribe(),
-            SendWindow::default(),
-        );
+        let mut pongs = self.pongs.subscribe();
+        let mut news = store.subscribe();
+        let mut window = SendWindow::default();
         let mut faces = next_pong(&mut pongs).await?.faces;
         window.on_ack(self.confirmed(journal).await?);
         loop {
             while window.in_flight.len() < max_in_flight
                 && !(journal == Journal::Kept && faces == Faces::Pinned)
             {
-                let (after, max_bytes) = (
-                    window.sent(),
-                    self.rpc
-                        .max_payload()
-                        .min(MAX_ATTEMPT_BYTES)
-                        .saturating_sub(ATTEMPT_OVERHEAD_BYTES),
-                );
+                let after = window.sent();
+                let max_bytes = self
+                    .rpc
+                    .max_payload()
+                    .min(MAX_ATTEMPT_BYTES)
+                    .saturating_sub(ATTEMPT_OVERHEAD_BYTES);
                 let Some((load, through)) = store
                     .read_bulk(move |db| next_payload(db, journal, after, max_bytes))
                     .await?
@@ -128,10 +125,8 @@ impl EdgeTasks<'_> {
         let mut pongs = self.pongs.subscribe();
         loop {
             next_pong(&mut pongs).await?;
-            let (after, telemetry) = (
-                self.confirmed(Journal::Usage).await?,
-                self.edge.services.telemetry.clone(),
-            );
+            let after = self.confirmed(Journal::Usage).await?;
+            let telemetry = self.edge.services.telemetry.clone();
             let closed = Timestamp::now().as_second() / 60 - 2;
             let lines = tokio::task::spawn_blocking(move || telemetry.usage_after(after)).await??;
             if let Some(last) = lines.last() {

@@ -81,10 +81,8 @@ pub async fn add(
     JsonBody(order): JsonBody<LeaveOrder>,
 ) -> Result<(StatusCode, Json<LeaveList>), Problem> {
     let added = admin.store.write(move |db| {
-        let (person, change) = (
-            TokenScope::load(db, &by)?.get_for_update(db, &id)?,
-            Edit::Leave(order),
-        );
+        let person = TokenScope::load(db, &by)?.get_for_update(db, &id)?;
+        let change = Edit::Leave(order);
         let (key, dates) = (person.key, change.dates());
         apply_edits(db, &by, "leave.add", vec![(person, vec![change])], true)?;
         Ok((
@@ -115,10 +113,8 @@ pub async fn cancel(
     Params(DateRangeQuery { from, to }): Params<DateRangeQuery>,
 ) -> Result<StatusCode, Problem> {
     let cancelled = admin.store.write(move |db| {
-        let (person, dates) = (
-            TokenScope::load(db, &by)?.get_for_update(db, &id)?,
-            from..=to.unwrap_or(from),
-        );
+        let person = TokenScope::load(db, &by)?.get_for_update(db, &id)?;
+        let dates = from..=to.unwrap_or(from);
         let has_none = leave_spans(&db.day_records(person.key, &dates)?).is_empty();
         apply_edits(
             db,

@@ -90,10 +90,8 @@ pub async fn close(
     Path(month): Path<String>,
     JsonBody(Closing { force }): JsonBody<Closing>,
 ) -> Result<Json<ClosedMonth>, Problem> {
-    let (month, _permit) = (
-        month.parse::<Month>().map_err(bad_request)?,
-        admin.file_permit.acquire().await,
-    );
+    let month = month.parse::<Month>().map_err(bad_request)?;
+    let _permit = admin.file_permit.acquire().await;
     let unreported_gaps = Arc::<[CoverageGap]>::from(admin.unreported_gaps().await?);
     let gaps = unreported_gaps.clone();
     let begun = admin.store.write(move |db| {
@@ -172,10 +170,8 @@ async fn store_timesheets(
     while let Some(after) = next {
         let unreported_gaps = unreported_gaps.clone();
         let read = admin.store.read_bulk(move |db| {
-            let (reporter, (people, next)) = (
-                Reporter::new(db, &unreported_gaps)?,
-                db.people(after, PEOPLE_PER_WRITE, |it| it.visit.is_none())?,
-            );
+            let reporter = Reporter::new(db, &unreported_gaps)?;
+            let (people, next) = db.people(after, PEOPLE_PER_WRITE, |it| it.visit.is_none())?;
             let sheets = people
                 .into_iter()
                 .map(|it| PackedTimesheet::build(&reporter, it, month));
@@ -235,10 +231,8 @@ pub async fn reopen(
     Path(month): Path<String>,
     JsonBody(Reopening { note }): JsonBody<Reopening>,
 ) -> Result<StatusCode, Problem> {
-    let (month, _permit) = (
-        month.parse::<Month>().map_err(bad_request)?,
-        admin.file_permit.acquire().await,
-    );
+    let month = month.parse::<Month>().map_err(bad_request)?;
+    let _permit = admin.file_permit.acquire().await;
     if note.trim().is_empty() || note.chars().count() > MAX_NOTE_CHARS {
         return Err(bad_request(format!(
             "reopening needs a note, of 1 to {MAX_NOTE_CHARS} characters"

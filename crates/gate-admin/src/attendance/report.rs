@@ -72,10 +72,8 @@ struct ReportRequest {
 
 impl ReportRequest {
     fn page(&self, db: &Db) -> Result<(AttendancePage, Option<PeopleCursor>), Problem> {
-        let (filter, reporter) = (
-            self.scope.filter(db)?,
-            Reporter::new(db, &self.unreported_gaps)?,
-        );
+        let filter = self.scope.filter(db)?;
+        let reporter = Reporter::new(db, &self.unreported_gaps)?;
         let closed =
             Vec::from_iter(Month::overlapping(&filter.dates).filter(|it| reporter.is_closed(*it)));
         // A closed month may name a group that has since been removed from a person's history.
@@ -185,10 +183,8 @@ async fn export(
         .write_audit(request.by, "attendance.export", None, detail)
         .await?;
     people.sort_by(|a, b| a.id.cmp(&b.id));
-    let (name, content) = (
-        format!("attendance-{from}-{to}"),
-        (people, notices, request.has_days),
-    );
+    let name = format!("attendance-{from}-{to}");
+    let content = (people, notices, request.has_days);
     let file = format.send(
         (&name, &admin.store),
         content,

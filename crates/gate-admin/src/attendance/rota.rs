@@ -145,13 +145,11 @@ pub async fn swap(
 ) -> Result<StatusCode, Problem> {
     let swapped = admin.store.write(move |db| {
         let (token_scope, reporter) = (TokenScope::load(db, &by)?, Reporter::new(db, &[])?);
-        let (own, other) = (
-            token_scope.get_for_update(db, &id)?,
-            order
-                .with
-                .map(|it| token_scope.get_for_update(db, &it))
-                .transpose()?,
-        );
+        let own = token_scope.get_for_update(db, &id)?;
+        let other = order
+            .with
+            .map(|it| token_scope.get_for_update(db, &it))
+            .transpose()?;
         // Builds an edit that assigns the hours `giver` has on `from` to the day `to`.
         let take = |giver: &Person, from: Date, to: Date| {
             Edit::CancelLeave(from..=from)
@@ -168,9 +166,8 @@ pub async fn swap(
             });
             Ok::<_, Problem>(Edit::Assign(to..=to, given))
         };
-        let (date, dates) = (order.date, || {
-            [order.date].into_iter().chain(order.other_date)
-        });
+        let date = order.date;
+        let dates = || [order.date].into_iter().chain(order.other_date);
         let edits = match (other, order.other_date) {
             (Some(other), _) if other.key != own.key => {
                 let [theirs, ours] = [&other, &own].map(|giver| {

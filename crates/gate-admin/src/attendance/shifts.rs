@@ -151,10 +151,8 @@ impl ShiftChange {
                     .map(Some),
             })?;
         }
-        let (new, from) = (
-            ShiftRecord::new(versions, made_after),
-            period.map(|it| it.from),
-        );
+        let new = ShiftRecord::new(versions, made_after);
+        let from = period.map(|it| it.from);
         for other in db
             .rules::<ShiftRecord>()?
             .iter()

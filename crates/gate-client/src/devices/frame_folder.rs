@@ -60,10 +60,8 @@ pub fn watch(
     deletes: bool,
     mut on_frame: impl FnMut(Result<Vec<u8>>) -> bool,
 ) -> Result<()> {
-    let (folder, (sender, notifications)) = (
-        folder.canonicalize()?,
-        mpsc::sync_channel(MAX_NOTIFICATIONS),
-    );
+    let folder = folder.canonicalize()?;
+    let (sender, notifications) = mpsc::sync_channel(MAX_NOTIFICATIONS);
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         let changed = event
             .into_iter()

@@ -214,10 +214,8 @@ impl Link {
         endpoint: &str,
         body: &impl Serialize,
     ) -> Result<(Rc<Connection>, Response)> {
-        let (connection, body) = (
-            self.connect().await?,
-            Bytes::from(serde_json::to_vec(body)?),
-        );
+        let connection = self.connect().await?;
+        let body = Bytes::from(serde_json::to_vec(body)?);
         let mut head = Request::post(format!("{}{}{endpoint}", self.node, self.node.prefix))
             .header(CONTENT_LENGTH, body.len())
             .body(())?;
@@ -273,11 +271,9 @@ async fn dial(
             .await
         };
         // Each path has a head start on the next, unless it fails sooner.
-        let (mut paths, mut tries, mut failure) = (
-            paths.into_iter().peekable(),
-            FuturesUnordered::new(),
-            Failure::Dns,
-        );
+        let mut paths = paths.into_iter().peekable();
+        let mut tries = FuturesUnordered::new();
+        let mut failure = Failure::Dns;
         loop {
             tries.extend(paths.next().map(&by));
             let max_wait = paths

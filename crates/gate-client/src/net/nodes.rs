@@ -156,10 +156,8 @@ impl Nodes {
         until: Instant,
     ) -> Result<Outcome, AttemptError> {
         self.measure(until).await;
-        let (mut rest, mut asked) = (
-            self.ranked().into_iter().peekable(),
-            FuturesUnordered::new(),
-        );
+        let mut rest = self.ranked().into_iter().peekable();
+        let mut asked = FuturesUnordered::new();
         let (mut shed, mut faults, mut is_unauthorized, mut silent) =
             (None, Vec::new(), false, Vec::new());
         let max_wait = until.saturating_duration_since(Instant::now()) / 3;

@@ -57,10 +57,8 @@ fn reason_and_advice(part: Component) -> (Reason, &'static str) {
 
 impl OrderState {
     pub fn from_report(door: &DoorCommands, health: Option<&Health>) -> Option<Self> {
-        let (ordered_at, obeyed) = (
-            door.ordered_at?,
-            health.and_then(|it| it.report.order.as_ref()),
-        );
+        let ordered_at = door.ordered_at?;
+        let obeyed = health.and_then(|it| it.report.order.as_ref());
         Some(match obeyed.filter(|it| it.ordered_at == ordered_at) {
             None => Self::Unconfirmed,
             Some(it) if it.failure.is_some() => Self::Failed,

@@ -82,11 +82,9 @@ impl Backlog {
 
     /// Tries each capture once, so that one which always fails blocks no other.
     async fn process_all(&self) -> anyhow::Result<()> {
-        let (capture_kind, mut after, failure) = (
-            self.capture_kind,
-            CaptureNumber::default(),
-            Cell::new(Ok(())),
-        );
+        let capture_kind = self.capture_kind;
+        let mut after = CaptureNumber::default();
+        let failure = Cell::new(Ok(()));
         let concurrency = match capture_kind {
             // Some are being read and recorded while the engine has the others.
             CaptureKind::Pending => self.processor.config.threads + 2,
@@ -143,11 +141,9 @@ impl Backlog {
     }
 
     async fn process(&self, number: CaptureNumber, capture: Capture) -> anyhow::Result<()> {
-        let (store, capture_kind, storage) = (
-            &self.processor.store,
-            self.capture_kind,
-            self.processor.config.capture_storage,
-        );
+        let store = &self.processor.store;
+        let capture_kind = self.capture_kind;
+        let storage = self.processor.config.capture_storage;
         let mut matched = match store.read_spooled(capture.frames.clone()).await {
             Err(StoreError::Damaged(_)) => None,
             parts => {
@@ -177,10 +173,8 @@ impl Backlog {
             );
         }
         let recorded = store.write(move |db| {
-            let (finding, now) = (
-                matched.as_ref().map(|matched| &matched.finding),
-                Timestamp::now(),
-            );
+            let finding = matched.as_ref().map(|matched| &matched.finding);
+            let now = Timestamp::now();
             if capture_kind == CaptureKind::Retained {
                 return db.record_review(number, finding);
             }

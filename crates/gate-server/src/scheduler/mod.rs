@@ -134,10 +134,8 @@ impl<T> Scheduler<T> {
     /// once it is `due`. It is never rejected, so the caller must bound it.
     pub fn submit_background(&mut self, work: T, due: Instant, now: Instant) -> JobId {
         let job = self.job(work, due, now);
-        let (id, index) = (
-            job.id,
-            self.background.partition_point(|other| other.due <= due),
-        );
+        let id = job.id;
+        let index = self.background.partition_point(|other| other.due <= due);
         self.background.insert(index, job);
         id
     }

@@ -112,10 +112,8 @@ impl FieldMerger {
         let was_narrowed = last_imported
             .as_ref()
             .is_some_and(|last_imported| widens(&current, last_imported));
-        let (is_manual_edit, widens) = (
-            current != *last_imported.as_ref().unwrap_or(&blank),
-            widens(&current, &incoming),
-        );
+        let is_manual_edit = current != *last_imported.as_ref().unwrap_or(&blank);
+        let widens = widens(&current, &incoming);
         let roster_changed = last_imported.as_ref() != Some(&incoming);
         let effect = self.effect(
             !roster_changed || is_manual_edit && (widens || incoming == blank),

@@ -253,11 +253,9 @@ impl Roster {
 
     /// The first row with a given id or card wins.
     pub fn reject_duplicates(&mut self) {
-        let (mut ids, mut cards, mut rows) = (
-            HashMap::new(),
-            HashMap::new(),
-            std::mem::take(&mut self.rows),
-        );
+        let mut ids = HashMap::new();
+        let mut cards = HashMap::new();
+        let mut rows = std::mem::take(&mut self.rows);
         for row in rows.iter_mut().filter(|row| !row.is_hidden) {
             let Some(id) = &row.id else { continue };
             let first = *ids

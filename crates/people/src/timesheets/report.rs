@@ -122,12 +122,10 @@ impl<'a> Reporter<'a> {
     }
 
     pub fn facts(&self, person: &Person, month: Month) -> Result<MonthRecords, StoreError> {
-        let (db, key, dates, time) = (
-            self.db,
-            person.key,
-            MonthRecords::date_range(month),
-            MonthRecords::time_range(month),
-        );
+        let db = self.db;
+        let key = person.key;
+        let dates = MonthRecords::date_range(month);
+        let time = MonthRecords::time_range(month);
         let may_travel =
             person.profile.campuses.len() > 1 || person.profile.history.campuses.is_some();
         Ok(MonthRecords {
@@ -297,10 +295,8 @@ impl<'a> Reporter<'a> {
                 .time_zone(gap.campus.as_ref().unwrap_or(&CampusId::default()), first);
             let is_silent = matches!(gap.doubt, Doubt::EdgeSilent | Doubt::GateSilent);
             let last = add_days(last, MAX_DELIVERY_DELAY_DAYS * i64::from(is_silent));
-            let (start, end) = (
-                Moment::Day(first).start(&zone),
-                Moment::Day(last).end(&zone),
-            );
+            let start = Moment::Day(first).start(&zone);
+            let end = Moment::Day(last).end(&zone);
             let shared = gap
                 .time
                 .end

@@ -59,10 +59,8 @@ struct Record {
 
 impl History {
     pub fn evaluate(&mut self, presentation: &Presentation<'_>, now: Instant) -> Verdict {
-        let (key, cleared) = (
-            (presentation.gate.key, presentation.person),
-            presentation.gate.door.spoofs_cleared_at,
-        );
+        let key = (presentation.gate.key, presentation.person);
+        let cleared = presentation.gate.door.spoofs_cleared_at;
         let known = self.0.remove(&key);
         let mut record = (known.filter(|it| it.cleared == cleared && now < it.expires_at))
             .unwrap_or_else(|| Record::new(cleared, now));

@@ -24,10 +24,8 @@ const PAGE_CACHE_KIB: [i64; 2] = [2000, 128 << 10];
 impl crate::Store {
     /// Batches records into shared transactions. A record that fails does not block the others.
     pub async fn apply(&self, campus: &CampusId, records: Vec<Record>) -> Result<(), StoreError> {
-        let (is_bulk, records) = (
-            records.len() > 4 * RECORDS_PER_JOB,
-            std::sync::Arc::new(records),
-        );
+        let is_bulk = records.len() > 4 * RECORDS_PER_JOB;
+        let records = std::sync::Arc::new(records);
         let job = |range: std::ops::Range<usize>| {
             let (campus, records) = (campus.clone(), records.clone());
             self.write(move |db| {
@@ -134,10 +132,8 @@ impl Db {
                 .and_then(|_| self.add_grant(&grant))
                 .map(drop),
             Some(RecordBody::Rule(json)) => {
-                let (sql, id) = (
-                    "INSERT OR REPLACE INTO rules VALUES (?, ?, ?)",
-                    replica.id()?,
-                );
+                let sql = "INSERT OR REPLACE INTO rules VALUES (?, ?, ?)";
+                let id = replica.id()?;
                 self.execute(sql, (replica.kind, &id, json))?;
                 self.log_change(Subject::Rule(replica.kind.as_str(), &id))
                     .map(drop)
@@ -218,10 +214,8 @@ impl Db {
             self.erase_face(key)?;
         }
         self.put_person_as(key, profile)?;
-        let (secret, change) = (
-            self.secret(key)?.ok_or(StoreError::Damaged("person key"))?,
-            self.last_change()?,
-        );
+        let secret = self.secret(key)?.ok_or(StoreError::Damaged("person key"))?;
+        let change = self.last_change()?;
         for (photo, templates) in photos.into_iter().flatten() {
             let sql = "INSERT OR IGNORE INTO photos VALUES (?, ?, ?, ?, x'', x'')";
             self.execute(sql, (photo, key, change, Millis(Timestamp::now())))?;

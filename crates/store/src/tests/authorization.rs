@@ -39,10 +39,8 @@ fn alone(db: &Db, gate: &Gate, kind: CredentialKind, text: &str) -> Attempt {
 fn a_code_opens_only_whole_in_time_and_until_it_is_revoked() {
     let (_folder, db) = connection();
     let (gate, now) = (add_gate(&db, "lobby", "default"), Timestamp::now());
-    let (ann, end) = (
-        db.put_person(profile("ann")).unwrap(),
-        now + SignedDuration::from_secs(60),
-    );
+    let ann = db.put_person(profile("ann")).unwrap();
+    let end = now + SignedDuration::from_secs(60);
     let code = db.sign_code(&ann, end);
     let scan =
         |code: &str, at| record(&db, &alone(&db, &gate, CredentialKind::Qr, code), at).reason;

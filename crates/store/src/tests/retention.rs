@@ -84,10 +84,8 @@ fn a_planned_change_of_group_begins_on_its_day() {
         groups: ["night".parse().unwrap()].into(),
         ..old.clone()
     };
-    let (fields, from) = (
-        DatedFields::differing(&old, &new),
-        jiff::tz::TimeZone::UTC.to_datetime(days(5)).date(),
-    );
+    let fields = DatedFields::differing(&old, &new);
+    let from = jiff::tz::TimeZone::UTC.to_datetime(days(5)).date();
     db.record_dated_changes(
         Some(ann),
         (&old, &mut new),

@@ -29,11 +29,9 @@ const COLUMNS: [&str; 10] = [
 ];
 
 pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
-    let (urls, link, relay) = (
-        settings.urls()?,
-        settings.link()?,
-        Relay::from_settings(settings)?,
-    );
+    let urls = settings.urls()?;
+    let link = settings.link()?;
+    let relay = Relay::from_settings(settings)?;
     let paths = menshen_runtime::local_runtime()?.block_on(measure(&urls, &link));
     let mut problems = Vec::from_iter(paths.iter().filter_map(|it| {
         Some(format!(
@@ -93,11 +91,9 @@ fn warnings(path: &Measurement) -> Vec<String> {
 }
 
 fn capture(source: &str) -> Result<Value> {
-    let (source, began, (sender, frames)) = (
-        Source::parse(source)?,
-        Instant::now(),
-        mpsc::sync_channel(FRAMES),
-    );
+    let source = Source::parse(source)?;
+    let began = Instant::now();
+    let (sender, frames) = mpsc::sync_channel(FRAMES);
     std::thread::spawn(move || {
         let read = source.read(false, |frame| {
             sender.send(frame.map(|it| (it, began.elapsed()))).is_ok()

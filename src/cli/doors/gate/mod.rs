@@ -220,10 +220,8 @@ fn decide_once(
         is_movement: challenge,
         ..flags.intent()
     };
-    let (relay, gate) = (
-        Relay::from_settings(&settings)?,
-        Gate::open(&settings, false)?,
-    );
+    let relay = Relay::from_settings(&settings)?;
+    let gate = Gate::open(&settings, false)?;
     let camera = (!photos.is_empty()).then(|| Box::new(PhotoFiles(photos)) as _);
     let answer = gate.decide(Request::new(camera, intent))?;
     print_line(&answer.to_string())?;

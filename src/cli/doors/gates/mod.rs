@@ -143,14 +143,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Provision(args) => provision::run(&node, args),
         Command::Door(command) => doors::run(&node, command),
         Command::List => {
-            let (fields, gates) = (
-                [
-                    &FIELDS[..],
-                    &["certified_until", "lockdown", "held_until", "order"],
-                ]
-                .concat(),
-                node.get("gates")?["gates"].take(),
-            );
+            let fields = [
+                &FIELDS[..],
+                &["certified_until", "lockdown", "held_until", "order"],
+            ]
+            .concat();
+            let gates = node.get("gates")?["gates"].take();
             node.print_table(&gates, &fields)?;
             health::print(&node, &gates)
         }

@@ -244,14 +244,12 @@ pub fn run(node: &AdminClient, args: Args) -> Result<()> {
         explicit: args.encoding,
         fallback: crate::cli::doors::campuses::campus_encoding(node, None)?,
     };
-    let (planned, known) = (
-        plan(
-            &photo_file::read(&args.file)?,
-            encodings,
-            &node.get("zones")?["zones"],
-        )?,
-        node.get("gates")?,
-    );
+    let planned = plan(
+        &photo_file::read(&args.file)?,
+        encodings,
+        &node.get("zones")?["zones"],
+    )?;
+    let known = node.get("gates")?;
     let (mut added, mut existing) = (Vec::new(), Vec::new());
     for PlannedGate {
         id,

@@ -123,10 +123,8 @@ async fn what_was_made_from_a_corrupt_copy_is_never_kept(protocol: Protocol) {
 #[apply(every_protocol)]
 async fn a_body_that_proves_corrupt_leaves_the_cache(protocol: Protocol) {
     let mut scene = Scene::new(protocol, KEYS).await;
-    let (fields, packed) = (
-        [TEXT, FRESH, ("content-encoding", "gzip")],
-        pack("gzip", &page()),
-    );
+    let fields = [TEXT, FRESH, ("content-encoding", "gzip")];
+    let packed = pack("gzip", &page());
     let reply = scene.ask(Method::GET, &[]);
     scene
         .answer(200, &fields, packed.slice(..packed.len() - 9))

@@ -113,10 +113,8 @@ async fn what_may_not_be_decoded_is_asked_for_again_once(protocol: Protocol) {
 #[apply(every_protocol)]
 async fn a_range_passes_unless_it_is_of_bytes_that_the_client_cannot_read(protocol: Protocol) {
     let mut scene = Scene::compressing(protocol).await;
-    let (range, part) = (
-        ("range", "bytes=0-1999"),
-        ("content-range", "bytes 0-1999/5000"),
-    );
+    let range = ("range", "bytes=0-1999");
+    let part = ("content-range", "bytes 0-1999/5000");
     let gzip = ("content-encoding", "gzip");
     for fields in [&[TEXT, part][..], &[TEXT, part, gzip]] {
         let reply = scene.ask(Method::GET, &[range, ("accept-encoding", "gzip")]);
@@ -148,10 +146,8 @@ async fn each_event_of_a_compressed_stream_is_decoded_as_it_comes(protocol: Prot
             ("content-encoding", coding),
         ];
         let (feed, response) = scene.open("identity", &fields).await;
-        let (mut body, mut wire) = (
-            response.into_body(),
-            tempfile::NamedTempFile::new().unwrap(),
-        );
+        let mut body = response.into_body();
+        let mut wire = tempfile::NamedTempFile::new().unwrap();
         let mut packer = packer(coding, wire.reopen().unwrap());
 
         for event in ["data: one\n\n", "data: two\n\n"] {

@@ -29,10 +29,8 @@ fn of(frame: impl Into<Bytes>) -> Attempt {
 }
 
 async fn call(gate: &Client, attempt: Attempt) -> Result<Answer, Status> {
-    let (mut stub, path) = (
-        Grpc::new(Transport(gate.clone())),
-        PathAndQuery::from_static(RECOGNIZE),
-    );
+    let mut stub = Grpc::new(Transport(gate.clone()));
+    let path = PathAndQuery::from_static(RECOGNIZE);
     Ok(stub
         .unary(Request::new(attempt), path, ProstCodec::default())
         .await?
@@ -77,10 +75,8 @@ impl Stream {
     async fn open(gate: &Client) -> Result<Self, Status> {
         let (attempts, mut sent) = mpsc::channel(8);
         let request = Request::new(stream::poll_fn(move |cx| sent.poll_recv(cx)));
-        let (mut stub, path) = (
-            Grpc::new(Transport(gate.clone())),
-            PathAndQuery::from_static(STREAM),
-        );
+        let mut stub = Grpc::new(Transport(gate.clone()));
+        let path = PathAndQuery::from_static(STREAM);
         let outcomes = stub
             .streaming(request, path, ProstCodec::default())
             .await?

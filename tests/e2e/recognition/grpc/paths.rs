@@ -49,10 +49,8 @@ async fn reflect(
         message_request: Some(asked),
     };
     let questions = Request::new(stream::iter(questions).map(question));
-    let (mut stub, codec) = (
-        Grpc::new(Transport(client)),
-        ProstCodec::<_, ServerReflectionResponse>::default(),
-    );
+    let mut stub = Grpc::new(Transport(client));
+    let codec = ProstCodec::<_, ServerReflectionResponse>::default();
     let replies = stub
         .streaming(questions, PathAndQuery::from_static(path), codec)
         .await

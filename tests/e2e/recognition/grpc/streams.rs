@@ -73,10 +73,8 @@ async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
 async fn revoking_a_gate_ends_its_busy_and_its_quiet_streams(protocol: Protocol) {
     let building = Building::synthetic(protocol).await;
     let gate = building.gate();
-    let (mut busy, mut quiet) = (
-        Stream::open(&gate).await.unwrap(),
-        Stream::open(&gate).await.unwrap(),
-    );
+    let mut busy = Stream::open(&gate).await.unwrap();
+    let mut quiet = Stream::open(&gate).await.unwrap();
     busy.send(of(drawing(ANN, 2))).await;
     assert_eq!(busy.next().await, "Allow ann");
 

@@ -125,14 +125,10 @@ fn expand_yearly_rule(rule: &str, first: Date, years: &RangeInclusive<i16>) -> O
     let mut parts = HashMap::<_, _>::from_iter(rule.split(';').filter_map(|it| it.split_once('=')));
     let mut number =
         |name, usual: i16| parts.remove(name).map_or(Some(usual), |it| it.parse().ok());
-    let (interval, count) = (
-        number("INTERVAL", 1).filter(|it| *it > 0)?,
-        number("COUNT", i16::MAX)?,
-    );
-    let (month, day) = (
-        i8::try_from(number("BYMONTH", first.month().into())?).ok()?,
-        i8::try_from(number("BYMONTHDAY", first.day().into())?).ok()?,
-    );
+    let interval = number("INTERVAL", 1).filter(|it| *it > 0)?;
+    let count = number("COUNT", i16::MAX)?;
+    let month = i8::try_from(number("BYMONTH", first.month().into())?).ok()?;
+    let day = i8::try_from(number("BYMONTHDAY", first.day().into())?).ok()?;
     let place = number("BYSETPOS", 0)?;
     let until = parts.remove("UNTIL").map_or(Some(Date::MAX), |it| {
         Date::strptime("%Y%m%d", it.get(..8)?).ok()

@@ -271,11 +271,8 @@ fn each_part_of_a_shift_is_judged_and_breaks_come_off() {
         (&flexible, "07:10 15:30", (Present, 0, 30, 500), 480),
     ] {
         let day = day_of(&facts(list), &rules(shift.clone()), MONDAY);
-        assert_eq!(
-            (day.as_ref().unwrap().due_minutes, status_and_minutes(day)),
-            (due, judged),
-            "{shift}: {list}"
-        );
+        assert_eq!(day.as_ref().unwrap().due_minutes, due, "{shift}: {list}");
+        assert_eq!(status_and_minutes(day), judged, "{shift}: {list}");
     }
 }
 
@@ -397,10 +394,8 @@ fn a_night_counts_the_hours_that_passed_when_the_clocks_change() {
 
         let day = day_of(&facts, &rules("sat 22:00-06:00".into()), evening);
 
-        assert_eq!(
-            (day.as_ref().unwrap().due_minutes, status_and_minutes(day)),
-            (hours * 60, (Present, 0, 0, hours * 60))
-        );
+        assert_eq!(day.as_ref().unwrap().due_minutes, hours * 60);
+        assert_eq!(status_and_minutes(day), (Present, 0, 0, hours * 60));
     }
 }
 

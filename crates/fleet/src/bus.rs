@@ -116,10 +116,8 @@ mod tests {
         assert_eq!(of("north_2-B"), "north_2-B");
         for odd in ["a.b", "*", ">", "a b", "上海", "a/b", &"a".repeat(65)] {
             let campus_token = of(odd);
-            assert!(
-                campus_token.len() == 18
-                    && campus_token[2..].bytes().all(|it| it.is_ascii_hexdigit())
-            );
+            assert!(campus_token.len() == 18);
+            assert!(campus_token[2..].bytes().all(|it| it.is_ascii_hexdigit()));
             assert_ne!(of(&campus_token), campus_token);
         }
     }

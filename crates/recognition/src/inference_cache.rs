@@ -102,10 +102,8 @@ mod tests {
         assert!(inference_cache.get(&key(1), 0, now + LIFE).is_none());
         assert!(inference_cache.get(&key(1), 1, now).is_none());
         inference_cache.purge(0, now + LIFE);
-        assert_eq!(
-            (inference_cache.entries.len(), inference_cache.order.len()),
-            (1, 1)
-        );
+        assert_eq!(inference_cache.entries.len(), 1);
+        assert_eq!(inference_cache.order.len(), 1);
         inference_cache.purge(1, now + LIFE);
         assert!(inference_cache.entries.is_empty());
     }

@@ -27,10 +27,8 @@ fn refused(cause: &str, build: impl FnOnce(&mut Onnx, &str) -> String) {
 
     let error = embed(&m.bytes()).unwrap_err().to_string();
 
-    assert!(
-        error.contains("-own.onnx") && error.contains(cause),
-        "{error}"
-    );
+    assert!(error.contains("-own.onnx"), "{error}");
+    assert!(error.contains(cause), "{error}");
 }
 
 fn times(shape: &'static [i64], factor: f32) -> impl FnOnce(&mut Onnx, &str) -> String {

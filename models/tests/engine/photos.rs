@@ -21,10 +21,8 @@ fn one_face_saved_in_many_ways_is_always_the_same_person() {
         let decoded = Image::decode(&fs::read(&file).unwrap(), LIMITS);
         let found = embedding(&decoded.unwrap()).unwrap_or_else(|| panic!("no face in {file:?}"));
         let (same, different) = (dot(&found, &enrolled), dot(&found, &other));
-        assert!(
-            same > 0.6 && different < 0.3,
-            "{file:?}: {same}, {different}"
-        );
+        assert!(same > 0.6, "{file:?}: {same}, {different}");
+        assert!(different < 0.3, "{file:?}: {same}, {different}");
     }
 }
 

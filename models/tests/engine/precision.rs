@@ -52,10 +52,9 @@ fn templates_of_either_precision_work_in_both() {
         let (own, strangers) = (shift(true), shift(false));
         let worst = distance(&found, &expected);
         let context = format!("own {own}, strangers {strangers}, worst {worst}");
-        assert!(
-            own > -0.01 && strangers < 0.002 && worst < 0.15,
-            "{context}"
-        );
+        assert!(own > -0.01, "{context}");
+        assert!(strangers < 0.002, "{context}");
+        assert!(worst < 0.15, "{context}");
     }
 }
 

@@ -99,10 +99,8 @@ async fn one_that_reaches_into_the_past_shows_its_days_first() {
 
         command(&office.node, &format!("{line} --confirm")).await;
         let after = office.week(&FIGURES).await;
-        assert!(
-            after[..3] == before[..3] && after[4] != before[4],
-            "{line}: {after:?}"
-        );
+        assert!(after[..3] == before[..3], "{line}: {after:?}");
+        assert!(after[4] != before[4], "{line}: {after:?}");
         assert_eq!(
             office.week(&["late_minutes"]).await[4],
             late.to_string(),

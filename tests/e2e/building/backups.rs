@@ -64,10 +64,8 @@ async fn a_backup_of_a_busy_node_gives_back_its_decisions_and_events() {
     }
 
     let restored = offline(node, &format!("{restore} --accept-stale")).await;
-    assert!(
-        restored.success && !node.path("data/master.key").exists(),
-        "{restored:?}"
-    );
+    assert!(restored.success, "{restored:?}");
+    assert!(!node.path("data/master.key").exists(), "{restored:?}");
     building.node.restart().await;
     let after = json_of(&building.node, "events").await;
     assert_eq!(

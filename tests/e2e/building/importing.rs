@@ -231,10 +231,7 @@ async fn a_dry_run_names_what_is_easy_to_get_wrong() {
         said.contains("C2: this withdraws the consent of \"ann\" and erases their face"),
         "{said}"
     );
-    assert!(
-        said.contains("D3: \"a，b\" is taken as one group"),
-        "{said}"
-    );
+    assert_contains(&said, "D3: \"a，b\" is taken as one group");
     command(&node, "people groups --add empty").await;
     warns(
         &node,

@@ -76,10 +76,8 @@ async fn a_name_that_refers_to_nothing_is_refused_with_the_nearest() {
         refuses(&node, line, cause).await;
     }
     let feed = get(&node, "events?gate=loby").await;
-    assert_eq!(
-        (&feed["code"], &feed["nearest"]),
-        (&json!("unknown_gate"), &json!("lobby"))
-    );
+    assert_eq!(feed["code"], "unknown_gate");
+    assert_eq!(feed["nearest"], "lobby");
     assert_eq!(state().await, before);
 
     command(&node, "people groups --add contractor").await;

@@ -25,11 +25,9 @@ async fn an_unchanged_roster_undoes_nothing_that_was_done_by_hand() {
     let node = without_models().await;
     let rows = "id,name,department,card,valid_until,status\na,A,Sales,1,,active\nb,B,Sales,2,,active\n\
         c,C,Sales,3,,active\nd,D,Sales,4,,active\ne,E,Sales,5,,active";
-    assert!(
-        import(&node, rows, "")
-            .await
-            .stderr
-            .contains("the group \"Sales\" is new")
+    assert_contains(
+        &import(&node, rows, "").await.stderr,
+        "the group \"Sales\" is new",
     );
     for line in [
         "people set a --status blocked",
@@ -54,11 +52,9 @@ async fn an_unchanged_roster_undoes_nothing_that_was_done_by_hand() {
         );
     }
     let stolen = import(&node, "id,name,card\nf,F,003", "").await;
-    assert!(
-        stolen
-            .stdout
-            .contains("C2: rejected: the card 003 is marked as lost"),
-        "{stolen:?}"
+    assert_contains(
+        &stolen.stdout,
+        "C2: rejected: the card 003 is marked as lost",
     );
 
     assert!(import(&node, rows, "--overwrite").await.success);
@@ -83,24 +79,18 @@ async fn news_narrows_at_once_and_widens_only_when_that_is_agreed() {
     let lab = gate(&node, "lab --zone lab").await;
 
     let preview = import(&node, &tuesday, "--dry-run").await;
-    assert!(
-        preview
-            .stdout
-            .contains("\"d\": would change cards from \"4\" to \"44\""),
-        "{preview:?}"
+    assert_contains(
+        &preview.stdout,
+        "\"d\": would change cards from \"4\" to \"44\"",
     );
     assert_eq!(cards(&lobby, "3 44").await, "matched c, unknown_card");
     for _ in 0..2 {
         let held = import(&node, &tuesday, "").await;
-        assert!(
-            !held.success && held.stderr.contains("2 of the rows would widen"),
-            "{held:?}"
-        );
-        assert!(
-            held.stdout.contains(&format!(
-                "widens access: valid_until from \"{past}\" to none"
-            )),
-            "{held:?}"
+        assert!(!held.success, "{held:?}");
+        assert_contains(&held.stderr, "2 of the rows would widen");
+        assert_contains(
+            &held.stdout,
+            &format!("widens access: valid_until from \"{past}\" to none"),
         );
         assert_eq!(cards(&lab, "1").await, "not_in_group a");
         assert_eq!(
@@ -114,10 +104,8 @@ async fn news_narrows_at_once_and_widens_only_when_that_is_agreed() {
     );
 
     assert!(import(&node, &tuesday, "--allow-widening").await.success);
-    assert_eq!(
-        [cards(&lab, "1").await, cards(&lobby, "2").await],
-        ["matched a", "matched b"]
-    );
+    assert_eq!(cards(&lab, "1").await, "matched a");
+    assert_eq!(cards(&lobby, "2").await, "matched b");
     // Monday's file comes again by mistake.
     assert!(!import(&node, &monday, "").await.success);
     assert_eq!(cards(&lobby, "3 4").await, "expired c, unknown_card");
@@ -165,21 +153,15 @@ async fn the_missing_are_listed_and_no_hidden_or_refused_row_is_among_them() {
     let said = try_command(&node, "people import hr.xlsx --end-missing")
         .await
         .stdout;
-    assert!(
-        said.contains("Row 6, \"06\": hidden")
-            && said.contains("\"05\" \"E\"; their access has ended"),
-        "{said}"
-    );
+    assert_contains(&said, "Row 6, \"06\": hidden");
+    assert_contains(&said, "\"05\" \"E\"; their access has ended");
     assert_eq!(
         cards(&door, "2 3 4 5 9").await,
         "matched 02, matched 03, matched 04, expired 05, matched guard"
     );
 
     let cut_short = import(&node, "id,name,card", "--end-missing").await;
-    assert!(
-        cut_short.stderr.contains("may be cut short"),
-        "{cut_short:?}"
-    );
+    assert_contains(&cut_short.stderr, "may be cut short");
     assert!(!import(&node, "id,name,card\n05,E,5", "").await.success);
     assert_eq!(cards(&door, "1 5").await, "matched 01, expired 05");
     assert!(
@@ -197,10 +179,7 @@ async fn a_leavers_card_does_not_pass_to_whoever_gets_their_id() {
 
     let refused = import(&node, "id,name\n7,New Hire", "").await;
 
-    assert!(
-        refused.stdout.contains("has a card under another name"),
-        "{refused:?}"
-    );
+    assert_contains(&refused.stdout, "has a card under another name");
     assert_eq!(json_of(&node, "people show 7").await["name"], "Leaver");
 }
 
@@ -261,10 +240,8 @@ async fn a_leaver_leaves_whatever_else_is_wrong_with_their_row() {
 
     let told = import(&node, later, "").await;
 
-    assert!(
-        !told.success && told.stdout.contains("has no digit"),
-        "{told:?}"
-    );
+    assert!(!told.success, "{told:?}");
+    assert_contains(&told.stdout, "has no digit");
     let door = gate(&node, "door").await;
     let left = "suspended a, suspended b, expired c, suspended d, matched e";
     assert_eq!(cards(&door, "1 2 3 4 5").await, left);
@@ -279,10 +256,8 @@ async fn a_file_that_is_cut_in_its_last_row_changes_no_card() {
 
     for cut in ["id,name,card\na,A,900", "id,name,card,status\nb,B,900"] {
         let told = import(&node, cut, "").await;
-        assert!(
-            !told.success && told.stdout.contains("cut short"),
-            "{told:?}"
-        );
+        assert!(!told.success, "{told:?}");
+        assert_contains(&told.stdout, "cut short");
     }
 
     let door = gate(&node, "door").await;

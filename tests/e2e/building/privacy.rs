@@ -104,10 +104,9 @@ async fn the_data_folder_has_no_plain_face_and_nothing_of_the_erased_but_a_recei
     assert!(captures(node).is_empty());
     for list in ["events", "audit list", "attendance", "people list"] {
         let shown = json_of(node, list).await.to_string();
-        assert!(
-            !shown.contains("EMP-") && !shown.contains("Ouyang") && !shown.contains("hospital"),
-            "{shown}"
-        );
+        assert!(!shown.contains("EMP-"), "{shown}");
+        assert!(!shown.contains("Ouyang"), "{shown}");
+        assert!(!shown.contains("hospital"), "{shown}");
     }
     assert_eq!(present(&gate, "", drawing(BOB, 2)).await, "unknown");
 }

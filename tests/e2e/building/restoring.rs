@@ -48,10 +48,8 @@ async fn what_was_taken_away_after_a_backup_stays_away() {
     fs::copy(node.path("old/master.key"), node.path("key")).unwrap();
 
     let unknown = offline(&node, &format!("{RESTORE} key")).await;
-    assert!(
-        unknown.expect_failure().contains("--accept-stale")
-            && !node.path("data/menshen.db").exists()
-    );
+    unknown.assert_fails_with("--accept-stale");
+    assert!(!node.path("data/menshen.db").exists());
     let restored = offline(&node, &format!("{RESTORE} key --later old --json")).await;
     assert_eq!(restored.json()["stale"], false);
     node.restart_unready().await;
@@ -117,10 +115,8 @@ async fn a_subscriber_from_before_a_restore_gets_a_gap_and_every_new_event() {
         for _ in 0..kept + 8 {
             seen.push(events.next().await);
         }
-        assert_eq!(
-            (&*seen[kept].kind, &seen[kept].data["reason"]),
-            ("gap", &"restored".into())
-        );
+        assert_eq!(&*seen[kept].kind, "gap");
+        assert_eq!(seen[kept].data["reason"], "restored");
         assert!(
             seen[kept + 1..]
                 .iter()
@@ -229,10 +225,8 @@ async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers(
 
     let restored = offline(&node, "restore b.bak --config menshen.toml --later old").await;
 
-    assert!(
-        restored.success && !node.path("data/master.key").exists(),
-        "{restored:?}"
-    );
+    assert!(restored.success, "{restored:?}");
+    assert!(!node.path("data/master.key").exists(), "{restored:?}");
     node.restart_unready().await;
     assert_eq!(columns_of(&node, "events", &["reason"]).await, ["matched"]);
     prints(&node, "audit list", "people.import").await;

@@ -107,10 +107,8 @@ async fn every_route_takes_its_roles_and_no_other() {
                 let may = allowed.contains(*letter) && !(*is_limited && allowed.contains('*'));
                 let status = status(client, &request, "").await;
                 let lacks_models = route == "POST photos/check" && status == 503;
-                assert!(
-                    status != 401 && (status < 500 || lacks_models),
-                    "{route} {letter}: {status}"
-                );
+                assert!(status != 401, "{route} {letter}: {status}");
+                assert!((status < 500 || lacks_models), "{route} {letter}: {status}");
                 assert_eq!(status != 403, may, "{route} {letter} {is_limited}");
             }
         }

@@ -38,14 +38,10 @@ async fn a_manager_gets_from_a_spreadsheet_to_a_report() {
 
     let import = "people import staff.csv --photos photos.zip --encoding gbk";
     let dry = try_command(&node, &format!("{import} --dry-run")).await;
-    assert!(
-        dry.stdout.contains("Row 8, cell F8: rejected") && !dry.success,
-        "{dry:?}"
-    );
-    assert!(
-        dry.stdout.contains("3 added") && dry.stdout.contains("Photos: 3 found"),
-        "{dry:?}"
-    );
+    assert_contains(&dry.stdout, "Row 8, cell F8: rejected");
+    assert!(!dry.success, "{dry:?}");
+    assert_contains(&dry.stdout, "3 added");
+    assert_contains(&dry.stdout, "Photos: 3 found");
     assert_eq!(json_of(&node, "people list").await, serde_json::json!([]));
     command(&node, &format!("{import} --date-order dmy")).await;
     assert_eq!(

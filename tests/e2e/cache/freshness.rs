@@ -21,10 +21,9 @@ async fn a_fresh_response_is_served_from_the_cache_on_every_worker(protocol: Pro
 
     for _ in 0..8 {
         let again = hit(&node.client(protocol), "/a?b").await;
-        assert_eq!(
-            (again.text(), again.header("x-own"), again.header("date")),
-            ("page", "kept", first.header("date"))
-        );
+        assert_eq!(again.text(), "page");
+        assert_eq!(again.header("x-own"), "kept");
+        assert_eq!(again.header("date"), first.header("date"));
         assert!((100..130).contains(&again.header("age").parse().unwrap()));
     }
     let head = node
@@ -69,15 +68,10 @@ async fn a_stale_response_is_validated_and_takes_the_304s_fields(protocol: Proto
             .starts_with("menshen; fwd=stale; fwd-status=304")
     );
     for reply in [validated, hit(&client, "/").await] {
-        assert_eq!(
-            (
-                reply.status.as_u16(),
-                reply.text(),
-                reply.header("x-a"),
-                reply.header("x-b")
-            ),
-            (200, "page", "new", "old")
-        );
+        assert_eq!(reply.status, 200);
+        assert_eq!(reply.text(), "page");
+        assert_eq!(reply.header("x-a"), "new");
+        assert_eq!(reply.header("x-b"), "old");
     }
 }
 
@@ -94,10 +88,9 @@ async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: P
         "0123456789",
     )
     .await;
-    assert_eq!(
-        (cold.status.as_u16(), cold.header("etag"), cold.text()),
-        (304, "\"1\"", "")
-    );
+    assert_eq!(cold.status, 304);
+    assert_eq!(cold.header("etag"), "\"1\"");
+    assert_eq!(cold.text(), "");
     becomes(&client, "/", "0123456789").await;
 
     for (range, if_range, status, text, content_range) in [
@@ -115,14 +108,9 @@ async fn conditions_and_ranges_are_answered_from_the_stored_response(protocol: P
             "/",
         )
         .await;
-        assert_eq!(
-            (
-                reply.status.as_u16(),
-                reply.text(),
-                reply.header("content-range")
-            ),
-            (status, text, content_range)
-        );
+        assert_eq!(reply.status, status);
+        assert_eq!(reply.text(), text);
+        assert_eq!(reply.header("content-range"), content_range);
     }
 }
 

@@ -33,10 +33,8 @@ async fn a_range_of_a_cold_2_gb_object_fetches_only_its_slices_and_only_once(pro
     let both = format!("bytes={}-{}", 1499 * MIB, 1501 * MIB - 1);
     for expected in [vec![both], vec![]] {
         let reply = soon(client.get(path)).await;
-        assert_eq!(
-            (reply.status.as_u16(), &reply.body[..]),
-            (206, &Files::bytes(0, range.clone())[..])
-        );
+        assert_eq!(reply.status, 206);
+        assert_eq!(&reply.body[..], &Files::bytes(0, range.clone())[..]);
         assert_eq!(
             reply.header("content-range"),
             format!("bytes {}-{}/2000000000", range.start, range.end - 1)

@@ -62,11 +62,8 @@ async fn a_personal_response_is_not_stored_for_the_next_client(protocol: Protoco
         miss(&asker, &mut origin, &path, response, "alice's").await;
 
         let bobs = miss(&client, &mut origin, &path, &[], "bob's").await;
-        assert_eq!(
-            (bobs.text(), bobs.header("set-cookie")),
-            ("bob's", ""),
-            "{request:?} {response:?}"
-        );
+        assert_eq!(bobs.text(), "bob's", "{request:?} {response:?}");
+        assert_eq!(bobs.header("set-cookie"), "", "{request:?} {response:?}");
     }
 }
 
@@ -118,10 +115,8 @@ async fn a_cookie_set_by_a_304_reaches_its_client_and_no_other() {
         .respond(304, &[FRESH, ("set-cookie", "session=alice")], empty())
         .await;
     let alices = reply_to(response).await;
-    assert_eq!(
-        (alices.text(), alices.header("set-cookie")),
-        ("page", "session=alice")
-    );
+    assert_eq!(alices.text(), "page");
+    assert_eq!(alices.header("set-cookie"), "session=alice");
     assert_eq!(
         miss(&client, &mut origin, "/", &[], "bob's")
             .await

@@ -28,10 +28,8 @@ async fn a_stale_response_is_served_at_once_while_one_refresh_outlives_its_clien
             assert!(stale.text() == "ol" && stale.header("cache-status").contains("ttl=-"));
         }
         let mut refresh = origin.next().await;
-        assert_eq!(
-            [refresh.header("host"), refresh.header("range")],
-            ["shop.test", ""]
-        );
+        assert_eq!(refresh.header("host"), "shop.test");
+        assert_eq!(refresh.header("range"), "");
         assert!(!origin.has_pending_request());
 
         refresh.respond(200, &[FRESH], full("new"));

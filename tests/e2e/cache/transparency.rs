@@ -18,10 +18,8 @@ async fn a_signed_request_reaches_the_origin_as_it_was_signed() {
         .start_get("/");
 
     let visit = origin.next().await;
-    assert_eq!(
-        [visit.header("range"), visit.header("accept-encoding")],
-        ["bytes=5-9", "identity"]
-    );
+    assert_eq!(visit.header("range"), "bytes=5-9");
+    assert_eq!(visit.header("accept-encoding"), "identity");
 }
 
 #[tokio::test]

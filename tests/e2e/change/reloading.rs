@@ -87,22 +87,11 @@ async fn pools_the_cache_limits_and_counters_carry_over() {
 
     assert!(node.reload("11s", "12s").await.contains(": read_timeout"));
     fetch("/second").await;
-    assert!(
-        client
-            .get("/first")
-            .await
-            .header("cache-status")
-            .contains("hit")
-    );
+    assert_contains(client.get("/first").await.header("cache-status"), "hit");
     assert_eq!(client.get("/first").await.status, 429);
     node.reload("12s", "13s").await;
-    assert_eq!(
-        (
-            origin.connections(),
-            node.metric("menshen_requests_total").await
-        ),
-        (1, 4)
-    );
+    assert_eq!(origin.connections(), 1);
+    assert_eq!(node.metric("menshen_requests_total").await, 4);
     assert_eq!(node.metric("menshen_limited_total").await, 1);
 }
 

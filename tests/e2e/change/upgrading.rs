@@ -152,10 +152,8 @@ async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_bef
         }
         let status = if id > 0 { 401 } else { 200 };
         let head = wire.send("\r\n").await.read_head().await;
-        assert!(
-            head.starts_with(&format!("HTTP/1.1 {status}")) && head.contains("connection: close"),
-            "{head}"
-        );
+        assert!(head.starts_with(&format!("HTTP/1.1 {status}")), "{head}");
+        assert_contains(&head, "connection: close");
     }
     assert_eq!(decide(&building.gate(), drawing(ANN, 2)).await, "allow ann");
     assert_eq!(gist(&events.next().await.data), "allow ann");

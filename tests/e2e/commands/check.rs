@@ -23,22 +23,16 @@ async fn every_mistake_gets_its_place_and_a_suggestion() {
 
     let output = check(&[("a.toml", &config)], &[]).await;
     let lines: Vec<_> = output.expect_failure().lines().collect();
-    assert!(
-        lines[0].contains("a.toml:1:1: ") && lines[0].contains("workers"),
-        "{lines:?}"
-    );
-    assert!(
-        lines[1].starts_with("a.toml:7:16: ") && lines[1].contains("\"10s\""),
-        "{lines:?}"
-    );
+    assert!(lines[0].contains("a.toml:1:1: "), "{lines:?}");
+    assert!(lines[0].contains("workers"), "{lines:?}");
+    assert!(lines[1].starts_with("a.toml:7:16: "), "{lines:?}");
+    assert!(lines[1].contains("\"10s\""), "{lines:?}");
 
     let output = check(&[("a.toml", &config)], &["--json"]).await;
     let (report, second) = (output.json(), &output.json()["errors"][1]);
     assert!(!output.success && report["valid"] == false);
-    assert_eq!(
-        (&second["line"], &second["column"]),
-        (&json!(7), &json!(16))
-    );
+    assert_eq!(second["line"], json!(7));
+    assert_eq!(second["column"], json!(16));
 }
 
 #[tokio::test]
@@ -113,10 +107,7 @@ async fn a_retention_of_minutes_is_refused() {
 
         let output = check(&[("a.toml", &config)], &[]).await;
 
-        assert!(
-            output.expect_failure().contains("13m is under a day"),
-            "{key}"
-        );
+        output.assert_fails_with("13m is under a day");
     }
 }
 

@@ -36,10 +36,8 @@ async fn a_file_and_its_running_node_explain_what_the_node_then_does() {
         .await;
 
     assert_eq!(from_file.json(), found);
-    assert_eq!(
-        (&found["route"], &found["cache"]),
-        (&json!("/img/"), &json!("lookup"))
-    );
+    assert_eq!(found["route"], "/img/");
+    assert_eq!(found["cache"], "lookup");
     let key = [
         "localhost/img/a.png?v=2",
         "host:localhost",

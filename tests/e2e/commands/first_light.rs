@@ -57,10 +57,8 @@ async fn the_commands_that_serve_prints_lead_to_an_allow() {
     }
 
     let decision = outputs[2].json();
-    assert_eq!(
-        [&decision["decision"], &decision["person"]["name"]],
-        ["allow", "My Name"]
-    );
+    assert_eq!(decision["decision"], "allow");
+    assert_eq!(decision["person"]["name"], "My Name");
 }
 
 /// `menshen gate`, in the node's folder.
@@ -96,10 +94,8 @@ async fn a_gate_prints_any_decision_and_names_the_cause_when_there_is_none(proto
     }
 
     let stranger = gate(&node, &urls, &ca, &["2.jpg"]).await;
-    assert!(
-        stranger.success && stranger.json()["decision"] == "deny",
-        "{stranger:?}"
-    );
+    assert!(stranger.success, "{stranger:?}");
+    assert!(stranger.json()["decision"] == "deny", "{stranger:?}");
 
     command(&node, "people add 7 --name 张伟 --consent 1.jpg").await;
     let after_a_dead_node = ["https://127.0.0.1:1".to_owned(), urls[0].clone()];

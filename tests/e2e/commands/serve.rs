@@ -15,10 +15,8 @@ async fn with_no_origin_the_front_page_says_welcome(protocol: Protocol) {
     let client = node.client(protocol);
 
     let page = client.get("/").await;
-    assert!(
-        page.text().contains("Menshen is running")
-            && page.header("content-type").starts_with("text/html")
-    );
+    assert_contains(page.text(), "Menshen is running");
+    assert!(page.header("content-type").starts_with("text/html"));
     assert_eq!(client.get("/other").await.problem(), "404 no_route");
 }
 
@@ -38,10 +36,8 @@ async fn without_its_models_a_node_says_so_proxies_and_answers_fallback(protocol
     );
     let gate = new_gate(&node, protocol, serde_json::json!({ "id": "lobby" })).await;
     let reply = recognize(&gate, "frame").await;
-    assert_eq!(
-        (reply.status.as_u16(), reply.json()["decision"].as_str()),
-        (503, Some("fallback"))
-    );
+    assert_eq!(reply.status, 503);
+    assert_eq!(reply.json()["decision"].as_str(), Some("fallback"));
 
     assert_eq!(node.anonymous_admin().get("/healthz").await.status, 200);
     assert_eq!(

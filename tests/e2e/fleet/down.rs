@@ -113,12 +113,9 @@ async fn a_restored_centre_learns_again_what_it_had_taken_away_and_what_had_happ
         [decide(&gate, drawing(ANN, 2)).await, others.join(", ")].join(", ")
     };
     let expected = answers(pair.gate()).await;
-    assert!(
-        !expected.contains("matched")
-            && !expected.contains("allow")
-            && expected.ends_with("unauthorized"),
-        "{expected}"
-    );
+    assert!(!expected.contains("matched"), "{expected}");
+    assert!(!expected.contains("allow"), "{expected}");
+    assert!(expected.ends_with("unauthorized"), "{expected}");
     let happened = events(&pair.edge).await;
     eventually(async || events(&pair.centre).await == happened).await;
 

@@ -109,9 +109,7 @@ async fn an_archive_has_all_of_a_person_and_an_erasure_leaves_nothing() {
         let folders = [centre.path(""), edge.path(""), device.path("")];
         let found = folders.map(|it| files_with(&it, trace.as_bytes())).concat();
         let found = Vec::from_iter(found.iter().filter(|it| !it.ends_with("menshen")));
-        assert!(
-            found.is_empty() && !nats.holds(trace.as_bytes()),
-            "{trace}: {found:?}"
-        );
+        assert!(found.is_empty(), "{trace}: {found:?}");
+        assert!(!nats.holds(trace.as_bytes()), "{trace}: {found:?}");
     }
 }

@@ -36,11 +36,9 @@ async fn migrates(faces: &str) -> Pair {
         !is_by_sface().await && get(&pair.centre, "recognition").await["missing_embedder"].is_null()
     })
     .await;
-    assert!(
-        get(&pair.centre, "nodes")
-            .await
-            .to_string()
-            .contains("without SFace")
+    assert_contains(
+        &get(&pair.centre, "nodes").await.to_string(),
+        "without SFace",
     );
     models[1].add_sface();
     eventually(is_by_sface).await;

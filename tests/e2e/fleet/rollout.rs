@@ -95,19 +95,15 @@ async fn sites_that_fail_or_are_refused_get_no_further_than_one_edge() {
         baseline().await;
         sites(&pair.centre, "origins = ['http://127.0.0.1:1']");
         let failed = try_command(&pair.centre, "rollout sites.toml --soak 60s").await;
-        assert!(
-            !failed.success && failed.stdout.contains("responses were errors"),
-            "{failed:?}"
-        );
+        assert!(!failed.success, "{failed:?}");
+        assert_contains(&failed.stdout, "responses were errors");
         eventually(async || says(&pair.edge).await == "good").await;
         baseline().await;
 
         sites(&pair.centre, "replay = 'typo'");
         let refused = try_command(&pair.centre, "rollout sites.toml").await;
-        assert!(
-            refused.stdout.contains("\"one\" refused it") && refused.stdout.contains("replay"),
-            "{refused:?}"
-        );
+        assert_contains(&refused.stdout, "\"one\" refused it");
+        assert_contains(&refused.stdout, "replay");
 
         sites(&pair.centre, "reply = 'doubtful'");
         command(&pair.centre, "rollout sites.toml --no-wait").await;
@@ -169,10 +165,8 @@ async fn sites_that_would_leave_the_gates_unanswered_are_taken_back() {
 
     let refused = try_command(&pair.centre, "rollout sites.toml --soak 5s").await;
 
-    assert!(
-        !refused.success && refused.stdout.contains("serves gates"),
-        "{refused:?}"
-    );
+    assert!(!refused.success, "{refused:?}");
+    assert_contains(&refused.stdout, "serves gates");
 }
 
 #[tokio::test]

@@ -8,10 +8,8 @@ async fn what_an_edge_records_during_an_outage_arrives_once_even_if_nats_loses_e
     let mut feed = Subscription::to(&pair.centre).await;
     swipe(&pair.gate(), "7").await;
     let event = feed.next().await.data;
-    assert_eq!(
-        (&event["node"], &event["person"]["id"]),
-        (&json!("one"), &json!("bob"))
-    );
+    assert_eq!(event["node"], "one");
+    assert_eq!(event["person"]["id"], "bob");
 
     pair.centre.kill().await;
     let gate = pair.gate();

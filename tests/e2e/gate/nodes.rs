@@ -54,10 +54,8 @@ async fn a_revoked_edge_does_not_make_a_valid_gate_wipe_its_replica() {
     eventually(async || get(&pair.edge, "people").await["people"] == json!([])).await;
 
     let answer = device.command("--card 7").await.json();
-    assert_eq!(
-        [&answer["decision"], &answer["offline"]],
-        [&json!("allow"), &json!(true)]
-    );
+    assert_eq!(answer["decision"], "allow");
+    assert_eq!(answer["offline"], true);
     assert!(device.has_copy());
 }
 
@@ -118,9 +116,7 @@ async fn without_udp_everything_works_over_http2_and_the_doctor_says_so() {
         assert!(time.is_number(), "{report}");
     }
     let failed = device.command("doctor --link nowhere0").await;
-    assert!(
-        failed.expect_failure().contains("on link nowhere0")
-            && failed.stdout.contains("HANDSHAKE_MS")
-    );
+    failed.assert_fails_with("on link nowhere0");
+    assert_contains(&failed.stdout, "HANDSHAKE_MS");
     assert_eq!(events(&node).await.len(), 1);
 }

@@ -148,10 +148,8 @@ async fn a_part_of_the_campus_admits_no_look_alike_from_the_rest() {
     device.sync().await;
     let events = json_of(&node, "events --person di").await;
     let [at_node, at_gate] = [0, 1].map(|it| events[it]["ran"]["threshold"].as_f64().unwrap());
-    assert!(
-        online["offline"] == false && at_gate > at_node + 0.04,
-        "{events}"
-    );
+    assert!(online["offline"] == false, "{events}");
+    assert!(at_gate > at_node + 0.04, "{events}");
 }
 
 #[tokio::test]
@@ -192,10 +190,8 @@ async fn a_gate_with_the_right_sends_only_vectors_with_their_liveness() {
     );
     device.sync().await;
     let events = json_of(&node, "events").await;
-    assert_eq!(
-        (&events[0]["ran"]["input"], &events[1]["ran"]["input"]),
-        (&json!("vector"), &json!("vector"))
-    );
+    assert_eq!(events[0]["ran"]["input"], "vector");
+    assert_eq!(events[1]["ran"]["input"], "vector");
 
     let forged = json!([{
         "trace_id": vec![1; 16], "key": vec![1; 32], "captured_at": "2026-01-01T00:00:00Z", "purpose": "access",

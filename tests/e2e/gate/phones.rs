@@ -40,10 +40,8 @@ async fn a_phone_tells_only_whether_a_face_is_its_holders() {
         &mut own,
         &mut Subscription::open(&anns, "?gate=lobby", "0").await,
     ] {
-        assert_eq!(
-            [gist(&feed.next().await.data), gist(&feed.next().await.data)],
-            ["deny unknown", "allow ann"]
-        );
+        assert_eq!(gist(&feed.next().await.data), "deny unknown");
+        assert_eq!(gist(&feed.next().await.data), "allow ann");
     }
 
     assert_eq!(columns_of(node, "gates list", &["id"]).await, ["lobby"]);

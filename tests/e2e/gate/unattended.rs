@@ -57,10 +57,8 @@ async fn someone_who_stands_at_a_camera_opens_the_door_once() {
         .stream("multipart/x-mixed-replace; boundary=b");
     film(&feed, photo(BOB, 1), 10).await;
 
-    assert_eq!(
-        [told(&gate.next().await), told(&gate.next().await)],
-        ["allow ann", "allow di"]
-    );
+    assert_eq!(told(&gate.next().await), "allow ann");
+    assert_eq!(told(&gate.next().await), "allow di");
     // Nothing more is decided until someone else comes.
     film(&feed, photo(STRANGER, 1), 10).await;
     assert_eq!(told(&gate.next().await), "deny unknown");
@@ -215,27 +213,20 @@ async fn a_gate_reports_its_health_and_its_silence_is_an_event() {
     eventually(async || health(&node).await["retry_rate"] == 0.0).await;
 
     let reported = health(&node).await;
-    assert!(
-        reported["frame_quality"].as_f64() > Some(0.3)
-            && reported["http3"] == true
-            && reported["quiet"] == false,
-        "{reported}"
-    );
+    assert!(reported["frame_quality"].as_f64() > Some(0.3), "{reported}");
+    assert!(reported["http3"] == true, "{reported}");
+    assert!(reported["quiet"] == false, "{reported}");
     prints(&node, "gates list", "ROUND_TRIP_MS").await;
     assert_eq!(get(&node, "usage?by=gate").await["total"]["requests"], 1);
     let mut feed = Subscription::to(&node).await;
     gate.process.kill().await.unwrap();
 
     let event = feed.next().await;
-    assert_eq!(
-        (&*event.kind, &event.data["gate"]),
-        ("gate_quiet", &json!("door"))
-    );
+    assert_eq!(&*event.kind, "gate_quiet");
+    assert_eq!(event.data["gate"], "door");
     let doctor = command(&node, "doctor").await.stdout;
-    assert!(
-        doctor.contains("it last reported") && doctor.contains("SYNC_AGE_SECONDS"),
-        "{doctor}"
-    );
+    assert_contains(&doctor, "it last reported");
+    assert_contains(&doctor, "SYNC_AGE_SECONDS");
 }
 
 #[tokio::test]

@@ -67,13 +67,7 @@ async fn a_name_is_followed_by_its_ttl_and_its_last_answer_outlasts_the_dns_serv
     let _server = AbortOnDropHandle::new(tokio::spawn(dns_server(state.clone(), socket)));
     let node = node.start().await;
     let client = node.h2();
-    assert!(
-        client
-            .get("/")
-            .await
-            .header("proxy-status")
-            .contains("dns_error")
-    );
+    assert_contains(client.get("/").await.header("proxy-status"), "dns_error");
 
     // The connection to the old address is in use all the while.
     for (host, name) in [(1, "a"), (2, "b")] {

@@ -67,10 +67,8 @@ async fn a_head_is_repaired_and_a_redirect_does_not_name_the_origin() {
         Vec::from_iter(reply.header("x-folded").split_whitespace()),
         ["a", "b"]
     );
-    assert_eq!(
-        [reply.header("x-spaced"), reply.header("location")],
-        ["c", "https://localhost/docs/"]
-    );
+    assert_eq!(reply.header("x-spaced"), "c");
+    assert_eq!(reply.header("location"), "https://localhost/docs/");
 }
 
 #[tokio::test]

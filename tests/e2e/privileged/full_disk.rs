@@ -82,10 +82,8 @@ async fn on_a_full_disk_no_door_opens_unrecorded_the_proxy_serves_and_all_recove
     );
     let admin = building.node.admin();
     let refused = put(&admin, "/v1/people/bo", serde_json::json!({ "name": "Bo" })).await;
-    assert_eq!(
-        (refused.status.as_u16(), &refused.json()["code"]),
-        (507, &"disk_full".into())
-    );
+    assert_eq!(refused.status, 507);
+    assert_eq!(refused.json()["code"], "disk_full");
     building
         .node
         .edit_config("reply = \"up\"", "reply = \"new\"");

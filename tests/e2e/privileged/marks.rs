@@ -47,9 +47,7 @@ async fn every_packet_from_a_marked_listener_carries_its_mark(protocol: Protocol
                 marks.push(packet[1] >> 2);
             }
         }
-        assert!(
-            marks.len() > 2 && marks.iter().all(|seen| *seen == mark),
-            "{host} {marks:?}"
-        );
+        assert!(marks.len() > 2, "{host} {marks:?}");
+        assert!(marks.iter().all(|seen| *seen == mark), "{host} {marks:?}");
     }
 }

@@ -159,10 +159,8 @@ fn the_messages_and_calls_of_the_proto_stay() {
     {
         let package = file.package();
         for message in &file.message_type {
-            assert!(
-                message.nested_type.is_empty() && message.enum_type.is_empty(),
-                "pin those too"
-            );
+            assert!(message.nested_type.is_empty(), "pin those too");
+            assert!(message.enum_type.is_empty(), "pin those too");
             lines.extend(message.field.iter().map(|it| {
                 format!(
                     "{package}.{}.{} = {} {:?} {:?}{}",

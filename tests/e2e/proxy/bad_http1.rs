@@ -102,10 +102,8 @@ async fn a_dribbled_head_gets_a_408_while_an_idle_connection_lives_on() {
         pace(100).await;
     }
     let answer = dribbler.read_to_end().await.unwrap();
-    assert!(
-        answer.starts_with("HTTP/1.1 408 ") && answer.contains("limits.head_timeout"),
-        "{answer}"
-    );
+    assert!(answer.starts_with("HTTP/1.1 408 "), "{answer}");
+    assert_contains(&answer, "limits.head_timeout");
 
     assert!(
         idler

@@ -20,10 +20,8 @@ async fn a_large_body_goes_there_and_back_over_every_kind_of_origin(protocol: Pr
 
         for length in [0, 1, 3 << 20] {
             let reply = client.post("/", noise(length)).await;
-            assert!(
-                reply.status == 200 && reply.body == noise(length),
-                "{speaks:?}, {length} bytes"
-            );
+            assert!(reply.status == 200, "{speaks:?}, {length} bytes");
+            assert!(reply.body == noise(length), "{speaks:?}, {length} bytes");
         }
     }
 }
@@ -73,17 +71,13 @@ async fn a_side_that_stops_reading_holds_the_other_back(protocol: Protocol) {
         let response = response.await.unwrap();
 
         let (up, down) = tokio::join!(sent_until_blocked(&upload), sent_until_blocked(&download));
-        assert!(
-            up < 64 << 20 && down < 64 << 20,
-            "{speaks:?} took {up} and {down} bytes"
-        );
+        assert!(up < 64 << 20, "{speaks:?} took {up} and {down} bytes");
+        assert!(down < 64 << 20, "{speaks:?} took {up} and {down} bytes");
 
         drop((upload, download));
         let (received, reply) = tokio::join!(visit.read(), Reply::read(response));
-        assert_eq!(
-            (received.unwrap().len(), reply.unwrap().body.len()),
-            (up, down)
-        );
+        assert_eq!(received.unwrap().len(), up);
+        assert_eq!(reply.unwrap().body.len(), down);
     }
 }
 

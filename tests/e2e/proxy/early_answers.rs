@@ -52,13 +52,8 @@ async fn a_client_that_expects_100_gets_it_from_the_origin_or_after_its_silence(
         drop(upload);
         wire.read_through("body").await;
         wire.send("HTTP/1.1 204 No Content\r\n\r\n").await;
-        assert_eq!(
-            (
-                response.await.unwrap().status().as_u16(),
-                client.interim().len()
-            ),
-            (204, 1)
-        );
+        assert_eq!(response.await.unwrap().status(), 204);
+        assert_eq!(client.interim().len(), 1);
     }
 }
 
@@ -73,10 +68,9 @@ async fn an_origin_that_refuses_on_the_head_spares_the_client_its_upload(protoco
         origin.respond(401, &[], full("who?")).await;
 
         let reply = soon(reply_to(response)).await;
-        assert_eq!(
-            (reply.status.as_u16(), reply.text(), client.interim().len()),
-            (401, "who?", 0)
-        );
+        assert_eq!(reply.status, 401);
+        assert_eq!(reply.text(), "who?");
+        assert_eq!(client.interim().len(), 0);
     }
 }
 
@@ -99,11 +93,8 @@ async fn a_refusal_in_the_middle_of_an_upload_reaches_the_client(protocol: Proto
         drop(visit);
 
         let reply = soon(reply_to(response)).await;
-        assert_eq!(
-            (reply.status.as_u16(), reply.text()),
-            (413, "too much"),
-            "{speaks:?}"
-        );
+        assert_eq!(reply.status, 413, "{speaks:?}");
+        assert_eq!(reply.text(), "too much", "{speaks:?}");
     }
 }
 

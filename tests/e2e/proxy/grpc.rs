@@ -184,10 +184,8 @@ async fn all_four_kinds_of_call_pass_with_their_statuses(protocol: Protocol) {
             .unary(text(""), path("/Missing"), Text)
             .await
             .unwrap_err();
-        assert_eq!(
-            (status.code(), status.message()),
-            (Code::NotFound, "no such method")
-        );
+        assert_eq!(status.code(), Code::NotFound);
+        assert_eq!(status.message(), "no such method");
     }
 }
 
@@ -208,10 +206,8 @@ async fn a_trailers_only_reply_stays_one_frame() {
             .0
             .await
             .unwrap();
-        assert!(
-            response.headers()["grpc-status"] == "5" && response.body().is_end_stream(),
-            "{speaks:?}"
-        );
+        assert!(response.headers()["grpc-status"] == "5", "{speaks:?}");
+        assert!(response.body().is_end_stream(), "{speaks:?}");
     }
 }
 
@@ -260,12 +256,10 @@ async fn our_own_failures_come_as_a_status_before_and_after_the_head(protocol: P
     let status = soon(outcome.unwrap().into_inner().message())
         .await
         .unwrap_err();
+    assert_eq!(status.code(), Code::Unavailable);
     assert_eq!(
-        (status.code(), status.message()),
-        (
-            Code::Unavailable,
-            "the stream was silent for 300ms (stream_idle_timeout)"
-        )
+        status.message(),
+        "the stream was silent for 300ms (stream_idle_timeout)"
     );
 }
 

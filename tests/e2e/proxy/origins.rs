@@ -81,10 +81,8 @@ async fn a_full_pool_waits_for_a_slot_and_then_refuses(protocol: Protocol) {
     let _patient = client.start_get("/patient");
     node.metric_reaches("menshen_requests_total", 3).await;
     first.respond_ok("done");
-    assert_eq!(
-        (origin.next().await.target(), origin.connections()),
-        ("/patient", 1)
-    );
+    assert_eq!(origin.next().await.target(), "/patient");
+    assert_eq!(origin.connections(), 1);
 }
 
 #[apply(every_protocol)]

@@ -73,10 +73,8 @@ async fn a_grpc_call_over_a_limit_is_resource_exhausted(protocol: Protocol) {
         .post("/a.B/C", "")
         .await;
 
-    assert_eq!(
-        (reply.status.as_u16(), reply.header("grpc-status")),
-        (200, "8")
-    );
+    assert_eq!(reply.status, 200);
+    assert_eq!(reply.header("grpc-status"), "8");
     assert!(
         reply
             .header("grpc-retry-pushback-ms")
@@ -186,10 +184,8 @@ async fn a_stream_holds_its_seat_until_it_ends_or_is_cancelled(protocol: Protoco
         let feed = visit.stream("text/event-stream");
         let response = opening.await.unwrap();
         let refusal = node.client(protocol).get("/").await;
-        assert_eq!(
-            (refusal.status.as_u16(), refusal.header("retry-after")),
-            (429, "1")
-        );
+        assert_eq!(refusal.status, 429);
+        assert_eq!(refusal.header("retry-after"), "1");
         if is_cancelled {
             drop(response);
             soon(feed.cancelled()).await;
@@ -287,10 +283,8 @@ async fn a_gate_over_its_own_limit_is_told_to_fall_back() {
 
     assert_eq!(refusal.problem(), "429 rate_limited");
     let answer = refusal.json();
-    assert_eq!(
-        (&answer["decision"], &answer["reason"]),
-        (&"fallback".into(), &"rate_limited".into())
-    );
+    assert_eq!(answer["decision"], "fallback");
+    assert_eq!(answer["reason"], "rate_limited");
     assert_eq!(answer["trace_id"].as_str().unwrap().len(), 32);
     assert!(refusal.header("server-timing").contains("total;dur="));
     assert!(!refusal.header("retry-after").is_empty());

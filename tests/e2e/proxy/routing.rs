@@ -112,10 +112,8 @@ async fn a_listener_without_tls_takes_http1_and_prior_knowledge_http2() {
         let response =
             Client::new(protocol, node.plain_address(), None).start(Method::POST, "/", empty());
         let visit = origin.next().await;
-        assert_eq!(
-            [visit.header("via"), visit.header("x-forwarded-proto")],
-            [via, "http"]
-        );
+        assert_eq!(visit.header("via"), via);
+        assert_eq!(visit.header("x-forwarded-proto"), "http");
 
         visit.respond_ok("hi");
         assert!(!response.await.unwrap().headers().contains_key("alt-svc"));

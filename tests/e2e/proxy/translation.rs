@@ -42,10 +42,8 @@ async fn an_origin_learns_the_client_and_believes_no_claim_of_its_own(protocol: 
             .uri
             .authority()
             .map_or(visit.header("host"), ToString::to_string);
-        assert_eq!(
-            (&*authority, visit.target()),
-            ("shop.test:444", "/a%2Fb//c?d=%zz")
-        );
+        assert_eq!(&*authority, "shop.test:444");
+        assert_eq!(visit.target(), "/a%2Fb//c?d=%zz");
         assert_eq!(visit.header("cookie"), "a=1; b=2");
         assert_eq!(visit.header("via"), format!("{version} menshen"));
         assert_eq!(
@@ -136,10 +134,8 @@ async fn an_http1_request_loses_its_hop_by_hop_fields_and_its_absolute_form() {
         ["upgrade", "x-hop", "proxy-authorization"].map(|name| visit.header(name)),
         [""; 3]
     );
-    assert_eq!(
-        [visit.header("te"), visit.header("x-forwarded-for")],
-        ["trailers", "127.0.0.1"]
-    );
+    assert_eq!(visit.header("te"), "trailers");
+    assert_eq!(visit.header("x-forwarded-for"), "127.0.0.1");
 }
 
 #[apply(every_protocol)]
@@ -159,14 +155,9 @@ async fn bodiless_replies_have_no_body_and_keep_the_length_that_they_describe(pr
 
             let reply = soon(reply_to(response)).await;
             let length = headers.first().map_or("", |(_, length)| length);
-            assert_eq!(
-                (
-                    reply.status.as_u16(),
-                    reply.header("content-length"),
-                    reply.text()
-                ),
-                (status, length, "")
-            );
+            assert_eq!(reply.status, status);
+            assert_eq!(reply.header("content-length"), length);
+            assert_eq!(reply.text(), "");
         }
     }
 }
@@ -224,11 +215,9 @@ async fn a_trailer_that_is_for_one_hop_goes_no_further(protocol: Protocol) {
     wire.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nConnection: close\r\nSum: 1\r\n\r\n").await;
 
     let reply = soon(reply_to(response)).await;
+    assert_eq!(reply.text(), "ok");
     assert_eq!(
-        (
-            reply.text(),
-            Vec::from_iter(reply.trailers.keys().map(|name| name.as_str()))
-        ),
-        ("ok", vec!["sum"])
+        Vec::from_iter(reply.trailers.keys().map(|name| name.as_str())),
+        vec!["sum"]
     );
 }

@@ -71,10 +71,8 @@ async fn socket_on(upgraded: Upgraded, role: Role) -> Socket {
 
 async fn accept(origin: &mut Origin) -> Socket {
     let mut visit = origin.next().await;
-    assert_eq!(
-        [visit.target(), &visit.header("sec-websocket-version")],
-        ["/chat", "13"]
-    );
+    assert_eq!(visit.target(), "/chat");
+    assert_eq!(&visit.header("sec-websocket-version"), "13");
     let chosen = (
         "sec-websocket-protocol",
         &*visit.header("sec-websocket-protocol"),

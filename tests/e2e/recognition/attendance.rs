@@ -60,18 +60,13 @@ async fn a_pending_capture_outlives_a_kill_and_is_matched_once_under_its_time(pr
 
     let mut events = Subscription::open(&building.node.admin(), "", "0").await;
     let (pending, last) = (events.next().await.data, events.next().await.data);
-    assert_eq!(
-        (&*gist(&pending), &pending["attendance"]),
-        ("pending queued", &json!(false))
-    );
-    assert_eq!(
-        (&*gist(&last), &last["trace_id"]),
-        ("allow ann", &first["trace_id"])
-    );
-    assert_eq!(
-        [&last["late"], &last["attendance"], &last["direction"]],
-        [&json!(true), &json!(true), &json!("in")]
-    );
+    assert_eq!(gist(&pending), "pending queued");
+    assert_eq!(pending["attendance"], false);
+    assert_eq!(gist(&last), "allow ann");
+    assert_eq!(last["trace_id"], first["trace_id"]);
+    assert_eq!(last["late"], true);
+    assert_eq!(last["attendance"], true);
+    assert_eq!(last["direction"], "in");
     assert_eq!(
         [time(&last, "captured_at"), time(&last, "expires_at")],
         [earlier; 2]

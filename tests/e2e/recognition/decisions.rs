@@ -35,11 +35,7 @@ async fn staff_are_admitted_until_erased_and_strangers_never(protocol: Protocol)
     for stage in [
         "queue", "decode", "detect", "embed", "search", "journal", "total",
     ] {
-        assert!(
-            reply
-                .header("server-timing")
-                .contains(&format!("{stage};dur="))
-        );
+        assert_contains(reply.header("server-timing"), &format!("{stage};dur="));
     }
 
     assert_eq!(decide(&gate, photo(STRANGER, 1)).await, "deny unknown");

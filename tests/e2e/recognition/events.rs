@@ -40,10 +40,8 @@ async fn a_subscriber_resumes_across_a_restart_with_no_gap_or_repeat(protocol: P
 
     for (after, expected) in [(1, "deny unknown"), (2, "retry no_face")] {
         let event = resumed.next().await;
-        assert_eq!(
-            (event.id - first.id, gist(&event.data)),
-            (after, expected.into())
-        );
+        assert_eq!(event.id - first.id, after);
+        assert_eq!(gist(&event.data), expected);
     }
 }
 

@@ -22,17 +22,13 @@ async fn a_claim_is_answered_alone_and_a_mismatch_is_flagged_afterwards() {
     ] {
         let reply = ask(&building.gate(), query, drawing(face, 2)).await.json();
         let event = events.next().await.data;
-        assert_eq!(
-            (&*gist(&reply), &event["trace_id"]),
-            (answer, &reply["trace_id"])
-        );
+        assert_eq!(gist(&reply), answer);
+        assert_eq!(event["trace_id"], reply["trace_id"]);
         assert_eq!(event["ran"]["search"], "claim");
         if let Some(flag) = flag {
             let event = events.next().await.data;
-            assert_eq!(
-                (&*gist(&event), &event["trace_id"]),
-                (flag, &reply["trace_id"])
-            );
+            assert_eq!(gist(&event), flag);
+            assert_eq!(event["trace_id"], reply["trace_id"]);
             assert_eq!(
                 json!([event["reason"], event["late"]]),
                 json!(["claim_mismatch", true])

@@ -47,24 +47,18 @@ async fn failed_attempts_are_kept_where_asked_and_can_be_seen_deleted_and_erased
     let [unknown, spoofed] = &kept(node, 2).await[..] else {
         unreachable!()
     };
-    assert_eq!(
-        [&unknown["trace_id"], &unknown["resembles"]],
-        [&denied["trace_id"], &Value::Null]
-    );
-    assert_eq!(
-        [&spoofed["reason"], &spoofed["resembles"]["id"]],
-        ["spoof", "printed"]
-    );
+    assert_eq!(unknown["trace_id"], denied["trace_id"]);
+    assert_eq!(unknown["resembles"], Value::Null);
+    assert_eq!(spoofed["reason"], "spoof");
+    assert_eq!(spoofed["resembles"]["id"], "printed");
     let id = unknown["id"].as_str().unwrap();
     assert_eq!(
         admin.get(&format!("/v1/attempts/{id}")).await.json()["frames"],
         1
     );
     let image = admin.get(&format!("/v1/attempts/{id}/image")).await;
-    assert_eq!(
-        (image.header("content-type"), &image.body),
-        ("image/jpeg", &stranger)
-    );
+    assert_eq!(image.header("content-type"), "image/jpeg");
+    assert_eq!(image.body, stranger);
     assert!(node.run(&["attempts", "save", id, "who.jpg"]).await.success);
     assert_eq!(fs::read(node.path("who.jpg")).unwrap(), stranger);
     let second = node

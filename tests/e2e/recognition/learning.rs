@@ -55,11 +55,9 @@ async fn only_a_live_face_that_consents_and_is_beyond_doubt_gains_a_photo() {
         json!([2, "lobby"]),
         "not twice in an hour"
     );
-    assert!(
-        json_of(node, "audit list")
-            .await
-            .to_string()
-            .contains("photos.learn")
+    assert_contains(
+        &json_of(node, "audit list").await.to_string(),
+        "photos.learn",
     );
 }
 

@@ -62,10 +62,8 @@ async fn a_poor_frame_is_a_retry_before_any_matching_and_the_fourth_is_a_fallbac
         (dark.clone(), "fallback too_many_tries", "card"),
     ] {
         let reply = recognize(&gate, frame).await;
-        assert_eq!(
-            (reply.status.as_u16(), gist(&reply.json())),
-            (200, expected.into())
-        );
+        assert_eq!(reply.status, 200);
+        assert_eq!(gist(&reply.json()), expected);
         assert!(reply.json()["hint"].as_str().unwrap().contains(hint));
         assert!(!reply.header("server-timing").contains("embed"));
     }

@@ -29,22 +29,15 @@ async fn a_zone_says_how_many_retries_come_before_a_fallback() {
     let fallback = ("fallback too_many_tries", "card");
     for (expected, hint) in [retry, retry, fallback] {
         let reply = recognize(&building.gate(), scene(&[])).await;
-        assert_eq!(
-            (reply.status.as_u16(), &*gist(&reply.json())),
-            (200, expected)
-        );
+        assert_eq!(reply.status, 200);
+        assert_eq!(gist(&reply.json()), expected);
         assert!(reply.json()["hint"].as_str().unwrap().contains(hint));
     }
 
     let reply = recognize(&building.gate(), drawing(ANN, 2)).await;
     assert_eq!(gist(&reply.json()), "allow ann");
     for stage in ["upload", "queue", "quality", "search", "rules", "journal"] {
-        assert!(
-            reply
-                .header("server-timing")
-                .contains(&format!("{stage};dur=")),
-            "{reply:?}"
-        );
+        assert_contains(reply.header("server-timing"), &format!("{stage};dur="));
     }
 }
 

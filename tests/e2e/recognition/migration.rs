@@ -74,10 +74,8 @@ async fn a_node_without_sface_says_so_and_is_stricter_until_the_file_comes() {
         "no_sface"
     );
     let (answer, threshold) = judged(node, &gate, photo(ANN, 2)).await;
-    assert!(
-        answer == "allow ann" && threshold > INTELS,
-        "{answer} {threshold}"
-    );
+    assert!(answer == "allow ann", "{answer} {threshold}");
+    assert!(threshold > INTELS, "{answer} {threshold}");
     assert_eq!(decide(&gate, photo(FAINT, 2)).await, "deny unknown");
 
     models.add_sface();
@@ -107,10 +105,8 @@ async fn whoever_comes_before_their_turn_in_a_migration_is_judged_by_sface_at_on
     building.node.restart().await;
 
     let (answer, threshold) = judged(&building.node, &building.gate(), photo(BOB, 2)).await;
-    assert!(
-        answer == "allow bob" && threshold < INTELS,
-        "{answer} {threshold}"
-    );
+    assert!(answer == "allow bob", "{answer} {threshold}");
+    assert!(threshold < INTELS, "{answer} {threshold}");
     eventually(async || state(&building.node).await == json!([false, 0])).await;
 }
 

@@ -75,10 +75,8 @@ async fn a_full_queue_makes_attendance_pending_for_a_door_and_sheds_a_visitor(pr
 
     // Five places in six are taken, so there is room, and the load is over 80%.
     let visitor = soon(ask(&gate, "purpose=visitor", drawing(ANN, 2))).await;
-    assert_eq!(
-        (visitor.status.as_u16(), visitor.header("retry-after")),
-        (503, "1")
-    );
+    assert_eq!(visitor.status, 503);
+    assert_eq!(visitor.header("retry-after"), "1");
     assert_eq!(gist(&visitor.json()), "fallback overloaded");
     assert!(visitor.json()["hint"].as_str().unwrap().contains("card"));
 
@@ -106,10 +104,8 @@ async fn a_caller_who_left_costs_nothing_but_its_attendance_completes(protocol: 
     node.metric_reaches(WAITING, 0).await;
     for expected in ["pending queued", "allow ann"] {
         let event = events.next().await.data;
-        assert_eq!(
-            (&*gist(&event), &event["purpose"]),
-            (expected, &json!("attendance"))
-        );
+        assert_eq!(gist(&event), expected);
+        assert_eq!(event["purpose"], "attendance");
     }
 }
 

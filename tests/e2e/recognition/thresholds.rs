@@ -43,10 +43,8 @@ async fn nobody_from_one_region_is_admitted_as_someone_from_its_other_half() {
             json!([zone["fitted"], zone["false_accept_target"]]),
             json!([true, 0.0001])
         );
-        assert!(
-            number("people") > 30.0 && number("expected_false_accepts") < 0.000_101,
-            "{zone}"
-        );
+        assert!(number("people") > 30.0, "{zone}");
+        assert!(number("expected_false_accepts") < 0.000_101, "{zone}");
     }
 }
 
@@ -72,10 +70,8 @@ async fn people_who_resemble_each_other_raise_the_threshold_and_are_named_in_pai
 
     let report = admin.get("/v1/recognition").await.json();
     let own = report["zones"][0]["model_threshold"].as_f64().unwrap();
-    assert!(
-        answer == "allow ann" && threshold > own + 0.1,
-        "{answer} {threshold} {report}"
-    );
+    assert!(answer == "allow ann", "{answer} {threshold} {report}");
+    assert!(threshold > own + 0.1, "{answer} {threshold} {report}");
     let findings = json_of(node, "doctor").await["findings"].to_string();
     assert!(findings.contains("raised_threshold"), "{findings}");
 

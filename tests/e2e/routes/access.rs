@@ -50,10 +50,9 @@ async fn a_key_is_needed_is_kept_from_the_origin_and_has_its_own_limit_cache_and
         assert_eq!(client.get("/").await.status, 429);
     }
     let usage = &json_of(&node, "usage --by key").await["usage"];
-    assert!(
-        usage[0]["name"] == "app" && usage[1]["name"] == "shop" && usage[1]["requests"] == 3,
-        "{usage}"
-    );
+    assert!(usage[0]["name"] == "app", "{usage}");
+    assert!(usage[1]["name"] == "shop", "{usage}");
+    assert!(usage[1]["requests"] == 3, "{usage}");
     assert_eq!(usage[0]["origin_bytes"], "from the origin".len());
 
     node.reload(&shop_line, "").await;
@@ -87,10 +86,8 @@ async fn forward_auth_passes_refuses_or_fails_closed(protocol: Protocol) {
         told.map(|name| question.header(name)),
         ["POST", "/orders?x", "localhost", "s=1", ""]
     );
-    assert_eq!(
-        (question.head.method.as_str(), question.target()),
-        ("GET", "/check?a")
-    );
+    assert_eq!(question.head.method.as_str(), "GET");
+    assert_eq!(question.target(), "/check?a");
     question.respond(200, &[("x-user", "ann"), ("x-other", "no")], full("ok"));
     let mut visit = origin.next().await;
     assert_eq!(
@@ -111,10 +108,8 @@ async fn forward_auth_passes_refuses_or_fails_closed(protocol: Protocol) {
             .respond(said, &[("location", "/login")], empty())
             .await;
         let reply = reply_to(response).await;
-        assert_eq!(
-            (reply.status.as_u16(), reply.header("location")),
-            (status, location)
-        );
+        assert_eq!(reply.status, status);
+        assert_eq!(reply.header("location"), location);
     }
     assert_eq!(client.get("/").await.status, 429);
     assert!(!origin.has_pending_request() && !judge.has_pending_request());

@@ -24,10 +24,9 @@ async fn a_route_loses_its_last_guard_only_by_saying_that_it_is_public() {
 
     node.edit_config(&line, "# no keys");
     let checked = run(menshen(&node.path("")).args(["check", "--json", "menshen.toml"])).await;
-    assert!(
-        checked.json()["warnings"]
-            .to_string()
-            .contains("would refuse this file")
+    assert_contains(
+        &checked.json()["warnings"].to_string(),
+        "would refuse this file",
     );
     for command in ["reload", "upgrade"] {
         assert!(!node.run(&[command]).await.success, "{command}");
@@ -108,10 +107,8 @@ async fn a_client_cannot_vouch_for_itself_on_an_open_route(protocol: Protocol) {
             .with_header(name, "forged")
             .with_header("x-own", "kept");
         let (head, _) = through(&client, "/", &mut origin, &[]).await;
-        assert!(
-            !head.headers.contains_key(name) && head.headers["x-own"] == "kept",
-            "{name}"
-        );
+        assert!(!head.headers.contains_key(name), "{name}");
+        assert!(head.headers["x-own"] == "kept", "{name}");
     }
 }
 

@@ -85,19 +85,15 @@ async fn headers_are_set_and_removed_both_ways_with_secrets_from_elsewhere(proto
         &[("server", "a"), ("x-frame-options", "b")],
     )
     .await;
-    assert_eq!(
-        [&head.headers["authorization"], &head.headers["x-tenant"]],
-        ["Bearer s3cret", "acme"]
-    );
+    assert_eq!(head.headers["authorization"], "Bearer s3cret");
+    assert_eq!(head.headers["x-tenant"], "acme");
     assert!(
         !["x_tenant", "x-debug", "x-forwarded-for"]
             .iter()
             .any(|name| head.headers.contains_key(*name))
     );
-    assert_eq!(
-        [reply.header("server"), reply.header("x-frame-options")],
-        ["", "DENY"]
-    );
+    assert_eq!(reply.header("server"), "");
+    assert_eq!(reply.header("x-frame-options"), "DENY");
     assert_eq!(
         client.post("/", "refused").await.header("x-frame-options"),
         "DENY"
@@ -121,10 +117,8 @@ async fn a_prefix_is_rewritten_on_the_way_in_and_in_redirects_on_the_way_out(pro
         &[("location", "/v2/next")],
     )
     .await;
-    assert_eq!(
-        (head.uri.to_string(), reply.header("location")),
-        ("/v2/a%2Fb?q=1".into(), "/api/next")
-    );
+    assert_eq!(head.uri.to_string(), "/v2/a%2Fb?q=1");
+    assert_eq!(reply.header("location"), "/api/next");
     assert_eq!(
         client.get("/api../secret").await.problem(),
         "400 bad_request"
@@ -173,10 +167,8 @@ async fn redirects_keep_the_path_and_never_lead_to_a_host_of_the_clients_choosin
         ),
     ] {
         let reply = client.get(path).await;
-        assert_eq!(
-            (reply.status.as_u16(), reply.header("location")),
-            (status, to)
-        );
+        assert_eq!(reply.status, status);
+        assert_eq!(reply.header("location"), to);
     }
 }
 
@@ -199,10 +191,8 @@ async fn cors_answers_a_preflight_itself_and_marks_answers_and_refusals_for_list
             .with_header("access-control-request-method", "PUT")
             .with_header("access-control-request-headers", "x-a");
         let preflight = asking.call(Method::OPTIONS, "/", empty()).await;
-        assert_eq!(
-            (preflight.status.as_u16(), preflight.header(ALLOW)),
-            (204, allowed)
-        );
+        assert_eq!(preflight.status, 204);
+        assert_eq!(preflight.header(ALLOW), allowed);
         assert_eq!(
             ["methods", "headers"]
                 .map(|it| preflight.header(&format!("access-control-allow-{it}"))),
@@ -210,10 +200,8 @@ async fn cors_answers_a_preflight_itself_and_marks_answers_and_refusals_for_list
         );
 
         let (_, reply) = through(&client, "/", &mut origin, &[(ALLOW, "*")]).await;
-        assert_eq!(
-            [reply.header(ALLOW), reply.header("vary")],
-            [allowed, "origin"]
-        );
+        assert_eq!(reply.header(ALLOW), allowed);
+        assert_eq!(reply.header("vary"), "origin");
         assert_eq!(
             reply.header("access-control-allow-credentials").is_empty(),
             allowed.is_empty()

@@ -45,10 +45,8 @@ async fn a_slow_origin_is_found_and_still_is_after_a_restart() {
 
     node.restart().await;
     let printed = try_command(&node, "doctor --since 2h").await.stdout;
-    assert!(
-        printed.contains("  origin_wait") && printed.contains("! site *: the origin takes"),
-        "{printed}"
-    );
+    assert_contains(&printed, "  origin_wait");
+    assert_contains(&printed, "! site *: the origin takes");
     let earlier = try_command(&node, "doctor --since 2h --until 1h")
         .await
         .stdout;
@@ -71,10 +69,8 @@ async fn an_origin_that_stops_compressing_is_found() {
     }
     let plain = async || answer(&[("content-type", "text/html")]).await;
     let said = diagnosis(&node, "origin_not_compressing", plain).await;
-    assert!(
-        said.starts_with("route */: ") && said.contains("last compressed one at"),
-        "{said}"
-    );
+    assert!(said.starts_with("route */: "), "{said}");
+    assert_contains(&said, "last compressed one at");
 }
 
 #[tokio::test]
@@ -117,10 +113,8 @@ async fn small_udp_buffers_and_a_certificate_near_its_end_are_found() {
         "{said}"
     );
     let said = finding(&node, "small_udp_buffers").await.unwrap();
-    assert!(
-        said.contains("are 128 KiB") && said.contains("sysctl"),
-        "{said}"
-    );
+    assert_contains(&said, "are 128 KiB");
+    assert_contains(&said, "sysctl");
 }
 
 async fn over_a_poor_link(
@@ -196,20 +190,16 @@ async fn a_gate_with_bad_frames_and_a_wrong_clock_is_found() {
         drop(recognize(&gate, empty_room.clone()).await)
     })
     .await;
-    assert!(
-        said.starts_with("gate lobby: ") && said.contains("no_face"),
-        "{said}"
-    );
+    assert!(said.starts_with("gate lobby: "), "{said}");
+    assert_contains(&said, "no_face");
 
     recognize(&dated(1), empty_room.clone()).await;
     let said = diagnosis(node, "clock_skewed", async || {
         drop(recognize(&dated(600), empty_room.clone()).await)
     })
     .await;
-    assert!(
-        said.starts_with("gate lobby: ") && said.contains("s ahead of the node's"),
-        "{said}"
-    );
+    assert!(said.starts_with("gate lobby: "), "{said}");
+    assert_contains(&said, "s ahead of the node's");
 }
 
 #[tokio::test]
@@ -226,10 +216,8 @@ async fn slow_gates_beside_an_idle_engine_are_traced_to_the_upload() {
     };
     let several = async || drop(join_all((0..5).map(&slowly)).await);
     let said = diagnosis(&building.node, "engine_idle_while_slow", several).await;
-    assert!(
-        said.contains("upload took") && said.contains("more cores would not help"),
-        "{said}"
-    );
+    assert_contains(&said, "upload took");
+    assert_contains(&said, "more cores would not help");
 }
 
 #[tokio::test]

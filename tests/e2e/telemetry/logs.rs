@@ -47,20 +47,18 @@ async fn the_access_log_is_json_without_secrets_and_follows_a_rotation() {
     .await;
     wire.read_head().await;
     let line = lines(&node, "access.log", 1).await.remove(0);
-    assert_eq!(
-        [&line["host"], &line["path"], &line["client"]],
-        ["a.test", "/\"x\\", "127.0.0.1"]
-    );
+    assert_eq!(line["host"], "a.test");
+    assert_eq!(line["path"], "/\"x\\");
+    assert_eq!(line["client"], "127.0.0.1");
     assert!(!line.to_string().contains("secret"), "{line}");
 
     fs::rename(node.path("access.log"), node.path("access.log.1")).unwrap();
     let reply = node.h3().post("/next", "12345").await;
     let line = lines(&node, "access.log", 1).await.remove(0);
     assert_eq!([&line["path"], &line["protocol"]], ["/next", "HTTP/3"]);
-    assert_eq!(
-        [&line["status"], &line["bytes_in"], &line["bytes_out"]],
-        [200, 5, reply.body.len()]
-    );
+    assert_eq!(line["status"], 200);
+    assert_eq!(line["bytes_in"], 5);
+    assert_eq!(&line["bytes_out"], reply.body.len());
 }
 
 #[tokio::test]

@@ -37,10 +37,8 @@ async fn the_first_byte_is_the_first_token_and_not_the_head_or_a_comment(protoco
     let ended =
         eventually(async || Some(trace(&node).await).filter(|trace| trace["outcome"] != "open"))
             .await;
-    assert_eq!(
-        (&ended["outcome"], &ended["earlier"]),
-        (&"completed".into(), &Value::Array(vec![]))
-    );
+    assert_eq!(ended["outcome"], "completed");
+    assert_eq!(ended["earlier"], Value::Array(vec![]));
     assert_eq!(ended["latency_ms"], opening["latency_ms"]);
     assert_eq!(node.metric("menshen_request_seconds_count").await, 1);
 }

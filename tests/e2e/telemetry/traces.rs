@@ -22,21 +22,15 @@ async fn a_slow_origin_is_named_under_the_id_that_it_was_sent(protocol: Protocol
         passed_on,
         format!("00-{ID}-{}-01", trace["span_id"].as_str().unwrap())
     );
-    assert_eq!(
-        [&trace["slowest"], &trace["path"]],
-        ["origin_wait", "/report"]
-    );
-    assert!(
-        stage(&trace, "origin_wait") >= 1400.0 && stage(&trace, "origin_connect") > 0.0,
-        "{trace}"
-    );
+    assert_eq!(trace["slowest"], "origin_wait");
+    assert_eq!(trace["path"], "/report");
+    assert!(stage(&trace, "origin_wait") >= 1400.0, "{trace}");
+    assert!(stage(&trace, "origin_connect") > 0.0, "{trace}");
     assert!(trace["round_trip_ms"].as_f64() > Some(0.0), "{trace}");
 
     let drawn = node.run(&["trace", &passed_on]).await.stdout;
-    assert!(
-        drawn.contains("███") && drawn.contains("Slowest: origin_wait, "),
-        "{drawn}"
-    );
+    assert_contains(&drawn, "███");
+    assert_contains(&drawn, "Slowest: origin_wait, ");
 }
 
 #[tokio::test]
@@ -55,10 +49,8 @@ async fn a_slow_upload_and_a_slow_reader_are_not_blamed_on_the_origin() {
     Reply::read(response).await.unwrap();
 
     let trace = trace(&node).await;
-    assert!(
-        stage(&trace, "upload") >= 500.0 && stage(&trace, "delivery") >= 300.0,
-        "{trace}"
-    );
+    assert!(stage(&trace, "upload") >= 500.0, "{trace}");
+    assert!(stage(&trace, "delivery") >= 300.0, "{trace}");
     let stages = trace["stages"].as_array().unwrap().iter();
     let sum: f64 = stages
         .map(|stage| stage["duration_ms"].as_f64().unwrap())
@@ -82,10 +74,8 @@ async fn a_client_that_gives_up_leaves_a_trace_of_what_it_waited_for() {
     drop(wire);
 
     let trace = trace(&node).await;
-    assert_eq!(
-        (&trace["outcome"], &trace["status"]),
-        (&"cancelled".into(), &Value::Null)
-    );
+    assert_eq!(trace["outcome"], "cancelled");
+    assert_eq!(trace["status"], Value::Null);
     assert!(stage(&trace, "origin_wait") >= 250.0, "{trace}");
 }
 
@@ -106,15 +96,11 @@ async fn a_failure_names_its_trace_which_outlives_a_restart_as_a_quick_one_does_
     node.restart().await;
 
     let kept = node.run(&["trace", id, "--json"]).await.json();
-    assert_eq!(
-        [&kept["outcome"], &kept["error"]],
-        ["failed", "origin_unreachable"]
-    );
+    assert_eq!(kept["outcome"], "failed");
+    assert_eq!(kept["error"], "origin_unreachable");
     let listed = try_command(&node, "trace").await.stdout;
-    assert!(
-        listed.contains(id) && listed.lines().count() == 2,
-        "{listed}"
-    );
+    assert!(listed.contains(id), "{listed}");
+    assert!(listed.lines().count() == 2, "{listed}");
     let output = node.run(&["trace", ID]).await;
     output.assert_fails_with("no finished request");
     assert_eq!(
@@ -157,10 +143,8 @@ async fn an_attempt_shows_the_gates_stages_and_the_nodes_and_its_percentiles_are
     let stages = get(&building.node, "stages?gate=lobby").await;
     let embed = &stages["minutes"].as_array().unwrap().last().unwrap()["stages"]["embed"];
     let ratio = embed["p99_ms"].as_f64().unwrap() / stage(&trace, "embed");
-    assert!(
-        (0.94..=1.0).contains(&ratio) && embed["count"] == 1,
-        "{stages}"
-    );
+    assert!((0.94..=1.0).contains(&ratio), "{stages}");
+    assert!(embed["count"] == 1, "{stages}");
     let listed = try_command(&building.node, "trace --gate lobby")
         .await
         .stdout;

@@ -69,10 +69,9 @@ async fn a_transfer_is_counted_as_it_flows_and_stays_counted_when_it_is_aborted(
     assert!(soon(body.collect()).await.is_err());
     reaches(&node, "menshen_streams_total", 1).await;
     let total = usage(&node).await;
-    assert_eq!(
-        [&total["requests"], &total["bytes_in"], &total["bytes_out"]],
-        [1, 12, 9]
-    );
+    assert_eq!(total["requests"], 1);
+    assert_eq!(total["bytes_in"], 12);
+    assert_eq!(total["bytes_out"], 9);
 }
 
 #[apply(every_protocol)]
@@ -243,10 +242,8 @@ async fn the_command_prints_a_table_csv_or_json_and_names_a_bad_period() {
     node.h2().post("/", noise(300_000)).await;
 
     let table = try_command(&node, "usage --since 1h").await.stdout;
-    assert!(
-        table.contains("P95 OUT") && table.contains("300.00 kB"),
-        "{table}"
-    );
+    assert_contains(&table, "P95 OUT");
+    assert_contains(&table, "300.00 kB");
     let json = try_command(&node, "usage --json --since 1h --site *")
         .await
         .json();

@@ -194,10 +194,9 @@ fn a_file_of_format_1_opens_whole() {
     let used = usage::report(&sql, period, Kind::Gate, Some("东门"))
         .unwrap()
         .total;
-    assert_eq!(
-        (used.bytes_out, used.cache_bypasses, used.stream_seconds),
-        (3, 8, 9.0)
-    );
+    assert_eq!(used.bytes_out, 3);
+    assert_eq!(used.cache_bypasses, 8);
+    assert_eq!(used.stream_seconds, 9.0);
     let minutes = serde_json::to_value(activity::minutes(&sql, period, None).unwrap()).unwrap();
     assert_eq!(minutes["minutes"][0]["latency"]["p50_ms"], 25.4);
     assert_eq!(minutes["minutes"][0]["stages"]["embed"]["count"], 2);

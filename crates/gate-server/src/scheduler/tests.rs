@@ -304,10 +304,8 @@ fn a_batch_waits_to_fill_but_never_past_a_deadline() {
     let run = simulate(waiting(50), 1, &calls);
 
     assert_eq!(run.batches, [vec![0, 1, 2], vec![3]]);
-    assert_eq!(
-        (run.outcomes[0], run.outcomes[3]),
-        (Outcome::Served(ms(40)), Outcome::Served(ms(70)))
-    );
+    assert_eq!(run.outcomes[0], Outcome::Served(ms(40)));
+    assert_eq!(run.outcomes[3], Outcome::Served(ms(70)));
     assert_eq!(
         simulate(waiting(1000), 1, &calls[..1]).outcomes,
         [Outcome::Served(ms(410))]

@@ -110,10 +110,8 @@ fn another_encoding_is_refused_by_its_line_until_it_is_named() {
             .encode(&text)
             .0;
         let why = refusal(&bytes);
-        assert!(
-            why.contains("line 3 is not UTF-8") && why.contains("--encoding"),
-            "{why}"
-        );
+        assert!(why.contains("line 3 is not UTF-8"), "{why}");
+        assert!(why.contains("--encoding"), "{why}");
 
         let (own, clean) = (label.parse().ok(), read(text.as_bytes()));
         let read_options = |named, usual| ReadOptions {

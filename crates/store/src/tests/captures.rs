@@ -71,25 +71,16 @@ fn a_pending_capture_is_sealed_settled_once_and_destroyed() {
     assert!(settle() && !settle());
 
     let [pending, last] = [1, 2].map(|number| db.event(EventNumber(number)).unwrap());
-    assert_eq!(
-        (pending.reason, pending.late, pending.attendance),
-        (Reason::Queued, false, false)
-    );
-    assert_eq!(
-        (last.reason, last.late, last.attendance),
-        (Reason::Matched, true, true)
-    );
-    assert_eq!(
-        (last.trace_id, last.expires_at),
-        (pending.trace_id, pending.captured_at)
-    );
-    assert_eq!(
-        (
-            files(&db, &folder).len(),
-            db.capture_totals(CaptureKind::Pending).unwrap()
-        ),
-        (0, (0, 0))
-    );
+    assert_eq!(pending.reason, Reason::Queued);
+    assert!(!pending.late);
+    assert!(!pending.attendance);
+    assert_eq!(last.reason, Reason::Matched);
+    assert!(last.late);
+    assert!(last.attendance);
+    assert_eq!(last.trace_id, pending.trace_id);
+    assert_eq!(last.expires_at, pending.captured_at);
+    assert_eq!(files(&db, &folder).len(), 0);
+    assert_eq!(db.capture_totals(CaptureKind::Pending).unwrap(), (0, 0));
 }
 
 #[test]

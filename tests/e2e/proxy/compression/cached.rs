@@ -76,10 +76,8 @@ async fn a_page_is_compressed_once_and_keeps_its_validators_and_ranges(protocol:
     let same = scene
         .hit(Method::GET, &[gzip, ("if-none-match", miss.header("etag"))])
         .await;
-    assert_eq!(
-        (same.status.as_u16(), same.header("etag")),
-        (304, "W/\"1\"")
-    );
+    assert_eq!(same.status, 304);
+    assert_eq!(same.header("etag"), "W/\"1\"");
     let part = scene
         .hit(Method::GET, &[gzip, ("range", "bytes=10-2999")])
         .await;
@@ -168,8 +166,6 @@ async fn a_range_past_the_end_of_what_is_not_rewritten_stays_a_416(protocol: Pro
         .await;
 
     let reply = scene.hit(Method::GET, &[("range", "bytes=4-")]).await;
-    assert_eq!(
-        (reply.status.as_u16(), reply.header("content-range")),
-        (416, "bytes */4")
-    );
+    assert_eq!(reply.status, 416);
+    assert_eq!(reply.header("content-range"), "bytes */4");
 }

@@ -149,10 +149,8 @@ async fn the_tag_of_a_compressed_response_serves_if_match() {
         scene.answer(200, &[("etag", tag)], page()).await;
 
         let visit = scene.origin.next().await;
-        assert_eq!(
-            (&visit.head.method, &*visit.header("if-match")),
-            (&Method::PUT, tag)
-        );
+        assert_eq!(visit.head.method, Method::PUT);
+        assert_eq!(&*visit.header("if-match"), tag);
         visit.respond_ok("");
         assert_eq!(written.await.unwrap().status, 200);
     }
@@ -175,9 +173,7 @@ async fn what_another_sites_page_asks_for_with_cookies_is_not_compressed() {
         scene.answer(200, &[TEXT], page()).await;
 
         let reply = reply.await.unwrap();
-        assert_eq!(
-            (reply.header("content-encoding"), unpacked(&reply)),
-            (coding, page())
-        );
+        assert_eq!(reply.header("content-encoding"), coding);
+        assert_eq!(unpacked(&reply), page());
     }
 }

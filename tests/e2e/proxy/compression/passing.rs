@@ -120,10 +120,8 @@ async fn a_range_passes_unless_it_is_of_bytes_that_the_client_cannot_read(protoc
         let reply = scene.ask(Method::GET, &[range, ("accept-encoding", "gzip")]);
         scene.answer(206, fields, noise(2000)).await;
         let reply = reply.await.unwrap();
-        assert_eq!(
-            (reply.status.as_u16(), reply.header("content-range")),
-            (206, part.1)
-        );
+        assert_eq!(reply.status, 206);
+        assert_eq!(reply.header("content-range"), part.1);
         assert!(reply.body == noise(2000));
     }
 

@@ -38,10 +38,8 @@ async fn the_origin_is_asked_for_plain_text_and_decoded_if_it_sends_other(protoc
         assert_eq!(scene.answer(200, &fields, body).await, "identity");
 
         let reply = reply.await.unwrap();
-        assert_eq!(
-            (reply.header("content-encoding"), reply.header("etag")),
-            ("gzip", "W/\"1\"")
-        );
+        assert_eq!(reply.header("content-encoding"), "gzip");
+        assert_eq!(reply.header("etag"), "W/\"1\"");
         assert!(unpacked(&reply) == [&b"https://example.test"[..], &page()].concat());
     }
     assert_eq!(
@@ -80,10 +78,8 @@ async fn a_range_of_text_gets_the_whole_and_a_range_of_video_its_part(protocol: 
             .await;
         scene.answer(200, &[TEXT], "http://inside").await;
         let reply = reply.await.unwrap();
-        assert_eq!(
-            (reply.status.as_u16(), reply.text()),
-            (200, "https://example.test")
-        );
+        assert_eq!(reply.status, 200);
+        assert_eq!(reply.text(), "https://example.test");
     }
 
     let reply = scene.ask(Method::GET, &range);

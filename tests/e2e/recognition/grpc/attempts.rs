@@ -28,21 +28,13 @@ async fn a_call_is_decided_recorded_and_traced(protocol: Protocol) {
     assert_eq!((&*gist(&answer), &*answer.trace_id), ("Allow ann", TRACE));
     assert_eq!(answer.person.unwrap().name, "Name of ann");
     let stages = Vec::from_iter(answer.timings.iter().map(|timing| &*timing.stage));
-    assert!(
-        stages.contains(&"embed") && stages.ends_with(&["total"]),
-        "{stages:?}"
-    );
+    assert!(stages.contains(&"embed"), "{stages:?}");
+    assert!(stages.ends_with(&["total"]), "{stages:?}");
     assert_eq!(
         decide(&gate, of(drawing(STRANGER, 1))).await,
         "Deny unknown"
     );
-    assert!(
-        call(&gate, of(scene(&[])))
-            .await
-            .unwrap()
-            .hint
-            .contains("camera")
-    );
+    assert_contains(&call(&gate, of(scene(&[]))).await.unwrap().hint, "camera");
     let event = journal(&building).await.remove(0);
     assert_eq!(
         json!([event["trace_id"], event["purpose"], event["direction"]]),
@@ -71,10 +63,8 @@ async fn a_key_is_the_same_key_over_http_and_a_claim_is_checked() {
         .json();
     let again = call(&gate, keyed(drawing(ANN, 2))).await.unwrap();
 
-    assert_eq!(
-        (&*gist(&again), &json!(again.trace_id)),
-        ("Allow ann", &first["trace_id"])
-    );
+    assert_eq!(gist(&again), "Allow ann");
+    assert_eq!(json!(again.trace_id), first["trace_id"]);
     assert_eq!(
         decide(&gate, keyed(drawing(BOB, 2))).await,
         "FailedPrecondition idempotency_key_reused"
@@ -113,17 +103,15 @@ async fn a_vector_or_a_crop_is_told_the_model_and_the_region_that_it_needs() {
     let told = problem(&call(&smart, vector("another", region)).await.unwrap_err()).model;
 
     assert_eq!(
-        (region, &told),
-        (
-            Some(Region {
-                x: 0.0,
-                y: 0.0,
-                width: 0.5,
-                height: 1.0
-            }),
-            &model
-        )
+        region,
+        Some(Region {
+            x: 0.0,
+            y: 0.0,
+            width: 0.5,
+            height: 1.0
+        })
     );
+    assert_eq!(told, model);
     assert_eq!(decide(&smart, crop(region)).await, "Allow ann");
     assert_eq!(decide(&smart, vector(&model, region)).await, "Allow ann");
     assert_eq!(

@@ -26,10 +26,8 @@ async fn a_stream_answers_in_order_and_outlives_a_silence_and_a_bad_attempt(prot
     stream.send(of(drawing(ANN, 3))).await;
     stream.attempts = mpsc::channel(1).0;
 
-    assert_eq!(
-        [stream.next().await, stream.next().await],
-        ["Allow ann", "Ok"]
-    );
+    assert_eq!(stream.next().await, "Allow ann");
+    assert_eq!(stream.next().await, "Ok");
     building
         .node
         .metric_reaches("menshen_decisions_total", 3)
@@ -63,10 +61,8 @@ async fn each_attempt_on_a_stream_has_its_own_trace_with_the_gates_stages() {
     let (admin, path) = (building.node.admin(), format!("/v1/traces/{TRACE}"));
     soon(until(async || admin.get(&path).await.status == 200)).await;
     let trace = admin.get(&path).await;
-    assert!(
-        trace.text().contains("gate_detect") && trace.text().contains("embed"),
-        "{trace:?}"
-    );
+    assert_contains(trace.text(), "gate_detect");
+    assert_contains(trace.text(), "embed");
 }
 
 #[apply(every_multiplexed_protocol)]

@@ -28,6 +28,8 @@ pub struct EdgeRegistry {
     edges: HashMap<u32, LastHeartbeat>,
     /// Per edge: when the centre last had all its punches, and when that time was last stored.
     reported: HashMap<u32, (Timestamp, Timestamp)>,
+    /// When each edge came back from a silence, until the centre has its punches from that time.
+    returned: HashMap<u32, Instant>,
     /// Each campus's recent checksums, and when each was last known to be complete and current.
     checksum_history: HashMap<CampusId, VecDeque<(ReplicaChecksum, Instant)>>,
 }
@@ -157,11 +159,33 @@ impl Centre {
             .map(|(at, _)| *at)
     }
 
-    /// Stored at most once a minute. A failed write only makes reports mark more days as doubtful.
-    pub(super) async fn record_reported(&self, node: &EdgeNode) {
+    /// Whether the edge is back from a silence, and may still hold punches from it.
+    pub fn is_catching_up(&self, node: &EdgeNode) -> bool {
+        lock(&self.registry).returned.contains_key(&node.serial)
+    }
+
+    /// Call it for each ping, before recording that. `has_all` is whether the edge has nothing left
+    /// to report. Stored at most once a minute; a failed write only marks more days as doubtful.
+    pub(super) async fn record_reported(&self, node: &EdgeNode, has_all: bool) {
         let now = Timestamp::now();
         let is_due = {
-            let reported = &mut lock(&self.registry).reported;
+            let EdgeRegistry {
+                edges,
+                reported,
+                returned,
+                ..
+            } = &mut *lock(&self.registry);
+            if edges.get(&node.serial).is_some_and(|it| !it.is_live()) {
+                returned.insert(node.serial, Instant::now());
+            }
+            // The first pings after a silence may have been queued during it, before later punches.
+            let may_be_old = returned
+                .get(&node.serial)
+                .is_some_and(|at| at.elapsed() < PING_INTERVAL / 2);
+            if !has_all || may_be_old {
+                return;
+            }
+            returned.remove(&node.serial);
             let (at, stored) = reported.entry(node.serial).or_default();
             *at = now;
             now.duration_since(*stored).as_mins() != 0 && std::mem::replace(stored, now) != now

@@ -173,9 +173,9 @@ impl CentreTasks<'_> {
         let time_zone = self
             .resolve_time_zone(&campus, ping.time_zone.take())
             .await?;
-        if ping.unarchived == 0 && ping.pending == 0 {
-            self.centre.record_reported(&node).await;
-        }
+        self.centre
+            .record_reported(&node, ping.unarchived == 0 && ping.pending == 0)
+            .await;
         let (centre, at, (edge, its)) =
             (self.centre, Instant::now(), (node.clone(), campus.clone()));
         let read = centre.services.store.read(move |db| {

@@ -25,6 +25,7 @@ impl Admin {
         for (stored, edge) in edges {
             let through = centre.and_then(|it| it.reported_through(&edge)).or(stored);
             let is_live = centre
+                .filter(|it| !it.is_catching_up(&edge))
                 .and_then(|it| it.last_heartbeat(&edge))
                 .is_some_and(|it| it.is_live());
             if !(is_live

@@ -2,20 +2,20 @@
 
 import socket
 import ssl
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from statistics import median, quantiles
 
 import event_origin
 from report import Row
-from rig import PROTOCOLS, Server, in_turns, load
+from rig import PROTOCOLS, Server, in_turns, load, request_times
 from throughput import PATHS, shape
 
 CONNECTIONS = 32
+RUNS = 5
+WARM_UP_SECONDS = 0.3
 EVENTS = 2000
 
 
@@ -23,23 +23,30 @@ def p99(values: list[float]) -> float:
     return quantiles(values, n=100)[98]
 
 
-def paced(pace: list[str], path: str, server: Server) -> float:
-    with tempfile.NamedTemporaryFile() as log:
-        load(*pace, "--warm-up-time=1s", "-D1s", f"--log-file={log.name}", server.url(path))
-        return p99([int(line.split()[2]) / 1000 for line in Path(log.name).read_text().splitlines()])
+def paced(protocol: str, rate: float, path: str, server: Server) -> float:
+    """Returns the P99 of one second in which all the connections are open and warm.
+
+    h2load times each connection's requests from the end of its handshake. The connections therefore open one by
+    one. Opened together, they would send in one burst to the server whose handshakes are fastest.
+    """
+    # HTTP/1.1 carries one request at a time, so it needs many connections to sustain the rate.
+    connections, streams, gap = (500, 1, 0.001) if protocol == "HTTP/1.1" else (CONNECTIONS, 100, 0.003)
+    settled = connections * gap + WARM_UP_SECONDS
+    pace = [f"-c{connections}", f"-m{streams}", f"--rps={rate / connections:.2f}", f"-n{int(rate * (settled + 1))}"]
+    opening = ["-r1", f"--rate-period={gap * 1000:.0f}ms"]
+    times = request_times(PROTOCOLS[protocol], *pace, *opening, server.url(path))
+    start = min(times)[0] + settled
+    return p99([taken for began, taken in times if start <= began < start + 1]) * 1000
 
 
 def under_load(servers: list[Server]) -> Iterator[Row]:
-    """h2load sends at a fixed rate, without waiting for responses. The first second is excluded."""
+    """h2load sends at half of nginx's capacity, without waiting for responses."""
     for kind, folder in PATHS.items():
-        for protocol, flag in PROTOCOLS.items():
+        for protocol in PROTOCOLS:
             path = f"{folder}/1k"
-            capacity = load(*shape(protocol, 32), "-D2s", servers[0].url(path)) / 2
-            # HTTP/1.1 carries one request at a time, so it needs many connections to sustain the rate.
-            connections, streams = (1000, 1) if protocol == "HTTP/1.1" else (CONNECTIONS, 100)
-            pace = [flag, f"-c{connections}", f"-m{streams}", f"--rps={capacity / 2 / connections:.2f}"]
-            times = in_turns([servers[0], servers[2]], 3, partial(paced, pace, path))
-            yield Row(f"{kind.title()}, {protocol}, {capacity / 2:,.0f}/s", times, times["nginx"] / times["Menshen"], 1)
+            rate = load(*shape(protocol, 32), "-D1s", servers[0].url(path)) / 2
+            times = in_turns([servers[0], servers[2]], RUNS, partial(paced, protocol, rate, path))
+            yield Row(f"{kind.title()}, {protocol}, {rate:,.0f}/s", times, times["nginx"] / times["Menshen"], 1)
 
 
 def insecure(protocol: str) -> ssl.SSLContext:

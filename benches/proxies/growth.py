@@ -4,8 +4,9 @@ import json
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from rig import Server, binary, load, per_cpu_second, program, rss_kib
@@ -77,10 +78,9 @@ def idle(transport: str, count: int) -> Iterator[tuple[str, str]]:
     )
 
 
-def table() -> Iterator[tuple[str, str]]:
-    for count in (1000, 10_000):
-        yield from configured(count)
-    for count in (100_000, 1_000_000):
-        yield from cached(count)
-    for transport, count in (("tcp", 1500), ("tcp", 15_000), ("quic", 10_000), ("quic", 100_000)):
-        yield from idle(transport, count)
+CASES: dict[str, Callable[[], Iterator[tuple[str, str]]]] = {
+    **{f"sites-{count}": partial(configured, count) for count in (1000, 10_000)},
+    **{f"objects-{count}": partial(cached, count) for count in (100_000, 1_000_000)},
+    **{f"tcp-{count}": partial(idle, "tcp", count) for count in (1500, 15_000)},
+    **{f"quic-{count}": partial(idle, "quic", count) for count in (10_000, 100_000)},
+}

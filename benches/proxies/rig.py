@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import random
 import re
 import shutil
 import socket
@@ -11,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -34,14 +35,16 @@ from harness import (
 )
 
 # The scripts in this folder reach harness.py through this module.
-__all__ = ["EVENT_ORIGIN_PORT", "NODE_PORT", "Node", "binary", "require", "rss_kib", "test_data"]
+__all__ = ["EVENT_ORIGIN_PORT", "NODE_PORT", "STATIC_ORIGIN_PORT", "Node", "binary", "require", "rss_kib", "test_data"]
 
 # As in the configs under peers/.
-NGINX_PORT, HAPROXY_PORT = 24443, 24446
+NGINX_PORT, NGINX_WIDE_PORT, HAPROXY_PORT = 24443, 24444, 24446
 CLONE_NEWNET = 0x40000000
 PROTOCOLS = {"HTTP/1.1": "--h1", "HTTP/2": "--alpn-list=h2", "HTTP/3": "--alpn-list=h3"}
 # Fixed, because the servers' defaults differ.
 CRYPTO = ["--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--groups=X25519"]
+# The origin's files.
+BODIES = {name: random.Random(0).randbytes(size) for name, size in (("1k", 1 << 10), ("1m", 1 << 20), ("3m", 3 << 20))}
 
 
 @dataclass
@@ -69,7 +72,10 @@ class Server:
 
 @cache
 def program(bench: str) -> str:
-    """Builds one of the Rust programs in benches/."""
+    """Builds one of the Rust programs in benches/, unless BARE, CLIENT or IDLE names a built one."""
+    if built := os.environ.get(bench.upper()):
+        require(built)
+        return built
     require("cargo")
     build = f"cargo build --profile dist --message-format=json -p menshen -p benches --bench {bench}".split()
     messages = map(json.loads, subprocess.check_output(build, cwd=ROOT, stderr=subprocess.DEVNULL).splitlines())
@@ -83,10 +89,10 @@ def self_signed_pem() -> bytes:
 
 
 @contextmanager
-def bare_server(layer: str, body_bytes: int) -> Iterator[Server]:
+def bare_server(layer: str, bytes_or_origin_port: int) -> Iterator[Server]:
     with tempfile.NamedTemporaryFile() as pem:
         Path(pem.name).write_bytes(self_signed_pem())
-        command = [program("bare"), layer, "24442", str(body_bytes), pem.name]
+        command = [program("bare"), layer, "24442", str(bytes_or_origin_port), pem.name]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             try:
                 assert process.stdout is not None
@@ -109,6 +115,8 @@ def peer(name: str, port: int, command: list[str], folder: Path) -> Iterator[Ser
         with socket.socket() as client:
             return client.connect_ex(("127.0.0.1", port)) == 0
 
+    if is_listening():
+        sys.exit(f"{name} needs port {port}, which is in use")
     log = folder / f"{name}.log"
     with log.open("wb") as stderr, subprocess.Popen(command, cwd=folder, stderr=stderr) as process:
         try:
@@ -122,24 +130,35 @@ def peer(name: str, port: int, command: list[str], folder: Path) -> Iterator[Ser
             process.terminate()
 
 
+def nginx(folder: Path, config: str) -> list[str]:
+    return ["nginx", "-p", str(folder), "-e", "stderr", "-c", config]
+
+
+@contextmanager
+def origin() -> Iterator[Path]:
+    """Runs the static origin, and gives the folder that holds its files and the peers' configs."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        shutil.copytree(Path(__file__).with_name("peers"), folder, dirs_exist_ok=True)
+        # The copy has the source folder's permissions, and may come to hold a private key.
+        folder.chmod(0o700)
+        (folder / "bodies").mkdir()
+        for name, body in BODIES.items():
+            (folder / "bodies" / name).write_bytes(body)
+        with peer("origin", STATIC_ORIGIN_PORT, nginx(folder, "origin.conf"), folder):
+            yield folder
+
+
 @contextmanager
 def peers() -> Iterator[list[Server]]:
     """nginx and HAProxy, in front of the static origin."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        shutil.copytree(Path(__file__).with_name("peers"), folder, dirs_exist_ok=True)
-        # The copy has the source folder's permissions, and is about to hold a private key.
-        folder.chmod(0o700)
+    with origin() as folder:
         (folder / "server.pem").write_bytes(self_signed_pem())
-        (folder / "bodies").mkdir()
-        for name, size in (("1k", 1 << 10), ("1m", 1 << 20)):
-            (folder / "bodies" / name).write_bytes(os.urandom(size))
-        nginx = ["nginx", "-p", str(folder), "-e", "stderr", "-c"]
-        stack.enter_context(peer("origin", STATIC_ORIGIN_PORT, [*nginx, "origin.conf"], folder))
-        yield [
-            stack.enter_context(peer("nginx", NGINX_PORT, [*nginx, "nginx.conf"], folder)),
-            stack.enter_context(peer("HAProxy", HAPROXY_PORT, ["haproxy", "-db", "-f", "haproxy.cfg"], folder)),
-        ]
+        with (
+            peer("nginx", NGINX_PORT, nginx(folder, "nginx.conf"), folder) as first,
+            peer("HAProxy", HAPROXY_PORT, ["haproxy", "-db", "-f", "haproxy.cfg"], folder) as second,
+        ):
+            yield [first, second]
 
 
 @contextmanager
@@ -149,13 +168,25 @@ def servers() -> Iterator[list[Server]]:
         yield [*others, Server.of("Menshen", quinn), Server.of("s2n-quic", s2n)]
 
 
-def load(*arguments: str) -> int:
-    """Runs h2load, and returns how many requests it made. None may fail."""
+def h2load(*arguments: str) -> tuple[int, int]:
+    """Returns how many requests it made, and their responses' body bytes. None may fail."""
     report = subprocess.check_output(["h2load", *CRYPTO, *arguments], text=True, timeout=300)
-    counts = re.search(r"(\d+) succeeded, 0 failed", report)
+    counts = re.search(r"(\d+) succeeded, 0 failed.*\((\d+)\) data", report, re.DOTALL)
     if not counts or counts[1] == "0":
         sys.exit(f"h2load {' '.join(arguments)}\n{report}")
-    return int(counts[1])
+    return int(counts[1]), int(counts[2])
+
+
+def load(*arguments: str) -> int:
+    return h2load(*arguments)[0]
+
+
+def request_times(*arguments: str) -> list[tuple[float, float]]:
+    """Runs h2load, and returns each request's start and duration in seconds. That excludes the handshake."""
+    with tempfile.NamedTemporaryFile() as log:
+        load(f"--log-file={log.name}", *arguments)
+        rows = [line.split() for line in Path(log.name).read_text().splitlines()]
+        return [(int(row[0]) / 1e6, int(row[2]) / 1e6) for row in rows]
 
 
 def per_cpu_second(server: Server, *arguments: str) -> float:

@@ -153,6 +153,8 @@ pub struct Reading {
     pub at: Instant,
     /// The engine's total busy time, in seconds.
     pub busy: f64,
+    /// The part of it in which the engine's threads had a core.
+    pub engine_cpu: f64,
     pub stored_captures: f64,
     pub resident_mib: f64,
 }
@@ -187,9 +189,25 @@ impl Node {
         Ok(Reading {
             at: Instant::now(),
             busy: number(&metrics, "menshen_engine_busy_seconds_total ")?,
+            engine_cpu: self.engine_cpu()?,
             stored_captures: number(&metrics, "menshen_pending_captures ")?,
             resident_mib: number(&status, "VmRSS:")? / 1024.0,
         })
+    }
+
+    /// Reads the scheduler's CPU time, which is in nanoseconds; `stat` has only ticks.
+    fn engine_cpu(&self) -> Result<f64> {
+        let mut seconds = None;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.process.id()))? {
+            let thread = thread?.path();
+            // Other threads may end meanwhile.
+            if fs::read_to_string(thread.join("comm")).is_ok_and(|name| name == "engine\n") {
+                let times = fs::read_to_string(thread.join("schedstat"))?;
+                let running: f64 = times.split(' ').next().unwrap_or_default().parse()?;
+                *seconds.get_or_insert(0.0) += running / 1e9;
+            }
+        }
+        seconds.context("the node has no thread named engine")
     }
 
     /// Reads the journal from its start, until the feed goes idle.

@@ -40,6 +40,8 @@ pub fn run(bench: &Bench, people: &People, args: &Args, targets: &mut Targets) -
     };
     let trial = bench.run(&SCENARIO, &pulse.approaches(people), Pace::Closed(4))?;
     let capacity = trial.cost().recip();
+    let decided = trial.outcomes.iter().filter(|outcome| outcome.is_decided());
+    let per_cpu_second = decided.count() as f64 / trial.engine_cpu(Duration::MAX);
     drop(trial);
     (pulse.rate, pulse.mix) = (capacity * LOAD.iter().sum::<f64>(), LOAD);
     let run = bench.run(&SCENARIO, &pulse.approaches(people), Pace::Open)?;
@@ -75,7 +77,7 @@ pub fn run(bench: &Bench, people: &People, args: &Args, targets: &mut Targets) -
     );
 
     check_doors(&run, targets);
-    check_throughput(&run, length, capacity, targets);
+    check_throughput(&run, length, capacity, per_cpu_second, targets);
     let (half, end) = (
         run.readings[run.readings.len() / 2],
         run.readings[run.readings.len() - 1],
@@ -107,7 +109,15 @@ fn check_doors(run: &Run, targets: &mut Targets) {
 }
 
 /// Counts the decisions that reached a gate within their deadline, before the arrivals ended.
-fn check_throughput(run: &Run, length: Duration, capacity: f64, targets: &mut Targets) {
+/// `per_cpu_second` is the same count for an engine that is kept busy and wastes nothing. The target
+/// goes by the engine's CPU time, because the simulated gates compete with it for the cores.
+fn check_throughput(
+    run: &Run,
+    length: Duration,
+    capacity: f64,
+    per_cpu_second: f64,
+    targets: &mut Targets,
+) {
     let is_useful = |outcome: &&Outcome| {
         let deadline = match outcome.approach.purpose {
             Purpose::Access => DEADLINE,
@@ -116,13 +126,15 @@ fn check_throughput(run: &Run, length: Duration, capacity: f64, targets: &mut Ta
         };
         outcome.is_decided() && outcome.latency <= deadline.min(length - outcome.approach.at)
     };
-    let rate = run.outcomes.iter().filter(is_useful).count() as f64 / length.as_secs_f64();
-    let (percent, busy) = (
-        rate / capacity * 100.0,
-        run.engine_use(&(Duration::ZERO..length)) * 100.0,
-    );
+    let useful = run.outcomes.iter().filter(is_useful).count() as f64;
+    let (cpu, seconds) = (run.engine_cpu(length), length.as_secs_f64());
+    let percent = useful / cpu / per_cpu_second * 100.0;
+    let by_clock = useful / seconds / capacity * 100.0;
+    let busy = run.engine_use(&(Duration::ZERO..length)) * 100.0;
+    let running = cpu / seconds * 100.0;
     let what = format!(
-        "useful throughput is {percent:.0}% of capacity (90%), with the engine {busy:.0}% busy"
+        "useful throughput is {percent:.0}% of capacity by the engine's CPU time (90%), and \
+         {by_clock:.0}% by the clock, with the engine {busy:.0}% busy and {running:.0}% on a core"
     );
     targets.check(percent >= 90.0, what);
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::load::{Outcome, Run};
+use crate::node::Reading;
 
 impl Outcome {
     fn last(&self, field: &str) -> &Value {
@@ -55,14 +56,20 @@ impl Run {
         means
     }
 
-    /// The engine's utilisation over this part of the run, between the nearest samples.
+    /// The engine's utilisation over this part of the run.
     pub fn engine_use(&self, part: &Range<Duration>) -> f64 {
-        let at = |time: Duration| {
-            let index = time.as_secs_f64().round() as usize;
-            self.readings[index.min(self.readings.len() - 1)]
-        };
-        let (first, last) = (at(part.start), at(part.end));
+        let (first, last) = (self.reading_near(part.start), self.reading_near(part.end));
         (last.busy - first.busy) / (last.at - first.at).as_secs_f64()
+    }
+
+    /// The engine's CPU seconds from the start of the run.
+    pub fn engine_cpu(&self, until: Duration) -> f64 {
+        self.reading_near(until).engine_cpu - self.readings[0].engine_cpu
+    }
+
+    fn reading_near(&self, time: Duration) -> Reading {
+        let index = time.as_secs_f64().round() as usize;
+        self.readings[index.min(self.readings.len() - 1)]
     }
 }
 

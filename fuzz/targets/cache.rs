@@ -4,7 +4,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::StatusCode;
+use menshen_exchange::Headers;
+use menshen_exchange::headers::Name;
 use menshen_proxy::cache::policy::{Directives, Lifetime, VaryKey, conditions, generation_time};
 
 /// The input has one line for each of these headers.
@@ -32,9 +34,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         .zip(bytes.split(|byte| *byte == b'\n'))
         .take(100);
     let fields = lines.filter(|(_, value)| !value.is_empty());
-    let fields = HeaderMap::from_iter(fields.filter_map(|(name, value)| {
-        Some((name.parse().ok()?, HeaderValue::from_bytes(value).ok()?))
-    }));
+    let fields = Headers::from_iter(fields.map(|(name, value)| (Name::from_static(name), value)));
     let (now, rules) = (
         SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000),
         Default::default(),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderName, HeaderValue, Method};
 use toml::de::DeValue;
 
 use crate::InvalidValue;
@@ -29,33 +29,6 @@ impl Conditions {
     pub fn allows_method(&self, method: &Method) -> bool {
         let listed = |method| self.methods.contains(method);
         self.methods.is_empty() || listed(method) || method == Method::HEAD && listed(&Method::GET)
-    }
-
-    pub fn matches(&self, method: &Method, headers: &HeaderMap) -> bool {
-        let has = |(name, wanted): &(HeaderName, Option<HeaderValue>)| {
-            (headers.get_all(name).iter()).any(|value| wanted.as_ref().is_none_or(|it| it == value))
-        };
-        self.allows_method(method) && self.headers.iter().all(has)
-    }
-
-    /// Matches as loosely as an origin might: with `_` for `-`, in lists, and in any case.
-    pub fn matches_loosely(&self, method: &Method, headers: &HeaderMap) -> bool {
-        let has = |(name, wanted): &(HeaderName, Option<HeaderValue>)| {
-            let is_named = |it: &HeaderName| {
-                it.as_str()
-                    .split(['-', '_'])
-                    .eq(name.as_str().split(['-', '_']))
-            };
-            let has_value = |value: &HeaderValue, wanted: &HeaderValue| {
-                let items = value.as_bytes().split(|byte| *byte == b',');
-                (items.chain([value.as_bytes()]))
-                    .any(|it| it.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()))
-            };
-            (headers.iter()).any(|(it, value)| {
-                is_named(it) && wanted.as_ref().is_none_or(|it| has_value(value, it))
-            })
-        };
-        self.allows_method(method) && self.headers.iter().all(has)
     }
 
     pub(crate) fn read(route: &mut Section<'_>) -> Self {

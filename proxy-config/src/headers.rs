@@ -34,8 +34,9 @@ impl HeaderEdits {
 
     pub(crate) fn first_credential(&self) -> Option<&HeaderName> {
         let mut set = self.set.iter();
-        let found =
-            set.find(|(name, value)| value.is_sensitive() || is_credential(name) || name == COOKIE);
+        let found = set.find(|(name, value)| {
+            value.is_sensitive() || is_credential(name.as_str()) || name == COOKIE
+        });
         found.map(|(name, _)| name)
     }
 
@@ -72,7 +73,7 @@ fn read_header(
 }
 
 /// Whether a header's name suggests a credential, as `Authorization` and `X-API-Key` do.
-pub fn is_credential(name: &HeaderName) -> bool {
+pub fn is_credential(name: &str) -> bool {
     let is_credential_word = |word| {
         matches!(
             word,
@@ -100,7 +101,7 @@ pub fn is_credential(name: &HeaderName) -> bool {
                 | "authtoken"
         )
     };
-    name != "idempotency-key" && name.as_str().split(['-', '_']).any(is_credential_word)
+    name != "idempotency-key" && name.split(['-', '_']).any(is_credential_word)
 }
 
 pub(crate) fn editable_list(

@@ -122,7 +122,7 @@ impl Limits {
             streams: section
                 .key(
                     "streams",
-                    "Concurrent requests per connection; quinn frees an eighth at a time.",
+                    "Concurrent requests per connection; see [QUIC](quic.md#bounds).",
                 )
                 .count_or(1..=10_000, default.streams),
             resets_per_minute: section

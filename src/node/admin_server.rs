@@ -122,13 +122,15 @@ impl AdminServer {
             std::future::pending().await
         };
         let Ok(response) = tokio::select! {
-            response = self.routes.clone().call(http::Request::from_parts(head, remote)) => response,
+            response = self.routes.clone().call(head.into_http(remote)) => response,
             never = feed => never,
         };
         if may_change && response.status().is_success() {
             self.peers.sync().await;
         }
-        response.map(|body| Body::new(body.map_err(|_| Failure::OriginAborted)))
+        response
+            .map(|body| Body::new(body.map_err(|_| Failure::OriginAborted)))
+            .into()
     }
 }
 

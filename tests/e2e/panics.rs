@@ -1,8 +1,6 @@
 //! How far the effects of a panic reach. Only a debug build can trigger one on request.
 #![cfg(debug_assertions)]
 
-use http::Method;
-
 use crate::harness::*;
 use crate::recognition::photos::*;
 use crate::recognition::support::*;

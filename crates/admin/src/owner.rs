@@ -6,7 +6,7 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use http::header::{CACHE_CONTROL, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, CACHE_CONTROL, WWW_AUTHENTICATE};
 use http::{HeaderMap, StatusCode};
 use menshen_exchange::headers::bearer_token;
 use menshen_exchange::problem::{Problem, not_found};
@@ -35,7 +35,10 @@ pub fn owner_only(node: NodeHandles, token: Arc<Token>) -> Router {
 
 pub fn check_owner(token: &Token, headers: &HeaderMap) -> Result<(), Problem> {
     let detail = "send the token in admin.token, as \"Authorization: Bearer TOKEN\"";
-    (bearer_token(headers).is_some_and(|offered| token.matches(offered)))
+    let offered = headers
+        .get(AUTHORIZATION)
+        .and_then(|it| bearer_token(it.as_bytes()));
+    (offered.is_some_and(|offered| token.matches(offered)))
         .then_some(())
         .ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail))
 }

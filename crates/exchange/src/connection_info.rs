@@ -1,10 +1,11 @@
 //! The state and network statistics of a client's connection.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::{ClientCertificate, Throughput};
+use crate::{ClientCertificate, Headers, Throughput};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct ConnectionSample {
@@ -21,6 +22,8 @@ pub struct ConnectionInfo {
     pub certificate: Cell<Option<ClientCertificate>>,
     pub has_connection_auth: Cell<bool>,
     pub throughput: Rc<Throughput>,
+    /// The lines that described this client to an origin last time, and the address in them.
+    pub forwarding_headers: RefCell<Option<(IpAddr, Headers)>>,
     /// Returns totals since the connection began, or `None` once it has closed.
     read_stats: Box<dyn Fn() -> Option<ConnectionSample>>,
     next_sample_at: Cell<Option<Instant>>,
@@ -41,6 +44,7 @@ impl ConnectionInfo {
             read_stats: Box::new(read_stats),
             next_sample_at: None.into(),
             last_totals: (0, 0).into(),
+            forwarding_headers: None.into(),
         })
     }
 

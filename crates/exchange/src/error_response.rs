@@ -5,17 +5,18 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
+use http::{HeaderMap, HeaderName, StatusCode, Version};
 use http_body::{Body as HttpBody, Frame};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::headers::{GRPC_STATUS, GrpcKind};
-use crate::{Body, Failure, Problem, Request, Response};
+use crate::headers::names::{
+    ALLOW, CONTENT_LENGTH, CONTENT_TYPE, GRPC_MESSAGE, GRPC_STATUS, PROXY_STATUS, RETRY_AFTER,
+    WWW_AUTHENTICATE,
+};
+use crate::headers::{GrpcKind, Name};
+use crate::{Body, Failure, Headers, Problem, Request, Response};
 
-const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
-const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
-const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+const GRPC_PUSHBACK: Name = Name::from_static("grpc-retry-pushback-ms");
 const ESCAPED_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -44,31 +45,29 @@ impl ErrorFormat {
     ) -> Response {
         let (.., proxy_error) = classify(failure);
         let mut response = match self {
-            Self::Http => extend(failure.into()).into_response(),
+            Self::Http => extend(failure.into()).into_response::<Body>().into(),
             Self::Grpc => {
                 let mut response = Response::default();
-                *response.headers_mut() = grpc_status(failure);
-                let grpc = HeaderValue::from_static("application/grpc");
-                response.headers_mut().insert(CONTENT_TYPE, grpc);
+                *response.headers_mut() = (&grpc_status(failure)).into();
+                response
+                    .headers_mut()
+                    .insert(CONTENT_TYPE, "application/grpc");
                 response
             }
         };
         let details = failure.to_string().replace(['"', '\\'], "'");
         let details = details.replace('µ', "u");
         let text = format!("menshen; error={proxy_error}; details=\"{details}\"");
-        if let Ok(value) = HeaderValue::try_from(text) {
-            response.headers_mut().insert(PROXY_STATUS, value);
-        }
+        response.headers_mut().insert(PROXY_STATUS, text);
         if let Failure::MethodNotAllowed(others) = failure {
-            (response.headers_mut()).extend(others.parse().map(|others| (ALLOW, others)));
+            response.headers_mut().insert(ALLOW, others);
         }
         if let Failure::InvalidApiKey(_) = failure {
-            let challenge = HeaderValue::from_static("Bearer");
-            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+            response.headers_mut().insert(WWW_AUTHENTICATE, "Bearer");
         }
         if let Failure::RateLimited { retry_after, .. } = failure {
             let seconds = retry_after.as_micros().div_ceil(1_000_000) as u64;
-            response.headers_mut().insert(RETRY_AFTER, seconds.into());
+            response.headers_mut().insert(RETRY_AFTER, seconds);
         }
         response
     }
@@ -102,7 +101,7 @@ impl From<&Failure> for Problem {
     }
 }
 
-fn is_grpc(headers: &HeaderMap) -> bool {
+fn is_grpc(headers: &Headers) -> bool {
     GrpcKind::from_headers(headers) == Some(GrpcKind::Native)
 }
 
@@ -164,19 +163,19 @@ fn grpc_status(failure: &Failure) -> HeaderMap {
     let mut fields = grpc_status_headers(status, &failure.to_string());
     if let RateLimited { retry_after, .. } = failure {
         let millis = retry_after.as_micros().div_ceil(1000) as u64;
-        fields.insert(GRPC_PUSHBACK, millis.into());
+        fields.insert(HeaderName::from(GRPC_PUSHBACK), millis.into());
     }
     fields
 }
 
 /// A gRPC status, for trailers or for a trailers-only response.
 pub fn grpc_status_headers(status: u16, message: &str) -> HeaderMap {
-    let mut fields = HeaderMap::from_iter([(GRPC_STATUS, status.into())]);
-    let message = utf8_percent_encode(message, ESCAPED_IN_GRPC_MESSAGE).to_string();
-    if let Ok(message) = HeaderValue::try_from(message) {
-        fields.insert(GRPC_MESSAGE, message);
-    }
-    fields
+    let mut fields = Headers::from_iter([(GRPC_STATUS, u64::from(status))]);
+    fields.insert(
+        GRPC_MESSAGE,
+        utf8_percent_encode(message, ESCAPED_IN_GRPC_MESSAGE).to_string(),
+    );
+    (&fields).into()
 }
 
 struct GrpcErrorTrailers(Body);

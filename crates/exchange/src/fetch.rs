@@ -1,6 +1,7 @@
 //! How one stage of the request path asks the next for a response.
 
-use std::sync::Arc;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use futures_util::future::LocalBoxFuture;
 
@@ -8,20 +9,43 @@ use crate::{Body, Caller, Failure, Request, Response};
 
 pub trait Fetch {
     /// Dropping the future, or the response's body, cancels the exchange.
-    fn fetch<'a>(
-        &'a self,
-        request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>>;
+    fn fetch<'a>(&'a self, request: Request, caller: &'a Caller) -> Fetching<'a>;
+}
+
+/// A stage's response. One that is at hand, as a cache hit is, needs no allocation.
+pub enum Fetching<'a> {
+    Ready(Option<Response>),
+    Waiting(LocalBoxFuture<'a, Result<Response, Failure>>),
+}
+
+impl<'a> Fetching<'a> {
+    pub fn ready(response: Response) -> Self {
+        Self::Ready(Some(response))
+    }
+
+    #[inline]
+    pub fn new(future: impl Future<Output = Result<Response, Failure>> + 'a) -> Self {
+        Self::Waiting(Box::pin(future))
+    }
+}
+
+impl Future for Fetching<'_> {
+    type Output = Result<Response, Failure>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.get_mut() {
+            Self::Ready(response) => response
+                .take()
+                .map_or(Poll::Pending, |it| Poll::Ready(Ok(it))),
+            Self::Waiting(future) => future.as_mut().poll(cx),
+        }
+    }
 }
 
 /// A request extension that forces the request to the route's origin with this index.
 #[derive(Clone)]
 pub struct PinnedOrigin(pub usize);
-
-/// A response extension on a 200 whose body is cached, or is being cached.
-#[derive(Clone)]
-pub struct RenditionCache(pub Arc<dyn Renditions>);
 
 /// Bodies derived from one cached object, such as compressed copies, which are stored with it.
 pub trait Renditions: Send + Sync {

@@ -128,9 +128,7 @@ impl Caller {
     }
 
     pub fn send_continue(&self) {
-        let mut head = Head::default();
-        *head.status_mut() = StatusCode::CONTINUE;
-        self.send_interim(head);
+        self.send_interim(Head::new(StatusCode::CONTINUE));
     }
 
     /// Prepares a request for a local service: sends `100 Continue` if needed, and times the body.

@@ -10,7 +10,9 @@ mod fetch;
 mod handler;
 pub mod headers;
 pub mod local_service;
+mod message;
 mod phase_timings;
+mod priority;
 pub mod problem;
 mod request_context;
 mod sink;
@@ -23,18 +25,15 @@ pub use connection_info::{ConnectionInfo, ConnectionSample};
 pub use content_length::ContentLength;
 pub use error::Failure;
 pub use error_response::{ErrorFormat, grpc_status_headers};
-pub use fetch::{Fetch, PinnedOrigin, RenditionCache, Renditions};
+pub use fetch::{Fetch, Fetching, PinnedOrigin, Renditions};
 pub use handler::{Caller, ClientCertificate, Handler};
+pub use headers::Headers;
+pub use message::{Head, Request, RequestHead, Response};
 pub use phase_timings::{Phase, PhaseTimings};
+pub use priority::Priority;
 pub use problem::Problem;
 pub use request_context::{CacheOutcome, GateDecision, RequestContext};
 pub use sink::{Closed, Flushed, SendError, Sink, send_body};
 pub use throughput::Throughput;
 pub use timeouts::{BodyTimeout, Timer};
 pub use trace::{TraceContext, TraceId};
-
-/// After normalisation, the URI holds only the path and query, and `Host` holds the authority.
-pub type Request = http::Request<Body>;
-pub type Response = http::Response<Body>;
-/// A response without its body.
-pub type Head = http::Response<()>;

@@ -4,11 +4,10 @@
 use std::time::Instant;
 
 use futures_util::future::LocalBoxFuture;
-use http::HeaderMap;
 use menshen_runtime::timings::Span;
 use proxy_config::Limits;
 
-use crate::{Caller, ErrorFormat, Failure, Request, RequestContext, Response};
+use crate::{Caller, ErrorFormat, Failure, Headers, Request, RequestContext, Response};
 
 /// The gRPC service's name. A gRPC client cannot prefix its paths, so the router needs it.
 pub const SERVICE: &str = "menshen.gate.v1.Gate";
@@ -50,7 +49,7 @@ pub trait LocalService {
     /// Whose limits and usage the request counts against.
     fn principal(&self, request: &Request) -> Option<Principal>;
 
-    fn client_timings(&self, headers: &HeaderMap, arrived: Instant) -> ClientTimings;
+    fn client_timings(&self, headers: &Headers, arrived: Instant) -> ClientTimings;
 
     /// Renders a rate-limit rejection in the service's own format.
     fn rate_limited(

@@ -52,10 +52,11 @@ impl From<Closed> for SendError {
     }
 }
 
+/// Without `body_timeout`, the sink or the caller must notice a peer that stops reading.
 pub fn send_body(
     sink: &mut impl Sink,
     mut body: Body,
-    mut body_timeout: BodyTimeout,
+    mut body_timeout: Option<BodyTimeout>,
 ) -> impl Future<Output = Result<(), SendError>> + Unpin {
     let (mut data, mut ended) = (Bytes::new(), false);
     poll_fn(move |cx| {
@@ -68,7 +69,9 @@ pub fn send_body(
                 {
                     break;
                 }
-                body_timeout.progress(before - data.len());
+                body_timeout
+                    .iter_mut()
+                    .for_each(|it| it.progress(before - data.len()));
                 continue;
             }
             if !ended && let Poll::Ready(frame) = Pin::new(&mut body).poll_frame(cx) {
@@ -83,7 +86,7 @@ pub fn send_body(
                             last.and_then(|frame| frame.ok()?.err()?.into_trailers().ok());
                         trailers
                             .iter_mut()
-                            .for_each(crate::headers::remove_hop_by_hop);
+                            .for_each(crate::headers::remove_hop_by_hop_trailers);
                         sink.end(trailers)?;
                         (body, ended) = (Body::empty(), true);
                     }
@@ -93,15 +96,16 @@ pub fn send_body(
             let Poll::Ready(flushed) = sink.poll_flush(cx)? else {
                 break;
             };
-            body_timeout.progress(0);
+            body_timeout.iter_mut().for_each(|it| it.progress(0));
             match flushed {
                 Flushed::Partial => {}
                 Flushed::All if ended => return Poll::Ready(Ok(())),
                 Flushed::All => return sink.poll_closed(cx).map(|()| Err(SendError::Cancelled)),
             }
         }
-        body_timeout
-            .poll_expired(cx)
-            .map(|()| Err(SendError::TimedOut))
+        let expired = body_timeout
+            .as_mut()
+            .map_or(Poll::Pending, |it| it.poll_expired(cx));
+        expired.map(|()| Err(SendError::TimedOut))
     })
 }

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use crate::Headers;
+use crate::headers::Value;
+use crate::headers::names::{TRACEPARENT, TRACESTATE};
 
-static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
-static TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 const SAMPLED: u8 = 1;
 
 /// A client may choose the id, so it is neither trustworthy nor unique.
@@ -44,11 +44,9 @@ impl TraceContext {
     };
 
     /// Joins the request's trace, or starts one. `sample` is the fraction of new traces to sample.
-    pub fn from_headers(headers: &HeaderMap, sample: f64) -> Self {
+    pub fn from_headers(headers: &Headers, sample: f64) -> Self {
         let span = fastrand::u64(..) | 1;
-        // A linear search is cheaper than hashing a non-standard header name.
-        let field = headers.iter().find(|(name, _)| **name == TRACEPARENT);
-        let joined = field.and_then(|(_, value)| parse(value));
+        let joined = headers.get(TRACEPARENT).and_then(parse);
         let (id, parent, flags) = joined.unwrap_or_else(|| {
             let random = fastrand::u64(..);
             let id = TraceId(u128::from(span.rotate_left(32)) << 64 | u128::from(random));
@@ -81,23 +79,28 @@ impl TraceContext {
     }
 
     /// Makes this hop the parent of the next one.
-    pub fn propagate(self, headers: &mut HeaderMap) {
-        if self.parent == 0 && headers.keys().any(|name| name == TRACESTATE) {
-            headers.remove(&TRACESTATE);
+    pub fn propagate(self, headers: &mut Headers) {
+        if self.parent == 0 {
+            headers.remove(TRACESTATE);
         }
         let mut text = *b"00-00000000000000000000000000000000-0000000000000000-00";
-        let _ = hex::encode_to_slice(self.id.to_bytes(), &mut text[3..35]);
-        let _ = hex::encode_to_slice(self.span.to_be_bytes(), &mut text[36..52]);
-        let _ = hex::encode_to_slice([self.flags], &mut text[53..]);
-        if let Ok(value) = HeaderValue::from_bytes(&text) {
-            headers.insert(&TRACEPARENT, value);
-        }
+        text[3..35].copy_from_slice(&to_hex::<32>(&self.id.to_bytes()));
+        text[36..52].copy_from_slice(&to_hex::<16>(&self.span.to_be_bytes()));
+        text[53..].copy_from_slice(&to_hex::<2>(&[self.flags]));
+        headers.insert(TRACEPARENT, &text[..]);
     }
 }
 
+/// Of fixed length, so that it is vectorised.
+#[inline]
+fn to_hex<const DIGITS: usize>(bytes: &[u8]) -> [u8; DIGITS] {
+    let nibbles: [u8; DIGITS] = std::array::from_fn(|at| bytes[at / 2] >> (4 - at % 2 * 4) & 0xf);
+    nibbles.map(|it| it + if it < 10 { b'0' } else { b'a' - 10 })
+}
+
 /// The trace id, span and flags of a valid `traceparent` (§3.2).
-fn parse(traceparent: &HeaderValue) -> Option<(TraceId, u64, u8)> {
-    let mut parts = traceparent.to_str().ok()?.split('-');
+fn parse(traceparent: Value<'_>) -> Option<(TraceId, u64, u8)> {
+    let mut parts = traceparent.to_str()?.split('-');
     let mut next = |digits| hex_number(parts.next()?, digits);
     let (version, id, span, flags) = (next(2)?, next(32)?, next(16)?, next(2)?);
     let known_form = version != 0xff && (version != 0 || parts.next().is_none());
@@ -137,8 +140,8 @@ mod tests {
 
     const ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
-    fn headers(traceparent: &str) -> HeaderMap {
-        HeaderMap::from_iter([(TRACEPARENT.clone(), traceparent.parse().unwrap())])
+    fn headers(traceparent: &str) -> Headers {
+        Headers::from_iter([(TRACEPARENT, traceparent)])
     }
 
     #[test]
@@ -176,7 +179,7 @@ mod tests {
     fn new_traces_are_sampled_at_the_given_share() {
         fastrand::seed(1);
         let sampled = |share| {
-            let new = (0..1000).map(|_| TraceContext::from_headers(&HeaderMap::new(), share));
+            let new = (0..1000).map(|_| TraceContext::from_headers(&Headers::new(), share));
             new.filter(|context| context.is_sampled()).count()
         };
         assert_eq!((sampled(0.0), sampled(1.0)), (0, 1000));

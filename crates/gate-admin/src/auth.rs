@@ -41,7 +41,7 @@ impl RoutePolicy {
 }
 
 pub async fn authenticate(State(admin): AdminState, mut request: Request, next: Next) -> Response {
-    let proof = CallerCredential::from_request(&request);
+    let proof = CallerCredential::from_http(&request);
     let by = match (proof, csrf::session_key(&request)) {
         (CallerCredential::None, Some(key)) => match csrf::check_same_origin(&request) {
             Ok(()) => session_grant(&admin, key).await,
@@ -121,7 +121,7 @@ pub fn authorise_metrics(auth: &Authenticator, request: &Request) -> Result<(), 
     {
         return Ok(());
     }
-    let by = require_staff(auth.authenticate(CallerCredential::from_request(request)))?;
+    let by = require_staff(auth.authenticate(CallerCredential::from_http(request)))?;
     let may = matches!(
         by.role,
         Role::Owner | Role::Operator | Role::Auditor | Role::Monitor

@@ -43,7 +43,7 @@ pub async fn follow(
 ) -> Result<Response, Problem> {
     let response = admin
         .feed
-        .subscribe(&uri, &headers, Caller::Staff(by.clone()))
+        .subscribe(&uri, &(&headers).into(), Caller::Staff(by.clone()))
         .await?;
     admin.audit_read(&by, "events.follow").await?;
     Ok(response.map(|events| Body::from_stream(events.map(Ok::<_, Infallible>))))

@@ -115,7 +115,7 @@ pub async fn link(
     Extension(by): CallerGrant,
     request: Request,
 ) -> Result<(StatusCode, Json<SignInLink>), Problem> {
-    if let CallerCredential::None = CallerCredential::from_request(&request) {
+    if let CallerCredential::None = CallerCredential::from_http(&request) {
         return Err(forbidden("a session cannot renew itself; send the token"));
     }
     let issued = admin

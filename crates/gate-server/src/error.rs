@@ -1,9 +1,9 @@
 //! The errors that end a gate's request without a recorded decision, and their responses.
 
-use http::header::ALLOW;
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 use menshen_access::{Fingerprint, Reason, Region};
-use menshen_exchange::{Failure, Problem, Response, TraceId};
+use menshen_exchange::headers::names::ALLOW;
+use menshen_exchange::{Body, Failure, Problem, Response, TraceId};
 use menshen_people::image_problem;
 use menshen_recognition::{BadImage, NoModels, RecognizeError};
 use menshen_runtime::thread_pool::PoolError;
@@ -122,12 +122,12 @@ impl GateError {
 
     pub fn into_response(self, trace_id: TraceId) -> Response {
         let allowed = match self {
-            Self::Unauthorized(cause) => return cause.into_response(),
-            Self::MethodNotAllowed(allowed) => Some(HeaderValue::from_static(allowed)),
+            Self::Unauthorized(cause) => return cause.into_response::<Body>().into(),
+            Self::MethodNotAllowed(allowed) => Some(allowed),
             _ => None,
         };
         let problem = self.into_problem().with("trace_id", trace_id.to_string());
-        let mut response: Response = problem.into_response();
+        let mut response = Response::from(problem.into_response::<Body>());
         response
             .headers_mut()
             .extend(allowed.map(|allowed| (ALLOW, allowed)));

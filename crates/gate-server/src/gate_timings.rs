@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use http::header::DATE;
-use http::{HeaderMap, HeaderName};
-use menshen_exchange::headers::list_items;
+use menshen_exchange::Headers;
+use menshen_exchange::headers::names::DATE;
+use menshen_exchange::headers::{Name, list_items};
 use menshen_runtime::timings::{Span, Stage};
 
-const GATE_TIMING: HeaderName = HeaderName::from_static("gate-timing");
+const GATE_TIMING: Name = Name::from_static("gate-timing");
 const STAGES: [(&str, Stage); 4] = [
     ("decode", Stage::GateDecode),
     ("detect", Stage::GateDetect),
@@ -18,7 +18,7 @@ const MAX_STAGE_MS: f64 = 60_000.0;
 
 /// The stages are placed back to back, ending at the request's arrival, since the gate's clock may
 /// differ from ours. Malformed values are ignored: they must not keep a door shut.
-pub fn stages(headers: &HeaderMap, arrived: Instant) -> Vec<Span> {
+pub fn stages(headers: &Headers, arrived: Instant) -> Vec<Span> {
     let duration = |name: &str| {
         let millis = list_items(headers, GATE_TIMING).find_map(|item| {
             let mut parts = str::from_utf8(item).ok()?.split(';').map(str::trim);
@@ -42,8 +42,8 @@ pub fn stages(headers: &HeaderMap, arrived: Instant) -> Vec<Span> {
 }
 
 /// How many seconds the gate's clock is ahead.
-pub fn clock_skew(headers: &HeaderMap, now: SystemTime) -> Option<i64> {
-    let theirs = httpdate::parse_http_date(headers.get(DATE)?.to_str().ok()?).ok()?;
+pub fn clock_skew(headers: &Headers, now: SystemTime) -> Option<i64> {
+    let theirs = httpdate::parse_http_date(headers.get(DATE)?.to_str()?).ok()?;
     Some(match theirs.duration_since(now) {
         Ok(ahead) => ahead.as_secs() as i64 + 1,
         Err(behind) => -(behind.duration().as_secs() as i64),
@@ -58,7 +58,7 @@ mod tests {
     fn only_known_stages_with_a_sane_duration_are_taken() {
         let timing =
             "encode; desc=x; dur=2.5, decode;dur=NaN, detect;dur=4, quality;dur=-1, queue;dur=9";
-        let headers = HeaderMap::from_iter([(GATE_TIMING, timing.parse().unwrap())]);
+        let headers = Headers::from_iter([(GATE_TIMING, timing)]);
         let arrived = Instant::now();
 
         let found = stages(&headers, arrived).into_iter();

@@ -25,10 +25,11 @@ pub use dispatcher::{
 };
 use error::GateError;
 pub use feed::Feed;
-use http::header::CACHE_CONTROL;
-use http::{HeaderMap, HeaderValue, Method};
+use http::Method;
 use menshen_access::Gate;
-use menshen_exchange::{Body, GateDecision, Request, RequestContext, Response, TraceId};
+use menshen_exchange::headers::Name;
+use menshen_exchange::headers::names::CACHE_CONTROL;
+use menshen_exchange::{Body, GateDecision, Headers, Request, RequestContext, Response, TraceId};
 use menshen_runtime::memory_budget::Reservation;
 use menshen_runtime::timings::Timings;
 pub use recognize::openapi_document;
@@ -177,7 +178,7 @@ impl GateApi {
             (Some("events"), &Method::GET) => {
                 let caller = auth.authenticate_subscriber(request.uri(), credential)?;
                 let events = feed.subscribe(request.uri(), request.headers(), caller);
-                Ok(events.await?.map(Body::stream))
+                Ok(events.await?.map(Body::stream).into())
             }
             (Some("tickets"), &Method::POST) => {
                 let caller = auth.authenticate(credential)?;
@@ -224,11 +225,12 @@ fn endpoint<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
     }
 }
 
-fn add_common_headers(headers: &mut HeaderMap, timings: &Timings) {
-    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    if let Ok(value) = HeaderValue::try_from(timings.to_string()) {
-        headers.insert("server-timing", value);
-    }
+fn add_common_headers(headers: &mut Headers, timings: &Timings) {
+    headers.insert(CACHE_CONTROL, "no-store");
+    headers.insert(
+        const { Name::from_static("server-timing") },
+        timings.to_string(),
+    );
 }
 
 #[cfg(test)]

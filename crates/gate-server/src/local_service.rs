@@ -3,11 +3,10 @@
 use std::time::{Instant, SystemTime};
 
 use futures_util::future::LocalBoxFuture;
-use http::HeaderMap;
 use menshen_access::{ANONYMOUS_PHONE_ID, PHONE_PREFIX};
 use menshen_exchange::local_service::{ClientTimings, LocalService, Principal};
 use menshen_exchange::{
-    BodyTimeout, Caller, ErrorFormat, Failure, Request, RequestContext, Response,
+    BodyTimeout, Caller, ErrorFormat, Failure, Headers, Request, RequestContext, Response,
 };
 use proxy_config::Limits;
 
@@ -49,7 +48,7 @@ impl LocalService for GateApi {
         })
     }
 
-    fn client_timings(&self, headers: &HeaderMap, arrived: Instant) -> ClientTimings {
+    fn client_timings(&self, headers: &Headers, arrived: Instant) -> ClientTimings {
         ClientTimings {
             spans: gate_timings::stages(headers, arrived),
             skew_seconds: gate_timings::clock_skew(headers, SystemTime::now()),

@@ -1,10 +1,10 @@
 //! `POST recognize`: parses an HTTP request into an [`AttemptRequest`].
 
 use bytes::Bytes;
-use http::HeaderMap;
-use http::header::CONTENT_TYPE;
 use menshen_access::Gate;
-use menshen_exchange::{CollectError, Request, TraceId, collect};
+use menshen_exchange::headers::Name;
+use menshen_exchange::headers::names::CONTENT_TYPE;
+use menshen_exchange::{CollectError, Headers, Request, TraceId, collect};
 use menshen_recognition::BadImage;
 use menshen_runtime::memory_budget::Reservation;
 
@@ -46,7 +46,7 @@ pub async fn read(
     let (head, body) = request.into_parts();
     let idempotency_key = idempotency_key(&head.headers)?;
     let kind = head.headers.get(CONTENT_TYPE);
-    let kind = kind.and_then(|kind| kind.to_str().ok()).map(str::to_owned);
+    let kind = kind.and_then(|kind| kind.to_str()).map(str::to_owned);
     let limit = match kind.as_ref().is_some_and(|kind| kind.starts_with("image/")) {
         true => dispatcher.image_limit().bytes,
         false => dispatcher.image_limit().for_attempt().bytes,
@@ -92,8 +92,8 @@ pub async fn read(
     Ok((attempt_request, memory))
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<Bytes>, GateError> {
-    let mut keys = headers.get_all("idempotency-key").iter();
+fn idempotency_key(headers: &Headers) -> Result<Option<Bytes>, GateError> {
+    let mut keys = headers.get_all(const { Name::from_static("idempotency-key") });
     match (keys.next(), keys.next()) {
         (key, None) => Ok(key.map(|key| Bytes::copy_from_slice(key.as_bytes()))),
         _ => Err(GateError::BadRequest("send one Idempotency-Key".to_owned())),

@@ -1,10 +1,10 @@
 //! A decision as JSON: for the gate that asked, and with more fields for subscribers.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 use jiff::Timestamp;
 use menshen_access::{CredentialKind, Decision, Direction, GateId, Purpose, Ran, Reason, ZoneId};
+use menshen_exchange::headers::names::{CONTENT_TYPE, RETRY_AFTER};
 use menshen_exchange::{Response, TraceId};
 use menshen_gate_protocol::hint;
 use menshen_store::{Event, Identity, local_time};
@@ -108,7 +108,7 @@ impl Answer {
             Reason::Queued => *response.status_mut() = StatusCode::ACCEPTED,
             Reason::Overloaded | Reason::Deadline | Reason::Unavailable => {
                 *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-                response.headers_mut().insert(RETRY_AFTER, 1.into());
+                response.headers_mut().insert(RETRY_AFTER, 1);
             }
             _ => {}
         }
@@ -139,8 +139,9 @@ impl PublishedEvent {
 
 pub fn json_response(value: &impl Serialize) -> Response {
     let mut response = Response::new(Bytes::from(json(value)).into());
-    let kind = HeaderValue::from_static("application/json");
-    response.headers_mut().insert(CONTENT_TYPE, kind);
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, "application/json");
     response
 }
 

@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 use std::time::Instant;
 
-use http::header::HOST;
-use http::{HeaderValue, Method, StatusCode, Version};
+use http::{Method, StatusCode, Version};
+use menshen_exchange::headers::Value;
+use menshen_exchange::headers::names::HOST;
 use menshen_exchange::{
     CacheOutcome, Caller, ConnectionSample, PhaseTimings, Request, TraceContext,
 };
@@ -124,10 +125,7 @@ impl Record {
     pub fn new(request: &Request, caller: &Caller, site: &'static Subject) -> Self {
         let host = match request.uri().authority() {
             Some(authority) => authority.as_str().as_bytes(),
-            None => request
-                .headers()
-                .get(HOST)
-                .map_or(&[][..], HeaderValue::as_bytes),
+            None => request.headers().get(HOST).map_or(&[][..], Value::as_bytes),
         };
         let path = request.uri().path().as_bytes();
         let mut target = SmallVec::from_slice(if host.len() > MAX_HOST { &[] } else { host });

@@ -2,15 +2,20 @@
 
 pub mod bind;
 pub mod dscp;
+pub mod field_compression;
+mod flush_delay;
 pub mod h3_client;
 pub mod happy_eyeballs;
+pub mod http1;
 pub mod http2;
 pub mod http3;
 pub mod proxy_protocol;
 pub mod quic;
-pub mod read_buffer;
+mod read_buffer;
+mod request_target;
 pub mod steering;
 pub mod tcp;
 pub mod tls;
-pub mod tunnel;
 pub mod uplink;
+mod write_buffer;
+mod write_order;

@@ -15,7 +15,7 @@ use menshen_exchange::{BodyTimeout, ClientCertificate, ConnectionInfo, Throughpu
 use menshen_runtime::platform;
 use proxy_config::Limits;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::proxy_protocol;
@@ -56,11 +56,24 @@ pub fn poll_write(
     }
 }
 
+/// Closes a connection after discarding what the peer still sends, for a short time. Closing with
+/// unread bytes sends a reset, which can destroy our last response (RFC 9112 §9.6).
+pub async fn close_gently(mut io: Io) {
+    const LINGER: Duration = Duration::from_secs(2);
+    if io.shutdown().await.is_ok() {
+        let _ =
+            tokio::time::timeout(LINGER, tokio::io::copy(&mut io, &mut tokio::io::sink())).await;
+    }
+}
+
 /// A client's connection. A write that stays blocked for too long fails.
 pub struct ClientSocket {
     stream: TcpStream,
     unread: Bytes,
     control: Rc<SocketControl>,
+    /// The limits that the kernel has been given.
+    unsent_limit: u32,
+    user_timeout: Duration,
 }
 
 /// Gives access to the socket underneath TLS and HTTP.
@@ -69,6 +82,8 @@ pub struct SocketControl {
     pub throughput: Rc<Throughput>,
     /// Close with a reset, for a client that would take a plain close as the body's end.
     pub reset_on_close: Cell<bool>,
+    /// Several responses share the connection, so the kernel should queue as little as will do.
+    pub(crate) is_multiplexing: Cell<bool>,
     /// `None` once it is closed, since the descriptor may then be reused.
     descriptor: Cell<Option<RawFd>>,
     pub certificate: Cell<Option<ClientCertificate>>,
@@ -99,16 +114,16 @@ impl ClientSocket {
             - 1;
         set_options(&stream, limits.keep_alive, max_probes)?;
         // Keep-alive pauses while data is unacknowledged, so that case needs its own timeout.
-        let user_timeout = limits.client_outage_timeout().max(limits.write_timeout);
-        platform::set_tcp_limits(
-            &SockRef::from(&stream),
-            NOTSENT_LOWAT,
-            user_timeout.min(Duration::from_secs(86_400)),
-        )?;
+        let user_timeout = limits
+            .client_outage_timeout()
+            .max(limits.write_timeout)
+            .min(Duration::from_secs(86_400));
+        platform::set_tcp_limits(&SockRef::from(&stream), NOTSENT_LOWAT, user_timeout)?;
         let control = Rc::new(SocketControl {
             body_timeout: BodyTimeout::new(limits.write_timeout).into(),
             throughput: Rc::default(),
             reset_on_close: false.into(),
+            is_multiplexing: false.into(),
             certificate: None.into(),
             descriptor: Some(stream.as_raw_fd()).into(),
         });
@@ -117,9 +132,23 @@ impl ClientSocket {
                 stream,
                 unread: Bytes::new(),
                 control: control.clone(),
+                unsent_limit: NOTSENT_LOWAT,
+                user_timeout,
             },
             control,
         ))
+    }
+
+    /// What the kernel has queued cannot be overtaken by a more urgent response.
+    fn fit_unsent_limit(&mut self) -> io::Result<()> {
+        let limit = match self.control.is_multiplexing.get() {
+            true => NOTSENT_LOWAT.min(self.control.throughput.chunk_size() as u32),
+            false => NOTSENT_LOWAT,
+        };
+        if std::mem::replace(&mut self.unsent_limit, limit) != limit {
+            platform::set_tcp_limits(&SockRef::from(&self.stream), limit, self.user_timeout)?;
+        }
+        Ok(())
     }
 
     /// Peeks at just enough bytes to decide. They are not consumed.
@@ -193,6 +222,9 @@ impl AsyncWrite for ClientSocket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if bufs.iter().map(|it| it.len()).sum::<usize>() >= Throughput::MIN_CHUNK {
+            self.fit_unsent_limit()?;
+        }
         let written = poll_write(&mut self.stream, cx, bufs)?;
         let mut body_timeout = self.control.body_timeout.borrow_mut();
         let Poll::Ready(written) = written else {

@@ -14,8 +14,7 @@ use crate::auth::{ApiKeys, Authenticator, ForwardAuthenticator, Revocations, Val
 use crate::cache::{Cache, Invalidation, Storage, WorkerCache};
 use crate::direct_response::PreparedResponse;
 use crate::encoding::{CodecPool, CompressionMetrics, Encoding};
-use crate::forwarding;
-use crate::forwarding::{AddForwardedHeaders, LoopToken};
+use crate::forwarding::{AddForwardedHeaders, ForgedHeaders, LoopToken};
 use crate::limit::{LimitPlan, Limiters, Rule};
 use crate::meter::{Account, Meter, OriginMeter};
 use crate::pipeline::{Pipeline, PipelineHandle, Route, Site, Target};
@@ -158,7 +157,7 @@ impl WorkerState {
             local: self.local.clone(),
             config: config.clone(),
             tls_port: builder.tls_port,
-            identity_headers: forwarding::identity_headers(config),
+            forged_headers: ForgedHeaders::new(config),
         })
     }
 
@@ -187,7 +186,7 @@ impl WorkerState {
                 let name = auth_upstream_name(site, route);
                 Authenticator::Forward(Box::new(ForwardAuthenticator {
                     loop_token: LoopToken::new(&builder.identity, &name),
-                    server: Box::new(self.upstreams.build(&builder.registry, name, &auth.server)),
+                    server: self.upstreams.build(&builder.registry, name, &auth.server),
                     settings: (**auth).clone(),
                     log: Default::default(),
                 }))

@@ -1,18 +1,22 @@
 //! Adds the CORS headers that tell browsers which pages may call a route (Fetch standard, §3.3).
 
-use http::header::*;
-use http::{Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use menshen_exchange::headers::list_contains;
-use menshen_exchange::{Request, Response};
+use menshen_exchange::headers::names::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
+    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
+    ACCESS_CONTROL_REQUEST_HEADERS, ORIGIN, VARY,
+};
+use menshen_exchange::{Headers, Request, Response};
 use proxy_config::Cors;
 
 /// The value of `Access-Control-Allow-Origin`, if the calling page is allowed.
-pub fn allowed_origin(cors: &Cors, request: &HeaderMap) -> Option<HeaderValue> {
+pub fn allowed_origin(cors: &Cors, request: &Headers) -> Option<HeaderValue> {
     match request.get(ORIGIN) {
         _ if cors.allows_any_origin() => Some(HeaderValue::from_static("*")),
         page => page
-            .filter(|page| cors.origins.iter().any(|it| it == *page))
-            .cloned(),
+            .filter(|page| cors.origins.iter().any(|it| *page == it))
+            .map(HeaderValue::from),
     }
 }
 
@@ -25,7 +29,7 @@ pub fn preflight(cors: &Cors, request: &Request, requested_method: Method) -> Re
         request
             .headers()
             .get(ACCESS_CONTROL_REQUEST_HEADERS)
-            .cloned()
+            .map(HeaderValue::from)
     };
     let varies = "access-control-request-method, access-control-request-headers";
     let fields = [
@@ -48,10 +52,10 @@ pub fn preflight(cors: &Cors, request: &Request, requested_method: Method) -> Re
 pub fn apply_response_headers(
     cors: &Cors,
     allowed_origin: Option<HeaderValue>,
-    response: &mut HeaderMap,
+    response: &mut Headers,
 ) {
     if !cors.allows_any_origin() && !list_contains(response, VARY, "origin") {
-        response.append(VARY, HeaderValue::from_static("origin"));
+        response.append(VARY, "origin");
     }
     let is_allowed = allowed_origin.is_some();
     for (name, value) in [
@@ -65,10 +69,8 @@ pub fn apply_response_headers(
         ),
         (ACCESS_CONTROL_ALLOW_ORIGIN, allowed_origin),
     ] {
-        match value {
-            Some(value) => response.insert(name, value),
-            None => response.remove(name),
-        };
+        response.remove(name);
+        response.extend(value.map(|value| (name, value)));
     }
 }
 

@@ -1,11 +1,11 @@
 //! Responses that need no origin: redirects and fixed replies.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HOST, LOCATION};
 use http::uri::Authority;
 use http::{HeaderValue, StatusCode};
 use ipnet::IpNet;
-use menshen_exchange::headers::{FORWARDED_PROTO, list_items};
+use menshen_exchange::headers::list_items;
+use menshen_exchange::headers::names::{CONTENT_TYPE, HOST, LOCATION, X_FORWARDED_PROTO};
 use menshen_exchange::{Caller, Failure, Request, Response};
 use proxy_config::{FixedResponse, Redirect};
 
@@ -23,7 +23,7 @@ pub fn redirect(to: &Redirect, prefix: &str, request: &Request) -> Result<Respon
 
 /// Whether the client itself used TLS, to us or to a trusted proxy.
 pub fn is_secure(request: &Request, caller: &Caller, trusted: &[IpNet]) -> bool {
-    let forwarded_proto = || list_items(request.headers(), FORWARDED_PROTO.clone()).next();
+    let forwarded_proto = || list_items(request.headers(), X_FORWARDED_PROTO).next();
     caller.tls
         || trusted
             .iter()
@@ -66,7 +66,7 @@ impl PreparedResponse {
     pub fn response(&self) -> Response {
         let mut response = Response::new(self.1.clone().into());
         *response.status_mut() = self.0.status;
-        (response.headers_mut()).insert(CONTENT_TYPE, self.0.content_type.clone());
+        (response.headers_mut()).insert(CONTENT_TYPE, &self.0.content_type);
         response
     }
 }

@@ -10,11 +10,10 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
-use http::header::{HOST, LOCATION, UPGRADE};
 use http::{HeaderName, HeaderValue, Uri, Version};
+use menshen_exchange::headers::names::{HOST, LOCATION, UPGRADE};
 use menshen_exchange::headers::{GrpcKind, grpc_timeout, list_contains};
-use menshen_exchange::{Caller, Failure, Fetch, Problem, Request, Response};
+use menshen_exchange::{Caller, Failure, Fetch, Fetching, Problem, Request, Response};
 use proxy_config::{
     AddressRules, Auth, CacheRules, HostMap, LimitKind, QueueOrder, Route, Service, Upstream,
 };
@@ -185,7 +184,7 @@ impl ProxyBuilder {
             &mut request,
             caller,
             trusted,
-            &forwarding::identity_headers(config),
+            &forwarding::ForgedHeaders::new(config),
         );
         match &route.auth {
             Some(Auth::Keys(keys)) => {
@@ -278,7 +277,7 @@ impl ProxyBuilder {
 
 impl Explanation {
     fn redirect(&mut self, response: Response) {
-        let location = response.headers().get(LOCATION).map(HeaderValue::as_bytes);
+        let location = response.headers().get(LOCATION).map(|it| it.as_bytes());
         self.target = location.map(|it| String::from_utf8_lossy(it).into());
         self.service = Some("redirect");
     }
@@ -310,16 +309,12 @@ struct CacheProbe {
 }
 
 impl Fetch for CacheProbe {
-    fn fetch<'a>(
-        &'a self,
-        request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+    fn fetch<'a>(&'a self, request: Request, caller: &'a Caller) -> Fetching<'a> {
         self.seen.replace(match &self.rules {
             Some(rules) => cache::describe(request, caller, rules),
             None => (request.uri().clone(), None),
         });
-        Box::pin(std::future::pending())
+        Fetching::new(std::future::pending())
     }
 }
 
@@ -343,16 +338,15 @@ impl Question {
                 .map_err(|_| InvalidQuestion::Method(method.clone()))?;
         }
         for (index, line) in self.headers.iter().enumerate() {
-            let added = parse_header(line)
-                .and_then(|(name, value)| request.headers_mut().try_append(name, value).ok());
-            added.ok_or(InvalidQuestion::Header(index + 1))?;
+            let (name, value) = parse_header(line).ok_or(InvalidQuestion::Header(index + 1))?;
+            request.headers_mut().append(&name, value);
         }
         *request.uri_mut() = match url.path_and_query() {
             Some(target) if request.headers().contains_key(HOST) => target.clone().into(),
             _ => url,
         };
         if GrpcKind::from_headers(request.headers()).is_some() {
-            *request.version_mut() = Version::HTTP_2;
+            request.head.version = Version::HTTP_2;
         }
         let client = self.client.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let mut caller = Caller::new((client, 0).into(), tls);

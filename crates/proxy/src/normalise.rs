@@ -1,9 +1,10 @@
 //! Normalises a request to one form for all HTTP versions, and rejects an invalid one.
 
-use http::header::{COOKIE, HOST};
 use http::uri::{Authority, PathAndQuery};
-use http::{HeaderMap, HeaderValue, Method, Uri};
-use menshen_exchange::{Caller, Failure, Request};
+use http::{Method, Uri};
+use menshen_exchange::headers::Value;
+use menshen_exchange::headers::names::{COOKIE, HOST};
+use menshen_exchange::{Caller, Failure, Headers, Request};
 use proxy_config::Limits;
 
 const INVALID_HOST: Failure =
@@ -25,59 +26,52 @@ pub fn request<'a>(
     if caller.early_data.is_some() && (!request.method().is_safe() || caller.websocket) {
         return Err(Failure::TooEarly);
     }
-    let target = std::mem::take(request.uri_mut()).into_parts();
-    resolve_authority(target.authority, request)?;
-    let path = target
-        .path_and_query
-        .ok_or(Failure::Malformed("the request has no path"))?;
-    *request.uri_mut() = origin_form(path, request.method())?;
+    // Nearly every request is in this form already.
+    if request.uri().authority().is_none() && request.uri().path().starts_with('/') {
+        resolve_authority(None, request)?;
+    } else {
+        let target = std::mem::take(request.uri_mut()).into_parts();
+        resolve_authority(target.authority, request)?;
+        let path = target
+            .path_and_query
+            .ok_or(Failure::Malformed("the request has no path"))?;
+        *request.uri_mut() = origin_form(path, request.method())?;
+    }
     check_size(request, limits)?;
     (request.headers().get(HOST).and_then(host_name)).ok_or(INVALID_HOST)
 }
 
 /// HTTP/2 and HTTP/3 may split `Cookie`, and HTTP/1.1 may not (RFC 9113 §8.2.3).
-fn join_cookies(headers: &mut HeaderMap) {
-    let crumbs = headers.get_all(COOKIE);
-    if crumbs.iter().nth(1).is_some() {
-        let crumbs: Vec<_> = crumbs.iter().map(HeaderValue::as_bytes).collect();
-        if let Ok(joined) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..])) {
-            headers.insert(COOKIE, joined);
-        }
+fn join_cookies(headers: &mut Headers) {
+    if headers.get_all(COOKIE).nth(1).is_some() {
+        let joined = Vec::from_iter(headers.get_all(COOKIE).map(Value::as_bytes)).join(&b"; "[..]);
+        headers.insert(COOKIE, &joined[..]);
     }
 }
 
-/// The target's authority wins over `Host` in HTTP/1.1 (RFC 9112 §3.2.2); later versions must
-/// have the two agree (RFC 9113 §8.3.1).
+/// The target's authority wins over `Host` (RFC 9112 §3.2.2).
 fn resolve_authority(
     target_authority: Option<Authority>,
     request: &mut Request,
 ) -> Result<(), Failure> {
-    let mut hosts = request.headers().get_all(HOST).iter();
+    let mut hosts = request.headers().get_all(HOST);
     let (host, None) = (hosts.next(), hosts.next()) else {
         return Err(INVALID_HOST);
     };
     let name = match (&target_authority, host) {
         (None, Some(_)) => return Ok(()),
-        (Some(authority), Some(host))
-            if request.version() > http::Version::HTTP_11
-                && !host
-                    .as_bytes()
-                    .eq_ignore_ascii_case(authority.as_str().as_bytes()) =>
-        {
-            return Err(Failure::Malformed("Host and :authority differ"));
-        }
+
         (Some(authority), _) => authority.as_str(),
         // Only HTTP/1.0 may name no host at all.
         (None, None) if request.version() == http::Version::HTTP_10 => "localhost",
         (None, None) => return Err(INVALID_HOST),
     };
-    let host = HeaderValue::from_str(name).map_err(|_| INVALID_HOST)?;
-    request.headers_mut().insert(HOST, host);
+    request.headers_mut().insert(HOST, name);
     Ok(())
 }
 
 /// This also rejects userinfo, and keeps commas and quotes out of the forwarding headers.
-fn host_name(authority: &HeaderValue) -> Option<&str> {
+fn host_name(authority: Value<'_>) -> Option<&str> {
     let text = authority.as_bytes();
     let is_plain =
         |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~');
@@ -91,7 +85,7 @@ fn host_name(authority: &HeaderValue) -> Option<&str> {
         }
         _ => text.iter().take_while(is_plain).count(),
     };
-    let (name, rest) = authority.to_str().ok()?.split_at(length);
+    let (name, rest) = authority.to_str()?.split_at(length);
     let is_port = match rest.strip_prefix(':') {
         Some(port) => port.is_empty() || !port.starts_with('+') && port.parse::<u16>().is_ok(),
         None => rest.is_empty(),
@@ -121,10 +115,7 @@ fn check_size(request: &Request, limits: &Limits) -> Result<(), Failure> {
         .path_and_query()
         .map_or(0, |path| path.as_str().len());
     let request_line = request.method().as_str().len() + target + "  HTTP/1.1\r\n\r\n".len();
-    let fields = headers
-        .iter()
-        .map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
-    match request_line + fields.sum::<usize>() > limits.head_size {
+    match request_line + headers.http1_length() > limits.head_size {
         true => Err(Failure::HeadTooLarge(limits.head_size)),
         false => Ok(()),
     }
@@ -141,7 +132,7 @@ mod tests {
 
         #[test]
         fn a_host_that_is_accepted_is_read_as_the_http_crate_reads_it(text in r"(a|a|\[|\]|:|:|80|65536|@|,|\+|\[::1\]){0,4}") {
-            if let Some(name) = host_name(&text.parse().unwrap()) {
+            if let Some(name) = host_name(Value::new(text.as_bytes()).unwrap()) {
                 let authority: Authority = text.parse().unwrap();
                 prop_assert_eq!(name, authority.host());
                 prop_assert!(!text.contains(['@', ',', '+']));

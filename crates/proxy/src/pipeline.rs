@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use http::{HeaderName, HeaderValue};
+use http::HeaderValue;
 use menshen_exchange::headers::preflight_method;
 use menshen_exchange::local_service::LocalService;
 use menshen_exchange::{Caller, ErrorFormat, Failure, Fetch, Handler, Request, Response};
@@ -17,7 +17,7 @@ use proxy_config::{AddressRules, Config, HostMap, Redirect};
 use super::auth::RevocationToken;
 use crate::auth::{AuthResult, Authenticator};
 use crate::direct_response::PreparedResponse;
-use crate::forwarding::LoopToken;
+use crate::forwarding::{ForgedHeaders, LoopToken};
 use crate::limit::{Limiter, Permit, RequestSource, client_address};
 use crate::meter::{Account, Meter, RequestMeter};
 use crate::route::SiteRoutes;
@@ -34,7 +34,7 @@ pub struct Pipeline {
     /// `None` in a build without the gate API, where no route can use it.
     pub(super) local: Option<Rc<dyn LocalService>>,
     pub(super) tls_port: Option<u16>,
-    pub(super) identity_headers: Vec<HeaderName>,
+    pub(super) forged_headers: ForgedHeaders,
 }
 
 pub(super) struct Site {
@@ -258,7 +258,7 @@ impl Pipeline {
             request,
             caller,
             &self.config.trusted_proxies,
-            &self.identity_headers,
+            &self.forged_headers,
         );
         Ok(match authenticator.check(request, caller).await? {
             AuthResult::Allow(key, revocation) => ControlFlow::Continue(Authorized {
@@ -285,7 +285,7 @@ impl Pipeline {
                         request,
                         caller,
                         &self.config.trusted_proxies,
-                        &self.identity_headers,
+                        &self.forged_headers,
                     );
                 }
                 let fetching = stages.fetch(std::mem::take(request), caller);
@@ -367,7 +367,7 @@ impl<'a> MatchedRoute<'a> {
             headers.remove(name);
         }
         for (name, value) in &settings.response_headers.set {
-            headers.insert(name, value.clone());
+            headers.insert(name, value);
         }
         match &self.route.target {
             Target::Origins { stream_types, .. } => stream_types,

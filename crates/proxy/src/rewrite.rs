@@ -3,11 +3,10 @@
 
 use std::rc::Rc;
 
-use futures_util::future::LocalBoxFuture;
-use http::header::{HOST, LOCATION};
 use http::{HeaderValue, Uri};
-use menshen_exchange::headers::apply_edits;
-use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
+use menshen_exchange::headers::names::{HOST, LOCATION};
+use menshen_exchange::headers::{Value, apply_edits};
+use menshen_exchange::{Caller, Failure, Fetch, Fetching, Request, Response};
 use proxy_config::{HeaderEdits, Upstream};
 
 use crate::route::{escape_path, replace_prefix};
@@ -41,20 +40,20 @@ impl Rewrite {
         }
         let headers = request.headers_mut();
         apply_edits(headers, &self.headers);
-        let host = headers.get(HOST).cloned();
+        let host = headers.get(HOST).map(HeaderValue::from);
 
         let mut response = self.next.fetch(request, caller).await?;
-        if let Some(location) = response.headers_mut().get_mut(LOCATION)
+        if let Some(location) = response.headers().get(LOCATION)
             && let Some(public) = host.and_then(|host| self.public_location(location, &host))
         {
-            *location = public;
+            response.headers_mut().insert(LOCATION, public);
         }
         Ok(response)
     }
 
     /// `None` for a location that is not on the origin.
-    fn public_location(&self, location: &HeaderValue, host: &HeaderValue) -> Option<HeaderValue> {
-        let (text, host) = (location.to_str().ok()?, host.to_str().ok()?);
+    fn public_location(&self, location: Value<'_>, host: &HeaderValue) -> Option<String> {
+        let (text, host) = (location.to_str()?, host.to_str().ok()?);
         let url: Uri = text.parse().ok()?;
         let (start, mut path) = match url.authority().map(|it| it.as_str()) {
             None if text.starts_with('/') && !text.starts_with("//") => {
@@ -74,16 +73,12 @@ impl Rewrite {
                 (false, false) => format!("{prefix}{rest}"),
             };
         }
-        (start + &path).try_into().ok()
+        Some(start + &path)
     }
 }
 
 impl Fetch for Rewrite {
-    fn fetch<'a>(
-        &'a self,
-        request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
-        Box::pin(self.run(request, caller))
+    fn fetch<'a>(&'a self, request: Request, caller: &'a Caller) -> Fetching<'a> {
+        Fetching::new(self.run(request, caller))
     }
 }

@@ -1,8 +1,7 @@
 //! The page that a node with no origin shows.
 
 use bytes::Bytes;
-use http::HeaderValue;
-use http::header::CONTENT_TYPE;
+use menshen_exchange::headers::names::CONTENT_TYPE;
 use menshen_exchange::{Failure, Request, Response};
 
 pub fn respond(request: &Request) -> Result<Response, Failure> {
@@ -10,7 +9,8 @@ pub fn respond(request: &Request) -> Result<Response, Failure> {
         return Err(Failure::NoRoute);
     }
     let mut response = Response::new(Bytes::from_static(include_bytes!("welcome.html")).into());
-    let html = HeaderValue::from_static("text/html; charset=utf-8");
-    response.headers_mut().insert(CONTENT_TYPE, html);
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, "text/html; charset=utf-8");
     Ok(response)
 }

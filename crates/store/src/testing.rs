@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use http::HeaderMap;
 use jiff::Timestamp;
 use menshen_access::{
     ChangeNumber, Changes, Digest, ErasureCause, Fingerprint, Gate, GateKey, InputKind,
@@ -86,7 +85,7 @@ pub fn attempt(db: &Db, gate: &Gate, person: Option<PersonKey>) -> Attempt {
             direction: None,
             input: InputKind::Frames,
             credential: None,
-            trace_id: menshen_exchange::TraceContext::from_headers(&HeaderMap::new(), 0.0).id,
+            trace_id: menshen_exchange::TraceContext::from_headers(&Default::default(), 0.0).id,
             captured_at: Timestamp::now(),
         },
         expires_at: Timestamp::now(),

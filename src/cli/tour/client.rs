@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, UdpSocket};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use http_body_util::BodyExt;
-use menshen_exchange::{Body, Response};
+use menshen_exchange::Body;
 use menshen_net::h3_client::Client;
 use menshen_net::tls;
 
@@ -33,7 +33,7 @@ impl TourClient {
     }
 
     /// Returns once the response head arrives. The status must be 200.
-    pub async fn open(&self, path: &str, headers: Headers<'_>) -> Result<Response> {
+    pub async fn open(&self, path: &str, headers: Headers<'_>) -> Result<Response<Body>> {
         let mut head = http::Request::get(format!("https://localhost{path}"));
         for (name, value) in headers {
             head = head.header(*name, *value);

@@ -8,11 +8,11 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::stream::poll_fn;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Response};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use menshen_exchange::{Body, Response};
+use menshen_exchange::Body;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::spawn_local;
@@ -33,7 +33,7 @@ struct RequestQueue {
     notify: Notify,
 }
 
-pub struct PendingRequest(oneshot::Sender<Response>);
+pub struct PendingRequest(oneshot::Sender<Response<Body>>);
 
 impl Origin {
     pub async fn start() -> io::Result<Self> {
@@ -67,7 +67,7 @@ impl RequestQueue {
         }
     }
 
-    fn enqueue(&self) -> oneshot::Receiver<Response> {
+    fn enqueue(&self) -> oneshot::Receiver<Response<Body>> {
         let (answer, answered) = oneshot::channel();
         let mut waiting = self.waiting.borrow_mut();
         if waiting.len() < MAX_WAITING {

@@ -1,7 +1,5 @@
 //! Names must refer to existing records, however they are typed.
 
-use serde_json::json;
-
 use super::*;
 
 #[tokio::test]

@@ -1,7 +1,5 @@
 //! `menshen purge`.
 
-use http::Method;
-
 use super::*;
 
 async fn purge(node: &Node, words: &[&str]) -> u64 {

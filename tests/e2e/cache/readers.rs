@@ -3,7 +3,6 @@
 use http_body_util::BodyExt;
 
 use super::*;
-use crate::harness::raw::RawConnection;
 
 #[tokio::test]
 async fn stalled_readers_pin_no_more_than_the_caches_memory() {

@@ -1,7 +1,5 @@
 //! Serving stale: while one refresh runs, and in place of an error.
 
-use http::Method;
-
 use super::*;
 
 const JUST_STALE: (&str, &str) = ("age", "11");

@@ -1,7 +1,5 @@
 //! Load balancing across origins.
 
-use http::Method;
-
 use super::*;
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use http::Method;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::*;
-use crate::harness::raw::{RawConnection, RawOrigin};
+use crate::harness::raw::RawOrigin;
 
 #[tokio::test]
 async fn an_origin_that_fails_its_check_is_left_and_then_eased_back() {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use http::Method;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use command;
 use serde_json::json;
 
 use super::namespaces::Namespace;

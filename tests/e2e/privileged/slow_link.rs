@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::Method;
 use http_body_util::BodyExt;
 use tokio_util::task::AbortOnDropHandle;
 

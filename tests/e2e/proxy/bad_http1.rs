@@ -74,13 +74,9 @@ async fn a_bad_chunk_never_completes_the_request() {
 
         wire.send(chunk).await;
         assert!(soon(visit.read()).await.is_err(), "{chunk:?}");
-        assert!(
-            wire.read_to_end()
-                .await
-                .unwrap()
-                .starts_with("HTTP/1.1 400 "),
-            "{chunk:?}"
-        );
+        let answer = wire.read_to_end().await.unwrap();
+        assert!(answer.starts_with("HTTP/1.1 400 "), "{chunk:?}");
+        assert_contains(&answer, "chunks");
     }
 }
 
@@ -129,4 +125,18 @@ async fn a_client_that_never_speaks_is_dropped() {
             ""
         );
     }
+}
+
+#[tokio::test]
+async fn ambiguous_framing_is_refused_in_a_pipelined_request_too() {
+    let origin = Origin::start().await.echoing();
+    let node = Node::proxying(&origin).start().await;
+    let mut wire = node.connect_raw().await;
+    let both = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+    wire.send(format!("GET / HTTP/1.1\r\nHost: a\r\n\r\n{both}"))
+        .await;
+
+    let answers = wire.read_to_end().await.unwrap();
+    assert!(answers.starts_with("HTTP/1.1 200 "), "{answers}");
+    assert_contains(&answers, "both Content-Length and Transfer-Encoding");
 }

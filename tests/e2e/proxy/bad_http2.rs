@@ -5,15 +5,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::harness::raw::RawConnection;
 use crate::harness::*;
 
-const HEADERS: u8 = 1;
+pub const DATA: u8 = 0;
+pub const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const GOAWAY: u8 = 7;
 const CONTINUATION: u8 = 9;
-const WHOLE_REQUEST: u8 = 0x5;
+pub const WHOLE_REQUEST: u8 = 0x5;
 /// `GET http://a/` in HPACK.
-const GET: &[u8] = b"\x82\x86\x84\x01\x01a";
+pub const GET: &[u8] = b"\x82\x86\x84\x01\x01a";
 
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [
         &(payload.len() as u32).to_be_bytes()[1..],
         &[kind, flags],
@@ -23,7 +24,7 @@ fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-fn field(name: &str, value: &str) -> Vec<u8> {
+pub fn field(name: &str, value: &str) -> Vec<u8> {
     [
         &[0, name.len() as u8],
         name.as_bytes(),
@@ -33,7 +34,7 @@ fn field(name: &str, value: &str) -> Vec<u8> {
     .concat()
 }
 
-async fn connect(node: &Node) -> RawConnection {
+pub async fn connect(node: &Node) -> RawConnection {
     let mut wire = node.connect_raw().await;
     wire.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         .await
@@ -44,6 +45,11 @@ async fn connect(node: &Node) -> RawConnection {
 
 /// The payload of the next frame of this kind, or `None` if the connection closes first.
 async fn next(wire: &mut RawConnection, kind: u8) -> Option<Vec<u8>> {
+    Some(next_frame(wire, kind).await?.1)
+}
+
+/// With its stream.
+pub async fn next_frame(wire: &mut RawConnection, kind: u8) -> Option<(u8, Vec<u8>)> {
     loop {
         let mut header = [0; 9];
         soon(wire.0.read_exact(&mut header)).await.ok()?;
@@ -51,7 +57,7 @@ async fn next(wire: &mut RawConnection, kind: u8) -> Option<Vec<u8>> {
             vec![0; u32::from_be_bytes([0, header[0], header[1], header[2]]) as usize];
         wire.0.read_exact(&mut payload).await.ok()?;
         if header[3] == kind {
-            return Some(payload);
+            return Some((header[8], payload));
         }
     }
 }
@@ -131,4 +137,15 @@ async fn a_head_that_never_ends_is_cut_off_by_time_or_by_size() {
     let _ = wire.0.write_all(&more.repeat(100)).await;
     assert_eq!(next(&mut wire, HEADERS).await, None);
     assert_eq!(origin.connections(), 0);
+}
+
+#[tokio::test]
+async fn a_head_far_over_the_limit_is_told_which_limit() {
+    let (_origin, node) = proxy().await;
+    let reply = node
+        .h2()
+        .with_header("cookie", &"x".repeat(50_000))
+        .get("/")
+        .await;
+    assert_eq!(reply.problem(), "431 head_too_large");
 }

@@ -136,17 +136,13 @@ async fn a_huge_or_unfinished_head_is_answered_without_waiting_for_the_rest(prot
     // One byte of QPACK stands for a 60-byte field here.
     let expanding = frame(1, &[GET, &[0xe0; 2000]].concat());
 
-    for (start, status) in [
-        (&b"\x01\xbf\xff\xff\xff"[..], b"431"),
-        (&expanding, b"431"),
-        (&frame(1, GET)[..8], b"408"),
+    for (start, limit) in [
+        (&b"\x01\xbf\xff\xff\xff"[..], "limits.head_size"),
+        (&expanding, "limits.head_size"),
+        (&frame(1, GET)[..8], "limits.head_timeout"),
     ] {
-        assert!(
-            exchange(&connection, start, false)
-                .await
-                .unwrap()
-                .ends_with(status)
-        );
+        let answer = exchange(&connection, start, false).await.unwrap();
+        assert_contains(&String::from_utf8_lossy(&answer), limit);
     }
     assert_eq!(origin.connections(), 0);
 }
@@ -182,4 +178,51 @@ async fn a_head_that_needs_a_table_or_a_closed_control_stream_ends_the_connectio
     control.write_all(b"\0\x04\0").await.unwrap();
     control.finish().unwrap();
     assert_eq!(close_code(&connection).await, 0x104);
+}
+
+#[apply(both_quic_stacks)]
+async fn a_field_in_the_dynamic_table_reaches_the_origin_and_is_acknowledged(protocol: Protocol) {
+    let origin = raw::RawOrigin::start().await;
+    let node = origin.node().start().await;
+    let (_endpoint, connection) = node.client(protocol).connect_quic().await.unwrap();
+    let mut encoder = connection.open_uni().await.unwrap();
+    encoder
+        .write_all(b"\x02\x3f\xe1\x1f\x43x-a\x04once")
+        .await
+        .unwrap();
+
+    let _control = soon(connection.accept_uni()).await.unwrap();
+    let (mut decoder, mut feedback) = (soon(connection.accept_uni()).await.unwrap(), [0; 3]);
+    soon(decoder.read_exact(&mut feedback[..2])).await.unwrap();
+    let request = frame(1, &[b"\x02\0", &GET[2..], b"\x80"].concat());
+    tokio::spawn(async move { exchange(&connection, &request, true).await });
+
+    let (mut visit, head) = origin.next().await;
+    assert_contains(&head, "\r\nx-a: once\r\n");
+    visit.send("HTTP/1.1 204 X\r\n\r\n").await;
+    soon(decoder.read_exact(&mut feedback[2..])).await.unwrap();
+    assert_eq!(
+        feedback,
+        [3, 1, 0x80],
+        "the stream's type, one insert, and the section of stream 0"
+    );
+}
+
+#[apply(both_quic_stacks)]
+async fn a_refused_upload_is_not_stopped_since_chromium_would_lose_the_answer(protocol: Protocol) {
+    let (_origin, node) = proxy_with(|it| it.route("max_body = 10")).await;
+    let (_endpoint, connection) = node.client(protocol).connect_quic().await.unwrap();
+    let (mut send, mut receive) = connection.open_bi().await.unwrap();
+    send.write_all(&frame(
+        1,
+        &[POST, &field("content-length", "3000000")].concat(),
+    ))
+    .await
+    .unwrap();
+
+    let answer = soon(receive.read_to_end(9999)).await.unwrap();
+    assert_contains(&String::from_utf8_lossy(&answer), "too_large");
+    soon(send.write_all(&frame(0, &vec![0; 3_000_000])))
+        .await
+        .unwrap();
 }

@@ -1,6 +1,5 @@
 //! On SIGTERM the node accepts no new requests, and completes those in progress.
 
-use http::Method;
 use http_body_util::BodyExt;
 
 use crate::harness::*;

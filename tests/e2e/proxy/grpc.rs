@@ -280,3 +280,22 @@ async fn a_deadline_also_ends_a_call_that_has_begun_to_answer(protocol: Protocol
     assert_eq!(status.code(), Code::DeadlineExceeded);
     soon(quiet.cancelled()).await;
 }
+
+#[tokio::test]
+async fn a_call_without_messages_ends_with_a_data_frame() {
+    let origin = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let node = Node::routing(&format!(
+        "origins = ['http://{}']",
+        origin.local_addr().unwrap()
+    ))
+    .start()
+    .await;
+    let client = node.h2().with_header("content-type", "application/grpc");
+    let _call = client.start(http::Method::POST, "/a.B/C", empty());
+
+    let mut connection = h2::server::handshake(soon(origin.accept()).await.unwrap().0)
+        .await
+        .unwrap();
+    let (request, _respond) = soon(connection.accept()).await.unwrap().unwrap();
+    assert!(!request.body().is_end_stream());
+}

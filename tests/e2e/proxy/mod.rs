@@ -13,6 +13,7 @@ mod grpc;
 mod limits;
 mod origins;
 mod pauses;
+mod priorities;
 mod quic;
 mod rate_limits;
 mod routing;

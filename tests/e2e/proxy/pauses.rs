@@ -14,7 +14,7 @@ async fn an_origin_is_silent_for_over_a_minute(protocol: Protocol) {
         .client(protocol)
         .start(Method::POST, "/", full("prompt"));
     let thinking = origin.next().await;
-    let export = node.client(protocol).start_get("/");
+    let export = node.client(protocol).start(Method::GET, "/", empty());
     let rows = origin.next().await.stream("text/csv");
     rows.send("a\n").await;
 

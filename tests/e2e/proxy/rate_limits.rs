@@ -2,8 +2,6 @@
 
 use std::time::Instant;
 
-use http::Method;
-
 use crate::harness::*;
 use crate::recognition::support::add_gate;
 

@@ -1,7 +1,5 @@
 //! A client that stops reading leaves little in the node's memory.
 
-use http::Method;
-
 use crate::harness::*;
 
 /// TCP only. QUIC buffers the same data, but memory retained by the allocator masks it.

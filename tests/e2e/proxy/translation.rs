@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use crate::harness::raw::{RawConnection, RawOrigin};
+use crate::harness::raw::RawOrigin;
 use crate::harness::*;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";

@@ -1,6 +1,5 @@
 //! `menshen people`, `gates` and `zones`.
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;

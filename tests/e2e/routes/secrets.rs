@@ -1,7 +1,7 @@
 //! Credentials and authenticated connections are never used for the wrong party.
 
 use super::*;
-use crate::harness::raw::{RawConnection, RawOrigin};
+use crate::harness::raw::RawOrigin;
 
 #[apply(every_protocol)]
 async fn trace_is_refused_and_max_forwards_obeyed(protocol: Protocol) {
@@ -45,6 +45,7 @@ async fn each_origin_gets_its_own_credential_and_never_anothers() {
 #[tokio::test]
 async fn a_connection_that_has_been_signed_in_belongs_to_one_client() {
     const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n";
+    const LAST: &str = "HTTP/1.1 204 X\r\nconnection: close\r\n\r\n";
     let origin = RawOrigin::start().await;
     let node = origin.node().start().await;
     for scheme in ["NTLM", "Negotiate"] {
@@ -60,10 +61,14 @@ async fn a_connection_that_has_been_signed_in_belongs_to_one_client() {
 
         let mut bob = node.connect_raw().await;
         bob.send("GET /bob HTTP/1.1\r\nhost: a\r\n\r\n").await;
-        let (_his, head) = origin.next().await;
+        let (mut his, head) = origin.next().await;
         assert!(head.starts_with("GET /bob "));
+        his.send(LAST).await;
+        bob.read_head().await;
         alice.send("GET /mail HTTP/1.1\r\nhost: a\r\n\r\n").await;
         assert!(hers.read_head().await.starts_with("GET /mail "));
+        hers.send(LAST).await;
+        alice.read_head().await;
     }
 }
 

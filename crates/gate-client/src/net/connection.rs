@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use menshen_exchange::{Failure, Response};
+use menshen_exchange::{Body, Failure};
 use menshen_net::{dscp, h3_client, http2, tls, uplink};
 use tokio::task::spawn_local;
 use tokio_rustls::TlsConnector;
@@ -117,7 +117,7 @@ impl Connection {
     }
 
     /// The response lasts only as long as the connection is held.
-    pub async fn send(&self, head: http::Request<()>, body: Bytes) -> Result<Response> {
+    pub async fn send(&self, head: http::Request<()>, body: Bytes) -> Result<http::Response<Body>> {
         let ended = "the node ended the exchange early";
         match &self.transport {
             Transport::Http3(client) => client.send(head, body).await.ok().context(ended),
@@ -125,10 +125,7 @@ impl Connection {
                 let (response, mut stream) =
                     sender.clone().ready().await?.send_request(head, false)?;
                 let _ = stream.send_data(body, true);
-                Ok(response
-                    .await
-                    .context(ended)?
-                    .map(|it| http2::body(it, Failure::OriginAborted)))
+                Ok(response.await.context(ended)?.map(http2::client::body))
             }
         }
     }

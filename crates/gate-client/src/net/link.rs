@@ -12,8 +12,8 @@ use futures_util::future::{LocalBoxFuture, Shared};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH};
-use http::{HeaderValue, Request};
-use menshen_exchange::{Failure, Response};
+use http::{HeaderValue, Request, Response};
+use menshen_exchange::{Body, Failure};
 use menshen_net::{happy_eyeballs, uplink};
 use proxy_config::Uplink;
 use serde::Serialize;
@@ -62,7 +62,7 @@ pub struct Link {
 }
 
 impl Reply {
-    async fn read(response: Response) -> Result<Self> {
+    async fn read(response: Response<Body>) -> Result<Self> {
         let (head, body) = response.into_parts();
         let body = body
             .collect_up_to(MAX_RESPONSE_BYTES)
@@ -213,7 +213,7 @@ impl Link {
         &self,
         endpoint: &str,
         body: &impl Serialize,
-    ) -> Result<(Rc<Connection>, Response)> {
+    ) -> Result<(Rc<Connection>, Response<Body>)> {
         let connection = self.connect().await?;
         let body = Bytes::from(serde_json::to_vec(body)?);
         let mut head = Request::post(format!("{}{}{endpoint}", self.node, self.node.prefix))
@@ -235,7 +235,7 @@ impl Link {
     }
 
     /// The error for an unsuccessful response from [`Self::open`].
-    pub async fn read_error(&self, response: Response) -> anyhow::Error {
+    pub async fn read_error(&self, response: Response<Body>) -> anyhow::Error {
         Reply::read(response).await.map_or_else(
             |error| error,
             |reply| anyhow!(reply.error_message(&self.node)),

@@ -12,7 +12,8 @@ use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, Request, StatusCode, Uri};
 use jiff::Timestamp;
 use menshen_access::{Digest, Gate, Grant, Right, Role, TokenId};
-use menshen_exchange::headers::bearer_token;
+use menshen_exchange::headers::names::AUTHORIZATION;
+use menshen_exchange::headers::{Value, bearer_token};
 use menshen_exchange::{ClientCertificate, Problem};
 use menshen_recognition::{LiveSnapshot, Snapshot};
 use menshen_runtime::token::Token;
@@ -30,8 +31,26 @@ pub enum CallerCredential {
 }
 
 impl CallerCredential {
-    pub fn from_request<B>(request: &Request<B>) -> Self {
-        match (bearer_token(request.headers()), request.extensions().get()) {
+    pub fn from_request(request: &menshen_exchange::Request) -> Self {
+        Self::new(
+            request.headers().get(AUTHORIZATION).map(Value::as_bytes),
+            request.extensions().get(),
+        )
+    }
+
+    /// For the admin API.
+    pub fn from_http<B>(request: &Request<B>) -> Self {
+        Self::new(
+            request
+                .headers()
+                .get(AUTHORIZATION.as_str())
+                .map(HeaderValue::as_bytes),
+            request.extensions().get(),
+        )
+    }
+
+    fn new(authorization: Option<&[u8]>, certificate: Option<&ClientCertificate>) -> Self {
+        match (authorization.and_then(bearer_token), certificate) {
             (Some(token), _) => Self::Token(Digest::of([token.as_bytes()])),
             (None, Some(ClientCertificate(hash))) => Self::Certificate(Digest(*hash)),
             (None, None) => Self::None,
@@ -209,7 +228,7 @@ mod tests {
     fn call(folder: &Path, authorization: &str) -> Result<Caller, Unauthorized> {
         let request = Request::builder().header("authorization", authorization);
         let auth = Authenticator::open(folder, LiveSnapshot::default()).unwrap();
-        auth.authenticate(CallerCredential::from_request(&request.body(()).unwrap()))
+        auth.authenticate(CallerCredential::from_http(&request.body(()).unwrap()))
     }
 
     #[test]

@@ -4,10 +4,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderValue;
-use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
 use menshen_access::{Digest, Gate, PersonKey, Right, Template, Zone};
+use menshen_exchange::headers::names::CONTENT_TYPE;
 use menshen_exchange::{Body, Response};
 use menshen_gate_protocol::wire::{GateConfig, WATCH_HEARTBEAT, WatchItem, WatchPage, WatchUpdate};
 use menshen_recognition::{Recognizer, Snapshot, centroid};
@@ -121,10 +120,9 @@ impl DeviceApi {
             Some((watch.next().await?, watch))
         });
         let mut response = Response::new(Body::stream(lines));
-        response.headers_mut().insert(
-            CONTENT_TYPE,
-            HeaderValue::from_static("application/x-ndjson"),
-        );
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, "application/x-ndjson");
         Ok(response)
     }
 }

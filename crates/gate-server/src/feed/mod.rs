@@ -14,8 +14,8 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CACHE_CONTROL, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, StatusCode, Uri};
-use menshen_exchange::Problem;
+use http::{HeaderValue, StatusCode, Uri};
+use menshen_exchange::{Headers, Problem};
 use menshen_recognition::LiveSnapshot;
 use menshen_runtime::memory_budget::MemoryBudget;
 use menshen_runtime::panic_guard::AbortOnPanic;
@@ -100,7 +100,7 @@ impl Feed {
     pub async fn subscribe(
         &self,
         uri: &Uri,
-        headers: &HeaderMap,
+        headers: &Headers,
         caller: Caller,
     ) -> Result<http::Response<impl Stream<Item = Bytes> + Send + use<>>, Problem> {
         authorize(&caller)?;

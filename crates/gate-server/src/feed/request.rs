@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use http::{HeaderMap, StatusCode, Uri};
-use menshen_exchange::Problem;
+use http::{StatusCode, Uri};
+use menshen_exchange::headers::Name;
+use menshen_exchange::{Headers, Problem};
 use menshen_store::{EventFilter, EventNumber};
 
 use crate::auth::Caller;
@@ -29,7 +30,7 @@ fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Result<T, Problem
 }
 
 impl FeedRequest {
-    pub fn parse(uri: &Uri, headers: &HeaderMap, caller: &Caller) -> Result<Self, Problem> {
+    pub fn parse(uri: &Uri, headers: &Headers, caller: &Caller) -> Result<Self, Problem> {
         let mut request = Self::default();
         let filter = &mut request.filter;
         let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
@@ -69,7 +70,7 @@ impl FeedRequest {
             return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
         }
         // A browser that reconnects repeats its URL, and has the newer id in the header.
-        if let Some(id) = headers.get("last-event-id") {
+        if let Some(id) = headers.get(const { Name::from_static("last-event-id") }) {
             request.last_event_id = event_id(id.as_bytes())?.or(request.last_event_id);
         }
         Ok(request)

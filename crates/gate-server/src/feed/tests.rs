@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use jiff::Timestamp;
 use menshen_access::{Digest, Gate, Grant};
+use menshen_exchange::headers::Name;
 use menshen_store::testing::{YEAR, add_gate, attempt, open, record, write};
 use tempfile::TempDir;
 use tokio::time::Instant;
@@ -61,8 +62,7 @@ impl Setup {
         gate: Option<&Gate>,
     ) -> Result<Events, u16> {
         let uri = format!("/v1/events?{query}").parse().unwrap();
-        let mut headers = HeaderMap::new();
-        headers.insert("last-event-id", id.parse().unwrap());
+        let headers = Headers::from_iter([(Name::from_static("last-event-id"), id)]);
         let owner = Caller::Staff(Grant::owner(Digest([0; 32])));
         let caller = gate.cloned().map_or(owner, Caller::Gate);
         match self.feed.subscribe(&uri, &headers, caller).await {

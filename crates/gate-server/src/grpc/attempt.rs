@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName};
 use jiff::Timestamp;
 use menshen_access::{Decision, Direction, Fingerprint, PersonId, Purpose, Region, Template};
-use menshen_exchange::{TraceContext, TraceId};
+use menshen_exchange::headers::names::TRACEPARENT;
+use menshen_exchange::{Headers, TraceContext, TraceId};
 use menshen_gate_protocol::grpc as proto;
 use menshen_runtime::timings::{Stage, Timings};
 use prost::Message;
@@ -141,9 +141,8 @@ pub fn trace(message: Option<&proto::Attempt>, timings: &mut Timings) -> TraceId
             timings.add(*stage, began, spent);
         }
     }
-    let parent = message.and_then(|message| message.traceparent.parse().ok());
-    let field = parent.map(|parent| (HeaderName::from_static("traceparent"), parent));
-    TraceContext::from_headers(&HeaderMap::from_iter(field), 0.0).id
+    let field = message.map(|message| (TRACEPARENT, &message.traceparent));
+    TraceContext::from_headers(&Headers::from_iter(field), 0.0).id
 }
 
 /// prost's own conversion overflows on the most negative duration.

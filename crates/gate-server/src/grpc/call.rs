@@ -4,9 +4,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
 use menshen_exchange::headers::grpc_timeout;
-use menshen_exchange::{RequestContext, TraceId};
+use menshen_exchange::{Headers, RequestContext, TraceId};
 use menshen_gate_protocol::grpc as proto;
 use menshen_gate_protocol::grpc::outcome::Outcome;
 use menshen_runtime::memory_budget::Reservation;
@@ -37,7 +36,7 @@ type Received = Result<(proto::Attempt, Reservation), GateError>;
 impl Call {
     pub fn new(
         api: &GateApi,
-        (headers, credential): (&HeaderMap, CallerCredential),
+        (headers, credential): (&Headers, CallerCredential),
         messages: MessageReader,
         context: &Rc<RequestContext>,
     ) -> Result<Self, Status> {

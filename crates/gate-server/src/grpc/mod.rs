@@ -10,10 +10,11 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::header::CONTENT_TYPE;
-use http::{HeaderName, HeaderValue, Method};
+use http::Method;
 use http_body::Frame;
 use http_body_util::StreamBody;
+use menshen_exchange::headers::Name;
+use menshen_exchange::headers::names::CONTENT_TYPE;
 use menshen_exchange::local_service::{REFLECTION, SERVICE};
 use menshen_exchange::{Body, Request, RequestContext, Response};
 use menshen_runtime::timings::Timings;
@@ -24,7 +25,7 @@ use self::framing::MessageReader;
 use self::status::{Code, Status};
 use crate::{GateApi, add_common_headers};
 
-const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
+const ACCEPT_ENCODING: Name = Name::from_static("grpc-accept-encoding");
 
 impl GateApi {
     /// Applies the body timeout itself, since a stream may be idle between messages.
@@ -38,11 +39,13 @@ impl GateApi {
         let mut response = Response::default();
         match self.call(request, limits, context, &mut timings).await {
             Ok(body) => *response.body_mut() = body,
-            Err(status) => *response.headers_mut() = status.into_headers(context.trace_id()),
+            Err(status) => {
+                *response.headers_mut() = (&status.into_headers(context.trace_id())).into()
+            }
         }
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.insert(CONTENT_TYPE, "application/grpc");
+        headers.insert(ACCEPT_ENCODING, "identity");
         add_common_headers(headers, &timings);
         response
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::headers::GRPC_STATUS;
+use menshen_exchange::headers::names::GRPC_STATUS;
 use menshen_exchange::{Failure, TraceId, grpc_status_headers};
 use menshen_gate_protocol::grpc as proto;
 use menshen_recognition::BadImage;
@@ -49,7 +49,7 @@ impl Status {
     }
 
     pub fn ok() -> HeaderMap {
-        HeaderMap::from_iter([(GRPC_STATUS, 0.into())])
+        HeaderMap::from_iter([(GRPC_STATUS.into(), 0.into())])
     }
 
     pub fn into_problem(self, trace_id: TraceId) -> proto::Problem {

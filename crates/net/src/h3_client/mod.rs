@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use h3::ConnectionState;
 use h3::client::{RequestStream, SendRequest};
 use h3::error::Code;
-use menshen_exchange::{Body, Failure, Response};
+use menshen_exchange::{Body, Failure};
 use quinn::{ConnectionError, Endpoint, EndpointConfig, TokioRuntime};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -86,7 +86,11 @@ impl Client {
     }
 
     /// Returns once the final response head arrives. The caller applies the timeout.
-    pub async fn send(&self, head: http::Request<()>, body: Bytes) -> Result<Response, Failure> {
+    pub async fn send(
+        &self,
+        head: http::Request<()>,
+        body: Bytes,
+    ) -> Result<http::Response<Body>, Failure> {
         let stream = self.sender.clone().send_request(head).await;
         let (upload, mut download) = stream.map_err(|_| Failure::OriginRefused)?.split();
         // A server that rejects the request stops reading, so a failed upload may still get a

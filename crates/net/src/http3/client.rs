@@ -12,22 +12,25 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use menshen_exchange::{Body, Failure, Head};
+use http::Version;
+use menshen_exchange::headers::Value;
+use menshen_exchange::headers::names::HOST;
+use menshen_exchange::{Body, Failure, Head, RequestHead};
 use proxy_config::Uplink;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::control::{ControlStreams, Side};
+use super::control::{ControlStreams, Shared, Side};
 use super::recv_stream::{RecvError, RecvStream};
-use super::{Code, SendStream, heads};
+use super::{Code, SendStream};
+use crate::field_compression::Pseudo;
 use crate::quic::quinn::StreamOpener;
-use crate::quic::{Handle, StreamError, quinn};
+use crate::quic::{StreamError, quinn};
 
 /// Dropping it closes the connection.
 pub struct Client {
     opener: StreamOpener,
-    connection: Rc<dyn Handle>,
-    head_limit: usize,
+    shared: Rc<Shared>,
     usable: Rc<Cell<bool>>,
     /// The first stream id that the server will not process.
     goaway_id: watch::Receiver<u64>,
@@ -55,7 +58,7 @@ impl Client {
             head_limit,
         );
         let mut control = control.await.ok_or(Failure::OriginAborted)?;
-        let usable = Rc::new(Cell::new(true));
+        let (usable, shared) = (Rc::new(Cell::new(true)), control.shared.clone());
         let (usable_flag, (goaway_sender, goaway_id)) = (usable.clone(), watch::channel(u64::MAX));
         let driver = poll_fn(move |cx| {
             let ended = control.poll_ended(cx);
@@ -65,8 +68,7 @@ impl Client {
         });
         Ok(Self {
             opener,
-            connection: connection.handle,
-            head_limit,
+            shared,
             usable,
             goaway_id,
             _control: AbortOnDropHandle::new(tokio::task::spawn_local(driver)),
@@ -82,7 +84,7 @@ impl Client {
     pub fn try_open(&self) -> Option<ReservedStream> {
         let (tx, rx) = self.opener.try_open()?;
         let cancelled = Code::RequestCancelled;
-        let recv = RecvStream::new(rx, self.connection.clone(), self.head_limit, cancelled);
+        let recv = RecvStream::new(rx, tx.id(), self.shared.clone(), cancelled);
         let (id, goaway_id) = (tx.id(), self.goaway_id.clone());
         Some(ReservedStream(
             SendStream::new(tx, cancelled),
@@ -97,15 +99,32 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.connection.close(Code::NoError as u64);
+        self.shared.connection.close(Code::NoError as u64);
     }
 }
 
 impl ReservedStream {
     /// Queues the head. It is sent with the body, which the caller writes to the `SendStream`.
-    pub fn request(self, head: &http::Request<()>) -> (SendStream, ResponseStream) {
-        let Self(mut send, response) = self;
-        send.push(heads::encode_request(head));
+    pub fn request(self, head: &RequestHead) -> (SendStream, ResponseStream) {
+        let (Self(mut send, response), mut fields) = (self, head.headers.clone());
+        // RFC 9114 §4.3.1.
+        fields.remove(HOST);
+        let pseudo = [
+            (Pseudo::Method, head.method.as_str().as_bytes()),
+            (Pseudo::Scheme, b"https"),
+            (
+                Pseudo::Path,
+                head.uri
+                    .path_and_query()
+                    .map_or("/", |it| it.as_str())
+                    .as_bytes(),
+            ),
+            (
+                Pseudo::Authority,
+                head.headers.get(HOST).map_or(&[], Value::as_bytes),
+            ),
+        ];
+        send.push_fields(&pseudo, &fields);
         (send, response)
     }
 }
@@ -136,7 +155,9 @@ impl ResponseStream {
         let rejected = StreamError::Reset(Code::RequestRejected as u64);
         let malformed = Failure::OriginMalformed("its head is malformed or too large");
         Poll::Ready(match ready!(self.recv.poll_head(cx)) {
-            Ok(Some(section)) => heads::response(section).ok_or(malformed),
+            Ok(Some(section)) => section
+                .into_response(Version::HTTP_3)
+                .map_err(|_| malformed),
             Err(RecvError::Protocol(_)) => Err(malformed),
             Err(RecvError::Transport(error)) if error == rejected => Err(Failure::OriginRefused),
             Ok(None) | Err(RecvError::Transport(_)) => Err(Failure::OriginAborted),

@@ -1,16 +1,20 @@
 //! A connection's unidirectional streams: our control stream, and any that the peer opens (RFC 9114
 //! §6.2).
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
+use menshen_exchange::{Closed, Priority};
 
-use super::frames::{FrameDecoder, FramePart, VarIntDecoder, varints};
+use super::frames::{FrameDecoder, FramePart, PRIORITY_UPDATE, VarIntDecoder, varints};
+use super::qpack::Decoder;
 use super::{Code, SendStream};
-use crate::quic::{Handle, Rx, StreamError};
+use crate::quic::{Handle, Rx, StreamError, Tx};
 
 const CONTROL_STREAM: u64 = 0;
 const PUSH_STREAM: u64 = 1;
@@ -21,10 +25,12 @@ const CANCEL_PUSH: u64 = 0x3;
 const SETTINGS: u64 = 0x4;
 const GOAWAY: u64 = 0x7;
 const MAX_PUSH_ID: u64 = 0xd;
+const QPACK_MAX_TABLE_CAPACITY: u64 = 0x1;
 const MAX_FIELD_SECTION_SIZE: u64 = 0x6;
-/// The only instruction that is valid for a decoder with no dynamic table (RFC 9204 §4.3.1).
-const SET_CAPACITY_ZERO: u8 = 0x20;
+
 const MAX_FRAME: usize = 4 << 10;
+/// A peer that leaves this much of our decoder stream unread is disconnected.
+const MAX_FEEDBACK: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
@@ -32,10 +38,25 @@ pub enum Side {
     Server,
 }
 
+/// What the streams of a connection share.
+pub struct Shared {
+    pub connection: Rc<dyn Handle>,
+    pub decoder: RefCell<Decoder>,
+    pub head_limit: usize,
+}
+
+/// It is opened only once the peer has used the dynamic table.
+enum DecoderStream {
+    Unopened,
+    Opening(LocalBoxFuture<'static, Result<Tx, Closed>>),
+    Open(Box<SendStream>),
+}
+
 /// Dropping it closes the connection.
 pub struct ControlStreams {
-    connection: Rc<dyn Handle>,
+    pub shared: Rc<Shared>,
     local: SendStream,
+    decoder_stream: DecoderStream,
     incoming: LocalBoxStream<'static, Rx>,
     /// QUIC bounds their number.
     remote: Vec<(Rx, StreamKind)>,
@@ -44,7 +65,7 @@ pub struct ControlStreams {
 
 enum StreamKind {
     AwaitingType(VarIntDecoder),
-    ControlStreams(FrameDecoder),
+    Control(FrameDecoder),
     Encoder,
     Decoder,
     Unknown,
@@ -56,6 +77,7 @@ struct PeerState {
     seen_stream_types: u8,
     has_settings: bool,
     goaway: Option<u64>,
+    priority_updates: Vec<(u64, Priority)>,
 }
 
 impl ControlStreams {
@@ -67,15 +89,30 @@ impl ControlStreams {
         head_limit: usize,
     ) -> Option<Self> {
         let mut ours = SendStream::new(connection.open_uni().await.ok()?, Code::NoError);
-        ours.push(varints(&[CONTROL_STREAM]));
+        ours.push(&varints(&[CONTROL_STREAM]));
+        let decoder = Decoder::new(side == Side::Client);
+        let capacity = decoder.max_capacity as u64;
         let mut control = Self {
-            connection,
+            shared: Rc::new(Shared {
+                connection,
+                decoder: decoder.into(),
+                head_limit,
+            }),
             local: ours,
+            decoder_stream: DecoderStream::Unopened,
             incoming,
             remote: Vec::new(),
             peer: PeerState::new(side),
         };
-        control.send(SETTINGS, &[MAX_FIELD_SECTION_SIZE, head_limit as u64]);
+        control.send(
+            SETTINGS,
+            &[
+                QPACK_MAX_TABLE_CAPACITY,
+                capacity,
+                MAX_FIELD_SECTION_SIZE,
+                head_limit as u64,
+            ],
+        );
         Some(control)
     }
 
@@ -91,8 +128,8 @@ impl ControlStreams {
 
     fn send(&mut self, kind: u64, fields: &[u64]) {
         let payload = varints(fields);
-        self.local.push(varints(&[kind, payload.len() as u64]));
-        self.local.push(payload);
+        self.local.push(&varints(&[kind, payload.len() as u64]));
+        self.local.push(&payload);
     }
 
     /// Ready once the connection has ended. A protocol violation by the peer closes it here.
@@ -100,7 +137,7 @@ impl ControlStreams {
         match self.drive(cx) {
             Ok(()) => Poll::Pending,
             Err(code) => {
-                self.connection.close(code as u64);
+                self.shared.connection.close(code as u64);
                 Poll::Ready(())
             }
         }
@@ -117,17 +154,52 @@ impl ControlStreams {
         }
         let mut outcome = Ok(());
         self.remote.retain_mut(|(stream, kind)| {
-            let read = self.peer.read(cx, stream, kind);
+            let read = self.peer.read(cx, stream, kind, &self.shared.decoder);
             read.inspect_err(|code| outcome = outcome.and(Err(*code)))
                 .unwrap_or(true)
         });
-        outcome
+        for (id, priority) in self.peer.priority_updates.drain(..) {
+            self.shared.connection.update_priority(id, priority);
+        }
+        outcome.and(self.send_feedback(cx))
+    }
+
+    fn send_feedback(&mut self, cx: &mut Context<'_>) -> Result<(), Code> {
+        let Decoder {
+            feedback,
+            is_feedback_due,
+            ..
+        } = &mut *self.shared.decoder.borrow_mut();
+        if let (DecoderStream::Unopened, [_, ..]) = (&self.decoder_stream, &feedback[..]) {
+            self.decoder_stream = DecoderStream::Opening(self.shared.connection.open_uni());
+        }
+        if let DecoderStream::Opening(opening) = &mut self.decoder_stream
+            && let Poll::Ready(opened) = opening.as_mut().poll(cx)
+        {
+            let mut stream = SendStream::new(opened.map_err(|_| Code::NoError)?, Code::NoError);
+            stream.push(&varints(&[DECODER_STREAM]));
+            self.decoder_stream = DecoderStream::Open(Box::new(stream));
+        }
+        let mut unsent = feedback.len();
+        if let DecoderStream::Open(stream) = &mut self.decoder_stream {
+            if std::mem::take(is_feedback_due) && !feedback.is_empty() {
+                stream.push(feedback);
+                feedback.clear();
+            }
+            let _ = stream
+                .poll_flush_all(cx)
+                .map_err(|_| Code::ClosedCriticalStream)?;
+            unsent = feedback.len() + stream.queued();
+        }
+        (unsent <= MAX_FEEDBACK)
+            .then_some(())
+            .ok_or(Code::ExcessiveLoad)
     }
 }
 
 impl Drop for ControlStreams {
     fn drop(&mut self) {
-        self.connection.close(Code::NoError as u64);
+        self.shared.connection.close(Code::NoError as u64);
     }
 }
 
@@ -138,6 +210,7 @@ impl PeerState {
             seen_stream_types: 0,
             has_settings: false,
             goaway: None,
+            priority_updates: Vec::new(),
         }
     }
 
@@ -147,10 +220,11 @@ impl PeerState {
         cx: &mut Context<'_>,
         stream: &mut Rx,
         kind: &mut StreamKind,
+        qpack: &RefCell<Decoder>,
     ) -> Result<bool, Code> {
         while let Poll::Ready(input) = stream.poll_read(cx) {
             match (input, &kind) {
-                (Ok(Some(input)), _) => self.on_data(kind, input)?,
+                (Ok(Some(input)), _) => self.on_data(kind, input, qpack)?,
                 (Err(StreamError::ConnectionLost), _) => return Err(Code::NoError),
                 (_, StreamKind::AwaitingType(_)) => return Ok(false),
                 _ => return Err(Code::ClosedCriticalStream),
@@ -163,20 +237,28 @@ impl PeerState {
         Ok(true)
     }
 
-    fn on_data(&mut self, kind: &mut StreamKind, mut input: Bytes) -> Result<(), Code> {
+    fn on_data(
+        &mut self,
+        kind: &mut StreamKind,
+        mut input: Bytes,
+        qpack: &RefCell<Decoder>,
+    ) -> Result<(), Code> {
         if let StreamKind::AwaitingType(number) = kind
             && let Some(number) = number.read(&mut input)
         {
             *kind = self.on_stream_type(number)?;
         }
         match kind {
-            StreamKind::ControlStreams(decoder) => {
+            StreamKind::Control(decoder) => {
                 while let Some(part) = decoder.next(&mut input)? {
                     self.on_frame(part)?;
                 }
             }
-            StreamKind::Encoder if input.iter().any(|byte| *byte != SET_CAPACITY_ZERO) => {
-                return Err(Code::EncoderStreamError);
+            StreamKind::Encoder => {
+                qpack
+                    .borrow_mut()
+                    .read_encoder_stream(&input)
+                    .map_err(|_| Code::EncoderStreamError)?;
             }
             _ => {}
         }
@@ -185,7 +267,7 @@ impl PeerState {
 
     fn on_stream_type(&mut self, number: u64) -> Result<StreamKind, Code> {
         let kind = match number {
-            CONTROL_STREAM => StreamKind::ControlStreams(FrameDecoder::new(MAX_FRAME)),
+            CONTROL_STREAM => StreamKind::Control(FrameDecoder::new(MAX_FRAME)),
             ENCODER_STREAM => StreamKind::Encoder,
             DECODER_STREAM => StreamKind::Decoder,
             // We allow no pushes.
@@ -202,7 +284,7 @@ impl PeerState {
 
     /// RFC 9114 §7.2.
     fn on_frame(&mut self, part: FramePart) -> Result<(), Code> {
-        let (kind, payload) = match part {
+        let (kind, mut payload) = match part {
             FramePart::Frame { kind, payload } => (Some(kind), payload),
             FramePart::Data(_) => (None, Bytes::new()),
         };
@@ -223,6 +305,14 @@ impl PeerState {
                     .ok_or(Code::IdError)
             }
             Some(MAX_PUSH_ID) if self.side == Side::Client => single_varint(payload).map(drop),
+            Some(PRIORITY_UPDATE) if self.side == Side::Client => {
+                let id = VarIntDecoder::default()
+                    .read(&mut payload)
+                    .ok_or(Code::FrameError)?;
+                self.priority_updates
+                    .push((id, Priority::from_client(&payload)));
+                id.is_multiple_of(4).then_some(()).ok_or(Code::IdError)
+            }
             Some(CANCEL_PUSH) => Err(Code::IdError),
             _ => Err(Code::FrameUnexpected),
         }
@@ -256,11 +346,11 @@ mod tests {
     use super::*;
 
     fn feed(side: Side, streams: &[&[u8]], step: usize) -> Result<(), Code> {
-        let mut peer = PeerState::new(side);
+        let (mut peer, qpack) = (PeerState::new(side), Decoder::new(false).into());
         streams.iter().try_for_each(|stream| {
             let mut kind = StreamKind::AwaitingType(VarIntDecoder::default());
             (stream.chunks(step))
-                .try_for_each(|part| peer.on_data(&mut kind, Bytes::copy_from_slice(part)))
+                .try_for_each(|part| peer.on_data(&mut kind, Bytes::copy_from_slice(part), &qpack))
         })
     }
 

@@ -6,6 +6,7 @@ use super::Code;
 
 pub const DATA: u64 = 0x0;
 pub const HEADERS: u64 = 0x1;
+pub const PRIORITY_UPDATE: u64 = 0xf0700;
 
 #[derive(Debug, PartialEq)]
 pub enum FramePart {
@@ -56,10 +57,10 @@ impl FrameDecoder {
                     };
                     self.state = match *kind {
                         DATA => State::Data(length),
-                        0x1..=0x9 | 0xd if length > self.limit as u64 => {
+                        0x1..=0x9 | 0xd | PRIORITY_UPDATE if length > self.limit as u64 => {
                             return Err(Code::ExcessiveLoad);
                         }
-                        kind @ (0x1..=0x9 | 0xd) => State::Buffering {
+                        kind @ (0x1..=0x9 | 0xd | PRIORITY_UPDATE) => State::Buffering {
                             kind,
                             length: length as usize,
                             payload: BytesMut::new(),
@@ -153,15 +154,14 @@ pub fn varints(varints: &[u64]) -> Bytes {
         .collect()
 }
 
-/// The type and length that a DATA or HEADERS frame begins with.
+/// The type and length that a frame begins with.
 pub(super) struct FrameHeader([u8; Self::MAX_SIZE], usize);
 
 impl FrameHeader {
     pub const MAX_SIZE: usize = 9;
 
-    pub fn new(kind: u64, length: usize) -> Self {
-        let (mut bytes, (number, size)) =
-            ([kind as u8; Self::MAX_SIZE], encode_varint(length as u64));
+    pub fn new(kind: u64, length: u64) -> Self {
+        let (mut bytes, (number, size)) = ([kind as u8; Self::MAX_SIZE], encode_varint(length));
         bytes[1..].copy_from_slice(&number);
         Self(bytes, 1 + size)
     }
@@ -216,7 +216,7 @@ mod tests {
         #[test]
         fn frames_survive_any_chunking_and_a_cut_is_noticed(
             frames in prop::collection::vec(
-                (prop::sample::select(vec![DATA, HEADERS, 0x21, 0xf0700]), prop::collection::vec(any::<u8>(), 0..100)),
+                (prop::sample::select(vec![DATA, HEADERS, 0x21, 0xf0799]), prop::collection::vec(any::<u8>(), 0..100)),
                 1..6,
             ),
             step in 1..200usize,

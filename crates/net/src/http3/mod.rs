@@ -3,7 +3,7 @@
 mod client;
 mod control;
 pub mod frames;
-pub mod heads;
+
 pub mod qpack;
 mod recv_stream;
 mod send_stream;
@@ -11,7 +11,7 @@ mod server;
 
 pub use client::{Client, ReservedStream};
 pub use send_stream::SendStream;
-pub use server::{IncomingRequest, Server};
+pub use server::{IncomingRequest, Rejection, Server};
 
 /// Why a stream or a connection ends (RFC 9114 §8.1, RFC 9204 §6).
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,17 +1,21 @@
 //! The receiving half of a request stream: a head, then a body.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame};
 use menshen_exchange::{Body, Failure};
+use tokio::time::timeout;
 
+use super::Code;
+use super::control::Shared;
 use super::frames::{FrameDecoder, FramePart, HEADERS};
-use super::qpack::{DecodeError, FieldSection};
-use super::{Code, heads};
-use crate::quic::{Handle, Rx, StreamError};
+use crate::field_compression::FieldSection;
+use crate::quic::{Rx, StreamError};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum RecvError {
@@ -21,10 +25,10 @@ pub(super) enum RecvError {
 
 pub(super) struct RecvStream {
     stream: Rx,
-    connection: Rc<dyn Handle>,
+    id: u64,
+    shared: Rc<Shared>,
     decoder: FrameDecoder,
     input: Bytes,
-    limit: usize,
     /// Read ahead, to learn whether a body follows the head.
     peeked: Option<Result<Option<FramePart>, RecvError>>,
     ended: bool,
@@ -33,14 +37,14 @@ pub(super) struct RecvStream {
 }
 
 impl RecvStream {
-    pub fn new(stream: Rx, connection: Rc<dyn Handle>, limit: usize, stop_code: Code) -> Self {
-        let decoder = FrameDecoder::new(limit);
+    pub fn new(stream: Rx, id: u64, shared: Rc<Shared>, stop_code: Code) -> Self {
+        let decoder = FrameDecoder::new(shared.head_limit);
         Self {
             stream,
-            connection,
+            id,
+            shared,
             decoder,
             input: Bytes::new(),
-            limit,
             peeked: None,
             ended: false,
             stop_code,
@@ -77,7 +81,7 @@ impl RecvStream {
         match self.peeked {
             Some(Ok(None)) => Body::empty(),
             _ => Body::new(RecvBody {
-                recv: self,
+                recv: Some(self),
                 trailers: None,
                 on_error,
             }),
@@ -108,20 +112,19 @@ impl RecvStream {
     }
 
     fn decode(&self, section: &[u8]) -> Result<FieldSection, RecvError> {
-        FieldSection::decode(section, self.limit).map_err(|error| {
-            self.protocol_error(match error {
-                DecodeError::Undecodable => Code::DecompressionFailed,
-                DecodeError::TooLarge => Code::ExcessiveLoad,
-                DecodeError::Malformed => Code::MessageError,
-            })
-        })
+        let decoded =
+            self.shared
+                .decoder
+                .borrow_mut()
+                .decode(self.id, section, self.shared.head_limit);
+        decoded.map_err(|_| self.protocol_error(Code::DecompressionFailed))
     }
 
     /// Bad framing is a connection error (RFC 9114 §4.1, §7.1). Bad size or content is a stream
     /// error.
     fn protocol_error(&self, violation: Code) -> RecvError {
         if !matches!(violation, Code::ExcessiveLoad | Code::MessageError) {
-            self.connection.close(violation as u64);
+            self.shared.connection.close(violation as u64);
         }
         RecvError::Protocol(violation)
     }
@@ -131,15 +134,39 @@ impl Drop for RecvStream {
     fn drop(&mut self) {
         if !self.ended {
             self.stream.stop(self.stop_code as u64);
+            self.shared.decoder.borrow_mut().cancel(self.id);
         }
     }
 }
 
 struct RecvBody {
-    recv: RecvStream,
+    /// `None` only while it is dropped.
+    recv: Option<RecvStream>,
     /// Held until the stream has ended, since nothing may follow them.
     trailers: Option<Bytes>,
     on_error: Failure,
+}
+
+/// Chromium never delivers a response if it is asked to stop its upload. So the rest of an unwanted
+/// upload is discarded for as long as it keeps coming, within these limits, before asking.
+const DISCARD_TIME: Duration = Duration::from_secs(30);
+const DISCARD_PAUSE: Duration = Duration::from_secs(5);
+
+impl Drop for RecvBody {
+    fn drop(&mut self) {
+        if let Some(mut recv) = self
+            .recv
+            .take_if(|it| !it.ended && it.stop_code == Code::NoError)
+        {
+            tokio::task::spawn_local(timeout(DISCARD_TIME, async move {
+                while let Ok(Ok(Some(_))) =
+                    timeout(DISCARD_PAUSE, poll_fn(|cx| recv.stream.poll_read(cx))).await
+                {
+                }
+                drop(recv);
+            }));
+        }
+    }
 }
 
 impl HttpBody for RecvBody {
@@ -155,6 +182,7 @@ impl HttpBody for RecvBody {
             trailers,
             on_error,
         } = self.get_mut();
+        let recv = recv.as_mut().ok_or_else(|| on_error.clone())?;
         loop {
             match ready!(recv.poll_part(cx)).map_err(|_| on_error.clone())? {
                 Some(FramePart::Data(data)) if trailers.is_none() => {
@@ -176,7 +204,7 @@ impl HttpBody for RecvBody {
         Poll::Ready(trailers.take().map(|section| {
             recv.decode(&section)
                 .ok()
-                .and_then(heads::trailers)
+                .and_then(|section| section.into_trailers().ok())
                 .map(Frame::trailers)
                 .ok_or_else(|| on_error.clone())
         }))

@@ -2,18 +2,19 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
-use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, Method, StatusCode};
-use menshen_exchange::{BodyTimeout, Failure, Request, Sink};
+use http::{Method, Version};
+use menshen_exchange::headers::names::CONTENT_LENGTH;
+use menshen_exchange::{BodyTimeout, Failure, Request, RequestHead};
 
 use super::control::{ControlStreams, Side};
 use super::recv_stream::{RecvError, RecvStream};
-use super::{Code, SendStream, heads};
+use super::{Code, SendStream};
+use crate::field_compression::Flaw;
 use crate::quic::{Connection, Handle, Rx, Tx};
 
 /// Dropping it closes the connection.
@@ -21,7 +22,6 @@ pub struct Server {
     control: ControlStreams,
     requests: LocalBoxStream<'static, (Tx, Rx)>,
     pub connection: Rc<dyn Handle>,
-    head_limit: usize,
     /// The id after the highest one accepted, which GOAWAY announces as the first one unprocessed.
     next_id: u64,
     going_away: bool,
@@ -40,13 +40,12 @@ impl Server {
             .await?,
             requests: connection.bidi_streams,
             connection: connection.handle,
-            head_limit,
             next_id: 0,
             going_away: false,
         })
     }
 
-    /// `None` once the connection has ended.
+    /// `None` once the connection has ended. Call [`Self::poll_ended`] after serving what it yields.
     pub fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Option<IncomingRequest>> {
         while let Poll::Ready(request) = self.requests.poll_next_unpin(cx) {
             let Some((tx, rx)) = request else {
@@ -55,18 +54,27 @@ impl Server {
             let id = tx.id();
             // Until a head has been read, the client may safely retry the request.
             let send = SendStream::new(tx, Code::RequestRejected);
-            let recv = RecvStream::new(
-                rx,
-                self.connection.clone(),
-                self.head_limit,
-                Code::RequestRejected,
-            );
+            let recv = RecvStream::new(rx, id, self.control.shared.clone(), Code::RequestRejected);
             if !self.going_away {
                 self.next_id = self.next_id.max(id + 4);
-                return Poll::Ready(Some(IncomingRequest { recv, send }));
+                return Poll::Ready(Some(IncomingRequest {
+                    is_early: recv.is_early(),
+                    recv: Some(recv),
+                    send,
+                }));
             }
         }
-        self.control.poll_ended(cx).map(|()| None)
+        Poll::Pending
+    }
+
+    /// Call it when a response has been written, so that QPACK's feedback shares its packet.
+    pub fn acknowledge_heads(&mut self) {
+        self.control.shared.decoder.borrow_mut().is_feedback_due = true;
+    }
+
+    /// Serves the control streams. Ready once the connection has ended.
+    pub fn poll_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.control.poll_ended(cx)
     }
 
     /// Tells the client, at the next poll, to send new requests on another connection.
@@ -90,79 +98,80 @@ impl Server {
 
 /// A request stream whose head is still to be read.
 pub struct IncomingRequest {
-    recv: RecvStream,
-    send: SendStream,
+    pub is_early: bool,
+    /// `None` once it has become the body.
+    recv: Option<RecvStream>,
+    pub send: SendStream,
 }
 
-enum Rejection {
+/// Why a stream has no request.
+pub enum Rejection {
+    /// It will be reset with this code when it is dropped.
     Reset(Code),
-    Respond(StatusCode),
+    TooLarge,
+    TooSlow,
 }
 
 impl IncomingRequest {
-    pub fn is_early(&self) -> bool {
-        self.recv.is_early()
-    }
-
-    /// `None` if there is no usable head. The client then gets a reset or an error response.
-    pub async fn read_head(
-        mut self: Box<Self>,
-        timeout: Duration,
-    ) -> Option<(Request, SendStream)> {
-        let (mut head, mut body_timeout) = (None, BodyTimeout::new(timeout));
-        let timed_out = Rejection::Respond(StatusCode::REQUEST_TIMEOUT);
-        let read = poll_fn(|cx| match self.poll_head(cx, &mut head) {
-            Poll::Pending => body_timeout.poll_expired(cx).map(|()| None),
-            Poll::Ready(read) => Poll::Ready(Some(read)),
+    pub async fn read_head(&mut self, timeout: Duration) -> Result<Request, Rejection> {
+        let incomplete = || Rejection::Reset(Code::RequestIncomplete);
+        let (recv, mut head, mut body_timeout) = (
+            self.recv.as_mut().ok_or_else(incomplete)?,
+            None,
+            BodyTimeout::new(timeout),
+        );
+        let read = poll_fn(|cx| match poll_head(cx, recv, &mut head) {
+            Poll::Pending => body_timeout
+                .poll_expired(cx)
+                .map(|()| Err(Rejection::TooSlow)),
+            read => read,
         });
-        let read = read.await.unwrap_or(Err(timed_out));
-        let Self { mut recv, mut send } = *self;
+        let read = read.await;
+        let (mut recv, send) = (self.recv.take().ok_or_else(incomplete)?, &mut self.send);
         (recv.stop_code, send.reset_code) = (Code::NoError, Code::InternalError);
-        match read {
-            Ok(()) => {
-                return Some((head?.map(|()| recv.into_body(Failure::ClientAborted)), send));
-            }
-            Err(Rejection::Reset(code)) => (recv.stop_code, send.reset_code) = (code, code),
-            Err(Rejection::Respond(status)) => {
-                send.push(heads::encode_response(status, &HeaderMap::new()));
-                send.end(None).ok()?;
-                let _ = send.poll_flush_all(&mut Context::from_waker(Waker::noop()));
-            }
+        if let Err(Rejection::Reset(code)) = read {
+            tracing::debug!(?code, "reset a stream that broke the rules of HTTP/3");
+            (recv.stop_code, send.reset_code) = (code, code);
         }
-        None
+        let head = read.and(head.ok_or_else(incomplete))?;
+        Ok(Request::from_parts(
+            head,
+            recv.into_body(Failure::ClientAborted),
+        ))
     }
+}
 
-    fn poll_head(
-        &mut self,
-        cx: &mut Context<'_>,
-        head: &mut Option<http::Request<()>>,
-    ) -> Poll<Result<(), Rejection>> {
-        let head = match head {
-            Some(head) => head,
-            None => head.insert(match ready!(self.recv.poll_head(cx)) {
-                Ok(Some(section)) => {
-                    heads::request(section).ok_or(Rejection::Reset(Code::MessageError))
-                }
-                Err(RecvError::Protocol(Code::ExcessiveLoad)) => Err(Rejection::Respond(
-                    StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-                )),
-                Err(RecvError::Protocol(code)) => Err(Rejection::Reset(code)),
-                Ok(None) | Err(RecvError::Transport(_)) => {
-                    Err(Rejection::Reset(Code::RequestIncomplete))
-                }
-            }?),
-        };
-        // The end of the stream may come a packet after the head. A GET waits for it, since an
-        // HTTP/1.1 origin would otherwise be sent an empty chunked body, which many refuse.
-        let bodiless = || {
-            matches!(
-                *head.method(),
-                Method::GET | Method::HEAD | Method::OPTIONS | Method::DELETE
-            ) && !head.headers().contains_key(CONTENT_LENGTH)
-        };
-        match self.recv.poll_peek(cx) {
-            Poll::Pending if bodiless() => Poll::Pending,
-            _ => Poll::Ready(Ok(())),
-        }
+fn poll_head(
+    cx: &mut Context<'_>,
+    recv: &mut RecvStream,
+    head: &mut Option<RequestHead>,
+) -> Poll<Result<(), Rejection>> {
+    let head = match head {
+        Some(head) => head,
+        None => head.insert(match ready!(recv.poll_head(cx)) {
+            Ok(Some(section)) => section
+                .into_request(Version::HTTP_3)
+                .map_err(|flaw| match flaw {
+                    Flaw::TooLarge => Rejection::TooLarge,
+                    Flaw::Malformed => Rejection::Reset(Code::MessageError),
+                }),
+            Err(RecvError::Protocol(Code::ExcessiveLoad)) => Err(Rejection::TooLarge),
+            Err(RecvError::Protocol(code)) => Err(Rejection::Reset(code)),
+            Ok(None) | Err(RecvError::Transport(_)) => {
+                Err(Rejection::Reset(Code::RequestIncomplete))
+            }
+        }?),
+    };
+    // The end of the stream may come a packet after the head. A GET waits for it, since an
+    // HTTP/1.1 origin would otherwise be sent an empty chunked body, which many refuse.
+    let bodiless = || {
+        matches!(
+            head.method,
+            Method::GET | Method::HEAD | Method::OPTIONS | Method::DELETE
+        ) && !head.headers.contains_key(CONTENT_LENGTH)
+    };
+    match recv.poll_peek(cx) {
+        Poll::Pending if bodiless() => Poll::Pending,
+        _ => Poll::Ready(Ok(())),
     }
 }

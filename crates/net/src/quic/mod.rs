@@ -13,7 +13,7 @@ use aws_lc_rs::hmac;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
-use menshen_exchange::{ClientCertificate, Closed, ConnectionSample};
+use menshen_exchange::{ClientCertificate, Closed, ConnectionSample, Priority};
 use menshen_metrics::Metrics;
 use proxy_config::{Limits, Listener, QuicStack};
 
@@ -35,12 +35,13 @@ pub type Rx = Box<dyn RecvHalf>;
 
 /// Its owner must finish or reset it, since s2n-quic finishes a dropped stream even if incomplete.
 pub trait SendHalf {
-    /// Writes some of the chunks' bytes. Returns how many chunks were written in full.
+    /// Takes some of the chunks' bytes.
     fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
         chunks: &mut [Bytes],
-    ) -> Poll<Result<usize, Closed>>;
+        priority: Priority,
+    ) -> Poll<Result<(), Closed>>;
     fn finish(&mut self);
     fn reset(&mut self, code: u64);
     /// Ready when the peer stops the stream.
@@ -70,6 +71,9 @@ pub struct Connection {
 
 pub trait Handle {
     fn open_uni(&self) -> LocalBoxFuture<'static, Result<Tx, Closed>>;
+    /// Overrides the priority that a stream's writes state.
+    fn update_priority(&self, stream: u64, priority: Priority);
+
     /// Unacknowledged data is discarded.
     fn close(&self, code: u64);
     /// Ready once the peer has acknowledged every finished response. Poll it only when no request

@@ -1,6 +1,7 @@
 //! TLS for listeners and for connections that the node makes.
 
 pub mod acme;
+mod aes_gcm;
 mod authority;
 mod certificates;
 mod client_auth;
@@ -24,6 +25,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoClientAuth, ServerSessionMemoryCache};
 use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 pub use stream::BufferedTlsStream;
+pub(crate) use stream::MAX_BUFFERED;
 
 pub const HTTP1: &[u8] = b"http/1.1";
 pub const HTTP2: &[u8] = b"h2";
@@ -34,7 +36,10 @@ const ACME: &[u8] = b"acme-tls/1";
 const SESSION_CACHE_SIZE: usize = 65_536;
 
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+    Arc::new(CryptoProvider {
+        cipher_suites: aes_gcm::cipher_suites().to_vec(),
+        ..rustls::crypto::aws_lc_rs::default_provider()
+    })
 }
 
 /// For blocking HTTP clients, which trust what the system does.

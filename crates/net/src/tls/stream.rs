@@ -12,7 +12,7 @@ use tokio_rustls::server::TlsStream;
 
 /// The most encrypted bytes buffered, even for the fastest client. An event can be queued behind
 /// this much of another stream's download.
-const MAX_BUFFERED: usize = 128 << 10;
+pub(crate) const MAX_BUFFERED: usize = 128 << 10;
 
 /// Room for the framing around a chunk, so that both are written in one call.
 const FRAMING_OVERHEAD: usize = 2 << 10;

@@ -1,24 +1,28 @@
 //! Implements `forward_auth`: asks another server whether to allow a request.
 
-use http::header::*;
-use menshen_exchange::headers::{FORWARDED_HOST, remove_with_aliases};
-use menshen_exchange::{Caller, CollectError, Failure, Fetch, Request};
+use menshen_exchange::headers::names::{
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, IF_MATCH, IF_MODIFIED_SINCE,
+    IF_NONE_MATCH, IF_UNMODIFIED_SINCE, RANGE, TE, TRAILER, X_FORWARDED_HOST,
+};
+use menshen_exchange::headers::{Name, remove_with_aliases};
+use menshen_exchange::{Caller, CollectError, Failure, Request, Response};
 use menshen_runtime::log::Throttle;
 use proxy_config::ForwardAuth;
 
 use super::AuthResult;
 use crate::forwarding;
 use crate::forwarding::LoopToken;
+use crate::upstream::Upstream;
 
-const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
-const TARGET: HeaderName = HeaderName::from_static("x-forwarded-uri");
+const METHOD: Name = Name::from_static("x-forwarded-method");
+const TARGET: Name = Name::from_static("x-forwarded-uri");
 /// For the auth server's response. A denial's body goes to the client, and any other is dropped.
 const MAX_BODY: usize = 64 << 10;
 const MAX_NAME: usize = 128;
 
 pub struct ForwardAuthenticator {
     pub settings: ForwardAuth,
-    pub server: Box<dyn Fetch>,
+    pub server: Upstream,
     pub loop_token: LoopToken,
     pub log: Throttle,
 }
@@ -33,7 +37,7 @@ impl ForwardAuthenticator {
         let fetching = async {
             let response = self
                 .server
-                .fetch(self.auth_request(request, caller)?, &caller.detached())
+                .fetch(self.auth_request(request, caller), &caller.detached())
                 .await;
             let (head, body) = response.ok()?.into_parts();
             Some((head, body.collect_up_to(MAX_BODY).await))
@@ -63,17 +67,14 @@ impl ForwardAuthenticator {
         match head.status.as_u16() {
             200..300 => {}
             300..500 => {
-                return Ok(AuthResult::Deny(http::Response::from_parts(
-                    head,
-                    body.into(),
-                )));
+                return Ok(AuthResult::Deny(Response::from_parts(head, body.into())));
             }
             status => return Err(unavailable(format_args!("answered {status}"))),
         }
         for name in &self.settings.copy_headers {
             remove_with_aliases(request.headers_mut(), name);
             for value in head.headers.get_all(name) {
-                request.headers_mut().append(name, value.clone());
+                request.headers_mut().append(name, value);
             }
         }
         let name = self
@@ -90,7 +91,7 @@ impl ForwardAuthenticator {
     }
 
     /// A GET with the original headers, except for body, range and conditional headers.
-    fn auth_request(&self, request: &Request, caller: &Caller) -> Option<Request> {
+    fn auth_request(&self, request: &Request, caller: &Caller) -> Request {
         let mut auth_request = Request::default();
         *auth_request.uri_mut() = self.settings.target.clone().into();
         let headers = auth_request.headers_mut();
@@ -114,14 +115,14 @@ impl ForwardAuthenticator {
         for name in body_headers
             .into_iter()
             .chain(conditions)
-            .chain([FORWARDED_HOST.clone()])
+            .chain([X_FORWARDED_HOST])
         {
             headers.remove(name);
         }
-        headers.insert(METHOD, request.method().as_str().try_into().ok()?);
-        headers.insert(TARGET, request.uri().to_string().try_into().ok()?);
+        headers.insert(METHOD, request.method().as_str());
+        headers.insert(TARGET, request.uri().to_string());
         forwarding::add_forwarded_headers(headers, caller);
         self.loop_token.add_to(headers);
-        Some(auth_request)
+        auth_request
     }
 }

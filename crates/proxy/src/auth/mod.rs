@@ -8,10 +8,9 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::headers::bearer_token;
-use menshen_exchange::{Caller, Failure, Request, Response};
+use menshen_exchange::headers::names::AUTHORIZATION;
+use menshen_exchange::headers::{Name, bearer_token};
+use menshen_exchange::{Caller, Failure, Headers, Request, Response};
 use proxy_config::{ApiKey, KEY_NAME_HEADER};
 
 pub use self::body::limit_body;
@@ -19,7 +18,7 @@ pub use self::forward::ForwardAuthenticator;
 use self::revocation::REVOKED;
 pub use self::revocation::{RevocationToken, Revocations, ValidKeys};
 
-const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+const API_KEY: Name = Name::from_static("x-api-key");
 
 pub enum Authenticator {
     ApiKeys(ApiKeys),
@@ -62,11 +61,14 @@ impl ApiKeys {
 
     /// Replaces the key with its name in the headers. Only hashes are compared, so timing reveals
     /// nothing about a key.
-    pub fn check(&self, headers: &mut HeaderMap) -> Result<(Rc<str>, RevocationToken), Failure> {
+    pub fn check(&self, headers: &mut Headers) -> Result<(Rc<str>, RevocationToken), Failure> {
         if self.0.is_empty() {
             return Err(Failure::InvalidApiKey("this route admits nobody"));
         }
-        let key = match (headers.get(API_KEY), bearer_token(headers)) {
+        let bearer = headers
+            .get(AUTHORIZATION)
+            .and_then(|it| bearer_token(it.as_bytes()));
+        let key = match (headers.get(API_KEY), bearer) {
             (Some(key), _) => key.as_bytes(),
             (None, Some(key)) => key.as_bytes(),
             (None, None) => {
@@ -81,13 +83,11 @@ impl ApiKeys {
             return Err(REVOKED);
         }
         // Some clients send the key in both headers. Any other bearer token is for the origin.
-        if bearer_token(headers)
-            .is_some_and(|it| self.0.contains_key(digest(&SHA256, it.as_bytes()).as_ref()))
-        {
+        if bearer.is_some_and(|it| self.0.contains_key(digest(&SHA256, it.as_bytes()).as_ref())) {
             headers.remove(AUTHORIZATION);
         }
         headers.remove(API_KEY);
-        headers.extend(HeaderValue::from_str(name).map(|name| (KEY_NAME_HEADER, name)));
+        headers.append(&KEY_NAME_HEADER, &**name);
         Ok((name.clone(), revocation.clone()))
     }
 }

@@ -4,10 +4,10 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
-use http::header::{CONTENT_LOCATION, HOST, LOCATION};
 use http::{HeaderValue, Uri};
-use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
+use menshen_exchange::headers::Value;
+use menshen_exchange::headers::names::{CONTENT_LOCATION, HOST, LOCATION};
+use menshen_exchange::{Caller, Fetch, Fetching, Request};
 use proxy_config::{CacheRules, Service, Site};
 
 use super::key::{drop_ignored_query, without_port};
@@ -53,22 +53,18 @@ impl Invalidation {
 }
 
 impl Fetch for InvalidationLayer {
-    fn fetch<'a>(
-        &'a self,
-        request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+    fn fetch<'a>(&'a self, request: Request, caller: &'a Caller) -> Fetching<'a> {
         let Some(host) = request
             .headers()
             .get(HOST)
             .filter(|_| !request.method().is_safe())
-            .cloned()
+            .map(HeaderValue::from)
         else {
             return self.1.fetch(request, caller);
         };
         let target = request.uri().clone();
         let fetching = self.1.fetch(request, caller);
-        Box::pin(async move {
+        Fetching::new(async move {
             let response = fetching.await?;
             if response.status().is_success() || response.status().is_redirection() {
                 let locations = [LOCATION, CONTENT_LOCATION]
@@ -84,7 +80,7 @@ impl Fetch for InvalidationLayer {
     }
 }
 
-fn on_same_host(location: &HeaderValue, host: &HeaderValue) -> Option<Uri> {
+fn on_same_host(location: Value<'_>, host: &HeaderValue) -> Option<Uri> {
     let location = Uri::try_from(location.as_bytes()).ok()?;
     let same = (location.authority())
         .is_none_or(|it| host.as_bytes().eq_ignore_ascii_case(it.as_str().as_bytes()));

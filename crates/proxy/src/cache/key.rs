@@ -1,10 +1,12 @@
 //! The cache key.
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::sync::{Arc, LazyLock};
 
-use http::header::{COOKIE, HOST};
-use http::{HeaderMap, HeaderValue, Uri};
-use menshen_exchange::headers::FORWARDED_PROTO;
+use http::Uri;
+use menshen_exchange::Headers;
+use menshen_exchange::headers::names::{COOKIE, HOST, X_FORWARDED_PROTO};
+use menshen_exchange::headers::{Name, NameFilter, Value};
 use percent_encoding::percent_decode_str;
 use proxy_config::CacheRules;
 use smallvec::SmallVec;
@@ -34,42 +36,52 @@ const OVERRIDE_HEADERS: [&str; 15] = [
 pub struct Key(Arc<[u8]>);
 
 impl Key {
-    pub fn new(scheme: &str, target: &str, headers: &HeaderMap, rules: &CacheRules) -> Self {
-        let host = headers
-            .get(HOST)
-            .and_then(|host| host.to_str().ok())
-            .unwrap_or_default();
-        let mut key = Vec::with_capacity(target.len() + 160);
-        key.extend(
-            without_port(host)
-                .bytes()
-                .map(|byte| byte.to_ascii_lowercase()),
-        );
-        key.extend_from_slice(target.as_bytes());
-        key.push(b'\n');
+    pub fn new(scheme: &str, target: &str, headers: &Headers, rules: &CacheRules) -> Self {
+        thread_local!(static TEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+        static OVERRIDES: LazyLock<NameFilter> =
+            LazyLock::new(|| NameFilter::new(is_override_header));
         let mut fields = SmallVec::<[_; 4]>::new();
-        for (name, value) in headers {
-            if is_override_header(name.as_str()) || rules.key_headers.contains(name) {
-                fields.push((name.as_str(), value.as_bytes()));
+        fields.extend(
+            headers
+                .matching(&OVERRIDES)
+                .map(|(name, value)| (name.as_bytes(), value.as_bytes())),
+        );
+        for (index, name) in rules.key_headers.iter().enumerate() {
+            if !OVERRIDES.matches(name.into()) && !rules.key_headers[..index].contains(name) {
+                fields.extend(
+                    headers
+                        .get_all(name)
+                        .map(|value| (name.as_ref(), value.as_bytes())),
+                );
             }
         }
         // This header gives the origin the scheme, unless a trusted proxy has already set it.
-        if !fields
-            .iter()
-            .any(|(name, _)| *name == FORWARDED_PROTO.as_str())
-        {
-            fields.push((FORWARDED_PROTO.as_str(), scheme.as_bytes()));
+        if !headers.contains_key(X_FORWARDED_PROTO) {
+            fields.push((X_FORWARDED_PROTO.as_bytes(), scheme.as_bytes()));
         }
         if !rules.route.is_empty() {
-            fields.push(("(route)", rules.route.as_bytes()));
+            fields.push((b"(route)", rules.route.as_bytes()));
         }
         fields.sort_by_key(|(name, _)| *name);
-        for (name, value) in fields {
-            for chunk in [name.as_bytes(), b":", value, b"\n"] {
-                key.extend_from_slice(chunk);
+        TEXT.with_borrow_mut(|key| {
+            key.clear();
+            let host = headers.get(HOST).map_or(&[][..], Value::as_bytes);
+            key.extend_from_slice(&host[..port_position(host)]);
+            key.make_ascii_lowercase();
+            key.extend_from_slice(target.as_bytes());
+            key.push(b'\n');
+            for (name, value) in &fields {
+                key.extend_from_slice(name);
+                key.push(b':');
+                key.extend_from_slice(value);
+                key.push(b'\n');
             }
-        }
-        Self(key.into())
+            Self(key[..].into())
+        })
+    }
+
+    pub fn shared_bytes(&self) -> Arc<[u8]> {
+        self.0.clone()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -78,7 +90,8 @@ impl Key {
 }
 
 /// Many servers treat `_` in a header name as `-`.
-fn is_override_header(name: &str) -> bool {
+fn is_override_header(name: Name<'_>) -> bool {
+    let name = name.as_str();
     match name.starts_with('x') {
         false => name == "host",
         true if name.contains('_') => OVERRIDE_HEADERS.contains(&name.replace('_', "-").as_str()),
@@ -92,10 +105,16 @@ pub fn host_of(key: &[u8]) -> &[u8] {
 }
 
 pub fn without_port(authority: &str) -> &str {
-    let port = authority
-        .rsplit_once(':')
-        .filter(|(_, port)| !port.contains(']'));
-    port.map_or(authority, |(host, _)| host)
+    &authority[..port_position(authority.as_bytes())]
+}
+
+/// Where the colon before the port is, or else the length.
+fn port_position(authority: &[u8]) -> usize {
+    let last = authority
+        .iter()
+        .rposition(|byte| matches!(byte, b':' | b']'));
+    last.filter(|at| authority[*at] == b':')
+        .unwrap_or(authority.len())
 }
 
 fn is_listed(list: &[String], name: &[u8]) -> bool {
@@ -106,7 +125,7 @@ fn is_listed(list: &[String], name: &[u8]) -> bool {
     })
 }
 
-pub fn drop_ignored_cookies(headers: &mut HeaderMap, rules: &CacheRules) {
+pub fn drop_ignored_cookies(headers: &mut Headers, rules: &CacheRules) {
     let Some(line) = headers
         .get(COOKIE)
         .filter(|_| !rules.ignore_cookies.is_empty())
@@ -124,10 +143,9 @@ pub fn drop_ignored_cookies(headers: &mut HeaderMap, rules: &CacheRules) {
             .unwrap_or_default();
         !cookie.is_empty() && !is_listed(&rules.ignore_cookies, name)
     };
-    match HeaderValue::try_from(Vec::from_iter(cookies.filter(is_kept)).join(&b"; "[..])) {
-        Ok(kept) if !kept.is_empty() => headers.insert(COOKIE, kept),
-        _ => headers.remove(COOKIE),
-    };
+    let kept = Vec::from_iter(cookies.filter(is_kept)).join(&b"; "[..]);
+    headers.remove(COOKIE);
+    headers.extend((!kept.is_empty()).then_some((COOKIE, &kept[..])));
 }
 
 /// Drops the ignored parameters from the request itself, so that the origin cannot act on them.

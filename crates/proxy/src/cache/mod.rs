@@ -21,10 +21,9 @@ mod worker_cache;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
 use http::{Method, Uri};
 use menshen_exchange::headers::is_per_client_header;
-use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
+use menshen_exchange::{Caller, Failure, Fetch, Fetching, Request, Response};
 use menshen_metrics::{COOKIE_MISSES, Counter, Metrics};
 use menshen_runtime::log::Throttle;
 use proxy_config::{CacheRules, Upstream};
@@ -101,25 +100,21 @@ pub fn describe(
 }
 
 impl Fetch for Cache {
-    fn fetch<'a>(
-        &'a self,
-        mut request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+    fn fetch<'a>(&'a self, mut request: Request, caller: &'a Caller) -> Fetching<'a> {
         drop_ignored_cookies(request.headers_mut(), &self.0.rules);
         match CacheRequest::new(request, caller, &self.0.rules) {
             Ok(ask) => match self.0.worker_cache.get(&ask, caller) {
-                Some(response) => Box::pin(std::future::ready(Ok(response))),
+                Some(response) => Fetching::ready(response),
                 None if !(ask.is_head || ask.directives.only_if_cached)
                     && self.0.worker_cache.is_uncacheable(&ask) =>
                 {
-                    Box::pin(self.0.fetch_uncacheable(ask, caller))
+                    Fetching::new(self.0.fetch_uncacheable(ask, caller))
                 }
-                None => Box::pin(self.0.lookup(ask, caller)),
+                None => Fetching::new(self.0.lookup(ask, caller)),
             },
             Err(request) => {
                 let is_read = [Method::GET, Method::HEAD].contains(request.method());
-                Box::pin(self.0.bypass(
+                Fetching::new(self.0.bypass(
                     *request,
                     caller,
                     if is_read {

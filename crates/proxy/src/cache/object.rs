@@ -1,14 +1,14 @@
 //! A stored response, and the binary record that its head is serialized to.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::{Buf, BufMut, Bytes};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use menshen_exchange::headers::list_items;
-use menshen_exchange::{Body, Failure};
+use http::{HeaderName, StatusCode};
+use menshen_exchange::headers::names::{CACHE_TAG, SURROGATE_KEY};
+use menshen_exchange::headers::{Name, Value, list_items};
+use menshen_exchange::{Body, Failure, Headers};
 use proxy_config::CacheRules;
 
 use super::fill::InFlight;
@@ -61,14 +61,24 @@ impl Content {
     }
 }
 
-#[derive(Clone)]
 pub struct Head {
     pub id: BodyId,
     pub status: StatusCode,
-    pub headers: HeaderMap,
+    pub headers: Headers,
     pub vary_key: VaryKey,
     pub generated_at: SystemTime,
     pub sliced_length: Option<u64>,
+}
+
+/// A copy is stored too, so it has no spare capacity.
+impl Clone for Head {
+    fn clone(&self) -> Self {
+        Self {
+            headers: self.headers.compact(),
+            vary_key: self.vary_key.clone(),
+            ..*self
+        }
+    }
 }
 
 impl Head {
@@ -78,11 +88,11 @@ impl Head {
         record.put_u64(millis(self.generated_at));
         record.put_u64(self.sliced_length.unwrap_or(0));
         record.extend(self.encode_vary_key());
-        for (name, value) in &self.headers {
-            put_bytes(&mut record, name.as_ref());
+        for (name, value) in self.headers.iter() {
+            put_bytes(&mut record, name.as_bytes());
             put_bytes(&mut record, value.as_bytes());
         }
-        Bytes::copy_from_slice(&record)
+        record.into()
     }
 
     pub fn encode_vary_key(&self) -> Vec<u8> {
@@ -96,7 +106,6 @@ impl Head {
         record
     }
 
-    /// The values share the record's allocation.
     pub fn decode(mut record: Bytes) -> Option<Self> {
         let record = &mut record;
         let id = BodyId(record.try_get_u128().ok()?.to_be_bytes());
@@ -104,7 +113,7 @@ impl Head {
         let generated_at =
             UNIX_EPOCH.checked_add(Duration::from_millis(record.try_get_u64().ok()?))?;
         let sliced_length = Some(record.try_get_u64().ok()?).filter(|length| *length > 0);
-        let (mut vary_key, mut headers) = (VaryKey::default(), HeaderMap::new());
+        let (mut vary_key, mut headers) = (VaryKey::default(), Headers::new());
         for _ in 0..record.try_get_u32().ok()? {
             let (name, present, value) = (
                 take_bytes(record)?,
@@ -117,13 +126,8 @@ impl Head {
             ));
         }
         while !record.is_empty() {
-            let name = HeaderName::from_bytes(&take_bytes(record)?).ok()?;
-            headers
-                .try_append(
-                    name,
-                    HeaderValue::from_maybe_shared(take_bytes(record)?).ok()?,
-                )
-                .ok()?;
+            let (name, value) = (take_bytes(record)?, take_bytes(record)?);
+            headers.append(Name::new(&name)?, Value::new(&value)?);
         }
         Some(Self {
             id,
@@ -135,15 +139,15 @@ impl Head {
         })
     }
 
-    pub fn matches(&self, request: &HeaderMap) -> bool {
+    pub fn matches(&self, request: &Headers) -> bool {
         self.vary_key.matches(&self.headers, request)
     }
 
     /// The origin's `Cache-Tag` and `Surrogate-Key` values, for purging.
     pub fn tags(&self) -> impl Iterator<Item = &[u8]> {
-        let labelled = |name| list_items(&self.headers, HeaderName::from_static(name));
-        let spaced = labelled("surrogate-key").flat_map(|keys| keys.split(u8::is_ascii_whitespace));
-        labelled("cache-tag")
+        let labelled = |name| list_items(&self.headers, name);
+        let spaced = labelled(SURROGATE_KEY).flat_map(|keys| keys.split(u8::is_ascii_whitespace));
+        labelled(CACHE_TAG)
             .chain(spaced)
             .filter(|tag| !tag.is_empty())
     }
@@ -167,25 +171,23 @@ fn take_bytes(record: &mut Bytes) -> Option<Bytes> {
 #[derive(Clone)]
 pub struct Object {
     pub head: Head,
-    pub record: Bytes,
+
     pub lifetime: Lifetime,
     pub content: Content,
-    pub backoff: Arc<Backoff>,
+    pub backoff: Backoff,
 }
 
 impl Object {
-    /// `None` if it may not be stored. Decoding from the record detaches the head from the origin
-    /// connection's buffer, which each header value would otherwise keep alive.
-    pub fn from_record(record: Bytes, content: Content, rules: &CacheRules) -> Option<Self> {
-        let head = Head::decode(record.clone())?;
+    /// `None` if it may not be stored.
+    pub fn new(mut head: Head, content: Content, rules: &CacheRules) -> Option<Self> {
         let lifetime =
             Lifetime::from_response(head.status, &head.headers, head.generated_at, rules)?;
+        head.headers = head.headers.compact();
         Some(Self {
             head,
-            record,
             lifetime,
             content,
-            backoff: Arc::default(),
+            backoff: Backoff::default(),
         })
     }
 
@@ -195,7 +197,13 @@ impl Object {
             Content::Complete(bytes) => bytes.len(),
             _ => 0,
         };
-        body + 2 * self.record.len() + 128 * self.head.headers.capacity() + size_of::<Self>() + 128
+        let varies = self
+            .head
+            .vary_key
+            .0
+            .iter()
+            .map(|(_, value)| 96 + value.as_ref().map_or(0, Vec::len));
+        body + self.head.headers.capacity_bytes() + varies.sum::<usize>() + size_of::<Self>() + 128
     }
 }
 
@@ -204,6 +212,13 @@ impl Object {
 pub struct Backoff {
     failures: AtomicU64,
     until: AtomicU64,
+}
+
+/// A copy of an object has had no failures.
+impl Clone for Backoff {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 impl Backoff {
@@ -243,29 +258,30 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(menshen_testing::seeded())]
+            #![proptest_config(menshen_testing::seeded())]
 
-        #[test]
-        fn a_head_survives_its_record_and_a_damaged_record_never_panics(
-            fields in prop::collection::vec(("[a-c]{1,2}", "[!-~]{0,9}"), 0..6),
-            selected in prop::option::of(prop::collection::vec(any::<u8>(), 0..4)),
-            damage in any::<(prop::sample::Index, u8)>(),
-        ) {
-            let head = Head {
-                id: BodyId([7; 16]),
-                status: StatusCode::GONE,
-                headers: fields.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect(),
-                vary_key: VaryKey(vec![(http::header::COOKIE, selected)]),
-                generated_at: UNIX_EPOCH + Duration::from_millis(1234),
-                sliced_length: Some(5),
-            };
-            let read = Head::decode(head.encode()).unwrap();
-            prop_assert_eq!((&read.headers, &read.vary_key, read.generated_at), (&head.headers, &head.vary_key, head.generated_at));
-            prop_assert_eq!(read.encode(), head.encode());
+            #[test]
+            fn a_head_survives_its_record_and_a_damaged_record_never_panics(
+                fields in prop::collection::vec(("[a-c]{1,2}", "[!-~]{0,9}"), 0..6),
+                selected in prop::option::of(prop::collection::vec(any::<u8>(), 0..4)),
+                damage in any::<(prop::sample::Index, u8)>(),
+            ) {
+                let head = Head {
+                    id: BodyId([7; 16]),
+                    status: StatusCode::GONE,
+                    headers: fields.iter().map(|(name, value)| (Name::from_static(name), value)).collect(),
+                    vary_key: VaryKey(vec![(http::header::COOKIE, selected)]),
+                    generated_at: UNIX_EPOCH + Duration::from_millis(1234),
+                    sliced_length: Some(5),
+                };
+                let read = Head::decode(head.encode()).unwrap();
+                prop_assert_eq!((&read.headers, &read.vary_key, read.generated_at), (&head.headers, &head.vary_key, head.generated_at));
+                prop_assert_eq!(read.encode(), head.encode());
+    prop_assert!(head.clone().headers.capacity_bytes() < 300);
 
-            let mut damaged = head.encode().to_vec();
-            *damage.0.get_mut(&mut damaged) = damage.1;
-            Head::decode(damaged.into());
+                let mut damaged = head.encode().to_vec();
+                *damage.0.get_mut(&mut damaged) = damage.1;
+                Head::decode(damaged.into());
+            }
         }
-    }
 }

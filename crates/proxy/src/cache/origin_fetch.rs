@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use http::header::{
+use http::StatusCode;
+use http_body::Body as _;
+use menshen_exchange::headers::names::{
     ACCEPT_RANGES, AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, TRAILER,
 };
-use http::{HeaderMap, HeaderName, StatusCode};
-use http_body::Body as _;
-use menshen_exchange::headers::{is_stream, list_contains};
-use menshen_exchange::{Caller, Failure, Request, Response};
+use menshen_exchange::headers::{Name, is_stream, list_contains};
+use menshen_exchange::{Caller, Failure, Headers, Request, Response};
 
 use super::fill::Fill;
 use super::key::Key;
@@ -111,11 +111,9 @@ impl<'a> OriginFetch<'a> {
             fetched.inspect_err(|failure| self.publish(FlightResult::Failed(failure.clone())))?;
         // RFC 9110 §6.6.1.
         if !response.headers().contains_key(DATE) {
-            response.headers_mut().extend(
-                httpdate::fmt_http_date(SystemTime::now())
-                    .parse()
-                    .map(|now| (DATE, now)),
-            );
+            response
+                .headers_mut()
+                .append(DATE, httpdate::fmt_http_date(SystemTime::now()));
         }
         Ok(response)
     }
@@ -138,7 +136,7 @@ impl<'a> OriginFetch<'a> {
         &self,
         id: BodyId,
         status: StatusCode,
-        headers: &HeaderMap,
+        headers: &Headers,
         content: Content,
     ) -> Option<Object> {
         if Directives::from_response(headers).forbid_storing(status) {
@@ -146,7 +144,7 @@ impl<'a> OriginFetch<'a> {
         }
         let mut headers = headers.clone();
         headers.remove(TRAILER);
-        headers.remove(HeaderName::from_static("proxy-authentication-info"));
+        headers.remove(const { Name::from_static("proxy-authentication-info") });
         let mut vary_key = VaryKey::new(&headers, &self.request.headers, &self.cache.rules)?;
         // A revalidated response still matches the same requests as before.
         if let Some(stored) = self.stored.as_ref().filter(|stored| stored.head.id == id)
@@ -166,7 +164,7 @@ impl<'a> OriginFetch<'a> {
             generated_at,
             sliced_length,
         };
-        let object = Object::from_record(head.encode(), content, &self.cache.rules)?;
+        let object = Object::new(head, content, &self.cache.rules)?;
         let (lifetime, credentials) = (&object.lifetime, self.request.credentials);
         // A revalidation brings no new body, so nothing personal can be stored.
         if lifetime.may_store_for(credentials)
@@ -326,7 +324,7 @@ impl<'a> OriginFetch<'a> {
             updates.remove(name);
         }
         headers.remove(AGE);
-        headers.extend(updates);
+        headers.update(&updates);
         if let Some(object) = self.build_object(
             stored.head.id,
             stored.head.status,
@@ -364,7 +362,7 @@ impl<'a> OriginFetch<'a> {
             return Ok(None);
         };
         response.headers_mut().remove(CONTENT_RANGE);
-        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+        response.headers_mut().insert(CONTENT_LENGTH, length);
         let mut whole = Response::default();
         *whole.headers_mut() = std::mem::take(response.headers_mut());
         let run = SliceReader::new(response.into_body(), range)?;

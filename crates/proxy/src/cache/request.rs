@@ -2,14 +2,14 @@
 
 use std::time::SystemTime;
 
-use http::header::{
+use http::{Method, Uri};
+use http_body::Body as _;
+use menshen_exchange::headers::names::{
     ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, LAST_MODIFIED,
     RANGE,
 };
-use http::{HeaderMap, HeaderName, Method, Uri};
-use http_body::Body as _;
 use menshen_exchange::headers::{accepts_event_stream, is_signed};
-use menshen_exchange::{Caller, Request};
+use menshen_exchange::{Caller, Headers, Request};
 use proxy_config::CacheRules;
 
 use super::key::{Key, drop_ignored_query};
@@ -20,7 +20,7 @@ use super::policy::{Credentials, Directives};
 pub struct CacheRequest {
     pub key: Key,
     pub is_head: bool,
-    pub headers: HeaderMap,
+    pub headers: Headers,
     pub directives: Directives,
     pub credentials: Credentials,
     pub arrived_at: SystemTime,
@@ -94,9 +94,10 @@ impl CacheRequest {
     }
 
     pub fn is_unconditional_get(&self) -> bool {
-        let narrows =
-            |name: &HeaderName| name == RANGE || name == IF_NONE_MATCH || name == IF_MODIFIED_SINCE;
-        !self.is_head && !self.headers.keys().any(narrows)
+        !self.is_head
+            && ![RANGE, IF_NONE_MATCH, IF_MODIFIED_SINCE]
+                .iter()
+                .any(|it| self.headers.contains_key(*it))
     }
 
     /// Whether another request's fetch is so unlikely to serve this one that waiting only adds
@@ -137,7 +138,7 @@ impl CacheRequest {
                         .head
                         .headers
                         .get(validator)
-                        .map(|value| (condition, value.clone())),
+                        .map(|value| (condition, value)),
                 );
             }
         }

@@ -4,12 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::header::{
+use http::StatusCode;
+use menshen_exchange::headers::names::{
     ACCEPT_RANGES, AGE, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE,
     CONTENT_TYPE,
 };
-use http::{HeaderValue, StatusCode};
-use menshen_exchange::{Caller, Failure, RenditionCache, Response};
+use menshen_exchange::{Caller, Failure, Response};
 
 use super::RouteCache;
 use super::object::{Content, Object};
@@ -36,7 +36,7 @@ impl RouteCache {
         if !status.stored || head.headers.contains_key(AGE) {
             response
                 .headers_mut()
-                .insert(AGE, object.lifetime.age(now).as_secs().into());
+                .insert(AGE, object.lifetime.age(now).as_secs());
         }
         if head.status.is_success() && is_not_modified(&request.headers, &head.headers) {
             *response.status_mut() = StatusCode::NOT_MODIFIED;
@@ -54,9 +54,9 @@ impl RouteCache {
         let mut range = None;
         if let Some(length) = object.content.length() {
             let headers = response.headers_mut();
-            headers.insert(CONTENT_LENGTH, length.into());
+            headers.insert(CONTENT_LENGTH, length);
             if head.status == StatusCode::OK {
-                headers.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
+                headers.insert(ACCEPT_RANGES, "bytes");
                 match ByteRange::for_stored(&request.headers, &head.headers)
                     .filter(|_| !request.is_head)
                     .map(|wanted| wanted.resolve(length))
@@ -65,10 +65,8 @@ impl RouteCache {
                     Some(None) => return Ok(status.add_to(unsatisfiable(length), caller)),
                     Some(Some(bytes)) => {
                         let text = format!("bytes {}-{}/{length}", bytes.start, bytes.end - 1);
-                        headers.extend(
-                            HeaderValue::try_from(text).map(|value| (CONTENT_RANGE, value)),
-                        );
-                        headers.insert(CONTENT_LENGTH, (bytes.end - bytes.start).into());
+                        headers.insert(CONTENT_RANGE, text);
+                        headers.insert(CONTENT_LENGTH, bytes.end - bytes.start);
                         (*response.status_mut(), range) =
                             (StatusCode::PARTIAL_CONTENT, Some(bytes));
                     }
@@ -95,13 +93,11 @@ impl RouteCache {
             _ => {
                 *response.body_mut() = object.content.read(range);
                 if self.has_renditions && response.status() == StatusCode::OK {
-                    response
-                        .extensions_mut()
-                        .insert(RenditionCache(Arc::new(StoredBody {
-                            storage: self.storage.clone(),
-                            key: request.key.clone(),
-                            id: head.id,
-                        })));
+                    response.head.renditions = Some(Arc::new(StoredBody {
+                        storage: self.storage.clone(),
+                        key: request.key.clone(),
+                        id: head.id,
+                    }));
                 }
             }
         }
@@ -112,8 +108,8 @@ impl RouteCache {
 fn unsatisfiable(length: u64) -> Response {
     let mut response = Response::default();
     *response.status_mut() = StatusCode::RANGE_NOT_SATISFIABLE;
-    response.headers_mut().extend(
-        HeaderValue::try_from(format!("bytes */{length}")).map(|value| (CONTENT_RANGE, value)),
-    );
+    response
+        .headers_mut()
+        .insert(CONTENT_RANGE, format!("bytes */{length}"));
     response
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::{StreamExt, stream};
-use http::header::{CONTENT_ENCODING, IF_RANGE, RANGE};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::StatusCode;
 use http_body_util::BodyExt;
-use menshen_exchange::{Body, Caller, Failure, PinnedOrigin, Response};
+use menshen_exchange::headers::names::{CONTENT_ENCODING, IF_RANGE, RANGE};
+use menshen_exchange::{Body, Caller, Failure, Headers, PinnedOrigin, Response};
 
 use super::RouteCache;
 use super::object::Object;
@@ -24,14 +24,14 @@ const CHANGED: Failure =
     Failure::OriginMalformed("the object has changed, or it did not send the range asked for");
 
 /// Sets `Range` to the whole slices that cover these bytes. `last` may be past the object's end.
-pub fn set_slice_range(request: &mut HeaderMap, first: u64, last: u64) {
+pub fn set_slice_range(request: &mut Headers, first: u64, last: u64) {
     let end = (last < i64::MAX as u64).then(|| (last | (SLICE_SIZE - 1)).to_string());
     let range = format!(
         "bytes={}-{}",
         first - first % SLICE_SIZE,
         end.unwrap_or_default()
     );
-    request.extend(HeaderValue::try_from(range).map(|value| (RANGE, value)));
+    request.append(RANGE, range);
 }
 
 /// The response's byte range and the object's length, if it holds whole slices starting with the
@@ -154,7 +154,7 @@ impl SlicedObject {
             let mut request = self.request.to_fill_request(None);
             set_slice_range(request.headers_mut(), range.start, range.end - 1);
             (request.headers_mut())
-                .extend(strong_validator(&stored.headers).map(|it| (IF_RANGE, it.clone())));
+                .extend(strong_validator(&stored.headers).map(|it| (IF_RANGE, it)));
             origin.map(|index| request.extensions_mut().insert(PinnedOrigin(index)));
             let response = match self.cache.next.fetch(request, &self.caller).await {
                 Ok(response) if !response.status().is_server_error() => response,

@@ -1,7 +1,7 @@
 //! `Cache-Status` (RFC 9211).
 
-use http::header::CACHE_STATUS;
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
+use menshen_exchange::headers::names::CACHE_STATUS;
 use menshen_exchange::{CacheOutcome, Caller, Response};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -62,9 +62,7 @@ impl CacheStatus {
             Some(ForwardReason::Request) => "menshen; fwd=request",
         };
         if self.origin_status.is_none() && self.ttl.is_none() && !self.stored && !self.collapsed {
-            response
-                .headers_mut()
-                .append(CACHE_STATUS, HeaderValue::from_static(token));
+            response.headers_mut().append(CACHE_STATUS, token);
             return response;
         }
         let mut text = String::with_capacity(64);
@@ -82,9 +80,7 @@ impl CacheStatus {
             [(self.stored, "; stored"), (self.collapsed, "; collapsed")]
                 .map(|(is, token)| if is { token } else { "" }),
         );
-        if let Ok(value) = HeaderValue::try_from(text) {
-            response.headers_mut().append(CACHE_STATUS, value);
-        }
+        response.headers_mut().append(CACHE_STATUS, text);
         response
     }
 }

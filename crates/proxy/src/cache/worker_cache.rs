@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::{CacheOutcome, Caller, RenditionCache, Response};
+use menshen_exchange::{CacheOutcome, Caller, Headers, Renditions, Response};
 
 use super::key::Key;
 use super::object::{Content, Object};
@@ -20,8 +19,6 @@ use super::storage::{KeyVersion, Storage};
 const SLOTS: usize = 256;
 /// Head and body together. A worker thus holds about 4 MiB, and pins as much of the shared cache.
 const MAX_ENTRY_SIZE: usize = 16 << 10;
-/// Spare capacity for the headers that later stages add.
-const EXTRA_HEADERS: usize = 3;
 
 const UNCACHEABLE_TTL: Duration = Duration::from_secs(1);
 
@@ -45,9 +42,9 @@ struct PreparedResponse {
     version: KeyVersion,
     object: Arc<Object>,
     header_times: (u64, i64),
-    headers: HeaderMap,
+    headers: Headers,
     body: Bytes,
-    stored: Option<RenditionCache>,
+    stored: Option<Arc<dyn Renditions>>,
 }
 
 fn age_and_ttl(object: &Object, now: SystemTime) -> (u64, i64) {
@@ -83,9 +80,7 @@ impl WorkerCache {
         let mut response = Response::new(prepared.body.clone().into());
         (*response.status_mut(), *response.headers_mut()) =
             (object.head.status, prepared.headers.clone());
-        if let Some(stored) = &prepared.stored {
-            response.extensions_mut().insert(stored.clone());
-        }
+        response.head.renditions = prepared.stored.clone();
         Some(response)
     }
 
@@ -135,7 +130,8 @@ impl WorkerCache {
         };
         if is_hot
             && header_times.1 >= 0
-            && body.len() + object.record.len() + request.key.bytes().len() <= MAX_ENTRY_SIZE
+            && body.len() + object.head.headers.http1_length() + request.key.bytes().len()
+                <= MAX_ENTRY_SIZE
             && request.is_unconditional_get()
             && !slot.prepared.as_deref().is_some_and(is_occupied)
         {
@@ -144,22 +140,10 @@ impl WorkerCache {
                 version,
                 object: object.clone(),
                 header_times,
-                headers: deep_copy(response.headers()),
+                headers: response.headers().compact(),
                 body: Bytes::copy_from_slice(body),
-                stored: response.extensions().get().cloned(),
+                stored: response.head.renditions.clone(),
             }));
         }
     }
-}
-
-/// A clone would share the object's reference count with every other worker.
-fn deep_copy(headers: &HeaderMap) -> HeaderMap {
-    let mut copy = HeaderMap::with_capacity(headers.len() + EXTRA_HEADERS);
-    for (name, value) in headers {
-        copy.append(
-            HeaderName::from_bytes(name.as_ref()).unwrap_or_else(|_| name.clone()),
-            HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone()),
-        );
-    }
-    copy
 }

@@ -1,8 +1,8 @@
 //! The content codings, and which of them a client accepts (RFC 9110 §12.5.3).
 
-use http::header::ACCEPT_ENCODING;
-use http::{HeaderMap, HeaderValue};
-use menshen_exchange::headers::list_items;
+use menshen_exchange::Headers;
+use menshen_exchange::headers::names::ACCEPT_ENCODING;
+use menshen_exchange::headers::{Value, list_items};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Coding {
@@ -48,7 +48,7 @@ impl AcceptEncoding {
     };
 
     /// By the RFC a request without the header accepts any coding, but in practice it accepts none.
-    pub fn from_headers(headers: &HeaderMap) -> Self {
+    pub fn from_headers(headers: &Headers) -> Self {
         let (mut codings, mut identity, mut wildcard) = ([None; 3], None, None);
         for item in list_items(headers, ACCEPT_ENCODING) {
             let mut parts = item.split(|byte| *byte == b';').map(<[u8]>::trim_ascii);
@@ -90,17 +90,21 @@ impl AcceptEncoding {
     }
 
     /// Each set of codings has one canonical spelling, since caches compare the value.
-    pub fn to_header_value(self) -> HeaderValue {
-        HeaderValue::from_static(match Coding::ALL.map(|coding| self.accepts(coding)) {
-            [true, true, true] => "zstd, br, gzip",
-            [false, true, true] => "zstd, br",
-            [true, false, true] => "zstd, gzip",
-            [true, true, false] => "br, gzip",
-            [false, false, true] => "zstd",
-            [false, true, false] => "br",
-            [true, false, false] => "gzip",
-            [false, false, false] => "identity",
-        })
+    pub fn to_header_value(self) -> Value<'static> {
+        const SPELLINGS: [Value; 8] = [
+            Value::from_static("identity"),
+            Value::from_static("gzip"),
+            Value::from_static("br"),
+            Value::from_static("br, gzip"),
+            Value::from_static("zstd"),
+            Value::from_static("zstd, gzip"),
+            Value::from_static("zstd, br"),
+            Value::from_static("zstd, br, gzip"),
+        ];
+        SPELLINGS[Coding::ALL
+            .map(|coding| usize::from(self.accepts(coding)) << coding as usize)
+            .iter()
+            .sum::<usize>()]
     }
 }
 
@@ -123,8 +127,8 @@ mod tests {
     use super::*;
 
     fn accepted(field: impl AsRef<[u8]>) -> AcceptEncoding {
-        let value = HeaderValue::from_bytes(field.as_ref()).unwrap();
-        AcceptEncoding::from_headers(&HeaderMap::from_iter([(ACCEPT_ENCODING, value)]))
+        let value = field.as_ref();
+        AcceptEncoding::from_headers(&Headers::from_iter([(ACCEPT_ENCODING, value)]))
     }
 
     #[test]
@@ -145,7 +149,7 @@ mod tests {
             assert_eq!(accepted(field).best(), best, "{field}");
         }
         assert_eq!(
-            AcceptEncoding::from_headers(&HeaderMap::new()),
+            AcceptEncoding::from_headers(&Headers::new()),
             AcceptEncoding::IDENTITY
         );
     }

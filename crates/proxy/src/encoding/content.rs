@@ -1,10 +1,9 @@
 //! What a response's head says about its body.
 
-use http::HeaderMap;
-use http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH};
 use http_body::Body as _;
-use menshen_exchange::Response;
+use menshen_exchange::headers::names::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH};
 use menshen_exchange::headers::{GrpcKind, has_content_type, is_stream, list_contains, list_items};
+use menshen_exchange::{Headers, Response};
 
 use super::accept::Coding;
 
@@ -36,7 +35,7 @@ impl ContentInfo {
             has_content_type(headers, is_text),
             is_stream(headers, stream_types),
         );
-        let declared = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        let declared = || headers.get(CONTENT_LENGTH)?.to_str()?.parse().ok();
         let actual = response.body().size_hint().exact();
         Self {
             coding: coded(headers),
@@ -54,11 +53,11 @@ impl ContentInfo {
 }
 
 /// For a request or a response (RFC 9111 §5.2.1.6, §5.2.2.6).
-pub fn forbids_transforms(headers: &HeaderMap) -> bool {
+pub fn forbids_transforms(headers: &Headers) -> bool {
     list_contains(headers, CACHE_CONTROL, "no-transform")
 }
 
-fn coded(headers: &HeaderMap) -> ContentCoding {
+fn coded(headers: &Headers) -> ContentCoding {
     let mut names = list_items(headers, CONTENT_ENCODING)
         .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity"));
     match (names.next().map(Coding::from_name), names.next()) {

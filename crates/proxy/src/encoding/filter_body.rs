@@ -11,7 +11,7 @@ use menshen_exchange::{Body, Failure};
 use menshen_runtime::log::Throttle;
 
 use super::chunker::{Chunker, Flush};
-use super::head::remove_digests;
+use super::head::DIGESTS;
 use super::pool::CodecPool;
 
 /// Past this size, output may be at most `MAX_RATIO` times the input. Text rarely compresses more
@@ -98,7 +98,9 @@ impl<F: Filter> FilterBody<F> {
             }
         }
         Ok(self.chunker.trailers.take().map(|mut trailers| {
-            remove_digests(&mut trailers);
+            for name in DIGESTS {
+                trailers.remove(name.as_str());
+            }
             Frame::trailers(trailers)
         }))
     }

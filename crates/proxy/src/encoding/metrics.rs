@@ -2,10 +2,9 @@
 
 use std::rc::Rc;
 
-use futures_util::future::LocalBoxFuture;
-use http::header::ACCEPT_ENCODING;
 use http::{Method, StatusCode};
-use menshen_exchange::{Caller, Failure, Fetch, Request, Response};
+use menshen_exchange::headers::names::ACCEPT_ENCODING;
+use menshen_exchange::{Caller, Fetch, Fetching, Request, Response};
 use menshen_metrics::{Counter, Metrics, ORIGIN_COMPRESSED, ORIGIN_UNCOMPRESSED};
 
 use super::content::{ContentCoding, ContentInfo};
@@ -45,17 +44,15 @@ impl CompressionMetrics {
 }
 
 impl Fetch for CompressionMetrics {
-    fn fetch<'a>(
-        &'a self,
-        request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+    fn fetch<'a>(&'a self, request: Request, caller: &'a Caller) -> Fetching<'a> {
         let offer = request.headers().get(ACCEPT_ENCODING);
         let asked = offer.is_some_and(|codings| codings != "identity");
         let counts = asked && request.method() != Method::HEAD;
         let fetching = self.origins.fetch(request, caller);
         match counts {
-            true => Box::pin(async { fetching.await.inspect(|response| self.count(response)) }),
+            true => {
+                Fetching::new(async { fetching.await.inspect(|response| self.count(response)) })
+            }
             false => fetching,
         }
     }

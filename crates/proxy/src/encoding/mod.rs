@@ -18,12 +18,13 @@ mod tests;
 
 use std::rc::Rc;
 
-use futures_util::future::LocalBoxFuture;
-use http::header::{ACCEPT_ENCODING, COOKIE, IF_RANGE, RANGE};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use http_body::Body as _;
-use menshen_exchange::headers::{GrpcKind, accepts_event_stream, has_content_type};
-use menshen_exchange::{Body, Caller, Failure, Fetch, Request, Response};
+use menshen_exchange::headers::names::{
+    ACCEPT_ENCODING, COOKIE, IF_RANGE, RANGE, SEC_FETCH_SITE, SEC_FETCH_USER,
+};
+use menshen_exchange::headers::{GrpcKind, Value, accepts_event_stream, has_content_type};
+use menshen_exchange::{Body, Caller, Failure, Fetch, Fetching, Headers, Request, Response};
 
 use self::accept::AcceptEncoding;
 use self::content::{ContentCoding, ContentInfo, forbids_transforms};
@@ -204,11 +205,7 @@ impl Encoding {
 }
 
 impl Fetch for Encoding {
-    fn fetch<'a>(
-        &'a self,
-        mut request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+    fn fetch<'a>(&'a self, mut request: Request, caller: &'a Caller) -> Fetching<'a> {
         if menshen_exchange::headers::is_signed(&request) {
             return self.inner.fetch(request, caller);
         }
@@ -218,21 +215,21 @@ impl Fetch for Encoding {
             request.headers_mut().insert(ACCEPT_ENCODING, plain);
             return self.inner.fetch(request, caller);
         }
-        Box::pin(async move { self.run(&mut request, caller).await })
+        Fetching::new(async move { self.run(&mut request, caller).await })
     }
 }
 
 /// A cross-site page made the browser send this request with the visitor's cookies. The compressed
 /// sizes of many such responses could reveal a secret in them (the BREACH attack).
-fn is_breach_risk(headers: &HeaderMap) -> bool {
+fn is_breach_risk(headers: &Headers) -> bool {
     headers.contains_key(COOKIE)
         && headers
-            .get("sec-fetch-site")
+            .get(SEC_FETCH_SITE)
             .is_some_and(|site| site == "cross-site")
-        && !headers.contains_key("sec-fetch-user")
+        && !headers.contains_key(SEC_FETCH_USER)
 }
 
-fn is_byte_range(range: &HeaderValue) -> bool {
+fn is_byte_range(range: Value<'_>) -> bool {
     let unit = range.as_bytes().get(..6);
     unit.is_some_and(|unit| unit.eq_ignore_ascii_case(b"bytes="))
 }

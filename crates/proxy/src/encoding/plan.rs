@@ -55,8 +55,8 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use http::HeaderMap;
-    use http::header::ACCEPT_ENCODING;
+    use menshen_exchange::Headers;
+    use menshen_exchange::headers::names::ACCEPT_ENCODING;
     use proptest::prelude::*;
 
     use super::*;
@@ -71,7 +71,7 @@ mod tests {
             [compress, rewrite, is_text, is_compressible] in any::<[bool; 4]>(),
             length in prop::option::of(0..2048u64),
         ) {
-            let client = AcceptEncoding::from_headers(&HeaderMap::from_iter([(ACCEPT_ENCODING, field.parse().unwrap())]));
+            let client = AcceptEncoding::from_headers(&Headers::from_iter([(ACCEPT_ENCODING, &field)]));
             let coded = sent.map_or(ContentCoding::Identity, ContentCoding::Supported);
             let content = ContentInfo { coding: coded, is_text, is_compressible, no_transform: false, length };
             let policy = Policy { compress, rewrite };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use menshen_exchange::{Body, Failure, RenditionCache, Response};
+use menshen_exchange::{Body, Failure, Renditions, Response};
 
 use super::accept::Coding;
 use super::chunker::{LINGER, length_if_small};
@@ -64,7 +64,7 @@ impl Transformer {
             head::mark_transformed(response.headers_mut(), plan.encode);
             return Ok(response.map(|_| Body::empty()));
         }
-        let stored = response.extensions_mut().remove::<RenditionCache>();
+        let stored = response.head.renditions.take();
         if plan.encode.is_some() && content.length.is_none() {
             let max_wait = stored.as_ref().map_or(LINGER, |_| CACHED_LENGTH_WAIT);
             content.length = length_if_small(response.body_mut(), max_wait).await?;
@@ -72,7 +72,7 @@ impl Transformer {
         }
         let (mut head, body) = response.into_parts();
         let body = match stored.clone().zip(self.rendition_name(plan)) {
-            Some((RenditionCache(object), name)) => {
+            Some((object, name)) => {
                 let make = self.body_factory(body, plan, Some(EncoderScope::Cached), stored);
                 object.get_or_create(name, Box::new(make)).await
             }
@@ -112,7 +112,7 @@ impl Transformer {
         mut body: Body,
         plan: Plan,
         scope: Option<EncoderScope>,
-        stored: Option<RenditionCache>,
+        stored: Option<Arc<dyn Renditions>>,
     ) -> impl FnOnce() -> Body + use<> {
         let filters = self.filters.clone();
         let rules = self.rules.as_ref().filter(|_| plan.rewrite).cloned();
@@ -120,9 +120,7 @@ impl Transformer {
             if let Some(coding) = plan.decode {
                 let decoded = filters.filter(body, Decoder::new(coding));
                 body = Body::new(decoded.map_err(move |failure| {
-                    if let Some(RenditionCache(object)) =
-                        stored.as_ref().filter(|_| failure == CORRUPT)
-                    {
+                    if let Some(object) = stored.as_ref().filter(|_| failure == CORRUPT) {
                         object.discard();
                     }
                     failure

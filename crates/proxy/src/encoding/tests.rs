@@ -1,5 +1,6 @@
 //! Tests the filters on a real codec pool, and the encoding stage over a fake cache.
 
+use futures_util::future::LocalBoxFuture;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,7 +10,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
-use menshen_exchange::{RenditionCache, Renditions};
+use menshen_exchange::Renditions;
+use menshen_exchange::headers::names::{CONTENT_ENCODING, CONTENT_TYPE};
 use proxy_config::{Config, Service};
 
 use super::accept::Coding;
@@ -175,21 +177,16 @@ impl Renditions for Object {
 struct Inner(Option<Arc<Object>>);
 
 impl Fetch for Inner {
-    fn fetch<'a>(
-        &'a self,
-        request: Request,
-        _: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
-        let mut head = http::Response::builder().header("content-type", "text/plain");
-        if let Some(object) = &self.0 {
-            head = head.extension(RenditionCache(object.clone()));
-        }
+    fn fetch<'a>(&'a self, request: Request, _: &'a Caller) -> Fetching<'a> {
         let length = if request.method() == Method::HEAD {
             0
         } else {
             4000
         };
-        Box::pin(async move { Ok(head.body(text(length).into()).unwrap()) })
+        let mut response = Response::new(text(length).into());
+        response.headers_mut().insert(CONTENT_TYPE, "text/plain");
+        response.head.renditions = self.0.clone().map(|it| it as _);
+        Fetching::ready(response)
     }
 }
 
@@ -211,10 +208,10 @@ fn stage(object: Option<&Arc<Object>>, keys: &str) -> Encoding {
 async fn send(stage: &Encoding, method: Method, codings: &str) -> Response {
     let request = http::Request::builder()
         .method(method)
-        .header(ACCEPT_ENCODING, codings);
+        .header("accept-encoding", codings);
     let caller = Caller::new(([127, 0, 0, 1], 1).into(), true);
     stage
-        .fetch(request.body(Body::empty()).unwrap(), &caller)
+        .fetch(request.body(Body::empty()).unwrap().into(), &caller)
         .await
         .unwrap()
 }
@@ -245,7 +242,7 @@ async fn a_stored_object_has_one_rendition_for_each_coding_and_set_of_rules() {
 #[tokio::test]
 async fn with_too_many_private_encoders_the_next_client_gets_plain_text() {
     let (stage, mut unread) = (stage(None, "compress = true"), Vec::new());
-    let is_coded = |response: &Response| response.headers().contains_key("content-encoding");
+    let is_coded = |response: &Response| response.headers().contains_key(CONTENT_ENCODING);
     for _ in 0..256 {
         unread.push(send(&stage, Method::GET, "gzip").await);
     }

@@ -3,17 +3,17 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use http::{HeaderMap, HeaderName, HeaderValue};
 use ipnet::{IpNet, Ipv6Net};
+use menshen_exchange::Headers;
+use menshen_exchange::headers::Value;
+use menshen_exchange::headers::names::X_FORWARDED_FOR;
 use proxy_config::{Config, LimitKey};
-
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// The attributes of a request that a limit can be keyed on.
 #[derive(Clone, Copy)]
 pub struct RequestSource<'a> {
     pub peer: IpAddr,
-    pub headers: &'a HeaderMap,
+    pub headers: &'a Headers,
     /// The id of its principal at the local service.
     pub gate: Option<&'a str>,
     pub key: Option<&'a str>,
@@ -25,7 +25,7 @@ pub enum ClientKey<'a> {
     Client(IpNet),
     Gate(&'a str),
     Key(&'a str),
-    Header(&'a HeaderValue),
+    Header(&'a [u8]),
 }
 
 impl<'a> RequestSource<'a> {
@@ -38,9 +38,10 @@ impl<'a> RequestSource<'a> {
             LimitKey::Gate => self.gate.map(ClientKey::Gate),
             LimitKey::Key => self.key.map(ClientKey::Key),
             LimitKey::Header(name) => {
-                let mut lines = self.headers.get_all(name).iter();
+                let mut lines = self.headers.get_all(name);
                 let only = lines.next().filter(|_| lines.next().is_none());
-                only.filter(|value| !value.is_empty())
+                only.map(Value::as_bytes)
+                    .filter(|value| !value.is_empty())
                     .map(ClientKey::Header)
             }
         };
@@ -58,8 +59,8 @@ impl<'a> RequestSource<'a> {
 }
 
 /// Walks `X-Forwarded-For` from the right, for as long as each hop is a trusted proxy.
-pub fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
-    let mut hops = (headers.get_all(FORWARDED_FOR).into_iter().rev())
+pub fn client_address(peer: IpAddr, headers: &Headers, trusted: &[IpNet]) -> IpAddr {
+    let mut hops = (headers.get_all(X_FORWARDED_FOR).rev())
         .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
     let mut address = peer;
     while trusted.iter().any(|network| network.contains(&address))
@@ -100,14 +101,15 @@ impl fmt::Display for ClientKey<'_> {
 
 #[cfg(test)]
 mod tests {
+    use menshen_exchange::headers::Name;
     use proxy_config::ServeFlags;
 
     use super::*;
 
-    fn client_key(by: &LimitKey, peer: &str, fields: &[(&str, &str)]) -> String {
+    fn client_key<'a>(by: &LimitKey, peer: &str, fields: &[(&'static str, &'a str)]) -> String {
         let mut config = Config::from_flags(ServeFlags::default());
         config.trusted_proxies = vec!["10.0.0.0/8".parse().unwrap()];
-        let parse = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+        let parse = |(name, value): &(&'static str, &'a str)| (Name::from_static(name), *value);
         let sender = RequestSource {
             peer: peer.parse().unwrap(),
             headers: &fields.iter().map(parse).collect(),
@@ -144,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_sender_without_one_clear_name_is_counted_by_its_address() {
-        let by = LimitKey::Header(HeaderName::from_static("key"));
+        let by = LimitKey::Header("key".parse().unwrap());
         assert_eq!(
             client_key(&by, "192.0.2.1", &[("key", "a")]),
             "the header's value"

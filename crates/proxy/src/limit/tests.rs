@@ -1,11 +1,11 @@
 //! Tests of the rate, concurrency and bandwidth limits.
 
+use menshen_exchange::Headers;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
 use bytes::Bytes;
-use http::HeaderMap;
 use http_body_util::BodyExt;
 use menshen_exchange::{Body, BodyTimeout, Request, Response};
 use proptest::prelude::*;
@@ -274,7 +274,7 @@ impl Node {
     fn admit(&self, route: usize, client: u8) -> Result<Permit, Failure> {
         let sender = RequestSource {
             peer: [192, 0, 2, client].into(),
-            headers: &HeaderMap::new(),
+            headers: &Headers::new(),
             gate: None,
             key: None,
             config: &self.config,

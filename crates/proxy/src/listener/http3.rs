@@ -3,17 +3,21 @@
 use std::future::poll_fn;
 use std::net::Ipv4Addr;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
-use menshen_exchange::{Caller, Closed, ConnectionInfo, Head, SendError, Sink};
-use menshen_net::http3::{IncomingRequest, SendStream, Server};
+use http_body::Body as _;
+use menshen_exchange::{
+    Body, Caller, Closed, ConnectionInfo, Failure, Head, Priority, SendError, Sink,
+};
+use menshen_net::http3::{IncomingRequest, Rejection, SendStream, Server};
 use menshen_net::quic::{Connection, Handle};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Listener;
-use super::respond::{Responder, poll_or_spawn, validate_request};
+use super::respond::{Responder, enforce_length};
 use super::session::{OpenStream, Session, SessionEvent};
+use super::stream_set::StreamSet;
 
 /// What a connection's streams share.
 struct Shared {
@@ -32,19 +36,25 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
     };
     let mut session = Session::new(limits, listener.connections.draining.clone());
     let handle = server.connection.clone();
-    let shared = Rc::new(Shared {
+    let shared = Shared {
         listener: listener.clone(),
         connection: handle.clone(),
         connection_info: ConnectionInfo::new(Rc::default(), move || handle.sample()),
         established: CancellationToken::new(),
-    });
+    };
     let serving = async {
-        poll_fn(|cx| shared.poll_serve(cx, &mut server, &mut session)).await;
+        let mut streams = StreamSet::new();
+        let serve_stream = |incoming, open| shared.serve_stream(incoming, open);
+        poll_fn(|cx| {
+            shared.poll_serve(cx, (&mut server, &mut session), &mut streams, serve_stream)
+        })
+        .await;
+        drop(streams);
         let delivered = poll_fn(|cx| {
             // New streams are refused.
-            match server.poll_accept(cx) {
-                Poll::Ready(_) => Poll::Ready(()),
-                Poll::Pending => shared.connection.poll_delivered(cx),
+            match server.poll_accept(cx).is_ready() || server.poll_ended(cx).is_ready() {
+                true => Poll::Ready(()),
+                false => shared.connection.poll_delivered(cx),
             }
         });
         let _ = Box::pin(timeout(limits.write_timeout, delivered)).await;
@@ -58,11 +68,12 @@ pub async fn serve(listener: Rc<Listener>, connection: Connection) {
 }
 
 impl Shared {
-    fn poll_serve(
-        self: &Rc<Self>,
+    fn poll_serve<F: Future<Output = ()>>(
+        &self,
         cx: &mut Context<'_>,
-        server: &mut Server,
-        session: &mut Session,
+        (server, session): (&mut Server, &mut Session),
+        streams: &mut StreamSet<F>,
+        serve_stream: impl Fn(IncomingRequest, OpenStream) -> F,
     ) -> Poll<()> {
         let should_retire = self.connection.poll_migration_limit(cx).is_ready();
         if !self.established.is_cancelled() && self.connection.poll_established(cx).is_ready() {
@@ -76,10 +87,13 @@ impl Shared {
                 let Some(accepted) = accepted else {
                     return Poll::Ready(());
                 };
-                poll_or_spawn(
-                    self.clone()
-                        .serve_stream(Box::new(accepted), session.open_stream()),
-                );
+                streams.push(serve_stream(accepted, session.open_stream()));
+            }
+            if streams.poll(cx) {
+                server.acknowledge_heads();
+            }
+            if server.poll_ended(cx).is_ready() {
+                return Poll::Ready(());
             }
             let graceful = self.listener.connections.is_graceful();
             let event = ready!(session.poll_event(cx, should_retire, graceful));
@@ -101,17 +115,24 @@ impl Shared {
         }
     }
 
-    async fn serve_stream(self: Rc<Self>, accepted: Box<IncomingRequest>, open: OpenStream) {
-        let early = accepted.is_early();
-        let Some((request, mut send_stream)) =
-            accepted.read_head(self.listener.limits.head_timeout).await
-        else {
-            return open.count_reset();
+    async fn serve_stream(&self, mut incoming: IncomingRequest, open: OpenStream) {
+        let limits = &self.listener.limits;
+        let mut request = match incoming.read_head(limits.head_timeout).await {
+            Ok(request) => request,
+            Err(rejection) => {
+                let failure = match rejection {
+                    Rejection::Reset(_) => return open.count_reset(),
+                    Rejection::TooLarge => Failure::HeadTooLarge(limits.head_size),
+                    Rejection::TooSlow => Failure::HeadTimeout(limits.head_timeout),
+                };
+                self.listener.refuse(&failure, &mut incoming.send).await;
+                return open.count_reset();
+            }
         };
-        let Some(request) = validate_request(request) else {
-            send_stream.reject();
+        if enforce_length(&mut request).is_none() {
+            incoming.send.reject();
             return open.count_reset();
-        };
+        }
         if self.listener.client_certificates && self.connection_info.certificate.get().is_none() {
             (self.connection_info.certificate).set(self.connection.client_certificate());
         }
@@ -123,35 +144,40 @@ impl Shared {
         }
         let mut caller = Caller::new(peer, true);
         (caller.early_data, caller.connection) = (
-            early.then(|| self.established.clone()),
+            incoming.is_early.then(|| self.established.clone()),
             Some(self.connection_info.clone()),
         );
-        send_stream.throughput = Some(self.connection_info.throughput.clone());
-        let context = caller.context.clone();
-        if let Err(SendError::Cancelled) = self.listener.respond(request, caller, send_stream).await
+        incoming.send.throughput = Some(self.connection_info.throughput.clone());
+
+        if let Err(SendError::Cancelled) = self
+            .listener
+            .respond(&mut request, &caller, &mut incoming.send)
+            .await
         {
-            open.count_cancel(&context);
+            open.count_cancel(&caller.context);
         }
     }
 }
 
 impl Responder for SendStream {
-    type Sink = Self;
+    fn is_cancelled(&mut self) -> bool {
+        self.poll_closed(&mut Context::from_waker(Waker::noop()))
+            .is_ready()
+    }
 
     fn send_interim(&mut self, head: Head) -> Result<(), Closed> {
-        self.push_head(&head);
+        self.push_head(head.status, &head.headers);
         Ok(())
     }
 
-    fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match self.poll_flush(cx) {
-            Poll::Ready(Err(Closed)) => Poll::Ready(()),
-            _ => Sink::poll_closed(self, cx),
-        }
-    }
-
-    fn send_head(mut self, head: Head, _: bool) -> Result<Self, Closed> {
-        self.push_head(&head);
-        Ok(self)
+    fn send_head(
+        &mut self,
+        head: &mut Head,
+        body: &Body,
+        priority: Priority,
+    ) -> Result<(), Closed> {
+        (self.body_length, self.priority) = (body.size_hint().exact(), priority);
+        self.push_head(head.status, &head.headers);
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ mod http2;
 mod http3;
 mod respond;
 mod session;
+mod stream_set;
 
 use std::io;
 use std::net::SocketAddr;
@@ -111,7 +112,7 @@ impl Listener {
             return;
         };
         match is_http2 {
-            true => Box::pin(http2::serve(self, io, peer, control.connection_info())).await,
+            true => Box::pin(http2::serve(self, io, peer, control)).await,
             false => Box::pin(http1::serve(self, io, peer, control)).await,
         }
     }

@@ -1,90 +1,137 @@
 //! The part of serving a request that all HTTP versions share.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::mem::take;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Poll, ready};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use http::header::{ALT_SVC, CONTENT_LENGTH, DATE, TE};
 use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
-use menshen_exchange::headers::is_connection_specific;
+use menshen_exchange::headers::names::{ALT_SVC, CONTENT_LENGTH, DATE, PRIORITY};
 use menshen_exchange::{
-    Body, BodyTimeout, Caller, Closed, ContentLength, Failure, Head, Request, RequestContext,
-    Response, SendError, Sink, headers, send_body,
+    Body, BodyTimeout, Caller, Closed, ContentLength, ErrorFormat, Failure, Head, Headers,
+    Priority, Request, Response, SendError, Sink, headers, send_body,
 };
 
 use super::Listener;
 
-/// The response side of an HTTP/2 or HTTP/3 stream.
-pub trait Responder {
-    type Sink: Sink;
+/// Where the response to one request goes.
+pub trait Responder: Sink {
+    /// Whether the client is already known to have cancelled.
+    fn is_cancelled(&mut self) -> bool;
 
     fn send_interim(&mut self, head: Head) -> Result<(), Closed>;
-    /// Ready when the client cancels.
-    fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()>;
-    fn send_head(self, head: Head, last: bool) -> Result<Self::Sink, Closed>;
-}
 
-/// Polls a stream's future once, and spawns it only if it is pending. A cache hit needs no task.
-pub fn poll_or_spawn(stream: impl Future<Output = ()> + 'static) {
-    let mut stream = Box::pin(stream);
-    if stream
-        .as_mut()
-        .poll(&mut Context::from_waker(Waker::noop()))
-        .is_pending()
-    {
-        tokio::task::spawn_local(stream);
+    fn send_head(&mut self, head: &mut Head, body: &Body, priority: Priority)
+    -> Result<(), Closed>;
+
+    /// Returns the timeout, unless the responder applies it by itself.
+    fn time_writes(&mut self, timeout: BodyTimeout) -> Option<BodyTimeout> {
+        Some(timeout)
     }
 }
 
-/// `None` for a request that HTTP/2 and HTTP/3 call malformed (RFC 9113 §8.1.1, RFC 9114 §4.1.2).
-pub fn validate_request(request: Request) -> Option<Request> {
-    let (mut head, body) = request.into_parts();
-    let forbidden = head.headers.iter().any(|(name, value)| {
-        let padded = value.as_bytes().trim_ascii().len() < value.len();
-        padded || is_connection_specific(name) || (name == TE && value != "trailers")
-    });
-    let length = headers::content_length(&mut head.headers)
-        .ok()
-        .filter(|_| !forbidden)?;
-    let body = ContentLength::enforce(body, length, Failure::Malformed).ok()?;
-    Some(Request::from_parts(head, body))
+/// What a request asks of the way that its response is sent.
+#[derive(Clone, Copy)]
+struct Delivery {
+    is_head: bool,
+    priority: Priority,
+}
+
+/// `None` if the request is malformed, since its length is invalid or its body is missing.
+pub fn enforce_length(request: &mut Request) -> Option<()> {
+    if let length @ Some(_) = headers::content_length(request.headers_mut()).ok()? {
+        request.body =
+            ContentLength::enforce(take(&mut request.body), length, Failure::Malformed).ok()?;
+    }
+    Some(())
 }
 
 impl Listener {
-    pub(super) async fn respond<R: Responder>(
+    /// The request is borrowed because each future that owned it would be larger by its size.
+    pub(super) async fn respond(
         &self,
-        request: Request,
-        caller: Caller,
-        mut responder: R,
+        request: &mut Request,
+        caller: &Caller,
+        responder: &mut impl Responder,
     ) -> Result<(), SendError> {
-        let (mut sink, body) = {
-            let is_head = request.method() == Method::HEAD;
-            let mut handling = self.handler.handle(request, &caller);
-            let response = poll_fn(|cx| {
-                // Checked first, so that an already cancelled request reaches no origin.
-                if responder.poll_closed(cx).is_ready() {
-                    return Poll::Ready(Err(Closed));
-                }
+        if responder.is_cancelled() {
+            return Err(SendError::Cancelled);
+        }
+        let delivery = Delivery {
+            is_head: request.method() == Method::HEAD,
+            priority: (request.headers().get(PRIORITY)).map_or(Priority::UNSTATED, |it| {
+                Priority::from_client(it.as_bytes())
+            }),
+        };
+        let mut response = {
+            let mut handling = self.handler.handle(take(request), caller);
+            poll_fn(|cx| {
                 let response = handling.as_mut().poll(cx);
-                for head in caller.take_interim() {
-                    responder.send_interim(head)?;
-                    cx.waker().wake_by_ref();
+                caller
+                    .take_interim()
+                    .into_iter()
+                    .try_for_each(|head| responder.send_interim(head))?;
+                if response.is_pending() {
+                    let _ = responder.poll_flush(cx)?;
+                    return responder.poll_closed(cx).map(|()| Err(Closed));
                 }
                 response.map(Ok)
-            });
-            let (head, body) = self
-                .finalize_response(response.await?, is_head)
-                .into_parts();
-            (
-                responder.send_head(Head::from_parts(head, ()), body.is_end_stream())?,
-                body,
-            )
+            })
+            .await?
         };
-        let body_timeout = BodyTimeout::for_response(&body, &self.limits);
-        let sent = send_response_body(&mut sink, body, body_timeout, &caller.context).await;
+        self.send_response(
+            &mut response,
+            delivery,
+            &caller.context.client_stalled,
+            responder,
+        )
+        .await
+    }
+
+    /// Answers a request that never reaches the handler.
+    pub(super) async fn refuse(&self, failure: &Failure, responder: &mut impl Responder) {
+        let (mut response, delivery) = (
+            ErrorFormat::Http.render(failure),
+            Delivery {
+                is_head: false,
+                priority: Priority::UNSTATED,
+            },
+        );
+        let _ = Box::pin(self.send_response(&mut response, delivery, &Cell::default(), responder))
+            .await;
+    }
+
+    async fn send_response(
+        &self,
+        response: &mut Response,
+        Delivery {
+            is_head,
+            mut priority,
+        }: Delivery,
+        client_stalled: &Cell<bool>,
+        responder: &mut impl Responder,
+    ) -> Result<(), SendError> {
+        self.finalize_response(response, is_head);
+        if let Some(wanted) = response.headers().get(PRIORITY) {
+            priority = priority.overridden_by(wanted.as_bytes());
+        }
+        responder.send_head(&mut response.head, &response.body, priority)?;
+        response.head = Head::default();
+        let timeout =
+            responder.time_writes(BodyTimeout::for_response(&response.body, &self.limits));
+        let sent = {
+            let mut sending = send_body(responder, take(&mut response.body), timeout);
+            // A stall is marked before the body is dropped, since that writes the request's record.
+            poll_fn(move |cx| {
+                let sent = ready!(Pin::new(&mut sending).poll(cx));
+                client_stalled.update(|it| it || sent == Err(SendError::TimedOut));
+                Poll::Ready(sent)
+            })
+        }
+        .await;
         if sent == Err(SendError::BodyFailed) {
             // A reset discards unsent data, so let the connection flush first.
             tokio::task::yield_now().await;
@@ -93,13 +140,15 @@ impl Listener {
     }
 
     /// Adds `Date`, `Alt-Svc` and the length, and drops a forbidden body (RFC 9110 §6.4.1).
-    pub(super) fn finalize_response(&self, mut response: Response, is_head: bool) -> Response {
+    fn finalize_response(&self, response: &mut Response, is_head: bool) {
         let (status, length) = (response.status(), response.body().size_hint().exact());
         let bodiless = matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         let headers = response.headers_mut();
-        headers.entry(DATE).or_insert_with(date);
+        if !headers.contains_key(DATE) {
+            add_date(headers);
+        }
         if let Some(alt_svc) = &self.alt_svc {
-            headers.insert(ALT_SVC, alt_svc.clone());
+            headers.insert(ALT_SVC, alt_svc);
         }
         if status == StatusCode::NO_CONTENT || status.is_informational() {
             headers.remove(CONTENT_LENGTH);
@@ -108,34 +157,16 @@ impl Listener {
             // An origin's response to HEAD is empty whatever the resource's length.
             && !(is_head && length == 0)
         {
-            headers
-                .entry(CONTENT_LENGTH)
-                .or_insert_with(|| length.into());
+            headers.insert_if_absent(CONTENT_LENGTH, length);
         }
         if bodiless || is_head {
             *response.body_mut() = Body::empty();
         }
-        response
     }
 }
 
-/// Marks a stalled client before the body is dropped, since the drop writes the request's record.
-pub fn send_response_body(
-    sink: &mut impl Sink,
-    body: Body,
-    body_timeout: BodyTimeout,
-    context: &RequestContext,
-) -> impl Future<Output = Result<(), SendError>> {
-    let mut sending = send_body(sink, body, body_timeout);
-    poll_fn(move |cx| {
-        let sent = ready!(Pin::new(&mut sending).poll(cx));
-        context.client_stalled.set(sent == Err(SendError::TimedOut));
-        Poll::Ready(sent)
-    })
-}
-
-/// Formatted once a second.
-fn date() -> HeaderValue {
+/// It is formatted once a second.
+fn add_date(headers: &mut Headers) {
     thread_local!(static LAST: RefCell<(u64, HeaderValue)> = const { RefCell::new((0, HeaderValue::from_static(""))) });
     let now = SystemTime::now();
     let second = now
@@ -147,6 +178,6 @@ fn date() -> HeaderValue {
         {
             *last = (second, text);
         }
-        last.1.clone()
-    })
+        headers.append(DATE, &last.1);
+    });
 }

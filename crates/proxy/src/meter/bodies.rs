@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use menshen_exchange::headers::names::GRPC_STATUS;
 use menshen_exchange::{Body, Failure, Phase, RequestContext};
 use menshen_metrics::Count;
 
@@ -84,10 +85,10 @@ impl HttpBody for MeteredResponseBody {
                 Some(Ok(Ok(data))) => *rest = data,
                 last => {
                     if let Some(Ok(Err(trailers))) = &last {
-                        trailers
+                        let code = trailers
                             .trailers_ref()
-                            .into_iter()
-                            .for_each(|it| request_meter.read_grpc_status(it));
+                            .and_then(|it| it.get(GRPC_STATUS.as_str()));
+                        request_meter.read_grpc_status(code.map(Into::into));
                     }
                     request_meter.on_end(last.as_ref().and_then(|frame| frame.as_ref().err()));
                     return Poll::Ready(last.map(|frame| {

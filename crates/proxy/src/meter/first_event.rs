@@ -1,9 +1,9 @@
 //! Detects a stream's first data. The response head, and an event stream's comments and `retry:`
 //! lines, do not count.
 
-use http::HeaderMap;
-use http::header::CONTENT_ENCODING;
+use menshen_exchange::Headers;
 use menshen_exchange::headers::has_content_type;
+use menshen_exchange::headers::names::CONTENT_ENCODING;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
@@ -16,7 +16,7 @@ pub enum FirstEventScanner {
 }
 
 impl FirstEventScanner {
-    pub fn for_response(headers: &HeaderMap) -> Self {
+    pub fn for_response(headers: &Headers) -> Self {
         let is_events = has_content_type(headers, |name| name == "text/event-stream");
         match is_events && !headers.contains_key(CONTENT_ENCODING) {
             true => Self::Field(0),

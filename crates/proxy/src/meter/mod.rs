@@ -1,7 +1,7 @@
 //! Meters each request as it runs, and writes its final record.
 //!
 //! The request path enters metering only through functions marked `inline(never)`, here and in
-//! `RequestContext`, so that `benches/metering_cost.py` can add up their instructions.
+//! `RequestContext`, so that `benches/proxies/metering.py` can add up their instructions.
 
 mod account;
 mod bodies;

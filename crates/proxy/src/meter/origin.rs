@@ -5,29 +5,24 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::future::LocalBoxFuture;
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use menshen_exchange::{Body, Caller, Failure, Fetch, Phase, Request, RequestContext, Response};
+use menshen_exchange::{Body, Caller, Failure, Fetch, Fetching, Phase, Request, RequestContext};
 use menshen_metrics::Count;
 
 use super::Account;
+use crate::upstream::Upstream;
 
-pub struct OriginMeter<F> {
-    pub origins: F,
+pub struct OriginMeter {
+    pub origins: Upstream,
     pub site: Rc<Account>,
 }
 
-impl<F: Fetch> Fetch for OriginMeter<F> {
-    fn fetch<'a>(
-        &'a self,
-        request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
+impl Fetch for OriginMeter {
+    fn fetch<'a>(&'a self, request: Request, caller: &'a Caller) -> Fetching<'a> {
         caller.context.lap(Phase::Edge);
-        let fetching = self.origins.fetch(request, caller);
-        Box::pin(async move {
+        Fetching::new(async move {
             let wait = caller.context.enter(Phase::OriginWait);
-            let mut fetched = fetching.await;
+            let mut fetched = self.origins.fetch(request, caller).await;
             drop(wait);
             if let Ok(response) = &mut fetched {
                 meter_body(response.body_mut(), &self.site, &caller.context);

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode, Version};
+use http::{Method, StatusCode, Version};
 use http_body::Body as _;
-use menshen_exchange::headers::{GRPC_STATUS, GrpcKind, is_stream};
+use menshen_exchange::headers::names::GRPC_STATUS;
+use menshen_exchange::headers::{GrpcKind, Value, is_stream};
 use menshen_exchange::local_service::{ClientTimings, LocalService};
 use menshen_exchange::{
     Body, Caller, ConnectionInfo, Failure, GateDecision, Phase, PhaseTimings, Request,
@@ -142,7 +143,7 @@ impl RequestMeter {
         let may_be_call = status == StatusCode::OK && self.record.method == Method::POST;
         if may_be_call && GrpcKind::from_headers(response.headers()) == Some(GrpcKind::Native) {
             self.grpc_status = Some(None);
-            self.read_grpc_status(response.headers());
+            self.read_grpc_status(response.headers().get(GRPC_STATUS));
         } else {
             self.accounts.site.count_status(status);
         }
@@ -208,8 +209,8 @@ impl RequestMeter {
         }
     }
 
-    pub(super) fn read_grpc_status(&mut self, fields: &HeaderMap) {
-        if let Some((call, code)) = self.grpc_status.as_mut().zip(fields.get(GRPC_STATUS)) {
+    pub(super) fn read_grpc_status(&mut self, code: Option<Value<'_>>) {
+        if let Some((call, code)) = self.grpc_status.as_mut().zip(code) {
             *call = Some(match code.as_bytes() {
                 b"0" => StatusCode::OK,
                 // Client errors, as google.rpc.Code maps them.

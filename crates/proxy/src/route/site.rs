@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 
 use http::Method;
 use menshen_exchange::headers::preflight_method;
-use menshen_exchange::{Failure, Request};
+use menshen_exchange::{Failure, Headers, Request};
 use proxy_config::{Route, Service, Site};
 
 use super::grpc_routing::GrpcRouting;
 use super::path::PathMode;
-use super::spelling::{fold_path, method_overrides};
+use super::spelling::{fold_path, has_headers_loosely, method_overrides};
 use super::{Routes, path};
 
 const AMBIGUOUS: Failure = Failure::Malformed("servers disagree on which route this request is in");
@@ -175,9 +175,8 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
             let mut is_taken = false;
             for (index, route) in candidates.clone() {
                 let may_fit = view.matches(route)
-                    || route
-                        .conditions
-                        .matches_loosely(view.method, view.request.headers())
+                    || route.conditions.allows_method(view.method)
+                        && has_headers_loosely(view.request.headers(), route)
                         && view.matches_path(route);
                 // As in ordinary matching, the innermost restricting route overrides outer ones.
                 if may_fit && route.has_restrictions() && !found {
@@ -218,7 +217,7 @@ impl RequestView<'_> {
         let is_preflight =
             || preflight_method(self.request).is_some_and(|it| conditions.allows_method(&it));
         self.matches_path(route)
-            && (conditions.matches(self.method, self.request.headers())
+            && (conditions.allows_method(self.method) && has_headers(self.request.headers(), route)
                 || route.cors.is_some() && is_preflight())
     }
 
@@ -228,6 +227,14 @@ impl RequestView<'_> {
         (whole.is_empty() || whole.iter().any(|it| it.as_bytes() == path))
             && (!ends_at_segment(route) || matches!(path.get(route.path.len()), None | Some(b'/')))
     }
+}
+
+fn has_headers(headers: &Headers, route: &Route) -> bool {
+    route.conditions.headers.iter().all(|(name, wanted)| {
+        headers
+            .get_all(name)
+            .any(|value| wanted.as_ref().is_none_or(|it| value == it))
+    })
 }
 
 /// A redirect for `/old` must not match `/older`.
@@ -304,7 +311,7 @@ mod tests {
                 if overrides {
                     request = request.header("x-http-method-override", "DELETE");
                 }
-                let mut request = request.body(Default::default()).unwrap();
+                let mut request = Request::from(request.body(Default::default()).unwrap());
                 let Ok(chosen) = routes.select(&mut request, |_| false) else { continue };
 
                 let (path, method) = (lenient(request.uri().path()), if overrides { "DELETE".into() } else { method.to_uppercase() });

@@ -1,7 +1,9 @@
-//! Aliases of a path or a method that common origins treat as the same.
+//! Aliases of a path, a method or a header that common origins treat as the same.
 
 use http::Method;
-use menshen_exchange::Request;
+use menshen_exchange::headers::Name;
+use menshen_exchange::{Headers, Request};
+use proxy_config::Route;
 use smallvec::SmallVec;
 
 /// A path as Express, ASP.NET or a file server on Windows compares it: in any case, and without
@@ -54,4 +56,28 @@ pub fn method_overrides(request: &Request) -> impl Iterator<Item = Method> {
         .chain([request.method().as_str().as_bytes()]))
     .filter_map(|name| Method::from_bytes(&name.trim_ascii().to_ascii_uppercase()).ok())
     .filter(|method| method != request.method())
+}
+
+/// Matches a route's headers as loosely as an origin might: with `_` for `-`, in lists, and in any
+/// case.
+pub fn has_headers_loosely(headers: &Headers, route: &Route) -> bool {
+    route.conditions.headers.iter().all(|(name, wanted)| {
+        let is_named = |it: Name<'_>| {
+            it.as_str()
+                .split(['-', '_'])
+                .eq(name.as_str().split(['-', '_']))
+        };
+        let has_value = |value: &[u8], wanted: &[u8]| {
+            value
+                .split(|byte| *byte == b',')
+                .chain([value])
+                .any(|it| it.trim_ascii().eq_ignore_ascii_case(wanted))
+        };
+        headers.iter().any(|(it, value)| {
+            is_named(it)
+                && wanted
+                    .as_ref()
+                    .is_none_or(|it| has_value(value.as_bytes(), it.as_bytes()))
+        })
+    })
 }

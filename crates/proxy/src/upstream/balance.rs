@@ -2,9 +2,8 @@
 
 use std::cell::Cell;
 
-use http::header::COOKIE;
-use http::request::Parts;
-use menshen_exchange::Caller;
+use menshen_exchange::headers::names::COOKIE;
+use menshen_exchange::{Caller, RequestHead};
 use proxy_config::{Balance, HashOn};
 use smallvec::SmallVec;
 
@@ -60,7 +59,7 @@ pub fn choose(balance: &Balance, candidates: &[Candidate<'_>], key: Option<u64>)
 }
 
 /// `None` unless the route balances by hash and the request has the hashed value.
-pub fn hash_key(balance: &Balance, head: &Parts, caller: &Caller) -> Option<u64> {
+pub fn hash_key(balance: &Balance, head: &RequestHead, caller: &Caller) -> Option<u64> {
     let Balance::Hash(on) = balance else {
         return None;
     };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use menshen_exchange::Failure;
+use menshen_net::http1::HEAD_SIZE;
 use menshen_net::tcp::Io;
 use menshen_net::{happy_eyeballs, http3, tcp, tls, uplink};
 use proxy_config::{OriginProtocol, Uplink};
@@ -15,7 +16,6 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::Target;
-use super::http1::HEAD_SIZE;
 use super::monitor::FAILOVER_TIME;
 use super::multiplexed::Transport;
 

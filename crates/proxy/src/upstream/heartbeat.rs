@@ -5,9 +5,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http_body::{Body as HttpBody, Frame};
 use menshen_exchange::headers::has_content_type;
+use menshen_exchange::headers::names::{CONTENT_ENCODING, CONTENT_LENGTH};
 use menshen_exchange::{Body, Failure, Response, Timer};
 use tokio::time::Instant;
 

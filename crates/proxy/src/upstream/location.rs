@@ -1,10 +1,10 @@
 //! Keeps an origin's own address out of the redirects that clients get.
 
-use http::header::{CONTENT_LOCATION, HOST, LOCATION};
 use http::uri::Authority;
 use http::{HeaderValue, Uri};
 use menshen_exchange::Response;
-use menshen_exchange::headers::{FORWARDED_PROTO, list_items};
+use menshen_exchange::headers::names::{CONTENT_LOCATION, HOST, LOCATION, X_FORWARDED_PROTO};
+use menshen_exchange::headers::{Value, list_items};
 use proxy_config::Origin;
 
 use super::OriginRequest;
@@ -17,22 +17,22 @@ pub(super) fn rewrite_locations<'a>(
     origins: impl Iterator<Item = &'a Origin> + Clone,
 ) {
     let headers = &request.head.headers;
-    let authority = |host: &HeaderValue| Authority::try_from(host.as_bytes()).ok();
+    let authority = |host: Value<'_>| Authority::try_from(host.as_bytes()).ok();
     for name in [LOCATION, CONTENT_LOCATION] {
-        if let Some(location) = response.headers_mut().get_mut(name)
+        if let Some(location) = response.headers().get(name)
             && let Some(sent_host) = headers.get(HOST).and_then(authority)
         {
-            let forwarded_proto = list_items(headers, FORWARDED_PROTO.clone()).next();
+            let forwarded_proto = list_items(headers, X_FORWARDED_PROTO).next();
             let is_secure = request.caller.tls
                 || forwarded_proto.is_some_and(|it| it.eq_ignore_ascii_case(b"https"));
             let public = public
                 .as_ref()
-                .and_then(authority)
+                .and_then(|it| authority(it.into()))
                 .unwrap_or(sent_host.clone());
-            let public_url = (location.to_str().ok())
+            let public_url = (location.to_str())
                 .and_then(|it| public_url(it, &sent_host, (is_secure, &public), origins.clone()));
-            if let Some(public_url) = public_url.and_then(|it| it.try_into().ok()) {
-                *location = public_url;
+            if let Some(public_url) = public_url {
+                response.headers_mut().insert(name, public_url);
             }
         }
     }

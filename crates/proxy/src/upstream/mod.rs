@@ -6,7 +6,7 @@ mod dial;
 mod endpoint;
 mod endpoint_health;
 pub mod heartbeat;
-pub mod http1;
+mod http1;
 mod liveness;
 mod location;
 mod monitor;
@@ -26,14 +26,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 
-use futures_util::future::LocalBoxFuture;
-use http::header::HOST;
-use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
+use http::{HeaderValue, StatusCode, Version};
+use menshen_exchange::headers::names::{CONTENT_LENGTH, EARLY_DATA, HOST};
 use menshen_exchange::headers::{
     GrpcKind, apply_edits, expects_continue, is_connection_auth, remove_hop_by_hop,
 };
-use menshen_exchange::{Caller, Failure, Fetch, Head, PinnedOrigin, Request, Response};
+use menshen_exchange::{
+    Caller, Failure, Head, Headers, PinnedOrigin, Request, RequestHead, Response,
+};
 use menshen_metrics::{BREAKER_OPENED, Counter, Metrics};
 use menshen_runtime::log::Throttle;
 use proxy_config::{Limits, OriginHost};
@@ -48,10 +48,8 @@ pub use self::monitor::UpstreamMonitor;
 use self::pool::Lease;
 pub use self::registry::{Target, UpstreamRegistry, auth_upstream_name, upstream_name};
 use self::retry::{FailedAttempt, FailureCause, RetryBudget, RetryCounters, RetryTarget};
-use self::timeouts::{Deadline, ResponseTimer};
+use self::timeouts::{Deadline, ResponseTimer, SpareTimers};
 use self::upload::Upload;
-
-const EARLY_DATA: HeaderName = HeaderName::from_static("early-data");
 
 /// One route's origins on one worker.
 pub struct Upstream {
@@ -73,6 +71,7 @@ struct Route {
     limits: Limits,
     /// `None` for a health check, which logs only a change.
     log: Option<Throttle>,
+    timers: Rc<SpareTimers>,
 }
 
 /// Builds a worker's upstreams, at startup and on each reload.
@@ -82,6 +81,7 @@ pub struct Upstreams {
     in_use: Vec<(std::rc::Weak<Endpoint>, std::rc::Weak<Route>)>,
     warming: Option<tokio::task::JoinHandle<()>>,
     retries: RetryCounters,
+    timers: Rc<SpareTimers>,
     limits: Limits,
     metrics: Metrics,
 }
@@ -92,6 +92,7 @@ impl Upstreams {
             endpoints: Endpoints::default(),
             in_use: Vec::new(),
             warming: None,
+            timers: Rc::default(),
             retries: RetryCounters::new(metrics),
             metrics: metrics.clone(),
             limits,
@@ -116,6 +117,7 @@ impl Upstreams {
             settings: settings.clone(),
             limits: self.limits,
             log: Some(Throttle::default()),
+            timers: self.timers.clone(),
             name,
         };
         let built = Upstream::new(route, endpoints, breaker_opened, self.retries.clone());
@@ -157,12 +159,12 @@ impl Upstreams {
 
 /// A request on its way to an origin.
 struct OriginRequest<'a> {
-    head: Parts,
+    head: RequestHead,
     upload: Upload,
     deadline: Option<Deadline>,
     is_connection_auth: bool,
     /// The headers before per-origin edits, on a route that has such edits.
-    base_headers: Option<Box<HeaderMap>>,
+    base_headers: Option<Headers>,
     caller: &'a Caller,
 }
 
@@ -179,20 +181,12 @@ impl OriginRequest<'_> {
         }
     }
 
-    fn head(&self) -> http::Request<()> {
-        let mut head = http::Request::new(());
-        *head.method_mut() = self.head.method.clone();
-        *head.uri_mut() = self.head.uri.clone();
-        *head.headers_mut() = self.head.headers.clone();
-        head
-    }
-
     fn relay_interim(&self, mut head: Head) {
-        if head.status() == StatusCode::CONTINUE {
+        if head.status == StatusCode::CONTINUE {
             self.send_continue();
-        } else if head.status() != StatusCode::SWITCHING_PROTOCOLS {
-            remove_hop_by_hop(head.headers_mut());
-            head.headers_mut().remove(http::header::CONTENT_LENGTH);
+        } else if head.status != StatusCode::SWITCHING_PROTOCOLS {
+            remove_hop_by_hop(&mut head.headers);
+            head.headers.remove(CONTENT_LENGTH);
             self.caller.send_interim(head);
         }
     }
@@ -241,37 +235,34 @@ impl Upstream {
             name,
             limits,
             log: None,
+            timers: Rc::default(),
         };
         Self::new(route, endpoints, Vec::new(), RetryCounters::default())
     }
 
-    async fn fetch_with_retries(
-        &self,
-        request: Request,
-        caller: &Caller,
-    ) -> Result<Response, Failure> {
+    /// Dropping the future, or the response's body, cancels the exchange.
+    pub async fn fetch(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
         let (mut head, body) = request.into_parts();
         // RFC 8470 §6.1.
         if caller.is_handshake_pending() && self.route.settings.early_data {
-            head.headers
-                .insert(EARLY_DATA, HeaderValue::from_static("1"));
+            head.headers.insert(EARLY_DATA, "1");
         } else {
             caller.wait_for_handshake().await?;
         }
         // Saved because `Host` is about to be replaced.
         let public = (self.route.settings.host != OriginHost::Client)
-            .then(|| head.headers.get(HOST).cloned());
+            .then(|| head.headers.get(HOST).map(HeaderValue::from));
         let held = caller.websocket || expects_continue(&head.headers);
         let mut request = OriginRequest {
             upload: Upload::new(body, held, &self.route.limits),
             deadline: Deadline::from_headers(&head.headers),
             is_connection_auth: is_connection_auth(&head.headers),
-            base_headers: self.has_edits.then(|| head.headers.clone().into()),
+            base_headers: self.has_edits.then(|| head.headers.clone()),
             head,
             caller,
         };
         let (mut wait, mut spent) = (
-            ResponseTimer::new(&request, &self.route.settings),
+            ResponseTimer::new(&request, &self.route.settings, &self.route.timers),
             self.budget.deposit(),
         );
         // A bit for each origin that has been tried.
@@ -399,7 +390,7 @@ impl Upstream {
             _ => &self.host,
         };
         if let Some(host) = host {
-            request.head.headers.insert(HOST, host.clone());
+            request.head.headers.insert(HOST, host);
         }
         let began = (!self.breaker_opened.is_empty()).then(Instant::now);
         if let Some(now) = began {
@@ -427,7 +418,7 @@ impl Upstream {
     async fn attempt(
         active: &ActiveRequest,
         request: &OriginRequest<'_>,
-        wait: &mut ResponseTimer,
+        wait: &mut ResponseTimer<'_>,
         fresh: bool,
     ) -> Result<(Response, Lease), FailedAttempt> {
         let failed = |cause, failure| FailedAttempt { failure, cause };
@@ -476,15 +467,5 @@ impl Upstream {
                 .map(|failure| Err(failed(FailureCause::NotRetryable, failure)))
         })
         .await
-    }
-}
-
-impl Fetch for Upstream {
-    fn fetch<'a>(
-        &'a self,
-        request: Request,
-        caller: &'a Caller,
-    ) -> LocalBoxFuture<'a, Result<Response, Failure>> {
-        Box::pin(self.fetch_with_retries(request, caller))
     }
 }

@@ -11,14 +11,14 @@ use bytes::Bytes;
 use h2::Reason;
 use h2::client::{Builder, SendRequest};
 use h2::ext::Protocol;
-use http::header::HOST;
 use http::uri::{Authority, Scheme};
 use http::{Method, StatusCode, Uri};
 use http_body::Body as _;
-use menshen_exchange::headers::GRPC_STATUS;
-use menshen_exchange::{Body, ContentLength, Failure, Response, headers};
-use menshen_net::http2;
-use menshen_net::http2::{SEND_BUFFER, Sender};
+use menshen_exchange::headers::GrpcKind;
+use menshen_exchange::headers::names::GRPC_STATUS;
+use menshen_exchange::{Body, ContentLength, Failure, RequestHead, Response, headers};
+use menshen_net::http1::HEAD_SIZE;
+use menshen_net::http2::client::{self, SEND_BUFFER, Sender};
 use menshen_net::http3::{Client, ReservedStream};
 use menshen_net::tcp::Io;
 use tokio::time::Instant;
@@ -26,7 +26,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::OriginRequest;
 use super::connection_limit::ConnectionPermit;
-use super::http1::HEAD_SIZE;
 use super::liveness::Liveness;
 
 /// The connection's window fits every stream's window at once, so that clients which stop reading
@@ -174,11 +173,11 @@ pub struct Stream {
 impl Stream {
     pub async fn send(&mut self, request: &OriginRequest<'_>) -> Result<Response, Failure> {
         let connection = self.connection.clone();
-        let head = with_authority(request.head(), &connection.scheme)?;
+
         connection.transport.liveness.on_request();
         let (mut head, body) = match &connection.transport.protocol {
-            ProtocolClient::Http2(sender) => self.send_http2(sender.clone(), head, request).await?,
-            ProtocolClient::Http3(_) => self.send_http3(head, request).await?,
+            ProtocolClient::Http2(sender) => self.send_http2(sender.clone(), request).await?,
+            ProtocolClient::Http3(_) => self.send_http3(request).await?,
         }
         .into_parts();
         connection.transport.liveness.on_response();
@@ -215,10 +214,12 @@ impl Stream {
     async fn send_http2(
         &mut self,
         mut sender: SendRequest<Bytes>,
-        mut head: http::Request<()>,
         request: &OriginRequest<'_>,
     ) -> Result<Response, Failure> {
-        let websocket = request.caller.websocket;
+        let (mut head, websocket) = (
+            with_authority(&request.head, &self.connection.scheme)?,
+            request.caller.websocket,
+        );
         if websocket {
             if !sender.is_extended_connect_protocol_enabled() {
                 return Err(Failure::OriginMalformed(
@@ -229,20 +230,18 @@ impl Stream {
             head.extensions_mut()
                 .insert(Protocol::from_static("websocket"));
         }
-        let bodiless = request.upload.body().is_end_stream();
+        // A gRPC request must end with a DATA frame, even an empty one, or grpc-go waits for ever.
+        let bodiless = request.upload.body().is_end_stream()
+            && GrpcKind::from_headers(&request.head.headers) != Some(GrpcKind::Native);
         let (mut answer, stream) = sender
             .send_request(head, bodiless)
             .map_err(|_| Failure::OriginRefused)?;
         if !bodiless {
-            self.upload = Some(request.upload.spawn_send(Sender::new(
-                stream,
-                false,
-                Reason::CANCEL,
-            )));
+            self.upload = Some(request.upload.spawn_send(Sender::new(stream)));
         }
         let answer = poll_fn(|cx| {
             while let Some(interim) = ready!(answer.poll_informational(cx)) {
-                request.relay_interim(interim?);
+                request.relay_interim(interim?.into_parts().0.into());
             }
             Pin::new(&mut answer).poll(cx)
         });
@@ -259,21 +258,17 @@ impl Stream {
         if websocket && response.status().is_success() {
             *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
         }
-        Ok(response.map(|stream| http2::body(stream, Failure::OriginAborted)))
+        Ok(response.map(client::body).into())
     }
 
-    async fn send_http3(
-        &mut self,
-        head: http::Request<()>,
-        request: &OriginRequest<'_>,
-    ) -> Result<Response, Failure> {
+    async fn send_http3(&mut self, request: &OriginRequest<'_>) -> Result<Response, Failure> {
         let slot = self.slot.take().ok_or(Failure::OriginRefused)?;
-        let (send_stream, mut reply) = slot.request(&head);
+        let (send_stream, mut reply) = slot.request(&request.head);
         self.upload = Some(request.upload.spawn_send(send_stream));
         loop {
             let head = reply.head().await?;
-            if !head.status().is_informational() {
-                return Ok(head.map(|()| reply.into_body()));
+            if !head.status.is_informational() {
+                return Ok(Response::from_parts(head, reply.into_body()));
             }
             request.relay_interim(head);
         }
@@ -289,11 +284,9 @@ impl Drop for Stream {
 }
 
 /// Moves `Host` into `:authority` (RFC 9113 §8.3.1).
-fn with_authority(
-    mut head: http::Request<()>,
-    scheme: &Scheme,
-) -> Result<http::Request<()>, Failure> {
-    let host = head.headers_mut().remove(HOST);
+fn with_authority(request: &RequestHead, scheme: &Scheme) -> Result<http::Request<()>, Failure> {
+    let mut head = request.clone().into_http(());
+    let host = head.headers_mut().remove(http::header::HOST);
     let mut target = std::mem::take(head.uri_mut()).into_parts();
     target.scheme = Some(scheme.clone());
     target.authority = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());

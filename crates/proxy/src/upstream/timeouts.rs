@@ -1,11 +1,12 @@
 //! How long an origin may take: for its head, and between the bytes of its body.
 
+use std::cell::RefCell;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use menshen_exchange::headers::{grpc_timeout, is_stream};
-use menshen_exchange::{Failure, Response, Timer};
+use menshen_exchange::{Failure, Headers, Response, Timer};
 use proxy_config::Upstream;
 use tokio::time::Instant;
 
@@ -22,7 +23,7 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
+    pub fn from_headers(headers: &Headers) -> Option<Self> {
         grpc_timeout(headers).map(|timeout| Self {
             at: Instant::now() + timeout,
             timeout,
@@ -43,19 +44,35 @@ impl Deadline {
 
 /// Times the wait for a response head. It restarts whenever the origin reads more of the request. A
 /// gRPC deadline replaces it.
-pub struct ResponseTimer {
+pub struct ResponseTimer<'a> {
     timeout: Duration,
     timer: Timer,
+    spares: &'a SpareTimers,
 }
 
-impl ResponseTimer {
-    pub fn new(request: &OriginRequest<'_>, settings: &Upstream) -> Self {
+/// A worker's timers that are not in use. One that is still set costs nothing to move later.
+#[derive(Default)]
+pub struct SpareTimers(RefCell<Vec<Timer>>);
+
+impl Drop for ResponseTimer<'_> {
+    fn drop(&mut self) {
+        const MAX_SPARES: usize = 128;
+        let mut spares = self.spares.0.borrow_mut();
+        if spares.len() < MAX_SPARES {
+            spares.push(std::mem::take(&mut self.timer));
+        }
+    }
+}
+
+impl<'a> ResponseTimer<'a> {
+    pub fn new(request: &OriginRequest<'_>, settings: &Upstream, spares: &'a SpareTimers) -> Self {
         if request.deadline.is_some() {
             request.upload.disable_timeout();
         }
         Self {
             timeout: settings.response_timeout,
-            timer: Timer::default(),
+            timer: spares.0.borrow_mut().pop().unwrap_or_default(),
+            spares,
         }
     }
 

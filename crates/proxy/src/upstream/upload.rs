@@ -5,7 +5,6 @@ use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
@@ -17,8 +16,6 @@ use tokio_util::task::AbortOnDropHandle;
 /// A body is buffered for retries up to this size, and this many chunks.
 const REPLAY_BYTES: usize = 64 << 10;
 const REPLAY_CHUNKS: usize = 64;
-/// The response's timers catch an origin that stops reading, so the sending task needs none.
-const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 #[derive(Clone)]
 pub struct Upload {
@@ -91,7 +88,8 @@ impl Upload {
     pub fn spawn_send(&self, mut sink: impl Sink + 'static) -> AbortOnDropHandle<()> {
         let body = self.body();
         AbortOnDropHandle::new(tokio::task::spawn_local(async move {
-            let _ = send_body(&mut sink, body, BodyTimeout::new(NO_TIMEOUT)).await;
+            // The response's timers catch an origin that stops reading.
+            let _ = send_body(&mut sink, body, None).await;
         }))
     }
 

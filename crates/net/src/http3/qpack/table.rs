@@ -2,74 +2,33 @@
 
 use std::sync::LazyLock;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use menshen_exchange::headers::Name;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Pseudo {
-    Method,
-    Scheme,
-    Authority,
-    Path,
-    Status,
-}
-
-impl Pseudo {
-    pub fn from_name(name: &[u8]) -> Option<Self> {
-        Some(match name {
-            b":method" => Self::Method,
-            b":scheme" => Self::Scheme,
-            b":authority" => Self::Authority,
-            b":path" => Self::Path,
-            b":status" => Self::Status,
-            _ => return None,
-        })
-    }
-
-    /// The entries that have this name, the likeliest first.
-    pub(super) fn entries(self) -> &'static [usize] {
-        match self {
-            Self::Method => &[17, 20, 15, 16, 18, 19, 21],
-            Self::Scheme => &[23, 22],
-            Self::Authority => &[0],
-            Self::Path => &[1],
-            Self::Status => &[25, 26, 27, 24, 28, 63, 64, 65, 66, 67, 68, 69, 70, 71],
-        }
-    }
-}
-
-#[derive(Clone)]
-pub enum Name {
-    Pseudo(Pseudo),
-    Field(HeaderName),
-}
-
-const fn pseudo(name: Pseudo, value: &'static str) -> (Name, HeaderValue) {
-    (Name::Pseudo(name), HeaderValue::from_static(value))
-}
-
-const fn field(name: &'static str, value: &'static str) -> (Name, HeaderValue) {
-    (
-        Name::Field(HeaderName::from_static(name)),
-        HeaderValue::from_static(value),
-    )
-}
+use crate::field_compression::{Field, FieldName, Pseudo, field, pseudo};
 
 /// The entries that have this name.
-pub fn entries(name: &HeaderName) -> &'static [usize] {
-    static BY_NAME: LazyLock<HeaderMap<Vec<usize>>> = LazyLock::new(|| {
-        let mut by_name = HeaderMap::<Vec<usize>>::with_capacity(4 * ENTRIES.len());
-        for (index, (name, _)) in ENTRIES.iter().enumerate() {
-            if let Name::Field(name) = name {
-                by_name.entry(name).or_insert_with(Vec::new).push(index);
-            }
-        }
-        by_name
+pub fn entries(name: FieldName<'_>) -> &'static [usize] {
+    static BY_ID: LazyLock<[Vec<usize>; Name::IDS]> = LazyLock::new(|| {
+        std::array::from_fn(|id| {
+            let has_id = |index: &usize| matches!(ENTRIES[*index].name, FieldName::Regular(name) if name.id() == id);
+            (0..ENTRIES.len()).filter(has_id).collect()
+        })
     });
-    BY_NAME.get(name).map_or(&[], Vec::as_slice)
+    match name {
+        FieldName::Regular(name) => &BY_ID[name.id()],
+        FieldName::Pseudo(Pseudo::Method) => &[17, 20, 15, 16, 18, 19, 21],
+        FieldName::Pseudo(Pseudo::Scheme) => &[23, 22],
+        FieldName::Pseudo(Pseudo::Authority) => &[0],
+        FieldName::Pseudo(Pseudo::Path) => &[1],
+        FieldName::Pseudo(Pseudo::Status) => {
+            &[25, 26, 27, 24, 28, 63, 64, 65, 66, 67, 68, 69, 70, 71]
+        }
+        _ => &[],
+    }
 }
 
 #[rustfmt::skip]
-pub static ENTRIES: [(Name, HeaderValue); 99] = [
+pub static ENTRIES: [Field; 99] = [
     pseudo(Pseudo::Authority, ""),
     pseudo(Pseudo::Path, "/"),
     field("age", "0"),

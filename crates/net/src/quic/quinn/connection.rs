@@ -1,6 +1,7 @@
 //! One connection: quinn's state machine, the tasks that wait on it, and the task that drives it.
 
 use std::cell::{RefCell, RefMut};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -8,7 +9,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use menshen_exchange::Timer;
+use menshen_exchange::{Priority, Timer};
 use quinn_proto::{
     ConnectionError, ConnectionEvent, ConnectionHandle, Dir, Event, StreamEvent, StreamId,
     Transmit, VarInt,
@@ -16,6 +17,8 @@ use quinn_proto::{
 
 use super::endpoint::Endpoint;
 use super::path::ValidatedPath;
+use crate::flush_delay::FlushDelay;
+use crate::write_order::{self, Writer};
 
 /// Bytes that a connection sends before it yields to other tasks.
 const SEND_QUANTUM: usize = 256 << 10;
@@ -35,9 +38,17 @@ pub struct State {
     pub close_reason: Option<ConnectionError>,
     /// Set on a server connection until its handshake ends.
     handshake_deadline: Option<Instant>,
-    /// For a writer, the number is the sequence number of its last write.
-    waiting: HashMap<Wait, (u64, Waker)>,
-    pub write_count: u64,
+    waiting: HashMap<Wait, Waker>,
+    /// Those that wait for flow-control credit, or for room in the send buffer.
+    pub writers: HashMap<StreamId, Writer>,
+    /// The newest first.
+    pub priority_updates: VecDeque<(u64, Priority)>,
+    /// Our unidirectional streams, which never end.
+    pub control_streams: usize,
+    /// Requests whose response has not begun, and the bytes written since the driver last sent.
+    pub unanswered: usize,
+    pub written: usize,
+    flush_delay: FlushDelay,
     /// Woken by any packet, since the acknowledgement of a reset has no event.
     pub next_packet: Option<Waker>,
     /// The driver task's waker, unless it has already been woken.
@@ -50,23 +61,17 @@ pub enum Wait {
     Accept(Dir),
     Open(Dir),
     Read(StreamId),
-    /// For flow-control credit, or for the peer's STOP_SENDING.
-    Write(StreamId),
+    /// For the peer's STOP_SENDING.
+    Stop(StreamId),
 }
 
 impl State {
     pub fn wait<T>(&mut self, what: Wait, cx: &Context<'_>) -> Poll<T> {
-        self.wait_in_order(0, what, cx)
-    }
-
-    pub fn wait_in_order<T>(&mut self, last_write: u64, what: Wait, cx: &Context<'_>) -> Poll<T> {
         if !cx.waker().will_wake(Waker::noop()) {
-            let (last, waker) = self
-                .waiting
+            self.waiting
                 .entry(what)
-                .or_insert_with(|| (last_write, cx.waker().clone()));
-            *last = last_write;
-            waker.clone_from(cx.waker());
+                .or_insert_with(|| cx.waker().clone())
+                .clone_from(cx.waker());
         }
         Poll::Pending
     }
@@ -90,7 +95,11 @@ impl State {
 
     fn end(&mut self, reason: ConnectionError) {
         self.close_reason.get_or_insert(reason);
-        let waiting = self.waiting.drain().map(|(_, (_, waker))| waker);
+        let waiting = self
+            .waiting
+            .drain()
+            .map(|(_, waker)| waker)
+            .chain(self.writers.drain().map(|(_, it)| it.waker));
         waiting.chain(self.next_packet.take()).for_each(Waker::wake);
         self.wake_driver();
     }
@@ -114,7 +123,12 @@ impl PeerConnection {
                 close_reason: None,
                 handshake_deadline,
                 waiting: HashMap::default(),
-                write_count: 0,
+                writers: HashMap::default(),
+                priority_updates: VecDeque::new(),
+                control_streams: 0,
+                unanswered: 0,
+                written: 0,
+                flush_delay: FlushDelay::default(),
                 next_packet: None,
                 driver: None,
             }),
@@ -170,24 +184,36 @@ impl PeerConnection {
                 Event::Stream(StreamEvent::Opened { dir }) => Wait::Accept(dir),
                 Event::Stream(StreamEvent::Available { dir }) => Wait::Open(dir),
                 Event::Stream(StreamEvent::Readable { id }) => Wait::Read(id),
-                Event::Stream(StreamEvent::Writable { id } | StreamEvent::Stopped { id, .. }) => {
-                    Wait::Write(id)
+                Event::Stream(StreamEvent::Writable { id }) => {
+                    writers.extend(state.writers.remove(&id));
+                    continue;
+                }
+                Event::Stream(StreamEvent::Stopped { id, .. }) => {
+                    writers.extend(state.writers.remove(&id));
+                    Wait::Stop(id)
                 }
                 Event::Stream(StreamEvent::Finished { .. })
                 | Event::DatagramReceived
                 | Event::DatagramsUnblocked => continue,
             };
-            match (satisfied, state.waiting.remove(&satisfied)) {
-                (Wait::Write(_), writer) => writers.extend(writer),
-                (_, Some((_, waker))) => waker.wake(),
-                (_, None) => {}
-            }
+            state
+                .waiting
+                .remove(&satisfied)
+                .into_iter()
+                .for_each(Waker::wake);
         }
-        // The first writer to run takes all the credit, and quinn reports writers in reverse order
-        // of blocking, which would starve those in the middle. So wake the least recent writer
-        // first.
-        writers.sort_unstable_by_key(|(last_write, _)| *last_write);
-        writers.into_iter().for_each(|(_, waker)| waker.wake());
+        // The first writer to run takes all the credit.
+        if writers.len() > 1 {
+            for writer in &mut writers {
+                let update = state
+                    .priority_updates
+                    .iter()
+                    .find(|(id, _)| *id == writer.id);
+                writer.priority = update.map_or(writer.priority, |(_, priority)| *priority);
+            }
+            write_order::sort(&mut writers, Instant::now());
+        }
+        writers.into_iter().for_each(|it| it.waker.wake());
     }
 
     fn end_handshake(&self, state: &mut State) {
@@ -218,6 +244,13 @@ impl PeerConnection {
         let (state, socket) = (&mut *self.state(), &self.endpoint.socket);
         let (mut packets, mut sent) = (self.endpoint.send_buffer.borrow_mut(), 0);
         state.driver = None;
+        if state
+            .flush_delay
+            .should_wait(cx, state.written, state.unanswered)
+        {
+            return Poll::Pending;
+        }
+        state.written = 0;
         loop {
             let now = Instant::now();
             if state
@@ -252,8 +285,11 @@ impl PeerConnection {
                     .into_iter()
                     .chain(state.handshake_deadline)
                     .min();
-                if deadline.is_some_and(|deadline| timer.poll_until(cx, deadline.into()).is_ready())
-                {
+                if deadline.is_some_and(|deadline| {
+                    timer
+                        .poll_until(cx, self.endpoint.coalesce(deadline, now).into())
+                        .is_ready()
+                }) {
                     break;
                 }
                 state.driver = Some(cx.waker().clone());

@@ -14,7 +14,8 @@ use futures_util::task::AtomicWaker;
 use menshen_metrics::Counter;
 use menshen_runtime::panic_guard::abort_on_panic;
 use quinn_proto::{
-    ConnectionHandle, DatagramEvent, EcnCodepoint, EndpointConfig, Incoming, ServerConfig, Transmit,
+    ConnectionHandle, DatagramEvent, EcnCodepoint, EndpointConfig, Incoming, ServerConfig,
+    Transmit, VarInt,
 };
 use quinn_udp::RecvMeta;
 use tokio::task::spawn_local;
@@ -38,12 +39,14 @@ pub struct Endpoint {
     /// Shared by the connections for building packets.
     pub send_buffer: RefCell<Vec<u8>>,
     task: AtomicWaker,
+    started: Instant,
     /// `None` for a client endpoint, which ends with its only connection.
     pub acceptor: Option<Acceptor>,
 }
 
 pub struct Acceptor {
     pub handshake_timeout: Duration,
+    pub max_streams: VarInt,
     pub migrations: Counter,
     pub retries: Counter,
     pub handshakes: Cell<usize>,
@@ -75,6 +78,7 @@ impl Endpoint {
             peers: RefCell::default(),
             send_buffer: RefCell::default(),
             task: AtomicWaker::new(),
+            started: Instant::now(),
             acceptor,
         });
         let (this, mut recv_buffer) = (endpoint.clone(), vec![0; BATCH * READ_SIZE]);
@@ -82,6 +86,17 @@ impl Endpoint {
             this.poll_drive(cx, &mut recv_buffer)
         })));
         endpoint
+    }
+
+    /// Rounds a distant deadline up, so that the keep-alives of idle connections share wake-ups.
+    pub fn coalesce(&self, deadline: Instant, now: Instant) -> Instant {
+        const DISTANT: Duration = Duration::from_secs(5);
+        const STEP_MILLIS: u64 = 100;
+        if deadline < now + DISTANT {
+            return deadline;
+        }
+        let millis = (deadline - self.started).as_millis() as u64 + 1;
+        self.started + Duration::from_millis(millis.next_multiple_of(STEP_MILLIS))
     }
 
     pub fn add(&self, ConnectionHandle(index): ConnectionHandle, peer: Rc<PeerConnection>) {

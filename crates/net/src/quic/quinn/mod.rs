@@ -5,6 +5,7 @@
 mod connection;
 mod endpoint;
 mod jitter;
+mod padding;
 mod path;
 mod socket;
 mod streams;
@@ -26,8 +27,8 @@ use proxy_config::{Congestion, Uplink};
 use quinn_proto::congestion::{BbrConfig, CubicConfig};
 use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn_proto::{
-    ClientConfig, ConnectionError, ConnectionId, ConnectionIdGenerator, Dir, EndpointConfig,
-    ServerConfig, TransportConfig, VarInt,
+    AckFrequencyConfig, ClientConfig, ConnectionError, ConnectionId, ConnectionIdGenerator, Dir,
+    EndpointConfig, MtuDiscoveryConfig, ServerConfig, TransportConfig, VarInt,
 };
 
 use self::connection::{PeerConnection, Wait};
@@ -42,6 +43,14 @@ use crate::uplink;
 const MAX_INCOMING: usize = 4096;
 const MAX_INCOMING_BYTES: u64 = 16 << 20;
 
+/// quinn keeps state for every stream that a client may open, so `limits.streams` is granted only
+/// once half of these are in use. RFC 9114 §6.1 asks for this many.
+const INITIAL_STREAMS: usize = 100;
+/// A client that supports it is asked to acknowledge only after more than this many packets.
+const UNACKNOWLEDGED_PACKETS: u32 = 3;
+/// What an Ethernet frame holds.
+const MAX_IPV4_PAYLOAD: u16 = 1472;
+
 pub(super) fn listen(
     settings: &Settings,
     socket: UdpSocket,
@@ -50,16 +59,26 @@ pub(super) fn listen(
     let limits = &settings.limits;
     let mut transport = transport(limits.keep_alive);
     transport
-        .max_concurrent_bidi_streams(VarInt::try_from(limits.streams)?)
+        .max_concurrent_bidi_streams(VarInt::try_from(limits.streams.min(INITIAL_STREAMS))?)
         .max_idle_timeout(limits.client_outage_timeout().try_into().ok())
         .receive_window(limits.connection_window(STREAM_WINDOW).into());
+    let (mut acks, mut mtu) = (AckFrequencyConfig::default(), MtuDiscoveryConfig::default());
+    acks.ack_eliciting_threshold(UNACKNOWLEDGED_PACKETS.into());
+    mtu.upper_bound(if socket.local_addr()?.is_ipv4() {
+        MAX_IPV4_PAYLOAD
+    } else {
+        MAX_IPV4_PAYLOAD - 20
+    });
+    transport
+        .ack_frequency_config(Some(acks))
+        .mtu_discovery_config(Some(mtu));
     let controller = jitter::JitterControllerFactory(match settings.listener.congestion {
         Congestion::Cubic => Arc::new(CubicConfig::default()),
         Congestion::Bbr => Arc::new(BbrConfig::default()),
     });
     transport.congestion_controller_factory(Arc::new(controller));
     let crypto = QuicServerConfig::try_from(settings.tls.clone())?;
-    let mut server = ServerConfig::with_crypto(Arc::new(crypto));
+    let mut server = ServerConfig::with_crypto(Arc::new(padding::TrimPadding(Arc::new(crypto))));
     server
         .transport_config(Arc::new(transport))
         .max_incoming(MAX_INCOMING)
@@ -69,6 +88,7 @@ pub(super) fn listen(
 
     let acceptor = Acceptor {
         handshake_timeout: limits.head_timeout,
+        max_streams: limits.streams.try_into()?,
         migrations: settings.metrics.counter(MIGRATIONS, &[]),
         retries: settings.metrics.counter(QUIC_RETRIES, &[]),
         handshakes: 0.into(),

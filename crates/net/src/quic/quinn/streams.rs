@@ -4,19 +4,27 @@ use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
 use futures_util::{StreamExt, stream};
-use menshen_exchange::{ClientCertificate, Closed, ConnectionSample};
+use menshen_exchange::{ClientCertificate, Closed, ConnectionSample, Priority};
 use quinn_proto::{Dir, FinishError, ReadError, StreamId, VarInt, WriteError};
 use rustls::pki_types::CertificateDer;
 
 use super::connection::{PeerConnection, Wait};
-use super::jitter;
-use crate::quic::{Connection, Handle, RecvHalf, Rx, SendHalf, StreamError, Tx};
+use super::{INITIAL_STREAMS, jitter};
+use crate::quic::{Connection, Handle, RecvHalf, Rx, SEND_BUFFER, SendHalf, StreamError, Tx};
 use crate::tls;
+use crate::write_order::{SMALL_WRITE, SMALL_WRITE_RESERVE, Writer};
+
+/// Only the latest are remembered.
+const MAX_PRIORITY_UPDATES: usize = 128;
+/// What quinn has been given can no longer be overtaken, so it gets only a few round trips' worth.
+const WINDOWS_BUFFERED: u64 = 4;
+const MIN_SEND_BUFFER: u64 = 128 << 10;
 
 /// Dropping it closes the connection.
 pub struct QuinnHandle(pub Rc<PeerConnection>);
@@ -46,6 +54,15 @@ fn incoming_streams<T: 'static>(
             _ if state.close_reason.is_some() => Poll::Ready(None),
             None => state.wait(Wait::Accept(dir), cx),
             Some(id) => {
+                if let Some(acceptor) = &peer.endpoint.acceptor
+                    && state.proto.streams().remote_open_streams(Dir::Bi)
+                        > INITIAL_STREAMS as u64 / 2
+                {
+                    state
+                        .proto
+                        .set_max_concurrent_streams(Dir::Bi, acceptor.max_streams);
+                    state.wake_driver();
+                }
                 drop(state);
                 Poll::Ready(Some(wrap(&peer, id)))
             }
@@ -68,7 +85,10 @@ impl Handle for QuinnHandle {
         Box::pin(poll_fn(move |cx| {
             let mut state = peer.state();
             match state.proto.streams().open(Dir::Uni) {
-                Some(id) => Poll::Ready(Ok(Sender::boxed(&peer, id))),
+                Some(id) => {
+                    state.control_streams += 1;
+                    Poll::Ready(Ok(Sender::boxed(&peer, id)))
+                }
                 None if state.close_reason.is_some() => Poll::Ready(Err(Closed)),
                 None => {
                     // The client's stream limits may arrive without an event of their own.
@@ -79,14 +99,21 @@ impl Handle for QuinnHandle {
         }))
     }
 
+    fn update_priority(&self, stream: u64, priority: Priority) {
+        let updates = &mut self.0.state().priority_updates;
+        updates.truncate(MAX_PRIORITY_UPDATES - 1);
+        updates.push_front((stream, priority));
+    }
+
     fn close(&self, error: u64) {
         self.0.state().close(code(error), b"");
     }
 
     fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.0.state();
-        // The one stream that never ends is HTTP/3's control stream.
-        if state.close_reason.is_some() || state.proto.streams().send_streams() <= 1 {
+        if state.close_reason.is_some()
+            || state.proto.streams().send_streams() <= state.control_streams
+        {
             return Poll::Ready(());
         }
         state.next_packet = Some(cx.waker().clone());
@@ -130,16 +157,25 @@ impl Handle for QuinnHandle {
 struct Sender {
     peer: Rc<PeerConnection>,
     id: StreamId,
-    /// The sequence number of its last write among the connection's writes.
-    last_write: u64,
+    waiting_since: Option<Instant>,
+    /// Whether quinn has been told to send other streams' bytes first.
+    is_bulk: bool,
+    /// Whether it counts as unanswered.
+    owes_response: bool,
 }
 
 impl Sender {
     fn boxed(peer: &Rc<PeerConnection>, id: StreamId) -> Tx {
+        let owes_response = id.dir() == Dir::Bi && peer.endpoint.acceptor.is_some();
+        if owes_response {
+            peer.state().unanswered += 1;
+        }
         Box::new(Self {
             peer: peer.clone(),
             id,
-            last_write: 0,
+            waiting_since: None,
+            is_bulk: false,
+            owes_response,
         })
     }
 }
@@ -149,21 +185,46 @@ impl SendHalf for Sender {
         &mut self,
         cx: &mut Context<'_>,
         chunks: &mut [Bytes],
-    ) -> Poll<Result<usize, Closed>> {
-        let mut state = self.peer.state();
+        priority: Priority,
+    ) -> Poll<Result<(), Closed>> {
+        let state = &mut *self.peer.state();
         state.wake_driver();
+        let is_small = chunks.iter().map(Bytes::len).sum::<usize>() <= SMALL_WRITE;
+        let buffer = (WINDOWS_BUFFERED * state.proto.congestion_state().window())
+            .clamp(MIN_SEND_BUFFER, SEND_BUFFER.into());
+        state.proto.set_send_window(
+            buffer
+                + if is_small {
+                    SMALL_WRITE_RESERVE as u64
+                } else {
+                    0
+                },
+        );
         let mut stream = state.proto.send_stream(self.id);
-        match (stream.write_chunks(chunks), stream.stopped()) {
-            (Ok(written), _) => {
-                state.write_count += 1;
-                self.last_write = state.write_count;
-                Poll::Ready(Ok(written.chunks))
-            }
-            (Err(WriteError::Blocked), Ok(None)) if state.close_reason.is_none() => {
-                state.wait_in_order(self.last_write, Wait::Write(self.id), cx)
-            }
-            (Err(_), _) => Poll::Ready(Err(Closed)),
+        if !is_small && !std::mem::replace(&mut self.is_bulk, true) {
+            let _ = stream.set_priority(-1);
         }
+        let written = stream.write_chunks(chunks);
+        let must_wait = written == Err(WriteError::Blocked) && matches!(stream.stopped(), Ok(None));
+        state.proto.set_send_window(buffer);
+        if must_wait && state.close_reason.is_none() {
+            let since = *self.waiting_since.get_or_insert_with(Instant::now);
+            let writer = Writer {
+                id: self.id.into(),
+                priority,
+                is_small,
+                since,
+                waker: cx.waker().clone(),
+            };
+            state.writers.insert(self.id, writer);
+            return Poll::Pending;
+        }
+        if self.waiting_since.take().is_some() {
+            state.writers.remove(&self.id);
+        }
+        state.unanswered -= usize::from(std::mem::take(&mut self.owes_response));
+        state.written += written.map_err(|_| Closed)?.bytes;
+        Poll::Ready(Ok(()))
     }
 
     fn finish(&mut self) {
@@ -185,9 +246,7 @@ impl SendHalf for Sender {
     fn poll_stopped(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.peer.state();
         match state.proto.send_stream(self.id).stopped() {
-            Ok(None) if state.close_reason.is_none() => {
-                state.wait_in_order(self.last_write, Wait::Write(self.id), cx)
-            }
+            Ok(None) if state.close_reason.is_none() => state.wait(Wait::Stop(self.id), cx),
             _ => Poll::Ready(()),
         }
     }
@@ -200,7 +259,11 @@ impl SendHalf for Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         let mut state = self.peer.state();
-        state.cancel_wait(Wait::Write(self.id));
+        state.cancel_wait(Wait::Stop(self.id));
+        state.unanswered -= usize::from(self.owes_response);
+        if self.waiting_since.is_some() {
+            state.writers.remove(&self.id);
+        }
         let mut stream = state.proto.send_stream(self.id);
         if let Ok(Some(error)) = stream.stopped()
             && stream.reset(error).is_ok()

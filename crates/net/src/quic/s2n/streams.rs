@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream;
 use futures_util::stream::StreamExt;
 use futures_util::task::AtomicWaker;
-use menshen_exchange::{ClientCertificate, Closed, ConnectionSample};
+use menshen_exchange::{ClientCertificate, Closed, ConnectionSample, Priority};
 use s2n_quic::application;
 use s2n_quic::stream::{Error, ReceiveStream, SendStream};
 
@@ -73,6 +73,9 @@ impl Handle for S2nHandle {
                 .map_err(|_| Closed)
         })
     }
+
+    /// s2n-quic has no priorities.
+    fn update_priority(&self, _: u64, _: Priority) {}
 
     fn close(&self, error: u64) {
         self.handle.close(code(error));
@@ -174,9 +177,13 @@ impl SendHalf for Sender {
         &mut self,
         cx: &mut Context<'_>,
         chunks: &mut [Bytes],
-    ) -> Poll<Result<usize, Closed>> {
+        _: Priority,
+    ) -> Poll<Result<(), Closed>> {
         let stream = self.stream.as_mut().ok_or(Closed)?;
-        stream.poll_send_vectored(chunks, cx).map_err(|_| Closed)
+        stream
+            .poll_send_vectored(chunks, cx)
+            .map_ok(drop)
+            .map_err(|_| Closed)
     }
 
     fn finish(&mut self) {

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use http::header::{
+use menshen_exchange::Headers;
+use menshen_exchange::headers::names::{
     CONTENT_RANGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
 };
-use http::{HeaderMap, HeaderValue};
-use menshen_exchange::headers::list_items;
+use menshen_exchange::headers::{Value, list_items};
 
 use super::date_header;
 
@@ -17,14 +17,11 @@ pub fn opaque_tag(tag: &[u8]) -> &[u8] {
 }
 
 /// Whether the client has this response already.
-pub fn is_not_modified(request: &HeaderMap, stored: &HeaderMap) -> bool {
+pub fn is_not_modified(request: &Headers, stored: &Headers) -> bool {
     if request.contains_key(IF_NONE_MATCH) {
         let ours = stored.get(ETAG).map(|tag| opaque_tag(tag.as_bytes()));
         // The whole line is tried too, since a tag may hold a comma.
-        let lines = request
-            .get_all(IF_NONE_MATCH)
-            .iter()
-            .map(HeaderValue::as_bytes);
+        let lines = request.get_all(IF_NONE_MATCH).map(Value::as_bytes);
         return list_items(request, IF_NONE_MATCH)
             .chain(lines)
             .any(|tag| tag == b"*" || Some(opaque_tag(tag)) == ours);
@@ -38,7 +35,7 @@ pub fn is_not_modified(request: &HeaderMap, stored: &HeaderMap) -> bool {
 }
 
 /// A validator that changes whenever any byte does, so that ranges which share it are of one body.
-pub fn strong_validator(response: &HeaderMap) -> Option<&HeaderValue> {
+pub fn strong_validator(response: &Headers) -> Option<Value<'_>> {
     match response.get(ETAG) {
         Some(tag) => Some(tag).filter(|tag| !tag.as_bytes().starts_with(b"W/")),
         None => strong_date(response),
@@ -46,7 +43,7 @@ pub fn strong_validator(response: &HeaderMap) -> Option<&HeaderValue> {
 }
 
 /// RFC 9110 §8.8.2.2.
-fn strong_date(response: &HeaderMap) -> Option<&HeaderValue> {
+fn strong_date(response: &Headers) -> Option<Value<'_>> {
     let settled = date_header(response, LAST_MODIFIED)? + Duration::from_secs(1)
         <= date_header(response, DATE)?;
     response.get(LAST_MODIFIED).filter(|_| settled)
@@ -60,8 +57,8 @@ pub enum ByteRange {
 
 impl ByteRange {
     /// The request's single byte range. Any other `Range` is ignored, as the RFC allows.
-    pub fn from_request(request: &HeaderMap) -> Option<Self> {
-        let (unit, range) = request.get(RANGE)?.to_str().ok()?.split_once('=')?;
+    pub fn from_request(request: &Headers) -> Option<Self> {
+        let (unit, range) = request.get(RANGE)?.to_str()?.split_once('=')?;
         let wanted = match range.trim().split_once('-')? {
             ("", count) => Self::Suffix(parse_number(count)?),
             (first, "") => Self::From {
@@ -78,7 +75,7 @@ impl ByteRange {
     }
 
     /// The range, unless `If-Range` does not match the stored response.
-    pub fn for_stored(request: &HeaderMap, stored: &HeaderMap) -> Option<Self> {
+    pub fn for_stored(request: &Headers, stored: &Headers) -> Option<Self> {
         let is_ours =
             |theirs| [strong_validator(stored), strong_date(stored)].contains(&Some(theirs));
         Self::from_request(request).filter(|_| request.get(IF_RANGE).is_none_or(is_ours))
@@ -95,11 +92,10 @@ impl ByteRange {
 }
 
 /// The bytes that a 206 holds, and the length of the whole.
-pub fn content_range(response: &HeaderMap) -> Option<(Range<u64>, u64)> {
+pub fn content_range(response: &Headers) -> Option<(Range<u64>, u64)> {
     let (range, length) = response
         .get(CONTENT_RANGE)?
-        .to_str()
-        .ok()?
+        .to_str()?
         .strip_prefix("bytes ")?
         .split_once('/')?;
     let (first, last) = range.split_once('-')?;

@@ -1,7 +1,10 @@
 //! Which kinds of credentials a request carries.
 
-use http::HeaderMap;
-use http::header::{AUTHORIZATION, COOKIE};
+use std::sync::LazyLock;
+
+use menshen_exchange::Headers;
+use menshen_exchange::headers::names::{AUTHORIZATION, COOKIE};
+use menshen_exchange::headers::{Name, NameFilter};
 use proxy_config::{CacheRules, is_credential};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -12,13 +15,17 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn from_request(request: &HeaderMap, rules: &CacheRules) -> Self {
-        let mut found = Self::default();
-        for name in request.keys() {
-            found.cookie |= name == COOKIE;
-            found.token |=
-                name == AUTHORIZATION || is_credential(name) && !rules.key_headers.contains(name);
+    pub fn from_request(request: &Headers, rules: &CacheRules) -> Self {
+        static SUGGESTIVE: LazyLock<NameFilter> =
+            LazyLock::new(|| NameFilter::new(|name| is_credential(name.as_str())));
+        let is_token = |name: Name<'_>| {
+            name == AUTHORIZATION || !rules.key_headers.iter().any(|it| name == *it)
+        };
+        Self {
+            token: request
+                .matching(&SUGGESTIVE)
+                .any(|(name, _)| is_token(name)),
+            cookie: request.contains_key(COOKIE),
         }
-        found
     }
 }

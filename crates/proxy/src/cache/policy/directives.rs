@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use http::header::CACHE_CONTROL;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::StatusCode;
+use menshen_exchange::Headers;
+use menshen_exchange::headers::Value;
+use menshen_exchange::headers::names::{CACHE_CONTROL, CDN_CACHE_CONTROL};
 use sfv::{Dictionary, ListEntry, Parser};
 
 /// RFC 9111 §1.2.2.
@@ -31,9 +33,13 @@ pub struct Directives {
 }
 
 impl Directives {
-    pub fn from_request(headers: &HeaderMap) -> Self {
+    pub fn from_request(headers: &Headers) -> Self {
         let mut directives = Self::default();
         for line in headers.get_all(CACHE_CONTROL) {
+            if let word @ (b"no-store" | b"no-cache" | b"private") = line.as_bytes() {
+                directives.set(word, None);
+                continue;
+            }
             for item in split_outside_quotes(line.as_bytes()) {
                 let mut parts = item.trim_ascii().splitn(2, |byte| *byte == b'=');
                 let name = parts.next().unwrap_or_default().to_ascii_lowercase();
@@ -57,7 +63,7 @@ impl Directives {
         directives
     }
 
-    pub fn from_response(headers: &HeaderMap) -> Self {
+    pub fn from_response(headers: &Headers) -> Self {
         Self::targeted(headers).unwrap_or_else(|| Self::from_request(headers))
     }
 
@@ -71,13 +77,11 @@ impl Directives {
             }
     }
 
-    fn targeted(headers: &HeaderMap) -> Option<Self> {
-        static NAME: HeaderName = HeaderName::from_static("cdn-cache-control");
-        headers.keys().find(|name| **name == NAME)?;
+    fn targeted(headers: &Headers) -> Option<Self> {
+        headers.get(CDN_CACHE_CONTROL)?;
         let lines: Vec<_> = headers
-            .get_all(&NAME)
-            .iter()
-            .map(HeaderValue::as_bytes)
+            .get_all(CDN_CACHE_CONTROL)
+            .map(Value::as_bytes)
             .collect();
         let members: Dictionary = Parser::new(&lines.join(&b", "[..])).parse().ok()?;
         let mut directives = Self {

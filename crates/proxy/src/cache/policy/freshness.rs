@@ -2,8 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{AGE, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
+use menshen_exchange::Headers;
+use menshen_exchange::headers::names::{
+    AGE, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY,
+};
 use menshen_exchange::headers::{has_content_type, list_contains, list_items};
 use proxy_config::CacheRules;
 
@@ -45,7 +48,7 @@ pub struct Lifetime {
 }
 
 /// When the response's age was zero (RFC 9111 §4.2.3).
-pub fn generation_time(headers: &HeaderMap, sent: SystemTime, received: SystemTime) -> SystemTime {
+pub fn generation_time(headers: &Headers, sent: SystemTime, received: SystemTime) -> SystemTime {
     let stated = list_items(headers, AGE)
         .next()
         .and_then(parse_delta_seconds)
@@ -84,7 +87,7 @@ impl Lifetime {
     /// `None` if a shared cache must not store the response, or could never use it.
     pub fn from_response(
         status: StatusCode,
-        headers: &HeaderMap,
+        headers: &Headers,
         generated_at: SystemTime,
         rules: &CacheRules,
     ) -> Option<Self> {
@@ -140,7 +143,7 @@ impl Lifetime {
         let is_public = directives.public
             || directives.s_maxage.is_some()
             || list_contains(headers, VARY, "cookie")
-            || rules.key_headers.contains(&COOKIE);
+            || rules.key_headers.iter().any(|it| COOKIE == *it);
         let (is_static_asset, is_media) = (
             has_content_type(headers, is_static_asset),
             has_content_type(headers, is_media),

@@ -1,8 +1,9 @@
 //! Matches requests to a stored response by its `Vary` (RFC 9111 §4.1).
 
-use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, VARY};
-use http::{HeaderMap, HeaderName, HeaderValue};
-use menshen_exchange::headers::{is_per_client_header, list_items};
+use http::HeaderName;
+use menshen_exchange::Headers;
+use menshen_exchange::headers::names::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, VARY};
+use menshen_exchange::headers::{Value, is_per_client_header, list_items};
 use proxy_config::CacheRules;
 
 /// Each header that the response varies on, with its value in the original request.
@@ -12,7 +13,7 @@ pub struct VaryKey(pub Vec<(HeaderName, Option<Vec<u8>>)>);
 impl VaryKey {
     /// `None` if `Vary` cannot be honoured: it is invalid, or names a header that is added after
     /// the cache.
-    pub fn new(response: &HeaderMap, request: &HeaderMap, rules: &CacheRules) -> Option<Self> {
+    pub fn new(response: &Headers, request: &Headers, rules: &CacheRules) -> Option<Self> {
         let is_known = |name: &HeaderName| {
             !is_per_client_header(name) || rules.key_headers.iter().any(is_per_client_header)
         };
@@ -24,7 +25,7 @@ impl VaryKey {
         names.extend(
             response
                 .contains_key(CONTENT_ENCODING)
-                .then_some(ACCEPT_ENCODING),
+                .then(|| ACCEPT_ENCODING.into()),
         );
         names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
         names.dedup();
@@ -32,7 +33,7 @@ impl VaryKey {
     }
 
     /// The same headers, with another request's values.
-    pub fn for_request(&self, request: &HeaderMap) -> Self {
+    pub fn for_request(&self, request: &Headers) -> Self {
         Self(
             self.0
                 .iter()
@@ -41,27 +42,23 @@ impl VaryKey {
         )
     }
 
-    pub fn matches(&self, response: &HeaderMap, request: &HeaderMap) -> bool {
+    pub fn matches(&self, response: &Headers, request: &Headers) -> bool {
         self.0.iter().all(|(name, stored)| {
             let requested = value(name, request);
             // An uncompressed response suits a request for `identity`, whichever request fetched
             // it.
             let wants_identity =
-                name == ACCEPT_ENCODING && requested.as_deref() == Some(b"identity");
+                ACCEPT_ENCODING == *name && requested.as_deref() == Some(b"identity");
             requested == *stored || (wants_identity && !response.contains_key(CONTENT_ENCODING))
         })
     }
 }
 
-fn value(name: &HeaderName, request: &HeaderMap) -> Option<Vec<u8>> {
-    let lines: Vec<_> = request
-        .get_all(name)
-        .iter()
-        .map(HeaderValue::as_bytes)
-        .collect();
+fn value(name: &HeaderName, request: &Headers) -> Option<Vec<u8>> {
+    let lines: Vec<_> = request.get_all(name).map(Value::as_bytes).collect();
     let mut value = lines.join(&b", "[..]);
     // Case and whitespace can be safely normalized only in headers whose syntax is known.
-    if [ACCEPT_ENCODING, ACCEPT_LANGUAGE].contains(name) {
+    if [ACCEPT_ENCODING, ACCEPT_LANGUAGE].contains(&name.into()) {
         value.retain(|byte| !byte.is_ascii_whitespace());
         value.make_ascii_lowercase();
     }

@@ -288,7 +288,7 @@ fn put_head(db: &mut Db, key: &Key, object: &Object) -> Result<()> {
         id: object.head.id.0,
         key: key.bytes(),
         vary: &object.head.encode_vary_key(),
-        record: &object.record,
+        record: &object.head.encode(),
         max_variants: MAX_VARIANTS,
     };
     db.put_head(head, object.head.tags())

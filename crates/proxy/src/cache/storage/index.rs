@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crossbeam_skiplist::SkipMap;
+use smallvec::SmallVec;
 
 use super::PurgeTarget;
 use crate::cache::key::Key;
 use crate::cache::object::Head;
 
 /// A key's bytes, or a tag between two NUL bytes (which no key contains); then the entry's id.
-type IndexKey = (Box<[u8]>, u64);
+type IndexKey = (Arc<[u8]>, u64);
 
 #[derive(Default)]
 pub struct PurgeIndex {
@@ -20,7 +21,7 @@ pub struct PurgeIndex {
 }
 
 /// Keeps one object in the index until it is dropped, so evictions need no callback.
-pub struct IndexEntry(Arc<PurgeIndex>, Vec<IndexKey>);
+pub struct IndexEntry(Arc<PurgeIndex>, SmallVec<[IndexKey; 1]>);
 
 fn tag_key(tag: &[u8]) -> Vec<u8> {
     [b"\0", tag, b"\0"].concat()
@@ -29,8 +30,11 @@ fn tag_key(tag: &[u8]) -> Vec<u8> {
 impl PurgeIndex {
     pub fn insert(self: &Arc<Self>, key: &Key, head: &Head) -> IndexEntry {
         let number = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let names = head.tags().map(tag_key).chain([key.bytes().to_vec()]);
-        let names = Vec::from_iter(names.map(|name| (name.into(), number)));
+        let names = head
+            .tags()
+            .map(|tag| tag_key(tag).into())
+            .chain([key.shared_bytes()]);
+        let names = SmallVec::<[IndexKey; 1]>::from_iter(names.map(|name| (name, number)));
         for name in &names {
             self.names.insert(name.clone(), key.clone());
         }
@@ -43,7 +47,7 @@ impl PurgeIndex {
             PurgeTarget::KeyPrefix(start) => start.clone(),
             PurgeTarget::Tag(tag) => tag_key(tag),
         };
-        let from = self.names.range((Box::from(&*start), 0)..);
+        let from = self.names.range((Arc::from(&*start), 0)..);
         from.take_while(|entry| entry.key().0.starts_with(&start))
             .map(|entry| entry.value().clone())
             .collect()
@@ -53,7 +57,7 @@ impl PurgeIndex {
 impl IndexEntry {
     /// Its approximate memory use.
     pub fn weight(&self) -> usize {
-        self.1.iter().map(|(name, _)| 2 * name.len() + 128).sum()
+        self.1.iter().map(|(name, _)| name.len() + 128).sum()
     }
 }
 

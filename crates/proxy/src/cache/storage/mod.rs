@@ -13,12 +13,13 @@ use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
-use menshen_exchange::Failure;
+use http::StatusCode;
+use menshen_exchange::{Failure, Headers};
 use menshen_runtime::memory_budget::{MemoryBudget, Reservation};
 use moka::ops::compute::Op;
 use moka::policy::EvictionPolicy;
 use proxy_config::{CacheRules, Config};
+use smallvec::SmallVec;
 use tokio::sync::mpsc;
 
 use self::disk::Disk;
@@ -76,8 +77,8 @@ enum Entry {
 #[derive(Clone, Default)]
 pub struct UrlSlot {
     /// The newest first.
-    pub variants: Vec<Arc<Object>>,
-    index_entries: Vec<(BodyId, Arc<IndexEntry>)>,
+    pub variants: SmallVec<[Arc<Object>; 1]>,
+    index_entries: SmallVec<[(BodyId, Arc<IndexEntry>); 1]>,
     uncacheable_until: Option<SystemTime>,
 }
 
@@ -222,7 +223,7 @@ impl Storage {
     pub async fn load(
         &self,
         key: &Key,
-        request: &HeaderMap,
+        request: &Headers,
         rules: &CacheRules,
     ) -> Option<Arc<Object>> {
         let (disk, epoch) = (self.disk()?, self.epoch());
@@ -237,7 +238,7 @@ impl Storage {
                 Content::Complete(self.charge_to_budget(disk.part(head.id, disk::BODY).await?)?)
             }
         };
-        let mut object = Object::from_record(stored.record, content, rules)?;
+        let mut object = Object::new(head, content, rules)?;
         if let Some(moment) = stored.expired_at {
             object.lifetime = object.lifetime.expired_at(moment);
         }

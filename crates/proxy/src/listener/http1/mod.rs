@@ -1,272 +1,171 @@
 //! Serves one HTTP/1.1 connection, and the WebSocket that it may become.
 
-mod bodies;
-mod socket;
+mod responder;
 
-use std::cell::Cell;
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::Poll;
-use std::time::Duration;
+use std::task::{Poll, ready};
 
-use futures_util::{FutureExt, StreamExt};
-use http::header::{
-    CONNECTION, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, TRANSFER_ENCODING, UPGRADE,
-};
-use http::{HeaderValue, Method, StatusCode, Version};
-use http_body_util::{BodyExt, BodyStream, StreamBody};
-use hyper::body::Incoming;
-use hyper::server::conn::http1::Builder;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use menshen_exchange::headers::{list_contains, list_items};
-use menshen_exchange::{
-    Body, BodyTimeout, Caller, ConnectionInfo, ErrorFormat, Failure, Head, Request, RequestContext,
-    Response,
-};
-use menshen_net::tcp::{Io, SocketControl};
-use menshen_net::tunnel;
+use bytes::Buf;
+use menshen_exchange::{Caller, ConnectionInfo, Failure, Request, RequestHead, SendError, Timer};
+use menshen_net::http1::framing::Framing;
+use menshen_net::http1::{HeadReader, Socket, request_head, websocket};
+use menshen_net::tcp::{self, Io, SocketControl};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::Instant;
+use tokio_util::sync::WaitForCancellationFuture;
 
-use self::bodies::ResponseBody;
-use self::socket::{BusyGuard, ConnectionPhase, ConnectionState, Http1Socket};
-use super::Listener;
-use super::respond::send_response_body;
-
-/// hyper's read and write buffers each stop growing here.
-const BUFFER: usize = 256 << 10;
-/// How long an unread upload is discarded before the close. Closing with unread bytes sends a
-/// reset, which can destroy the response before the client has read it (RFC 9112 §9.6).
-const LINGER: Duration = Duration::from_secs(2);
+use self::responder::Http1Responder;
+use super::{DRAIN_GRACE, Listener};
 
 struct Connection {
     listener: Rc<Listener>,
+    socket: Rc<Socket>,
     peer: SocketAddr,
-    state: Rc<ConnectionState>,
     control: Rc<SocketControl>,
     connection_info: Rc<ConnectionInfo>,
-    /// The latest request's context.
-    context: Cell<Option<Rc<RequestContext>>>,
-    /// Whether the client would take a close as the end of the response.
-    is_http10: Cell<bool>,
-    /// For an accepted WebSocket: the body to send, and the channel for the client's body.
-    tunnel: Cell<Option<(Body, oneshot::Sender<Body>)>>,
+}
+
+/// What becomes of a connection after an exchange.
+enum Next {
+    Request,
+    Close,
+    /// The start of the next request is uncertain.
+    Refuse(Failure),
+    /// Closing without TLS close_notify shows that the response is incomplete.
+    Abort,
 }
 
 pub async fn serve(listener: Rc<Listener>, io: Io, peer: SocketAddr, control: Rc<SocketControl>) {
-    let limits = &listener.limits;
-    let socket = Http1Socket::new(io, control.throughput.clone(), limits);
-    let connection = Rc::new(Connection {
-        listener: listener.clone(),
+    let connection = Connection {
+        listener,
+        socket: Socket::new(io),
         peer,
-        state: socket.state.clone(),
         connection_info: control.clone().connection_info(),
         control,
-        context: Cell::default(),
-        is_http10: false.into(),
-        tunnel: None.into(),
-    });
-    let service = service_fn(|request| {
-        let busy = BusyGuard::new(&connection.state);
-        Box::pin(
-            connection
-                .clone()
-                .exchange(request, busy)
-                .map(Ok::<_, Infallible>),
-        )
-    });
-    let mut hyper = Builder::new()
-        .max_header_size(limits.head_size)
-        .max_headers(limits.head_fields)
-        .max_buf_size(BUFFER)
-        .header_read_timeout(None)
-        .serve_connection(TokioIo::new(socket), service);
-
-    let mut draining = pin!(listener.connections.draining.cancelled().fuse());
-    let served = poll_fn(|cx| {
-        if draining.as_mut().poll(cx).is_ready() {
-            match listener.connections.is_graceful() {
-                true => connection.state.start_drain(),
-                false => Pin::new(&mut hyper).graceful_shutdown(),
-            }
-        }
-        hyper.poll_without_shutdown(cx)
-    });
-    let served = served.await;
-    let context = connection.context.take();
-    if let Some(context) = &context {
-        context
-            .client_stalled
-            .set(connection.control.reset_on_close.get());
-    }
-    let phase = connection.state.phase.get();
-    let hyper::server::conn::http1::Parts { io, read_buf, .. } = hyper.into_parts();
-    let mut io = io.into_inner().io;
-
-    let unread = match (served, phase) {
-        (Ok(()), _) => match connection.tunnel.take() {
-            Some((download, upload)) => {
-                let (body, mut sink) = tunnel::split(io, &read_buf, Failure::ClientAborted);
-                drop((read_buf, upload.send(body)));
-                if let Some(context) = &context {
-                    let _ = send_response_body(
-                        &mut sink,
-                        download,
-                        BodyTimeout::new(limits.write_timeout),
-                        context,
-                    )
-                    .await;
-                }
-                return;
-            }
-            None => connection.state.uploading.get() || !read_buf.is_empty(),
-        },
-        (Err(error), _) if error.is_parse() => true,
-        // Closing without TLS close_notify shows that the response is incomplete.
-        (Err(error), _) if error.is_user() => {
-            return connection
-                .control
-                .reset_on_close
-                .set(connection.is_http10.get());
-        }
-        (Err(_), ConnectionPhase::Head(since)) if since.elapsed() >= limits.head_timeout => {
-            let _ = io.write_all(&head_timeout_response(&listener).await).await;
-            true
-        }
-        (Err(_), _) => false,
     };
-    if io.shutdown().await.is_ok() && unread {
-        let _ = timeout(LINGER, tokio::io::copy(&mut io, &mut tokio::io::sink())).await;
+    let (mut timer, mut draining) = (
+        Timer::default(),
+        pin!(connection.listener.connections.draining.cancelled()),
+    );
+    loop {
+        let next = match connection.read_head(&mut timer, draining.as_mut()).await {
+            Ok(Some(head)) => connection.exchange(head).await,
+            Ok(None) => Next::Close,
+            Err(failure) => Next::Refuse(failure),
+        };
+        if !matches!(next, Next::Request) {
+            return Box::pin(connection.close(next)).await;
+        }
     }
-}
-
-async fn head_timeout_response(listener: &Listener) -> Vec<u8> {
-    let refusal = error_and_close(&Failure::HeadTimeout(listener.limits.head_timeout));
-    let (head, body) = listener.finalize_response(refusal, false).into_parts();
-    let body = body.collect().await.unwrap_or_default().to_bytes();
-    [&socket::encode_head(&Head::from_parts(head, ()))[..], &body].concat()
-}
-
-/// After these failures the start of the next request is uncertain, so the connection closes.
-fn error_and_close(failure: &Failure) -> Response {
-    let mut response = ErrorFormat::Http.render(failure);
-    response
-        .headers_mut()
-        .insert(CONNECTION, HeaderValue::from_static("close"));
-    response
 }
 
 impl Connection {
-    async fn exchange(
-        self: Rc<Self>,
-        request: http::Request<Incoming>,
-        busy: BusyGuard,
-    ) -> http::Response<ResponseBody> {
-        self.is_http10.set(request.version() == Version::HTTP_10);
-        let is_head = request.method() == Method::HEAD;
-        let request = request.map(|incoming| bodies::upload(incoming, &self.state));
-        let mut response = match self.validate(&request) {
-            Err(failure) => error_and_close(&failure),
-            Ok(()) if is_websocket(&request) => Box::pin(self.open_websocket(request)).await,
-            Ok(()) => self.handle(request, false).await,
-        };
-        let is_last = self.state.draining.get() && !response.status().is_informational();
-        // The rest of an upload may never be read.
-        if is_last || self.state.uploading.get() {
-            response
-                .headers_mut()
-                .insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        *response.version_mut() = Version::HTTP_11;
-        let response = self.listener.finalize_response(response, is_head);
-        self.control.body_timeout.replace(BodyTimeout::for_response(
-            response.body(),
-            &self.listener.limits,
-        ));
-        response.map(|body| ResponseBody::new(body, busy))
-    }
-
-    /// RFC 9112 §3.2 and §6.1.
-    fn validate(&self, request: &Request) -> Result<(), Failure> {
-        let headers = request.headers();
-        if !self.is_http10.get() && !headers.contains_key(HOST) {
-            Err(Failure::Malformed("the request has no Host"))
-        } else if !headers.contains_key(TRANSFER_ENCODING) {
-            Ok(())
-        } else if self.state.head_had_length() {
-            Err(Failure::Malformed(
-                "the request has both Content-Length and Transfer-Encoding",
-            ))
-        } else if list_items(headers, TRANSFER_ENCODING).count() > 1 {
-            Err(Failure::Unsupported(
-                "the only transfer coding understood is chunked, applied once",
-            ))
-        } else {
-            Ok(())
-        }
-    }
-
-    async fn handle(&self, request: Request, websocket: bool) -> Response {
-        let mut caller = Caller::new(self.peer, self.listener.tls.is_some());
-        (caller.websocket, caller.connection) = (websocket, Some(self.connection_info.clone()));
-        self.context.set(Some(caller.context.clone()));
-        let mut handling = self.listener.handler.handle(request, &caller);
-        let response = poll_fn(|cx| {
-            let response = handling.as_mut().poll(cx);
-            for head in caller.take_interim() {
-                // hyper sends the 100 itself, when the body is first read.
-                if head.status() != StatusCode::CONTINUE && !self.is_http10.get() {
-                    self.state.queue_interim(&head);
+    /// `None` if the client leaves or stays idle, or the listener is closing.
+    fn read_head<'a, 'b>(
+        &'a self,
+        timer: &'a mut Timer,
+        mut draining: Pin<&'a mut WaitForCancellationFuture<'b>>,
+    ) -> impl Future<Output = Result<Option<RequestHead>, Failure>> + use<'a, 'b> {
+        let Listener {
+            limits,
+            connections,
+            ..
+        } = &*self.listener;
+        let (mut reader, mut since, mut is_draining) = (HeadReader::default(), None, false);
+        poll_fn(move |cx| {
+            while let Poll::Ready(filled) = self.socket.poll_fill(cx) {
+                if !filled.unwrap_or(false) {
+                    return Poll::Ready(Ok(None));
                 }
+                let (input, had_begun) = (&mut *self.socket.input.borrow_mut(), reader.has_begun());
+                // Empty lines may come before a request (RFC 9112 §2.2).
+                while !had_begun && matches!(input.first(), Some(b'\r' | b'\n')) {
+                    input.advance(1);
+                }
+                if let Some(head) = reader.next(input, limits.head_size, |it| {
+                    request_head::parse(it, limits)
+                })? {
+                    return Poll::Ready(Ok(Some(head)));
+                }
+                since.take_if(|_| reader.has_begun() && !had_begun);
             }
-            response
-        });
-        let response = response.await;
-        poll_fn(|_| {
-            if self.state.has_interim() {
-                Poll::Pending
-            } else {
-                Poll::Ready(())
+            if reader.has_begun() {
+                ready!(timer.poll_until(
+                    cx,
+                    *since.get_or_insert_with(Instant::now) + limits.head_timeout
+                ));
+                return Poll::Ready(Err(Failure::HeadTimeout(limits.head_timeout)));
             }
+            if !is_draining && draining.as_mut().poll(cx).is_ready() {
+                (is_draining, since) = (true, None);
+            }
+            let wait = match is_draining {
+                false => limits.idle_timeout,
+                // Closing at once could race with a request, and HTTP/1.1 cannot say that it went unread.
+                true if connections.is_graceful() => DRAIN_GRACE,
+                true => return Poll::Ready(Ok(None)),
+            };
+            timer
+                .poll_until(cx, *since.get_or_insert_with(Instant::now) + wait)
+                .map(|()| Ok(None))
         })
-        .await;
-        response
     }
 
-    async fn open_websocket(&self, mut request: Request) -> Response {
-        let key = request.headers_mut().remove(SEC_WEBSOCKET_KEY);
-        let Some(accept) = key.and_then(|key| tunnel::accept_key(key.as_bytes())) else {
-            return error_and_close(&Failure::Malformed(
-                "the WebSocket request has no Sec-WebSocket-Key",
-            ));
+    async fn exchange(&self, mut head: RequestHead) -> Next {
+        let framing = match request_head::framing(&mut head) {
+            Ok(framing) => framing,
+            Err(failure) => return Next::Refuse(failure),
         };
-        let (upload, opened) = oneshot::channel();
-        let frames = opened
-            .into_stream()
-            .flat_map(|body| BodyStream::new(body.unwrap_or_default()));
-        *request.body_mut() = Body::new(StreamBody::new(frames));
-
-        let mut response = self.handle(request, true).await;
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            tunnel::add_upgrade_headers(response.headers_mut());
-            response.headers_mut().insert(SEC_WEBSOCKET_ACCEPT, accept);
-            self.tunnel
-                .set(Some((std::mem::take(response.body_mut()), upload)));
+        let mut caller = Caller::new(self.peer, self.listener.tls.is_some());
+        caller.connection = Some(self.connection_info.clone());
+        caller.websocket = matches!(framing, Framing::Length(0)) && websocket::is_requested(&head);
+        let mut responder = Http1Responder::new(self, &head, &caller.context);
+        let mut request =
+            Request::from_parts(head, self.socket.body(framing, Failure::ClientAborted));
+        if caller.websocket
+            && let Err(failure) = responder.offer_websocket(&mut request)
+        {
+            return Next::Refuse(failure);
         }
-        response
+        match self
+            .listener
+            .respond(&mut request, &caller, &mut responder)
+            .await
+        {
+            Ok(()) if responder.keeps_alive => Next::Request,
+            Ok(()) => Next::Close,
+            Err(error) => {
+                // This client would take a plain close for the end of the body.
+                if error == SendError::BodyFailed && responder.is_http10() {
+                    self.control.reset_on_close.set(true);
+                }
+                Next::Abort
+            }
+        }
     }
-}
 
-/// RFC 6455 §4.2.1. Any other upgrade is ignored, as RFC 9110 §7.8 allows.
-fn is_websocket(request: &Request) -> bool {
-    list_contains(request.headers(), UPGRADE, "websocket")
-        && list_contains(request.headers(), CONNECTION, "upgrade")
-        && request.method() == Method::GET
-        && request.version() == Version::HTTP_11
-        && http_body::Body::is_end_stream(request.body())
+    async fn close(&self, next: Next) {
+        match &next {
+            Next::Abort => return drop(self.socket.take_io()),
+            Next::Refuse(failure) => {
+                let context = Caller::new(self.peer, false).context;
+                let mut responder = Http1Responder::new(self, &RequestHead::default(), &context);
+                responder.keeps_alive = false;
+                responder.watches_client = false;
+                self.listener.refuse(failure, &mut responder).await;
+            }
+            // An origin that has answered may still be reading the upload.
+            _ => poll_fn(|cx| self.socket.poll_released(cx)).await,
+        }
+        let has_unread = matches!(next, Next::Refuse(_))
+            || !self.socket.is_received()
+            || !self.socket.input.borrow().is_empty();
+        match (self.socket.take_io(), has_unread) {
+            (io, true) => tcp::close_gently(io).await,
+            (mut io, false) => drop(io.shutdown().await),
+        }
+    }
 }

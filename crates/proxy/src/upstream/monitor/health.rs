@@ -4,9 +4,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use http::HeaderValue;
-use http::header::{HOST, USER_AGENT};
-use menshen_exchange::{Caller, Failure, Fetch, Request};
+use menshen_exchange::headers::names::{HOST, USER_AGENT};
+use menshen_exchange::{Caller, Failure, Request};
 use menshen_metrics::{Metrics, ORIGIN_HEALTHY};
 use proxy_config::{HealthCheck, Limits};
 use tokio::time::{sleep, timeout};
@@ -68,10 +67,10 @@ impl HealthChecker {
         let mut request = Request::default();
         *request.uri_mut() = self.check.path.clone().into();
         let headers = request.headers_mut();
-        headers.insert(HOST, HeaderValue::try_from(&self.host).ok()?);
-        headers.insert(USER_AGENT, HeaderValue::from_static("menshen-health-check"));
+        headers.insert(HOST, &self.host);
+        headers.insert(USER_AGENT, "menshen-health-check");
         for (name, value) in &self.settings.request_headers.set {
-            headers.insert(name, value.clone());
+            headers.insert(name, value);
         }
         let caller = Caller::new((Ipv4Addr::LOCALHOST, 0).into(), false);
         Some(match upstream.fetch(request, &caller).await {

@@ -1,83 +1,102 @@
-//! Header parsing and editing that several stages share.
+//! A head's fields, and the parsing and editing of them that several stages share.
 
+mod field;
+mod map;
+pub mod names;
+
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use http::header::{
-    ACCEPT, ACCESS_CONTROL_REQUEST_METHOD, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE,
-    EXPECT, HOST, ORIGIN,
-};
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderMap, Method};
 use proxy_config::HeaderEdits;
-use smallvec::SmallVec;
 
-pub const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
-pub static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-pub static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-pub static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub use self::field::{AsValue, Name, NameFilter, Value};
+pub use self::map::{Headers, Values};
+use self::names::*;
+use crate::Request;
+
 /// A longer `grpc-timeout` is capped at this.
 const MAX_DEADLINE: Duration = Duration::from_secs(30 * 86_400);
 
 /// Fields that describe one connection, which HTTP/2 and HTTP/3 forbid (RFC 9113 §8.2.2).
-pub fn is_connection_specific(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "connection" | "transfer-encoding" | "upgrade" | "keep-alive" | "proxy-connection"
-    )
+pub fn is_connection_specific(name: Name<'_>) -> bool {
+    [
+        CONNECTION,
+        TRANSFER_ENCODING,
+        UPGRADE,
+        KEEP_ALIVE,
+        PROXY_CONNECTION,
+    ]
+    .contains(&name)
 }
 
 /// Headers that the node adds to describe one client or request to an origin.
-pub fn is_per_client_header(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "forwarded" | "x-forwarded-for" | "traceparent" | "tracestate"
-    )
+pub fn is_per_client_header<'a>(name: impl Into<Name<'a>>) -> bool {
+    [FORWARDED, X_FORWARDED_FOR, TRACEPARENT, TRACESTATE].contains(&name.into())
 }
 
-/// Removes what a proxy must not forward (RFC 9110 §7.6.1).
-pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let fixed = |name: &&HeaderName| {
+static HOP_BY_HOP: LazyLock<NameFilter> = LazyLock::new(|| {
+    NameFilter::new(|name| {
         is_connection_specific(name)
-            || matches!(
-                name.as_str(),
-                "te" | "proxy-authenticate" | "proxy-authorization"
-            )
-    };
-    let mut names: SmallVec<[_; 4]> = headers.keys().filter(fixed).cloned().collect();
-    if names.is_empty() {
-        return;
+            || [TE, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION].contains(&name)
+    })
+});
+
+/// Removes what a proxy must not forward (RFC 9110 §7.6.1).
+pub fn remove_hop_by_hop(headers: &mut Headers) {
+    let mut listed = Vec::new();
+    if headers.get_all(CONNECTION).any(|it| it != "keep-alive") {
+        let items =
+            list_items(headers, CONNECTION).filter(|it| !it.eq_ignore_ascii_case(b"keep-alive"));
+        listed.extend(items.map(<[u8]>::to_ascii_lowercase));
     }
-    // A peer that lists these two would have the next hop route or frame the message differently.
-    let listed = list_items(headers, CONNECTION)
-        .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"))
-        .filter_map(|item| HeaderName::from_bytes(item).ok())
-        .filter(|name| ![HOST, CONTENT_LENGTH].contains(name));
-    names.extend(listed);
-    for name in names {
-        headers.remove(name);
+    if !listed.is_empty() {
+        listed.sort_unstable();
+        // A peer that lists these two would have the next hop route or frame the message differently.
+        headers.retain(|name| {
+            [HOST, CONTENT_LENGTH].contains(&name)
+                || listed
+                    .binary_search_by(|it| it[..].cmp(name.as_bytes()))
+                    .is_err()
+        });
+    }
+    headers.remove_matching(&HOP_BY_HOP);
+}
+
+pub(crate) fn remove_hop_by_hop_trailers(trailers: &mut HeaderMap) {
+    if trailers.keys().any(|name| HOP_BY_HOP.matches(name.into())) {
+        let mut headers = Headers::from(&*trailers);
+        remove_hop_by_hop(&mut headers);
+        *trailers = (&headers).into();
     }
 }
 
 /// The items of a comma-separated header, across all its lines.
-pub fn list_items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    headers
-        .get_all(name)
-        .into_iter()
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
-        .map(<[u8]>::trim_ascii)
+#[inline]
+pub fn list_items<'a>(headers: &'a Headers, name: Name<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let (mut lines, mut rest) = (headers.get_all(name), None::<&[u8]>);
+    std::iter::from_fn(move || {
+        let line = rest.or_else(|| lines.next().map(Value::as_bytes))?;
+        let comma = line.iter().position(|byte| *byte == b',');
+        rest = comma.map(|comma| &line[comma + 1..]);
+        Some(line[..comma.unwrap_or(line.len())].trim_ascii())
+    })
 }
 
-pub fn list_contains(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
-    list_items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
+#[inline]
+pub fn list_contains(headers: &Headers, name: Name<'_>, item: &str) -> bool {
+    headers.contains_key(name)
+        && list_items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
 }
 
-/// RFC 6750 §2.1.
-pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+/// The token in an `Authorization` value (RFC 6750 §2.1).
+pub fn bearer_token(authorization: &[u8]) -> Option<&str> {
+    let (scheme, token) = str::from_utf8(authorization).ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 /// Whether `Authorization` authenticates the whole connection, not one request (RFC 4559).
-pub fn is_connection_auth(headers: &HeaderMap) -> bool {
+pub fn is_connection_auth(headers: &Headers) -> bool {
     let is_match = |scheme: &[u8]| {
         ["ntlm", "negotiate", "kerberos"]
             .iter()
@@ -86,7 +105,7 @@ pub fn is_connection_auth(headers: &HeaderMap) -> bool {
     scheme(headers).is_some_and(is_match)
 }
 
-fn scheme(headers: &HeaderMap) -> Option<&[u8]> {
+fn scheme(headers: &Headers) -> Option<&[u8]> {
     (headers
         .get(AUTHORIZATION)?
         .as_bytes()
@@ -96,26 +115,26 @@ fn scheme(headers: &HeaderMap) -> Option<&[u8]> {
 
 /// Whether a signature (S3, Azure or RFC 9421) may cover the request's headers, which must then
 /// stay unchanged.
-pub fn is_signed<B>(request: &http::Request<B>) -> bool {
+pub fn is_signed(request: &Request) -> bool {
     let headers = request.headers();
     let is_plain = |scheme: &[u8]| {
         [&b"bearer"[..], b"basic", b"token"]
             .iter()
             .any(|it| scheme.eq_ignore_ascii_case(it))
     };
-    let has_parameters = |it: &HeaderValue| it.as_bytes().contains(&b' ');
+    let has_parameters = |it: Value<'_>| it.as_bytes().contains(&b' ');
     let signs_more_than_host = |query: &str| {
         let mut pairs = query.split('&').filter_map(|pair| pair.split_once('='));
         pairs.any(|(name, value)| name.ends_with("SignedHeaders") && value != "host")
     };
     scheme(headers)
         .is_some_and(|it| !is_plain(it) && headers.get(AUTHORIZATION).is_some_and(has_parameters))
-        || headers.keys().any(|name| name.as_str() == "signature")
+        || headers.contains_key(SIGNATURE)
         || request.uri().query().is_some_and(signs_more_than_host)
 }
 
 /// The method that a CORS preflight asks about.
-pub fn preflight_method<B>(request: &http::Request<B>) -> Option<Method> {
+pub fn preflight_method(request: &Request) -> Option<Method> {
     let headers = request.headers();
     let is_preflight = request.method() == Method::OPTIONS && headers.contains_key(ORIGIN);
     let asked = is_preflight.then(|| headers.get(ACCESS_CONTROL_REQUEST_METHOD))??;
@@ -123,33 +142,37 @@ pub fn preflight_method<B>(request: &http::Request<B>) -> Option<Method> {
 }
 
 /// Removes this header and its aliases with `_` for `-`, which many servers treat as the same.
-pub fn remove_with_aliases(headers: &mut HeaderMap, name: &HeaderName) {
-    let plain = |byte| if byte == b'_' { b'-' } else { byte };
-    let is_match = |other: &&HeaderName| {
-        (other.as_str().bytes().map(plain)).eq(name.as_str().bytes().map(plain))
-    };
-    while let Some(found) = headers.keys().find(is_match).cloned() {
-        headers.remove(found);
-    }
+pub fn remove_with_aliases<'a>(headers: &mut Headers, name: impl Into<Name<'a>>) {
+    let (plain, name) = (
+        |byte: &u8| if *byte == b'_' { b'-' } else { *byte },
+        name.into().as_bytes(),
+    );
+    headers.retain(|other| {
+        !other
+            .as_bytes()
+            .iter()
+            .map(plain)
+            .eq(name.iter().map(plain))
+    });
 }
 
-pub fn apply_edits(headers: &mut HeaderMap, edits: &HeaderEdits) {
+pub fn apply_edits(headers: &mut Headers, edits: &HeaderEdits) {
     for name in edits.set.iter().map(|(name, _)| name).chain(&edits.remove) {
         remove_with_aliases(headers, name);
     }
-    headers.extend(edits.set.iter().cloned());
+    headers.extend(edits.set.iter().map(|(name, value)| (name, value)));
 }
 
-pub fn expects_continue(headers: &HeaderMap) -> bool {
+pub fn expects_continue(headers: &Headers) -> bool {
     list_contains(headers, EXPECT, "100-continue")
 }
 
 /// Tests the media type, in lower case and without its parameters.
-pub fn has_content_type(headers: &HeaderMap, test: impl FnOnce(&str) -> bool) -> bool {
+pub fn has_content_type(headers: &Headers, test: impl FnOnce(&str) -> bool) -> bool {
     with_content_type(headers, test).unwrap_or(false)
 }
 
-fn with_content_type<T>(headers: &HeaderMap, read: impl FnOnce(&str) -> T) -> Option<T> {
+fn with_content_type<T>(headers: &Headers, read: impl FnOnce(&str) -> T) -> Option<T> {
     let essence = headers
         .get(CONTENT_TYPE)
         .and_then(|value| value.as_bytes().split(|byte| *byte == b';').next())
@@ -160,7 +183,7 @@ fn with_content_type<T>(headers: &HeaderMap, read: impl FnOnce(&str) -> T) -> Op
     })
 }
 
-pub fn accepts_event_stream(headers: &HeaderMap) -> bool {
+pub fn accepts_event_stream(headers: &Headers) -> bool {
     list_items(headers, ACCEPT).any(|item| {
         let name = item.split(|byte| *byte == b';').next().unwrap_or_default();
         name.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
@@ -177,7 +200,7 @@ pub enum GrpcKind {
 }
 
 impl GrpcKind {
-    pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
+    pub fn from_headers(headers: &Headers) -> Option<Self> {
         with_content_type(headers, Self::from_media_type).flatten()
     }
 
@@ -191,9 +214,9 @@ impl GrpcKind {
 }
 
 /// How long a gRPC call's client will wait.
-pub fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
+pub fn grpc_timeout(headers: &Headers) -> Option<Duration> {
     GrpcKind::from_headers(headers)?;
-    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
+    let (unit, digits) = headers.get(GRPC_TIMEOUT)?.as_bytes().split_last()?;
     if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
         return None;
     }
@@ -212,7 +235,15 @@ pub fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
 
 /// Whether a response is a stream of messages, each to be flushed at once, with idle gaps of any
 /// length. `extra_types` are the route's `stream_types`.
-pub fn is_stream(headers: &HeaderMap, extra_types: &[String]) -> bool {
+pub fn is_stream(headers: &Headers, extra_types: &[String]) -> bool {
+    // The commonest types need no parsing.
+    let is_ordinary = |kind: Value<'_>| match kind.as_bytes() {
+        b"application/json" | b"application/octet-stream" => true,
+        other => other.starts_with(b"image/") || other.starts_with(b"text/html"),
+    };
+    if extra_types.is_empty() && headers.get(CONTENT_TYPE).is_none_or(is_ordinary) {
+        return false;
+    }
     has_content_type(headers, |name| {
         GrpcKind::from_media_type(name).is_some()
             || matches!(
@@ -236,13 +267,18 @@ pub fn is_stream(headers: &HeaderMap, extra_types: &[String]) -> bool {
 pub struct InvalidLength;
 
 /// Reads `Content-Length`, and leaves it as one number if it was repeated (RFC 9110 §8.6).
-pub fn content_length(headers: &mut HeaderMap) -> Result<Option<u64>, InvalidLength> {
+pub fn content_length(headers: &mut Headers) -> Result<Option<u64>, InvalidLength> {
     let (mut length, mut count) = (None, 0);
     for item in list_items(headers, CONTENT_LENGTH) {
-        let number = str::from_utf8(item)
-            .ok()
-            .filter(|_| item.iter().all(u8::is_ascii_digit))
-            .and_then(|digits| digits.parse::<u64>().ok())
+        let add_digit = |number: u64, byte: &u8| {
+            number
+                .checked_mul(10)?
+                .checked_add(char::from(*byte).to_digit(10)?.into())
+        };
+        let number = item
+            .iter()
+            .try_fold(0, add_digit)
+            .filter(|_| !item.is_empty())
             .ok_or(InvalidLength)?;
         if length.replace(number).is_some_and(|other| other != number) {
             return Err(InvalidLength);
@@ -250,7 +286,7 @@ pub fn content_length(headers: &mut HeaderMap) -> Result<Option<u64>, InvalidLen
         count += 1;
     }
     if let Some(length) = length.filter(|_| count > 1) {
-        headers.insert(CONTENT_LENGTH, length.into());
+        headers.insert(CONTENT_LENGTH, length);
     }
     Ok(length)
 }
@@ -259,8 +295,10 @@ pub fn content_length(headers: &mut HeaderMap) -> Result<Option<u64>, InvalidLen
 mod tests {
     use super::*;
 
-    fn headers(fields: &[(&'static str, &'static str)]) -> HeaderMap {
-        let parse = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+    fn headers(fields: &[(&'static str, &'static str)]) -> Headers {
+        let parse = |(name, value): &(&'static str, &'static str)| {
+            (Name::from_static(name), Value::from_static(value))
+        };
         fields.iter().map(parse).collect()
     }
 

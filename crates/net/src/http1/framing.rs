@@ -1,8 +1,8 @@
-//! Decodes the framing of an HTTP/1.1 response body (RFC 9112 §6.3, §7.1). No I/O.
+//! Decodes the framing of an HTTP/1.1 body (RFC 9112 §6.3, §7.1). No I/O.
 
 use bytes::{Buf, Bytes};
-use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Frame;
+use menshen_exchange::Headers;
 
 use super::{HEAD_FIELDS, HEAD_SIZE};
 
@@ -105,35 +105,11 @@ fn size(line: &[u8]) -> Option<u64> {
 fn trailers(section: Bytes) -> Result<Frame<Bytes>, BadChunk> {
     let mut storage = vec![httparse::EMPTY_HEADER; HEAD_FIELDS];
     match httparse::parse_headers(&section, &mut storage) {
-        Ok(httparse::Status::Complete((_, parsed))) => to_header_map(parsed, &section, 0)
-            .map(Frame::trailers)
+        Ok(httparse::Status::Complete((_, parsed))) => Headers::from_http1(&section, parsed)
+            .map(|fields| Frame::trailers((&fields).into()))
             .ok_or(BadChunk),
         _ => Err(BadChunk),
     }
-}
-
-/// The values share `source`, which the fields were parsed from.
-pub fn to_header_map(
-    parsed: &[httparse::Header<'_>],
-    source: &Bytes,
-    spare: usize,
-) -> Option<HeaderMap> {
-    let mut fields = HeaderMap::with_capacity(parsed.len() + spare);
-    for field in parsed {
-        let name = HeaderName::from_bytes(field.name.as_bytes()).ok()?;
-        // A value that is folded over several lines gets a space for each break.
-        let unfolded = |_| {
-            let lines = field
-                .value
-                .split(|byte| *byte == b'\n')
-                .map(<[u8]>::trim_ascii);
-            HeaderValue::try_from(Vec::from_iter(lines).join(&b' '))
-        };
-        let value = HeaderValue::from_maybe_shared(source.slice_ref(field.value));
-        let value = value.or_else(unfolded).ok()?;
-        fields.try_append(name, value).ok()?;
-    }
-    Some(fields)
 }
 
 #[cfg(test)]

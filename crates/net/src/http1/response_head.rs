@@ -1,85 +1,20 @@
-//! Encodes request heads and parses response heads (RFC 9112). No I/O.
+//! Parses and writes a response's head. No I/O.
 
 use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes};
-use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING};
-use http::{HeaderMap, Method, StatusCode, Uri, Version};
-use menshen_exchange::headers::{list_contains, list_items};
-use menshen_exchange::{Failure, Head, headers};
+use http::{Method, StatusCode, Version};
+use menshen_exchange::headers::names::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use menshen_exchange::headers::{Name, list_contains, list_items};
+use menshen_exchange::{Failure, Head, Headers, headers};
 
-use super::framing::{Framing, to_header_map};
+use super::framing::Framing;
 use super::{HEAD_FIELDS, HEAD_SIZE};
 
 const NOT_HTTP: Failure = Failure::OriginMalformed("its head is not HTTP/1.1");
-/// Spare capacity for the headers that later stages add to a response.
-const ADDED_FIELDS: usize = 4;
 
-/// `length` is the body's, and `None` sends it in chunks. The framing follows from that alone.
-pub fn encode(method: &Method, target: &Uri, headers: &HeaderMap, length: Option<u64>) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(1024);
-    let target = target
-        .path_and_query()
-        .map_or("/", |target| target.as_str());
-    for word in [method.as_str(), " ", target, " HTTP/1.1\r\n"] {
-        bytes.extend_from_slice(word.as_bytes());
-    }
-    let mut states_length = matches!(*method, Method::POST | Method::PUT | Method::PATCH);
-    for (name, value) in headers {
-        if name == CONTENT_LENGTH || name == TRANSFER_ENCODING {
-            states_length = true;
-            continue;
-        }
-        write_header(&mut bytes, name.as_ref(), value.as_bytes());
-        if name == TE {
-            write_header(&mut bytes, b"connection", b"te");
-        }
-    }
-    match length {
-        None => write_header(&mut bytes, b"transfer-encoding", b"chunked"),
-        Some(0) if !states_length => {}
-        Some(length) => write_header(
-            &mut bytes,
-            b"content-length",
-            itoa::Buffer::new().format(length).as_bytes(),
-        ),
-    }
-    bytes.extend_from_slice(b"\r\n");
-    bytes
-}
-
-pub fn write_header(bytes: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    bytes.extend_from_slice(name);
-    bytes.extend_from_slice(b": ");
-    bytes.extend_from_slice(value);
-    bytes.extend_from_slice(b"\r\n");
-}
-
-/// Buffers a partial head.
-#[derive(Default)]
-pub struct HeadReader(Vec<u8>);
-
-impl HeadReader {
-    /// Parses a head from the front of `input`. `None` means that more input is needed.
-    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Head>, Failure> {
-        if !self.0.is_empty() {
-            let fresh = self.0.len().saturating_sub(2);
-            self.0.extend_from_slice(&std::mem::take(input));
-            let has = |end: &[u8]| self.0[fresh..].windows(end.len()).any(|bytes| bytes == end);
-            if !(has(b"\n\r\n") || has(b"\n\n") || self.0.len() > HEAD_SIZE) {
-                return Ok(None);
-            }
-            *input = std::mem::take(&mut self.0).into();
-        }
-        let head = parse(input)?;
-        if head.is_none() {
-            self.0 = std::mem::take(input).into();
-        }
-        Ok(head)
-    }
-}
-
-fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
+/// For [`HeadReader`](super::HeadReader).
+pub fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
     let mut storage = [const { MaybeUninit::uninit() }; HEAD_FIELDS];
     let (mut parsed, most) = (httparse::Response::new(&mut []), input.len().min(HEAD_SIZE));
     // RFC 9112 §4, §5.1 and §5.2.
@@ -101,14 +36,78 @@ fn parse(input: &mut Bytes) -> Result<Option<Head>, Failure> {
         }
         Err(_) => return Err(diagnose_protocol(input)),
     };
-    let mut head = Head::default();
-    *head.status_mut() = StatusCode::from_u16(parsed.code.unwrap_or(0)).map_err(|_| NOT_HTTP)?;
-    if parsed.version == Some(0) {
-        *head.version_mut() = Version::HTTP_10;
-    }
-    *head.headers_mut() = to_header_map(parsed.headers, input, ADDED_FIELDS).ok_or(NOT_HTTP)?;
+    let version = if parsed.version == Some(0) {
+        Version::HTTP_10
+    } else {
+        Version::HTTP_11
+    };
+    let status = StatusCode::from_u16(parsed.code.unwrap_or(0)).map_err(|_| NOT_HTTP)?;
+    let headers = match is_folded(&input[..length]) {
+        false => Headers::from_http1(&input[..length], parsed.headers),
+        true => unfold(parsed.headers),
+    };
+    let head = Head {
+        status,
+        version,
+        headers: headers.ok_or(NOT_HTTP)?,
+        renditions: None,
+    };
     input.advance(length);
     Ok(Some(head))
+}
+
+/// Whether some line continues the one before it.
+fn is_folded(head: &[u8]) -> bool {
+    // Without an early exit, the loop is vectorised.
+    let pairs = head.iter().zip(&head[1..]);
+    pairs.fold(false, |any, (end, start)| {
+        any | (*end == b'\n') & ((*start == b' ') | (*start == b'\t'))
+    })
+}
+
+/// A value that is folded over several lines gets a space for each break.
+fn unfold(fields: &[httparse::Header<'_>]) -> Option<Headers> {
+    let mut headers = Headers::new();
+    for field in fields {
+        let lines = Vec::from_iter(
+            field
+                .value
+                .split(|byte| *byte == b'\n')
+                .map(<[u8]>::trim_ascii),
+        );
+        headers.append(
+            Name::new(field.name.to_ascii_lowercase().as_bytes())?,
+            &lines.join(&b' ')[..],
+        );
+    }
+    Some(headers)
+}
+
+/// The framing is the caller's to add, so `Transfer-Encoding` is written only if `is_chunked`.
+pub fn write(out: &mut Vec<u8>, version: Version, head: &Head, is_chunked: bool) {
+    out.extend_from_slice(if version == Version::HTTP_10 {
+        b"HTTP/1.0 "
+    } else {
+        b"HTTP/1.1 "
+    });
+    match head.status {
+        StatusCode::OK => out.extend_from_slice(b"200 OK\r\n"),
+        status => {
+            for text in [
+                status.as_str(),
+                " ",
+                status.canonical_reason().unwrap_or_default(),
+                "\r\n",
+            ] {
+                out.extend_from_slice(text.as_bytes());
+            }
+        }
+    }
+    head.headers.write_http1_except(out, &[TRANSFER_ENCODING]);
+    if is_chunked {
+        out.extend_from_slice(b"transfer-encoding: chunked\r\n");
+    }
+    out.extend_from_slice(b"\r\n");
 }
 
 fn diagnose_protocol(input: &[u8]) -> Failure {
@@ -126,13 +125,13 @@ fn diagnose_protocol(input: &[u8]) -> Failure {
 
 /// Where the body ends (§6.3), and whether the connection may be used after it (§9.3).
 pub fn framing(head: &mut Head, method: &Method) -> Result<(Framing, bool), Failure> {
-    let is_http10 = head.version() == Version::HTTP_10;
+    let is_http10 = head.version == Version::HTTP_10;
     let bodiless = method == Method::HEAD
         || matches!(
-            head.status(),
+            head.status,
             StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED
         );
-    let headers = head.headers_mut();
+    let headers = &mut head.headers;
     let mut keep_alive = !list_contains(headers, CONNECTION, "close")
         && (!is_http10 || list_contains(headers, CONNECTION, "keep-alive"));
     let is_chunked = {
@@ -149,7 +148,7 @@ pub fn framing(head: &mut Head, method: &Method) -> Result<(Framing, bool), Fail
         }
     };
     // If an origin sends both, the start of its next response is uncertain.
-    keep_alive &= !(is_chunked && headers.remove(CONTENT_LENGTH).is_some());
+    keep_alive &= !(is_chunked && headers.remove(CONTENT_LENGTH));
     let length = headers::content_length(headers)
         .map_err(|_| Failure::OriginMalformed("its length is invalid"))?;
     Ok(match length {
@@ -165,12 +164,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::http1::HeadReader;
 
     fn read(wire: &[u8], step: usize) -> Result<Option<(Head, Bytes)>, Failure> {
         let (mut reader, mut pieces) = (HeadReader::default(), wire.chunks(step));
         while let Some(piece) = pieces.next() {
             let mut input = Bytes::copy_from_slice(piece);
-            if let Some(head) = reader.next(&mut input)? {
+            if let Some(head) = reader.next(&mut input, HEAD_SIZE, parse)? {
                 return Ok(Some((
                     head,
                     input.into_iter().chain(pieces.flatten().copied()).collect(),
@@ -178,24 +178,6 @@ mod tests {
             }
         }
         Ok(None)
-    }
-
-    #[test]
-    fn a_request_is_framed_by_its_body_whatever_its_fields_say() {
-        let claims = HeaderMap::from_iter([(CONTENT_LENGTH, 9.into())]);
-        let text = |method, headers, length| {
-            String::from_utf8(encode(&method, &Uri::from_static("/a?b"), headers, length)).unwrap()
-        };
-        let none = HeaderMap::new();
-        assert_eq!(
-            text(Method::GET, &none, Some(0)),
-            "GET /a?b HTTP/1.1\r\n\r\n"
-        );
-        assert!(text(Method::POST, &none, Some(0)).ends_with("1.1\r\ncontent-length: 0\r\n\r\n"));
-        assert!(text(Method::GET, &claims, Some(3)).ends_with("1.1\r\ncontent-length: 3\r\n\r\n"));
-        assert!(
-            text(Method::GET, &claims, None).ends_with("1.1\r\ntransfer-encoding: chunked\r\n\r\n")
-        );
     }
 
     #[test]
@@ -248,8 +230,8 @@ mod tests {
         fn a_head_is_the_same_however_it_arrives(end in "\r?\n", value in "[!-~]{0,9}", step in 1..60usize) {
             let wire = format!("HTTP/1.1 404 Gone{end}A: {value}{end}a:2{end}{end}rest\r\n\r\n");
             let (head, rest) = read(wire.as_bytes(), step).unwrap().unwrap();
-            prop_assert_eq!(Vec::from_iter(head.headers().get_all("a")), [&value, "2"]);
-            prop_assert_eq!((head.status().as_u16(), &rest[..]), (404, &b"rest\r\n\r\n"[..]));
+            prop_assert_eq!(Vec::from_iter(head.headers.get_all(Name::from_static("a"))), [value.as_str(), "2"]);
+            prop_assert_eq!((head.status.as_u16(), &rest[..]), (404, &b"rest\r\n\r\n"[..]));
         }
     }
 }

@@ -29,18 +29,22 @@ const BY_LENGTH: [(u32, &[u8]); 21] = [
     (30, b"\x0a\x0d\x16"),
 ];
 
-/// A lookup on the first eleven bits decodes all but the rarest header bytes.
-const LOOKUP_BITS: u32 = 11;
+/// A lookup on the first twelve bits decodes all but the rarest header bytes, often two at once.
+const LOOKUP_BITS: u32 = 12;
 const MAX_CODE_BITS: u32 = 30;
 
-/// A byte and its code's length, or a length of 0 where the code is longer.
-static LOOKUP_TABLE: [(u8, u8); 1 << LOOKUP_BITS] = {
-    let (mut table, mut index) = ([(0, 0); 1 << LOOKUP_BITS], 0);
+/// One or two bytes, their number, and the length of their codes. All are 0 where a code is longer.
+static LOOKUP_TABLE: [[u8; 4]; 1 << LOOKUP_BITS] = {
+    let (mut table, mut index) = ([[0; 4]; 1 << LOOKUP_BITS], 0);
     while index < table.len() {
-        if let Some((byte, length @ ..=LOOKUP_BITS)) =
-            decode_symbol((index as u64) << (64 - LOOKUP_BITS))
-        {
-            table[index] = (byte, length as u8);
+        let bits = (index as u64) << (64 - LOOKUP_BITS);
+        if let Some((first, length @ ..=LOOKUP_BITS)) = decode_symbol(bits) {
+            table[index] = match decode_symbol(bits << length) {
+                Some((second, more)) if length + more <= LOOKUP_BITS => {
+                    [first, second, 2, (length + more) as u8]
+                }
+                _ => [first, 0, 1, length as u8],
+            };
         }
         index += 1;
     }
@@ -62,9 +66,9 @@ const fn decode_symbol(bits: u64) -> Option<(u8, u32)> {
     None
 }
 
-/// The shortest code has five bits.
+/// The shortest code has five bits, and a byte past the end may be written.
 pub fn max_decoded_len(encoded: usize) -> usize {
-    encoded * 8 / 5
+    encoded * 8 / 5 + 1
 }
 
 /// Returns how many bytes it wrote. `out` needs room for [`max_decoded_len`].
@@ -83,13 +87,28 @@ pub fn decode(mut encoded: &[u8], out: &mut [u8]) -> Option<usize> {
                 }
             }
         }
-        let (byte, length) = match LOOKUP_TABLE[(bits >> (64 - LOOKUP_BITS)) as usize] {
-            (_, 0) => decode_symbol(bits)?,
-            (byte, length) => (byte, length.into()),
-        };
+        let before = written;
+        while let [first, second, count @ 1..=2, length] =
+            LOOKUP_TABLE[(bits >> (64 - LOOKUP_BITS)) as usize]
+            && u32::from(length) <= bit_count
+        {
+            *out.get_mut(written..)?.first_chunk_mut()? = [first, second];
+            (bits, bit_count, written) = (
+                bits << length,
+                bit_count - u32::from(length),
+                written + usize::from(count),
+            );
+        }
+        if written > before {
+            continue;
+        }
+        // RFC 7541 §5.2.
+        if bit_count < 8 && bits.leading_ones() == bit_count {
+            return Some(written);
+        }
+        let (byte, length) = decode_symbol(bits)?;
         if length > bit_count {
-            // RFC 7541 §5.2.
-            return (bit_count < 8 && bits.leading_ones() == bit_count).then_some(written);
+            return None;
         }
         *out.get_mut(written)? = byte;
         (bits, bit_count, written) = (bits << length, bit_count - length, written + 1);

@@ -100,10 +100,6 @@ message!(Request, RequestHead: method method_mut Method, uri uri_mut Uri, header
 message!(Response, Head: headers headers_mut Headers);
 
 impl Response {
-    pub fn into_http(self) -> http::Response<Body> {
-        self.head.into_http(self.body)
-    }
-
     #[inline]
     pub fn status(&self) -> StatusCode {
         self.head.status
@@ -130,12 +126,6 @@ impl Head {
             status,
             ..Self::default()
         }
-    }
-
-    pub fn into_http<B>(self, body: B) -> http::Response<B> {
-        let mut response = http::Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (self.status, (&self.headers).into());
-        response
     }
 }
 

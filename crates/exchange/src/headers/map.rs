@@ -441,9 +441,7 @@ impl Clone for Headers {
     fn clone(&self) -> Self {
         Self(self.0.as_ref().map(|lines| {
             let mut copy = Lines::spare_or_new();
-            copy.text.extend_from_slice(&lines.text);
-            copy.index.extend_from_slice(&lines.index);
-            (copy.ids, copy.has_repeats) = (lines.ids, lines.has_repeats);
+            copy.append(lines);
             copy
         }))
     }

@@ -84,11 +84,11 @@ async fn serve_stream(
     mut incoming: IncomingRequest,
     open: OpenStream,
 ) {
+    let mut responder = Http2Responder {
+        stream: &mut incoming.responder,
+        is_websocket: incoming.is_websocket,
+    };
     let Some(request) = &mut incoming.request else {
-        let mut responder = Http2Responder {
-            stream: &mut incoming.responder,
-            is_websocket: false,
-        };
         listener
             .refuse(
                 &Failure::HeadTooLarge(listener.limits.head_size),
@@ -98,15 +98,11 @@ async fn serve_stream(
         return open.count_reset();
     };
     if enforce_length(request).is_none() {
-        incoming.responder.reset_code = Code::ProtocolError;
+        responder.stream.reset_code = Code::ProtocolError;
         return open.count_reset();
     }
     let mut caller = Caller::new(peer, listener.tls.is_some());
     (caller.connection, caller.websocket) = (Some(connection_info.clone()), incoming.is_websocket);
-    let mut responder = Http2Responder {
-        stream: &mut incoming.responder,
-        is_websocket: caller.websocket,
-    };
     if let Err(SendError::Cancelled) = listener.respond(request, &caller, &mut responder).await {
         open.count_cancel(&caller.context);
     }

@@ -2,6 +2,7 @@
 
 mod responder;
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
@@ -122,7 +123,7 @@ impl Connection {
         let mut caller = Caller::new(self.peer, self.listener.tls.is_some());
         caller.connection = Some(self.connection_info.clone());
         caller.websocket = matches!(framing, Framing::Length(0)) && websocket::is_requested(&head);
-        let mut responder = Http1Responder::new(self, &head, &caller.context);
+        let mut responder = Http1Responder::new(self, &head, &caller.context.client_stalled);
         let mut request =
             Request::from_parts(head, self.socket.body(framing, Failure::ClientAborted));
         if caller.websocket
@@ -151,8 +152,8 @@ impl Connection {
         match &next {
             Next::Abort => return drop(self.socket.take_io()),
             Next::Refuse(failure) => {
-                let context = Caller::new(self.peer, false).context;
-                let mut responder = Http1Responder::new(self, &RequestHead::default(), &context);
+                let stalled = Cell::new(false);
+                let mut responder = Http1Responder::new(self, &RequestHead::default(), &stalled);
                 responder.keeps_alive = false;
                 responder.watches_client = false;
                 self.listener.refuse(failure, &mut responder).await;

@@ -1,5 +1,6 @@
 //! Writes the response to one HTTP/1.1 request, and decides whether another may follow.
 
+use std::cell::Cell;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -11,8 +12,7 @@ use menshen_exchange::headers::names::{
 };
 use menshen_exchange::headers::{content_length, list_contains};
 use menshen_exchange::{
-    Body, BodyTimeout, Closed, Failure, Flushed, Head, Priority, Request, RequestContext,
-    RequestHead, Sink,
+    Body, BodyTimeout, Closed, Failure, Flushed, Head, Priority, Request, RequestHead, Sink,
 };
 use menshen_net::http1::framing::Framing;
 use menshen_net::http1::{Delimiter, MessageWriter, response_head, websocket};
@@ -23,7 +23,7 @@ use crate::listener::respond::Responder;
 
 pub(super) struct Http1Responder<'a> {
     connection: &'a Connection,
-    context: &'a RequestContext,
+    client_stalled: &'a Cell<bool>,
     writer: MessageWriter,
     version: Version,
     is_head: bool,
@@ -39,12 +39,12 @@ impl<'a> Http1Responder<'a> {
     pub fn new(
         connection: &'a Connection,
         request: &RequestHead,
-        context: &'a RequestContext,
+        client_stalled: &'a Cell<bool>,
     ) -> Self {
         let asks = |option| list_contains(&request.headers, CONNECTION, option);
         Self {
             connection,
-            context,
+            client_stalled,
             writer: MessageWriter::new(&connection.socket),
             version: request.version,
             is_head: request.method == Method::HEAD,
@@ -93,8 +93,7 @@ impl<'a> Http1Responder<'a> {
     /// The socket times its own writes, and has asked for a reset if one took too long.
     fn note_stall<T>(&self, written: Poll<Result<T, Closed>>) -> Poll<Result<T, Closed>> {
         if let Poll::Ready(Err(Closed)) = written {
-            self.context
-                .client_stalled
+            self.client_stalled
                 .set(self.connection.control.reset_on_close.get());
         }
         written

@@ -68,8 +68,12 @@ impl AddressRules {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Auth {
-    /// An empty list rejects every request.
-    Keys(Vec<ApiKey>),
+    /// With neither kind of key, it rejects every request.
+    Keys {
+        listed: Vec<ApiKey>,
+        /// Whether it also admits the keys that `menshen keys` makes.
+        managed: bool,
+    },
     Forward(Box<ForwardAuth>),
 }
 
@@ -91,7 +95,7 @@ impl Auth {
     /// The request headers that tell the origin who the caller is.
     pub fn identity_headers(&self) -> Vec<HeaderName> {
         match self {
-            Self::Keys(_) => vec![KEY_NAME_HEADER],
+            Self::Keys { .. } => vec![KEY_NAME_HEADER],
             Self::Forward(auth) => auth.copy_headers.clone(),
         }
     }
@@ -99,9 +103,17 @@ impl Auth {
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
         let mut hashes = std::collections::HashSet::new();
         let example = "{ shop = \"sha256:…\" }, from `menshen api-key shop`";
+        let managed = route
+            .key(
+                "managed_keys",
+                "Admits the keys that `menshen keys create` makes.",
+            )
+            .doc_link("llm.md#keys-and-budgets")
+            .get_or(false);
         if route.is_empty_table("api_keys") && !route.has("forward_auth") {
             route.accept("api_keys");
-            return Some(Self::Keys(Vec::new()));
+            let listed = Vec::new();
+            return Some(Self::Keys { listed, managed });
         }
         let keys = route
             .key("api_keys", "Names and hashes of the keys it admits.")
@@ -124,13 +136,19 @@ impl Auth {
             .doc_link("routes.md")
             .table(ForwardAuth::read);
         match forward.flatten() {
-            Some(_) if !keys.is_empty() => {
-                let problem = "a route has either api_keys or forward_auth";
+            Some(_) if managed || !keys.is_empty() => {
+                let problem = match managed {
+                    true => "a route has either managed_keys or forward_auth",
+                    false => "a route has either api_keys or forward_auth",
+                };
                 route.reject("forward_auth", problem, "keep one of them");
                 None
             }
             Some(forward) => Some(Self::Forward(forward.into())),
-            None => (!keys.is_empty()).then_some(Self::Keys(keys)),
+            None => (managed || !keys.is_empty()).then_some(Self::Keys {
+                listed: keys,
+                managed,
+            }),
         }
     }
 }

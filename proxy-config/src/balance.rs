@@ -7,9 +7,10 @@ use http::uri::PathAndQuery;
 use toml::de::DeValue;
 
 use crate::headers::field_name;
+use crate::route::Prefix;
 use crate::section::Section;
 use crate::value::{ToToml, Value, choice, quoted, word_for};
-use crate::{HeaderEdits, InvalidValue, Origin};
+use crate::{HeaderEdits, InvalidValue, Origin, OriginModels};
 
 /// A request tracks the origins that it has tried in a 64-bit mask.
 pub const MAX_ORIGINS: usize = 64;
@@ -22,6 +23,9 @@ pub struct UpstreamMember {
     pub backup: bool,
     /// Applied after the route's own.
     pub request_headers: HeaderEdits,
+    /// Replaces the route's prefix, in place of the route's own `rewrite`.
+    pub rewrite: Option<String>,
+    pub models: OriginModels,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -65,7 +69,17 @@ impl UpstreamMember {
             weight: Self::DEFAULT_WEIGHT,
             backup: false,
             request_headers: HeaderEdits::default(),
+            rewrite: None,
+            models: OriginModels::default(),
         }
+    }
+
+    /// One provider may be listed again with another account, path or models.
+    fn is_same_as(&self, other: &Self) -> bool {
+        self.origin == other.origin
+            && self.request_headers == other.request_headers
+            && self.rewrite == other.rewrite
+            && self.models == other.models
     }
 
     pub(crate) fn read_all(route: &mut Section<'_>) -> Vec<Self> {
@@ -78,7 +92,7 @@ impl UpstreamMember {
             .doc_link("origins.md")
             .values_or_tables(Self::new, Self::read_table);
         let repeats = |(index, member): &(usize, &Self)| {
-            (members[..*index].iter()).any(|earlier| earlier.origin == member.origin)
+            (members[..*index].iter()).any(|earlier| earlier.is_same_as(member))
         };
         if members.len() > MAX_ORIGINS {
             let problem = format!("{} are too many", members.len());
@@ -100,7 +114,15 @@ impl UpstreamMember {
             .key("backup", "Used only while the others are down.")
             .get_or(false);
         let request_headers = HeaderEdits::read(section, "site.route.origins.request_headers");
+        let rewrite = section
+            .key("rewrite", "Replaces the path's prefix for this origin.")
+            .doc_link("llm.md#models")
+            .get()
+            .map(|Prefix(path)| path);
+        let models = OriginModels::read(section);
         Some(Self {
+            rewrite,
+            models,
             origin: origin?,
             weight,
             backup,

@@ -322,7 +322,16 @@ impl Config {
             };
             new.is_some_and(|new| route.path.ends_with('/') && !new.ends_with('/'))
         };
+        let lends_credential = |route: &Route| {
+            matches!(&route.service, Service::Proxy(upstream) if upstream.llm.is_some()
+                && route.auth.is_none()
+                && !route.addresses.has_allow()
+                && (upstream.members.iter().map(|it| &it.request_headers))
+                    .chain([&upstream.request_headers])
+                    .any(|edits| edits.first_credential().is_some()))
+        };
         [
+            (self.routes().any(lends_credential), "an llm route adds a provider's credential and admits everybody; give it managed_keys = true"),
             (self.routes().any(drops_slash), "a path ends with a slash and its rewrite or redirect does not, so /old/x would become /newx"),
             (self.routes().any(heartbeat_is_too_slow), "an sse_heartbeat is no shorter than its stream_idle_timeout, so it is never sent"),
             (

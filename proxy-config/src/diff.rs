@@ -148,6 +148,9 @@ fn upstream_changes(old: &Upstream, new: &Upstream) -> Vec<&'static str> {
             cache: "cache",
             compress: "compress",
             replace: "replace",
+            llm: "llm",
+            failover: "retry_on or first_token_timeout",
+            resume: "resume",
         }
     )
 }

@@ -21,6 +21,14 @@ const FRAMING_HEADERS: [&str; 8] = [
     "upgrade",
 ];
 
+/// Where the SDKs of LLM providers put a key.
+pub const API_KEY_HEADERS: [HeaderName; 4] = [
+    HeaderName::from_static("authorization"),
+    HeaderName::from_static("x-api-key"),
+    HeaderName::from_static("api-key"),
+    HeaderName::from_static("x-goog-api-key"),
+];
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct HeaderEdits {
     pub set: Vec<(HeaderName, HeaderValue)>,
@@ -32,7 +40,17 @@ impl HeaderEdits {
         self.set.is_empty() && self.remove.is_empty()
     }
 
-    pub(crate) fn first_credential(&self) -> Option<&HeaderName> {
+    /// Where these edits bring a credential, the client's own must not reach the origin beside it.
+    /// What `outer` sets is the operator's, and stays.
+    pub(crate) fn drop_clients_credentials(&mut self, outer: &Self) {
+        if self.first_credential().is_some() {
+            let is_set = |name: &_| self.set.iter().chain(&outer.set).any(|(it, _)| it == name);
+            let others = API_KEY_HEADERS.into_iter().filter(|name| !is_set(name));
+            self.remove.extend(others);
+        }
+    }
+
+    pub fn first_credential(&self) -> Option<&HeaderName> {
         let mut set = self.set.iter();
         let found = set.find(|(name, value)| {
             value.is_sensitive() || is_credential(name.as_str()) || name == COOKIE

@@ -21,6 +21,10 @@ pub struct Limits {
     pub handover_timeout: Duration,
     pub tracked_keys: usize,
     pub ipv6_prefix: u8,
+    pub prompt_size: usize,
+    pub prompt_memory: usize,
+    pub resume_size: usize,
+    pub resume_memory: usize,
 }
 
 impl Default for Limits {
@@ -44,6 +48,12 @@ impl Default for Limits {
             tracked_keys: 100_000,
             // A host may take any address in its /64.
             ipv6_prefix: 64,
+            // Above what OpenAI and Anthropic accept.
+            prompt_size: 64 << 20,
+            prompt_memory: 512 << 20,
+            // About 50,000 events of OpenAI's chat.
+            resume_size: 16 << 20,
+            resume_memory: 1 << 30,
         }
     }
 }
@@ -151,6 +161,28 @@ impl Limits {
             ipv6_prefix: section
                 .key("ipv6_prefix", "Address bits that identify one IPv6 client.")
                 .count_or(16..=128, default.ipv6_prefix.into()) as u8,
+            prompt_size: section
+                .key(
+                    "prompt_size",
+                    "The largest request body that is kept to be sent again.",
+                )
+                .doc_link("llm.md#memory")
+                .size_or(1 << 10..=1 << 30, default.prompt_size),
+            prompt_memory: section
+                .key("prompt_memory", "For all such bodies on the node.")
+                .doc_link("llm.md#memory")
+                .size_or(1 << 20..=usize::MAX >> 1, default.prompt_memory),
+            resume_size: section
+                .key(
+                    "resume_size",
+                    "How much of one answer is kept for `resume`.",
+                )
+                .doc_link("llm.md#memory")
+                .size_or(64 << 10..=1 << 30, default.resume_size),
+            resume_memory: section
+                .key("resume_memory", "For all such answers on the node.")
+                .doc_link("llm.md#memory")
+                .size_or(1 << 20..=usize::MAX >> 1, default.resume_memory),
         }
     }
 }

@@ -9,8 +9,9 @@ use crate::route::Prefix;
 use crate::section::Section;
 use crate::value::{Value, quoted};
 use crate::{
-    Balance, Breaker, CacheRules, CertificateFiles, HeaderEdits, HealthCheck, HostPattern,
-    InvalidValue, Origin, OriginHost, OriginProtocol, Replacement, Uplink, UpstreamMember,
+    Balance, Breaker, CacheRules, CertificateFiles, Failover, HeaderEdits, HealthCheck,
+    HostPattern, InvalidValue, Llm, Origin, OriginHost, OriginProtocol, Replacement, Uplink,
+    UpstreamMember,
 };
 
 const TLS_PAGE: &str = "origins.md#names-and-tls";
@@ -49,6 +50,10 @@ pub struct Upstream {
     pub cache: Option<CacheRules>,
     pub compress: bool,
     pub replace: Vec<Replacement>,
+    pub llm: Option<Llm>,
+    pub failover: Failover,
+    /// How long an answer waits for its client to come back.
+    pub resume: Option<Duration>,
 }
 
 impl Upstream {
@@ -101,11 +106,14 @@ impl Upstream {
             cache: None,
             compress: false,
             replace: Vec::new(),
+            llm: None,
+            failover: Failover::default(),
+            resume: None,
         }
     }
 
     pub(crate) fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Self {
-        let default = Self::new(UpstreamMember::read_all(section));
+        let mut default = Self::new(UpstreamMember::read_all(section));
         let protocol = section
             .key(
                 "origin_protocol",
@@ -119,7 +127,7 @@ impl Upstream {
                 "give https:// origins",
             );
         }
-        let request_headers = HeaderEdits::read(section, "site.route.request_headers");
+        let mut request_headers = HeaderEdits::read(section, "site.route.request_headers");
         if let Some(name) = request_headers.first_credential() {
             let receives_credential = |it: &&UpstreamMember| {
                 let own = &it.request_headers;
@@ -135,6 +143,17 @@ impl Upstream {
                     format!("{name} would go to both {first} and {second}"),
                     format!("give each origin its own, as {{ url = \"…\", request_headers.set.{name} = … }}"),
                 );
+            }
+        }
+        let llm = Llm::read(section);
+        if llm.is_none() && default.members.iter().any(|it| !it.models.has_all()) {
+            let problem = "an origin has models, but the route does not look at them";
+            section.reject("origins", problem, "add llm = true");
+        }
+        if llm.is_some() {
+            request_headers.drop_clients_credentials(&HeaderEdits::default());
+            for member in &mut default.members {
+                (member.request_headers).drop_clients_credentials(&request_headers);
             }
         }
         let read_timeout = section
@@ -213,10 +232,10 @@ impl Upstream {
             host: section
                 .key(
                     "origin_host",
-                    "The `Host` sent; or `\"origin\"`, or a name.",
+                    "The `Host` sent; or `\"origin\"`, the default with `llm`; or a name.",
                 )
                 .doc_link(TLS_PAGE)
-                .get_or(default.host),
+                .get_or(llm.map_or(default.host, |_| OriginHost::Origin)),
             sni: read_sni(section),
             ca: section
                 .key("origin_ca", "Certificates to trust.")
@@ -247,6 +266,15 @@ impl Upstream {
                 .get_or(default.compress),
             replace: Replacement::read_all(section),
             cache: CacheRules::read(section),
+            llm,
+            failover: Failover::read(section),
+            resume: section
+                .key(
+                    "resume",
+                    "How long an event stream waits for its client to return.",
+                )
+                .doc_link("llm.md#resuming-a-stream")
+                .get(),
             members: default.members,
         }
     }

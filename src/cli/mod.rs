@@ -10,6 +10,7 @@ mod docs;
 #[cfg(feature = "faces")]
 mod doors;
 mod explain;
+mod keys;
 mod log_level;
 mod manual;
 mod output;
@@ -39,13 +40,15 @@ enum Command {
     Upgrade(reload::Args),
     /// Show or set a running node's log level
     LogLevel(log_level::Args),
-    /// Generate an API key for a route
+    /// Generate an API key to list in a route's api_keys
     ApiKey(api_key::Args),
+    /// Create, list, limit and revoke the API keys of routes with managed_keys, without a reload
+    Keys(keys::Args),
     /// Show the route, cache key, timeouts and limits that a request would get
     Explain(explain::Args),
     /// Purge objects from a running node's cache
     Purge(purge::Args),
-    /// Report usage totals and 95th-percentile bandwidth by site, gate or API key
+    /// Report traffic and tokens by site, gate, API key, model or origin
     Usage(reports::usage::Args),
     /// Show one request's stages, or list slow and failed requests
     Trace(reports::trace::Args),
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
         Command::Upgrade(args) => reload::upgrade(args),
         Command::LogLevel(args) => log_level::run(args),
         Command::ApiKey(args) => api_key::run(args),
+        Command::Keys(args) => keys::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Purge(args) => purge::run(args),
         Command::Usage(args) => reports::usage::run(args),

@@ -149,6 +149,9 @@ impl NodeState {
         self.listeners
             .release_unused(&draining_pids, &self.workers)
             .await;
+        self.builder
+            .relay
+            .set_older_processes(draining_pids.clone());
         self.draining_gauge.set(draining_pids.len() as i64);
         draining_pids
     }

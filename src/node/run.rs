@@ -25,6 +25,7 @@ const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_millis(200);
 /// The allocator returns freed memory only while it is busy, so an idle node would otherwise keep
 /// the memory of its last burst.
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
+const KEYS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct EventSources {
     stop: StopSignals,
@@ -76,6 +77,9 @@ impl Node {
                 AbortOnDropHandle::new(tokio::task::spawn_local(systemd::feed_watchdog()));
             let end = state.serve(&mut events).await;
             drop(events.commands);
+            if let ExitReason::Replaced(successor) = &end {
+                state.builder.relay.set_successor(successor.process);
+            }
             state.retired.cancel();
             state.renewal = None;
             match &end {
@@ -194,8 +198,16 @@ impl NodeState {
             };
             let _ = self.workers.run_on_each(job).await;
         });
+        // On an edge, the successor takes keys from the centre without being asked to.
+        let following_keys = async {
+            loop {
+                sleep(KEYS_INTERVAL).await;
+                self.services.reload_keys().await;
+            }
+        };
         tokio::select! {
             () = revoking => {}
+            () = following_keys => {}
             _ = async { tokio::join!(admin, self.workers.hand_over()) } => {}
             _ = successor.wait_for(|word| *word == IpcMessage::Stop) => {}
             () = stop.signalled() => {}

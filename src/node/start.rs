@@ -11,7 +11,8 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use menshen_admin::NodeHandles;
 use menshen_diagnostics::Telemetry;
-use menshen_metrics::{DRAINING_PROCESSES, ENGINE_THREADS, Gauge};
+use menshen_keys::KeyStore;
+use menshen_metrics::{DRAINING_PROCESSES, ENGINE_THREADS, Gauge, RESUME_MEMORY};
 use menshen_net::tls;
 use menshen_net::tls::{Authority, Certificates, Credentials, SiteCertificates};
 use menshen_proxy::cache::Storage;
@@ -136,6 +137,7 @@ impl Node {
         let count = worker_count(&config);
         let mut builder = ProxyBuilder::new(config.clone(), count, authority.derive_key("loops"))?;
         builder.tls_port = tls_port(&config, &addresses);
+        builder.keys = KeyStore::open(data_dir)?;
         let builder = Arc::new(builder);
         let telemetry = Telemetry::start(&config, tls::system_trust)?;
         let (metrics, stop) = (telemetry.metrics().clone(), CancellationToken::new());
@@ -145,6 +147,8 @@ impl Node {
             cache: cache.clone(),
             explainer: explainer.clone(),
             telemetry: telemetry.clone(),
+            keys: builder.keys.clone(),
+            relay: builder.relay.clone(),
             commands,
         };
         let doors = runtime.block_on(Doors::start(&config, key_dir, handles, authority.clone()))?;
@@ -152,7 +156,10 @@ impl Node {
             cache,
             telemetry,
             doors,
+            keys: builder.keys.clone(),
         };
+        let relay = builder.relay.clone();
+        metrics.register_callback(RESUME_MEMORY, &[], move || relay.memory_used() as i64);
         let monitor = UpstreamMonitor::start(config.limits, metrics.clone())?;
         (handoff.iter()).for_each(|it| builder.registry.mark_unhealthy(&it.manifest.sick));
         builder.registry.start_monitoring(&monitor);
@@ -259,11 +266,17 @@ impl NodeState {
         // Wait until every worker has built its routes.
         self.workers.run_on_each(|| |_: &mut _| ()).await?;
 
+        match self.builder.relay.clone().listen() {
+            Ok(serving) => drop(spawn_local(serving)),
+            Err(error) => tracing::warn!("streams cannot be resumed across an upgrade: {error}"),
+        }
         let serving = match handoff {
             Some(handoff) => Some(self.take_over(handoff).await?),
             None => None,
         };
         self.services.take_ownership(&config)?;
+        self.services.update_spending().await;
+        spawn_local(self.services.clone().follow_spending());
         self.listeners
             .open(&config.listeners, &self.addresses, resources, &self.workers)
             .await?;

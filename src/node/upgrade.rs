@@ -125,11 +125,13 @@ impl NodeState {
         old.wait_for(|message| *message == IpcMessage::Go)
             .await
             .context("the old process has gone")?;
-        self.services.doors.sync_store().await;
+        self.services.catch_up().await;
         peers.add_draining(old.clone());
         for (process, socket) in handoff.draining {
             peers.add_draining(PeerProcess::new(process, socket, &self.services)?);
         }
+        let older = peers.draining().into_iter().map(|it| it.process);
+        self.builder.relay.set_older_processes(older.collect());
         Ok(move || old.send(&IpcMessage::Serving))
     }
 }

@@ -15,7 +15,6 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Plugin;
 use super::services::Services;
 
 /// A slower process catches up by itself, within 250 ms of running again.
@@ -65,7 +64,7 @@ pub struct PeerProcess {
 
 impl PeerProcess {
     pub fn new(process: u32, socket: UnixStream, services: &Services) -> io::Result<Rc<Self>> {
-        let (doors, cache) = (services.doors.clone(), services.cache.clone());
+        let services = services.clone();
         socket.set_nonblocking(true)?;
         let reader = tokio::net::UnixStream::from_std(socket.try_clone()?)?;
         let writer = socket.try_clone()?;
@@ -75,14 +74,14 @@ impl PeerProcess {
             while let Ok(Some(line)) = lines.next_line().await {
                 match serde_json::from_str(&line) {
                     Ok(IpcMessage::CatchUp(number)) => {
-                        doors.sync_store().await;
+                        services.catch_up().await;
                         let _ = write_message(&writer, &IpcMessage::CaughtUp(number));
                     }
                     Ok(IpcMessage::CaughtUp(number)) => {
                         publisher.send_modify(|it| it.caught_up = number)
                     }
                     Ok(IpcMessage::Keys(keys)) => publisher.send_modify(|it| it.keys = Some(keys)),
-                    Ok(IpcMessage::Written(url)) => cache.invalidate_url(&url),
+                    Ok(IpcMessage::Written(url)) => services.cache.invalidate_url(&url),
                     Ok(message) => publisher.send_modify(|it| it.message = Some(message)),
                     Err(_) => {}
                 }

@@ -119,7 +119,7 @@ impl Workers {
         join_all(asked).await.into_iter().collect()
     }
 
-    /// Completes once every worker's clients have disconnected.
+    /// Completes once every worker's clients have disconnected, and none can come back for an answer.
     pub async fn hand_over(&self) {
         let drained = self.run_on_each(|| {
             |worker: &mut Worker| {
@@ -134,7 +134,11 @@ impl Workers {
         });
         join_all(drained.await.unwrap_or_default()).await;
         while !self
-            .run_on_each(|| |it: &mut Worker| it.listeners.values().all(WorkerListener::is_idle))
+            .run_on_each(|| {
+                |it: &mut Worker| {
+                    !it.proxy.has_recordings() && it.listeners.values().all(WorkerListener::is_idle)
+                }
+            })
             .await
             .unwrap_or_default()
             .iter()

@@ -11,6 +11,7 @@ mod commands;
 mod fleet;
 mod gate;
 mod layers;
+mod llm;
 mod origins;
 mod panics;
 mod privileged;

@@ -1,8 +1,9 @@
-//! The admin routes of every node: reload, upgrade, purge, explain and reports. A node with a store
+//! The admin routes of every node: reload, upgrade, purge, explain, keys and reports. A node with a store
 //! checks roles on them; a proxy-only build serves them [only to its owner](owner_only).
 
 mod explain;
 pub mod input;
+mod keys;
 mod log_level;
 mod owner;
 mod purge;
@@ -14,10 +15,13 @@ use std::sync::Arc;
 use axum::extract::State;
 use futures_util::future::BoxFuture;
 use http::StatusCode;
+pub use keys::KeyReport;
 use menshen_diagnostics::{Checkup, Telemetry};
 use menshen_exchange::{Problem, Request};
+use menshen_keys::KeyStore;
 use menshen_proxy::Explainer;
 use menshen_proxy::cache::{PurgeOrder, Storage};
+use menshen_proxy::resume::Relay;
 pub use owner::{check_owner, owner_only};
 pub use reload::{NodeCommand, Reloaded, Upgraded, draining_problem};
 use serde_json::Value;
@@ -41,7 +45,15 @@ pub struct NodeHandles {
     pub cache: Arc<Storage>,
     pub explainer: Explainer,
     pub telemetry: Telemetry,
+    pub keys: KeyStore,
+    pub relay: Arc<Relay>,
     pub commands: mpsc::Sender<NodeCommand>,
+}
+
+/// Brings the keys' budgets up to date with this node's other processes, and its fleet. Blocks.
+pub fn update_spending(keys: &KeyStore, telemetry: &Telemetry) -> anyhow::Result<()> {
+    let now = jiff::Timestamp::now();
+    keys.update_spending(now, || telemetry.spending(now))
 }
 
 /// What the store, gates and fleet add to these routes. The defaults suit a proxy-only node.
@@ -90,8 +102,10 @@ pub fn report_routes() -> [Route; 6] {
     ]
 }
 
-pub fn operator_routes() -> [Route; 4] {
+pub fn operator_routes() -> [Route; 6] {
     [
+        routes!(keys::list, keys::create),
+        routes!(keys::get, keys::change, keys::revoke),
         routes!(log_level::get, log_level::put),
         routes!(purge::post),
         routes!(explain::post),

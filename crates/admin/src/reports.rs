@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use jiff::ZonedDateTime;
-use menshen_diagnostics::{Checkup, Minutes, Period, Timeline, Trace, Usage};
+use menshen_diagnostics::{Checkup, Grouping, Minutes, Period, Timeline, Trace, Usage};
 use menshen_exchange::problem::{bad_request, internal, not_found};
 use menshen_exchange::{Problem, TraceId};
 use menshen_metrics::Kind;
@@ -23,8 +23,8 @@ pub struct ReportQuery {
     until: Option<String>,
     site: Option<String>,
     gate: Option<String>,
-    /// Only for usage and the timeline.
-    by: Option<Kind>,
+    /// Only for usage and the timeline; `model` and `origin` only for usage.
+    by: Option<Grouping>,
 }
 
 impl ReportQuery {
@@ -38,14 +38,16 @@ impl ReportQuery {
         Period::parse(since, self.until.as_deref(), &ZonedDateTime::now()).map_err(bad_request)
     }
 
-    /// The kind to group by, and one name if the query selects a single subject.
-    fn grouping(&self, default_kind: Kind) -> Result<(Kind, Option<&str>), Problem> {
+    /// What to group by, and one name if the query selects a single subject.
+    fn grouping(&self, default: Grouping) -> Result<(Grouping, Option<&str>), Problem> {
         if let (Some(by), None, None) = (self.by, &self.site, &self.gate) {
             return Ok((by, None));
         }
-        Ok(self
-            .subject_filter()?
-            .map_or((default_kind, None), |(kind, name)| (kind, Some(name))))
+        Ok(match self.subject_filter()? {
+            Some((Kind::Gate, name)) => (Grouping::Gate, Some(name)),
+            Some((_, name)) => (Grouping::Site, Some(name)),
+            None => (default, None),
+        })
     }
 
     fn subject_filter(&self) -> Result<Option<(Kind, &str)>, Problem> {
@@ -67,7 +69,7 @@ async fn run_blocking<T: Send + 'static>(
     outcome?.map(Json).map_err(internal)
 }
 
-/// Report usage totals and 95th-percentile bandwidth
+/// Report usage totals, tokens and 95th-percentile bandwidth
 #[utoipa::path(get, path = "/v1/usage", params(ReportQuery), responses((status = 200, body = Usage)))]
 pub async fn usage(
     State(admin): AdminState,
@@ -76,7 +78,7 @@ pub async fn usage(
     let scope = scope.resolve_site(&admin);
     run_blocking(move || {
         let period = scope.period(&ZonedDateTime::now().date().first_of_month().to_string())?;
-        let (by, name) = scope.grouping(Kind::Site)?;
+        let (by, name) = scope.grouping(Grouping::Site)?;
         Ok(admin.node.telemetry.usage(period, by, name))
     })
     .await
@@ -106,7 +108,8 @@ pub async fn timeline(
 ) -> Result<Json<Timeline>, Problem> {
     let scope = scope.resolve_site(&admin);
     run_blocking(move || {
-        let (by, name) = scope.grouping(Kind::Gate)?;
+        let (by, name) = scope.grouping(Grouping::Gate)?;
+        let by = (by.kind()).ok_or_else(|| bad_request("the timeline is by site, gate or key"))?;
         Ok(admin
             .node
             .telemetry

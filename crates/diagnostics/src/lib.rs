@@ -15,11 +15,14 @@ mod service;
 mod trace;
 mod window;
 
-pub use doctor::{Breakdown, Checkup, Finding};
+pub use doctor::{Breakdown, Checkup, Finding, ModelHealth};
 pub use history::FILE as HISTORY_FILE;
 pub use history::activity::Minutes;
+pub use history::generations::{TokenRow, TokenUsage};
+pub use history::spending::SpendingLine;
 pub use history::timeline::Timeline;
-pub use history::usage::{Usage, UsageLine, UsageRow};
+pub use history::usage::UsageLine;
+pub use history::usage_report::{Grouping, Usage, UsageRow};
 pub use period::{Period, parse_time};
 pub use service::Telemetry;
 pub use trace::Trace;

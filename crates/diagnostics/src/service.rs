@@ -1,5 +1,6 @@
 //! Runs the recorder and history threads, and serves queries from both.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -22,10 +23,13 @@ use rusqlite::Connection;
 
 use crate::access_log::AccessLog;
 use crate::export_queue::ExportQueue;
+use crate::history::spending::{self, Spenders};
 use crate::history::{History, SAVE_INTERVAL};
 use crate::otlp::Exporter;
 use crate::recorder::Recorder;
-use crate::{Checkup, Minutes, Period, Trace, Usage, UsageLine, doctor, history};
+use crate::{
+    Checkup, Grouping, Minutes, Period, SpendingLine, Trace, Usage, UsageLine, doctor, history,
+};
 
 const USAGE_LINES: usize = 2000;
 /// The longest that a record stays queued on a quiet node.
@@ -206,8 +210,8 @@ impl Telemetry {
         )?)
     }
 
-    pub fn usage(&self, period: Period, by: Kind, name: Option<&str>) -> Result<Usage> {
-        Ok(history::usage::report(
+    pub fn usage(&self, period: Period, by: Grouping, name: Option<&str>) -> Result<Usage> {
+        Ok(history::usage_report::report(
             &self.flush_and_open_reader()?,
             period,
             by,
@@ -225,6 +229,41 @@ impl Telemetry {
 
     pub fn archive_usage(&self, node: u32, lines: &[UsageLine]) -> Result<()> {
         Ok(lock(&self.0.history).archive(node, lines)?)
+    }
+
+    /// Saves what has been counted, and returns each key's tokens for the day and the month.
+    pub fn spending(&self, now: Timestamp) -> Result<HashMap<String, [u64; 2]>> {
+        self.save(false)?;
+        Ok(spending::by_key(lock(&self.0.history).sql(), now)?)
+    }
+
+    /// What an edge tells its centre.
+    pub fn own_spending(&self) -> Result<Vec<SpendingLine>> {
+        Ok(spending::lines(
+            lock(&self.0.history).sql(),
+            Timestamp::now(),
+            Spenders::ThisNode,
+        )?)
+    }
+
+    /// A centre stores an edge's spending, and returns that of the rest of the fleet.
+    pub fn exchange_spending(
+        &self,
+        edge: u32,
+        lines: &[SpendingLine],
+    ) -> Result<Vec<SpendingLine>> {
+        let mut history = lock(&self.0.history);
+        history.archive_spending(edge.into(), lines)?;
+        Ok(spending::lines(
+            history.sql(),
+            Timestamp::now(),
+            Spenders::AllBut(edge.into()),
+        )?)
+    }
+
+    /// An edge stores what its centre answered.
+    pub fn set_fleet_spending(&self, lines: &[SpendingLine]) -> Result<()> {
+        Ok(lock(&self.0.history).archive_spending(spending::REST_OF_FLEET, lines)?)
     }
 
     /// Totals since the node started.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use http::Version;
 use jiff::Timestamp;
-use menshen_exchange::Phase;
+use menshen_exchange::{Generation, Phase};
 use menshen_metrics::{Record, RecordKind};
 use menshen_runtime::timings::Stage;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,8 @@ pub struct Trace {
     pub duration_ms: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub round_trip_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<Generation>,
     pub slowest: Option<String>,
     pub stages: Vec<StageTime>,
 }
@@ -119,6 +121,7 @@ impl From<&Record> for Trace {
             latency_ms: record.latency as f64 / 1e3,
             duration_ms: record.duration as f64 / 1e3,
             round_trip_ms: extra.connection.map(|link| millis(link.round_trip)),
+            generation: extra.generation.map(|it| *it),
             slowest: slowest.map(|stage| stage.name.clone()),
             stages,
         }

@@ -3,6 +3,11 @@
 use std::io;
 use std::time::Duration;
 
+use http::StatusCode;
+
+use crate::Headers;
+use crate::headers::names::RETRY_AFTER;
+
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Failure {
     #[error("the client ended the request early")]
@@ -48,6 +53,8 @@ pub enum Failure {
     AuthUnavailable,
     #[error("the request body is over {0} bytes (max_body)")]
     BodyTooLarge(usize),
+    #[error("{}", .0.detail)]
+    Refused(Box<Refusal>),
 
     #[error("every origin is failing, so none was tried (breaker.fail_fast)")]
     OriginsDown,
@@ -66,6 +73,8 @@ pub enum Failure {
     PoolFull(Duration),
     #[error("the origin did not answer within {0:?} (response_timeout)")]
     ResponseTimeout(Duration),
+    #[error("the origin sent no token within {0:?} (first_token_timeout)")]
+    FirstTokenTimeout(Duration),
     #[error("the origin did not finish within {0:?} (the request's grpc-timeout)")]
     Deadline(Duration),
     #[error("the origin was silent for {0:?} (read_timeout)")]
@@ -79,6 +88,39 @@ pub enum Failure {
     OriginAborted,
     #[error("the origin's response is invalid: {0}")]
     OriginMalformed(&'static str),
+}
+
+/// A refusal whose words depend on the request.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub detail: String,
+    /// For the response, such as `Retry-After`.
+    pub headers: Headers,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
+        Self {
+            status,
+            code,
+            detail: detail.into(),
+            headers: Headers::new(),
+        }
+    }
+
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        let seconds = wait.as_millis().div_ceil(1000).max(1) as u64;
+        self.headers.insert(RETRY_AFTER, seconds);
+        self
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal.into())
+    }
 }
 
 impl Failure {

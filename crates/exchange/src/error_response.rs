@@ -57,6 +57,8 @@ impl ErrorFormat {
         };
         let details = failure.to_string().replace(['"', '\\'], "'");
         let details = details.replace('µ', "u");
+        // A refusal may quote the request.
+        let details = details.replace(|it| !matches!(it, ' '..='~'), "?");
         let text = format!("menshen; error={proxy_error}; details=\"{details}\"");
         response.headers_mut().insert(PROXY_STATUS, text);
         if let Failure::MethodNotAllowed(others) = failure {
@@ -64,6 +66,9 @@ impl ErrorFormat {
         }
         if let Failure::InvalidApiKey(_) = failure {
             response.headers_mut().insert(WWW_AUTHENTICATE, "Bearer");
+        }
+        if let Failure::Refused(refusal) = failure {
+            response.headers_mut().update(&refusal.headers);
         }
         if let Failure::RateLimited { retry_after, .. } = failure {
             let seconds = retry_after.as_micros().div_ceil(1_000_000) as u64;
@@ -128,6 +133,7 @@ fn classify(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         InvalidApiKey(_) => (401, "unauthorized", "http_request_denied"),
         AuthUnavailable => (503, "auth_unavailable", "proxy_internal_error"),
         BodyTooLarge(_) => (413, "too_large", REQUEST),
+        Refused(refusal) => (refusal.status.as_u16(), refusal.code, "http_request_denied"),
         OriginsDown => (503, "origins_down", "destination_unavailable"),
         OutOfDescriptors => (503, "overloaded", "proxy_internal_error"),
         Dns => (502, "origin_unreachable", "dns_error"),
@@ -139,6 +145,7 @@ fn classify(failure: &Failure) -> (StatusCode, &'static str, &'static str) {
         Tls { .. } => (502, "origin_tls", "tls_protocol_error"),
         PoolFull(_) => (503, "pool_full", "connection_limit_reached"),
         ResponseTimeout(_) | Deadline(_) => (504, "response_timeout", "http_response_timeout"),
+        FirstTokenTimeout(_) => (504, "first_token_timeout", "http_response_timeout"),
         ReadTimeout(_) => (504, "read_timeout", "connection_read_timeout"),
         StreamIdle(_) => (504, "stream_idle_timeout", "connection_read_timeout"),
         OriginRefused | OriginAborted => (502, "origin_aborted", "connection_terminated"),

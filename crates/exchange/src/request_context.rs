@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use menshen_runtime::timings::Timings;
 
-use crate::{Phase, PhaseTimings, TraceContext, TraceId};
+use crate::{Generation, Phase, PhaseTimings, TraceContext, TraceId};
 
 pub struct RequestContext {
     pub trace: Cell<TraceContext>,
@@ -26,6 +26,18 @@ pub struct RequestContext {
     /// The listener gave up on a client that read too slowly.
     pub client_stalled: Cell<bool>,
     decisions: RefCell<Vec<GateDecision>>,
+    /// Boxed, since few routes use it.
+    stream_state: RefCell<Option<Box<StreamState>>>,
+}
+
+/// What the stages of a route with `llm`, `retry_on` or `resume` tell each other.
+#[derive(Default)]
+pub struct StreamState {
+    pub generation: Generation,
+    /// Called if the client resets the stream, but not if it loses its connection.
+    pub on_reset: Option<Box<dyn FnOnce()>>,
+    /// Called when another request first resumes or joins this one's answer.
+    pub on_resumed: Option<Box<dyn FnOnce()>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -61,7 +73,28 @@ impl RequestContext {
             response_started: false.into(),
             client_stalled: false.into(),
             decisions: RefCell::default(),
+            stream_state: RefCell::default(),
         }
+    }
+
+    pub fn stream_state(&self) -> RefMut<'_, StreamState> {
+        RefMut::map(self.stream_state.borrow_mut(), |it| {
+            &mut **it.get_or_insert_default()
+        })
+    }
+
+    /// `None` unless a stage has had something to say.
+    #[inline]
+    pub fn generation(&self) -> Option<Box<Generation>> {
+        let state = self.stream_state.borrow();
+        let generation = &state.as_ref()?.generation;
+        (*generation != Generation::default()).then(|| generation.clone().into())
+    }
+
+    /// The listener calls this when the client has reset the stream.
+    pub fn on_reset(&self) {
+        let hook = (self.stream_state.borrow_mut().as_mut()).and_then(|it| it.on_reset.take());
+        hook.into_iter().for_each(|hook| hook());
     }
 
     pub fn add_origin_bytes(&self, bytes: u64) {

@@ -3,7 +3,8 @@
 //! Messages between one edge and the centre use HPKE (RFC 9180) with X25519, HKDF-SHA256 and
 //! ChaCha20-Poly1305. A join request uses PSK mode, with the token's secret; others use Auth mode.
 //! Replicated records go to a whole campus, so they are encrypted under the campus's key and signed
-//! by the centre, which stops one edge from forging a record for the others.
+//! by the centre, which stops one edge from forging a record for the others. Relayed streams are
+//! too many messages for HPKE, so they use a key that the centre gives each edge.
 
 use anyhow::{Context, Result, anyhow, bail};
 use aws_lc_rs::hmac;
@@ -131,19 +132,27 @@ pub struct NodeKeys {
     pub public: [u8; 32],
     signing: Ed25519KeyPair,
     subjects: hmac::Key,
+    relays: hmac::Key,
 }
 
 impl NodeKeys {
     pub async fn load(store: &Store) -> Result<Self> {
         let seeds = |db: &Db| {
-            Ok(["fleet agreement", "fleet signing", "fleet subjects"].map(|it| db.secret_for(it)))
+            Ok([
+                "fleet agreement",
+                "fleet signing",
+                "fleet subjects",
+                "fleet relays",
+            ]
+            .map(|it| db.secret_for(it)))
         };
-        let [private, signing, subjects] = store.read(seeds).await?;
+        let [private, signing, subjects, relays] = store.read(seeds).await?;
         let private = PrivateKey::from_bytes(&private)?;
         Ok(Self {
             public: X25519::sk_to_pk(&private).to_bytes().into(),
             signing: Ed25519KeyPair::from_seed_unchecked(&signing)?,
             subjects: hmac::Key::new(hmac::HMAC_SHA256, &subjects),
+            relays: hmac::Key::new(hmac::HMAC_SHA256, &relays),
             private,
         })
     }
@@ -172,6 +181,11 @@ impl NodeKeys {
     pub fn open_join(&self, serial: u32, secret: &[u8; 32], sealed: &[u8]) -> Result<[u8; 32]> {
         let mode = OpModeR::Psk(PskBundle::new(secret, JOIN)?);
         open(&mode, &self.private, serial, JOIN, sealed)
+    }
+
+    /// A key that only the centre and this edge have.
+    pub fn relay_key(&self, edge: &[u8; 32]) -> [u8; 32] {
+        Digest::of([hmac::sign(&self.relays, edge).as_ref()]).0
     }
 
     pub fn verifying_key(&self) -> Vec<u8> {

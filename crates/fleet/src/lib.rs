@@ -6,6 +6,7 @@ mod bus;
 pub mod centre;
 mod crypto;
 pub mod edge;
+mod relay_link;
 pub mod wire;
 
 use std::sync::Arc;
@@ -15,11 +16,13 @@ use std::time::Duration;
 use anyhow::Result;
 use menshen_diagnostics::Telemetry;
 use menshen_gate_server::{RemoteSearchCall, RemoteSearchClient};
+use menshen_keys::KeyStore;
 use menshen_net::tls::{Authority, Certificates};
 use menshen_people::Enroller;
 use menshen_people::migration::Migration;
 use menshen_proxy::ProxyBuilder;
 use menshen_proxy::cache::Storage;
+use menshen_proxy::resume::Relay;
 use menshen_recognition::LiveSnapshot;
 use menshen_store::Store;
 use proxy_config::{Config, FleetRole};
@@ -38,6 +41,8 @@ pub struct FleetServices {
     pub snapshot: LiveSnapshot,
     pub telemetry: Telemetry,
     pub cache: Arc<Storage>,
+    pub keys: KeyStore,
+    pub relay: Arc<Relay>,
     pub migration: Arc<Migration>,
     pub enroller: Arc<Enroller>,
     pub authority: Arc<Authority>,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use menshen_access::{CampusId, Digest, Faces, NodeId};
-use menshen_diagnostics::UsageLine;
+use menshen_diagnostics::{SpendingLine, UsageLine};
 use menshen_gate_server::{RemoteSearch, RemoteSearchResult};
 use menshen_metrics::HealthSummary;
 use menshen_net::tls::acme::Challenges;
@@ -64,17 +64,25 @@ pub enum RpcRequest {
     Ping(Box<Ping>),
     Inventory(Inventory),
     Sites(Digest),
-    Certificate { names: Vec<String>, is_public: bool },
+    Certificate {
+        names: Vec<String>,
+        is_public: bool,
+    },
     Refer(Box<RemoteSearch>),
     Learn(Box<GatePhoto>),
+    ApiKeys,
+    /// With the edge's first serial, as for its usage.
+    Spending(u32, Vec<SpendingLine>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum RpcResponse {
     Pong(Box<Pong>),
     Done,
-    /// Sites, or a certificate with its key.
+    /// Sites, API keys, or a certificate with its key.
     Text(String),
+    /// That of the rest of the fleet.
+    Spending(Vec<SpendingLine>),
     Opinion(RemoteSearchResult),
     /// The edge should retry soon.
     Later,
@@ -132,6 +140,12 @@ pub struct Pong {
     pub challenges: Challenges,
     pub embedder: EmbedderChoice,
     pub force_embedder: bool,
+    /// The SHA-256 of the centre's API keys, if it has any.
+    #[serde(default)]
+    pub api_keys: Option<[u8; 32]>,
+    /// Seals the streams that are relayed to and from this edge.
+    #[serde(default)]
+    pub relay_key: Option<[u8; 32]>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -52,6 +52,7 @@ pub async fn download(
             HISTORY_FILE,
             EMBEDDERS_FOLDER,
             menshen_admin::GUARDS_FILE,
+            menshen_keys::KEYS_FILE,
         ],
     ]
     .concat();

@@ -7,7 +7,7 @@ use http::{Method, StatusCode, Version};
 use menshen_exchange::headers::Value;
 use menshen_exchange::headers::names::HOST;
 use menshen_exchange::{
-    CacheOutcome, Caller, ConnectionSample, PhaseTimings, Request, TraceContext,
+    CacheOutcome, Caller, ConnectionSample, Generation, PhaseTimings, Request, TraceContext,
 };
 use menshen_runtime::timings::Span;
 use smallvec::SmallVec;
@@ -56,6 +56,7 @@ pub struct RecordDetails {
     /// How far the gate's clock is ahead of ours.
     pub skew_seconds: Option<i64>,
     pub connection: Option<ConnectionSample>,
+    pub generation: Option<Box<Generation>>,
 }
 
 /// A stream may last for days, so it is recorded at its first data and again at its end.

@@ -11,6 +11,7 @@ use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
 
 use super::families::*;
+use crate::TokenCounters;
 use crate::exposition::{Exposition, labels_text};
 
 /// The number of gates, and of keys, counted separately. Any more share one account until a
@@ -129,6 +130,7 @@ struct UsageTable {
     accounts: DashMap<(Kind, String), Account>,
     next_index: AtomicUsize,
     accounts_by_kind: [AtomicUsize; 3],
+    tokens: TokenCounters,
 }
 
 /// A family, and each of its series: the second label, if it has one, and the count.
@@ -194,6 +196,10 @@ const BY_KEY: &[FamilySeries] = &[
 ];
 
 impl UsageCounters {
+    pub fn tokens(&self) -> &TokenCounters {
+        &self.0.tokens
+    }
+
     /// Returns `name`, or the shared overflow account's name once `MAX_ACCOUNTS` is reached.
     pub fn account_name<'a>(&self, kind: Kind, name: &'a str) -> &'a str {
         let is_known = || self.0.accounts.contains_key(&(kind, name.to_owned()));
@@ -244,6 +250,7 @@ impl UsageCounters {
     }
 
     pub fn render(&self, out: &mut Exposition) {
+        self.0.tokens.render(out);
         let mut totals = self.totals();
         totals.sort_by_key(|(subject, _)| &subject.name);
         for (kind, families) in [

@@ -7,17 +7,25 @@ use anyhow::Result;
 use aws_lc_rs::hmac;
 use menshen_exchange::local_service::LocalService;
 use menshen_exchange::{Fetch, Handler};
+use menshen_keys::KeyStore;
 use menshen_metrics::{Metrics, RecordSink};
 use proxy_config::{Auth, Config, HostMap, LimitKey, Service};
 
-use crate::auth::{ApiKeys, Authenticator, ForwardAuthenticator, Revocations, ValidKeys};
+use crate::auth::{
+    ApiKeys, Authenticator, ForwardAuthenticator, MANAGED_KEYS, ManagedKeys, ManagedRoute,
+    Revocations, ValidKeys,
+};
+use crate::buffered_body::BodyBuffer;
 use crate::cache::{Cache, Invalidation, Storage, WorkerCache};
 use crate::direct_response::PreparedResponse;
 use crate::encoding::{CodecPool, CompressionMetrics, Encoding};
+use crate::failover::Failover;
 use crate::forwarding::{AddForwardedHeaders, ForgedHeaders, LoopToken};
 use crate::limit::{LimitPlan, Limiters, Rule};
+use crate::llm::{Llm, TokenMeter};
 use crate::meter::{Account, Meter, OriginMeter};
 use crate::pipeline::{Pipeline, PipelineHandle, Route, Site, Target};
+use crate::resume::{Recordings, Relay, Resume};
 use crate::rewrite::Rewrite;
 use crate::route::SiteRoutes;
 use crate::upstream::{UpstreamRegistry, Upstreams, auth_upstream_name, upstream_name};
@@ -28,6 +36,9 @@ pub struct ProxyBuilder {
     pub registry: UpstreamRegistry,
     /// The port that plain HTTP is redirected to.
     pub tls_port: Option<u16>,
+    pub keys: KeyStore,
+    pub relay: Arc<Relay>,
+    bodies: BodyBuffer,
     pub(super) codecs: CodecPool,
     pub(super) plan: LimitPlan,
     /// Makes this node's loop tokens differ from every other node's.
@@ -41,6 +52,9 @@ impl ProxyBuilder {
         Ok(Self {
             registry: UpstreamRegistry::new(&config, &UpstreamRegistry::default())?,
             tls_port: None,
+            keys: KeyStore::default(),
+            relay: Relay::new(&config, workers, &identity).into(),
+            bodies: BodyBuffer::new(config.limits),
             codecs: CodecPool::start()?,
             plan: LimitPlan::new(&config, workers),
             config,
@@ -51,7 +65,11 @@ impl ProxyBuilder {
 
     /// For checking and explaining a config that no node runs.
     pub fn for_dry_run(config: Arc<Config>) -> Result<Self> {
-        Self::new(config, 1, hmac::Key::new(hmac::HMAC_SHA256, &[]))
+        Ok(Self {
+            // Whoever checks a config may have no right to the data folder.
+            keys: KeyStore::open(&config.data_dir).unwrap_or_default(),
+            ..Self::new(config, 1, hmac::Key::new(hmac::HMAC_SHA256, &[]))?
+        })
     }
 
     /// The builder for a new config. Unchanged limits and origins keep their state.
@@ -59,6 +77,9 @@ impl ProxyBuilder {
         Ok(Self {
             registry: UpstreamRegistry::new(&config, &self.registry)?,
             tls_port: self.tls_port,
+            keys: self.keys.clone(),
+            relay: self.relay.clone(),
+            bodies: self.bodies.clone(),
             codecs: self.codecs.clone(),
             plan: LimitPlan::with_previous(Some(&self.plan), &config, self.workers),
             config,
@@ -80,6 +101,9 @@ struct WorkerState {
     limiters: Limiters,
     upstreams: Upstreams,
     revocations: Revocations,
+    managed_keys: Rc<ManagedKeys>,
+    recordings: Rc<Recordings>,
+    tokens: Rc<TokenMeter>,
     cache: Rc<WorkerCache>,
     local: Option<Rc<dyn LocalService>>,
     metrics: Metrics,
@@ -101,16 +125,25 @@ impl Proxy {
             limiters: Limiters::new(worker, metrics),
             upstreams: Upstreams::new(config.limits, metrics),
             revocations: Revocations::default(),
+            managed_keys: ManagedKeys::new(&builder.keys),
+            recordings: Recordings::start(&builder.relay, worker, metrics),
+            tokens: TokenMeter::new(telemetry).into(),
             cache: WorkerCache::new(cache),
             metrics: metrics.clone(),
             local,
         };
+        tokio::task::spawn_local(state.managed_keys.follow_revocations());
         let current = Rc::new(PipelineHandle(state.build_pipeline(builder).into()));
         Self { current, state }
     }
 
     pub fn handler(&self) -> Rc<dyn Handler> {
         self.current.clone()
+    }
+
+    /// Whether it holds an answer that a client may still come back for.
+    pub fn has_recordings(&self) -> bool {
+        !self.state.recordings.is_empty()
     }
 
     /// Connects to the origins ahead of any request.
@@ -179,14 +212,22 @@ impl WorkerState {
             Service::Welcome => Target::Welcome,
         };
         let authenticator = route.auth.as_ref().map(|auth| match auth {
-            Auth::Keys(keys) => Authenticator::ApiKeys(ApiKeys::new(keys, |key| {
-                self.revocations.token_for(site, route, key)
-            })),
+            Auth::Keys { listed, managed } => {
+                let mut token_for = |hash| self.revocations.token_for(site, route, hash);
+                let managed = managed.then(|| ManagedRoute {
+                    keys: self.managed_keys.clone(),
+                    name: upstream_name(site, route).into(),
+                    revocation: token_for(MANAGED_KEYS),
+                });
+                Authenticator::ApiKeys(ApiKeys::new(listed, |key| token_for(key.sha256), managed))
+            }
             Auth::Forward(auth) => {
                 let name = auth_upstream_name(site, route);
                 Authenticator::Forward(Box::new(ForwardAuthenticator {
                     loop_token: LoopToken::new(&builder.identity, &name),
-                    server: self.upstreams.build(&builder.registry, name, &auth.server),
+                    server: self
+                        .upstreams
+                        .build(&builder.registry, name, "/", &auth.server),
                     settings: (**auth).clone(),
                     log: Default::default(),
                 }))
@@ -196,7 +237,14 @@ impl WorkerState {
             |rule: &Arc<Rule>| authenticator.is_some() && rule.quota.by == Some(LimitKey::Client);
         let (first, rest): (Vec<_>, Vec<_>) = rules.iter().cloned().partition(comes_first);
         let mut limiter = |rules| self.limiters.build(&builder.plan, rules, &site.name());
+        let upstream = match &route.service {
+            Service::Proxy(upstream) => Some(upstream),
+            _ => None,
+        };
         Route {
+            is_llm: upstream.is_some_and(|it| it.llm.is_some()),
+            needs_principal: upstream
+                .is_some_and(|it| it.llm.is_some() || it.resume.is_some() || it.failover.is_on()),
             settings: route.clone(),
             authenticator: authenticator.map(|authenticator| (authenticator, limiter(&first))),
             limiter: limiter(&rest),
@@ -214,10 +262,16 @@ impl WorkerState {
     ) -> Target {
         let name = upstream_name(site, route);
         let loop_token = LoopToken::new(&builder.identity, &name);
-        let mut stages: Rc<dyn Fetch> = Rc::new(OriginMeter {
-            origins: self.upstreams.build(&builder.registry, name, settings),
+        let origins = OriginMeter {
+            origins: (self.upstreams).build(&builder.registry, name, &route.path, settings),
             site: account.clone(),
-        });
+        };
+        let failover = |origins| Failover::new(origins, &builder.bodies);
+        let mut stages: Rc<dyn Fetch> = match settings.llm {
+            Some(llm) => Rc::new(Llm::new(llm, failover(origins), site.name(), &self.tokens)),
+            None if settings.failover.is_on() => Rc::new(failover(origins)),
+            None => Rc::new(origins),
+        };
         let labels = [("site", &*site.name()), ("route", &route.name())];
         if settings.compress {
             stages = Rc::new(CompressionMetrics::new(
@@ -235,6 +289,7 @@ impl WorkerState {
             false => caching(with_forwarded_headers(stages)),
         };
         stages = invalidation.layer(stages);
+        stages = Resume::layer(route, settings, (&self.recordings, &builder.bodies), stages);
         Target::Origins {
             stages: Encoding::layer(settings, &builder.codecs, stages),
             stream_types: settings.stream_types.clone(),

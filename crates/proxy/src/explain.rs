@@ -20,7 +20,7 @@ use proxy_config::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::auth::ApiKeys;
+use crate::auth::{ApiKeys, ManagedKeys, ManagedRoute};
 use crate::encoding::Encoding;
 use crate::forwarding::LoopToken;
 use crate::limit::{RequestSource, Rule, client_address};
@@ -91,6 +91,10 @@ impl Borrow<Route> for RouteWithRules<'_> {
 }
 
 impl Explainer {
+    pub fn config(&self) -> Arc<proxy_config::Config> {
+        self.0.load().config.clone()
+    }
+
     pub fn new(builder: Arc<ProxyBuilder>) -> Self {
         Self(Arc::new(builder.into()))
     }
@@ -187,10 +191,14 @@ impl ProxyBuilder {
             &forwarding::ForgedHeaders::new(config),
         );
         match &route.auth {
-            Some(Auth::Keys(keys)) => {
-                let (name, _) =
-                    ApiKeys::new(keys, |_| Default::default()).check(request.headers_mut())?;
-                explanation.key = Some(name.to_string())
+            Some(Auth::Keys { listed, managed }) => {
+                let managed = managed.then(|| ManagedRoute {
+                    keys: ManagedKeys::new(&self.keys),
+                    name: "".into(),
+                    revocation: Default::default(),
+                });
+                let keys = ApiKeys::new(listed, |_| Default::default(), managed);
+                explanation.key = Some(keys.check(request.headers_mut())?.name.to_string())
             }
             Some(Auth::Forward(auth)) => {
                 explanation.timeout("forward_auth.timeout", auth.server.response_timeout)

@@ -12,10 +12,11 @@ use http::HeaderValue;
 use menshen_exchange::headers::preflight_method;
 use menshen_exchange::local_service::LocalService;
 use menshen_exchange::{Caller, ErrorFormat, Failure, Fetch, Handler, Request, Response};
+use menshen_llm::ErrorShape;
 use proxy_config::{AddressRules, Config, HostMap, Redirect};
 
 use super::auth::RevocationToken;
-use crate::auth::{AuthResult, Authenticator};
+use crate::auth::{AuthResult, Authenticator, Principal};
 use crate::direct_response::PreparedResponse;
 use crate::forwarding::{ForgedHeaders, LoopToken};
 use crate::limit::{Limiter, Permit, RequestSource, client_address};
@@ -52,6 +53,9 @@ pub(super) struct Route {
     /// Paired with the per-client limits, which run first so that failed attempts count too.
     pub authenticator: Option<(Authenticator, Option<Limiter>)>,
     pub limiter: Option<Limiter>,
+    pub is_llm: bool,
+    /// Whether its stages read the [`Principal`].
+    pub needs_principal: bool,
 }
 
 impl Route {
@@ -84,6 +88,8 @@ pub(super) enum Target {
 struct MatchedRoute<'a> {
     route: &'a Route,
     allowed_origin: Option<HeaderValue>,
+    /// On a route with `llm`.
+    error_shape: Option<ErrorShape>,
 }
 
 /// What a route's `auth` has granted.
@@ -136,7 +142,7 @@ impl Pipeline {
             revocation,
         } = match &route.authenticator {
             Some(authenticator) => {
-                match Box::pin(self.authorize(authenticator, request, caller)).await? {
+                match Box::pin(self.authorize(route, authenticator, request, caller)).await? {
                     ControlFlow::Continue(authorized) => authorized,
                     ControlFlow::Break(refusal) => return Ok(refusal),
                 }
@@ -217,6 +223,7 @@ impl Pipeline {
         Ok(MatchedRoute {
             route,
             allowed_origin,
+            error_shape: route.is_llm.then(|| ErrorShape::for_request(request)),
         })
     }
 
@@ -249,6 +256,7 @@ impl Pipeline {
 
     async fn authorize(
         &self,
+        route: &Route,
         (authenticator, by_client): &(Authenticator, Option<Limiter>),
         request: &mut Request,
         caller: &Caller,
@@ -261,11 +269,17 @@ impl Pipeline {
             &self.forged_headers,
         );
         Ok(match authenticator.check(request, caller).await? {
-            AuthResult::Allow(key, revocation) => ControlFlow::Continue(Authorized {
-                permit,
-                key,
-                revocation,
-            }),
+            AuthResult::Allow(identity) => {
+                if let Some(identity) = identity.as_ref().filter(|_| route.needs_principal) {
+                    request.extensions_mut().insert(Principal::from(identity));
+                }
+                let (key, revocation) = identity.map(|it| (it.name, it.revocation)).unzip();
+                ControlFlow::Continue(Authorized {
+                    permit,
+                    key,
+                    revocation: revocation.flatten(),
+                })
+            }
             AuthResult::Deny(response) => ControlFlow::Break(response),
         })
     }
@@ -397,7 +411,12 @@ impl Handler for PipelineHandle {
             let mut response = outcome.unwrap_or_else(|failure| {
                 let trace_id = caller.context.trace_id().to_string();
                 request_meter.on_rejected(&failure);
-                error_format.render_with(&failure, |problem| problem.with("trace_id", trace_id))
+                match matched.as_ref().and_then(|it| it.error_shape) {
+                    Some(shape) if error_format == ErrorFormat::Http => {
+                        shape.render(&failure, &trace_id)
+                    }
+                    _ => error_format.render_with(&failure, |it| it.with("trace_id", trace_id)),
+                }
             });
             let stream_types = matched.map_or(&[][..], |matched| {
                 matched.apply_response_headers(&mut response)

@@ -69,6 +69,14 @@ impl Reservation {
         taken.is_ok()
     }
 
+    /// Gives back whatever is over `size`.
+    pub fn shrink_to(&mut self, size: usize) {
+        let excess = self.size.saturating_sub(size);
+        self.size -= excess;
+        self.budget.0.fetch_add(excess, Ordering::Relaxed);
+        self.release_owner(excess);
+    }
+
     /// Returns the same bytes, which keep this reservation until their last slice is dropped.
     pub fn attach_to(self, bytes: Bytes) -> Bytes {
         struct ReservedBytes {
@@ -95,8 +103,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.0.fetch_add(self.size, Ordering::Relaxed);
-        self.release_owner(self.size);
+        self.shrink_to(0);
     }
 }
 

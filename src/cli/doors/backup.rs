@@ -116,7 +116,11 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
         (file, key),
         &settings,
         later,
-        &[OWNER_TOKEN_FILE, menshen_admin::GUARDS_FILE],
+        &[
+            OWNER_TOKEN_FILE,
+            menshen_admin::GUARDS_FILE,
+            menshen_keys::KEYS_FILE,
+        ],
     )
     .with_context(|| format!("cannot restore {file:?}"))?;
     let folder = &settings.folder;

@@ -38,6 +38,13 @@ fn text(checkup: &Checkup) -> String {
     if checkup.time.is_empty() {
         parts.push("There were no requests.".into());
     }
+    if !checkup.models.is_empty() {
+        let rows = checkup
+            .models
+            .iter()
+            .map(|it| ([&*it.model, &it.origin], &it.usage));
+        parts.push(super::tokens::token_table(["MODEL", "ORIGIN"], rows));
+    }
     parts.push(match checkup.findings.is_empty() {
         true => "Nothing to change.".into(),
         false => "What to change".into(),

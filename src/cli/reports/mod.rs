@@ -1,6 +1,7 @@
 //! The commands that report on a running node.
 
 pub mod doctor;
+mod tokens;
 pub mod trace;
 pub mod usage;
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use menshen_diagnostics::Trace;
-use menshen_exchange::TraceId;
+use menshen_exchange::{Generation, TraceId};
 
 use super::{PeriodArgs, format_local, format_si, parse, time};
 use crate::cli::admin_client::{AdminArgs, AdminClient};
@@ -80,6 +80,49 @@ fn list(traces: &[Trace]) -> String {
     )
 }
 
+fn generation(it: &Generation) -> Vec<String> {
+    let named = [
+        ("key", &it.key),
+        ("model", &it.model),
+        ("origin", &it.origin),
+    ];
+    let named = named
+        .into_iter()
+        .filter_map(|(what, name)| Some(format!("{what} {}", name.as_ref()?)));
+    let tokens = it.tokens.map(|tokens| {
+        let estimated =
+            (tokens.estimated > 0).then(|| format!(", {} of them estimated", tokens.estimated));
+        let (input, cached, output) = (tokens.input, tokens.cached, tokens.output);
+        format!(
+            "{input} tokens in ({cached} cached), {output} out{}",
+            estimated.unwrap_or_default()
+        )
+    });
+    let figures = [
+        tokens,
+        it.first_token_ms
+            .map(|millis| format!("first token after {}", time(millis))),
+        it.tokens_per_second
+            .map(|speed| format!("{speed:.0} tokens a second")),
+    ];
+    let lines = [
+        Vec::from_iter(named).join(", "),
+        Vec::from_iter(figures.into_iter().flatten()).join("; "),
+    ];
+    let lines = (lines.into_iter().filter(|line| !line.is_empty()))
+        .chain(
+            it.failed_over
+                .iter()
+                .map(|cause| format!("moved on from {cause}")),
+        )
+        .chain(
+            it.resumes
+                .iter()
+                .map(|trace| format!("reads the answer that {trace} began")),
+        );
+    lines.map(|line| printable(&line)).collect()
+}
+
 fn waterfall(trace: &Trace) -> String {
     let gate = trace.gate.as_ref().map(|gate| format!("gate {gate} at "));
     let link = trace
@@ -97,8 +140,9 @@ fn waterfall(trace: &Trace) -> String {
             format_si(trace.bytes_in, "B"),
             format_si(trace.bytes_out, "B"),
         )),
-        String::new(),
     ];
+    lines.extend(trace.generation.iter().flat_map(generation));
+    lines.push(String::new());
     let begin = trace
         .stages
         .iter()

@@ -1,9 +1,11 @@
-//! `menshen usage`: totals and 95th-percentile bandwidth.
+//! `menshen usage`: totals, tokens and 95th-percentile bandwidth.
 
 use anyhow::Result;
-use menshen_diagnostics::{Usage, UsageRow};
+use menshen_diagnostics::Usage;
 use menshen_text::escape_formula;
+use serde_json::Value;
 
+use super::tokens::token_table;
 use super::{PeriodArgs, format_period, format_si, parse};
 use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::{print_line, printable, table};
@@ -13,8 +15,8 @@ use crate::cli::output::{print_line, printable, table};
 pub struct Args {
     #[command(flatten)]
     when: PeriodArgs,
-    /// Show one row per site, gate or API key [default: site]
-    #[arg(long, value_parser = ["site", "gate", "key"], group = "rows")]
+    /// Show one row per site, gate, API key, model or origin [default: site]
+    #[arg(long, value_parser = ["site", "gate", "key", "model", "origin"], group = "rows")]
     by: Option<String>,
     /// Only this site; give any of its hosts
     #[arg(long, value_name = "HOST", group = "rows")]
@@ -22,6 +24,9 @@ pub struct Args {
     /// Only this gate
     #[arg(long, value_name = "ID", group = "rows")]
     gate: Option<String>,
+    /// Show tokens for each site, key, model and origin together, as a bill needs
+    #[arg(long, conflicts_with_all = ["by", "gate"])]
+    tokens: bool,
     /// Print CSV
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -33,28 +38,80 @@ pub fn run(args: Args) -> Result<()> {
     let node = AdminClient::new(&args.target)?;
     let rows = [("by", &args.by), ("site", &args.site), ("gate", &args.gate)];
     let reply = node.get(&args.when.path("usage", &rows))?;
-    match args.csv {
-        true => print_line(csv(parse(&reply)?)?.trim_end()),
-        false => node.print(&reply, &text(&parse(&reply)?, args.site.or(args.gate))),
+    match (args.csv, args.tokens) {
+        (true, true) => print_line(csv(&reply["tokens"], &LABEL_COLUMNS)?.trim_end()),
+        (true, false) => print_line(csv(&reply["usage"], &TRAFFIC_COLUMNS)?.trim_end()),
+        (false, true) => node.print(&reply, &tokens_text(&parse(&reply)?)),
+        (false, false) => node.print(&reply, &text(&parse(&reply)?, args.site.or(args.gate))),
     }
 }
 
-fn csv(usage: Usage) -> Result<String> {
-    // The header is written with the first row, so an empty report needs a dummy row.
-    let is_empty = usage.usage.is_empty();
+fn tokens_text(usage: &Usage) -> String {
+    let period = format_period(usage.since, usage.until);
+    let rows = usage.tokens.iter().map(|row| {
+        let it = &row.labels;
+        (
+            [
+                &*it.site,
+                if it.key.is_empty() { "-" } else { &it.key },
+                &it.model,
+                &it.origin,
+            ],
+            &row.usage,
+        )
+    });
+    match usage.tokens.is_empty() {
+        true => format!("No tokens from {period}."),
+        false => format!(
+            "{period}\n\n{}",
+            token_table(["SITE", "KEY", "MODEL", "ORIGIN"], rows)
+        ),
+    }
+}
+
+/// The columns of the API's rows, in its order. Later ones go at the end, since scripts count them.
+const TRAFFIC_COLUMNS: [&str; 12] = [
+    "name",
+    "requests",
+    "bytes_in",
+    "bytes_out",
+    "origin_bytes",
+    "cache_hits",
+    "cache_stale",
+    "cache_misses",
+    "cache_bypasses",
+    "stream_seconds",
+    "p95_in_bits_per_second",
+    "p95_out_bits_per_second",
+];
+const LABEL_COLUMNS: [&str; 4] = ["site", "key", "model", "origin"];
+const TOKEN_COLUMNS: [&str; 12] = [
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "cache_write_tokens",
+    "estimated_tokens",
+    "generations",
+    "completed",
+    "failed",
+    "resumed",
+    "failed_over",
+    "first_token_ms",
+    "tokens_per_second",
+];
+
+fn csv(rows: &Value, first_columns: &[&str]) -> Result<String> {
+    let columns = [first_columns, &TOKEN_COLUMNS].concat();
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for row in usage
-        .usage
-        .into_iter()
-        .chain(is_empty.then(UsageRow::default))
-    {
-        let name = escape_formula(&row.name).into_owned();
-        writer.serialize(UsageRow { name, ..row })?;
+    writer.write_record(&columns)?;
+    for row in parse::<Vec<Value>>(rows)? {
+        writer.write_record(columns.iter().map(|column| match &row[column] {
+            Value::String(text) => escape_formula(text).into_owned(),
+            Value::Null => String::new(),
+            number => number.to_string(),
+        }))?;
     }
-    let mut text = String::from_utf8(writer.into_inner()?)?;
-    if is_empty {
-        text.truncate(text.find('\n').unwrap_or(0));
-    }
+    let text = String::from_utf8(writer.into_inner()?)?;
     // Excel needs a BOM to read UTF-8, but a BOM confuses some programs.
     Ok(if text.is_ascii() {
         text
@@ -108,5 +165,16 @@ fn text(usage: &Usage, only: Option<String>) -> String {
             format_si(row.p95_out_bits_per_second, "bit/s"),
         ]
     });
-    format!("{period}\n\n{}", table(&head, rows))
+    let with_tokens = usage
+        .usage
+        .iter()
+        .chain(total)
+        .filter(|row| row.tokens != Default::default());
+    let tokens = token_table([&by], with_tokens.map(|row| ([&*row.name], &row.tokens)));
+    let parts = [
+        Some(period),
+        usage.by.kind().map(|_| table(&head, rows)),
+        (!usage.tokens.is_empty()).then_some(tokens),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
 }

@@ -131,6 +131,8 @@ impl Plugin for Doors {
             snapshot: snapshot.clone(),
             telemetry: telemetry.clone(),
             cache: node.cache.clone(),
+            keys: node.keys.clone(),
+            relay: node.relay.clone(),
             migration: migration.clone(),
             enroller: enroller.clone(),
             authority: authority.clone(),

@@ -79,7 +79,11 @@ impl GuardedRoutes {
             tracing::error!("{}; until then it admits nobody", exposed.reason);
             let routes = &mut config.sites[exposed.site].routes;
             let mut shut = routes[exposed.route].clone();
-            (shut.path, shut.auth) = (exposed.path, Some(Auth::Keys(Vec::new())));
+            let nobody = Auth::Keys {
+                listed: Vec::new(),
+                managed: false,
+            };
+            (shut.path, shut.auth) = (exposed.path, Some(nobody));
             match routes.iter_mut().find(|it| it.name() == shut.name()) {
                 Some(own) => *own = shut,
                 None => routes.push(shut),

@@ -6,6 +6,7 @@ mod erasure;
 mod faces;
 mod isolation;
 mod joining;
+mod llm;
 mod model;
 mod recognition;
 mod rollout;

@@ -10,6 +10,16 @@ pub const LIMITED: &str = "People there are sent to their cards. `menshen explai
     on the gates route: raise them, or count them by gate.";
 pub const FAILING: &str = "`menshen trace` lists the latest failures with their causes, and the log \
     names the origin of each.";
+pub const MODEL_FAILING: &str = "`menshen trace` shows the statuses. For a provider's limits and \
+    outages, give the model a second origin and set retry_on; for a 401, check the origin's credential.";
+pub const ORIGIN_REFUSING: &str = "Each of those requests waited for this origin first. Raise the \
+    account's limits there, lower the origin's weight, or make it a backup.";
+pub const FIRST_TOKEN_SLOW: &str = "Lower this origin's weight or make it a backup, or set \
+    first_token_timeout on the route.";
+pub const TOKENS_ESTIMATED: &str = "Chat streams report tokens only when asked: set include_usage = true \
+    on the route. Streams that are cancelled end without figures too.";
+pub const RESUME_MEMORY: &str = "Raise limits.resume_memory, or shorten the routes' resume. A route's \
+    stream_limit also bounds how many answers one key may leave unread.";
 pub const COOKIES: &str = "List the cookies that the origin does not need in the route's \
     cache_ignore_cookies, or have the origin send Cache-Control: public where all get the same.";
 pub const LOSS: [&str; 2] = [

@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 
 use jiff::Timestamp;
 use menshen_metrics::{
-    CERTIFICATE_EXPIRY, COOKIE_MISSES, FLEET_NODES, FLEET_STALENESS, Kind, Metrics, UDP_BUFFER,
+    CERTIFICATE_EXPIRY, COOKIE_MISSES, FLEET_NODES, FLEET_STALENESS, Kind, Metrics,
+    RESUME_EVICTIONS, UDP_BUFFER,
 };
 use rusqlite::Connection;
 
@@ -36,6 +37,9 @@ pub struct Evidence {
     /// On an edge: the time since its replica was last confirmed current.
     pub stale_seconds: i64,
     pub silent_edges: i64,
+    pub models: Vec<super::ModelHealth>,
+    /// Since the node started.
+    pub resume_evictions: i64,
 }
 
 impl Evidence {
@@ -64,6 +68,8 @@ impl Evidence {
                 .sum(),
             silent_edges: (gauges(FLEET_NODES).find(|(state, _)| state == "silent"))
                 .map_or(0, |(_, count)| count),
+            models: super::models::gather(sql, period)?,
+            resume_evictions: gauges(RESUME_EVICTIONS).map(|(_, count)| count).sum(),
             ..Self::default()
         };
         history::activity::for_each_minute(sql, period, None, |minute, kind, name, activity| {

@@ -2,6 +2,7 @@
 
 mod advice;
 mod evidence;
+mod models;
 mod rules;
 
 use jiff::Timestamp;
@@ -10,18 +11,22 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use self::evidence::Evidence;
+pub use self::models::ModelHealth;
 use crate::Period;
 use crate::activity::Activity;
 use crate::histogram::Percentiles;
 
 /// Only the sites with the highest total latency are shown.
 const SITES_SHOWN: usize = 10;
+const MODELS_SHOWN: usize = 20;
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Checkup {
     pub since: Timestamp,
     pub until: Timestamp,
     pub time: Vec<Breakdown>,
+    #[serde(default)]
+    pub models: Vec<ModelHealth>,
     pub findings: Vec<Finding>,
 }
 
@@ -71,6 +76,7 @@ pub(super) fn diagnose(
         until: period.until(),
         time: shown.filter_map(breakdown).collect(),
         findings: rules::apply(&evidence),
+        models: evidence.models.iter().take(MODELS_SHOWN).cloned().collect(),
     })
 }
 

@@ -7,7 +7,7 @@ use menshen_metrics::Kind;
 use menshen_runtime::timings::Stage;
 
 use super::evidence::{Evidence, MIN_REQUESTS};
-use super::{Finding, advice};
+use super::{Finding, advice, models};
 use crate::activity::Activity;
 use crate::histogram::LatencyHistogram;
 use crate::period::start_of;
@@ -37,20 +37,25 @@ const STALE_SECONDS: i64 = 10;
 const CERTIFICATE_DAYS: i64 = 14;
 
 /// The subject, the observation and the advice.
-type RuleMatch = (String, String, &'static str);
+pub(super) type RuleMatch = (String, String, &'static str);
 type Rule = fn(&Evidence) -> Vec<RuleMatch>;
 
 /// The most urgent first.
-const RULES: [(&str, Rule); 15] = [
+const RULES: [(&str, Rule); 20] = [
     ("fleet_cut_off", fleet_cut_off),
     ("certificate_expiring", certificate_expiring),
     ("site_failing", site_failing),
+    ("model_failing", models::failing),
     ("engine_saturated", engine_saturated),
     ("engine_idle_while_slow", engine_idle_while_slow),
     ("clock_skewed", clock_skewed),
     ("gate_limited", gate_limited),
     ("gate_retrying", gate_retrying),
     ("origin_slow", origin_slow),
+    ("origin_refusing", models::refusing),
+    ("first_token_slow", models::first_token_slow),
+    ("tokens_estimated", models::estimated),
+    ("resume_memory_short", models::resume_memory_short),
     ("packet_loss", packet_loss),
     ("high_jitter", high_jitter),
     ("high_round_trip", high_round_trip),

@@ -11,7 +11,11 @@ use rusqlite::{Connection, TransactionBehavior};
 pub const FILE: &str = "telemetry.db";
 
 /// Schema version N is the first N migrations. Never edit a released one.
-const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("1.sql"),
+    include_str!("2.sql"),
+    include_str!("3.sql"),
+];
 /// "MNST", in the file's header.
 const APPLICATION_ID: i64 = 0x4d4e_5354;
 /// How long to wait for another process's transaction, as during an upgrade.

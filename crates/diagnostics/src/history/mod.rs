@@ -2,26 +2,33 @@
 
 pub(super) mod activity;
 mod file;
+pub(super) mod generations;
 pub(super) mod load;
+pub(super) mod spending;
 #[cfg(test)]
 mod tests;
 pub(super) mod timeline;
 pub(super) mod traces;
 pub(super) mod usage;
+pub(super) mod usage_report;
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use menshen_metrics::{Metrics, Subject, USAGE_COUNTS, UsageCounters};
+use menshen_metrics::{
+    Kind, Metrics, Subject, TokenCount, TokenCounts, TokenLabels, USAGE_COUNTS, UsageCounters,
+};
 use rusqlite::{Connection, TransactionBehavior};
 
 pub use self::file::FILE;
 pub(super) use self::file::open_reader;
+use self::generations::GenerationLine;
 use crate::activity::Activity;
-use crate::period::minute_of;
+use crate::period::{minute_of, start_of};
 use crate::recorder::Unsaved;
 
 /// Also the most usage that a crash can lose.
@@ -38,6 +45,7 @@ pub(super) struct History {
     /// Each subject's usage totals on disk, by index. A failed save leaves this unchanged, so the
     /// next save includes the difference.
     saved: HashMap<usize, [u64; USAGE_COUNTS]>,
+    saved_tokens: HashMap<Arc<TokenLabels>, TokenCounts>,
     load: load::Sampler,
     /// The minute of the last save, to which everything since then is attributed. Saves run on even
     /// seconds, so one falls on each minute boundary.
@@ -66,6 +74,7 @@ impl History {
             counters,
             usage_retention,
             saved: HashMap::new(),
+            saved_tokens: HashMap::new(),
             load: load::Sampler::new(metrics),
             minute: minute_of(now),
             activity: HashMap::new(),
@@ -79,6 +88,20 @@ impl History {
         let sql = (self.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
         usage::archive(&sql, node, lines)?;
         sql.commit()
+    }
+
+    pub fn archive_spending(
+        &mut self,
+        node: i64,
+        lines: &[spending::SpendingLine],
+    ) -> rusqlite::Result<()> {
+        let sql = (self.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
+        spending::archive(&sql, node, lines)?;
+        sql.commit()
+    }
+
+    pub fn sql(&self) -> &Connection {
+        &self.sql
     }
 
     /// With `flush_all`, percentiles are saved even if they are not yet due.
@@ -98,6 +121,16 @@ impl History {
             self.activity_saved = Instant::now();
         }
         let (totals, load) = (self.counters.totals(), self.load.sample(Instant::now()));
+        let mut tokens = self.counters.tokens().totals();
+        tokens.retain(|(labels, total)| self.saved_tokens.get(labels) != Some(total));
+        let new_tokens = Vec::from_iter(tokens.iter().map(|(labels, total)| {
+            let saved = self.saved_tokens.get(labels).copied().unwrap_or_default();
+            let counts = std::array::from_fn(|count| total[count].wrapping_sub(saved[count]));
+            GenerationLine {
+                labels: TokenLabels::clone(labels),
+                counts,
+            }
+        }));
 
         // An empty transaction writes nothing, so an idle node does not touch the disk.
         let sql = (self.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -107,10 +140,11 @@ impl History {
             let saved = self.saved.get(&subject.index).copied().unwrap_or_default();
             if total != saved {
                 let since = std::array::from_fn(|count| total[count].wrapping_sub(saved[count]));
-                usage::add(&sql, minute, subject, since)?;
+                usage::add(&sql, minute, (subject.kind, &subject.name), since)?;
                 changed.push((subject.index, total));
             }
         }
+        add_generations(&sql, minute, &new_tokens)?;
         for (subject, activity) in due.values() {
             activity::add(&sql, minute, subject, activity)?;
         }
@@ -121,8 +155,25 @@ impl History {
         }
         sql.commit()?;
         self.saved.extend(changed);
+        self.saved_tokens.extend(tokens);
         Ok(())
     }
+}
+
+fn add_generations(
+    sql: &Connection,
+    minute: i64,
+    lines: &[GenerationLine],
+) -> rusqlite::Result<()> {
+    for GenerationLine { labels, counts } in lines {
+        // An edge sends a site's generations with its usage, so that minute must have some.
+        usage::add(sql, minute, (Kind::Site, &labels.site), Default::default())?;
+        let tokens = counts[TokenCount::Input as usize] + counts[TokenCount::Output as usize];
+        if tokens > 0 && !labels.key.is_empty() {
+            spending::add(sql, start_of(minute), &labels.key, tokens)?;
+        }
+    }
+    generations::put(sql, minute, None, lines)
 }
 
 fn prune(sql: &Connection, minute: i64, usage_retention: Duration) -> rusqlite::Result<()> {
@@ -132,6 +183,11 @@ fn prune(sql: &Connection, minute: i64, usage_retention: Duration) -> rusqlite::
         "DELETE FROM usage WHERE minute < min(?1, (SELECT min(minute) FROM usage) + 10)",
         [oldest_usage],
     )?;
+    sql.execute(
+        "DELETE FROM generations WHERE minute < (SELECT min(minute) FROM usage)",
+        [],
+    )?;
+    spending::prune(sql, start_of(minute))?;
     for table in ["activity", "engine", "compression"] {
         let old = format!("DELETE FROM {table} WHERE minute < ?1");
         sql.execute(&old, [minute - RETENTION_MINUTES])?;

@@ -44,8 +44,13 @@ impl Fixture {
             .save(Unsaved::default(), start_of(minute), true)
     }
 
-    fn total(&self, first: i64, end: i64) -> usage::UsageRow {
-        let report = usage::report(&self.history.sql, Period { first, end }, Kind::Site, None);
+    fn total(&self, first: i64, end: i64) -> usage_report::UsageRow {
+        let report = usage_report::report(
+            &self.history.sql,
+            Period { first, end },
+            crate::Grouping::Site,
+            None,
+        );
         report.unwrap().total
     }
 }
@@ -191,7 +196,7 @@ fn a_file_of_format_1_opens_whole() {
         end: 29_969_301,
     };
 
-    let used = usage::report(&sql, period, Kind::Gate, Some("东门"))
+    let used = usage_report::report(&sql, period, crate::Grouping::Gate, Some("东门"))
         .unwrap()
         .total;
     assert_eq!(used.bytes_out, 3);

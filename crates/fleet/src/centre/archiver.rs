@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::{Message, stream};
 use futures_util::StreamExt;
-use menshen_access::{Digest, Faces};
+use menshen_access::Faces;
 use menshen_store::StoreError;
 use menshen_store::fleet::{Journal, JournalRows};
 use tokio::sync::Semaphore;
@@ -85,9 +85,7 @@ impl CentreTasks<'_> {
         let mut frames = None;
         match &mut load {
             BatchPayload::Usage(first_serial, lines) => {
-                let hash =
-                    Digest::of([node.campus.as_str().as_bytes(), &first_serial.to_be_bytes()]).0;
-                let usage_source = u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3] | 1]);
+                let usage_source = super::usage_source(&node, *first_serial);
                 let (telemetry, lines) = (services.telemetry.clone(), std::mem::take(lines));
                 tokio::task::spawn_blocking(move || telemetry.archive_usage(usage_source, &lines))
                     .await??;

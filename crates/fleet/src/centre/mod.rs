@@ -6,12 +6,14 @@ mod certificates;
 mod edge_registry;
 mod publisher;
 mod purges;
+mod relay;
 mod rollout;
 mod rpc;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use menshen_access::Digest;
 use menshen_metrics::{Counter, FLEET_REJECTED};
 use menshen_runtime::log::Throttle;
 use menshen_store::fleet::EdgeNode;
@@ -44,6 +46,7 @@ struct CentreTasks<'a> {
     client: async_nats::Client,
     jetstream: async_nats::jetstream::Context,
     handles: &'a ProxyHandles,
+    relay: &'a relay::RelayHub<'a>,
     log_throttle: Throttle,
 }
 
@@ -82,6 +85,7 @@ impl Centre {
     }
 
     pub(super) async fn run(&self, handles: ProxyHandles) {
+        let relay = relay::RelayHub::new(&self.services.relay);
         let connected = async {
             let client = retry_forever("reach NATS", async || {
                 bus::connect(&self.settings, "_INBOX").await
@@ -91,11 +95,13 @@ impl Centre {
                 centre: self,
                 jetstream: bus::jetstream(&client),
                 handles: &handles,
+                relay: &relay,
                 log_throttle: Throttle::default(),
                 client,
             };
             tokio::join!(
                 retry_forever("answer the edges", async || tasks.serve_rpc().await),
+                retry_forever("relay streams", async || tasks.serve_relay().await),
                 retry_forever("publish changes", async || tasks.publish().await),
                 retry_forever("publish the embedder", async || tasks
                     .publish_models()
@@ -105,6 +111,7 @@ impl Centre {
         };
         tokio::join!(
             connected,
+            relay.serve_own(),
             retry_forever("sort changes by campus", async || self
                 .route_changes()
                 .await),
@@ -113,6 +120,12 @@ impl Centre {
             self.order_certificates(&handles),
         );
     }
+}
+
+/// What an edge's usage and spending are stored under. It is the same after the edge rejoins.
+fn usage_source(node: &EdgeNode, first_serial: u32) -> u32 {
+    let hash = Digest::of([node.campus.as_str().as_bytes(), &first_serial.to_be_bytes()]).0;
+    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3] | 1])
 }
 
 impl CentreTasks<'_> {

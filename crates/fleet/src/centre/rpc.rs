@@ -18,6 +18,7 @@ use super::rollout::{load_sites_text, sites_for};
 use super::{CentreTasks, lock};
 use crate::bus;
 use crate::crypto::Label;
+use crate::relay_link::{MAX_QUERIES, RelayLink, is_relayed};
 use crate::wire::{JoinResponse, Ping, Pong, RpcRequest, RpcResponse};
 
 const MAX_CONCURRENT_REQUESTS: usize = 256;
@@ -33,6 +34,7 @@ impl CentreTasks<'_> {
             .client
             .subscribe("menshen.ask.*.*")
             .await?
+            .filter(|it| std::future::ready(!is_relayed(&it.subject)))
             .map(|it| ("ask", it));
         let each = async |(verb, message): (_, Message)| {
             if let Err(error) = self.handle_message(verb, &message).await {
@@ -42,6 +44,19 @@ impl CentreTasks<'_> {
         futures_util::stream::select(joins, requests)
             .for_each_concurrent(MAX_CONCURRENT_REQUESTS, each)
             .await;
+        bail!("the subscription ended")
+    }
+
+    /// Apart from RPC, since a query may wait for seconds.
+    pub(super) async fn serve_relay(&self) -> Result<()> {
+        let each = async |message: Message| {
+            let subject = message.subject.clone();
+            if let Err(error) = self.relay.serve_edge(message).await {
+                self.reject(&subject, error);
+            }
+        };
+        let messages = self.client.subscribe("menshen.ask.*.*").await?;
+        messages.for_each_concurrent(MAX_QUERIES, each).await;
         bail!("the subscription ended")
     }
 
@@ -126,7 +141,26 @@ impl CentreTasks<'_> {
     ) -> Result<RpcResponse> {
         let store = &self.centre.services.store;
         match request {
-            _ if node.revoked => Ok(RpcResponse::Revoked),
+            _ if node.revoked => {
+                self.relay.links.borrow_mut().remove(&node.serial);
+                Ok(RpcResponse::Revoked)
+            }
+            RpcRequest::ApiKeys => {
+                let file = self.centre.services.keys.table().file.clone();
+                Ok(RpcResponse::Text(
+                    file.context("the centre has no API keys")?.0,
+                ))
+            }
+            RpcRequest::Spending(first_serial, lines) => {
+                let (telemetry, source) = (
+                    self.centre.services.telemetry.clone(),
+                    super::usage_source(&node, first_serial),
+                );
+                let others = tokio::task::spawn_blocking(move || {
+                    telemetry.exchange_spending(source, &lines)
+                });
+                Ok(RpcResponse::Spending(others.await??))
+            }
             RpcRequest::Ping(ping) => Ok(RpcResponse::Pong(
                 self.handle_ping(node, campus, *ping).await?.into(),
             )),
@@ -197,7 +231,22 @@ impl CentreTasks<'_> {
             .for_each(|tally| registry.record_checksum(&campus.id, *tally, at));
         let (behind, wants_inventory) =
             registry.record_ping(&node, ping, tally.filter(|_| !has_unsent), at);
+        let relay_key = node.public_key.map(|it| centre.keys.relay_key(&it));
+        let link = relay_key
+            .and_then(|key| RelayLink::new(&self.client, (&campus.id, node.serial), key, true));
+        self.relay
+            .links
+            .borrow_mut()
+            .extend(link.map(|it| (node.serial, it)));
         Ok(Pong {
+            api_keys: centre
+                .services
+                .keys
+                .table()
+                .file
+                .as_ref()
+                .map(|(_, hash)| *hash),
+            relay_key,
             key: campus.key,
             faces: campus.faces,
             embedder: plan.active,

@@ -34,6 +34,11 @@ impl EdgeTasks<'_> {
         tokio::join!(
             self.on_each_pong("take the centre's sites", Self::apply_sites),
             self.on_each_pong("purge", Self::purge),
+            self.on_each_pong("take the centre's API keys", Self::apply_api_keys),
+            self.on_each_pong(
+                "share what the API keys have spent",
+                Self::exchange_spending
+            ),
             self.on_each_pong("answer an ACME challenge", Self::serve_challenges),
             self.on_each_pong("get the centre's embedder", Self::set_target_embedder),
             self.on_each_pong("tell the centre what this edge holds", Self::send_inventory),

@@ -1,8 +1,10 @@
 //! The edge role: replicates its campus from the centre and makes decisions locally.
 
+mod api_keys;
 mod commands;
 mod heartbeat;
 mod joining;
+mod relay;
 mod replication;
 mod rpc;
 mod uploads;
@@ -60,6 +62,7 @@ impl Edge {
         (search_sender, search_requests): (RemoteSearchClient, mpsc::Receiver<RemoteSearchCall>),
     ) -> Result<Self> {
         let join_state = JoinState::load(&settings, &services).await?;
+        (join_state.identity.iter()).for_each(|it| services.relay.set_node(it.serial));
         let replica = services.store.read(Db::replica_state).await?;
         search_sender.set_enabled(replica.as_ref().is_some_and(|it| it.faces == Faces::Centre));
         services.has_synced.store(
@@ -132,20 +135,23 @@ impl Edge {
     }
 
     pub(super) async fn run(&self, handles: ProxyHandles) {
+        let link = relay::SharedLink::default();
         tokio::join!(
-            self.follow_centre(handles),
+            self.follow_centre(handles, &link),
+            self.forward_queries(&link),
             self.forward_remote_searches(),
             heartbeat::update_gauges(&self.services)
         );
     }
 
-    async fn follow_centre(&self, handles: ProxyHandles) {
+    async fn follow_centre(&self, handles: ProxyHandles, link: &relay::SharedLink) {
         let inbox = bus::inbox(&self.join_state.campus);
         let client = retry_forever("reach NATS", async || {
             bus::connect(&self.settings, &inbox).await
         })
         .await;
         let identity = retry_forever("join the fleet", async || self.join(&client).await).await;
+        self.services.relay.set_node(identity.serial);
         self.is_revoked.store(identity.revoked, Ordering::Relaxed);
         let rpc = retry_forever("use the centre's key", async || {
             RpcClient::new(&client, &self.keys, &identity)
@@ -170,6 +176,7 @@ impl Edge {
             .await;
             tokio::select! {
                 () = tasks.run_heartbeat() => {}
+                () = retry_forever("relay streams", async || tasks.relay_streams(&client, link).await) => {}
                 _ = async { tokio::join!(tasks.replicate(), tasks.upload(), tasks.run_commands()) } => {}
             }
         }
@@ -177,6 +184,10 @@ impl Edge {
         tracing::error!(
             "the centre has revoked this edge, so it removes its people, gates and tokens"
         );
+        retry_forever("remove the API keys", async || {
+            self.services.keys.replace(None)
+        })
+        .await;
         retry_forever("remove the campus's data", async || tasks.wipe().await).await;
     }
 

@@ -84,10 +84,12 @@ impl ForwardAuthenticator {
             .and_then(|it| head.headers.get(it));
         let name = name.and_then(|name| str::from_utf8(name.as_bytes()).ok());
         let name = name.map(|name| &name[..name.floor_char_boundary(MAX_NAME)]);
-        Ok(AuthResult::Allow(
-            name.filter(|name| !name.is_empty()).map(Into::into),
-            None,
-        ))
+        let name = name.filter(|name| !name.is_empty());
+        Ok(AuthResult::Allow(name.map(|name| super::Identity {
+            name: name.into(),
+            revocation: None,
+            managed: None,
+        })))
     }
 
     /// A GET with the original headers, except for body, range and conditional headers.

@@ -1,24 +1,21 @@
 //! Authenticates a request by API key or `forward_auth`, and limits its body's size.
 
+mod api_keys;
 mod body;
 mod forward;
+mod managed;
 mod revocation;
 
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
-use menshen_exchange::headers::names::AUTHORIZATION;
-use menshen_exchange::headers::{Name, bearer_token};
-use menshen_exchange::{Caller, Failure, Headers, Request, Response};
-use proxy_config::{ApiKey, KEY_NAME_HEADER};
+use menshen_exchange::{Caller, Failure, Request, Response};
+use menshen_keys::ActiveKey;
 
+pub use self::api_keys::{ApiKeys, Identity};
 pub use self::body::limit_body;
 pub use self::forward::ForwardAuthenticator;
-use self::revocation::REVOKED;
-pub use self::revocation::{RevocationToken, Revocations, ValidKeys};
-
-const API_KEY: Name = Name::from_static("x-api-key");
+pub use self::managed::{ManagedKeys, ManagedRoute};
+pub use self::revocation::{MANAGED_KEYS, RevocationToken, Revocations, ValidKeys};
 
 pub enum Authenticator {
     ApiKeys(ApiKeys),
@@ -26,9 +23,27 @@ pub enum Authenticator {
 }
 
 pub enum AuthResult {
-    /// With the caller's name, if it is known.
-    Allow(Option<Rc<str>>, Option<RevocationToken>),
+    /// With the caller, if it is known.
+    Allow(Option<Identity>),
     Deny(Response),
+}
+
+/// A request extension on routes with `llm`, `retry_on` or `resume`: the caller's [`Identity`].
+#[derive(Clone)]
+pub struct Principal {
+    pub name: Arc<str>,
+    pub revocation: Option<RevocationToken>,
+    pub managed: Option<Arc<ActiveKey>>,
+}
+
+impl From<&Identity> for Principal {
+    fn from(identity: &Identity) -> Self {
+        Self {
+            name: (*identity.name).into(),
+            revocation: identity.revocation.clone(),
+            managed: identity.managed.clone(),
+        }
+    }
 }
 
 impl Authenticator {
@@ -39,55 +54,8 @@ impl Authenticator {
         caller: &Caller,
     ) -> Result<AuthResult, Failure> {
         match self {
-            Self::ApiKeys(keys) => {
-                let (name, revocation) = keys.check(request.headers_mut())?;
-                Ok(AuthResult::Allow(Some(name), Some(revocation)))
-            }
+            Self::ApiKeys(keys) => Ok(AuthResult::Allow(Some(keys.check(request.headers_mut())?))),
             Self::Forward(forward) => forward.check(request, caller).await,
         }
-    }
-}
-
-pub struct ApiKeys(HashMap<[u8; 32], (Rc<str>, RevocationToken)>);
-
-impl ApiKeys {
-    pub fn new(keys: &[ApiKey], mut revocation: impl FnMut(&ApiKey) -> RevocationToken) -> Self {
-        Self(
-            keys.iter()
-                .map(|key| (key.sha256, (key.name[..].into(), revocation(key))))
-                .collect(),
-        )
-    }
-
-    /// Replaces the key with its name in the headers. Only hashes are compared, so timing reveals
-    /// nothing about a key.
-    pub fn check(&self, headers: &mut Headers) -> Result<(Rc<str>, RevocationToken), Failure> {
-        if self.0.is_empty() {
-            return Err(Failure::InvalidApiKey("this route admits nobody"));
-        }
-        let bearer = headers
-            .get(AUTHORIZATION)
-            .and_then(|it| bearer_token(it.as_bytes()));
-        let key = match (headers.get(API_KEY), bearer) {
-            (Some(key), _) => key.as_bytes(),
-            (None, Some(key)) => key.as_bytes(),
-            (None, None) => {
-                let how = "send an API key, as \"Authorization: Bearer KEY\" or \"X-API-Key: KEY\"";
-                return Err(Failure::InvalidApiKey(how));
-            }
-        };
-        let name = self.0.get(digest(&SHA256, key).as_ref());
-        let (name, revocation) =
-            name.ok_or(Failure::InvalidApiKey("this API key is not valid here"))?;
-        if revocation.is_revoked() {
-            return Err(REVOKED);
-        }
-        // Some clients send the key in both headers. Any other bearer token is for the origin.
-        if bearer.is_some_and(|it| self.0.contains_key(digest(&SHA256, it.as_bytes()).as_ref())) {
-            headers.remove(AUTHORIZATION);
-        }
-        headers.remove(API_KEY);
-        headers.append(&KEY_NAME_HEADER, &**name);
-        Ok((name.clone(), revocation.clone()))
     }
 }

@@ -7,11 +7,13 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use menshen_exchange::{Body, Failure, Response};
-use proxy_config::{ApiKey, Auth, Config, Route, Site};
+use proxy_config::{Auth, Config, Route, Site};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 pub const REVOKED: Failure = Failure::InvalidApiKey("this API key has been revoked");
+/// Stands for all managed keys among a route's hashes.
+pub const MANAGED_KEYS: [u8; 32] = [0; 32];
 
 /// The hashes of a config's keys, by route. After an upgrade, draining processes receive it too.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,10 +24,11 @@ impl ValidKeys {
         let routes = (config.sites.iter())
             .flat_map(|site| site.routes.iter().map(move |route| (site, route)));
         let keyed = routes.filter_map(|(site, route)| match &route.auth {
-            Some(Auth::Keys(keys)) => Some((
-                name(site, route),
-                keys.iter().map(|key| hex::encode(key.sha256)).collect(),
-            )),
+            Some(Auth::Keys { listed, managed }) => {
+                let hashes = listed.iter().map(|key| key.sha256);
+                let hashes = hashes.chain(managed.then_some(MANAGED_KEYS));
+                Some((name(site, route), hashes.map(hex::encode).collect()))
+            }
             _ => None,
         });
         Self(keyed.collect())
@@ -47,10 +50,10 @@ pub struct Revocations {
 }
 
 impl Revocations {
-    pub fn token_for(&mut self, site: &Site, route: &Route, key: &ApiKey) -> RevocationToken {
+    pub fn token_for(&mut self, site: &Site, route: &Route, hash: [u8; 32]) -> RevocationToken {
         let route = name(site, route);
         self.routes.insert(route.clone());
-        let entry = self.current.entry((route, hex::encode(key.sha256)));
+        let entry = self.current.entry((route, hex::encode(hash)));
         entry.or_default().clone()
     }
 
@@ -82,7 +85,12 @@ impl Revocations {
 pub struct RevocationToken(CancellationToken);
 
 impl RevocationToken {
-    fn cancel_unless(&self, is_valid: bool) -> bool {
+    /// A token that is revoked with this one, or alone.
+    pub(super) fn child(&self) -> Self {
+        Self(self.0.child_token())
+    }
+
+    pub(super) fn cancel_unless(&self, is_valid: bool) -> bool {
         if !is_valid {
             self.0.cancel();
         }

@@ -104,6 +104,8 @@ async fn serve_stream(
     let mut caller = Caller::new(peer, listener.tls.is_some());
     (caller.connection, caller.websocket) = (Some(connection_info.clone()), incoming.is_websocket);
     if let Err(SendError::Cancelled) = listener.respond(request, &caller, &mut responder).await {
+        // A lost connection drops this future instead.
+        caller.context.on_reset();
         open.count_cancel(&caller.context);
     }
 }

@@ -154,6 +154,8 @@ impl Shared {
             .respond(&mut request, &caller, &mut incoming.send)
             .await
         {
+            // A lost connection drops this future instead.
+            caller.context.on_reset();
             open.count_cancel(&caller.context);
         }
     }

@@ -347,6 +347,9 @@ impl RequestMeter {
         {
             record.details.get_or_insert_default().connection = connection.sample(now);
         }
+        if let Some(generation) = self.context.generation() {
+            record.details.get_or_insert_default().generation = Some(generation);
+        }
         record.cache = self.context.cache.get();
         self.meter.records.borrow_mut().send(record);
     }

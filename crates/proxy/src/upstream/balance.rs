@@ -1,10 +1,11 @@
 //! Picks one of a route's origins for a request. No I/O.
 
 use std::cell::Cell;
+use std::hash::Hasher;
 
 use menshen_exchange::headers::names::COOKIE;
 use menshen_exchange::{Caller, RequestHead};
-use proxy_config::{Balance, HashOn};
+use proxy_config::{Balance, HashOn, Origin, Upstream};
 use smallvec::SmallVec;
 
 use super::endpoint_health::Availability;
@@ -85,10 +86,39 @@ pub fn hash_key(balance: &Balance, head: &RequestHead, caller: &Caller) -> Optio
     })
 }
 
+/// A hash of each origin's URL. One that is listed again gets another.
+pub fn seeds(settings: &Upstream) -> Vec<u64> {
+    let seed = |(index, origin): (usize, &Origin)| {
+        let earlier = settings.origins().take(index).filter(|it| *it == origin);
+        hash(origin.to_string().as_bytes()) ^ earlier.count() as u64
+    };
+    settings.origins().enumerate().map(seed).collect()
+}
+
 /// FNV-1a. Every node and every release must send a key to the same origin, so it has no secret.
+pub struct StableHasher(u64);
+
+impl Default for StableHasher {
+    fn default() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+}
+
+impl Hasher for StableHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+        self.0 = bytes.iter().fold(self.0, step);
+    }
+
+    fn finish(&self) -> u64 {
+        mix(self.0)
+    }
+}
+
 pub fn hash(bytes: &[u8]) -> u64 {
-    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
-    mix(bytes.iter().fold(0xcbf2_9ce4_8422_2325, step))
+    let mut hasher = StableHasher::default();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 /// SplitMix64's finaliser.

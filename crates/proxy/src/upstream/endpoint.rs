@@ -15,12 +15,11 @@ use super::dial::Connector;
 use super::endpoint_health::EndpointHealth;
 use super::monitor::PathState;
 use super::pool::Pool;
-use super::{Route, Target, balance};
+use super::{Route, Target};
 
 pub struct Endpoint {
     pub target: Arc<Target>,
     pub authority: Option<HeaderValue>,
-    pub seed: u64,
     pub health: RefCell<EndpointHealth>,
     pub credit: Cell<f64>,
     pub in_flight: Cell<usize>,
@@ -78,7 +77,6 @@ impl Endpoint {
             Self {
                 target: target.clone(),
                 authority: origin.authority().try_into().ok(),
-                seed: balance::hash(origin.to_string().as_bytes()),
                 health: RefCell::default(),
                 credit: Cell::default(),
                 in_flight: Cell::default(),

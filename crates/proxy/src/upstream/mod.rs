@@ -2,6 +2,7 @@
 
 mod balance;
 mod connection_limit;
+mod cooldowns;
 mod dial;
 mod endpoint;
 mod endpoint_health;
@@ -26,7 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 
-use http::{HeaderValue, StatusCode, Version};
+use http::{HeaderValue, StatusCode, Uri, Version};
 use menshen_exchange::headers::names::{CONTENT_LENGTH, EARLY_DATA, HOST};
 use menshen_exchange::headers::{
     GrpcKind, apply_edits, expects_continue, is_connection_auth, remove_hop_by_hop,
@@ -36,11 +37,13 @@ use menshen_exchange::{
 };
 use menshen_metrics::{BREAKER_OPENED, Counter, Metrics};
 use menshen_runtime::log::Throttle;
-use proxy_config::{Limits, OriginHost};
+use proxy_config::{Balance, HashOn, Limits, OriginHost};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use self::balance::Candidate;
+pub use self::balance::{StableHasher, hash};
+pub use self::cooldowns::Cooldowns;
 use self::dial::RequiredProtocol;
 use self::endpoint::{ActiveRequest, Endpoint, Endpoints};
 use self::endpoint_health::Availability;
@@ -50,6 +53,7 @@ pub use self::registry::{Target, UpstreamRegistry, auth_upstream_name, upstream_
 use self::retry::{FailedAttempt, FailureCause, RetryBudget, RetryCounters, RetryTarget};
 use self::timeouts::{Deadline, ResponseTimer, SpareTimers};
 use self::upload::Upload;
+use crate::route::{escape_path, replace_prefix};
 
 /// One route's origins on one worker.
 pub struct Upstream {
@@ -57,10 +61,21 @@ pub struct Upstream {
     endpoints: Vec<Rc<Endpoint>>,
     /// One counter per endpoint. Empty if the route has no use for a breaker.
     breaker_opened: Vec<Counter>,
+    /// For hashing, one per endpoint.
+    seeds: Vec<u64>,
     host: Option<HeaderValue>,
-    /// Whether some origin has `request_headers` of its own.
+    /// Whether some origin has `request_headers` or a `rewrite` of its own.
     has_edits: bool,
+    /// What an origin's own `rewrite` replaces, escaped.
+    prefix: String,
     budget: RetryBudget,
+}
+
+/// A request extension that names the origin to try first, and has a bit for each that may follow.
+#[derive(Clone, Copy)]
+pub struct OriginChoice {
+    pub first: usize,
+    pub allowed: u64,
 }
 
 /// What a route's requests and responses share.
@@ -103,6 +118,7 @@ impl Upstreams {
         &mut self,
         registry: &UpstreamRegistry,
         name: String,
+        path: &str,
         settings: &proxy_config::Upstream,
     ) -> Upstream {
         let endpoint = |target| self.endpoints.get_or_create(target, self.limits.keep_alive);
@@ -120,7 +136,10 @@ impl Upstreams {
             timers: self.timers.clone(),
             name,
         };
-        let built = Upstream::new(route, endpoints, breaker_opened, self.retries.clone());
+        let built = Upstream {
+            prefix: escape_path(settings.rewrite.as_deref().unwrap_or(path)),
+            ..Upstream::new(route, endpoints, breaker_opened, self.retries.clone())
+        };
         let first = built
             .endpoints
             .iter()
@@ -163,8 +182,8 @@ struct OriginRequest<'a> {
     upload: Upload,
     deadline: Option<Deadline>,
     is_connection_auth: bool,
-    /// The headers before per-origin edits, on a route that has such edits.
-    base_headers: Option<Headers>,
+    /// The headers and the target before per-origin edits, on a route that has such edits.
+    unedited: Option<Box<(Headers, Uri)>>,
     caller: &'a Caller,
 }
 
@@ -211,7 +230,10 @@ impl Upstream {
                 OriginHost::Named(host) => host.as_str().try_into().ok(),
                 _ => None,
             },
-            has_edits: (route.settings.members.iter()).any(|it| !it.request_headers.is_empty()),
+            has_edits: (route.settings.members.iter())
+                .any(|it| !it.request_headers.is_empty() || it.rewrite.is_some()),
+            prefix: String::new(),
+            seeds: balance::seeds(&route.settings),
             budget: RetryBudget::new(&route.settings, retries),
             route: Rc::new(route),
             endpoints,
@@ -229,6 +251,8 @@ impl Upstream {
         settings
             .members
             .retain(|it| it.origin == target.network_path.key.origin);
+        // The check's path is sent as it is written.
+        settings.members.iter_mut().for_each(|it| it.rewrite = None);
         let endpoints = vec![Endpoint::new(target, limits.keep_alive)];
         let route = Route {
             settings,
@@ -257,7 +281,7 @@ impl Upstream {
             upload: Upload::new(body, held, &self.route.limits),
             deadline: Deadline::from_headers(&head.headers),
             is_connection_auth: is_connection_auth(&head.headers),
-            base_headers: self.has_edits.then(|| head.headers.clone()),
+            unedited: (self.has_edits).then(|| (head.headers.clone(), head.uri.clone()).into()),
             head,
             caller,
         };
@@ -267,12 +291,14 @@ impl Upstream {
         );
         // A bit for each origin that has been tried.
         let (mut tried, mut fresh) = (0u64, false);
-        let mut index = (self.pinned_endpoint(&request))
-            .or_else(|| self.choose(&request, tried))
+        let choose =
+            |request: &OriginRequest<'_>, tried| self.choose(&request.head, caller, tried, None);
+        let mut index = (self.pinned_endpoint(&request, &mut tried))
+            .or_else(|| choose(&request, tried))
             .ok_or(Failure::OriginsDown)?;
         loop {
             tried |= 1 << index;
-            let (active, began) = self.begin_attempt(index, &mut request);
+            let (active, began) = self.begin_attempt(index, &mut request)?;
             let FailedAttempt { failure, cause } =
                 match Self::attempt(&active, &request, &mut wait, fresh).await {
                     Ok((mut response, lease)) => {
@@ -285,11 +311,7 @@ impl Upstream {
                                 origins,
                             );
                         }
-                        self.record_outcome(
-                            index,
-                            began,
-                            !matches!(response.status().as_u16(), 502..=504),
-                        );
+                        self.record_outcome(index, began, !self.is_fault(response.status()));
                         return Ok(response_body::wrap(response, request, lease, active));
                     }
                     Err(failed) => failed,
@@ -310,10 +332,8 @@ impl Upstream {
             if is_origin_fault {
                 self.record_outcome(index, began, false);
             }
-            let (another, idempotent) = (
-                self.choose(&request, tried),
-                request.head.method.is_idempotent(),
-            );
+            let (another, idempotent) =
+                (choose(&request, tried), request.head.method.is_idempotent());
             let retry = (!is_local_fault && request.upload.can_rewind()).then(|| {
                 self.budget
                     .retry(&mut spent, cause, idempotent, another.is_some())
@@ -331,8 +351,36 @@ impl Upstream {
         }
     }
 
+    /// A 429 is none, since it may be about one caller or one model.
+    fn is_fault(&self, status: StatusCode) -> bool {
+        status.is_server_error()
+            && (matches!(status.as_u16(), 502..=504)
+                || self.route.settings.failover.statuses.contains(&status))
+    }
+
+    pub fn settings(&self) -> &proxy_config::Upstream {
+        &self.route.settings
+    }
+
+    /// Logs that a request has moved on from this origin.
+    pub fn log_failover(&self, index: usize, cause: &str, caller: &Caller) {
+        if self.route.log.as_ref().is_some_and(Throttle::allows) {
+            let (route, origin) = (&self.route.name, &self.settings().members[index].origin);
+            let trace_id = caller.context.trace_id();
+            tracing::warn!(route, %origin, %trace_id, "trying another origin: {cause}");
+        }
+    }
+
+    pub fn cooldowns(&self, index: usize) -> &Cooldowns {
+        &self.endpoints[index].target.cooldowns
+    }
+
     /// The endpoint that an extension or connection-based authentication requires, if any.
-    fn pinned_endpoint(&self, request: &OriginRequest<'_>) -> Option<usize> {
+    fn pinned_endpoint(&self, request: &OriginRequest<'_>, excluded: &mut u64) -> Option<usize> {
+        if let Some(OriginChoice { first, allowed }) = request.head.extensions.get() {
+            *excluded = !allowed;
+            return Some(*first);
+        }
         match request.head.extensions.get() {
             Some(PinnedOrigin(index)) => Some(*index).filter(|index| *index < self.endpoints.len()),
             None if request.caller.has_connection_auth() => (self.endpoints.iter())
@@ -341,9 +389,18 @@ impl Upstream {
         }
     }
 
-    fn choose(&self, request: &OriginRequest<'_>, tried: u64) -> Option<usize> {
+    /// `tried` has a bit for each origin to leave out. Requests with the same `affinity` go to the
+    /// same origin, whatever the route's `balance`.
+    #[inline]
+    pub fn choose(
+        &self,
+        head: &RequestHead,
+        caller: &Caller,
+        tried: u64,
+        affinity: Option<u64>,
+    ) -> Option<usize> {
         if self.breaker_opened.is_empty() {
-            return (tried == 0 && !self.endpoints.is_empty()).then_some(0);
+            return (tried & 1 == 0 && !self.endpoints.is_empty()).then_some(0);
         }
         let (settings, now) = (&self.route.settings, Instant::now());
         let all = self.endpoints.iter().zip(&settings.members).enumerate();
@@ -359,7 +416,7 @@ impl Upstream {
                 is_full: endpoint.pool.borrow().is_full(settings),
                 in_flight: endpoint.in_flight.get(),
                 latency: health.latency(now),
-                seed: endpoint.seed,
+                seed: self.seeds[index],
                 credit: &endpoint.credit,
             }
         });
@@ -367,7 +424,10 @@ impl Upstream {
             !settings.breaker.fail_fast || matches!(it.availability, Availability::Ready(_))
         };
         let candidates = SmallVec::<[_; 8]>::from_iter(candidates.filter(may_try));
-        let key = balance::hash_key(&settings.balance, &request.head, request.caller);
+        if affinity.is_some() {
+            return balance::choose(&Balance::Hash(HashOn::Path), &candidates, affinity);
+        }
+        let key = balance::hash_key(&settings.balance, head, caller);
         balance::choose(&settings.balance, &candidates, key)
     }
 
@@ -376,14 +436,17 @@ impl Upstream {
         &self,
         index: usize,
         request: &mut OriginRequest<'_>,
-    ) -> (ActiveRequest, Option<Instant>) {
+    ) -> Result<(ActiveRequest, Option<Instant>), Failure> {
         let (endpoint, settings) = (&self.endpoints[index], &self.route.settings);
-        if let Some(common) = &request.base_headers {
-            request.head.headers.clone_from(common);
-            apply_edits(
-                &mut request.head.headers,
-                &settings.members[index].request_headers,
-            );
+        if let Some((headers, uri)) = request.unedited.as_deref() {
+            let member = &settings.members[index];
+            request.head.headers.clone_from(headers);
+            apply_edits(&mut request.head.headers, &member.request_headers);
+            request.head.uri = match &member.rewrite {
+                Some(to) => (replace_prefix(uri, &self.prefix, &escape_path(to))?.parse())
+                    .map_err(|_| Failure::Malformed("the path is too long"))?,
+                None => uri.clone(),
+            };
         }
         let host = match settings.host {
             OriginHost::Origin => &endpoint.authority,
@@ -399,7 +462,7 @@ impl Upstream {
                 .borrow_mut()
                 .on_request(&settings.breaker, now);
         }
-        (ActiveRequest::begin(endpoint, &self.route), began)
+        Ok((ActiveRequest::begin(endpoint, &self.route), began))
     }
 
     fn record_outcome(&self, index: usize, began: Option<Instant>, succeeded: bool) {

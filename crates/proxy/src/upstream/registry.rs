@@ -15,6 +15,7 @@ use proxy_config::{
 };
 use rustls::ClientConfig;
 
+use super::Cooldowns;
 use super::monitor::{HealthChecker, NetworkPath, NetworkPathKey, TaskGuard, UpstreamMonitor};
 
 /// One origin of one route.
@@ -26,6 +27,7 @@ pub struct Target {
     pub tls: Option<[Arc<ClientConfig>; 2]>,
     /// True without a health check.
     pub healthy: AtomicBool,
+    pub cooldowns: Cooldowns,
 }
 
 /// Every setting that a connection depends on.
@@ -186,6 +188,7 @@ impl UpstreamRegistry {
                     alpn_protocols(key.protocol).map(|offer| client(&roots, offer))
                 }),
                 healthy: true.into(),
+                cooldowns: Cooldowns::default(),
             })
         });
         self.targets.insert(key, target.clone());

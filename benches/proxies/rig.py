@@ -24,6 +24,7 @@ from harness import (
     EVENT_ORIGIN_PORT,
     NODE_PORT,
     ROOT,
+    START_SECONDS,
     STATIC_ORIGIN_PORT,
     Node,
     binary,
@@ -72,7 +73,7 @@ class Server:
 
 @cache
 def program(bench: str) -> str:
-    """Builds one of the Rust programs in benches/, unless BARE, CLIENT or IDLE names a built one."""
+    """Builds one of the Rust programs in benches/, unless a variable such as BARE names a built one."""
     if built := os.environ.get(bench.upper()):
         require(built)
         return built
@@ -109,6 +110,14 @@ def isolate() -> None:
     raise_file_limit()
 
 
+def wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit(f"a server was not ready in {START_SECONDS} s")
+        time.sleep(0.05)
+
+
 @contextmanager
 def peer(name: str, port: int, command: list[str], folder: Path) -> Iterator[Server]:
     def is_listening() -> bool:
@@ -118,13 +127,11 @@ def peer(name: str, port: int, command: list[str], folder: Path) -> Iterator[Ser
     if is_listening():
         sys.exit(f"{name} needs port {port}, which is in use")
     log = folder / f"{name}.log"
-    with log.open("wb") as stderr, subprocess.Popen(command, cwd=folder, stderr=stderr) as process:
+    with log.open("wb") as stderr, subprocess.Popen(command, cwd=folder, stdout=stderr, stderr=stderr) as process:
         try:
-            deadline = time.monotonic() + 10
-            while not is_listening():
-                if process.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"{name} did not start (is it built with HTTP/3?):\n{log.read_text()}")
-                time.sleep(0.05)
+            wait_until(lambda: is_listening() or process.poll() is not None)
+            if process.poll() is not None:
+                sys.exit(f"{name} did not start (is it built with HTTP/3?):\n{log.read_text()}")
             yield Server(name, port, process.pid)
         finally:
             process.terminate()

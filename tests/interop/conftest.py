@@ -95,7 +95,7 @@ def serve_text(tmp_path):
         command = [BINARY, "serve", "--json", "--config", config, "--admin", "127.0.0.1:0"]
         processes.append(subprocess.Popen(command, stdout=subprocess.PIPE))
         banner = json.loads(processes[-1].stdout.readline())
-        return SimpleNamespace(address=banner["listeners"][0]["address"], ca=Path(banner["ca"]))
+        return SimpleNamespace(address=banner["listeners"][0]["address"], admin=banner["admin"], ca=Path(banner["ca"]))
 
     yield start
     for process in processes:

@@ -51,7 +51,11 @@ class Events(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        self.wfile.write(b"data: 1\n\n")
+        self.wfile.write(b'data: {"choices": [{"delta": {"content": "a few more words"}}]}\n\n')
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        self.do_GET()
 
     def log_message(self, *_):
         pass
@@ -103,7 +107,15 @@ def test_every_panel_and_alert_finds_its_series_on_a_real_node(start, spawn, tmp
     require_test_data()
     node = start(
         top='uplink = [{ name = "wire", source = "127.0.0.1" }]',
-        routes='uplinks = ["wire"]\nhealth_check = "/"\n[[site.route]]\npath = "/v1/"\nservice = "gates"',
+        routes="""
+            uplinks = ["wire"]
+            health_check = "/"
+            llm = true
+            resume = "1s"
+            [[site.route]]
+            path = "/v1/"
+            service = "gates"
+        """,
     )
     owner = f"Bearer {(tmp_path / 'data/admin.token').read_text().strip()}"
     gate = json.loads(fetch(f"http://{node.admin}/v1/gates", b'{"id": "a"}', Authorization=owner))
@@ -132,6 +144,7 @@ def test_every_panel_and_alert_finds_its_series_on_a_real_node(start, spawn, tmp
 
     def all_have_data():
         fetch(f"{node.url}/events")
+        fetch(f"{node.url}/chat/completions", b'{"model": "m", "stream": true}')
         fetch(f"{node.url}/v1/recognize", photo, **as_gate)
         for query in queries:
             answer = json.loads(fetch(f"http://{address}/api/v1/query?query={urllib.parse.quote(query)}"))

@@ -308,3 +308,20 @@ async fn no_prompt_or_answer_reaches_the_disk_or_the_log() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_client_that_has_every_event_is_told_so_whatever_followed_the_last() {
+    let (mut origin, node) = resuming("1h").await;
+    for tail in ["", ": goodbye\n\n", "data: unfinis"] {
+        let response = node.h2().start_get("/feed");
+        let feed = origin.next().await.stream(SSE);
+        feed.send(format!("data: last\n\n{tail}")).await;
+        drop(feed);
+        let mut events = Events::new(soon(response).await);
+        assert_eq!(events.rest().await, ["last"]);
+
+        let again = node.h2().with_header("last-event-id", &events.last_id);
+
+        assert_eq!(again.get("/feed").await.status, 204);
+    }
+}

@@ -20,7 +20,7 @@ struct Writer {
     length: u64,
     origin_id: Vec<u8>,
     has_fields: bool,
-    has_written_id: bool,
+    last_event_end: u64,
 }
 
 impl Framer {
@@ -32,9 +32,13 @@ impl Framer {
                 length: 0,
                 origin_id: Vec::new(),
                 has_fields: false,
-                has_written_id: false,
+                last_event_end: 0,
             },
         }
+    }
+
+    pub fn last_event_end(&self) -> u64 {
+        self.writer.last_event_end
     }
 
     /// Replaces the content of `out`.
@@ -68,7 +72,7 @@ impl Writer {
             Token::Blank if std::mem::take(&mut self.has_fields) => self.end_event(out),
             // Once they have seen an id, OpenAI's and Anthropic's SDKs take any empty line for an
             // event, and fail on its lack of JSON. So comments go without theirs.
-            Token::Blank if self.has_written_id => {}
+            Token::Blank if self.last_event_end > 0 => {}
             _ => {
                 self.has_fields |= matches!(token, Token::Name(Field::Data | Field::Event, _));
                 out.extend_from_slice(token.text());
@@ -87,7 +91,7 @@ impl Writer {
         let offset = with_digits_of(with_digits_of(others));
         out.extend_from_slice(itoa::Buffer::new().format(offset).as_bytes());
         rest.iter().for_each(|part| out.extend_from_slice(part));
-        self.has_written_id = true;
+        self.last_event_end = offset;
     }
 }
 

@@ -61,6 +61,8 @@ struct State {
     log: Log,
     memory: Reservation,
     end: Option<End>,
+    /// Set with `end`. Only comments or an unfinished event lie beyond it.
+    last_event_end: u64,
     is_removed: bool,
     /// The furthest that any reader has read.
     delivered: u64,
@@ -120,6 +122,7 @@ impl Recording {
             log: Log::default(),
             memory: all.relay.memory.reservation(terms.owner),
             end: None,
+            last_event_end: 0,
             is_removed: false,
             delivered: 0,
             epoch: 0,
@@ -251,6 +254,7 @@ impl Recording {
         }
         let mut state = self.state.borrow_mut();
         state.end = Some(end);
+        state.last_event_end = framer.map_or(state.log.end(), |it| it.last_event_end());
         state.wake_readers();
         drop(state);
         self.make_room();
@@ -398,7 +402,7 @@ impl Recording {
             epoch: state.epoch,
             trace_id: self.terms.context.trace_id().to_string(),
             generation: self.terms.context.generation(),
-            end: state.end.clone().filter(|_| from == state.log.end()),
+            end: state.end.clone().filter(|_| from >= state.last_event_end),
         };
         // A client that had everything has lost nothing.
         state.was_resumed |= opened.end.is_none();

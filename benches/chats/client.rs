@@ -75,11 +75,17 @@ impl Client {
 
     pub async fn ask(&mut self, number: usize) {
         let outage = self.run.ledger.borrow().questions[number].outage;
-        let mut progress = Progress { number, outage, ..Progress::default() };
+        let mut progress = Progress {
+            number,
+            outage,
+            ..Progress::default()
+        };
         let (mut retries, mut _unread) = (0..RETRIES, None);
         loop {
             match self.attempt(&mut progress).await {
-                Ok(End::Done) => break self.run.ledger.borrow_mut().questions[number].is_answered = true,
+                Ok(End::Done) => {
+                    break self.run.ledger.borrow_mut().questions[number].is_answered = true;
+                }
                 Ok(End::Lost(outage, body)) => {
                     let lost = (self.connection.take(), body);
                     _unread = Some(lost).filter(|_| outage.is_silent);
@@ -87,7 +93,11 @@ impl Client {
                 }
                 Err(error) => {
                     self.connection = None;
-                    self.run.ledger.borrow_mut().errors.push(format!("{error:#}"));
+                    self.run
+                        .ledger
+                        .borrow_mut()
+                        .errors
+                        .push(format!("{error:#}"));
                     if retries.next().is_none() {
                         break;
                     }
@@ -107,7 +117,14 @@ impl Client {
         plain.set_nodelay(true)?;
         let sender = match PROVIDER_PORTS.contains(&self.run.args.port) {
             true => handshake(plain).await?,
-            false => handshake(self.tls.connect(ServerName::try_from("localhost")?, plain).await?).await?,
+            false => {
+                handshake(
+                    self.tls
+                        .connect(ServerName::try_from("localhost")?, plain)
+                        .await?,
+                )
+                .await?
+            }
         };
         Ok(self.connection.insert(sender))
     }
@@ -117,7 +134,8 @@ impl Client {
             { "role": "system", "content": "Answer briefly, and say when you do not know. ".repeat(40) },
             { "role": "user", "content": progress.number.to_string() },
         ]);
-        let prompt = json!({ "model": "gpt-4o", "stream": true, "max_tokens": 1000, "messages": messages });
+        let prompt =
+            json!({ "model": "gpt-4o", "stream": true, "max_tokens": 1000, "messages": messages });
         let mut request = Request::post("/v1/chat/completions")
             .header(HOST, "localhost")
             .header(AUTHORIZATION, &self.credential)
@@ -143,7 +161,10 @@ impl Client {
                 }
                 is_done |= self.read_event(&unread[..lines_read], progress)?;
                 unread.drain(..std::mem::take(&mut lines_read));
-                if let Some(outage) = progress.outage.take_if(|it| it.after_tokens == progress.next_token) {
+                if let Some(outage) = progress
+                    .outage
+                    .take_if(|it| it.after_tokens == progress.next_token)
+                {
                     return Ok(End::Lost(outage, body));
                 }
             }
@@ -161,13 +182,20 @@ impl Client {
             id.clone_into(progress.last_id.get_or_insert_default());
         }
         let ledger = &mut *self.run.ledger.borrow_mut();
-        let (question, is_done) = (&mut ledger.questions[progress.number], event.starts_with(b"data: [DONE]"));
+        let (question, is_done) = (
+            &mut ledger.questions[progress.number],
+            event.starts_with(b"data: [DONE]"),
+        );
         ledger.events += 1;
         if let Some(at) = self.content.find(event) {
-            let digits = event[at + self.content.needle().len()..].split(|it| *it == b'"').next();
+            let digits = event[at + self.content.needle().len()..]
+                .split(|it| *it == b'"')
+                .next();
             let token: usize = str::from_utf8(digits.context("no token")?)?.parse()?;
             question.has_repeat_or_gap |= token != progress.next_token;
-            question.first_token = question.first_token.or_else(|| Some(progress.asked?.elapsed()));
+            question.first_token = question
+                .first_token
+                .or_else(|| Some(progress.asked?.elapsed()));
             progress.next_token = token + 1;
         }
         question.has_repeat_or_gap |= is_done && progress.next_token != self.run.args.tokens;

@@ -86,7 +86,8 @@ struct Run {
 impl Run {
     fn new(args: Args) -> Self {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut questions = Vec::from_iter((0..args.streams * args.rounds).map(|_| Question::default()));
+        let mut questions =
+            Vec::from_iter((0..args.streams * args.rounds).map(|_| Question::default()));
         for question in questions.iter_mut().step_by(10) {
             question.outage = Some(Outage {
                 after_tokens: random.usize(1..args.tokens),
@@ -96,7 +97,11 @@ impl Run {
         }
         random.shuffle(&mut questions);
         (questions.iter_mut().step_by(20)).for_each(|it| it.is_refused = true);
-        let ledger = Ledger { questions, ..Ledger::default() }.into();
+        let ledger = Ledger {
+            questions,
+            ..Ledger::default()
+        }
+        .into();
         Self { args, ledger }
     }
 
@@ -106,8 +111,12 @@ impl Run {
 
     fn results(&self) -> Value {
         let ledger = self.ledger.borrow();
-        let count = |test: fn(&Question) -> bool| ledger.questions.iter().filter(|it| test(it)).count();
-        let waits = ledger.questions.iter().filter_map(|it| Some(it.first_token?.saturating_sub(it.thinking)));
+        let count =
+            |test: fn(&Question) -> bool| ledger.questions.iter().filter(|it| test(it)).count();
+        let waits = ledger
+            .questions
+            .iter()
+            .filter_map(|it| Some(it.first_token?.saturating_sub(it.thinking)));
         json!({
             "questions": ledger.questions.len(),
             "answered": count(|it| it.is_answered),
@@ -129,15 +138,25 @@ async fn main() -> Result<()> {
     let args = Args::parse();
     let keys = std::io::stdin().lines().collect::<Result<Vec<_>, _>>()?;
     ensure!(!keys.is_empty(), "give at least one API key as input");
-    ensure!(args.tokens > 1 && args.tokens_per_second > 0, "an answer needs two tokens, and a speed");
-    LocalSet::new().run_until(load(Run::new(args).into(), keys)).await
+    ensure!(
+        args.tokens > 1 && args.tokens_per_second > 0,
+        "an answer needs two tokens, and a speed"
+    );
+    LocalSet::new()
+        .run_until(load(Run::new(args).into(), keys))
+        .await
 }
 
 async fn load(run: Rc<Run>, keys: Vec<String>) -> Result<()> {
     for port in PROVIDER_PORTS {
         provider::start(port, run.clone())?;
     }
-    let Args { streams, rounds, tokens, .. } = run.args;
+    let Args {
+        streams,
+        rounds,
+        tokens,
+        ..
+    } = run.args;
     let (began, answer) = (Instant::now(), THINKING + run.token_gap() * tokens as u32);
     let tls = tls::client_config("http/1.1")?.into();
     // They begin one by one over the length of an answer, so that questions arrive at an even rate.
@@ -153,7 +172,11 @@ async fn load(run: Rc<Run>, keys: Vec<String>) -> Result<()> {
     sleep(answer).await;
     println!("full");
     // Enough for every answer of one client to be lost and begun again.
-    let _ = timeout((answer * 2 + MAX_ABSENCE) * rounds as u32, join_all(clients)).await;
+    let _ = timeout(
+        (answer * 2 + MAX_ABSENCE) * rounds as u32,
+        join_all(clients),
+    )
+    .await;
     println!("{}", run.results());
     std::process::exit(0)
 }

@@ -22,7 +22,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::{Run, THINKING};
 
 const CHUNK: &str = r#"data: {"id":"chatcmpl-C4nT0qLw8Zr2VbXy7KdM1sHe9Ajf","object":"chat.completion.chunk","created":1790000000,"model":"gpt-4o-2024-08-06","service_tier":"default","system_fingerprint":"fp_07871e2ad8","choices":"#;
-const REFUSAL: &str = r#"{"error":{"message":"Rate limit reached","type":"tokens","code":"rate_limit_exceeded"}}"#;
+const REFUSAL: &str =
+    r#"{"error":{"message":"Rate limit reached","type":"tokens","code":"rate_limit_exceeded"}}"#;
 
 pub fn start(port: u16, run: Rc<Run>) -> Result<()> {
     let socket = TcpSocket::new_v4()?;
@@ -44,7 +45,8 @@ async fn answer(
     port: u16,
     run: Rc<Run>,
     request: Request<Incoming>,
-) -> Result<Response<impl Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>>> {
+) -> Result<Response<impl Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>>>
+{
     let prompt: Value = serde_json::from_slice(&request.collect().await?.to_bytes())?;
     let text = prompt["messages"][1]["content"].as_str();
     let number: usize = text.context("no question")?.parse()?;
@@ -69,10 +71,15 @@ async fn answer(
         run.ledger.borrow_mut().questions[number].thinking = began - asked;
     }
 
-    let (tokens, has_usage) = (run.args.tokens, prompt["stream_options"]["include_usage"] == true);
+    let (tokens, has_usage) = (
+        run.args.tokens,
+        prompt["stream_options"]["include_usage"] == true,
+    );
     let chunk = move |delta: &str, finish: &str| {
         let usage = if has_usage { r#","usage":null"# } else { "" };
-        format!(r#"{CHUNK}[{{"index":0,"delta":{{{delta}}},"logprobs":null,"finish_reason":{finish}}}]{usage}}}"#) + "\n\n"
+        format!(
+            r#"{CHUNK}[{{"index":0,"delta":{{{delta}}},"logprobs":null,"finish_reason":{finish}}}]{usage}}}"#
+        ) + "\n\n"
     };
     let events = stream::iter(0..=tokens).then(move |index| {
         let run = run.clone();

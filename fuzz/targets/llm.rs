@@ -23,6 +23,9 @@ libfuzzer_sys::fuzz_target!(|input: (u8, bool, &[u8])| {
         let model = prompt.model.as_ref().map(|_| "other");
         let edited = prompt.edit(&Bytes::copy_from_slice(bytes), model, prompt.omits_usage());
         let edited = parse(&edited.concat()).unwrap();
-        assert_eq!((edited.model.as_deref(), edited.omits_usage()), (model, false));
+        assert_eq!(
+            (edited.model.as_deref(), edited.omits_usage()),
+            (model, false)
+        );
     }
 });

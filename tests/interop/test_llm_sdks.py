@@ -30,7 +30,7 @@ class Provider(BaseHTTPRequestHandler):
         self.server.asked.append((self.path, self.prompt["model"], *credentials))
         if self.prompt["model"] == "gpt-4o":
             return self.whole({"error": {"message": "slow down"}}, 429)
-        getattr(self, self.path.rpartition("/")[2])()
+        getattr(self, "answer_" + self.path.rpartition("/")[2])()
 
     def begin(self, content_type, status=200):
         self.send_response(status)
@@ -55,10 +55,10 @@ class Provider(BaseHTTPRequestHandler):
             stay_silent_for(THINKING)
         yield "two"
 
-    def embeddings(self):
+    def answer_embeddings(self):
         self.whole({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 30, "total_tokens": 30}})
 
-    def completions(self):
+    def answer_completions(self):
         if not self.prompt.get("stream"):
             return self.whole({"choices": [{"message": {"content": "".join(self.words())}}], "usage": CHAT_USAGE})
         self.begin("text/event-stream")
@@ -68,14 +68,14 @@ class Provider(BaseHTTPRequestHandler):
             self.event(choices=[], usage=CHAT_USAGE)
         self.wfile.write(b"data: [DONE]\n\n")
 
-    def responses(self):
+    def answer_responses(self):
         self.begin("text/event-stream")
         self.event(type="response.created", response={"usage": None})
         for word in self.words():
             self.event(type="response.output_text.delta", delta=word)
         self.event(type="response.completed", response={"usage": RESPONSE_USAGE})
 
-    def messages(self):
+    def answer_messages(self):
         self.begin("text/event-stream")
         usage = {"input_tokens": 10, "cache_read_input_tokens": 20, "output_tokens": 1}
         self.event(type="message_start", message={"role": "assistant", "content": [], "usage": usage})
@@ -153,7 +153,9 @@ def test_the_sdks_own_retry_joins_the_first_answer(gateway, origin):
         if request.headers["x-stainless-retry-count"] != "0":
             origin.go_on.set()
 
-    http = openai.DefaultHttpxClient(verify=gateway.tls, trust_env=False, event_hooks={"request": [answer_the_second_try]})
+    http = openai.DefaultHttpxClient(
+        verify=gateway.tls, trust_env=False, event_hooks={"request": [answer_the_second_try]}
+    )
     client = gateway.openai().with_options(http_client=http, max_retries=5, timeout=2)
     answer = client.chat.completions.create(model="gpt-5", messages=MESSAGES, extra_headers={"Idempotency-Key": "1"})
     assert answer.choices[0].message.content == "onetwo"
@@ -191,7 +193,9 @@ def test_both_sdks_show_why_a_key_was_refused(gateway):
 def ask_in_browser(gateway, page):
     """Begins a chat with the manual's `fetch` example, as the page's `stream`."""
     page.goto(gateway.network.url)
-    page.evaluate("window.events = " + re.search(r"```js\n(.*?)```", (ROOT / "docs/llm.md").read_text(), re.DOTALL)[1] + "; 0")
+    page.evaluate(
+        "window.events = " + re.search(r"```js\n(.*?)```", (ROOT / "docs/llm.md").read_text(), re.DOTALL)[1] + "; 0"
+    )
 
     def ask(model):
         body = json.dumps({"model": model, "stream": True, "messages": MESSAGES})

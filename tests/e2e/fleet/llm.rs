@@ -20,7 +20,7 @@ impl Fleet {
         );
         let route = origin.route("/v1/chat/") + "\nllm = true\nresume = '1h'\nmanaged_keys = true";
         let centre = nats.node("centre", "centre").route(&route).start().await;
-        command(&centre, "campuses add north").await;
+        command(&centre, "campuses set north").await;
         let edge = async |id, campus| {
             nats.edge_with(campus, &invite(&centre, id, campus).await)
                 .route(&route)
@@ -37,7 +37,7 @@ impl Fleet {
 
     /// A client for each node, once all of them have the key.
     async fn clients(&self, flags: &str) -> [Client; 3] {
-        let key = create_key(&self.nodes[0], &format!("team {flags}")).await;
+        let key = create_key(&self.nodes[0], format!("team {flags}").trim()).await;
         for node in &self.nodes {
             eventually(async || node.admin().get("/v1/keys/team").await.status == 200).await;
         }
@@ -88,7 +88,7 @@ async fn a_stream_is_resumed_joined_and_cancelled_at_any_node_and_counted_once()
         until(async || totals(&fleet.nodes[0], ["input_tokens", "generations"]).await == [21, 3]),
     )
     .await;
-    assert!(!fleet.nats.stores(b"private"));
+    assert!(!fleet.nats.holds(b"private"));
 }
 
 #[tokio::test]

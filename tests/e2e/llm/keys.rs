@@ -39,7 +39,7 @@ async fn a_key_works_at_once_and_its_revocation_ends_its_streams_read_or_not() {
     assert!(events.try_next().await.is_err());
     soon(unread.cancelled()).await;
     prints(&node, "keys list", "(revoked").await;
-    assert!(!node.read("menshen-data/api-keys.json").contains(&key));
+    assert!(!node.read("data/api-keys.json").contains(&key));
     node.restart().await;
     assert_eq!(
         api_error(&node.h2().bearer(&key).post(CHAT, prompt("m")).await),
@@ -107,13 +107,14 @@ async fn a_budget_survives_a_restart_and_a_new_secret_and_can_be_raised() {
         "300"
     );
 
+    node.stop().await;
     node.restart().await;
     command(&node, "keys revoke team").await;
     let client = node
         .h2()
         .bearer(&create_key(&node, "team --budget 1k/month").await);
 
-    let refused = client.post(CHAT, prompt("m")).await;
+    let refused = soon(client.post(CHAT, prompt("m"))).await;
     assert_eq!(api_error(&refused), "429 insufficient_quota");
     let headers = [
         "x-ratelimit-limit-tokens",

@@ -89,7 +89,6 @@ pub async fn spend(client: &Client, origin: &mut Origin, input: u64, output: u64
 pub struct Events {
     body: Body,
     unread: String,
-    pub headers: http::HeaderMap,
     pub last_id: String,
 }
 
@@ -102,7 +101,6 @@ impl Events {
         Self {
             body,
             unread: String::new(),
-            headers: head.headers,
             last_id,
         }
     }

@@ -51,6 +51,7 @@ async fn each_api_is_counted_by_the_providers_figures_and_passes_unchanged() {
         node.metric("menshen_llm_first_token_seconds_count").await,
         1
     );
+    node.stop().await;
     node.restart().await;
     for (by, name) in [
         ("site", "*"),

@@ -29,7 +29,7 @@ const ROUTES: &str = "
     op    POST gates, PATCH gates/{id}, DELETE gates/{id}, GET attempts/{id}/image, DELETE attempts/{id}
     op*   DELETE zones/{id}, PUT schedules/{id}, DELETE schedules/{id}, PUT calendars/{id}
     op*   DELETE calendars/{id}, PUT shifts/{id}, DELETE shifts/{id}, POST purge, POST explain, POST reload
-    op*   GET log-level, PUT log-level
+    op*   GET log-level, PUT log-level, GET keys, POST keys, GET keys/{name}, PATCH keys/{name}, DELETE keys/{name}
     op    POST gates/{id}/certificate, DELETE gates/{id}/certificate
     opa*  GET nodes, GET changes, GET clock, GET retention, GET rollout, GET embedder, GET recognition
     o     POST nodes, DELETE nodes/{id}, PUT campuses/{id}, POST rollout, DELETE rollout
@@ -98,7 +98,7 @@ async fn every_route_takes_its_roles_and_no_other() {
         let (allowed, routes) = line.trim().split_once(' ').unwrap();
         for route in routes.trim().split(", ") {
             tested.insert(route.to_owned());
-            let request = route.replace("{id}", "default");
+            let request = route.replace("{id}", "default").replace("{name}", "default");
             for (client, expected) in [(&anyone, 401), (&anyone.bearer("guess"), 401), (&gate, 403)]
             {
                 assert_eq!(status(client, &request, "").await, expected, "{route}");

@@ -17,6 +17,7 @@ const SAMPLE_MINUTES: i64 = 5;
 /// What a report has one row for. Models and origins have only tokens and generations.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[schema(as = Kind)]
 pub enum Grouping {
     Site,
     Gate,

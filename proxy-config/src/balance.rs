@@ -74,6 +74,16 @@ impl UpstreamMember {
         }
     }
 
+    /// Whether its credential or its models show it to have Anthropic's API. `None` if it may have any.
+    pub fn is_anthropic(&self) -> Option<bool> {
+        match self.request_headers.first_credential() {
+            Some(name) if name == "x-api-key" => Some(true),
+            Some(_) if self.models.has_all() => Some(false),
+            _ if self.models.has_all() => None,
+            _ => Some(self.models.are_all_claude()),
+        }
+    }
+
     /// One provider may be listed again with another account, path or models.
     fn is_same_as(&self, other: &Self) -> bool {
         self.origin == other.origin

@@ -40,12 +40,22 @@ impl HeaderEdits {
         self.set.is_empty() && self.remove.is_empty()
     }
 
-    /// Where these edits bring a credential, the client's own must not reach the origin beside it.
-    /// What `outer` sets is the operator's, and stays.
-    pub(crate) fn drop_clients_credentials(&mut self, outer: &Self) {
+    /// Where these edits bring a provider's credential, the provider must not get the client's own,
+    /// nor learn who the client is. What `outer` sets is the operator's, and stays.
+    pub(crate) fn hide_client(&mut self, outer: &Self) {
         if self.first_credential().is_some() {
             let is_set = |name: &_| self.set.iter().chain(&outer.set).any(|(it, _)| it == name);
-            let others = API_KEY_HEADERS.into_iter().filter(|name| !is_set(name));
+            let identifying = [
+                "cookie",
+                "forwarded",
+                "x-forwarded-for",
+                "x-forwarded-host",
+                "x-key-name",
+            ];
+            let others = API_KEY_HEADERS
+                .into_iter()
+                .chain(identifying.map(HeaderName::from_static));
+            let others = others.filter(|name| !is_set(name));
             self.remove.extend(others);
         }
     }

@@ -99,6 +99,12 @@ impl OriginModels {
             || self.patterns.iter().any(|it| it.matches(model))
     }
 
+    pub(crate) fn are_all_claude(&self) -> bool {
+        let patterns = self.patterns.iter().map(|it| it.0.pattern());
+        (patterns.chain(self.names.iter().map(|(_, own)| own.clone())))
+            .all(|it| it.starts_with("claude"))
+    }
+
     pub fn own_name(&self, model: &str) -> Option<&str> {
         let found = self.names.iter().find(|(public, _)| public == model);
         found.map(|(_, own)| &**own)

@@ -151,9 +151,9 @@ impl Upstream {
             section.reject("origins", problem, "add llm = true");
         }
         if llm.is_some() {
-            request_headers.drop_clients_credentials(&HeaderEdits::default());
+            request_headers.hide_client(&HeaderEdits::default());
             for member in &mut default.members {
-                (member.request_headers).drop_clients_credentials(&request_headers);
+                (member.request_headers).hide_client(&request_headers);
             }
         }
         let read_timeout = section

@@ -25,7 +25,7 @@ pub fn run(Args { name, json }: Args) -> Result<()> {
     print_line(&match json {
         true => json!({ "name": name, "key": key, "hash": hash }).to_string(),
         false => format!(
-            "The key, which is kept nowhere:\n  {key}\n\
+            "Copy the key now; it is not stored:\n  {key}\n\
              Add this line to the route, and reload:\n  api_keys.{name} = \"{hash}\""
         ),
     })

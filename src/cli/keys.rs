@@ -1,6 +1,6 @@
 //! `menshen keys`: create, list, change and revoke managed API keys.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use http::Method;
 use menshen_admin::KeyReport;
 use menshen_keys::{Budget, BudgetPeriod};
@@ -26,7 +26,7 @@ enum Command {
     Create(Key),
     /// List the keys, with their limits and what they have spent
     List,
-    /// Change the limits that are given; "none" removes one
+    /// Change the limits that are given; "none" removes a rate or budget
     Set(Key),
     /// Revoke a key immediately and end its streams
     Revoke {
@@ -41,7 +41,7 @@ struct Key {
     /// The key's name, as seen in limits, in usage reports and by the origin
     #[arg(value_parser = ApiKey::check_name)]
     name: String,
-    /// The models that it may use, like 'gpt-4o,claude-*' [default: all]
+    /// The models that it may use, like 'gpt-4o,claude-*', or all [default: all]
     #[arg(long, value_name = "MODEL,…", value_parser = parse_models)]
     models: Option<Value>,
     /// Input and output tokens a minute, like 200k
@@ -73,7 +73,11 @@ fn or_none(text: &str, parse: impl FnOnce(&str) -> Result<Value, String>) -> Res
 }
 
 fn parse_models(text: &str) -> Result<Value, String> {
-    or_none(text, |text| Ok(text.split(',').map(str::trim).collect()))
+    match &*text.trim().to_lowercase() {
+        "all" | "*" => Ok(Value::Null),
+        "none" => Err("to allow every model, write all; to allow none, revoke the key".into()),
+        _ => Ok(text.split(',').map(str::trim).collect()),
+    }
 }
 
 fn parse_rate(text: &str) -> Result<Value, String> {
@@ -128,10 +132,10 @@ fn describe(reply: &Value) -> Result<String> {
     let [models, rate, budget] = limits(&key);
     let secret = key
         .key
-        .map(|it| format!("\nThe key, which is kept nowhere:\n  {it}"));
+        .map(|it| format!("\nCopy the key now; it is not stored:\n  {it}"));
     let (name, secret) = (key.name, secret.unwrap_or_default());
     Ok(format!(
-        "{name}: models {models}, limit a minute {rate}, budget {budget}.{secret}"
+        "{name}: models {models}, tokens-per-minute {rate}, budget {budget}.{secret}"
     ))
 }
 
@@ -182,8 +186,12 @@ pub fn run(args: Args) -> Result<()> {
             node.print(&reply, &format!("Created {}", describe(&reply)?))
         }
         Command::Set(key) => {
-            let path = format!("keys/{}", key.name);
-            let (_, reply) = node.send_json(Method::PATCH, &path, &key.limits())?;
+            let (path, changes) = (format!("keys/{}", key.name), key.limits());
+            ensure!(
+                changes != json!({}),
+                "give --models, --tokens-per-minute or --budget"
+            );
+            let (_, reply) = node.send_json(Method::PATCH, &path, &changes)?;
             node.print(&reply, &describe(&reply)?)
         }
         Command::List => {

@@ -16,7 +16,7 @@ from conftest import BINARY, ROOT, eventually
 
 sys.path.append(str(ROOT / "examples"))
 
-from resuming import Resuming
+from resuming import AsyncResuming, Resuming
 
 MESSAGES = [{"role": "user", "content": "Count from one to twenty in words."}]
 
@@ -73,6 +73,10 @@ class Gateway:
 
     def openai(self):
         return openai.OpenAI(**self.options(openai, "/v1"), timeout=60)
+
+    def async_openai(self):
+        http = openai.DefaultAsyncHttpxClient(transport=AsyncResuming(verify=self.tls), trust_env=False)
+        return openai.AsyncOpenAI(**self.options(openai, "/v1") | {"http_client": http}, timeout=60)
 
     def anthropic(self):
         return anthropic.Anthropic(**self.options(anthropic, ""), timeout=60)

@@ -1,12 +1,14 @@
 """OpenAI's and Anthropic's SDKs and a browser through llm-api.toml, against an origin that plays the providers."""
 
+import asyncio
 import json
+import os
 import re
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
-import httpx2
 import openai
 import pytest
 from conftest import ROOT, stay_silent_for
@@ -14,6 +16,7 @@ from llm import MESSAGES, gateway_to, serving
 
 # Past the example's heartbeat.
 THINKING = 16
+FETCH_EXAMPLE = re.search(r"```js\n(.*?)```", (ROOT / "docs/llm.md").read_text(), re.DOTALL)[1]
 CHAT_USAGE = {"prompt_tokens": 30, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 20}}
 RESPONSE_USAGE = {"input_tokens": 30, "output_tokens": 2, "input_tokens_details": {"cached_tokens": 20}}
 
@@ -143,9 +146,23 @@ def test_a_stream_that_cannot_be_resumed_raises_the_cause(gateway, origin):
     words = chat(gateway, "gpt-endless")
     next(words)
     gateway.run("keys", "revoke", "team")
-    with pytest.raises((httpx2.ReadError, openai.APIConnectionError)) as raised:
+    with pytest.raises(RuntimeError, match="unauthorized"):
         next(words)
-    assert "unauthorized" in f"{raised.value} {raised.value.__cause__}"
+
+
+def test_the_async_sdk_resumes_and_cancels(gateway, origin):
+    async def run():
+        ask = gateway.async_openai().chat.completions.create
+        broken = await ask(model="gpt-5", messages=MESSAGES, stream=True)
+        await anext(broken)
+        gateway.network.cut()
+        origin.go_on.set()
+        assert [chunk.choices[0].delta.content async for chunk in broken] == ["two"]
+        async with await ask(model="gpt-endless", messages=MESSAGES, stream=True) as endless:
+            await anext(endless)
+
+    asyncio.run(run())
+    assert origin.cancelled.wait(10) and len(origin.asked) == 2
 
 
 def test_the_sdks_own_retry_joins_the_first_answer(gateway, origin):
@@ -193,9 +210,7 @@ def test_both_sdks_show_why_a_key_was_refused(gateway):
 def ask_in_browser(gateway, page):
     """Begins a chat with the manual's `fetch` example, as the page's `stream`."""
     page.goto(gateway.network.url)
-    page.evaluate(
-        "window.events = " + re.search(r"```js\n(.*?)```", (ROOT / "docs/llm.md").read_text(), re.DOTALL)[1] + "; 0"
-    )
+    page.evaluate(f"window.events = {FETCH_EXAMPLE}; 0")
 
     def ask(model):
         body = json.dumps({"model": model, "stream": True, "messages": MESSAGES})
@@ -221,4 +236,13 @@ def test_the_fetch_example_resumes(ask_in_browser, page, gateway, origin):
 def test_aborting_a_fetch_stops_the_generation(ask_in_browser, page, origin):
     ask_in_browser("gpt-endless")
     page.evaluate("aborter.abort()")
+    assert origin.cancelled.wait(10)
+
+
+def test_leaving_the_fetch_examples_loop_stops_the_generation_over_http1_too(gateway, origin):
+    body = json.dumps({"model": "gpt-endless", "stream": True, "messages": MESSAGES})
+    init = json.dumps({"method": "POST", "body": body, "headers": {"authorization": f"Bearer {gateway.key}"}})
+    script = f"{FETCH_EXAMPLE} for await (const _ of events('{gateway.network.url}/v1/chat/completions', {init})) break;"
+    env = {"PATH": os.environ["PATH"], "NODE_EXTRA_CA_CERTS": gateway.node.ca}
+    subprocess.run(["node", "--input-type=module", "-e", script], env=env, check=True, timeout=30)
     assert origin.cancelled.wait(10)

@@ -51,7 +51,7 @@ class Events(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        self.wfile.write(b'data: {"choices": [{"delta": {"content": "a few more words"}}]}\n\n')
+        self.wfile.write(b'data: {"choices": [{"delta": {"content": "a few more words"}}]}\n\ndata: [DONE]\n\n')
 
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))

@@ -17,6 +17,10 @@ use crate::{Body, Failure};
 pub struct Timer(Option<Pin<Box<Sleep>>>);
 
 impl Timer {
+    pub fn fires_at(&self) -> Option<Instant> {
+        self.0.as_ref().map(|sleep| sleep.deadline())
+    }
+
     pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         let sleep = self
             .0

@@ -13,7 +13,7 @@ const MINUTE_NANOS: i64 = 60_000_000_000;
 /// Even a huge answer on a tiny rate locks a key out for no longer than this.
 const MAX_DEBT_NANOS: i64 = 24 * 60 * MINUTE_NANOS;
 /// Set aside for the output of a request that states no limit.
-const ASSUMED_OUTPUT: u64 = 4096;
+pub const ASSUMED_OUTPUT: u64 = 4096;
 
 /// One key's tokens in this process. It belongs to the name, and so survives a new secret.
 #[derive(Default)]

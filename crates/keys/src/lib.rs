@@ -5,6 +5,6 @@ mod allowance;
 mod key;
 mod store;
 
-pub use allowance::{Allowance, Charge, Denial, Remaining};
+pub use allowance::{ASSUMED_OUTPUT, Allowance, Charge, Denial, Remaining};
 pub use key::{Budget, BudgetPeriod, KeyLimits, StoredKey};
 pub use store::{ActiveKey, KEYS_FILE, KeyError, KeyStore, KeyTable};

@@ -164,6 +164,11 @@ impl AnswerScanner {
         self.events.has_ended
     }
 
+    /// Whether a stream has sent text, but neither an end nor final counts.
+    pub fn is_cut_short(&self) -> bool {
+        self.events.has_token && !self.events.has_ended && !self.events.is_output_final
+    }
+
     /// Whether the stream has reported an error.
     pub fn has_failed(&self) -> bool {
         self.events.has_failed

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use menshen_exchange::headers::Name;
 use menshen_exchange::headers::names::{CONTENT_LENGTH, CONTENT_TYPE};
-use menshen_exchange::{ErrorFormat, Failure, Request, Response};
+use menshen_exchange::{ErrorFormat, Failure, RequestHead, Response};
 use serde_json::json;
 
 use crate::Api;
@@ -16,9 +16,11 @@ pub enum ErrorShape {
 }
 
 impl ErrorShape {
-    pub fn for_request(request: &Request) -> Self {
-        let is_anthropic = (request.headers()).contains_key(Name::from_static("anthropic-version"))
-            || Api::of(request.method(), request.uri().path()) == Api::Messages;
+    pub fn for_head(head: &RequestHead) -> Self {
+        let is_anthropic = head
+            .headers
+            .contains_key(Name::from_static("anthropic-version"))
+            || Api::of(&head.method, head.uri.path()) == Api::Messages;
         match is_anthropic {
             true => Self::Anthropic,
             false => Self::OpenAi,

@@ -20,19 +20,7 @@ const MAX_ACCOUNTS: usize = 10_000;
 const OTHER_GATES: &str = "(other gates)";
 const OTHER_KEYS: &str = "(other keys)";
 
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    utoipa::ToSchema,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Site,

@@ -223,7 +223,7 @@ impl Pipeline {
         Ok(MatchedRoute {
             route,
             allowed_origin,
-            error_shape: route.is_llm.then(|| ErrorShape::for_request(request)),
+            error_shape: route.is_llm.then(|| ErrorShape::for_head(&request.head)),
         })
     }
 

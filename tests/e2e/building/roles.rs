@@ -98,7 +98,9 @@ async fn every_route_takes_its_roles_and_no_other() {
         let (allowed, routes) = line.trim().split_once(' ').unwrap();
         for route in routes.trim().split(", ") {
             tested.insert(route.to_owned());
-            let request = route.replace("{id}", "default").replace("{name}", "default");
+            let request = route
+                .replace("{id}", "default")
+                .replace("{name}", "default");
             for (client, expected) in [(&anyone, 401), (&anyone.bearer("guess"), 401), (&gate, 403)]
             {
                 assert_eq!(status(client, &request, "").await, expected, "{route}");

@@ -81,6 +81,13 @@ async fn a_key_cannot_get_round_its_models_or_its_count() {
         assert_eq!(api_error(&client.post(path, body).await), error);
     }
 
+    for path in ["/v1/files", CHAT, "/v1/responses/resp_1/../../files"] {
+        assert_eq!(
+            api_error(&soon(client.get(path)).await),
+            "403 api_not_allowed"
+        );
+    }
+
     let reply = client.post("/v1/messages", prompt("opus")).await;
     assert_eq!(reply.json()["error"]["type"], "permission_error");
     assert_eq!(reply.json()["request_id"], reply.header("request-id"));
@@ -197,10 +204,16 @@ async fn a_mistake_in_a_keys_terms_names_its_cause_and_makes_no_key() {
         ),
         ("create a --budget 9999999b/day", "must be from 1 to"),
         ("create a --models a,,b", "cannot name a model"),
+        ("create a --models none", "revoke the key"),
+        ("set a", "give --models"),
         ("create a/b", "cannot name a key"),
         ("set a --models b", "there is no key called a"),
     ] {
         refuses(&node, &format!("keys {line}"), cause).await;
     }
     prints(&node, "keys list", "There are no keys").await;
+    assert_eq!(
+        json_of(&node, "keys create a --models All").await["models"],
+        json!([])
+    );
 }

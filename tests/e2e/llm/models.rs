@@ -111,3 +111,32 @@ async fn conversations_spread_over_origins_and_each_stays_on_one() {
 
     assert_eq!((chats.len(), stored.len()), (2, 1));
 }
+
+#[tokio::test]
+async fn a_call_without_a_model_goes_to_its_own_vendor_who_learns_nothing_of_the_client() {
+    let vendors = [
+        "models = ['gpt-*'], request_headers.set.authorization = 'A'",
+        "models = ['claude-*'], request_headers.set.x-api-key = 'B'",
+    ];
+    let ([mut openai, mut anthropic], node) =
+        two_origins("llm = true\nmanaged_keys = true", vendors).await;
+    node.reload(", backup = true", "").await;
+    for number in 0..8 {
+        let client = node
+            .h2()
+            .bearer(&create_key(&node, &format!("k{number}")).await);
+        for (header, origin) in [
+            ("cookie", &mut openai),
+            ("anthropic-version", &mut anthropic),
+        ] {
+            let response = client.with_header(header, "1").start_get("/v1/files");
+            let visit = origin.next().await;
+            assert_eq!(
+                ["cookie", "x-key-name", "x-forwarded-for", "forwarded"].map(|it| visit.header(it)),
+                [""; 4]
+            );
+            visit.respond_ok("{}");
+            reply_to(response).await;
+        }
+    }
+}

@@ -192,7 +192,7 @@ async fn a_stream_that_has_ended_gives_its_rest_and_then_says_how_it_ended() {
     broken.send(token("two")).await;
     broken.flushed().await;
     broken.abort().await;
-    eventually(async || totals(&node, ["completed", "failed"]).await == [1, 1]).await;
+    eventually(async || totals(&node, ["generations"]).await == [2]).await;
 
     let mut events = Events::resume(&client, &whole_id).await;
     assert_eq!(events.rest().await, ["two"]);

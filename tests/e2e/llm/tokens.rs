@@ -129,3 +129,22 @@ async fn include_usage_asks_for_the_figures_and_shows_them_only_to_a_client_that
     }
     assert_eq!(totals(&node, COUNTS).await, [14, 2, 0, 0]);
 }
+
+#[tokio::test]
+async fn an_abandoned_answer_costs_output_and_a_stream_without_its_end_has_failed() {
+    let (mut origin, node) = proxy_with(|setup| setup.route("llm = true")).await;
+    let body = json!({ "model": "m", "max_tokens": 1 }).to_string();
+    let (client, fields) = (node.h2(), ["output_tokens", "completed", "failed"]);
+    let abandoned = client.start(Method::POST, CHAT, full(body));
+    let mut visit = origin.next().await;
+    drop(abandoned);
+    soon(visit.cancelled()).await;
+    assert_eq!(totals(&node, fields).await, [1, 0, 0]);
+
+    let response = client.start(Method::POST, CHAT, full(prompt("m")));
+    origin
+        .respond(200, &[("content-type", SSE)], full(token("one")))
+        .await;
+    reply_to(response).await;
+    assert_eq!(totals(&node, fields).await, [2, 0, 1]);
+}

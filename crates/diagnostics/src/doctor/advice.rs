@@ -10,8 +10,8 @@ pub const LIMITED: &str = "People there are sent to their cards. `menshen explai
     on the gates route: raise them, or count them by gate.";
 pub const FAILING: &str = "`menshen trace` lists the latest failures with their causes, and the log \
     names the origin of each.";
-pub const MODEL_FAILING: &str = "`menshen trace` shows the statuses. For a provider's limits and \
-    outages, give the model a second origin and set retry_on; for a 401, check the origin's credential.";
+pub const MODEL_FAILING: &str = "`menshen trace` shows the statuses. Refusals and early \
+    breaks move on only with a second origin, retry_on and first_token_timeout; for a 401, check the origin's credential.";
 pub const ORIGIN_REFUSING: &str = "Each of those requests waited for this origin first. Raise the \
     account's limits there, lower the origin's weight, or make it a backup.";
 pub const FIRST_TOKEN_SLOW: &str = "Lower this origin's weight or make it a backup, or set \

@@ -22,6 +22,7 @@ pub const MIN_REQUESTS: u64 = 10;
 pub struct Evidence {
     pub now: Timestamp,
     /// Over the whole period.
+    pub model_sites: std::collections::BTreeSet<String>,
     pub subjects: BTreeMap<(Kind, String), Activity>,
     /// All gates together, by the minute.
     pub gates: BTreeMap<i64, Activity>,
@@ -57,6 +58,7 @@ impl Evidence {
         };
         let expiries = gauges(CERTIFICATE_EXPIRY)
             .filter_map(|(site, micros)| Some((site, Timestamp::from_microsecond(micros).ok()?)));
+        let generations = history::generations::totals(sql, period)?;
         let mut evidence = Self {
             now,
             engine: load::engine(sql, period)?,
@@ -68,7 +70,8 @@ impl Evidence {
                 .sum(),
             silent_edges: (gauges(FLEET_NODES).find(|(state, _)| state == "silent"))
                 .map_or(0, |(_, count)| count),
-            models: super::models::gather(sql, period)?,
+            models: super::models::gather(&generations),
+            model_sites: generations.into_iter().map(|it| it.labels.site).collect(),
             resume_evictions: gauges(RESUME_EVICTIONS).map(|(_, count)| count).sum(),
             ..Self::default()
         };

@@ -3,14 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::advice;
 use super::evidence::{Evidence, MIN_REQUESTS};
 use super::rules::RuleMatch;
-use crate::history::generations;
-use crate::{Period, TokenUsage};
+use crate::TokenUsage;
+use crate::history::generations::GenerationLine;
 
 const FAILING_SHARE: f64 = 0.05;
 const REFUSING_SHARE: f64 = 0.2;
@@ -28,12 +27,9 @@ pub struct ModelHealth {
 }
 
 /// The busiest first.
-pub fn gather(sql: &Connection, period: Period) -> rusqlite::Result<Vec<ModelHealth>> {
-    let (lines, mut groups) = (
-        generations::totals(sql, period)?,
-        BTreeMap::<_, Vec<_>>::new(),
-    );
-    for line in &lines {
+pub fn gather(lines: &[GenerationLine]) -> Vec<ModelHealth> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for line in lines {
         groups
             .entry((&line.labels.model, &line.labels.origin))
             .or_default()
@@ -49,7 +45,7 @@ pub fn gather(sql: &Connection, period: Period) -> rusqlite::Result<Vec<ModelHea
             }),
     );
     all.sort_by_key(|it| Reverse(it.usage.generations + it.usage.failed_over));
-    Ok(all)
+    all
 }
 
 /// `observe` sees each model and origin that has had enough requests.

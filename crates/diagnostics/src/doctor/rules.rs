@@ -108,6 +108,13 @@ fn origin_slow(evidence: &Evidence) -> Vec<RuleMatch> {
     };
     evidence
         .subjects_of_kind(Kind::Site)
+        // A model is slow by nature, and has rules of its own.
+        .filter(|(subject, _)| {
+            !evidence
+                .model_sites
+                .iter()
+                .any(|site| *subject == format!("site {site}"))
+        })
         .filter_map(check)
         .collect()
 }

@@ -20,7 +20,8 @@ const FRAMING_OVERHEAD: usize = 2 << 10;
 pub struct BufferedTlsStream<T>(TlsStream<T>, Rc<Throughput>);
 
 impl<T> BufferedTlsStream<T> {
-    pub fn new(stream: TlsStream<T>, throughput: Rc<Throughput>) -> Self {
+    pub fn new(mut stream: TlsStream<T>, throughput: Rc<Throughput>) -> Self {
+        (stream.get_mut().1).set_buffer_limit(Some(Throughput::MIN_CHUNK + FRAMING_OVERHEAD));
         Self(stream, throughput)
     }
 }
@@ -49,8 +50,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for BufferedTlsStream<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let limit = self.1.chunk_size().min(MAX_BUFFERED) + FRAMING_OVERHEAD;
-        self.0.get_mut().1.set_buffer_limit(Some(limit));
+        // An event that finds the buffer empty fits under any limit.
+        let is_small = matches!(bufs, [only] if only.len() < Throughput::MIN_CHUNK);
+        if !is_small || self.0.get_ref().1.wants_write() {
+            let limit = self.1.chunk_size().min(MAX_BUFFERED) + FRAMING_OVERHEAD;
+            self.0.get_mut().1.set_buffer_limit(Some(limit));
+        }
         let taken = self.0.get_mut().1.writer().write_vectored(bufs)?;
         if taken > 0 {
             return Poll::Ready(Ok(taken));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
@@ -113,12 +113,24 @@ impl RevocationToken {
             .ok_or(REVOKED)??;
         Ok(response.map(|body| match body.buffered_len() {
             Some(_) => body,
-            None => Body::new(RevocableBody(body, Box::pin(self.0.cancelled_owned()))),
+            None => Body::new(RevocableBody {
+                body,
+                revoked: Box::pin(self.0.clone().cancelled_owned()),
+                token: self.0,
+                waiting: None,
+            }),
         }))
     }
 }
 
-struct RevocableBody(Body, Pin<Box<WaitForCancellationFutureOwned>>);
+struct RevocableBody {
+    body: Body,
+    /// Shared by the key's streams, and so cheaper to read for each event than `revoked`.
+    token: CancellationToken,
+    revoked: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// What `revoked` will wake.
+    waiting: Option<Waker>,
+}
 
 impl HttpBody for RevocableBody {
     type Data = Bytes;
@@ -128,17 +140,21 @@ impl HttpBody for RevocableBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        match self.1.as_mut().poll(cx) {
-            Poll::Ready(()) => Poll::Ready(Some(Err(REVOKED))),
-            Poll::Pending => Pin::new(&mut self.0).poll_frame(cx),
+        if !(self.waiting.as_ref()).is_some_and(|it| it.will_wake(cx.waker())) {
+            let _ = self.revoked.as_mut().poll(cx);
+            self.waiting = Some(cx.waker().clone());
+        }
+        match self.token.is_cancelled() {
+            true => Poll::Ready(Some(Err(REVOKED))),
+            false => Pin::new(&mut self.body).poll_frame(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
+        self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
+        self.body.size_hint()
     }
 }

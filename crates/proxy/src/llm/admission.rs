@@ -9,6 +9,8 @@ use menshen_exchange::{Caller, Failure, Headers, Refusal, Request};
 use menshen_keys::{ActiveKey, Charge, Denial};
 use menshen_llm::{Api, Prompt};
 
+use crate::route::is_plain;
+
 /// The official SDKs obey it.
 pub const SHOULD_RETRY: Name = Name::from_static("x-should-retry");
 
@@ -16,20 +18,21 @@ fn forbidden(code: &'static str, detail: impl Into<String>) -> Failure {
     Refusal::new(StatusCode::FORBIDDEN, code, detail).into()
 }
 
-/// Batches, images, audio and WebSockets would get round a key's limits.
+/// Batches, images, audio and WebSockets would get round a key's limits, and a list of files or
+/// stored chats would show it those of other keys. A stored response's id cannot be guessed.
 pub fn check_api(
     key: Option<&ActiveKey>,
     api: &Api,
     request: &Request,
     caller: &Caller,
 ) -> Result<(), Failure> {
-    let may_generate = !request.method().is_idempotent() || caller.websocket;
-    // These end a generation, and begin none.
-    let is_cancel = request.uri().path().ends_with("/cancel") && !caller.websocket;
+    let path = request.uri().path();
+    let is_stored_response = path.contains("/responses/resp_")
+        && is_plain(path)
+        && !caller.websocket
+        && (request.method().is_idempotent() || path.ends_with("/cancel"));
     match key {
-        Some(key)
-            if *api == Api::Other && may_generate && !is_cancel && !key.limits.is_unlimited() =>
-        {
+        Some(key) if *api == Api::Other && !is_stored_response && !key.limits.is_unlimited() => {
             let detail = "a key with limits can call only chat, responses, embeddings and messages";
             Err(forbidden("api_not_allowed", detail))
         }

@@ -18,7 +18,12 @@ use menshen_metrics::{TokenCount, TokenLabels};
 use super::token_meter::{Series, TokenMeter};
 use crate::buffered_body::is_json;
 
+/// A guess at what a model writes while a client waits for an answer that is not streamed.
+const UNSEEN_TOKENS_PER_SECOND: f64 = 100.0;
+
 pub struct GenerationMeter {
+    /// The most that the origin can generate before it sends anything.
+    pub max_unseen_output: u64,
     tokens: Rc<TokenMeter>,
     /// With the present attempt's origin.
     labels: TokenLabels,
@@ -45,6 +50,7 @@ impl GenerationMeter {
         context: &Rc<RequestContext>,
     ) -> Self {
         Self {
+            max_unseen_output: 0,
             tokens: tokens.clone(),
             labels,
             context: context.clone(),
@@ -161,15 +167,22 @@ impl Drop for GenerationMeter {
                 } else if answer.has_ended() {
                     // SDKs hang up at the last event, without waiting for the body's end.
                     self.outcome = TokenCount::Completed;
+                } else if answer.is_cut_short() && matches!(self.outcome, TokenCount::Completed) {
+                    self.outcome = TokenCount::Failed;
                 }
                 tokens
             }
             // The client left, but the origin had the prompt.
-            None if matches!(self.outcome, TokenCount::Cancelled) => Tokens {
-                input,
-                estimated: input,
-                ..Tokens::default()
-            },
+            None if matches!(self.outcome, TokenCount::Cancelled) => {
+                let written = self.attempt_began.elapsed().as_secs_f64() * UNSEEN_TOKENS_PER_SECOND;
+                let output = self.max_unseen_output.min(written.ceil() as u64);
+                Tokens {
+                    input,
+                    output,
+                    estimated: input + output,
+                    ..Tokens::default()
+                }
+            }
             None => Tokens::default(),
         };
         if self.labels.origin.is_empty() || self.estimated_input.is_none() && tokens.input == 0 {

@@ -113,7 +113,7 @@ impl Llm {
         let path = percent_decode_str(request.uri().path()).decode_utf8_lossy();
         let (api, shape) = (
             Api::of(request.method(), &path),
-            ErrorShape::for_request(&request),
+            ErrorShape::for_head(&request.head),
         );
         let principal = request.extensions().get::<Principal>().cloned();
         let key = principal.as_ref().and_then(|it| it.managed.as_deref());
@@ -143,9 +143,21 @@ impl Llm {
         Ok(response)
     }
 
+    /// It goes to the first origin of the client's own API, or to one with the same models.
     fn plan_without_model(&self, head: &RequestHead) -> Plan<'static> {
+        let is_anthropic = ErrorShape::for_head(head) == ErrorShape::Anthropic;
+        let speaks = |it: &UpstreamMember| it.is_anthropic().is_none_or(|it| it == is_anthropic);
+        let first = self
+            .failover
+            .settings()
+            .members
+            .iter()
+            .find(|it| speaks(it));
+        let is_like_first = |first: &UpstreamMember| {
+            self.origins_where(|it| speaks(it) && it.models == first.models)
+        };
         Plan {
-            eligible: self.failover.all_origins(),
+            eligible: first.map_or(self.failover.all_origins(), is_like_first),
             affinity: self.settings.affinity.then(|| affinity_of_caller(head)),
             model: "",
             is_stream: false,
@@ -216,7 +228,11 @@ impl Llm {
             .tokens
             .labels(&self.site, principal, prompt.model.as_deref());
         let estimate = api.is_counted().then_some(prompt.estimated_input);
-        let meter = GenerationMeter::new(&self.tokens, labels, estimate, charge, &caller.context);
+        let mut meter =
+            GenerationMeter::new(&self.tokens, labels, estimate, charge, &caller.context);
+        if !prompt.is_stream && api.is_counted() && *api != Api::Embeddings {
+            meter.max_unseen_output = prompt.max_output.unwrap_or(menshen_keys::ASSUMED_OUTPUT);
+        }
 
         let mut call = Call {
             llm: self,

@@ -24,7 +24,7 @@ const MAX_LIST_BYTES: usize = 4 << 20;
 /// The request that asks an origin for its whole list.
 fn list_request(api: &Api, request: Request) -> Result<RequestHead, Failure> {
     // Anthropic's comes in pages, of 20 unless more are asked for.
-    let query = match ErrorShape::for_request(&request) {
+    let query = match ErrorShape::for_head(&request.head) {
         ErrorShape::Anthropic => Some("limit=1000"),
         ErrorShape::OpenAi => request.uri().query(),
     };

@@ -245,7 +245,8 @@ impl Resume {
                         .into_response()
                         .await
                         .map_err(|it| self.refusal(it))?;
-                    response.headers_mut().remove(SET_COOKIE);
+                    (response.headers_mut())
+                        .retain(|name| name != SET_COOKIE && !is_outdated(name));
                     self.recordings.outcomes.resumed.increment();
                     return Ok(Some(response));
                 };
@@ -324,6 +325,7 @@ impl Resume {
         let mut response = Self::later_reader(holder, *opened, 0, caller)
             .into_response()
             .await?;
+        response.headers_mut().retain(|name| !is_outdated(name));
         response.headers_mut().insert(REPLAYED, "true");
         self.recordings.outcomes.joined.increment();
         Ok(response)
@@ -354,6 +356,11 @@ impl Resume {
             Err(reply) => error.await.unwrap_or_else(|_| Err(self.refusal(reply))),
         }
     }
+}
+
+/// For a replayed head.
+fn is_outdated(name: Name<'_>) -> bool {
+    name.as_str().starts_with("x-ratelimit-")
 }
 
 fn no_content() -> Response {

@@ -1,14 +1,16 @@
 //! A client's place in a recording, which may be on this worker or anywhere else.
 
 use std::cell::Cell;
-use std::future::poll_fn;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
+use http_body::{Body as HttpBody, Frame, SizeHint};
 use menshen_exchange::{Body, Caller, Failure, Generation, Refusal, RequestContext, Response};
 
 use super::id::StreamId;
@@ -41,10 +43,6 @@ impl Holder {
 
     pub async fn ask(&mut self, action: Action) -> Reply {
         match (&self.local, action) {
-            // This is each event's path, so it sets no timer.
-            (Some(recording), Action::Read { epoch, from }) => {
-                poll_fn(|cx| recording.poll_read(cx, epoch, from)).await
-            }
             (Some(recording), action) => Box::pin(recording.act(action, true)).await,
             (None, action) => {
                 Box::pin(
@@ -103,8 +101,17 @@ impl Reader {
             }
         };
         self.note_local();
-        let chunks = stream::unfold(self, async |mut it| Some((it.next().await?, it)));
-        let body = Body::from_chunks(chunks.boxed_local(), head.length);
+        let body = match self.holder.local.clone() {
+            Some(recording) => Body::new(LocalBody {
+                recording,
+                reader: self,
+                length: head.length,
+            }),
+            None => {
+                let chunks = stream::unfold(self, async |mut it| Some((it.next().await?, it)));
+                Body::from_chunks(chunks.boxed_local(), head.length)
+            }
+        };
         Ok(Response::from_parts(head.to_head(), body))
     }
 
@@ -117,46 +124,94 @@ impl Reader {
         );
     }
 
+    /// For a recording that is held elsewhere.
     async fn next(&mut self) -> Option<Result<Bytes, Failure>> {
         let mut retries = 0..MAX_RETRIES;
-        loop {
-            if let Some(end) = &mut self.end {
-                return std::mem::replace(end, End::Complete)
-                    .into_failure()
-                    .map(Err);
-            }
+        while self.end.is_none() {
             let (epoch, from) = (self.epoch, self.offset);
-            let (code, detail) = match self.holder.ask(Action::Read { epoch, from }).await {
-                Reply::Pending => continue,
-                Reply::Chunk(Chunk { bytes, last }) => {
-                    if let Some((end, generation)) = last {
-                        self.end = Some(end);
-                        self.note(generation);
-                    }
-                    if bytes.is_empty() {
-                        continue;
-                    }
-                    self.offset += bytes.len() as u64;
-                    return Some(Ok(bytes.into()));
-                }
-                // Its client has cancelled it, or is reading it on another connection.
-                Reply::Gone => {
-                    self.end = Some(End::Failed(Some(Failure::ClientAborted)));
-                    continue;
-                }
+            match self.holder.ask(Action::Read { epoch, from }).await {
                 Reply::Unreachable if retries.next().is_some() => {
-                    Box::pin(tokio::time::sleep(RETRY_DELAY)).await;
-                    continue;
+                    tokio::time::sleep(RETRY_DELAY).await
                 }
-                Reply::Trimmed => ("stream_expired", "the rest of this answer has been dropped"),
-                _ => (
-                    "stream_unreachable",
-                    "the node that holds this answer cannot be reached",
-                ),
-            };
-            let refusal = Refusal::new(StatusCode::BAD_GATEWAY, code, detail);
-            self.end = Some(End::Failed(Some(refusal.into())));
+                reply => {
+                    if let Some(bytes) = self.accept(reply) {
+                        return Some(Ok(bytes));
+                    }
+                }
+            }
         }
+        self.take_failure().map(Err)
+    }
+
+    fn take_failure(&mut self) -> Option<Failure> {
+        self.end.replace(End::Complete)?.into_failure()
+    }
+
+    /// Takes in the answer to a read, and returns its bytes if it has any.
+    #[inline]
+    fn accept(&mut self, reply: Reply) -> Option<Bytes> {
+        let refusal = |code, detail| Refusal::new(StatusCode::BAD_GATEWAY, code, detail).into();
+        let failure = match reply {
+            Reply::Pending => return None,
+            Reply::Chunk(Chunk { bytes, last }) => {
+                if let Some((end, generation)) = last {
+                    self.end = Some(end);
+                    self.note(generation);
+                }
+                self.offset += bytes.len() as u64;
+                return (!bytes.is_empty()).then(|| bytes.into());
+            }
+            // Its client has cancelled it, or is reading it on another connection.
+            Reply::Gone => Failure::ClientAborted,
+            Reply::Trimmed => refusal("stream_expired", "the rest of this answer has been dropped"),
+            _ => refusal(
+                "stream_unreachable",
+                "the node that holds this answer cannot be reached",
+            ),
+        };
+        self.end = Some(End::Failed(Some(failure)));
+        None
+    }
+}
+
+/// Reads a recording on this worker. It is each event's path, so it has no future and no timer.
+struct LocalBody {
+    recording: Rc<Recording>,
+    reader: Reader,
+    length: Option<u64>,
+}
+
+impl HttpBody for LocalBody {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let Self {
+            recording,
+            reader,
+            length,
+        } = self.get_mut();
+        while reader.end.is_none() && *length != Some(reader.offset) {
+            let reply = ready!(recording.poll_read(cx, reader.epoch, reader.offset));
+            if let Some(bytes) = reader.accept(reply) {
+                return Poll::Ready(Some(Ok(Frame::data(bytes))));
+            }
+        }
+        Poll::Ready(reader.take_failure().map(Err))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.length == Some(self.reader.offset)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let left = self
+            .length
+            .map(|length| length.saturating_sub(self.reader.offset));
+        left.map_or_else(SizeHint::new, SizeHint::with_exact)
     }
 }
 

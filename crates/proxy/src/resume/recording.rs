@@ -3,20 +3,21 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use menshen_exchange::headers::Name;
 use menshen_exchange::headers::names::CONTENT_LENGTH;
 use menshen_exchange::sse::is_plain_event_stream;
-use menshen_exchange::{Body, RequestContext, Response};
+use menshen_exchange::{Body, RequestContext, Response, Timer};
 use menshen_runtime::memory_budget::Reservation;
 use smallvec::SmallVec;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::binding::{Binding, Digest};
 use super::framer::Framer;
@@ -50,8 +51,6 @@ pub struct Recording {
     pub terms: Terms,
     all: Weak<Recordings>,
     state: RefCell<State>,
-    /// The deadline may have come closer.
-    readers_changed: Notify,
 }
 
 struct State {
@@ -77,12 +76,18 @@ struct State {
     was_cut_short: bool,
     standing: Standing,
     waiting_readers: SmallVec<[Waker; 1]>,
-    waiting_for_room: Option<Waker>,
+    /// The task that reads the origin, and ends the recording when it expires.
+    task: Option<Waker>,
+    needs_room: bool,
 }
 
 impl State {
     fn wake_readers(&mut self) {
         self.waiting_readers.drain(..).for_each(Waker::wake);
+    }
+
+    fn wake_task(&self) {
+        self.task.iter().for_each(Waker::wake_by_ref);
     }
 
     fn wait<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
@@ -133,14 +138,14 @@ impl Recording {
             was_cut_short: false,
             standing: Standing::Needed,
             waiting_readers: SmallVec::new(),
-            waiting_for_room: None,
+            task: None,
+            needs_room: false,
         };
         Self {
             id,
             terms,
             all: Rc::downgrade(all),
             state: state.into(),
-            readers_changed: Notify::new(),
         }
     }
 
@@ -148,45 +153,29 @@ impl Recording {
     pub async fn run(self: Rc<Self>, work: impl Future<Output = ()>) {
         let _removal = scopeguard::guard((), |()| self.remove());
         self.make_room();
-        tokio::select! {
-            biased;
-            () = self.expiry() => {}
-            () = async { work.await; std::future::pending().await } => {}
-        }
+        let (mut work, mut timer) = (pin!(work.fuse()), Timer::default());
+        poll_fn(|cx| {
+            if self.poll_expired(cx, &mut timer).is_pending() {
+                let _ = work.as_mut().poll(cx);
+                return self.poll_expired(cx, &mut timer);
+            }
+            Poll::Ready(())
+        })
+        .await;
     }
 
-    async fn expiry(&self) {
-        let write_timeout = self
-            .all
-            .upgrade()
-            .map_or(Duration::ZERO, |all| all.relay.limits.write_timeout);
-        loop {
-            let deadline = match &*self.state.borrow() {
-                State {
-                    is_removed: true, ..
-                } => return,
-                State {
-                    local_readers: 1.., ..
-                } => None,
-                State {
-                    readers: 0,
-                    last_seen,
-                    ..
-                } => Some(*last_seen + self.terms.window),
-                // A reader elsewhere may be held up by its client, or may have died unheard.
-                State { last_seen, .. } => {
-                    Some(*last_seen + self.terms.window + write_timeout + POLL_TIME)
-                }
-            };
-            match deadline {
-                Some(deadline) if deadline <= Instant::now() => return,
-                Some(deadline) => tokio::select! {
-                    () = sleep_until(deadline) => {}
-                    () = self.readers_changed.notified() => {}
-                },
-                None => self.readers_changed.notified().await,
-            }
-        }
+    fn poll_expired(&self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<()> {
+        let mut state = self.state.borrow_mut();
+        state.task.get_or_insert_with(|| cx.waker().clone());
+        let patience = match (state.is_removed, state.local_readers, state.readers) {
+            (true, ..) => return Poll::Ready(()),
+            (_, 1.., _) => return Poll::Pending,
+            (_, _, 0) => Duration::ZERO,
+            // A reader elsewhere may be held up by its client, or may have died unheard.
+            _ => (self.all.upgrade())
+                .map_or(POLL_TIME, |all| all.relay.limits.write_timeout + POLL_TIME),
+        };
+        timer.poll_until(cx, state.last_seen + self.terms.window + patience)
     }
 
     /// Frees it, and stops its origin.
@@ -201,7 +190,7 @@ impl Recording {
         if let Some(all) = self.all.upgrade() {
             all.forget(self, &mut state.standing);
         }
-        self.readers_changed.notify_one();
+        state.wake_task();
     }
 
     /// Stores the head, and returns the work of reading the body.
@@ -243,7 +232,7 @@ impl Recording {
             if body.is_end_stream() {
                 break End::Complete;
             }
-            poll_fn(|cx| self.poll_room(cx)).await;
+            poll_fn(|_| self.poll_room()).await;
             // A fast origin must not keep the readers from their turn.
             tokio::task::coop::consume_budget().await;
         };
@@ -270,11 +259,11 @@ impl Recording {
     }
 
     /// While unsent bytes fill its memory, the origin is not read. So nothing unsent is ever lost.
-    fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
+    fn poll_room(&self) -> Poll<()> {
         if self.make_room() {
             return Poll::Ready(());
         }
-        self.state.borrow_mut().waiting_for_room = Some(cx.waker().clone());
+        self.state.borrow_mut().needs_room = true;
         Poll::Pending
     }
 
@@ -409,9 +398,9 @@ impl Recording {
         if state.was_resumed {
             self.count_resumption();
         }
+        state.wake_task();
         drop(state);
         self.update_standing();
-        self.readers_changed.notify_one();
         Reply::Opened(opened.into())
     }
 
@@ -423,12 +412,12 @@ impl Recording {
             state.last_seen = Instant::now();
             state.wake_readers();
             let is_cancelled = is_reset && state.readers == 0 && state.end.is_none();
+            state.wake_task();
             drop(state);
             match is_cancelled {
                 true => self.remove(),
                 false => self.update_standing(),
             }
-            self.readers_changed.notify_one();
         }
         Reply::Done
     }
@@ -455,11 +444,9 @@ impl Recording {
         };
         let until = from + bytes.len() as u64;
         state.delivered = state.delivered.max(until);
-        state
-            .waiting_for_room
-            .take()
-            .into_iter()
-            .for_each(Waker::wake);
+        if std::mem::take(&mut state.needs_room) {
+            state.wake_task();
+        }
         let end = state.end.clone().filter(|_| until == state.log.end());
         let last = end.map(|end| (end, self.terms.context.generation()));
         Poll::Ready(Reply::Chunk(Chunk { bytes, last }))

@@ -10,6 +10,7 @@ use http::Uri;
 use menshen_exchange::Failure;
 
 use self::path::PathMode;
+pub use self::path::is_plain;
 pub use self::prefix_rewrite::{escape_path, replace_prefix};
 pub use self::site::SiteRoutes;
 

@@ -1,7 +1,7 @@
 //! An origin's response body, which has an idle timeout and holds its connection until it ends.
 
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -44,7 +44,7 @@ pub fn wrap(
             body,
             lease: Some(lease),
             wants_upload,
-            upload: request.upload,
+            upload: request.upload.without_finished_body(),
             deadline: request.deadline,
             trace_id: request.caller.context.trace_id(),
             active,
@@ -52,6 +52,7 @@ pub fn wrap(
             timeout_error,
             idle_since: None,
             timer: Timer::default(),
+            armed: None,
         })
     });
     match heartbeat {
@@ -100,6 +101,8 @@ struct OriginBody {
     /// Set only when a poll is pending, so time spent waiting for a slow client is not counted.
     idle_since: Option<Instant>,
     timer: Timer,
+    /// When the timer will fire, and what it will wake. Most events need not touch it.
+    armed: Option<(Instant, Waker)>,
 }
 
 impl OriginBody {
@@ -107,20 +110,25 @@ impl OriginBody {
         if let Poll::Ready(failure) = self.upload.poll_failed(cx) {
             return Poll::Ready(failure);
         }
+        let has_just_sent = self.idle_since.is_none();
         let since = *self.idle_since.get_or_insert_with(Instant::now);
+        let is_armed = |(at, waker): &(Instant, Waker)| since < *at && waker.will_wake(cx.waker());
+        if has_just_sent && self.armed.as_ref().is_some_and(is_armed) {
+            return Poll::Pending;
+        }
         // A WebSocket or a gRPC call is active while either side sends.
         let since = self
             .upload
             .last_progress()
             .map_or(since, |progress| progress.max(since));
         let until = since + self.idle_timeout;
-        ready!(
-            self.timer.poll_until(
-                cx,
-                self.deadline
-                    .map_or(until, |deadline| deadline.at.min(until))
-            )
-        );
+        let until = self
+            .deadline
+            .map_or(until, |deadline| deadline.at.min(until));
+        if self.timer.poll_until(cx, until).is_pending() {
+            self.armed = self.timer.fires_at().map(|at| (at, cx.waker().clone()));
+            return Poll::Pending;
+        }
         Poll::Ready(self.attribute_failure((self.timeout_error)(self.idle_timeout)))
     }
 

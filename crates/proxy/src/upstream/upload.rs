@@ -113,6 +113,15 @@ impl Upload {
         !self.with(|shared| !shared.body.is_end_stream())
     }
 
+    /// Forgets a body that has all been read, so that a long response never looks at it again.
+    pub fn without_finished_body(mut self) -> Self {
+        if self.has_ended() && self.failure().is_none() {
+            self.sent_at.set(self.last_progress());
+            self.shared = None;
+        }
+        self
+    }
+
     pub fn is_held(&self) -> bool {
         self.with(|shared| shared.held)
     }

@@ -31,6 +31,17 @@ pub fn warnings(config: &Config) -> Vec<String> {
         .collect()
 }
 
+/// With thousands of busy streams, each event costs dozens of TLB misses. Huge pages save a fifth of
+/// the CPU for a fifth more memory, which a node of idle connections would pay for nothing.
+pub(super) fn size_pages_for(config: &Config) {
+    let is_busy = |it: &proxy_config::Upstream| it.llm.is_some() || it.resume.is_some();
+    if config.routes().flat_map(Route::upstreams).any(is_busy)
+        && let Err(error) = menshen_runtime::platform::use_huge_pages()
+    {
+        tracing::debug!("cannot use huge pages: {error}");
+    }
+}
+
 pub fn tls_port(config: &Config, addresses: &[SocketAddr]) -> Option<u16> {
     let mut listeners = config.listeners.iter().zip(addresses);
     listeners.find_map(|(listener, address)| listener.tls.then_some(address.port()))
@@ -79,6 +90,7 @@ impl NodeState {
                 fixed.join(", ")
             );
             GuardedRoutes::from_config(&old.config).check(&config)?;
+            size_pages_for(&config);
             let certificates = SiteCertificates::new(&config, &authority, Some(&served))?;
             let reloaded = Reloaded {
                 changes: old.config.changes(&config),

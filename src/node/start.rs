@@ -98,6 +98,7 @@ impl Node {
             tracing::error!("the sites from the centre cannot be used, so this edge starts with its own: {error:#}");
             managed_sites::save(&own.data_dir, None).map(|()| own)
         })?;
+        super::reload::size_pages_for(&config);
         let guards = GuardedRoutes::read(&config)?;
         let config = Arc::new(match handoff {
             Some(_) => guards.check(&config).map(|()| config)?,

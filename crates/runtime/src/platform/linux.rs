@@ -190,3 +190,28 @@ pub fn since_boot() -> Duration {
         .try_into()
         .unwrap_or_default()
 }
+
+/// Asks for huge pages in the allocator's first arena, which is 1 GiB. It began without them.
+#[allow(unsafe_code)]
+pub fn use_huge_pages() -> io::Result<()> {
+    let allocation = Box::new(0u8);
+    let address = std::ptr::from_ref(&*allocation).addr();
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    let mut ranges = maps.lines().filter_map(|line| {
+        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    });
+    let arena = ranges
+        .find(|it| it.contains(&address))
+        .ok_or(io::ErrorKind::NotFound)?;
+    let off: libc::c_ulong = 0;
+    // SAFETY: Both calls only choose the size of pages. Neither changes what any address holds.
+    let failed = unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, off, off, off, off) != 0
+            || libc::madvise(arena.start as *mut _, arena.len(), libc::MADV_HUGEPAGE) != 0
+    };
+    match failed {
+        true => Err(io::Error::last_os_error()),
+        false => Ok(()),
+    }
+}

@@ -45,3 +45,7 @@ pub fn since_boot() -> Duration {
         .try_into()
         .unwrap_or_default()
 }
+
+pub fn use_huge_pages() -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

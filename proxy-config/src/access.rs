@@ -12,10 +12,15 @@ use toml::de::DeValue;
 use crate::headers::editable_list;
 use crate::section::Section;
 use crate::value::{Value, is_name, quoted};
-use crate::{InvalidValue, Origin, OriginHost, Upstream, secret};
+use crate::{
+    BasicAuth, InvalidValue, Jwt, KeySource, Origin, OriginHost, SignedUrls, Upstream, secret,
+};
 
 /// Tells the origin which API key a request had.
 pub const KEY_NAME_HEADER: HeaderName = HeaderName::from_static("x-key-name");
+
+/// Tells the origin whose certificate the client had, on a site with `client_ca`.
+pub const CLIENT_SUBJECT_HEADER: HeaderName = HeaderName::from_static("x-client-subject");
 
 /// Each list is in order, and no two of its ranges overlap.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -53,11 +58,11 @@ impl AddressRules {
         let allow = section
             .key("allow", "Address ranges that may connect.")
             .describe_default("All")
-            .doc_link("routes.md")
+            .doc_link("access.md#addresses")
             .list();
         let deny = section
             .key("deny", "Address ranges that get 403.")
-            .doc_link("routes.md")
+            .doc_link("access.md#addresses")
             .list();
         Self {
             allow: IpNet::aggregate(&allow).into(),
@@ -75,6 +80,9 @@ pub enum Auth {
         managed: bool,
     },
     Forward(Box<ForwardAuth>),
+    Basic(BasicAuth),
+    Jwt(Box<Jwt>),
+    Signed(SignedUrls),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -89,18 +97,81 @@ pub struct ForwardAuth {
     pub target: PathAndQuery,
     pub copy_headers: Vec<HeaderName>,
     pub key_header: Option<HeaderName>,
+    /// Whether its `Set-Cookie` goes to the client.
+    pub sets_cookies: bool,
 }
 
 impl Auth {
     /// The request headers that tell the origin who the caller is.
     pub fn identity_headers(&self) -> Vec<HeaderName> {
         match self {
-            Self::Keys { .. } => vec![KEY_NAME_HEADER],
+            Self::Keys { .. } | Self::Basic(_) => vec![KEY_NAME_HEADER],
             Self::Forward(auth) => auth.copy_headers.clone(),
+            Self::Jwt(jwt) => jwt.claims.iter().map(|(name, _)| name.clone()).collect(),
+            Self::Signed(_) => Vec::new(),
+        }
+    }
+
+    /// The server that it asks for verdicts or keys.
+    pub fn server(&self) -> Option<&Upstream> {
+        match self {
+            Self::Forward(auth) => Some(&auth.server),
+            Self::Jwt(jwt) if let KeySource::Server(server, _) = &jwt.keys => Some(server),
+            _ => None,
         }
     }
 
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
+        let keys = Self::read_keys(route);
+        let keys_name = if route.has("api_keys") {
+            "api_keys"
+        } else {
+            "managed_keys"
+        };
+        let forward = route
+            .key(
+                "site.route.forward_auth",
+                "Another server approves each request.",
+            )
+            .doc_link("access.md#forward-auth")
+            .table(ForwardAuth::read);
+        let basic = BasicAuth::read(route);
+        let jwt = route
+            .key("site.route.jwt", "Admits valid JSON Web Tokens.")
+            .doc_link("access.md#tokens")
+            .table(Jwt::read);
+        let signed = route
+            .key(
+                "site.route.signed_urls",
+                "Admits URLs that are signed and have not expired.",
+            )
+            .doc_link("access.md#signed-urls")
+            .table(SignedUrls::read);
+        let all = [
+            (keys_name, keys),
+            (
+                "forward_auth",
+                forward.flatten().map(|it| Self::Forward(it.into())),
+            ),
+            ("basic_auth", basic.map(Self::Basic)),
+            ("jwt", jwt.flatten().map(|it| Self::Jwt(it.into()))),
+            ("signed_urls", signed.map(Self::Signed)),
+        ];
+        let mut given = all
+            .into_iter()
+            .filter_map(|(name, auth)| Some((name, auth?)));
+        let (first, auth) = given.next()?;
+        if let Some((second, _)) = given.next() {
+            route.reject(
+                second,
+                format!("a route has either {first} or {second}"),
+                "keep one of them",
+            );
+        }
+        Some(auth)
+    }
+
+    fn read_keys(route: &mut Section<'_>) -> Option<Self> {
         let mut hashes = std::collections::HashSet::new();
         let example = "{ shop = \"sha256:…\" }, from `menshen api-key shop`";
         let managed = route
@@ -110,14 +181,14 @@ impl Auth {
             )
             .doc_link("llm.md#keys-and-budgets")
             .get_or(false);
-        if route.is_empty_table("api_keys") && !route.has("forward_auth") {
+        if route.is_empty_table("api_keys") {
             route.accept("api_keys");
             let listed = Vec::new();
             return Some(Self::Keys { listed, managed });
         }
         let keys = route
             .key("api_keys", "Names and hashes of the keys it admits.")
-            .doc_link("routes.md#api-keys")
+            .doc_link("access.md#api-keys")
             .entries(example, |name, value, folder| {
                 let key = ApiKey::read(name, &secret::read(value, folder)?)?;
                 match hashes.insert(key.sha256) {
@@ -128,28 +199,10 @@ impl Auth {
                     )),
                 }
             });
-        let forward = route
-            .key(
-                "site.route.forward_auth",
-                "Another server approves each request.",
-            )
-            .doc_link("routes.md")
-            .table(ForwardAuth::read);
-        match forward.flatten() {
-            Some(_) if managed || !keys.is_empty() => {
-                let problem = match managed {
-                    true => "a route has either managed_keys or forward_auth",
-                    false => "a route has either api_keys or forward_auth",
-                };
-                route.reject("forward_auth", problem, "keep one of them");
-                None
-            }
-            Some(forward) => Some(Self::Forward(forward.into())),
-            None => (managed || !keys.is_empty()).then_some(Self::Keys {
-                listed: keys,
-                managed,
-            }),
-        }
+        (managed || !keys.is_empty()).then_some(Self::Keys {
+            listed: keys,
+            managed,
+        })
     }
 }
 
@@ -187,16 +240,17 @@ impl ForwardAuth {
         let timeout = section
             .key("timeout", "The wait before 503.")
             .get_or(Duration::from_secs(5));
-        let copy_headers = editable_list(
+        let mut copy_headers = editable_list(
             section,
             "copy_headers",
-            "Its response headers that the origin gets.",
+            "Its response headers that the origin gets; the client gets `set-cookie`.",
         );
         let key_header = section
             .key("key_header", "Its response header that names the caller.")
             .get();
         let Url(origin, target) = url?;
         Some(Self {
+            sets_cookies: copy_headers.extract_if(.., |it| it == "set-cookie").count() > 0,
             server: Upstream {
                 ca,
                 host: OriginHost::Origin,
@@ -211,13 +265,21 @@ impl ForwardAuth {
     }
 }
 
-struct Url(Origin, PathAndQuery);
+pub(crate) struct Url(pub Origin, pub PathAndQuery);
 
 impl Value for Url {
     const EXAMPLE: &str = "\"http://127.0.0.1:9000/check\"";
 
     fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
-        let url = quoted::<Self>("a URL", value)?.parse::<Uri>().ok();
+        quoted::<Self>("a URL", value)?.parse()
+    }
+}
+
+impl std::str::FromStr for Url {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        let url = text.parse::<Uri>().ok();
         let parts = url.as_ref().and_then(|url| {
             let origin = format!("{}://{}", url.scheme()?, url.authority()?);
             let query = url.query().map(|query| format!("?{query}"));

@@ -14,6 +14,8 @@ pub struct Acme {
     pub email: Option<String>,
     pub ca: Option<PathBuf>,
     pub dns_hook: Option<PathBuf>,
+    /// The id and the base64url key of an account that the authority already knows.
+    pub external_account: Option<(String, String)>,
 }
 
 impl Acme {
@@ -34,7 +36,24 @@ impl Acme {
             let suggestion = format!("write it like {LETS_ENCRYPT:?}");
             section.reject("directory", "this is not an https URL", suggestion);
         }
+        let id = section
+            .key("eab_key_id", "The key id for external account binding.")
+            .get();
+        let key = section
+            .key(
+                "eab_key",
+                "Its HMAC key, in base64url, as text or a secret.",
+            )
+            .secret();
+        if section.has("eab_key_id") != section.has("eab_key") {
+            section.reject(
+                "eab_key",
+                "it needs both eab_key_id and eab_key",
+                "copy both from the authority",
+            );
+        }
         Self {
+            external_account: id.zip(key),
             directory,
             email: section.key("email", "The account's contact address.").get(),
             ca: section

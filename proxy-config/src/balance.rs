@@ -44,9 +44,43 @@ pub enum HashOn {
     Cookie(String),
 }
 
+/// What an origin issues to begin a session. Requests that carry it return to that origin.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Affinity {
+    Header(HeaderName),
+    Cookie(String),
+}
+
+impl Affinity {
+    pub(crate) const MCP: Self = Self::Header(HeaderName::from_static("mcp-session-id"));
+}
+
+impl Value for Option<Affinity> {
+    const EXAMPLE: &str = "\"cookie:sessionid\", \"header:x-session\" or \"off\"";
+
+    fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
+        let text = quoted::<Self>("a word in quotes", value)?;
+        match text.split_once(':') {
+            Some(("header", name)) => Ok(Some(Affinity::Header(field_name(name)?))),
+            Some(("cookie", name)) if field_name(name).is_ok() => {
+                Ok(Some(Affinity::Cookie(name.into())))
+            }
+            None if text == "off" => Ok(None),
+            _ => Err(InvalidValue::new(
+                format!("{text:?} names no session"),
+                format!("write it like {}", Self::EXAMPLE),
+            )),
+        }
+    }
+}
+
+pub const GRPC_HEALTH_PATH: &str = "/grpc.health.v1.Health/Check";
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct HealthCheck {
     pub path: PathAndQuery,
+    /// What a gRPC check asks about. Empty for the whole server.
+    pub service: String,
     pub interval: Duration,
     pub timeout: Duration,
     pub fall: usize,
@@ -96,7 +130,7 @@ impl UpstreamMember {
         let members = route
             .key(
                 "site.route.origins",
-                "`http://` or `https://` URLs without paths; or tables.",
+                "`http://`, `https://` or `unix:` URLs; or tables.",
             )
             .describe_default("Required to proxy")
             .doc_link("origins.md")
@@ -124,6 +158,13 @@ impl UpstreamMember {
             .key("backup", "Used only while the others are down.")
             .get_or(false);
         let request_headers = HeaderEdits::read(section, "site.route.origins.request_headers");
+        if !request_headers.variable.is_empty() {
+            section.reject(
+                "request_headers",
+                "an origin's own cannot have variables",
+                "set those on the route",
+            );
+        }
         let rewrite = section
             .key("rewrite", "Replaces the path's prefix for this origin.")
             .doc_link("llm.md#models")
@@ -184,6 +225,7 @@ impl HealthCheck {
     fn with_path(path: PathAndQuery) -> Self {
         Self {
             path,
+            service: String::new(),
             interval: Duration::from_secs(2),
             timeout: Duration::from_secs(2),
             fall: 2,
@@ -193,17 +235,35 @@ impl HealthCheck {
 
     pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
         route
-            .key("site.route.health_check", "A path to probe; or a table.")
+            .key(
+                "site.route.health_check",
+                "A path to probe, or `\"grpc\"`; or a table.",
+            )
             .doc_link("origins.md#health")
-            .value_or_table(Self::with_path, Self::read_table)
+            .value_or_table(|Probe(path)| Self::with_path(path), Self::read_table)
     }
 
     fn read_table(section: &mut Section<'_>) -> Option<Self> {
         section.require("path", "path = \"/healthz\"");
-        let path = section.key("path", "Passes on 2xx or 3xx.").get();
+        let path = section
+            .key("path", "Passes on 2xx or 3xx; or `\"grpc\"`.")
+            .get()
+            .map(|Probe(path)| path);
+        let service = section
+            .key("service", "The gRPC service to ask about.")
+            .describe_default("The whole server")
+            .get();
+        if service.is_some() && path.as_ref().is_some_and(|it| it != GRPC_HEALTH_PATH) {
+            section.reject(
+                "service",
+                "only a gRPC check has one",
+                "set path = \"grpc\"",
+            );
+        }
         let default = Self::with_path(PathAndQuery::from_static("/"));
         let intervals = Duration::from_millis(50)..=Duration::from_secs(3600);
         Some(Self {
+            service: service.unwrap_or_default(),
             interval: section
                 .key("every", "The time between probes.")
                 .duration_or(intervals, default.interval),
@@ -221,13 +281,20 @@ impl HealthCheck {
     }
 }
 
-impl Value for PathAndQuery {
-    const EXAMPLE: &str = "\"/healthz\"";
+struct Probe(PathAndQuery);
+
+impl Value for Probe {
+    const EXAMPLE: &str = "\"/healthz\" or \"grpc\"";
 
     fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a path", value)?;
+        let text = if text == "grpc" {
+            GRPC_HEALTH_PATH
+        } else {
+            text
+        };
         let path = text.parse().ok().filter(|_| text.starts_with('/'));
-        path.ok_or_else(|| {
+        path.map(Self).ok_or_else(|| {
             let suggestion = format!("write it like {}", Self::EXAMPLE);
             InvalidValue::new(format!("{text:?} is not a path"), suggestion)
         })

@@ -5,15 +5,19 @@ use std::fmt;
 use http::{HeaderName, HeaderValue, Method};
 use toml::de::DeValue;
 
-use crate::InvalidValue;
 use crate::headers::{field_name, field_value};
 use crate::section::Section;
 use crate::value::{Value, quoted};
+use crate::{InvalidValue, PathPattern};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Conditions {
     /// Exact paths. Empty for any.
     pub paths: Vec<String>,
+    /// The route's path is the whole path.
+    pub exact: bool,
+    /// With it, the route's path is only what all matches begin with.
+    pub regex: Option<PathPattern>,
     /// Empty for any.
     pub methods: Vec<Method>,
     /// `None` for any value.
@@ -22,7 +26,15 @@ pub struct Conditions {
 
 impl Conditions {
     pub fn is_empty(&self) -> bool {
-        self.paths.is_empty() && self.methods.is_empty() && self.headers.is_empty()
+        !self.is_pattern()
+            && self.paths.is_empty()
+            && self.methods.is_empty()
+            && self.headers.is_empty()
+    }
+
+    /// Whether the route is chosen by its whole path, and not by a prefix.
+    pub fn is_pattern(&self) -> bool {
+        self.exact || self.regex.is_some()
     }
 
     /// `GET` also matches `HEAD`.
@@ -33,6 +45,21 @@ impl Conditions {
 
     pub(crate) fn read(route: &mut Section<'_>) -> Self {
         const EXAMPLE: &str = "{ x-canary = \"1\" }, or { x-canary = true } for any value";
+        let exact = route
+            .key("exact", "`path` is the whole path.")
+            .doc_link("routes.md#matching")
+            .get_or(false);
+        let regex = route
+            .key("regex", "A regular expression, in place of `path`.")
+            .doc_link("routes.md#matching")
+            .get();
+        if route.has("regex") && (exact || route.has("path")) {
+            route.reject(
+                "regex",
+                "a route has either a path or a regex",
+                "remove path and exact",
+            );
+        }
         let mut methods: Vec<Method> = route
             .key("methods", "Methods that it matches.")
             .describe_default("All")
@@ -56,6 +83,8 @@ impl Conditions {
         headers.sort_by(|(a, _), (b, _)| a.as_str().cmp(b.as_str()));
         Self {
             paths: Vec::new(),
+            exact,
+            regex,
             methods,
             headers,
         }
@@ -65,6 +94,10 @@ impl Conditions {
 /// Each with a space before it, as in ` POST x-canary=1`.
 impl fmt::Display for Conditions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.exact {
+            f.write_str(" (exact)")?;
+        }
+        (self.regex.iter()).try_for_each(|regex| write!(f, " ~{}", regex.as_str()))?;
         (self.methods.iter()).try_for_each(|method| write!(f, " {method}"))?;
         self.headers
             .iter()

@@ -10,9 +10,9 @@ use crate::section::{Section, read_document};
 use crate::site::SiteContext;
 use crate::uplink::DnsServer;
 use crate::{
-    Acme, Cache, ConfigError, Diagnostic, Fleet, FleetRole, Limits, Listener, Origin, OriginHost,
-    Quota, Recognition, Route, Service, Site, Telemetry, Uplink, Upstream, WarmUp, quota,
-    read_text,
+    Acme, Cache, ConfigError, Diagnostic, Files, Fleet, FleetRole, Limits, Listener, Origin,
+    OriginHost, Quota, Recognition, Route, Service, Site, Telemetry, Uplink, Upstream, WarmUp,
+    quota, read_text,
 };
 
 const MISSING_SITE_HINT: &str = "at least one [[site]], with hosts and a [[site.route]]";
@@ -32,6 +32,8 @@ pub const MAX_WORKERS: usize = 256;
 pub struct Config {
     pub data_dir: PathBuf,
     pub master_key_file: Option<PathBuf>,
+    /// From `serve`'s flags.
+    pub key_dir: Option<PathBuf>,
     pub workers: Option<usize>,
     pub admin: SocketAddr,
     pub trusted_proxies: Vec<IpNet>,
@@ -59,6 +61,8 @@ pub struct ServeFlags {
     /// By default an HTTPS origin gets its own name, since it is most likely a virtual host.
     pub origin_host: Option<OriginHost>,
     pub listen: Vec<SocketAddr>,
+    /// In place of an origin.
+    pub files: Option<Files>,
 }
 
 impl Config {
@@ -82,7 +86,10 @@ impl Config {
 
     /// One site for every host: the gate API on `/v1/`, and the origin or a welcome page elsewhere.
     pub fn from_flags(flags: ServeFlags) -> Self {
-        let fallback = flags.origin.map_or(Service::Welcome, |origin| {
+        let local = flags
+            .files
+            .map_or(Service::Welcome, |it| Service::Files(it.into()));
+        let fallback = flags.origin.map_or(local, |origin| {
             let default_host = if origin.tls {
                 OriginHost::Origin
             } else {
@@ -106,6 +113,7 @@ impl Config {
         Self {
             data_dir: DEFAULT_DATA_DIR.into(),
             master_key_file: None,
+            key_dir: None,
             workers: None,
             admin: DEFAULT_ADMIN,
             trusted_proxies: Vec::new(),
@@ -221,6 +229,7 @@ impl Config {
         Self {
             data_dir: folder.join(data_dir),
             master_key_file,
+            key_dir: None,
             workers,
             admin,
             trusted_proxies,
@@ -296,6 +305,26 @@ impl Config {
         self.sites.iter().flat_map(|site| &site.routes)
     }
 
+    /// The node's own files and folders, which no route with `files` may serve.
+    pub fn private_paths(&self) -> Vec<PathBuf> {
+        let keys = self.sites.iter().filter_map(|site| match &site.tls {
+            crate::CertificateSource::Files(files) => Some(&files.key),
+            _ => None,
+        });
+        let own = [
+            &self.master_key_file,
+            &self.key_dir,
+            &self.cache.dir,
+            &self.telemetry.access_log,
+        ];
+        (own.into_iter()
+            .flatten()
+            .chain([&self.data_dir])
+            .chain(keys))
+        .cloned()
+        .collect()
+    }
+
     pub fn serves_gates(&self) -> bool {
         self.routes().any(|route| route.service == Service::Gates)
     }
@@ -316,8 +345,12 @@ impl Config {
             |listener: &Listener| !listener.tls && !listener.address.ip().is_loopback();
         let drops_slash = |route: &Route| {
             let new = match &route.service {
-                Service::Proxy(upstream) => upstream.rewrite.as_ref(),
-                Service::Redirect(redirect) => Some(&redirect.to).filter(|_| redirect.keep_path),
+                _ if route.conditions.is_pattern() => None,
+                Service::Proxy(upstream) => upstream
+                    .rewrite
+                    .as_ref()
+                    .and_then(crate::Rewrite::as_prefix),
+                Service::Redirect(redirect) => Some(&*redirect.to).filter(|_| redirect.keep_path),
                 _ => None,
             };
             new.is_some_and(|new| route.path.ends_with('/') && !new.ends_with('/'))

@@ -27,7 +27,7 @@ impl Config {
             recognition: "[recognition]",
             telemetry: "[telemetry]",
             fleet: "[fleet]",
-        } uplinks warm_up folder trusted_proxies dns_servers acme quotas listeners sites)
+        } key_dir uplinks warm_up folder trusted_proxies dns_servers acme quotas listeners sites)
     }
 
     /// One line for each reloadable change, except to listeners.
@@ -38,7 +38,7 @@ impl Config {
             acme: "[acme]",
             warm_up: "[warm_up]",
             quotas: "limits",
-        } uplinks fleet folder data_dir master_key_file workers admin limits cache recognition telemetry listeners sites);
+        } key_dir uplinks fleet folder data_dir master_key_file workers admin limits cache recognition telemetry listeners sites);
         let mut lines = Vec::from_iter(changed("the node", &keys));
         let name = |site: &Site| format!("site {}", site.name());
         lines.extend(compare(&self.sites, &new.sites, name, site_changes));
@@ -75,6 +75,10 @@ fn site_changes(name: &str, old: &Site, new: &Site) -> Vec<String> {
         https_only: "https_only",
         addresses: "allow or deny",
         quotas: "limits",
+        client_ca: "client_ca",
+        client_crl: "client_crl",
+        response_headers: "response_headers",
+        error_pages: "error_pages",
     } routes);
     if conditional_route_order(old, new) != conditional_route_order(new, old) {
         keys.push("the order of its routes with conditions");
@@ -99,7 +103,8 @@ fn route_changes(name: &str, old: &Route, new: &Route) -> Vec<String> {
     let mut keys = differing!(old, new, Route {
         quotas: "limits",
         addresses: "allow or deny",
-        auth: "api_keys or forward_auth",
+        auth: "its keys, users or other check",
+        error_pages: "error_pages",
         public: "public",
         max_body: "max_body",
         cors: "cors",
@@ -109,6 +114,7 @@ fn route_changes(name: &str, old: &Route, new: &Route) -> Vec<String> {
         (Service::Proxy(old), Service::Proxy(new)) => keys.extend(upstream_changes(old, new)),
         (old, new) if old == new => {}
         (_, Service::Proxy(_)) => keys.push("origins"),
+        (_, Service::Files(_)) => keys.push("files"),
         (_, Service::Redirect(_)) => keys.push("redirect"),
         (_, Service::Reply(_)) => keys.push("reply"),
         (_, Service::Gates | Service::Welcome) => keys.push("service"),
@@ -151,6 +157,9 @@ fn upstream_changes(old: &Upstream, new: &Upstream) -> Vec<&'static str> {
             llm: "llm",
             failover: "retry_on or first_token_timeout",
             resume: "resume",
+            affinity: "affinity",
+            grpc_web: "grpc_web",
+            parents: "parents",
         }
     )
 }

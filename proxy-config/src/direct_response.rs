@@ -6,7 +6,7 @@ use toml::de::DeValue;
 use crate::headers::field_value;
 use crate::section::Section;
 use crate::value::{Value, quoted};
-use crate::{InvalidValue, read_text};
+use crate::{InvalidValue, PathPattern, Template, read_text};
 
 const PAGE: &str = "routes.md#answers-without-an-origin";
 const MAX_BODY: usize = 1 << 20;
@@ -17,6 +17,8 @@ pub struct Redirect {
     pub to: String,
     pub status: StatusCode,
     pub keep_path: bool,
+    /// `to`, on a route with `regex`.
+    pub captures: Option<Template<usize>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,17 +36,31 @@ impl Redirect {
             keep_path: location.can_take_path(),
             status: Self::DEFAULT_STATUS,
             to: location.0,
+            captures: None,
         }
     }
 
-    pub(crate) fn read(route: &mut Section<'_>) -> Option<Self> {
-        route
+    pub(crate) fn read(route: &mut Section<'_>, regex: Option<&PathPattern>) -> Option<Self> {
+        let mut redirect = route
             .key(
                 "site.route.redirect",
                 "Redirects to this URL or path; or a table.",
             )
             .doc_link(PAGE)
-            .value_or_table(Self::to, Self::read_table)
+            .value_or_table(Self::to, Self::read_table)?;
+        match regex.map(|it| it.target(&redirect.to)) {
+            Some(Ok(target)) => redirect.captures = Some(target),
+            Some(Err(invalid)) => route.reject("redirect", invalid.problem, invalid.suggestion),
+            None if redirect.to.contains("${") && !route.has("regex") => {
+                route.reject(
+                    "redirect",
+                    "only a regex has groups",
+                    "leave it out: the rest of the path is added",
+                );
+            }
+            None => {}
+        }
+        Some(redirect)
     }
 
     fn read_table(section: &mut Section<'_>) -> Option<Self> {
@@ -71,6 +87,7 @@ impl Redirect {
             to,
             status,
             keep_path,
+            captures: None,
         })
     }
 }
@@ -149,11 +166,12 @@ impl Value for Location {
 
     fn read(value: &DeValue<'_>) -> Result<Self, InvalidValue> {
         let text = quoted::<Self>("a URL", value)?;
+        let literal = crate::foreign_syntax::without_our_variables(text);
         crate::foreign_syntax::reject_variables(
-            text,
+            &literal,
             "leave it out: the rest of the path, and the query, are added",
         )?;
-        let url = text.parse::<Uri>().ok().filter(|_| text.is_ascii());
+        let url = literal.parse::<Uri>().ok().filter(|_| text.is_ascii());
         match url.as_ref().map(Uri::scheme_str) {
             // Without the slash, a request's path would be appended to the host name.
             Some(Some("http" | "https")) if text.matches(['/', '?', '#']).count() == 2 => {

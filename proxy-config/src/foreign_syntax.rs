@@ -54,10 +54,11 @@ pub(crate) fn reject_variables(text: &str, suggestion: &str) -> Result<(), Inval
 }
 
 pub(crate) fn reject_patterns(path: &str) -> Result<(), InvalidValue> {
-    let suggestion = "a path is a plain prefix: end it before that part";
+    let suggestion = "a path is a plain prefix: end it before that part, or use regex or exact";
     reject_variables(path, suggestion)?;
     let has_group = (path.split('$').skip(1)).any(|rest| rest.starts_with(['1', '2', '3']));
-    let is_pattern = path.starts_with(['^', '~', '='])
+    let is_pattern = path.contains("${")
+        || path.starts_with(['^', '~', '='])
         || path.ends_with('$')
         || ["/:", "/{", "/<", "/[", "(.", "(?"]
             .iter()
@@ -69,4 +70,12 @@ pub(crate) fn reject_patterns(path: &str) -> Result<(), InvalidValue> {
         )),
         false => Ok(()),
     }
+}
+
+/// With a letter in place of each `${name}`.
+pub(crate) fn without_our_variables(text: &str) -> String {
+    let Ok(template) = crate::Template::parse(text, |_| Ok(())) else {
+        return text.to_owned();
+    };
+    String::from_utf8_lossy(&template.render(|(), out| out.push(b'x'))).replace("${", "x")
 }

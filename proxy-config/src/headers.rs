@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue};
 use toml::de::DeValue;
 
 use crate::section::Section;
-use crate::{InvalidValue, foreign_syntax, secret};
+use crate::{InvalidValue, Template, Variable, foreign_syntax, secret};
 
 /// Framing and hop-by-hop headers, which only the node may write.
 const FRAMING_HEADERS: [&str; 8] = [
@@ -32,19 +32,66 @@ pub const API_KEY_HEADERS: [HeaderName; 4] = [
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct HeaderEdits {
     pub set: Vec<(HeaderName, HeaderValue)>,
+    /// Lines beside any that are there.
+    pub add: Vec<(HeaderName, HeaderValue)>,
     pub remove: Vec<HeaderName>,
+    pub variable: Vec<VariableHeader>,
+}
+
+/// An entry of `set` or `add` whose value depends on the request.
+#[derive(Debug, Clone, PartialEq)]
+pub struct VariableHeader {
+    pub name: HeaderName,
+    pub value: Template<Variable>,
+    pub replaces: bool,
+}
+
+enum Entry {
+    Fixed(HeaderValue),
+    Variable(Template<Variable>),
 }
 
 impl HeaderEdits {
     pub fn is_empty(&self) -> bool {
-        self.set.is_empty() && self.remove.is_empty()
+        self.set.is_empty()
+            && self.add.is_empty()
+            && self.remove.is_empty()
+            && self.variable.is_empty()
+    }
+
+    /// Takes in a site's edits, but for the headers that these set or remove.
+    pub(crate) fn inherit(&mut self, site: &Self) {
+        let own = self.clone();
+        let is_free = |name: &HeaderName| {
+            !own.remove.contains(name)
+                && own.set.iter().all(|(it, _)| it != name)
+                && own
+                    .variable
+                    .iter()
+                    .all(|it| it.name != name || !it.replaces)
+        };
+        self.set
+            .extend(site.set.iter().filter(|(name, _)| is_free(name)).cloned());
+        self.add
+            .extend(site.add.iter().filter(|(name, _)| is_free(name)).cloned());
+        self.remove
+            .extend(site.remove.iter().filter(|name| is_free(name)).cloned());
+        self.variable
+            .extend(site.variable.iter().filter(|it| is_free(&it.name)).cloned());
     }
 
     /// Where these edits bring a provider's credential, the provider must not get the client's own,
     /// nor learn who the client is. What `outer` sets is the operator's, and stays.
     pub(crate) fn hide_client(&mut self, outer: &Self) {
         if self.first_credential().is_some() {
-            let is_set = |name: &_| self.set.iter().chain(&outer.set).any(|(it, _)| it == name);
+            let is_set = |name: &_| {
+                self.set.iter().chain(&outer.set).any(|(it, _)| it == name)
+                    || self
+                        .variable
+                        .iter()
+                        .chain(&outer.variable)
+                        .any(|it| it.name == name)
+            };
             let identifying = [
                 "cookie",
                 "forwarded",
@@ -61,7 +108,7 @@ impl HeaderEdits {
     }
 
     pub fn first_credential(&self) -> Option<&HeaderName> {
-        let mut set = self.set.iter();
+        let mut set = self.set.iter().chain(&self.add);
         let found = set.find(|(name, value)| {
             value.is_sensitive() || is_credential(name.as_str()) || name == COOKIE
         });
@@ -77,11 +124,29 @@ impl HeaderEdits {
     }
 
     fn read_table(section: &mut Section<'_>) -> Self {
+        let mut variable = Vec::new();
+        let mut read = |key, about| {
+            let entries = section
+                .key(key, about)
+                .entries("{ x-name = \"value\" }", read_header);
+            let fixed = entries.into_iter().filter_map(|(name, entry)| match entry {
+                Entry::Fixed(value) => Some((name, value)),
+                Entry::Variable(value) => {
+                    variable.push(VariableHeader {
+                        name,
+                        value,
+                        replaces: key == "set",
+                    });
+                    None
+                }
+            });
+            fixed.collect()
+        };
         Self {
-            set: section
-                .key("set", "Header names, each with text or a secret.")
-                .entries("{ x-name = \"value\" }", read_header),
+            set: read("set", "Header names, each with text or a secret."),
+            add: read("add", "The same, keeping any other values."),
             remove: editable_list(section, "remove", "Headers to drop."),
+            variable,
         }
     }
 }
@@ -90,14 +155,23 @@ fn read_header(
     name: &str,
     value: &DeValue<'_>,
     folder: &Path,
-) -> Result<(HeaderName, HeaderValue), InvalidValue> {
+) -> Result<(HeaderName, Entry), InvalidValue> {
+    let name = editable(field_name(name)?)?;
+    let Some(text) = value.as_str() else {
+        let mut secret = field_value(&secret::read(value, folder)?)?;
+        secret.set_sensitive(true);
+        return Ok((name, Entry::Fixed(secret)));
+    };
     foreign_syntax::reject_variables(
-        value.as_str().unwrap_or_default(),
-        "leave it out: the origin is told the client in X-Forwarded-For, -Host and -Proto",
+        &foreign_syntax::without_our_variables(text),
+        "use ours, like ${client}; the origin also gets X-Forwarded-For, -Host and -Proto",
     )?;
-    let mut text = field_value(&secret::read(value, folder)?)?;
-    text.set_sensitive(value.as_str().is_none());
-    Ok((editable(field_name(name)?)?, text))
+    field_value(text)?;
+    let template = Template::parse(text.trim(), Variable::named)?;
+    Ok(match template.as_text() {
+        Some(text) => (name, Entry::Fixed(field_value(text)?)),
+        None => (name, Entry::Variable(template)),
+    })
 }
 
 /// Whether a header's name suggests a credential, as `Authorization` and `X-API-Key` do.
@@ -144,7 +218,7 @@ pub(crate) fn editable_list(
     names
 }
 
-fn editable(name: HeaderName) -> Result<HeaderName, InvalidValue> {
+pub(crate) fn editable(name: HeaderName) -> Result<HeaderName, InvalidValue> {
     let suggestion = match name.as_str() {
         "host" => "use origin_host",
         name if FRAMING_HEADERS.contains(&name) => "leave it out",

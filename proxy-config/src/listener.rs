@@ -9,6 +9,8 @@ use crate::value::Choice;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Listener {
     pub address: SocketAddr,
+    /// The port that clients use, where something maps it to ours.
+    pub public_port: Option<u16>,
     pub tls: bool,
     pub quic: QuicStack,
     pub congestion: Congestion,
@@ -36,6 +38,7 @@ impl Listener {
     pub(crate) fn new(address: SocketAddr) -> Self {
         Self {
             address,
+            public_port: None,
             tls: true,
             quic: QuicStack::Quinn,
             congestion: Congestion::Cubic,
@@ -97,6 +100,14 @@ impl Listener {
             );
         }
         Some(Self {
+            public_port: section
+                .key(
+                    "public_port",
+                    "The port in `Alt-Svc` and redirects, behind a port mapping.",
+                )
+                .describe_default("Its own")
+                .count(1..=65_535)
+                .map(|port| port as u16),
             client_certificates,
             proxy_protocol: section
                 .key("proxy_protocol", "Trusted proxies send a PROXY header.")

@@ -16,6 +16,8 @@ pub struct Origin {
     /// A name or an IP address, without brackets.
     pub host: String,
     pub port: u16,
+    /// A Unix socket, which takes the place of the address.
+    pub socket: Option<std::path::PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,6 +36,24 @@ impl FromStr for Origin {
         let invalid =
             |suggestion: &str| InvalidValue::new(format!("{text:?} is not an origin"), suggestion);
         let malformed = || invalid(&format!("write it like {}", Self::EXAMPLE));
+        if let Some(path) = text.strip_prefix("unix:") {
+            // Linux allows 107 bytes, and macOS 103.
+            if !path.starts_with('/') || path.len() > 103 || path.contains([':', '\0']) {
+                return Err(invalid(
+                    "write it like \"unix:/run/app.sock\", with a path of up to 103 bytes",
+                ));
+            }
+            let socket = Some(format!("/{}", path.trim_start_matches('/')).into());
+            return Ok(Self {
+                tls: false,
+                host: "localhost".into(),
+                port: 80,
+                socket,
+            });
+        }
+        if text.contains("://unix:") {
+            return Err(invalid("write it like \"unix:/run/app.sock\""));
+        }
         if !text.contains("://") {
             return Err(invalid(&format!(
                 "start it with http:// or https://, as in {}",
@@ -74,6 +94,7 @@ impl FromStr for Origin {
                 tls,
                 host: host.to_ascii_lowercase(),
                 port,
+                socket: None,
             }),
         }
     }
@@ -123,6 +144,9 @@ impl Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = &self.socket {
+            return write!(f, "unix:{}", path.display());
+        }
         write!(
             f,
             "{}://{}:{}",

@@ -5,8 +5,8 @@ use toml::de::DeValue;
 use crate::section::Section;
 use crate::value::{Choice, Value, quoted};
 use crate::{
-    AddressRules, Auth, Conditions, Cors, FixedResponse, HeaderEdits, InvalidValue, Quota,
-    Redirect, Uplink, Upstream, foreign_syntax, quota,
+    AddressRules, Auth, Conditions, Cors, ErrorPages, Files, FixedResponse, HeaderEdits,
+    InvalidValue, PathPattern, Quota, Redirect, Uplink, Upstream, foreign_syntax, quota,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -22,11 +22,13 @@ pub struct Route {
     pub max_body: Option<usize>,
     pub cors: Option<Cors>,
     pub response_headers: HeaderEdits,
+    pub error_pages: ErrorPages,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Service {
     Proxy(Box<Upstream>),
+    Files(Box<Files>),
     Gates,
     Redirect(Redirect),
     Reply(FixedResponse),
@@ -47,6 +49,7 @@ impl Route {
             max_body: None,
             cors: None,
             response_headers: HeaderEdits::default(),
+            error_pages: ErrorPages::default(),
         }
     }
 
@@ -81,20 +84,22 @@ impl Route {
                 && (other.addresses.is_empty() || self.addresses == other.addresses)
     }
 
-    /// Its origins, and its forward-auth server.
+    /// Its origins, its parents, and the server that its `auth` asks.
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
         let origins = match &self.service {
             Service::Proxy(upstream) => Some(&**upstream),
             _ => None,
         };
-        origins.into_iter().chain(match &self.auth {
-            Some(Auth::Forward(auth)) => Some(&auth.server),
-            _ => None,
-        })
+        let parents = origins.and_then(|it| it.parents.as_deref());
+        [origins, parents, self.auth.as_ref().and_then(Auth::server)]
+            .into_iter()
+            .flatten()
     }
 
     pub(crate) fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Option<Self> {
-        section.require("path", "path = \"/\"");
+        if !section.has("regex") {
+            section.require("path", "path = \"/\"");
+        }
         let path = section
             .key("path", "A prefix; the longest match wins.")
             .doc_link("routes.md#matching")
@@ -109,11 +114,22 @@ impl Route {
             .key("max_body", "A larger request body gets 413.")
             .doc_link("routes.md")
             .size(0..=1 << 50);
-        let mut service = Service::read(section, uplinks);
+        let mut service = Service::read(section, uplinks, conditions.regex.as_ref());
         match &mut service {
             Some(Service::Gates) if auth.is_some() => {
-                let suggestion = "leave out api_keys and forward_auth";
+                let suggestion = "leave out this route's keys, passwords or other check";
                 section.reject("service", "the gate API has tokens of its own", suggestion);
+            }
+            Some(Service::Gates) if conditions.regex.is_some() => {
+                section.reject("regex", "the gate API needs a prefix", "give it a path");
+            }
+            Some(Service::Proxy(upstream))
+                if upstream.parents.is_some()
+                    && matches!(auth, Some(Auth::Keys { .. } | Auth::Basic(_))) =>
+            {
+                let problem =
+                    "each key or user has objects of its own, which a parent cannot share";
+                section.reject("parents", problem, "remove this line, or use signed_urls");
             }
             Some(Service::Proxy(upstream)) => upstream.cache.iter_mut().for_each(|rules| {
                 // The origin may answer each caller differently, and not say so in `Vary`.
@@ -125,30 +141,49 @@ impl Route {
             _ => {}
         }
         if public && (auth.is_some() || addresses.has_allow()) {
-            let suggestion = "remove this line, or its api_keys, forward_auth and allow";
+            let suggestion = "remove this line, or the guard";
             section.reject("public", "this route has a guard", suggestion);
         }
+        let path =
+            (conditions.regex.as_ref().map(PathPattern::literal_prefix)).or(path.map(|it| it.0));
+        let files = match &service {
+            Some(Service::Files(files)) => Some(&*files.root),
+            _ => None,
+        };
+        let mut cors = section
+            .key("site.route.cors", "The node answers CORS preflights.")
+            .doc_link("routes.md")
+            .table(Cors::read);
+        if let (Some(cors), Some(Service::Proxy(upstream))) = (&mut cors, &service)
+            && upstream.grpc_web
+        {
+            let status = ["grpc-status", "grpc-message", "grpc-status-details-bin"];
+            cors.expose
+                .extend(status.map(http::HeaderName::from_static));
+        }
         Some(Self {
+            error_pages: ErrorPages::read(section, files),
             conditions,
             auth,
             addresses,
             public,
             quotas: Quota::read_all(section, quota::ROUTE_TABLES),
             max_body,
-            cors: section
-                .key("site.route.cors", "The node answers CORS preflights.")
-                .doc_link("routes.md")
-                .table(Cors::read),
+            cors,
             response_headers: HeaderEdits::read(section, "site.route.response_headers"),
-            path: path?.0,
+            path: path?,
             service: service?,
         })
     }
 }
 
 impl Service {
-    fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Option<Self> {
-        let keys = ["service", "redirect", "reply", "origins"];
+    fn read(
+        section: &mut Section<'_>,
+        uplinks: &[Uplink],
+        regex: Option<&PathPattern>,
+    ) -> Option<Self> {
+        let keys = ["service", "redirect", "reply", "files", "origins"];
         let given = Vec::from_iter(keys.into_iter().filter(|key| section.has(key)));
         if let [first, second, ..] = given[..] {
             let problem = format!("a route has either a {first} or {second}");
@@ -164,17 +199,20 @@ impl Service {
                 .doc_link("gate-api.md")
                 .get()
                 .map(|BuiltInService::Gates| Self::Gates),
-            Redirect::read(section).map(Self::Redirect),
+            Redirect::read(section, regex).map(Self::Redirect),
             FixedResponse::read(section).map(Self::Reply),
+            Files::read(section, regex).map(|it| Self::Files(it.into())),
         ];
         if given.first().is_some_and(|key| *key != "origins") {
             return local.into_iter().flatten().next();
         }
         section.require(
             "origins",
-            "origins = [\"http://127.0.0.1:3000\"], or service = \"gates\", a redirect or a reply",
+            "origins = [\"http://127.0.0.1:3000\"], or service = \"gates\", files, a redirect or a reply",
         );
-        Some(Self::Proxy(Box::new(Upstream::read(section, uplinks))))
+        Some(Self::Proxy(Box::new(Upstream::read(
+            section, uplinks, regex,
+        ))))
     }
 }
 

@@ -9,7 +9,10 @@ use toml::de::DeValue;
 
 use crate::section::Section;
 use crate::value::{Value, quoted, wrong_type};
-use crate::{Acme, AddressRules, InvalidValue, Quota, Route, Uplink, quota};
+use crate::{
+    Acme, AddressRules, CLIENT_SUBJECT_HEADER, ErrorPages, HeaderEdits, InvalidValue, Quota, Route,
+    Service, Uplink, quota,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Site {
@@ -19,6 +22,12 @@ pub struct Site {
     pub addresses: AddressRules,
     pub routes: Vec<Route>,
     pub quotas: Vec<Quota>,
+    /// The authorities whose client certificates it admits, if it needs one.
+    pub client_ca: Option<PathBuf>,
+    pub client_crl: Option<PathBuf>,
+    /// For requests that match no route. Each route has inherited them.
+    pub response_headers: HeaderEdits,
+    pub error_pages: ErrorPages,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -90,6 +99,10 @@ impl Site {
             addresses: AddressRules::default(),
             routes,
             quotas: Vec::new(),
+            client_ca: None,
+            client_crl: None,
+            response_headers: HeaderEdits::default(),
+            error_pages: ErrorPages::default(),
         }
     }
 
@@ -156,12 +169,54 @@ impl Site {
                 );
             }
         }
+        let client_ca = section
+            .key(
+                "client_ca",
+                "Admits only clients with a certificate from these authorities.",
+            )
+            .doc_link("access.md#client-certificates")
+            .file();
+        let client_crl = section
+            .key("client_crl", "Their lists of revoked certificates.")
+            .doc_link("access.md#client-certificates")
+            .file();
+        if client_crl.is_some() && client_ca.is_none() {
+            section.reject(
+                "client_crl",
+                "the site asks for no certificates",
+                "add client_ca",
+            );
+        }
+        let request_headers = HeaderEdits::read(section, "site.request_headers");
+        if let Some(name) = request_headers.first_credential() {
+            let problem = format!("{name} would go to every origin of the site");
+            section.reject(
+                "request_headers",
+                problem,
+                "set it on each route that needs it",
+            );
+        }
+        let response_headers = HeaderEdits::read(section, "site.response_headers");
         let mut names = HashSet::new();
-        let about = "Each has one of `service`, `redirect`, `reply` and `origins`. \
+        let about = "Each has one of `service`, `redirect`, `reply`, `files` and `origins`. \
             Only a route with `origins` takes the keys below that row, \
-            or `request_headers`, `breaker`, `origin_cert` and `replace`.";
+            or `request_headers`, `breaker`, `origin_cert` and `replace`; `files` also takes `rewrite` and `compress`.";
         let routes = section.key("site.route", about).tables(|section| {
-            let route = Route::read(section, context.uplinks)?;
+            let mut route = Route::read(section, context.uplinks)?;
+            route.response_headers.inherit(&response_headers);
+            if let Service::Proxy(upstream) = &mut route.service {
+                upstream.request_headers.inherit(&request_headers);
+                if let Some(rules) = upstream.cache.as_mut().filter(|_| client_ca.is_some()) {
+                    rules.key_headers.push(CLIENT_SUBJECT_HEADER);
+                }
+                if upstream.parents.is_some() && client_ca.is_some() {
+                    section.reject(
+                        "parents",
+                        "a parent cannot see the client's certificate",
+                        "remove this line",
+                    );
+                }
+            }
             if !names.insert(route.name()) {
                 section.reject(
                     "path",
@@ -180,6 +235,10 @@ impl Site {
                 .get_or(false),
             addresses: AddressRules::read(section),
             routes,
+            client_ca,
+            client_crl,
+            response_headers,
+            error_pages: ErrorPages::read(section, None),
             quotas: Quota::read_all(section, quota::SITE_TABLES),
         }
     }

@@ -3,11 +3,74 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::InvalidValue;
 use crate::section::Section;
+use crate::value::{Choice, Value, choice};
+
+pub const ACCESS_LOG_FIELDS: [&str; 31] = [
+    "started_at",
+    "trace_id",
+    "span_id",
+    "site",
+    "route",
+    "origin",
+    "key",
+    "gate",
+    "client",
+    "protocol",
+    "method",
+    "host",
+    "path",
+    "query",
+    "status",
+    "grpc_status",
+    "outcome",
+    "error",
+    "origin_failures",
+    "cache",
+    "decision",
+    "reason",
+    "bytes_in",
+    "bytes_out",
+    "latency_ms",
+    "duration_ms",
+    "round_trip_ms",
+    "generation",
+    "stages",
+    "user_agent",
+    "referer",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum LogFormat {
+    Json,
+    /// Apache's and nginx's.
+    Combined,
+}
+
+impl Choice for LogFormat {
+    const EXAMPLE: &str = "\"combined\"";
+    const WORDS: &[(&str, Self)] = &[("json", Self::Json), ("combined", Self::Combined)];
+}
+
+#[derive(Clone)]
+struct LogField(&'static str);
+
+impl Value for LogField {
+    const EXAMPLE: &str = "\"status\"";
+
+    fn read(value: &toml::de::DeValue<'_>) -> Result<Self, InvalidValue> {
+        choice(value, &ACCESS_LOG_FIELDS.map(|name| (name, Self(name))))
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Telemetry {
     pub access_log: Option<PathBuf>,
+    pub access_log_format: LogFormat,
+    /// Empty for all.
+    pub access_log_fields: Vec<&'static str>,
+    pub access_log_query: bool,
     pub slow: Duration,
     pub usage_retention: Duration,
     pub otlp: Option<Otlp>,
@@ -25,6 +88,9 @@ impl Default for Telemetry {
     fn default() -> Self {
         Self {
             access_log: None,
+            access_log_format: LogFormat::Json,
+            access_log_fields: Vec::new(),
+            access_log_query: false,
             // The default `access_deadline`.
             slow: Duration::from_millis(800),
             // A year, and a month in which to bill it.
@@ -37,7 +103,31 @@ impl Default for Telemetry {
 impl Telemetry {
     pub(crate) fn read(section: &mut Section<'_>) -> Self {
         let default = Self::default();
+        const PAGE: &str = "telemetry.md#the-access-log";
+        let format = section
+            .key("access_log_format", "Or `\"combined\"`.")
+            .doc_link(PAGE)
+            .get_or(default.access_log_format);
+        let fields = section
+            .key("access_log_fields", "The JSON's fields, in order.")
+            .describe_default("All")
+            .doc_link(PAGE)
+            .list();
+        if format == LogFormat::Combined && !fields.is_empty() {
+            section.reject(
+                "access_log_fields",
+                "the combined format has fixed fields",
+                "remove one of the two lines",
+            );
+        }
+        let fields = Vec::from_iter(fields.into_iter().map(|LogField(name)| name));
         Self {
+            access_log_query: section
+                .key("access_log_query", "Logs queries, which may hold secrets.")
+                .doc_link(PAGE)
+                .get_or(fields.contains(&"query")),
+            access_log_format: format,
+            access_log_fields: fields,
             access_log: section
                 .key("access_log", "A file, or `\"/dev/stdout\"`.")
                 .path(),

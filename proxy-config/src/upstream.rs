@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use toml::de::DeValue;
 
-use crate::route::Prefix;
 use crate::section::Section;
 use crate::value::{Value, quoted};
 use crate::{
-    Balance, Breaker, CacheRules, CertificateFiles, Failover, HeaderEdits, HealthCheck,
-    HostPattern, InvalidValue, Llm, Origin, OriginHost, OriginProtocol, Replacement, Uplink,
-    UpstreamMember,
+    Affinity, Balance, Breaker, CacheRules, CertificateFiles, Failover, HeaderEdits, HealthCheck,
+    HostPattern, InvalidValue, Llm, Origin, OriginHost, OriginProtocol, PathPattern, Replacement,
+    Rewrite, Uplink, UpstreamMember,
 };
 
 const TLS_PAGE: &str = "origins.md#names-and-tls";
@@ -23,6 +22,7 @@ const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Upstream {
     pub members: Vec<UpstreamMember>,
     pub balance: Balance,
+    pub affinity: Option<Affinity>,
     pub health_check: Option<HealthCheck>,
     pub breaker: Breaker,
     pub slow_start: Duration,
@@ -33,7 +33,7 @@ pub struct Upstream {
     pub host: OriginHost,
     pub sni: Option<String>,
     pub client_certificate: Option<CertificateFiles>,
-    pub rewrite: Option<String>,
+    pub rewrite: Option<Rewrite>,
     pub request_headers: HeaderEdits,
     pub early_data: bool,
     pub protocol: OriginProtocol,
@@ -54,6 +54,8 @@ pub struct Upstream {
     pub failover: Failover,
     /// How long an answer waits for its client to come back.
     pub resume: Option<Duration>,
+    pub grpc_web: bool,
+    pub parents: Option<Box<Self>>,
 }
 
 impl Upstream {
@@ -75,10 +77,11 @@ impl Upstream {
         }
     }
 
-    fn new(members: Vec<UpstreamMember>) -> Self {
+    pub fn new(members: Vec<UpstreamMember>) -> Self {
         Self {
             members,
             balance: Balance::RoundRobin,
+            affinity: Some(Affinity::MCP),
             health_check: None,
             breaker: Breaker::default(),
             slow_start: Duration::from_secs(10),
@@ -109,10 +112,16 @@ impl Upstream {
             llm: None,
             failover: Failover::default(),
             resume: None,
+            grpc_web: false,
+            parents: None,
         }
     }
 
-    pub(crate) fn read(section: &mut Section<'_>, uplinks: &[Uplink]) -> Self {
+    pub(crate) fn read(
+        section: &mut Section<'_>,
+        uplinks: &[Uplink],
+        regex: Option<&PathPattern>,
+    ) -> Self {
         let mut default = Self::new(UpstreamMember::read_all(section));
         let protocol = section
             .key(
@@ -160,7 +169,7 @@ impl Upstream {
             .key("read_timeout", "Silence in an ordinary response.")
             .doc_link(TIMEOUTS_PAGE)
             .get_or(default.read_timeout);
-        Self {
+        let mut upstream = Self {
             protocol,
             read_timeout,
             stream_idle_timeout: section
@@ -204,6 +213,12 @@ impl Upstream {
                 .key("balance", "How it chooses an origin.")
                 .doc_link("origins.md")
                 .get_or(default.balance),
+            affinity: section
+                .key("affinity", "Keeps a session at the origin that began it.")
+                .describe_default("`\"header:mcp-session-id\"`")
+                .doc_link("origins.md#sessions")
+                .get()
+                .unwrap_or(default.affinity),
             health_check: HealthCheck::read(section),
             breaker: section
                 .key(
@@ -250,20 +265,13 @@ impl Upstream {
                 .doc_link(TLS_PAGE)
                 .table(CertificateFiles::read)
                 .flatten(),
-            rewrite: section
-                .key("rewrite", "Replaces the path's prefix.")
-                .doc_link("routes.md#changing-a-request-or-a-response")
-                .get()
-                .map(|Prefix(path)| path),
+            rewrite: Rewrite::read(section, regex),
             request_headers,
             early_data: section
                 .key("early_data", "The origins understand `Early-Data`.")
                 .doc_link("quic.md#early-data")
                 .get_or(default.early_data),
-            compress: section
-                .key("compress", "Compresses responses.")
-                .doc_link("compression.md")
-                .get_or(default.compress),
+            compress: read_compress(section),
             replace: Replacement::read_all(section),
             cache: CacheRules::read(section),
             llm,
@@ -275,9 +283,37 @@ impl Upstream {
                 )
                 .doc_link("llm.md#resuming-a-stream")
                 .get(),
+            grpc_web: section
+                .key("grpc_web", "Translates browsers' gRPC-Web into gRPC.")
+                .doc_link("proxy.md#grpc")
+                .get_or(default.grpc_web),
+            parents: None,
             members: default.members,
+        };
+        upstream.parents = crate::parents::read(section, &upstream);
+        if !upstream.uplinks.is_empty() && upstream.origins().any(|it| it.socket.is_some()) {
+            section.reject(
+                "uplinks",
+                "a Unix socket is on this machine",
+                "remove this line",
+            );
         }
+        if regex.is_some() && upstream.members.iter().any(|it| it.rewrite.is_some()) {
+            section.reject(
+                "origins",
+                "a regex has no prefix for an origin to replace",
+                "use the route's rewrite",
+            );
+        }
+        upstream
     }
+}
+
+pub(crate) fn read_compress(route: &mut Section<'_>) -> bool {
+    route
+        .key("compress", "Compresses responses.")
+        .doc_link("compression.md")
+        .get_or(false)
 }
 
 fn read_sni(section: &mut Section<'_>) -> Option<String> {

@@ -18,6 +18,7 @@ mod purge;
 mod reload;
 mod reports;
 mod serve;
+mod sign;
 mod tour;
 
 use std::io;
@@ -44,6 +45,8 @@ enum Command {
     ApiKey(api_key::Args),
     /// Create, list, limit and revoke the API keys of routes with managed_keys, without a reload
     Keys(keys::Args),
+    /// Sign a URL for a route with signed_urls
+    Sign(sign::Args),
     /// Show the route, cache key, timeouts and limits that a request would get
     Explain(explain::Args),
     /// Purge objects from a running node's cache
@@ -52,6 +55,8 @@ enum Command {
     Usage(reports::usage::Args),
     /// Show one request's stages, or list slow and failed requests
     Trace(reports::trace::Args),
+    /// Follow a running node's requests as they end
+    Tail(reports::tail::Args),
     /// Report where a running node's request time goes, and what to change
     Doctor(reports::doctor::Args),
     #[cfg(feature = "faces")]
@@ -76,6 +81,8 @@ pub fn main() -> ExitCode {
         Command::LogLevel(args) => log_level::run(args),
         Command::ApiKey(args) => api_key::run(args),
         Command::Keys(args) => keys::run(args),
+        Command::Sign(args) => sign::run(args),
+        Command::Tail(args) => reports::tail::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Purge(args) => purge::run(args),
         Command::Usage(args) => reports::usage::run(args),

@@ -164,9 +164,11 @@ impl BoundListener {
         let address = self.sockets.address;
         let credentials = Credentials {
             certificates: resources.certificates.clone(),
-            client_verifier: listener
-                .client_certificates
-                .then(|| resources.authority.client_verifier(resources.is_edge)),
+            client_verifier: Some(
+                resources
+                    .authority
+                    .client_verifier(listener.client_certificates, resources.is_edge),
+            ),
         };
         let quic = || {
             let reset_key = resources

@@ -44,7 +44,11 @@ pub(super) fn size_pages_for(config: &Config) {
 
 pub fn tls_port(config: &Config, addresses: &[SocketAddr]) -> Option<u16> {
     let mut listeners = config.listeners.iter().zip(addresses);
-    listeners.find_map(|(listener, address)| listener.tls.then_some(address.port()))
+    listeners.find_map(|(listener, address)| {
+        listener
+            .tls
+            .then_some(listener.public_port.unwrap_or(address.port()))
+    })
 }
 
 /// The sites that an edge gets from its centre.

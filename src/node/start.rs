@@ -260,7 +260,6 @@ impl NodeState {
                 .transpose()?,
             alt_svc: None,
             proxy_protocol: false,
-            client_certificates: false,
             connections: self.admin_connections.clone(),
             log: Default::default(),
         });

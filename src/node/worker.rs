@@ -208,14 +208,16 @@ impl Worker {
     }
 
     pub fn open(&mut self, port: ListenerConfig, sockets: WorkerSockets) -> Result<()> {
-        let alt_svc = format!("h3=\":{}\"; ma=86400", port.address.port());
+        let alt_svc = format!(
+            "h3=\":{}\"; ma=86400",
+            port.settings.public_port.unwrap_or(port.address.port())
+        );
         let listener = Rc::new(Listener {
             handler: self.proxy.handler(),
             limits: self.limits,
             tls: port.tls,
             alt_svc: port.quic.as_ref().and_then(|_| alt_svc.try_into().ok()),
             proxy_protocol: port.settings.proxy_protocol,
-            client_certificates: port.settings.client_certificates,
             connections: self.connections.sibling(),
             log: Default::default(),
         });

@@ -91,13 +91,14 @@ pub struct NodeAdmin {
 type AdminState = State<Arc<NodeAdmin>>;
 pub type Route = UtoipaMethodRouter<Arc<NodeAdmin>>;
 
-pub fn report_routes() -> [Route; 6] {
+pub fn report_routes() -> [Route; 7] {
     [
         routes!(reports::usage),
         routes!(reports::stages),
         routes!(reports::timeline),
         routes!(reports::traces),
         routes!(reports::trace),
+        routes!(reports::tail),
         routes!(reports::doctor),
     ]
 }

@@ -3,7 +3,9 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use jiff::ZonedDateTime;
-use menshen_diagnostics::{Checkup, Grouping, Minutes, Period, Timeline, Trace, Usage};
+use menshen_diagnostics::{
+    Checkup, Grouping, Minutes, Period, Tail, TailQuery, Timeline, Trace, Usage,
+};
 use menshen_exchange::problem::{bad_request, internal, not_found};
 use menshen_exchange::{Problem, TraceId};
 use menshen_metrics::Kind;
@@ -138,6 +140,19 @@ pub async fn traces(
     };
     let Json(traces) = run_blocking(list).await?;
     Ok(Json(Traces { traces }))
+}
+
+/// List the requests that have ended since an earlier call
+#[utoipa::path(get, path = "/v1/tail", params(TailQuery), responses((status = 200, body = Tail)))]
+pub async fn tail(
+    State(admin): AdminState,
+    Params(mut query): Params<TailQuery>,
+) -> Result<Json<Tail>, Problem> {
+    if !query.has_valid_status() {
+        return Err(bad_request("write the status like 404, 5xx or 429,5xx"));
+    }
+    query.site = query.site.map(|host| admin.node.explainer.site_name(&host));
+    run_blocking(move || Ok(Ok(admin.node.telemetry.tail(&query)))).await
 }
 
 /// The latest request with a trace id, and earlier ones with the same id, such as a gate's retries.

@@ -11,7 +11,9 @@ mod otlp;
 mod period;
 mod recorder;
 mod request_metrics;
+mod route_metrics;
 mod service;
+mod tail;
 mod trace;
 mod window;
 
@@ -25,4 +27,5 @@ pub use history::usage::UsageLine;
 pub use history::usage_report::{Grouping, Usage, UsageRow};
 pub use period::{Period, parse_time};
 pub use service::Telemetry;
+pub use tail::{Tail, TailQuery};
 pub use trace::Trace;

@@ -11,11 +11,12 @@ use menshen_metrics::{
 };
 use rtrb::Consumer;
 
-use crate::Trace;
 use crate::activity::Activity;
 use crate::export_queue::ExportQueue;
 use crate::request_metrics::RequestMetrics;
+use crate::route_metrics::RouteMetrics;
 use crate::window::Window;
+use crate::{TailQuery, Trace};
 
 /// Traces held in memory: this many that clients started, and as many that the node started.
 const RECENT_TRACES: usize = 4096;
@@ -61,7 +62,10 @@ pub(super) struct Recorder {
     windows: BySubject<Window>,
     request_metrics: RequestMetrics,
     unsaved: Unsaved,
-    recent: [VecDeque<Record>; 2],
+    route_metrics: RouteMetrics,
+    /// Numbered in the order of their arrival.
+    recent: [VecDeque<(u64, Record)>; 2],
+    last_number: u64,
     pub access_log: Option<ExportQueue>,
     pub exporter: Option<ExportQueue>,
 }
@@ -72,6 +76,8 @@ impl Recorder {
             queues: Vec::new(),
             slow_micros: slow.as_micros() as u64,
             windows: BySubject::default(),
+            route_metrics: RouteMetrics::new(metrics.clone()),
+            last_number: 0,
             request_metrics: RequestMetrics::new(metrics),
             unsaved: Unsaved::default(),
             recent: Default::default(),
@@ -109,6 +115,7 @@ impl Recorder {
             self.retain_trace(reason, &record);
         }
         if record.kind != RecordKind::StreamStart {
+            self.route_metrics.observe(&record);
             if let Some(log) = &self.access_log {
                 log.push(&record);
             }
@@ -122,7 +129,8 @@ impl Recorder {
         if recent.len() == RECENT_TRACES {
             recent.pop_front();
         }
-        recent.push_back(record);
+        self.last_number += 1;
+        recent.push_back((self.last_number, record));
     }
 
     /// When the list is full, slower requests replace faster ones.
@@ -141,6 +149,7 @@ impl Recorder {
     /// Brings the Prometheus series up to date.
     pub fn publish(&mut self) {
         self.drain_queues();
+        self.route_metrics.publish();
         for (subject, fresh) in self.windows.drain() {
             let activity = fresh.into_activity();
             self.request_metrics.add(subject, &activity);
@@ -153,10 +162,17 @@ impl Recorder {
         std::mem::take(&mut self.unsaved)
     }
 
+    /// The matching records, the last record's number, and how many were missed.
+    pub fn tail(&mut self, query: &TailQuery) -> (Vec<Record>, u64, u64) {
+        self.drain_queues();
+        let (records, missed) = query.select(self.recent.iter().flatten(), self.last_number);
+        (records, self.last_number, missed)
+    }
+
     /// The newest first.
     pub fn recent(&mut self, id: TraceId, limit: usize) -> Vec<Trace> {
         self.drain_queues();
-        let records = self.recent.iter().flatten().rev();
+        let records = self.recent.iter().flatten().rev().map(|(_, record)| record);
         let wanted = records.filter(|record| record.trace.id == id);
         wanted.take(limit).map(Trace::from).collect()
     }

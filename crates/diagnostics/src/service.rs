@@ -28,7 +28,8 @@ use crate::history::{History, SAVE_INTERVAL};
 use crate::otlp::Exporter;
 use crate::recorder::Recorder;
 use crate::{
-    Checkup, Grouping, Minutes, Period, SpendingLine, Trace, Usage, UsageLine, doctor, history,
+    Checkup, Grouping, Minutes, Period, SpendingLine, Tail, TailQuery, Trace, Usage, UsageLine,
+    doctor, history,
 };
 
 const USAGE_LINES: usize = 2000;
@@ -69,7 +70,7 @@ impl Telemetry {
 
         let mut recorder = Recorder::new(settings.slow, metrics.clone());
         if let Some(path) = &settings.access_log {
-            let mut log = AccessLog::open(path)?;
+            let mut log = AccessLog::open(path, settings)?;
             let write = move |records: &[_]| log.write(records);
             recorder.access_log = Some(ExportQueue::start(
                 "access log",
@@ -188,6 +189,15 @@ impl Telemetry {
         traces.sort_by_key(|trace| std::cmp::Reverse(trace.started_at));
         traces.truncate(MAX_REQUESTS_PER_TRACE);
         Ok(traces)
+    }
+
+    pub fn tail(&self, query: &TailQuery) -> Tail {
+        let (records, next, missed) = lock(&self.0.recorder).tail(query);
+        Tail {
+            requests: records.iter().map(Trace::from).collect(),
+            next,
+            missed,
+        }
     }
 
     /// Slow and failed requests, and every attempt if `filter` names a gate.

@@ -17,13 +17,25 @@ pub struct Trace {
     pub site: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
+    /// The last that was tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
     pub client: String,
     pub protocol: String,
     pub method: String,
     pub host: String,
     pub path: String,
     pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grpc_status: Option<u8>,
     pub outcome: String,
+    /// Each origin that failed, with the cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origin_failures: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,6 +107,11 @@ impl From<&Record> for Trace {
             span_id: format!("{:016x}", record.trace.span),
             site: record.site.name.clone(),
             gate: record.gate.map(|gate| gate.name.clone()),
+            route: record.route.map(|it| it.0.clone()),
+            origin: record.origin.map(|it| it.0.clone()),
+            key: record.key.map(|it| it.name.clone()),
+            grpc_status: record.grpc_status,
+            origin_failures: extra.origin_failures,
             client: record.client.to_string(),
             protocol: match record.version {
                 Version::HTTP_3 => "HTTP/3",

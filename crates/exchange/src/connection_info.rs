@@ -17,9 +17,31 @@ pub struct ConnectionSample {
     pub lost: u64,
 }
 
+/// A client's certificates in DER, its own first. The handshake has proved only that it holds the key.
+pub struct CertificateChain {
+    pub certificates: Vec<Vec<u8>>,
+    /// Which verifier last accepted it, when, and the subject that it found.
+    pub verified: RefCell<Option<(u64, Instant, std::sync::Arc<str>)>>,
+}
+
+impl CertificateChain {
+    pub fn new(certificates: &[impl AsRef<[u8]>]) -> Option<Box<Self>> {
+        (!certificates.is_empty()).then(|| {
+            let certificates = certificates.iter().map(|it| it.as_ref().to_vec()).collect();
+            Box::new(Self {
+                certificates,
+                verified: None.into(),
+            })
+        })
+    }
+}
+
 /// Shared by all requests on one connection.
 pub struct ConnectionInfo {
     pub certificate: Cell<Option<ClientCertificate>>,
+    pub chain: RefCell<Option<Box<CertificateChain>>>,
+    /// Whether it has had a request for a site without `client_ca`, on a node that has both kinds.
+    pub has_had_open_site: Cell<bool>,
     pub has_connection_auth: Cell<bool>,
     pub throughput: Rc<Throughput>,
     /// The lines that described this client to an origin last time, and the address in them.
@@ -39,6 +61,8 @@ impl ConnectionInfo {
     ) -> Rc<Self> {
         Rc::new(Self {
             certificate: None.into(),
+            chain: None.into(),
+            has_had_open_site: false.into(),
             has_connection_auth: false.into(),
             throughput,
             read_stats: Box::new(read_stats),

@@ -161,7 +161,9 @@ fn grpc_status(failure: &Failure) -> HeaderMap {
         ClientAborted => 1,                                                   // CANCELLED
         Deadline(_) | ResponseTimeout(_) | HeadTimeout(_) | BodyTimeout => 4, // DEADLINE_EXCEEDED
         AddressDenied => 7,                                                   // PERMISSION_DENIED
-        InvalidApiKey(_) => 16,                                               // UNAUTHENTICATED
+        Refused(it) if it.status == StatusCode::FORBIDDEN => 7,
+        Refused(it) if it.status == StatusCode::UNAUTHORIZED => 16,
+        InvalidApiKey(_) => 16, // UNAUTHENTICATED
         HeadTooLarge(_) | TooManyFields(_) | BodyTooLarge(_) | RateLimited { .. } => 8, // RESOURCE_EXHAUSTED
         UnknownHost | NoRoute | ConditionUnmet | MethodNotAllowed(_) | Unsupported(_) => 12, // UNIMPLEMENTED
         Malformed(_) | OriginMalformed(_) | Loop => 13, // INTERNAL

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use menshen_runtime::timings::Timings;
 
-use crate::{Generation, Phase, PhaseTimings, TraceContext, TraceId};
+use crate::{Generation, Label, Phase, PhaseTimings, TraceContext, TraceId};
 
 pub struct RequestContext {
     pub trace: Cell<TraceContext>,
@@ -16,6 +16,9 @@ pub struct RequestContext {
     phases: RefCell<PhaseTimings>,
     /// `None` on a route without a cache.
     pub cache: Cell<Option<CacheOutcome>>,
+    /// The last origin that was tried.
+    pub origin: Cell<Option<&'static Label>>,
+    pub grpc_status: Cell<Option<u8>>,
     pub request_body_bytes: Cell<u64>,
     /// Bytes read from origins and not yet counted towards the API key's usage.
     pub origin_bytes: Cell<u64>,
@@ -30,10 +33,11 @@ pub struct RequestContext {
     stream_state: RefCell<Option<Box<StreamState>>>,
 }
 
-/// What the stages of a route with `llm`, `retry_on` or `resume` tell each other.
+/// What the stages of a route with `llm`, `retry_on` or `resume` tell each other, and what went wrong.
 #[derive(Default)]
 pub struct StreamState {
     pub generation: Generation,
+    origin_failures: Vec<String>,
     /// Called if the client resets the stream, but not if it loses its connection.
     pub on_reset: Option<Box<dyn FnOnce()>>,
     /// Called when another request first resumes or joins this one's answer.
@@ -67,6 +71,8 @@ impl RequestContext {
             last_lap: 0.into(),
             phases: RefCell::default(),
             cache: None.into(),
+            origin: None.into(),
+            grpc_status: None.into(),
             request_body_bytes: 0.into(),
             origin_bytes: 0.into(),
             parent: None.into(),
@@ -95,6 +101,32 @@ impl RequestContext {
     pub fn on_reset(&self) {
         let hook = (self.stream_state.borrow_mut().as_mut()).and_then(|it| it.on_reset.take());
         hook.into_iter().for_each(|hook| hook());
+    }
+
+    pub fn set_origin(&self, origin: &'static Label) {
+        self.origin.set(Some(origin));
+        if let Some(parent) = &*self.parent.borrow() {
+            parent.set_origin(origin);
+        }
+    }
+
+    #[cold]
+    pub fn note_origin_failure(&self, origin: &Label, cause: &dyn std::fmt::Display) {
+        const MAX_FAILURES: usize = 8;
+        if let Some(parent) = &*self.parent.borrow() {
+            return parent.note_origin_failure(origin, cause);
+        }
+        let failures = &mut self.stream_state().origin_failures;
+        failures.truncate(MAX_FAILURES - 1);
+        failures.push(format!("{}: {cause}", origin.0));
+    }
+
+    #[inline]
+    pub fn origin_failures(&self) -> Option<Vec<String>> {
+        let state = self.stream_state.borrow();
+        Some(&state.as_ref()?.origin_failures)
+            .filter(|it| !it.is_empty())
+            .cloned()
     }
 
     pub fn add_origin_bytes(&self, bytes: u64) {

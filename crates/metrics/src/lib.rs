@@ -11,7 +11,7 @@ mod usage_counters;
 
 pub use families::*;
 pub use health_summary::HealthSummary;
-pub use record::{Outcome, Record, RecordDetails, RecordKind, RetentionReason};
+pub use record::{LogFields, Outcome, Record, RecordDetails, RecordKind, RetentionReason};
 pub use record_queue::{RecordQueue, RecordSink};
 pub use registry::{Counter, Gauge, Histogram, Metrics};
 pub use token_counters::{

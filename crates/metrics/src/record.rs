@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use http::{Method, StatusCode, Version};
 use menshen_exchange::headers::Value;
-use menshen_exchange::headers::names::HOST;
+use menshen_exchange::headers::names::{HOST, REFERER, USER_AGENT};
 use menshen_exchange::{
-    CacheOutcome, Caller, ConnectionSample, Generation, PhaseTimings, Request, TraceContext,
+    CacheOutcome, Caller, ConnectionSample, Generation, Label, PhaseTimings, Request, TraceContext,
 };
 use menshen_runtime::timings::Span;
 use smallvec::SmallVec;
@@ -18,13 +18,18 @@ use crate::{Count, Subject};
 const MAX_HOST: usize = 260;
 const MAX_PATH: usize = 512;
 
-/// It holds no query, body or header other than the host, and so no token, image or name.
+/// But for [`LogFields`], it holds no query, body or header other than the host, and so no token or image.
 #[derive(Debug, Clone)]
 pub struct Record {
     pub kind: RecordKind,
     pub trace: TraceContext,
     pub site: &'static Subject,
     pub gate: Option<&'static Subject>,
+    pub route: Option<&'static Label>,
+    /// The last that was tried.
+    pub origin: Option<&'static Label>,
+    pub key: Option<&'static Subject>,
+    pub grpc_status: Option<u8>,
     pub client: IpAddr,
     pub version: Version,
     pub method: Method,
@@ -57,6 +62,41 @@ pub struct RecordDetails {
     pub skew_seconds: Option<i64>,
     pub connection: Option<ConnectionSample>,
     pub generation: Option<Box<Generation>>,
+    /// Each origin that failed, with the cause.
+    pub origin_failures: Vec<String>,
+    pub log_fields: LogFields,
+}
+
+/// What only the access log gets.
+#[derive(Debug, Clone, Default, serde::Serialize)]
+pub struct LogFields {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub referer: Option<String>,
+}
+
+impl LogFields {
+    /// Without `with_query`, the referer loses its query too.
+    pub fn new(request: &Request, with_query: bool) -> Self {
+        let text = |bytes: &[u8]| {
+            String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_PATH)]).into_owned()
+        };
+        let header = |name| request.headers().get(name).map(Value::as_bytes);
+        let referer =
+            header(REFERER).and_then(|it| it.split(|byte| !with_query && *byte == b'?').next());
+        Self {
+            query: request
+                .uri()
+                .query()
+                .filter(|_| with_query)
+                .map(|it| text(it.as_bytes())),
+            user_agent: header(USER_AGENT).map(text),
+            referer: referer.map(text),
+        }
+    }
 }
 
 /// A stream may last for days, so it is recorded at its first data and again at its end.
@@ -136,6 +176,10 @@ impl Record {
             trace: caller.context.trace.get(),
             site,
             gate: None,
+            route: None,
+            origin: None,
+            key: None,
+            grpc_status: None,
             client: caller.address.ip(),
             version: request.version(),
             method: request.method().clone(),

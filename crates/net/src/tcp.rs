@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use menshen_exchange::{BodyTimeout, ClientCertificate, ConnectionInfo, Throughput};
+use menshen_exchange::{BodyTimeout, CertificateChain, ConnectionInfo, Throughput};
 use menshen_runtime::platform;
 use proxy_config::Limits;
 use socket2::{SockRef, TcpKeepalive};
@@ -86,12 +86,12 @@ pub struct SocketControl {
     pub(crate) is_multiplexing: Cell<bool>,
     /// `None` once it is closed, since the descriptor may then be reused.
     descriptor: Cell<Option<RawFd>>,
-    pub certificate: Cell<Option<ClientCertificate>>,
+    pub chain: Cell<Option<Box<CertificateChain>>>,
 }
 
 impl SocketControl {
     pub fn connection_info(self: Rc<Self>) -> Rc<ConnectionInfo> {
-        let certificate = self.certificate.get();
+        let chain = self.chain.take();
         let connection_info = ConnectionInfo::new(self.throughput.clone(), move || {
             let info = platform::tcp_info(self.descriptor.get()?)?;
             Some(menshen_exchange::ConnectionSample {
@@ -101,7 +101,7 @@ impl SocketControl {
                 lost: info.packets_lost,
             })
         });
-        connection_info.certificate.set(certificate);
+        crate::tls::set_client_chain(&connection_info, chain);
         connection_info
     }
 }
@@ -124,7 +124,7 @@ impl ClientSocket {
             throughput: Rc::default(),
             reset_on_close: false.into(),
             is_multiplexing: false.into(),
-            certificate: None.into(),
+            chain: None.into(),
             descriptor: Some(stream.as_raw_fd()).into(),
         });
         Ok((
@@ -177,7 +177,8 @@ impl ClientSocket {
     /// Returns false at EOF.
     async fn read_ahead(&mut self) -> io::Result<bool> {
         let mut seen = Vec::from(std::mem::take(&mut self.unread));
-        seen.reserve(64);
+        // Enough for a ClientHello, so that looking at its first byte costs no extra read.
+        seen.reserve(2 << 10);
         let read = self.stream.read_buf(&mut seen).await?;
         self.unread = seen.into();
         Ok(read > 0)
@@ -204,6 +205,10 @@ impl AsyncRead for ClientSocket {
         }
         let length = self.unread.len().min(buf.remaining());
         buf.put_slice(&self.unread.split_to(length));
+        if self.unread.is_empty() {
+            // Even an empty slice would keep its buffer alive.
+            self.unread = Bytes::new();
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -20,7 +20,7 @@ pub struct AdminGateApi {
 
 impl AdminGateApi {
     pub fn new(gates: Rc<dyn LocalService>, telemetry: &dyn RecordSink) -> Self {
-        let meter = Meter::start(telemetry, 0.0);
+        let meter = Meter::start(telemetry, &Default::default());
         Self {
             site: meter.site(SITE),
             meter,

@@ -6,29 +6,37 @@ use std::sync::Arc;
 use anyhow::Result;
 use aws_lc_rs::hmac;
 use menshen_exchange::local_service::LocalService;
-use menshen_exchange::{Fetch, Handler};
+use menshen_exchange::{Fetch, Handler, Label};
 use menshen_keys::KeyStore;
 use menshen_metrics::{Metrics, RecordSink};
-use proxy_config::{Auth, Config, HostMap, LimitKey, Service};
+use proxy_config::{Auth, Config, HostMap, KeySource, LimitKey, Service};
 
+use crate::auth::basic::Passwords;
+use crate::auth::key_set::{self, KeySet};
 use crate::auth::{
     ApiKeys, Authenticator, ForwardAuthenticator, MANAGED_KEYS, ManagedKeys, ManagedRoute,
-    Revocations, ValidKeys,
+    Revocations, Tokens, UrlSigner, ValidKeys,
 };
 use crate::buffered_body::BodyBuffer;
 use crate::cache::{Cache, Invalidation, Storage, WorkerCache};
 use crate::direct_response::PreparedResponse;
 use crate::encoding::{CodecPool, CompressionMetrics, Encoding};
 use crate::failover::Failover;
+use crate::files::Files;
 use crate::forwarding::{AddForwardedHeaders, ForgedHeaders, LoopToken};
+use crate::grpc_web::GrpcWeb;
 use crate::limit::{LimitPlan, Limiters, Rule};
 use crate::llm::{Llm, TokenMeter};
 use crate::meter::{Account, Meter, OriginMeter};
+use crate::parents::Parents;
 use crate::pipeline::{Pipeline, PipelineHandle, Route, Site, Target};
 use crate::resume::{Recordings, Relay, Resume};
 use crate::rewrite::Rewrite;
 use crate::route::SiteRoutes;
-use crate::upstream::{UpstreamRegistry, Upstreams, auth_upstream_name, upstream_name};
+use crate::route_resources::RouteResources;
+use crate::upstream::{
+    UpstreamRegistry, Upstreams, auth_upstream_name, parents_name, upstream_name,
+};
 
 /// What all workers share of one config.
 pub struct ProxyBuilder {
@@ -39,6 +47,7 @@ pub struct ProxyBuilder {
     pub keys: KeyStore,
     pub relay: Arc<Relay>,
     bodies: BodyBuffer,
+    resources: RouteResources,
     pub(super) codecs: CodecPool,
     pub(super) plan: LimitPlan,
     /// Makes this node's loop tokens differ from every other node's.
@@ -55,6 +64,7 @@ impl ProxyBuilder {
             keys: KeyStore::default(),
             relay: Relay::new(&config, workers, &identity).into(),
             bodies: BodyBuffer::new(config.limits),
+            resources: RouteResources::new(&config, &RouteResources::default())?,
             codecs: CodecPool::start()?,
             plan: LimitPlan::new(&config, workers),
             config,
@@ -80,6 +90,7 @@ impl ProxyBuilder {
             keys: self.keys.clone(),
             relay: self.relay.clone(),
             bodies: self.bodies.clone(),
+            resources: RouteResources::new(&config, &self.resources)?,
             codecs: self.codecs.clone(),
             plan: LimitPlan::with_previous(Some(&self.plan), &config, self.workers),
             config,
@@ -119,9 +130,8 @@ impl Proxy {
         telemetry: &dyn RecordSink,
     ) -> Self {
         let (config, metrics) = (&builder.config, telemetry.metrics());
-        let sample = (config.telemetry.otlp.as_ref()).map_or(0.0, |otlp| otlp.sample);
         let mut state = WorkerState {
-            meter: Meter::start(telemetry, sample),
+            meter: Meter::start(telemetry, &config.telemetry),
             limiters: Limiters::new(worker, metrics),
             upstreams: Upstreams::new(config.limits, metrics),
             revocations: Revocations::default(),
@@ -167,7 +177,12 @@ impl Proxy {
 impl WorkerState {
     fn build_pipeline(&mut self, builder: &ProxyBuilder) -> Rc<Pipeline> {
         let ProxyBuilder { config, plan, .. } = builder;
-        let sites = config.sites.iter().zip(&plan.sites).map(|(site, rules)| {
+        let sites = config
+            .sites
+            .iter()
+            .zip(&plan.sites)
+            .zip(&builder.resources.client_authorities);
+        let sites = sites.map(|((site, rules), authorities)| {
             let site_state = (
                 self.meter.site(&site.name()),
                 Invalidation::new(site, &self.cache),
@@ -180,6 +195,13 @@ impl WorkerState {
                 addresses: site.addresses.clone(),
                 limiter: self.limiters.build(plan, &rules.site, &site.name()),
                 account: site_state.0,
+                response_headers: site.response_headers.clone(),
+                error_pages: site.error_pages.clone(),
+                client_authorities: authorities.clone(),
+                has_internal_files: site
+                    .routes
+                    .iter()
+                    .any(|it| matches!(&it.service, Service::Files(it) if it.internal)),
             }
         });
         Rc::new(Pipeline {
@@ -191,6 +213,7 @@ impl WorkerState {
             config: config.clone(),
             tls_port: builder.tls_port,
             forged_headers: ForgedHeaders::new(config),
+            asks_for_certificates: config.sites.iter().any(|it| it.client_ca.is_some()),
         })
     }
 
@@ -206,12 +229,57 @@ impl WorkerState {
             Service::Proxy(settings) => {
                 self.build_origin_stages(builder, (site, route), settings, site_state)
             }
+            Service::Files(settings) => {
+                let RouteResources {
+                    disk,
+                    private_paths,
+                    ..
+                } = &builder.resources;
+                let disk = disk.as_ref().expect("a config with files has a disk");
+                let encoding = proxy_config::Upstream {
+                    compress: settings.compress,
+                    ..proxy_config::Upstream::new(Vec::new())
+                };
+                let files = Rc::new(Files::new(route, settings, disk, private_paths));
+                Target::Files {
+                    stages: Encoding::layer(&encoding, &builder.codecs, files),
+                    is_internal: settings.internal,
+                }
+            }
             Service::Gates => Target::Local,
             Service::Redirect(to) => Target::Redirect(to.clone()),
             Service::Reply(reply) => Target::Reply(PreparedResponse::new(reply.clone())),
             Service::Welcome => Target::Welcome,
         };
-        let authenticator = route.auth.as_ref().map(|auth| match auth {
+        let authenticator = (route.auth.as_ref())
+            .map(|auth| self.build_authenticator(builder, (site, route), auth));
+        let comes_first =
+            |rule: &Arc<Rule>| authenticator.is_some() && rule.quota.by == Some(LimitKey::Client);
+        let (first, rest): (Vec<_>, Vec<_>) = rules.iter().cloned().partition(comes_first);
+        let mut limiter = |rules| self.limiters.build(&builder.plan, rules, &site.name());
+        let upstream = match &route.service {
+            Service::Proxy(upstream) => Some(upstream),
+            _ => None,
+        };
+        Route {
+            is_llm: upstream.is_some_and(|it| it.llm.is_some()),
+            needs_principal: upstream
+                .is_some_and(|it| it.llm.is_some() || it.resume.is_some() || it.failover.is_on()),
+            settings: route.clone(),
+            label: Label::intern(&route.name()),
+            authenticator: authenticator.map(|authenticator| (authenticator, limiter(&first))),
+            limiter: limiter(&rest),
+            target,
+        }
+    }
+
+    fn build_authenticator(
+        &mut self,
+        builder: &ProxyBuilder,
+        (site, route): (&proxy_config::Site, &proxy_config::Route),
+        auth: &Auth,
+    ) -> Authenticator {
+        match auth {
             Auth::Keys { listed, managed } => {
                 let mut token_for = |hash| self.revocations.token_for(site, route, hash);
                 let managed = managed.then(|| ManagedRoute {
@@ -232,23 +300,41 @@ impl WorkerState {
                     log: Default::default(),
                 }))
             }
-        });
-        let comes_first =
-            |rule: &Arc<Rule>| authenticator.is_some() && rule.quota.by == Some(LimitKey::Client);
-        let (first, rest): (Vec<_>, Vec<_>) = rules.iter().cloned().partition(comes_first);
-        let mut limiter = |rules| self.limiters.build(&builder.plan, rules, &site.name());
-        let upstream = match &route.service {
-            Service::Proxy(upstream) => Some(upstream),
-            _ => None,
-        };
-        Route {
-            is_llm: upstream.is_some_and(|it| it.llm.is_some()),
-            needs_principal: upstream
-                .is_some_and(|it| it.llm.is_some() || it.resume.is_some() || it.failover.is_on()),
-            settings: route.clone(),
-            authenticator: authenticator.map(|authenticator| (authenticator, limiter(&first))),
-            limiter: limiter(&rest),
-            target,
+            Auth::Basic(users) => {
+                let thread = builder
+                    .resources
+                    .password_thread
+                    .clone()
+                    .expect("a config with users has the thread");
+                Authenticator::Basic(Passwords::new(users, thread, |hash| {
+                    self.revocations.token_for(site, route, hash)
+                }))
+            }
+            Auth::Jwt(settings) => {
+                let keys = match &settings.keys {
+                    // `RouteResources` has checked it.
+                    KeySource::Text(json) => {
+                        KeySet::new(key_set::parse(json.as_bytes()).unwrap_or_default(), None)
+                    }
+                    KeySource::Server(server, target) => {
+                        let server = (self.upstreams).build(
+                            &builder.registry,
+                            auth_upstream_name(site, route),
+                            "/",
+                            server,
+                        );
+                        KeySet::new(Vec::new(), Some((server, target.clone())))
+                    }
+                };
+                Authenticator::Jwt(
+                    Tokens {
+                        settings: (**settings).clone(),
+                        keys,
+                    }
+                    .into(),
+                )
+            }
+            Auth::Signed(secrets) => Authenticator::Signed(UrlSigner::new(&secrets.0)),
         }
     }
 
@@ -281,7 +367,25 @@ impl WorkerState {
                 &labels,
             ));
         }
-        stages = Rewrite::layer(&route.path, settings, stages);
+        stages = Rewrite::layer(route, settings, stages);
+        if let Some(parents) = &settings.parents {
+            let parents = OriginMeter {
+                origins: (self.upstreams).build(
+                    &builder.registry,
+                    parents_name(site, route),
+                    "/",
+                    parents,
+                ),
+                site: account.clone(),
+            };
+            stages = Rc::new(Parents::new(
+                route,
+                settings,
+                parents,
+                stages,
+                &self.cache.storage,
+            ));
+        }
         let with_forwarded_headers = |next| Rc::new(AddForwardedHeaders(next, loop_token.clone()));
         let caching = |next| Cache::layer(settings, &self.cache, next, (&self.metrics, &labels));
         stages = match Cache::keys_on_client(settings) {
@@ -290,6 +394,9 @@ impl WorkerState {
         };
         stages = invalidation.layer(stages);
         stages = Resume::layer(route, settings, (&self.recordings, &builder.bodies), stages);
+        if settings.grpc_web {
+            stages = Rc::new(GrpcWeb(stages));
+        }
         Target::Origins {
             stages: Encoding::layer(settings, &builder.codecs, stages),
             stream_types: settings.stream_types.clone(),

@@ -7,18 +7,23 @@ use ipnet::IpNet;
 use menshen_exchange::headers::list_items;
 use menshen_exchange::headers::names::{CONTENT_TYPE, HOST, LOCATION, X_FORWARDED_PROTO};
 use menshen_exchange::{Caller, Failure, Request, Response};
-use proxy_config::{FixedResponse, Redirect};
+use proxy_config::{FixedResponse, Redirect, Route};
 
-use crate::route::{escape_path, replace_prefix};
+use crate::route::{escape_path, expand, replace_prefix};
 
-pub fn redirect(to: &Redirect, prefix: &str, request: &Request) -> Result<Response, Failure> {
-    match to.keep_path {
-        true => redirect_response(
-            to.status,
-            replace_prefix(request.uri(), &escape_path(prefix), &to.to)?,
-        ),
-        false => redirect_response(to.status, to.to.clone()),
-    }
+pub fn redirect(to: &Redirect, route: &Route, request: &Request) -> Result<Response, Failure> {
+    let target = request.uri();
+    let location = match to.captures.as_ref().zip(route.conditions.regex.as_ref()) {
+        Some((template, regex)) => expand(
+            regex,
+            template,
+            target.path(),
+            target.query().filter(|_| to.keep_path),
+        )?,
+        None if to.keep_path => replace_prefix(target, &escape_path(&route.path), &to.to)?,
+        None => to.to.clone(),
+    };
+    redirect_response(to.status, location)
 }
 
 /// Whether the client itself used TLS, to us or to a trusted proxy.
@@ -46,7 +51,7 @@ pub fn to_https(request: &Request, tls_port: Option<u16>) -> Result<Response, Fa
     )
 }
 
-fn redirect_response(status: StatusCode, location: String) -> Result<Response, Failure> {
+pub fn redirect_response(status: StatusCode, location: String) -> Result<Response, Failure> {
     let location = HeaderValue::try_from(location);
     let location = location.map_err(|_| Failure::Malformed("the request's path is invalid"))?;
     let mut response = Response::default();

@@ -20,7 +20,7 @@ use proxy_config::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::auth::{ApiKeys, ManagedKeys, ManagedRoute};
+use crate::auth::{ApiKeys, ManagedKeys, ManagedRoute, UrlSigner};
 use crate::encoding::Encoding;
 use crate::forwarding::LoopToken;
 use crate::limit::{RequestSource, Rule, client_address};
@@ -203,7 +203,8 @@ impl ProxyBuilder {
             Some(Auth::Forward(auth)) => {
                 explanation.timeout("forward_auth.timeout", auth.server.response_timeout)
             }
-            None => {}
+            Some(Auth::Signed(secrets)) => UrlSigner::new(&secrets.0).check(&mut request)?,
+            Some(Auth::Basic(_) | Auth::Jwt(_)) | None => {}
         }
 
         explanation.timeout("head_timeout", limits.head_timeout);
@@ -219,8 +220,8 @@ impl ProxyBuilder {
                 }
                 let mut target = self.dry_run_upstream(request, caller, settings, explanation);
                 if let Some(to) = &settings.rewrite {
-                    let [prefix, to] = [&route.path, to].map(|path| route::escape_path(path));
-                    target = route::replace_prefix(&target, &prefix, &to)?
+                    target = route::PathMapping::new(route, to)
+                        .apply(&target)?
                         .parse()
                         .unwrap_or(target);
                 }
@@ -237,9 +238,10 @@ impl ProxyBuilder {
                 "gates"
             }
             Service::Redirect(to) => {
-                explanation.redirect(direct_response::redirect(to, &route.path, &request)?);
+                explanation.redirect(direct_response::redirect(to, route, &request)?);
                 return Ok(());
             }
+            Service::Files(_) => "files",
             Service::Reply(_) => "reply",
             Service::Welcome => "welcome",
         });

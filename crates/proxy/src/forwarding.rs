@@ -14,7 +14,7 @@ use menshen_exchange::headers::{
     Name, NameFilter, Value, list_contains, list_items, remove_hop_by_hop,
 };
 use menshen_exchange::{Caller, Failure, Fetch, Fetching, Headers, Request, Response};
-use proxy_config::{Auth, Config, KEY_NAME_HEADER};
+use proxy_config::{Auth, CLIENT_SUBJECT_HEADER, Config, KEY_NAME_HEADER};
 
 /// Origins trust these for the client's address, their outbound proxy or the path, and load
 /// balancers pass them on from the client unchecked.
@@ -122,6 +122,10 @@ fn identity_headers(config: &Config) -> Vec<HeaderName> {
     let mut names = Vec::from_iter(
         from_auth
             .chain([KEY_NAME_HEADER])
+            .chain(
+                (config.sites.iter())
+                    .filter_map(|it| it.client_ca.as_ref().map(|_| CLIENT_SUBJECT_HEADER)),
+            )
             .filter(|it| ![AUTHORIZATION, COOKIE].contains(&it.into())),
     );
     names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));

@@ -19,7 +19,7 @@ pub fn request<'a>(
     join_cookies(request.headers_mut());
     if request.method() == Method::CONNECT {
         return Err(Failure::Unsupported(
-            "CONNECT opens only WebSockets, over HTTP/2",
+            "CONNECT opens only WebSockets, over HTTP/2 or HTTP/3",
         ));
     }
     // RFC 8470 §5.2.

@@ -8,21 +8,31 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use http::HeaderValue;
+use menshen_exchange::headers::names::X_ACCEL_REDIRECT;
 use menshen_exchange::headers::preflight_method;
 use menshen_exchange::local_service::LocalService;
-use menshen_exchange::{Caller, ErrorFormat, Failure, Fetch, Handler, Request, Response};
+use menshen_exchange::{
+    Caller, ErrorFormat, Failure, Fetch, Handler, Headers, Label, Request, Response,
+};
 use menshen_llm::ErrorShape;
-use proxy_config::{AddressRules, Config, HostMap, Redirect};
+use menshen_net::tls::ClientAuthorities;
+use proxy_config::{
+    AddressRules, CLIENT_SUBJECT_HEADER, Config, ErrorPages, HeaderEdits, HostMap, Redirect,
+};
 
 use super::auth::RevocationToken;
-use crate::auth::{AuthResult, Authenticator, Principal};
+use crate::auth::{AuthResult, Authenticator, ClientSubject, Principal};
 use crate::direct_response::PreparedResponse;
+use crate::files::accel;
 use crate::forwarding::{ForgedHeaders, LoopToken};
 use crate::limit::{Limiter, Permit, RequestSource, client_address};
+use crate::matched::Matched;
 use crate::meter::{Account, Meter, RequestMeter};
 use crate::route::SiteRoutes;
-use crate::{auth, cors, direct_response, forwarding, normalise, route, welcome};
+use crate::{
+    auth, cors, direct_response, error_page, forwarding, header_variables, normalise, route,
+    welcome,
+};
 
 /// One worker's routes under one config.
 pub struct Pipeline {
@@ -36,6 +46,8 @@ pub struct Pipeline {
     pub(super) local: Option<Rc<dyn LocalService>>,
     pub(super) tls_port: Option<u16>,
     pub(super) forged_headers: ForgedHeaders,
+    /// Whether any site has `client_ca`.
+    pub(super) asks_for_certificates: bool,
 }
 
 pub(super) struct Site {
@@ -45,10 +57,15 @@ pub(super) struct Site {
     pub routes: SiteRoutes<Route>,
     /// For requests that match no route.
     pub limiter: Option<Limiter>,
+    pub response_headers: HeaderEdits,
+    pub error_pages: ErrorPages,
+    pub client_authorities: Option<ClientAuthorities>,
+    pub has_internal_files: bool,
 }
 
 pub(super) struct Route {
     pub settings: proxy_config::Route,
+    pub label: &'static Label,
     pub target: Target,
     /// Paired with the per-client limits, which run first so that failed attempts count too.
     pub authenticator: Option<(Authenticator, Option<Limiter>)>,
@@ -78,18 +95,14 @@ pub(super) enum Target {
         loop_token: LoopToken,
         stream_types: Vec<String>,
     },
+    Files {
+        stages: Rc<dyn Fetch>,
+        is_internal: bool,
+    },
     Local,
     Redirect(Redirect),
     Reply(PreparedResponse),
     Welcome,
-}
-
-/// The route that a request matched. Its response headers apply to errors too.
-struct MatchedRoute<'a> {
-    route: &'a Route,
-    allowed_origin: Option<HeaderValue>,
-    /// On a route with `llm`.
-    error_shape: Option<ErrorShape>,
 }
 
 /// What a route's `auth` has granted.
@@ -99,6 +112,7 @@ struct Authorized {
     permit: Option<Permit>,
     key: Option<Rc<str>>,
     revocation: Option<RevocationToken>,
+    cookies: Headers,
 }
 
 impl Pipeline {
@@ -108,11 +122,12 @@ impl Pipeline {
         request: &mut Request,
         caller: &Caller,
         request_meter: &mut RequestMeter,
-        matched: &mut Option<MatchedRoute<'a>>,
+        matched: &mut Matched<'a>,
     ) -> Result<Response, Failure> {
         menshen_runtime::panic_guard::fail_point("request");
         let site = self.match_site(request, caller)?;
         request_meter.set_site(&site.account, caller);
+        matched.site = Some(site);
         // Early data may have a spoofed address, so no address rule may see it yet.
         if !site.addresses.is_empty() || self.trusts(caller.address.ip()) {
             caller.wait_for_handshake().await?;
@@ -125,10 +140,12 @@ impl Pipeline {
         {
             return direct_response::to_https(request, self.tls_port);
         }
+        if self.asks_for_certificates {
+            Box::pin(self.check_certificate(site, request, caller)).await?;
+        }
 
-        let route = matched
-            .insert(self.match_route(site, request, caller)?)
-            .route;
+        let route = self.match_route(site, request, caller, matched)?;
+        request_meter.set_route(route.label);
         if caller.is_handshake_pending() && route.depends_on_client_address() {
             caller.wait_for_handshake().await?;
         }
@@ -140,6 +157,7 @@ impl Pipeline {
             permit,
             key,
             revocation,
+            cookies,
         } = match &route.authenticator {
             Some(authenticator) => {
                 match Box::pin(self.authorize(route, authenticator, request, caller)).await? {
@@ -149,6 +167,7 @@ impl Pipeline {
             }
             None => Authorized::default(),
         };
+        matched.cookies = cookies;
         key.iter().for_each(|key| request_meter.set_api_key(key));
         request_meter.meter_request_body(request.body_mut());
         if let Some(limit) = route.settings.max_body.filter(|_| !caller.websocket) {
@@ -170,7 +189,9 @@ impl Pipeline {
             .iter()
             .for_each(|permit| permit.wrap_request(request));
 
-        let response = self.dispatch(route, revocation, request, caller).await?;
+        let response = self
+            .dispatch((site, route), revocation, request, caller)
+            .await?;
         Ok(match permit {
             Some(permit) => permit.wrap_response(response),
             None => response,
@@ -204,12 +225,61 @@ impl Pipeline {
         Ok(site)
     }
 
+    async fn check_certificate(
+        &self,
+        site: &Site,
+        request: &mut Request,
+        caller: &Caller,
+    ) -> Result<(), Failure> {
+        let Some(authorities) = &site.client_authorities else {
+            caller
+                .connection
+                .iter()
+                .for_each(|it| it.has_had_open_site.set(true));
+            return Ok(());
+        };
+        caller.wait_for_handshake().await?;
+        let subject = auth::check_certificate(authorities, caller).or_else(|failure| {
+            (self.admit(&site.limiter, None, None, request, caller)).and(Err(failure))
+        })?;
+        request.extensions_mut().insert(subject);
+        Ok(())
+    }
+
+    fn sanitize(&self, request: &mut Request, caller: &Caller) {
+        forwarding::sanitize_request(
+            request,
+            caller,
+            &self.config.trusted_proxies,
+            &self.forged_headers,
+        );
+        if self.asks_for_certificates
+            && let Some(ClientSubject(subject)) = request.head.extensions.get()
+        {
+            request
+                .head
+                .headers
+                .append(&CLIENT_SUBJECT_HEADER, &**subject);
+        }
+    }
+
+    #[inline]
+    fn fill_in_variables(&self, matched: &mut Matched<'_>, request: &Request, caller: &Caller) {
+        if let Some(edits) = matched.edits().filter(|it| !it.variable.is_empty()) {
+            let is_secure =
+                direct_response::is_secure(request, caller, &self.config.trusted_proxies);
+            matched.variables =
+                header_variables::render(&edits.variable, request, caller, is_secure);
+        }
+    }
+
     fn match_route<'a>(
         &self,
         site: &'a Site,
         request: &mut Request,
         caller: &Caller,
-    ) -> Result<MatchedRoute<'a>, Failure> {
+        matched: &mut Matched<'a>,
+    ) -> Result<&'a Route, Failure> {
         let is_known = |request: &_| {
             self.local
                 .as_ref()
@@ -218,13 +288,12 @@ impl Pipeline {
         let route = site.routes.select(request, is_known).or_else(|failure| {
             (self.admit(&site.limiter, None, None, request, caller)).and(Err(failure))
         })?;
-        let allowed_origin = (route.settings.cors.as_ref())
+        matched.allowed_origin = (route.settings.cors.as_ref())
             .and_then(|it| cors::allowed_origin(it, request.headers()));
-        Ok(MatchedRoute {
-            route,
-            allowed_origin,
-            error_shape: route.is_llm.then(|| ErrorShape::for_head(&request.head)),
-        })
+        matched.error_shape = route.is_llm.then(|| ErrorShape::for_head(&request.head));
+        matched.route = Some(route);
+        self.fill_in_variables(matched, request, caller);
+        Ok(route)
     }
 
     /// Checks that need no credentials. They answer a preflight, or a request on its last hop.
@@ -262,14 +331,9 @@ impl Pipeline {
         caller: &Caller,
     ) -> Result<ControlFlow<Response, Authorized>, Failure> {
         let permit = self.admit(by_client, None, None, request, caller)?;
-        forwarding::sanitize_request(
-            request,
-            caller,
-            &self.config.trusted_proxies,
-            &self.forged_headers,
-        );
+        self.sanitize(request, caller);
         Ok(match authenticator.check(request, caller).await? {
-            AuthResult::Allow(identity) => {
+            AuthResult::Allow(identity, cookies) => {
                 if let Some(identity) = identity.as_ref().filter(|_| route.needs_principal) {
                     request.extensions_mut().insert(Principal::from(identity));
                 }
@@ -278,6 +342,7 @@ impl Pipeline {
                     permit,
                     key,
                     revocation: revocation.flatten(),
+                    cookies,
                 })
             }
             AuthResult::Deny(response) => ControlFlow::Break(response),
@@ -286,7 +351,7 @@ impl Pipeline {
 
     async fn dispatch(
         &self,
-        route: &Route,
+        (site, route): (&Site, &Route),
         revocation: Option<RevocationToken>,
         request: &mut Request,
         caller: &Caller,
@@ -295,21 +360,25 @@ impl Pipeline {
         match &route.target {
             Target::Origins { stages, .. } => {
                 if route.authenticator.is_none() {
-                    forwarding::sanitize_request(
-                        request,
-                        caller,
-                        &self.config.trusted_proxies,
-                        &self.forged_headers,
-                    );
+                    self.sanitize(request, caller);
                 }
+                let kept = site.has_internal_files.then(|| accel::keep(request));
                 let fetching = stages.fetch(std::mem::take(request), caller);
                 let mut response = match revocation {
                     Some(revocation) => Box::pin(revocation.run_until_revoked(fetching)).await?,
                     None => fetching.await?,
                 };
+                if response.headers().contains_key(X_ACCEL_REDIRECT) {
+                    return Box::pin(accel::follow(site, kept, response.head.headers, caller))
+                        .await;
+                }
                 forwarding::sanitize_response(&mut response);
                 Ok(response)
             }
+            Target::Files {
+                is_internal: true, ..
+            } => Err(Failure::NoRoute),
+            Target::Files { stages, .. } => stages.fetch(std::mem::take(request), caller).await,
             Target::Local => {
                 if ErrorFormat::for_request(request) != ErrorFormat::Grpc {
                     route::make_canonical(request.uri_mut())?;
@@ -320,7 +389,7 @@ impl Pipeline {
                     .handle(std::mem::take(request), prefix, limits, caller)
                     .await)
             }
-            Target::Redirect(to) => direct_response::redirect(to, prefix, request),
+            Target::Redirect(to) => direct_response::redirect(to, &route.settings, request),
             Target::Reply(fixed) => Ok(fixed.response()),
             Target::Welcome => welcome::respond(request),
         }
@@ -370,26 +439,6 @@ impl Pipeline {
     }
 }
 
-impl<'a> MatchedRoute<'a> {
-    /// Applies the route's CORS rules and header edits, and returns its `stream_types`.
-    fn apply_response_headers(self, response: &mut Response) -> &'a [String] {
-        let (settings, headers) = (&self.route.settings, response.headers_mut());
-        if let Some(rules) = &settings.cors {
-            cors::apply_response_headers(rules, self.allowed_origin, headers);
-        }
-        for name in &settings.response_headers.remove {
-            headers.remove(name);
-        }
-        for (name, value) in &settings.response_headers.set {
-            headers.insert(name, value);
-        }
-        match &self.route.target {
-            Target::Origins { stream_types, .. } => stream_types,
-            _ => &[],
-        }
-    }
-}
-
 /// A worker's current pipeline. A request keeps the pipeline that it began on across a reload.
 pub struct PipelineHandle(pub(super) RefCell<Rc<Pipeline>>);
 
@@ -402,25 +451,20 @@ impl Handler for PipelineHandle {
         let (pipeline, error_format) =
             (self.0.borrow().clone(), ErrorFormat::for_request(&request));
         Box::pin(async move {
-            let (mut request_meter, mut matched) =
-                (RequestMeter::start(&pipeline.meter, &request, caller), None);
+            let mut request_meter = RequestMeter::start(&pipeline.meter, &request, caller);
+            let (mut matched, wants_page) = (Matched::default(), error_page::is_wanted(&request));
             let outcome = pipeline
                 .run(&mut request, caller, &mut request_meter, &mut matched)
                 .await;
+            if matched.route.is_none() {
+                pipeline.fill_in_variables(&mut matched, &request, caller);
+            }
             let is_refusal = outcome.is_err();
             let mut response = outcome.unwrap_or_else(|failure| {
-                let trace_id = caller.context.trace_id().to_string();
                 request_meter.on_rejected(&failure);
-                match matched.as_ref().and_then(|it| it.error_shape) {
-                    Some(shape) if error_format == ErrorFormat::Http => {
-                        shape.render(&failure, &trace_id)
-                    }
-                    _ => error_format.render_with(&failure, |it| it.with("trace_id", trace_id)),
-                }
+                matched.render(&failure, error_format, wants_page, caller)
             });
-            let stream_types = matched.map_or(&[][..], |matched| {
-                matched.apply_response_headers(&mut response)
-            });
+            let stream_types = matched.finish(&mut response, caller);
             // Metered before `wrap_body_errors`, which would make a failed call look complete.
             request_meter.on_response(&mut response, stream_types);
             if is_refusal {

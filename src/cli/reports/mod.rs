@@ -1,6 +1,7 @@
 //! The commands that report on a running node.
 
 pub mod doctor;
+pub mod tail;
 mod tokens;
 pub mod trace;
 pub mod usage;

@@ -41,13 +41,16 @@ pub fn run(args: Args) -> Result<()> {
     node.print(&reply, &drawn.join("\n\n"))
 }
 
-fn request(trace: &Trace) -> String {
+pub(super) fn request(trace: &Trace) -> String {
     printable(&format!("{} {}{}", trace.method, trace.host, trace.path))
 }
 
-fn result(trace: &Trace) -> String {
+pub(super) fn result(trace: &Trace) -> String {
     let words = [
         trace.status.map(|status| status.to_string()),
+        trace
+            .grpc_status
+            .map(|status| format!("grpc-status {status}")),
         Some(trace.outcome.clone()).filter(|outcome| outcome != "completed"),
         trace.error.clone(),
         trace.cache.clone(),
@@ -81,14 +84,7 @@ fn list(traces: &[Trace]) -> String {
 }
 
 fn generation(it: &Generation) -> Vec<String> {
-    let named = [
-        ("key", &it.key),
-        ("model", &it.model),
-        ("origin", &it.origin),
-    ];
-    let named = named
-        .into_iter()
-        .filter_map(|(what, name)| Some(format!("{what} {}", name.as_ref()?)));
+    let named = it.model.iter().map(|name| format!("model {name}"));
     let tokens = it.tokens.map(|tokens| {
         let estimated =
             (tokens.estimated > 0).then(|| format!(", {} of them estimated", tokens.estimated));
@@ -141,6 +137,28 @@ fn waterfall(trace: &Trace) -> String {
             format_si(trace.bytes_out, "B"),
         )),
     ];
+    let named = [
+        ("route", &trace.route),
+        ("origin", &trace.origin),
+        ("key", &trace.key),
+    ]
+    .into_iter();
+    let named =
+        Vec::from_iter(named.filter_map(|(what, name)| Some(format!("{what} {}", name.as_ref()?))));
+    lines.extend((!named.is_empty()).then(|| printable(&named.join(", "))));
+    // A generation lists the origins that it moved on from.
+    if trace
+        .generation
+        .as_ref()
+        .is_none_or(|it| it.failed_over.len() < trace.origin_failures.len())
+    {
+        lines.extend(
+            trace
+                .origin_failures
+                .iter()
+                .map(|it| printable(&format!("failed at {it}"))),
+        );
+    }
     lines.extend(trace.generation.iter().flat_map(generation));
     lines.push(String::new());
     let begin = trace

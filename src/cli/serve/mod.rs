@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use menshen_runtime::log;
-use proxy_config::{Config, Origin, OriginHost, ServeFlags, Service, parse_address};
+use proxy_config::{Config, Files, Origin, OriginHost, ServeFlags, Service, parse_address};
 
 use super::output::print_line;
 use crate::node::{InheritedSockets, Node};
@@ -19,11 +19,17 @@ use crate::node::{InheritedSockets, Node};
 #[derive(clap::Args)]
 pub struct Args {
     /// The config file; without one, the gate API is at /v1/ and the rest goes to --origin
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["origin", "origin_host", "listen"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["origin", "origin_host", "listen", "files"])]
     config: Option<PathBuf>,
     /// The origin server to proxy to, such as http://127.0.0.1:3000 [default: a welcome page]
     #[arg(long, value_name = "URL")]
     origin: Option<Origin>,
+    /// Serve this folder, in place of an origin
+    #[arg(long, value_name = "DIR", conflicts_with = "origin")]
+    files: Option<PathBuf>,
+    /// The file for a path that is none, such as /index.html
+    #[arg(long, value_name = "PATH", requires = "files")]
+    fallback: Option<String>,
     /// The Host header sent to the origin: client, origin or a name
     /// [default: origin for https://, otherwise client]
     #[arg(long, value_name = "HOST", requires = "origin")]
@@ -77,6 +83,13 @@ fn start(args: Args, handoff: Option<InheritedSockets>) -> Result<Node> {
         .key_dir
         .clone()
         .or(args.key_volume.clone().filter(|it| is_mounted(it)));
+    if let Some(folder) = &args.files {
+        anyhow::ensure!(
+            folder.is_dir(),
+            "there is no folder {} (--files)",
+            folder.display()
+        );
+    }
     let read = move || -> Result<Config> {
         let mut config = match &args.config {
             Some(file) => Config::load(file)?,
@@ -84,6 +97,13 @@ fn start(args: Args, handoff: Option<InheritedSockets>) -> Result<Node> {
                 origin: args.origin.clone(),
                 origin_host: args.origin_host.clone(),
                 listen: args.listen.clone(),
+                files: args.files.clone().map(|root| Files {
+                    fallback: args
+                        .fallback
+                        .as_ref()
+                        .map(|it| it.trim_start_matches('/').into()),
+                    ..Files::new(root)
+                }),
             }),
         };
         if cfg!(not(feature = "faces")) && args.config.is_none() {
@@ -92,6 +112,7 @@ fn start(args: Args, handoff: Option<InheritedSockets>) -> Result<Node> {
         }
         config.admin = args.admin.unwrap_or(config.admin);
         config.data_dir = args.data_dir.clone().unwrap_or(config.data_dir);
+        config.key_dir = args.key_dir.clone().or(args.key_volume.clone());
         Ok(config)
     };
     let had_models = handoff.as_ref().map(InheritedSockets::had_models);

@@ -2,6 +2,7 @@
 //! allowed address.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 
 use proxy_config::{Config, HostMap, Route, Service, Site};
 use serde::{Deserialize, Serialize};
@@ -66,9 +67,10 @@ impl RouteRecord {
     fn from_route(site: &Site, route: &Route) -> Self {
         let access = if route.rejects_all()
             || matches!(route.service, Service::Gates | Service::Redirect(_))
+            || matches!(&route.service, Service::Files(files) if files.internal)
         {
             Access::NeedsNone
-        } else if route.is_guarded() || site.addresses.has_allow() {
+        } else if route.is_guarded() || site.addresses.has_allow() || site.client_ca.is_some() {
             Access::Guarded
         } else if route.public {
             Access::Public
@@ -76,6 +78,7 @@ impl RouteRecord {
             Access::Open
         };
         let name = |origin: &proxy_config::Origin| match &origin.host[..] {
+            _ if origin.socket.is_some() => origin.to_string(),
             "127.0.0.1" | "::1" => format!("localhost:{}", origin.port),
             host => format!("{host}:{}", origin.port),
         };
@@ -85,6 +88,12 @@ impl RouteRecord {
             has_conditions: !route.conditions.is_empty(),
             origins: match &route.service {
                 Service::Proxy(upstream) => upstream.origins().map(name).collect(),
+                Service::Files(files) => vec![
+                    std::path::absolute(&files.root)
+                        .unwrap_or_default()
+                        .display()
+                        .to_string(),
+                ],
                 _ => Vec::new(),
             },
             access,
@@ -96,7 +105,12 @@ impl RouteRecord {
     }
 
     fn shares_origin_with(&self, other: &Self) -> bool {
-        self.origins.iter().any(|it| other.origins.contains(it))
+        // One folder may hold another.
+        let overlap =
+            |a: &str, b: &str| a == b || a.starts_with('/') && Path::new(a).starts_with(b);
+        self.origins
+            .iter()
+            .any(|a| other.origins.iter().any(|b| overlap(a, b) || overlap(b, a)))
     }
 }
 

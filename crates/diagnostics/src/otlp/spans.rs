@@ -98,6 +98,13 @@ fn attributes(trace: &Trace) -> Vec<KeyValue> {
         ),
         ("error.type", trace.error.as_deref()),
         ("menshen.site", Some(&trace.site)),
+        ("http.route", trace.route.as_deref()),
+        ("menshen.origin", trace.origin.as_deref()),
+        (
+            "menshen.origin_failure",
+            trace.origin_failures.last().map(String::as_str),
+        ),
+        ("menshen.key", trace.key.as_deref()),
         ("menshen.outcome", Some(&trace.outcome)),
         ("menshen.cache", trace.cache.as_deref()),
         ("menshen.gate", trace.gate.as_deref()),
@@ -106,6 +113,7 @@ fn attributes(trace: &Trace) -> Vec<KeyValue> {
     ]);
     let numbers = [
         ("http.response.status_code", trace.status.map(u64::from)),
+        ("rpc.grpc.status_code", trace.grpc_status.map(u64::from)),
         ("http.request.body.size", Some(trace.bytes_in)),
         ("http.response.body.size", Some(trace.bytes_out)),
     ];

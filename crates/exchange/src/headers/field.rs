@@ -42,6 +42,57 @@ pub(super) static LINE_STARTS: [[u8; MAX_KNOWN + 2]; KNOWN.len()] = {
     starts
 };
 
+/// For each id, a bit for each letter that is usually written as a capital.
+static CAPITALS: [u32; KNOWN.len()] = {
+    const IRREGULAR: [&str; 9] = [
+        "CDN-Loop",
+        "ETag",
+        "Sec-WebSocket-Extensions",
+        "Sec-WebSocket-Key",
+        "Sec-WebSocket-Protocol",
+        "Sec-WebSocket-Version",
+        "SOAPAction",
+        "TE",
+        "WWW-Authenticate",
+    ];
+    let (mut capitals, mut id) = ([0; KNOWN.len()], 1);
+    while id < KNOWN.len() {
+        let (mut name, mut other, mut at) = (KNOWN[id].as_bytes(), 0, 0);
+        while other < IRREGULAR.len() {
+            if IRREGULAR[other].eq_ignore_ascii_case(KNOWN[id]) {
+                name = IRREGULAR[other].as_bytes();
+            }
+            other += 1;
+        }
+        while at < name.len() {
+            capitals[id] |=
+                ((at == 0 || name[at - 1] == b'-' || name[at].is_ascii_uppercase()) as u32) << at;
+            at += 1;
+        }
+        id += 1;
+    }
+    capitals
+};
+
+/// Gives a lower-case name its usual capitals.
+#[inline]
+pub(super) fn capitalize(name: &mut [u8], id: u8) {
+    let mut capitals = CAPITALS[usize::from(id)];
+    while let Some(letter) = name
+        .get_mut(capitals.trailing_zeros() as usize)
+        .filter(|_| capitals != 0)
+    {
+        *letter &= !b' ';
+        capitals &= capitals - 1;
+    }
+    if id == 0 {
+        let words = name.split_mut(|byte| *byte == b'-');
+        words
+            .filter_map(<[u8]>::first_mut)
+            .for_each(u8::make_ascii_uppercase);
+    }
+}
+
 const fn slot_of(name: &[u8]) -> usize {
     match *name {
         [first, .., last] => (name.len() * 61 + first as usize * 19 + last as usize * 3) % 512,

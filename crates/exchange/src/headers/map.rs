@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use http::HeaderMap;
 
-use super::field::{LINE_STARTS, MAX_KNOWN};
+use super::field::{LINE_STARTS, MAX_KNOWN, capitalize};
 use super::{AsValue, Name, NameFilter, Value};
 
 /// Fields in the order in which they were added. Finding one that is present is a linear search.
@@ -203,6 +203,18 @@ impl Headers {
             }
         }
         out.extend_from_slice(&lines.text[run]);
+    }
+
+    /// The same, with names as in `Content-Length`, the only spelling that some small devices know.
+    pub fn write_capitalized_except(&self, out: &mut Vec<u8>, omitted: &[Name<'_>]) {
+        let mut at = out.len();
+        self.write_http1_except(out, omitted);
+        for line in &self.lines().index {
+            if omitted.iter().all(|name| name.id != line.id) {
+                capitalize(&mut out[at..][..line.name_length.into()], line.id);
+                at += line.span().len();
+            }
+        }
     }
 
     #[inline]

@@ -160,7 +160,23 @@ pub fn apply_edits(headers: &mut Headers, edits: &HeaderEdits) {
     for name in edits.set.iter().map(|(name, _)| name).chain(&edits.remove) {
         remove_with_aliases(headers, name);
     }
-    headers.extend(edits.set.iter().map(|(name, value)| (name, value)));
+    headers.extend(
+        edits
+            .set
+            .iter()
+            .chain(&edits.add)
+            .map(|(name, value)| (name, value)),
+    );
+}
+
+/// The first cookie of this name, in a request whose cookies have been joined.
+pub fn cookie<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
+    let mut pairs = headers.get(COOKIE)?.as_bytes().split(|byte| *byte == b';');
+    pairs.find_map(|it| {
+        it.trim_ascii()
+            .strip_prefix(name.as_bytes())?
+            .strip_prefix(b"=")
+    })
 }
 
 pub fn expects_continue(headers: &Headers) -> bool {

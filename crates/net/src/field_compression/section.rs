@@ -26,7 +26,7 @@ pub struct FieldSection {
     method: Method,
     target: Uri,
     status: StatusCode,
-    /// `:protocol` is `websocket` (RFC 8441).
+    /// `:protocol` is `websocket` (RFC 8441, RFC 9220).
     pub(crate) is_websocket: bool,
     has_regular_field: bool,
     has_padded_value: bool,
@@ -124,11 +124,7 @@ impl FieldSection {
         let pseudo = self.pseudo & !bits(&[Authority]);
         let is_complete = match self.method == http::Method::CONNECT {
             false => pseudo == bits(&[Method, Scheme, Path]),
-            true => {
-                pseudo == bits(&[Method])
-                    || version == Version::HTTP_2
-                        && pseudo == bits(&[Method, Scheme, Path, Protocol])
-            }
+            true => pseudo == bits(&[Method]) || pseudo == bits(&[Method, Scheme, Path, Protocol]),
         };
         self.check(
             is_complete

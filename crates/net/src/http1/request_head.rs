@@ -7,6 +7,7 @@ use http::{Method, Uri, Version};
 use menshen_exchange::headers::names::{CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING};
 use menshen_exchange::headers::{content_length, list_items};
 use menshen_exchange::{Failure, Headers, RequestHead};
+use percent_encoding::{AsciiSet, percent_encode};
 use proxy_config::Limits;
 
 use super::HEAD_FIELDS;
@@ -33,7 +34,11 @@ pub fn parse(input: &mut Bytes, limits: &Limits) -> Result<Option<RequestHead>, 
         Err(httparse::Error::TooManyHeaders) => {
             return Err(Failure::TooManyFields(limits.head_fields));
         }
-        Err(error) => return Err(Failure::Malformed(diagnose(error, input))),
+        Err(error) => {
+            let failure = Failure::Malformed(diagnose(error, input));
+            *input = escape_first_line(input).ok_or(failure)?;
+            return parse(input, limits);
+        }
     };
     let head = RequestHead {
         method: parsed
@@ -56,6 +61,20 @@ pub fn parse(input: &mut Bytes, limits: &Limits) -> Result<Option<RequestHead>, 
     };
     input.advance(length);
     Ok(Some(head))
+}
+
+/// httparse refuses a target that is not UTF-8, such as a query in GBK. `None` if the line is ASCII.
+#[cold]
+fn escape_first_line(input: &[u8]) -> Option<Bytes> {
+    let start = input.iter().position(|byte| *byte == b' ')?;
+    let (method, rest) = input.split_at(start + 1);
+    let (target, rest) = rest.split_at(
+        rest.iter()
+            .position(|byte| *byte <= b' ')
+            .unwrap_or(rest.len()),
+    );
+    let escaped = || percent_encode(target, &AsciiSet::EMPTY).to_string();
+    (!target.is_ascii()).then(|| [method, escaped().as_bytes(), rest].concat().into())
 }
 
 fn diagnose(error: httparse::Error, input: &[u8]) -> &'static str {
@@ -114,19 +133,19 @@ pub fn write(
             .as_bytes(),
     );
     out.extend_from_slice(b" HTTP/1.1\r\n");
-    headers.write_http1_except(out, &[CONTENT_LENGTH, TRANSFER_ENCODING]);
+    headers.write_capitalized_except(out, &[CONTENT_LENGTH, TRANSFER_ENCODING]);
     if headers.contains_key(TE) {
-        out.extend_from_slice(b"connection: te\r\n");
+        out.extend_from_slice(b"Connection: te\r\n");
     }
     let states_length = matches!(*method, Method::POST | Method::PUT | Method::PATCH)
         || headers.contains_key(CONTENT_LENGTH)
         || headers.contains_key(TRANSFER_ENCODING);
     match length {
-        None => out.extend_from_slice(b"transfer-encoding: chunked\r\n"),
+        None => out.extend_from_slice(b"Transfer-Encoding: chunked\r\n"),
         Some(0) if !states_length => {}
         Some(length) => {
             for text in [
-                "content-length: ",
+                "Content-Length: ",
                 itoa::Buffer::new().format(length),
                 "\r\n",
             ] {

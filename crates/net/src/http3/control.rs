@@ -27,6 +27,7 @@ const GOAWAY: u64 = 0x7;
 const MAX_PUSH_ID: u64 = 0xd;
 const QPACK_MAX_TABLE_CAPACITY: u64 = 0x1;
 const MAX_FIELD_SECTION_SIZE: u64 = 0x6;
+const ENABLE_CONNECT_PROTOCOL: u64 = 0x8;
 
 const MAX_FRAME: usize = 4 << 10;
 /// A peer that leaves this much of our decoder stream unread is disconnected.
@@ -111,6 +112,8 @@ impl ControlStreams {
                 capacity,
                 MAX_FIELD_SECTION_SIZE,
                 head_limit as u64,
+                ENABLE_CONNECT_PROTOCOL,
+                (side == Side::Client).into(),
             ],
         );
         Some(control)

@@ -23,6 +23,8 @@ enum State {
 }
 
 pub struct SendStream {
+    /// Whether its request opens a WebSocket (RFC 9220).
+    pub is_websocket: bool,
     stream: Tx,
     /// What QUIC has yet to take: copied bytes, and then at most one chunk of the body.
     chunks: [Bytes; 2],
@@ -42,6 +44,7 @@ pub struct SendStream {
 impl SendStream {
     pub(super) fn new(stream: Tx, reset_code: Code) -> Self {
         Self {
+            is_websocket: false,
             stream,
             chunks: Default::default(),
             gathered: WriteBuffer::default(),

@@ -120,12 +120,15 @@ impl IncomingRequest {
             None,
             BodyTimeout::new(timeout),
         );
-        let read = poll_fn(|cx| match poll_head(cx, recv, &mut head) {
-            Poll::Pending => body_timeout
-                .poll_expired(cx)
-                .map(|()| Err(Rejection::TooSlow)),
-            read => read,
-        });
+        let read =
+            poll_fn(
+                |cx| match poll_head(cx, recv, &mut head, &mut self.send.is_websocket) {
+                    Poll::Pending => body_timeout
+                        .poll_expired(cx)
+                        .map(|()| Err(Rejection::TooSlow)),
+                    read => read,
+                },
+            );
         let read = read.await;
         let (mut recv, send) = (self.recv.take().ok_or_else(incomplete)?, &mut self.send);
         (recv.stop_code, send.reset_code) = (Code::NoError, Code::InternalError);
@@ -133,7 +136,10 @@ impl IncomingRequest {
             tracing::debug!(?code, "reset a stream that broke the rules of HTTP/3");
             (recv.stop_code, send.reset_code) = (code, code);
         }
-        let head = read.and(head.ok_or_else(incomplete))?;
+        let mut head = read.and(head.ok_or_else(incomplete))?;
+        if send.is_websocket {
+            head.method = Method::GET;
+        }
         Ok(Request::from_parts(
             head,
             recv.into_body(Failure::ClientAborted),
@@ -145,16 +151,20 @@ fn poll_head(
     cx: &mut Context<'_>,
     recv: &mut RecvStream,
     head: &mut Option<RequestHead>,
+    is_websocket: &mut bool,
 ) -> Poll<Result<(), Rejection>> {
     let head = match head {
         Some(head) => head,
         None => head.insert(match ready!(recv.poll_head(cx)) {
-            Ok(Some(section)) => section
-                .into_request(Version::HTTP_3)
-                .map_err(|flaw| match flaw {
-                    Flaw::TooLarge => Rejection::TooLarge,
-                    Flaw::Malformed => Rejection::Reset(Code::MessageError),
-                }),
+            Ok(Some(section)) => {
+                *is_websocket = section.is_websocket;
+                section
+                    .into_request(Version::HTTP_3)
+                    .map_err(|flaw| match flaw {
+                        Flaw::TooLarge => Rejection::TooLarge,
+                        Flaw::Malformed => Rejection::Reset(Code::MessageError),
+                    })
+            }
             Err(RecvError::Protocol(Code::ExcessiveLoad)) => Err(Rejection::TooLarge),
             Err(RecvError::Protocol(code)) => Err(Rejection::Reset(code)),
             Ok(None) | Err(RecvError::Transport(_)) => {

@@ -13,7 +13,7 @@ use aws_lc_rs::hmac;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
-use menshen_exchange::{ClientCertificate, Closed, ConnectionSample, Priority};
+use menshen_exchange::{CertificateChain, Closed, ConnectionSample, Priority};
 use menshen_metrics::Metrics;
 use proxy_config::{Limits, Listener, QuicStack};
 
@@ -83,7 +83,7 @@ pub trait Handle {
     fn poll_established(&self, cx: &mut Context<'_>) -> Poll<()>;
     /// The peer's last validated address (RFC 9000 §8.2), or else its initial one.
     fn peer(&self) -> SocketAddr;
-    fn client_certificate(&self) -> Option<ClientCertificate>;
+    fn client_chain(&self) -> Option<Box<CertificateChain>>;
     /// Packet counts are totals since the connection began.
     fn sample(&self) -> Option<ConnectionSample>;
     /// Ready when the connection has few migrations left, and should be replaced.

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order,
-    OrderStatus, RetryPolicy,
+    Account, AuthorizationStatus, ChallengeType, ExternalAccountKey, Identifier, NewAccount,
+    NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use menshen_runtime::files::write_atomic;
 use proxy_config::Acme;
@@ -137,7 +138,17 @@ async fn account(acme: &Acme, file: &Path) -> Result<Account> {
         terms_of_service_agreed: true,
         only_return_existing: false,
     };
-    let (account, credentials) = builder.create(&new, acme.directory.clone(), None).await?;
+    let external = acme.external_account.as_ref().map(|(id, key)| {
+        let key = BASE64_URL_SAFE_NO_PAD.decode(key.trim_end_matches('='));
+        anyhow::Ok(ExternalAccountKey::new(
+            id.clone(),
+            &key.context("acme.eab_key is not base64url")?,
+        ))
+    });
+    let external = external.transpose()?;
+    let (account, credentials) = builder
+        .create(&new, acme.directory.clone(), external.as_ref())
+        .await?;
     write_atomic(file, &serde_json::to_string(&credentials)?, 0o600)?;
     Ok(account)
 }

@@ -111,8 +111,9 @@ impl Authority {
     }
 
     /// An edge sends no issuer hint, since the centre issues its gates' certificates.
-    pub fn client_verifier(&self, is_edge: bool) -> Arc<dyn ClientCertVerifier> {
+    pub fn client_verifier(&self, for_gates: bool, is_edge: bool) -> Arc<dyn ClientCertVerifier> {
         Arc::new(KeyPossessionVerifier {
+            for_gates,
             issuer: Vec::from_iter((!is_edge).then(|| self.subject.clone())),
             algorithms: default_provider().signature_verification_algorithms,
         })

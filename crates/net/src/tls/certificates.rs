@@ -15,6 +15,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
 
+use super::client_auth::SITE_WANTS_CERTIFICATE;
 use super::{ACME, Authority, Identity, Validity, acme, pem};
 
 /// The folder, in an edge's data folder, for what it receives from its centre.
@@ -33,6 +34,8 @@ pub struct Certificates {
 pub struct SiteCertificates {
     hosts: HostMap,
     pub all: Vec<Arc<SiteCertificate>>,
+    /// For each of `all`, whether its site has `client_ca`.
+    asks_clients: Vec<bool>,
     /// Stored certificates issued for other host lists, served while a site waits for its own. The
     /// key is whether the certificate is public, and one of its names.
     fallbacks: HashMap<(bool, String), (Arc<CertifiedKey>, Timestamp)>,
@@ -155,6 +158,7 @@ impl SiteCertificates {
             BTreeSet::from_iter(waiting.filter_map(|it| it.stored_file.as_ref()?.parent()));
         Ok(Arc::new(Self {
             hosts: HostMap::new(sites),
+            asks_clients: sites.iter().map(|it| it.client_ca.is_some()).collect(),
             fallbacks: load_stored(folders),
             all,
         }))
@@ -222,11 +226,14 @@ impl ResolvesServerCert for Certificates {
     /// A client that connects by IP address sends no name. It gets the `*` site, or the first.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or_default();
+        SITE_WANTS_CERTIFICATE.set(false);
         if hello.alpn().is_some_and(|offered| offered.eq([ACME])) {
             return self.challenges.load().get(name).cloned();
         }
         let sites = self.sites.load();
-        let site = sites.all.get(sites.hosts.find_site(name).unwrap_or(0))?;
+        let index = sites.hosts.find_site(name).unwrap_or(0);
+        let site = sites.all.get(index)?;
+        SITE_WANTS_CERTIFICATE.set(sites.asks_clients[index]);
         let is_waiting = site.stored_file.is_some() && site.is_self_issued.load(Ordering::Relaxed);
         let earlier = is_waiting.then(|| sites.fallback_for(site, name));
         earlier.flatten().or_else(|| Some(site.identity.key()))

@@ -1,9 +1,11 @@
 //! Requests client certificates. The handshake only proves that the client holds the key; the gate
-//! API then checks that the certificate is one that it issued and has not revoked. Revocation
-//! therefore also applies to open connections and resumed sessions.
+//! API, or a site's [`ClientAuthorities`](super::ClientAuthorities), then checks the certificate.
+//! Revocation therefore also applies to open connections and resumed sessions.
+
+use std::cell::Cell;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use menshen_exchange::ClientCertificate;
+use menshen_exchange::{CertificateChain, ClientCertificate, ConnectionInfo};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -16,20 +18,41 @@ pub fn fingerprint(der: &[u8]) -> ClientCertificate {
     ClientCertificate(hash)
 }
 
+pub fn set_client_chain(connection: &ConnectionInfo, chain: Option<Box<CertificateChain>>) {
+    let leaf = chain.as_ref().and_then(|it| it.certificates.first());
+    connection.certificate.set(leaf.map(|it| fingerprint(it)));
+    connection.chain.replace(chain);
+}
+
+thread_local! {
+    /// Whether the site of the handshake in progress has `client_ca`. rustls shows the server name
+    /// only to the certificate resolver, but asks the verifier next, within the same call.
+    pub(super) static SITE_WANTS_CERTIFICATE: Cell<bool> = const { Cell::new(false) };
+}
+
 #[derive(Debug)]
 pub struct KeyPossessionVerifier {
+    /// Whether every client is asked, whatever its site.
+    pub(super) for_gates: bool,
     /// Sent as a hint, so that a browser does not offer unrelated certificates.
     pub(super) issuer: Vec<DistinguishedName>,
     pub(super) algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl ClientCertVerifier for KeyPossessionVerifier {
+    fn offer_client_auth(&self) -> bool {
+        self.for_gates || SITE_WANTS_CERTIFICATE.get()
+    }
+
     fn client_auth_mandatory(&self) -> bool {
         false
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &self.issuer
+        match SITE_WANTS_CERTIFICATE.get() {
+            true => &[],
+            false => &self.issuer,
+        }
     }
 
     fn verify_client_cert(

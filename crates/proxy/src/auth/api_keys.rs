@@ -20,9 +20,20 @@ const API_KEY: Name = Name::from_static("x-api-key");
 #[derive(Clone)]
 pub struct Identity {
     pub name: Rc<str>,
-    /// `None` for a caller that `forward_auth` named.
+    /// `None` for a caller that `forward_auth` or a token named.
     pub revocation: Option<RevocationToken>,
     pub managed: Option<Arc<ActiveKey>>,
+}
+
+impl Identity {
+    pub(super) fn named(name: &str) -> Self {
+        const MAX_NAME: usize = 128;
+        Self {
+            name: name[..name.floor_char_boundary(MAX_NAME)].into(),
+            revocation: None,
+            managed: None,
+        }
+    }
 }
 
 pub struct ApiKeys {

@@ -2,7 +2,7 @@
 
 use menshen_exchange::headers::names::{
     CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, IF_MATCH, IF_MODIFIED_SINCE,
-    IF_NONE_MATCH, IF_UNMODIFIED_SINCE, RANGE, TE, TRAILER, X_FORWARDED_HOST,
+    IF_NONE_MATCH, IF_UNMODIFIED_SINCE, RANGE, SET_COOKIE, TE, TRAILER, X_FORWARDED_HOST,
 };
 use menshen_exchange::headers::{Name, remove_with_aliases};
 use menshen_exchange::{Caller, CollectError, Failure, Request, Response};
@@ -18,7 +18,6 @@ const METHOD: Name = Name::from_static("x-forwarded-method");
 const TARGET: Name = Name::from_static("x-forwarded-uri");
 /// For the auth server's response. A denial's body goes to the client, and any other is dropped.
 const MAX_BODY: usize = 64 << 10;
-const MAX_NAME: usize = 128;
 
 pub struct ForwardAuthenticator {
     pub settings: ForwardAuth,
@@ -83,13 +82,18 @@ impl ForwardAuthenticator {
             .as_ref()
             .and_then(|it| head.headers.get(it));
         let name = name.and_then(|name| str::from_utf8(name.as_bytes()).ok());
-        let name = name.map(|name| &name[..name.floor_char_boundary(MAX_NAME)]);
-        let name = name.filter(|name| !name.is_empty());
-        Ok(AuthResult::Allow(name.map(|name| super::Identity {
-            name: name.into(),
-            revocation: None,
-            managed: None,
-        })))
+        let cookies = head
+            .headers
+            .get_all(SET_COOKIE)
+            .filter(|_| self.settings.sets_cookies);
+        let identity = name
+            .filter(|name| !name.is_empty())
+            .map(super::Identity::named);
+        caller.context.origin.set(None);
+        Ok(AuthResult::Allow(
+            identity,
+            cookies.map(|it| (SET_COOKIE, it)).collect(),
+        ))
     }
 
     /// A GET with the original headers, except for body, range and conditional headers.

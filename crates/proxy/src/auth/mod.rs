@@ -1,30 +1,41 @@
-//! Authenticates a request by API key or `forward_auth`, and limits its body's size.
+//! Authenticates a request by key, password, token, signature, certificate or `forward_auth`, and limits its body's size.
 
 mod api_keys;
+pub mod basic;
 mod body;
+mod certificate;
 mod forward;
+mod jwt;
+pub mod key_set;
 mod managed;
 mod revocation;
+mod signed;
 
 use std::sync::Arc;
 
-use menshen_exchange::{Caller, Failure, Request, Response};
+use menshen_exchange::{Caller, Failure, Headers, Request, Response};
 use menshen_keys::ActiveKey;
 
 pub use self::api_keys::{ApiKeys, Identity};
 pub use self::body::limit_body;
+pub use self::certificate::{ClientSubject, check_certificate};
 pub use self::forward::ForwardAuthenticator;
+pub use self::jwt::Tokens;
 pub use self::managed::{ManagedKeys, ManagedRoute};
 pub use self::revocation::{MANAGED_KEYS, RevocationToken, Revocations, ValidKeys};
+pub use self::signed::UrlSigner;
 
 pub enum Authenticator {
     ApiKeys(ApiKeys),
     Forward(Box<ForwardAuthenticator>),
+    Basic(basic::Passwords),
+    Jwt(Box<Tokens>),
+    Signed(UrlSigner),
 }
 
 pub enum AuthResult {
-    /// With the caller, if it is known.
-    Allow(Option<Identity>),
+    /// With the caller, if it is known, and any cookies for it.
+    Allow(Option<Identity>, Headers),
     Deny(Response),
 }
 
@@ -53,9 +64,13 @@ impl Authenticator {
         request: &mut Request,
         caller: &Caller,
     ) -> Result<AuthResult, Failure> {
-        match self {
-            Self::ApiKeys(keys) => Ok(AuthResult::Allow(Some(keys.check(request.headers_mut())?))),
-            Self::Forward(forward) => forward.check(request, caller).await,
-        }
+        let identity = match self {
+            Self::ApiKeys(keys) => Some(keys.check(request.headers_mut())?),
+            Self::Forward(forward) => return Box::pin(forward.check(request, caller)).await,
+            Self::Basic(users) => Some(users.check(request.headers_mut()).await?),
+            Self::Jwt(tokens) => Box::pin(tokens.check(request.headers_mut(), caller)).await?,
+            Self::Signed(signer) => signer.check(request).map(|()| None)?,
+        };
+        Ok(AuthResult::Allow(identity, Headers::new()))
     }
 }

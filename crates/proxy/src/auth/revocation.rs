@@ -29,6 +29,13 @@ impl ValidKeys {
                 let hashes = hashes.chain(managed.then_some(MANAGED_KEYS));
                 Some((name(site, route), hashes.map(hex::encode).collect()))
             }
+            Some(Auth::Basic(auth)) => {
+                let hashes = auth
+                    .users
+                    .iter()
+                    .map(|(name, hash)| super::basic::user_hash(name, hash));
+                Some((name(site, route), hashes.map(hex::encode).collect()))
+            }
             _ => None,
         });
         Self(keyed.collect())

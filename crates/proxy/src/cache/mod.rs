@@ -30,6 +30,7 @@ use proxy_config::{CacheRules, Upstream};
 
 pub use self::invalidation::Invalidation;
 use self::key::drop_ignored_cookies;
+pub use self::key::without_port;
 use self::request::CacheRequest;
 use self::status::{CacheStatus, ForwardReason};
 pub use self::storage::{Purge, PurgeOrder, Storage};

@@ -145,12 +145,16 @@ impl Head {
 
     /// The origin's `Cache-Tag` and `Surrogate-Key` values, for purging.
     pub fn tags(&self) -> impl Iterator<Item = &[u8]> {
-        let labelled = |name| list_items(&self.headers, name);
-        let spaced = labelled(SURROGATE_KEY).flat_map(|keys| keys.split(u8::is_ascii_whitespace));
-        labelled(CACHE_TAG)
-            .chain(spaced)
-            .filter(|tag| !tag.is_empty())
+        tags(&self.headers)
     }
+}
+
+pub fn tags(response: &Headers) -> impl Iterator<Item = &[u8]> {
+    let spaced =
+        list_items(response, SURROGATE_KEY).flat_map(|keys| keys.split(u8::is_ascii_whitespace));
+    list_items(response, CACHE_TAG)
+        .chain(spaced)
+        .filter(|tag| !tag.is_empty())
 }
 
 pub fn millis(time: SystemTime) -> u64 {

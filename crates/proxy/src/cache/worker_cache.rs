@@ -23,7 +23,7 @@ const MAX_ENTRY_SIZE: usize = 16 << 10;
 const UNCACHEABLE_TTL: Duration = Duration::from_secs(1);
 
 pub struct WorkerCache {
-    pub(super) storage: Arc<Storage>,
+    pub(crate) storage: Arc<Storage>,
     slots: RefCell<Vec<HotSlot>>,
 }
 

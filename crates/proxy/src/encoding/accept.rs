@@ -23,6 +23,14 @@ impl Coding {
         }
     }
 
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Gzip => "gz",
+            Self::Brotli => "br",
+            Self::Zstd => "zst",
+        }
+    }
+
     pub fn from_name(name: &[u8]) -> Option<Self> {
         let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
         let known = Self::ALL.into_iter().find(|coding| is(coding.name()));

@@ -26,7 +26,7 @@ use menshen_exchange::headers::names::{
 use menshen_exchange::headers::{GrpcKind, Value, accepts_event_stream, has_content_type};
 use menshen_exchange::{Body, Caller, Failure, Fetch, Fetching, Headers, Request, Response};
 
-use self::accept::AcceptEncoding;
+pub use self::accept::{AcceptEncoding, Coding};
 use self::content::{ContentCoding, ContentInfo, forbids_transforms};
 use self::head::ClientEtags;
 pub use self::metrics::CompressionMetrics;

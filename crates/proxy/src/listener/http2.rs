@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::HeaderMap;
 use http_body::Body as _;
 use menshen_exchange::{
     Body, Caller, Closed, ConnectionInfo, Failure, Flushed, Head, Priority, SendError, Sink,
@@ -15,7 +15,7 @@ use menshen_net::http2::{Code, IncomingRequest, SendStream, Server};
 use menshen_net::tcp::{self, Io, SocketControl};
 
 use super::Listener;
-use super::respond::{Responder, enforce_length};
+use super::respond::{Responder, connect_status, enforce_length};
 use super::session::{OpenStream, Session, SessionEvent};
 use super::stream_set::StreamSet;
 
@@ -131,13 +131,7 @@ impl Responder for Http2Responder<'_> {
         body: &Body,
         priority: Priority,
     ) -> Result<(), Closed> {
-        // RFC 8441 §5.
-        let status = match head.status {
-            StatusCode::SWITCHING_PROTOCOLS if self.is_websocket => StatusCode::OK,
-            // This client would mistake an ordinary 2xx for an accepted WebSocket.
-            status if self.is_websocket && status.is_success() => StatusCode::BAD_GATEWAY,
-            status => status,
-        };
+        let status = connect_status(head.status, self.is_websocket);
         self.stream.priority = priority;
         self.stream
             .push_head(Some(status), &head.headers, body.is_end_stream())

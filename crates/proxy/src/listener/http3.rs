@@ -11,11 +11,12 @@ use menshen_exchange::{
 };
 use menshen_net::http3::{IncomingRequest, Rejection, SendStream, Server};
 use menshen_net::quic::{Connection, Handle};
+use menshen_net::tls;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Listener;
-use super::respond::{Responder, enforce_length};
+use super::respond::{Responder, connect_status, enforce_length};
 use super::session::{OpenStream, Session, SessionEvent};
 use super::stream_set::StreamSet;
 
@@ -77,6 +78,7 @@ impl Shared {
     ) -> Poll<()> {
         let should_retire = self.connection.poll_migration_limit(cx).is_ready();
         if !self.established.is_cancelled() && self.connection.poll_established(cx).is_ready() {
+            tls::set_client_chain(&self.connection_info, self.connection.client_chain());
             self.established.cancel();
         }
         loop {
@@ -133,8 +135,9 @@ impl Shared {
             incoming.send.reject();
             return open.count_reset();
         }
-        if self.listener.client_certificates && self.connection_info.certificate.get().is_none() {
-            (self.connection_info.certificate).set(self.connection.client_certificate());
+        // Early data comes from a resumed session, whose certificate is known already.
+        if incoming.is_early {
+            tls::set_client_chain(&self.connection_info, self.connection.client_chain());
         }
         let mut peer = self.connection.peer();
         // A PROXY-protocol balancer cannot strip the client's headers, and over QUIC it cannot name
@@ -147,6 +150,7 @@ impl Shared {
             incoming.is_early.then(|| self.established.clone()),
             Some(self.connection_info.clone()),
         );
+        caller.websocket = incoming.send.is_websocket;
         incoming.send.throughput = Some(self.connection_info.throughput.clone());
 
         if let Err(SendError::Cancelled) = self
@@ -179,7 +183,10 @@ impl Responder for SendStream {
         priority: Priority,
     ) -> Result<(), Closed> {
         (self.body_length, self.priority) = (body.size_hint().exact(), priority);
-        self.push_head(head.status, &head.headers);
+        self.push_head(
+            connect_status(head.status, self.is_websocket),
+            &head.headers,
+        );
         Ok(())
     }
 }

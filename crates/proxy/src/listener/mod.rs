@@ -15,12 +15,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
-use menshen_exchange::Handler;
+use menshen_exchange::{CertificateChain, Handler};
 use menshen_net::tcp::{ClientSocket, Io, SocketControl};
 use menshen_net::{quic, tls};
 use menshen_runtime::log::Throttle;
 use menshen_runtime::panic_guard::{AbortOnPanic, fail_point};
 use proxy_config::Limits;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -32,6 +33,11 @@ pub use self::connections::{Connections, DrainReason};
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How HTTP/2 with prior knowledge begins (RFC 9113 §3.4).
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+/// The type of a TLS connection's first record.
+const TLS_HANDSHAKE: &[u8] = &[22];
+const PLAIN_HTTP_REFUSAL: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n\
+    This port speaks TLS, so its URL needs https:// and not http://.\n";
 
 /// One listener on one thread.
 pub struct Listener {
@@ -41,7 +47,6 @@ pub struct Listener {
     /// Tells clients where HTTP/3 is.
     pub alt_svc: Option<HeaderValue>,
     pub proxy_protocol: bool,
-    pub client_certificates: bool,
     pub connections: Connections,
     pub log: Throttle,
 }
@@ -136,12 +141,14 @@ impl Listener {
             let is_http2 = socket.starts_with(HTTP2_PREFACE).await?;
             return Ok((Box::new(socket), is_http2));
         };
+        if !socket.starts_with(TLS_HANDSHAKE).await? {
+            socket.write_all(PLAIN_HTTP_REFUSAL).await?;
+            menshen_net::tcp::close_gently(Box::new(socket)).await;
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         let stream = TlsAcceptor::from(config.clone()).accept(socket).await?;
         let session = stream.get_ref().1;
-        let certificate = session.peer_certificates().and_then(<[_]>::first);
-        control
-            .certificate
-            .set(certificate.map(|it| tls::fingerprint(it)));
+        (control.chain).set(session.peer_certificates().and_then(CertificateChain::new));
         let is_http2 = session.alpn_protocol() == Some(tls::HTTP2);
         let stream = tls::BufferedTlsStream::new(stream, control.throughput.clone());
         Ok((Box::new(stream), is_http2))

@@ -49,6 +49,16 @@ pub fn enforce_length(request: &mut Request) -> Option<()> {
     Some(())
 }
 
+/// The status to send over HTTP/2 or HTTP/3, where a WebSocket opens with `CONNECT` (RFC 8441 §5).
+pub fn connect_status(status: StatusCode, is_websocket: bool) -> StatusCode {
+    match status {
+        StatusCode::SWITCHING_PROTOCOLS if is_websocket => StatusCode::OK,
+        // This client would mistake an ordinary 2xx for an accepted WebSocket.
+        _ if is_websocket && status.is_success() => StatusCode::BAD_GATEWAY,
+        _ => status,
+    }
+}
+
 impl Listener {
     /// The request is borrowed because each future that owned it would be larger by its size.
     pub(super) async fn respond(

@@ -12,7 +12,6 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Method, StatusCode};
-use menshen_exchange::headers::Name;
 use menshen_exchange::headers::names::ACCEPT_ENCODING;
 use menshen_exchange::sse::is_encoded;
 use menshen_exchange::{
@@ -28,10 +27,8 @@ pub use self::token_meter::TokenMeter;
 use crate::auth::Principal;
 use crate::buffered_body::{examine, is_json};
 use crate::failover::{Attempts, Failover, Plan};
+use crate::matched::TRACE_ID;
 use crate::upstream::{StableHasher, hash};
-
-/// Ours, since a provider's request id takes the usual header.
-const TRACE_ID: Name = Name::from_static("menshen-trace-id");
 
 pub struct Llm {
     settings: proxy_config::Llm,

@@ -37,6 +37,8 @@ pub struct Meter {
     records: RefCell<RecordQueue>,
     /// The fraction of new traces that are sampled.
     sample_rate: f64,
+    /// With an access log, whether it has queries.
+    logs_query: Option<bool>,
     no_site: Rc<Account>,
     sites: RefCell<Accounts>,
     gates: RefCell<Accounts>,
@@ -46,13 +48,17 @@ pub struct Meter {
 
 impl Meter {
     /// Call this on the worker's thread.
-    pub fn start(telemetry: &dyn RecordSink, sample: f64) -> Rc<Self> {
+    pub fn start(telemetry: &dyn RecordSink, settings: &proxy_config::Telemetry) -> Rc<Self> {
         let usage = telemetry.usage_counters().clone();
         let meter = Rc::new(Self {
             no_site: Account::new(usage.shard(Kind::Site, NO_SITE), None),
             usage,
             records: telemetry.record_queue().into(),
-            sample_rate: sample,
+            sample_rate: settings.otlp.as_ref().map_or(0.0, |it| it.sample),
+            logs_query: settings
+                .access_log
+                .as_ref()
+                .map(|_| settings.access_log_query),
             sites: RefCell::default(),
             gates: RefCell::default(),
             keys: RefCell::default(),

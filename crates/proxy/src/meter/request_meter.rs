@@ -11,10 +11,10 @@ use menshen_exchange::headers::names::GRPC_STATUS;
 use menshen_exchange::headers::{GrpcKind, Value, is_stream};
 use menshen_exchange::local_service::{ClientTimings, LocalService};
 use menshen_exchange::{
-    Body, Caller, ConnectionInfo, Failure, GateDecision, Phase, PhaseTimings, Request,
+    Body, Caller, ConnectionInfo, Failure, GateDecision, Label, Phase, PhaseTimings, Request,
     RequestContext, Response, TraceContext,
 };
-use menshen_metrics::{Count, Outcome, Record, RecordDetails, RecordKind};
+use menshen_metrics::{Count, LogFields, Outcome, Record, RecordDetails, RecordKind};
 
 use super::account::RequestAccounts;
 use super::bodies::{MAX_CHUNK, MeteredRequestBody, MeteredResponseBody};
@@ -49,7 +49,7 @@ impl RequestMeter {
     pub fn start(meter: &Rc<Meter>, request: &Request, caller: &Caller) -> Self {
         let trace = TraceContext::from_headers(request.headers(), meter.sample_rate);
         caller.context.trace.set(trace);
-        Self {
+        let mut started = Self {
             record: Record::new(request, caller, meter.no_site.usage.subject),
             accounts: RequestAccounts {
                 site: meter.no_site.clone(),
@@ -63,7 +63,16 @@ impl RequestMeter {
             response_started_at: None,
             stream: None,
             grpc_status: None,
+        };
+        if let Some(with_query) = meter.logs_query {
+            started.record.details.get_or_insert_default().log_fields =
+                LogFields::new(request, with_query);
         }
+        started
+    }
+
+    pub fn set_route(&mut self, route: &'static Label) {
+        self.record.route = Some(route);
     }
 
     #[inline(never)]
@@ -82,7 +91,8 @@ impl RequestMeter {
     }
 
     pub fn set_local_service(&mut self, service: &dyn LocalService, request: &Request) {
-        self.is_local = true;
+        // A gate's query may hold a card's number, and a phone's agent may identify its owner.
+        (self.is_local, self.record.details) = (true, None);
         let Some(principal) = service.principal(request) else {
             return;
         };
@@ -109,6 +119,7 @@ impl RequestMeter {
     pub fn set_api_key(&mut self, name: &str) {
         let account = self.meter.key(name);
         account.usage.add(Count::Requests, 1);
+        self.record.key = Some(account.usage.subject);
         self.accounts.principal = Some(account);
     }
 
@@ -211,6 +222,12 @@ impl RequestMeter {
 
     pub(super) fn read_grpc_status(&mut self, code: Option<Value<'_>>) {
         if let Some((call, code)) = self.grpc_status.as_mut().zip(code) {
+            // Any other code means UNKNOWN.
+            let number = code
+                .to_str()
+                .and_then(|it| it.parse().ok())
+                .filter(|it| *it <= 16);
+            self.context.grpc_status.set(number.or(Some(2)));
             *call = Some(match code.as_bytes() {
                 b"0" => StatusCode::OK,
                 // Client errors, as google.rpc.Code maps them.
@@ -350,7 +367,12 @@ impl RequestMeter {
         if let Some(generation) = self.context.generation() {
             record.details.get_or_insert_default().generation = Some(generation);
         }
+        if let Some(failures) = self.context.origin_failures() {
+            record.details.get_or_insert_default().origin_failures = failures;
+        }
         record.cache = self.context.cache.get();
+        (record.origin, record.grpc_status) =
+            (self.context.origin.get(), self.context.grpc_status.get());
         self.meter.records.borrow_mut().send(record);
     }
 }

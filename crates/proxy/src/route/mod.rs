@@ -1,7 +1,9 @@
-//! Chooses a site's route by the longest prefix of the path.
+//! Chooses a site's route by its whole path, a regular expression, or the longest prefix.
 
 mod grpc_routing;
+mod mapping;
 mod path;
+mod patterns;
 mod prefix_rewrite;
 mod site;
 mod spelling;
@@ -9,6 +11,7 @@ mod spelling;
 use http::Uri;
 use menshen_exchange::Failure;
 
+pub use self::mapping::{PathMapping, expand};
 use self::path::PathMode;
 pub use self::path::is_plain;
 pub use self::prefix_rewrite::{escape_path, replace_prefix};

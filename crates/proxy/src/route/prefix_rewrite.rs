@@ -7,6 +7,9 @@ use percent_encoding::percent_decode_str;
 use super::path;
 use super::path::PathMode;
 
+pub(super) const ESCAPES_ROUTE: Failure =
+    Failure::Malformed("the path would lead out of its route");
+
 /// Percent-encodes a path from the config.
 pub fn escape_path(path: &str) -> String {
     path::escape(path.as_bytes())
@@ -15,7 +18,6 @@ pub fn escape_path(path: &str) -> String {
 /// Returns `to`, the path after `prefix`, and the query. `prefix` and `to` are already escaped. No
 /// request can escape `to`, or turn a path into another host's URL.
 pub fn replace_prefix(target: &Uri, prefix: &str, to: &str) -> Result<String, Failure> {
-    const ESCAPES_ROUTE: Failure = Failure::Malformed("the path would lead out of its route");
     let (raw_path, canonical) = (
         target.path(),
         path::escape(&PathMode::CANONICAL.normalize(target.path())?),
@@ -47,7 +49,7 @@ pub fn replace_prefix(target: &Uri, prefix: &str, to: &str) -> Result<String, Fa
 }
 
 /// Whether some server would find a `..` segment in it.
-fn has_dot_dot(path: &str) -> bool {
+pub(super) fn has_dot_dot(path: &str) -> bool {
     let plain = Vec::from_iter(percent_decode_str(path));
     (plain.split(|byte| matches!(byte, b'/' | b'\\')))
         .any(|segment| segment == b".." || segment.starts_with(b"..;"))

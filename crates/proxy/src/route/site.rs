@@ -10,12 +10,14 @@ use proxy_config::{Route, Service, Site};
 
 use super::grpc_routing::GrpcRouting;
 use super::path::PathMode;
+use super::patterns::Patterns;
 use super::spelling::{fold_path, has_headers_loosely, method_overrides};
 use super::{Routes, path};
 
-const AMBIGUOUS: Failure = Failure::Malformed("servers disagree on which route this request is in");
+pub(super) const AMBIGUOUS: Failure =
+    Failure::Malformed("servers disagree on which route this request is in");
 /// More than any real client sends. Each costs another route lookup.
-const MAX_METHOD_OVERRIDES: usize = 4;
+pub(super) const MAX_METHOD_OVERRIDES: usize = 4;
 
 pub struct SiteRoutes<T> {
     /// Each with the length of its folded path.
@@ -24,6 +26,7 @@ pub struct SiteRoutes<T> {
     /// Groups of routes with the same folded path, where at least one restricts access. Each group
     /// is in matching order.
     restricting: Routes<Vec<usize>>,
+    patterns: Option<Box<Patterns>>,
     grpc_routing: Option<GrpcRouting>,
     /// Whether any route matches on more than a prefix, and whether a method could bypass a rule.
     matches_paths: bool,
@@ -32,20 +35,29 @@ pub struct SiteRoutes<T> {
 
 /// A request, as some origin may read it.
 #[derive(Clone, Copy)]
-struct RequestView<'a> {
-    request: &'a Request,
-    method: &'a Method,
+pub(super) struct RequestView<'a> {
+    pub request: &'a Request,
+    pub method: &'a Method,
     /// Canonical, and present only if the site matches on it.
-    path: Option<&'a [u8]>,
+    pub path: Option<&'a [u8]>,
 }
 
 impl<T: Borrow<Route>> SiteRoutes<T> {
     /// Routes with conditions are tried before the one without.
     pub fn new(site: &Site, routes: impl IntoIterator<Item = T>) -> Self {
         let mut all = Vec::from_iter(routes.into_iter().map(|route| (route, 0)));
-        all.sort_by_key(|(route, _)| route.borrow().conditions.is_empty());
+        all.sort_by_key(|(route, _)| {
+            let conditions = &route.borrow().conditions;
+            conditions.is_empty()
+                || conditions.exact
+                    && conditions.methods.is_empty()
+                    && conditions.headers.is_empty()
+        });
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (index, (route, length)) in all.iter_mut().enumerate() {
+            if Borrow::<Route>::borrow(route).conditions.is_pattern() {
+                continue;
+            }
             let folded = fold_path(Borrow::<Route>::borrow(route).path.as_bytes(), false);
             *length = folded.len();
             groups
@@ -58,9 +70,11 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
             group.iter().any(|index| route(*index).has_restrictions())
                 && (path != "/" || group.len() > 1)
         });
+        let prefixes = (0..all.len()).filter(|index| !route(*index).conditions.is_pattern());
         let any = |test: fn(&Route) -> bool| site.routes.iter().any(test);
         Self {
-            by_path: Routes::new((0..all.len()).map(|index| (route(index).path.clone(), index))),
+            by_path: Routes::new(prefixes.map(|index| (route(index).path.clone(), index))),
+            patterns: Patterns::new((0..all.len()).map(route)),
             restricting: Routes::new(groups),
             grpc_routing: GrpcRouting::for_site(site),
             matches_paths: any(|it| ends_at_segment(it) || !it.conditions.paths.is_empty()),
@@ -70,7 +84,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         }
     }
 
-    fn route(&self, index: usize) -> &Route {
+    pub(super) fn route(&self, index: usize) -> &Route {
         self.all[index].0.borrow()
     }
 
@@ -81,7 +95,6 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         request: &mut Request,
         is_gate: impl FnOnce(&Request) -> bool,
     ) -> Result<&T, Failure> {
-        let (method, path) = (request.method().clone(), None);
         if let Some(to) = self
             .grpc_routing
             .as_ref()
@@ -89,8 +102,8 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         {
             let view = RequestView {
                 request,
-                method: &method,
-                path,
+                method: request.method(),
+                path: None,
             };
             if let Some((_, index)) = self
                 .by_path
@@ -99,6 +112,16 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
                 return Ok(&self.all[*index].0);
             }
         }
+        let chosen = match &self.patterns {
+            Some(patterns) => self.select_with(patterns, request),
+            None => self.select_by_prefix(request),
+        };
+        Ok(&self.all[chosen?].0)
+    }
+
+    #[inline]
+    pub(super) fn select_by_prefix(&self, request: &mut Request) -> Result<usize, Failure> {
+        let method = request.method().clone();
         let path = self
             .matches_paths
             .then(|| PathMode::CANONICAL.normalize(request.uri().path()));
@@ -141,7 +164,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
                 }
             }
         }
-        Ok(&self.all[chosen].0)
+        Ok(chosen)
     }
 
     /// Returns `exact`, or the route whose restrictions the request would bypass through `exact`.
@@ -199,7 +222,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
         Ok(chosen)
     }
 
-    fn stricter(&self, first: usize, second: usize) -> Result<usize, Failure> {
+    pub(super) fn stricter(&self, first: usize, second: usize) -> Result<usize, Failure> {
         let (one, other) = (self.route(first), self.route(second));
         match () {
             () if first == second || !other.has_restrictions() => Ok(first),
@@ -212,7 +235,7 @@ impl<T: Borrow<Route>> SiteRoutes<T> {
 
 impl RequestView<'_> {
     /// A CORS preflight lacks the real request's headers, so it matches by method alone.
-    fn matches(self, route: &Route) -> bool {
+    pub fn matches(self, route: &Route) -> bool {
         let conditions = &route.conditions;
         let is_preflight =
             || preflight_method(self.request).is_some_and(|it| conditions.allows_method(&it));
@@ -237,13 +260,17 @@ fn has_headers(headers: &Headers, route: &Route) -> bool {
     })
 }
 
-/// A redirect for `/old` must not match `/older`.
+/// A redirect or a folder for `/old` must not match `/older`.
 fn ends_at_segment(route: &Route) -> bool {
-    matches!(route.service, Service::Redirect(_)) && route.path.ends_with(char::is_alphanumeric)
+    matches!(route.service, Service::Redirect(_) | Service::Files(_))
+        && route.path.ends_with(char::is_alphanumeric)
 }
 
 /// For a request that matches none of a protected path's routes.
-fn no_match_error<'a>(routes: impl Iterator<Item = &'a Route> + Clone, method: &Method) -> Failure {
+pub(super) fn no_match_error<'a>(
+    routes: impl Iterator<Item = &'a Route> + Clone,
+    method: &Method,
+) -> Failure {
     if routes
         .clone()
         .any(|route| route.conditions.allows_method(method))
@@ -296,8 +323,12 @@ mod tests {
         fn whatever_an_origin_takes_for_a_guarded_path_meets_a_guard(
             table in prop::collection::btree_map(("/([ab]/){1,2}", prop::option::of("GET|DELETE")), any::<bool>(), 1..5),
             asks in prop::collection::vec(("(/(a|b|A|B|%61|%42|a\\.|a;x|\\.\\.|%2e|a%2f|b%5c|)){1,4}", "GET|DELETE|delete|POST", any::<bool>()), 40),
+            has_open_pattern in any::<bool>(),
         ) {
             let mut text = "[[site]]\nhosts = ['*']\n[[site.route]]\npath = '/'\nreply = 'open'\n".to_owned();
+            if has_open_pattern {
+                text += "[[site.route]]\nregex = '[ab]$'\nreply = 'open'\n";
+            }
             for ((path, method), is_guarded) in &table {
                 text += &format!("[[site.route]]\npath = '{path}'\nreply = 'x'\n");
                 text.extend(method.iter().map(|it| format!("methods = ['{it}']\n")));

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::hash::Hasher;
 
-use menshen_exchange::headers::names::COOKIE;
+use menshen_exchange::headers::cookie;
 use menshen_exchange::{Caller, RequestHead};
 use proxy_config::{Balance, HashOn, Origin, Upstream};
 use smallvec::SmallVec;
@@ -71,18 +71,7 @@ pub fn hash_key(balance: &Balance, head: &RequestHead, caller: &Caller) -> Optio
         },
         HashOn::Path => hash(head.uri.path().as_bytes()),
         HashOn::Header(name) => hash(head.headers.get(name)?.as_bytes()),
-        HashOn::Cookie(name) => {
-            let mut crumbs = head
-                .headers
-                .get(COOKIE)?
-                .as_bytes()
-                .split(|byte| *byte == b';');
-            hash(crumbs.find_map(|it| {
-                it.trim_ascii()
-                    .strip_prefix(name.as_bytes())?
-                    .strip_prefix(b"=")
-            })?)
-        }
+        HashOn::Cookie(name) => hash(cookie(&head.headers, name)?),
     })
 }
 

@@ -12,7 +12,7 @@ use menshen_net::tcp::Io;
 use menshen_net::{happy_eyeballs, http3, tcp, tls, uplink};
 use proxy_config::{OriginProtocol, Uplink};
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
 use super::Target;
@@ -82,6 +82,16 @@ impl Connector {
     }
 
     async fn connect(&self, required: RequiredProtocol) -> Result<Connected, Failure> {
+        if let Some(path) = &self.target.network_path.key.origin.socket {
+            let stream = UnixStream::connect(path)
+                .await
+                .map_err(Failure::from_connect_error)?;
+            let (descriptor, io): (_, Io) = (stream.as_raw_fd(), Box::new(stream));
+            return Ok(match self.may_multiplex(required) {
+                true => Connected::Multiplexed(Transport::http2(io, self.keep_alive).await?),
+                false => Connected::Http1(io, descriptor),
+            });
+        }
         let (target, addresses) = (&self.target, self.addresses().await?);
         let (name, protocol) = (&target.server_name, target.protocol);
         let config = (target.tls.as_ref())

@@ -6,8 +6,8 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderValue;
-use menshen_exchange::{Failure, TraceId};
+use http::{HeaderValue, StatusCode};
+use menshen_exchange::{Failure, Label, RequestContext};
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,6 +19,7 @@ use super::{Route, Target};
 
 pub struct Endpoint {
     pub target: Arc<Target>,
+    pub label: &'static Label,
     pub authority: Option<HeaderValue>,
     pub health: RefCell<EndpointHealth>,
     pub credit: Cell<f64>,
@@ -76,6 +77,7 @@ impl Endpoint {
             };
             Self {
                 target: target.clone(),
+                label: Label::intern(&origin.to_string()),
                 authority: origin.authority().try_into().ok(),
                 health: RefCell::default(),
                 credit: Cell::default(),
@@ -118,8 +120,31 @@ impl ActiveRequest {
         }
     }
 
+    #[cold]
+    pub fn note_error_status(&self, status: StatusCode, context: &RequestContext) {
+        context.note_origin_failure(self.endpoint.label, &format_args!("it answered {status}"));
+        // Failover logs these itself.
+        let moves_on = self.route.settings.failover.statuses.contains(&status);
+        if !moves_on
+            && self
+                .route
+                .status_log
+                .as_ref()
+                .is_some_and(|log| log.allows())
+        {
+            let (route, origin) = (&self.route.name, &self.endpoint.label.0);
+            tracing::warn!(route, %origin, trace_id = %context.trace_id(), "the origin answered {status}");
+        }
+    }
+
     /// Logs a failure with the details that its client does not get, and returns it.
-    pub fn log_failure(&self, failure: Failure, trace_id: TraceId) -> Failure {
+    pub fn log_failure(&self, failure: Failure, context: &RequestContext) -> Failure {
+        let trace_id = context.trace_id();
+        match &failure {
+            Failure::Tls { cause } => context
+                .note_origin_failure(self.endpoint.label, &format_args!("{failure}: {cause}")),
+            _ => context.note_origin_failure(self.endpoint.label, &failure),
+        }
         if self.route.log.as_ref().is_some_and(|log| log.allows()) {
             let (route, origin) = (
                 &self.route.name,

@@ -1,5 +1,6 @@
 //! Fetches from a route's origins: picks one, sends the request, and waits for the head.
 
+mod affinity;
 mod balance;
 mod connection_limit;
 mod cooldowns;
@@ -41,6 +42,7 @@ use proxy_config::{Balance, HashOn, Limits, OriginHost};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use self::affinity::Sessions;
 use self::balance::Candidate;
 pub use self::balance::{StableHasher, hash};
 pub use self::cooldowns::Cooldowns;
@@ -49,7 +51,9 @@ use self::endpoint::{ActiveRequest, Endpoint, Endpoints};
 use self::endpoint_health::Availability;
 pub use self::monitor::UpstreamMonitor;
 use self::pool::Lease;
-pub use self::registry::{Target, UpstreamRegistry, auth_upstream_name, upstream_name};
+pub use self::registry::{
+    Target, UpstreamRegistry, auth_upstream_name, parents_name, upstream_name,
+};
 use self::retry::{FailedAttempt, FailureCause, RetryBudget, RetryCounters, RetryTarget};
 use self::timeouts::{Deadline, ResponseTimer, SpareTimers};
 use self::upload::Upload;
@@ -63,6 +67,7 @@ pub struct Upstream {
     breaker_opened: Vec<Counter>,
     /// For hashing, one per endpoint.
     seeds: Vec<u64>,
+    sessions: Option<Sessions>,
     host: Option<HeaderValue>,
     /// Whether some origin has `request_headers` or a `rewrite` of its own.
     has_edits: bool,
@@ -86,6 +91,8 @@ struct Route {
     limits: Limits,
     /// `None` for a health check, which logs only a change.
     log: Option<Throttle>,
+    /// For the origins' own 5xx, which must not crowd out the other failures.
+    status_log: Option<Throttle>,
     timers: Rc<SpareTimers>,
 }
 
@@ -133,11 +140,18 @@ impl Upstreams {
             settings: settings.clone(),
             limits: self.limits,
             log: Some(Throttle::default()),
+            status_log: Some(Throttle::default()),
             timers: self.timers.clone(),
             name,
         };
         let built = Upstream {
-            prefix: escape_path(settings.rewrite.as_deref().unwrap_or(path)),
+            prefix: escape_path(
+                settings
+                    .rewrite
+                    .as_ref()
+                    .and_then(|it| it.as_prefix())
+                    .unwrap_or(path),
+            ),
             ..Upstream::new(route, endpoints, breaker_opened, self.retries.clone())
         };
         let first = built
@@ -234,6 +248,7 @@ impl Upstream {
                 .any(|it| !it.request_headers.is_empty() || it.rewrite.is_some()),
             prefix: String::new(),
             seeds: balance::seeds(&route.settings),
+            sessions: route.settings.affinity.as_ref().and_then(Sessions::new),
             budget: RetryBudget::new(&route.settings, retries),
             route: Rc::new(route),
             endpoints,
@@ -259,6 +274,7 @@ impl Upstream {
             name,
             limits,
             log: None,
+            status_log: None,
             timers: Rc::default(),
         };
         Self::new(route, endpoints, Vec::new(), RetryCounters::default())
@@ -310,6 +326,14 @@ impl Upstream {
                                 public.flatten(),
                                 origins,
                             );
+                            if response.status().is_server_error() {
+                                active.note_error_status(response.status(), &caller.context);
+                            }
+                        }
+                        if let Some(sessions) =
+                            self.sessions.as_ref().filter(|_| self.seeds.len() > 1)
+                        {
+                            sessions.mark(response.headers_mut(), self.seeds[index]);
                         }
                         self.record_outcome(index, began, !self.is_fault(response.status()));
                         return Ok(response_body::wrap(response, request, lease, active));
@@ -338,7 +362,7 @@ impl Upstream {
                 self.budget
                     .retry(&mut spent, cause, idempotent, another.is_some())
             });
-            let logged = || active.log_failure(failure, caller.context.trace_id());
+            let logged = || active.log_failure(failure, &caller.context);
             (index, fresh) = match (retry.flatten(), another) {
                 (Some(RetryTarget::SameOrigin), _) => (index, true),
                 (Some(RetryTarget::AnotherOrigin), Some(another)) => {
@@ -424,7 +448,16 @@ impl Upstream {
             !settings.breaker.fail_fast || matches!(it.availability, Availability::Ready(_))
         };
         let candidates = SmallVec::<[_; 8]>::from_iter(candidates.filter(may_try));
-        if affinity.is_some() {
+        let began_at = self
+            .sessions
+            .as_ref()
+            .and_then(|it| it.origin_of(&head.headers, &self.seeds));
+        if candidates
+            .iter()
+            .any(|it| Some(it.index) == began_at && it.availability != Availability::Unhealthy)
+        {
+            return began_at;
+        } else if affinity.is_some() {
             return balance::choose(&Balance::Hash(HashOn::Path), &candidates, affinity);
         }
         let key = balance::hash_key(&settings.balance, head, caller);
@@ -448,6 +481,10 @@ impl Upstream {
                 None => uri.clone(),
             };
         }
+        request.caller.context.set_origin(endpoint.label);
+        self.sessions
+            .iter()
+            .for_each(|it| it.unmark(&mut request.head.headers));
         let host = match settings.host {
             OriginHost::Origin => &endpoint.authority,
             _ => &self.host,

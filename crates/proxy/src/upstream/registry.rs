@@ -59,19 +59,30 @@ pub fn upstream_name(site: &Site, route: &Route) -> String {
 }
 
 pub fn auth_upstream_name(site: &Site, route: &Route) -> String {
-    format!("{} (forward_auth)", upstream_name(site, route))
+    let kind = if matches!(route.auth, Some(Auth::Jwt(_))) {
+        "jwks"
+    } else {
+        "forward_auth"
+    };
+    format!("{} ({kind})", upstream_name(site, route))
 }
 
-fn named_upstreams<'a>(site: &Site, route: &'a Route) -> [Option<(String, &'a Upstream)>; 2] {
+pub fn parents_name(site: &Site, route: &Route) -> String {
+    format!("{} (parents)", upstream_name(site, route))
+}
+
+fn named_upstreams<'a>(site: &Site, route: &'a Route) -> [Option<(String, &'a Upstream)>; 3] {
+    let origins = match &route.service {
+        Service::Proxy(upstream) => Some(&**upstream),
+        _ => None,
+    };
     [
-        match &route.service {
-            Service::Proxy(upstream) => Some((upstream_name(site, route), &**upstream)),
-            _ => None,
-        },
-        match &route.auth {
-            Some(Auth::Forward(auth)) => Some((auth_upstream_name(site, route), &auth.server)),
-            _ => None,
-        },
+        origins.map(|it| (upstream_name(site, route), it)),
+        origins.and_then(|it| Some((parents_name(site, route), it.parents.as_deref()?))),
+        route
+            .auth
+            .as_ref()
+            .and_then(|it| Some((auth_upstream_name(site, route), it.server()?))),
     ]
 }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use menshen_exchange::headers::remove_hop_by_hop;
-use menshen_exchange::{Body, Failure, Response, Timer, TraceId, copy_if_small};
+use menshen_exchange::{Body, Failure, RequestContext, Response, Timer, copy_if_small};
 use tokio::time::{Instant, timeout_at};
 
 use super::endpoint::ActiveRequest;
@@ -46,7 +46,7 @@ pub fn wrap(
             wants_upload,
             upload: request.upload.without_finished_body(),
             deadline: request.deadline,
-            trace_id: request.caller.context.trace_id(),
+            context: request.caller.context.clone(),
             active,
             idle_timeout,
             timeout_error,
@@ -95,7 +95,7 @@ struct OriginBody {
     wants_upload: bool,
     active: ActiveRequest,
     deadline: Option<Deadline>,
-    trace_id: TraceId,
+    context: std::rc::Rc<RequestContext>,
     idle_timeout: Duration,
     timeout_error: fn(Duration) -> Failure,
     /// Set only when a poll is pending, so time spent waiting for a slow client is not counted.
@@ -135,7 +135,7 @@ impl OriginBody {
     fn attribute_failure(&self, failure: Failure) -> Failure {
         let origins_fault = || {
             self.active
-                .log_failure(Deadline::map_failure(self.deadline, failure), self.trace_id)
+                .log_failure(Deadline::map_failure(self.deadline, failure), &self.context)
         };
         self.upload.failure().unwrap_or_else(origins_fault)
     }

@@ -10,14 +10,13 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
 use futures_util::{StreamExt, stream};
-use menshen_exchange::{ClientCertificate, Closed, ConnectionSample, Priority};
+use menshen_exchange::{CertificateChain, Closed, ConnectionSample, Priority};
 use quinn_proto::{Dir, FinishError, ReadError, StreamId, VarInt, WriteError};
 use rustls::pki_types::CertificateDer;
 
 use super::connection::{PeerConnection, Wait};
 use super::{INITIAL_STREAMS, jitter};
 use crate::quic::{Connection, Handle, RecvHalf, Rx, SEND_BUFFER, SendHalf, StreamError, Tx};
-use crate::tls;
 use crate::write_order::{SMALL_WRITE, SMALL_WRITE_RESERVE, Writer};
 
 /// Only the latest are remembered.
@@ -131,10 +130,10 @@ impl Handle for QuinnHandle {
         })
     }
 
-    fn client_certificate(&self) -> Option<ClientCertificate> {
+    fn client_chain(&self) -> Option<Box<CertificateChain>> {
         let identity = self.0.state().proto.crypto_session().peer_identity()?;
         let chain = identity.downcast::<Vec<CertificateDer<'static>>>().ok()?;
-        chain.first().map(|leaf| tls::fingerprint(leaf))
+        CertificateChain::new(&chain)
     }
 
     fn peer(&self) -> SocketAddr {

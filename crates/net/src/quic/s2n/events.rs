@@ -4,14 +4,12 @@
 use std::collections::HashMap;
 use std::task::Waker;
 
-use menshen_exchange::{ClientCertificate, ConnectionSample};
+use menshen_exchange::ConnectionSample;
 use menshen_metrics::{Counter, MIGRATIONS, MIGRATIONS_REFUSED, Metrics};
 use s2n_quic::provider::event::events::{
     DatagramDropReason, Frame, MigrationDenyReason, PathChallengeStatus,
 };
 use s2n_quic::provider::event::{ConnectionInfo, ConnectionMeta, Subscriber, events};
-
-use crate::tls;
 
 /// s2n-quic allows five paths over a connection's lifetime. Asking the client to reconnect at the
 /// fourth leaves one for the streams that are still running.
@@ -41,7 +39,7 @@ pub(super) struct EventContext {
     pub sample: ConnectionSample,
     /// The active path's id, and a bit for each validated path. The handshake validates path 0.
     paths: (u64, u64),
-    pub certificate: Option<ClientCertificate>,
+    pub chain: Vec<Vec<u8>>,
 }
 
 impl EventContext {
@@ -108,8 +106,7 @@ impl Subscriber for EventSubscriber {
         _: &ConnectionMeta,
         event: &events::TlsExporterReady,
     ) {
-        let chain = event.session.peer_cert_chain_der().unwrap_or_default();
-        context.certificate = chain.first().map(|leaf| tls::fingerprint(leaf));
+        context.chain = event.session.peer_cert_chain_der().unwrap_or_default();
     }
 
     fn on_packet_sent(

@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream;
 use futures_util::stream::StreamExt;
 use futures_util::task::AtomicWaker;
-use menshen_exchange::{ClientCertificate, Closed, ConnectionSample, Priority};
+use menshen_exchange::{CertificateChain, Closed, ConnectionSample, Priority};
 use s2n_quic::application;
 use s2n_quic::stream::{Error, ReceiveStream, SendStream};
 
@@ -89,9 +89,9 @@ impl Handle for S2nHandle {
         }
     }
 
-    fn client_certificate(&self) -> Option<ClientCertificate> {
-        let queried =
-            (self.handle).query_event_context(|context: &EventContext| context.certificate);
+    fn client_chain(&self) -> Option<Box<CertificateChain>> {
+        let queried = (self.handle)
+            .query_event_context(|context: &EventContext| CertificateChain::new(&context.chain));
         queried.ok()?
     }
 

@@ -16,7 +16,7 @@ use menshen_exchange::headers::Name;
 pub use vary::VaryKey;
 
 /// `None` unless the header occurs exactly once and holds a valid date.
-fn date_header(headers: &Headers, name: Name<'_>) -> Option<SystemTime> {
+pub fn date_header(headers: &Headers, name: Name<'_>) -> Option<SystemTime> {
     let mut values = headers.get_all(name);
     let only = values.next().filter(|_| values.next().is_none())?;
     httpdate::parse_http_date(only.to_str()?).ok()

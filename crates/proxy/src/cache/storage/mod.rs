@@ -5,6 +5,7 @@ mod index;
 mod parts;
 mod purge;
 mod purge_epoch;
+mod purge_times;
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -99,6 +100,7 @@ pub struct Storage {
     /// Held by an operator's purge, and never by a worker.
     purge_lock: Mutex<()>,
     purges: PurgeTracker,
+    pub purge_times: purge_times::PurgeTimes,
     index: Arc<PurgeIndex>,
     changes: Box<[AtomicU64]>,
     hasher: foldhash::fast::RandomState,
@@ -129,6 +131,7 @@ impl Storage {
             write_subscriber: ArcSwapOption::empty(),
             purge_lock: Mutex::default(),
             purges: PurgeTracker::default(),
+            purge_times: purge_times::PurgeTimes::new(config.data_dir.join("purges.json")),
             index: Arc::default(),
             changes: (0..CHANGE_COUNTERS).map(|_| 0.into()).collect(),
             hasher: Default::default(),
@@ -142,6 +145,7 @@ impl Storage {
 
     /// Opens the disk tier if the config needs it and it is not open yet.
     pub fn open_disk(&self, config: &Config) -> std::io::Result<()> {
+        self.purge_times.load();
         let settings = &config.cache;
         let dir = (settings.dir.clone()).unwrap_or_else(|| config.data_dir.join("cache"));
         if self.disk().is_some() {
@@ -164,6 +168,7 @@ impl Storage {
     pub fn close_disk(&self) {
         // So that a purge has either reached the disk or is refused.
         let purging = self.purge_lock.lock();
+        self.purge_times.save();
         self.handed_over.store(true, Ordering::SeqCst);
         self.purges.record(b"");
         drop(purging);

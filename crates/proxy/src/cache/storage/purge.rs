@@ -136,6 +136,7 @@ impl Storage {
             return None;
         }
         let on_disk = self.purge_both_tiers(purge, &mut purged, |disk| disk.purge(purge.clone()));
+        self.purge_times.save();
         drop(purging);
         purged.extend(
             on_disk
@@ -186,6 +187,7 @@ impl Storage {
     }
 
     fn purge_memory(&self, purge: &Purge, purged: &mut HashSet<BodyId>) {
+        self.purge_times.record(purge.target.scope());
         self.purges.record(purge.target.scope());
         std::sync::atomic::fence(Ordering::SeqCst);
         for key in self.index.keys(&purge.target) {

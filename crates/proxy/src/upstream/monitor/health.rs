@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use menshen_exchange::headers::names::{HOST, USER_AGENT};
-use menshen_exchange::{Caller, Failure, Request};
+use menshen_exchange::{Caller, Failure, Request, Response};
 use menshen_metrics::{Metrics, ORIGIN_HEALTHY};
-use proxy_config::{HealthCheck, Limits};
+use proxy_config::{GRPC_HEALTH_PATH, HealthCheck, Limits};
 use tokio::time::{sleep, timeout};
 
+use super::grpc_health;
 use crate::upstream::{Target, Upstream};
 
 /// A longer body is left unread, which closes its connection.
@@ -72,11 +73,17 @@ impl HealthChecker {
         for (name, value) in &self.settings.request_headers.set {
             headers.insert(name, value);
         }
+        let is_grpc = self.check.path == GRPC_HEALTH_PATH;
+        if is_grpc {
+            grpc_health::ask(&mut request, &self.check.service);
+        }
         let caller = Caller::new((Ipv4Addr::LOCALHOST, 0).into(), false);
         Some(match upstream.fetch(request, &caller).await {
-            Ok(response) => {
-                let status = response.status();
-                let _ = response.into_body().collect_up_to(MAX_BODY).await;
+            Ok(Response { head, body }) => {
+                let (status, body) = (head.status, body.collect_up_to(MAX_BODY).await);
+                if is_grpc {
+                    return Some(grpc_health::verdict(&head, &body.unwrap_or_default()));
+                }
                 let passes = status.is_success() || status.is_redirection();
                 passes.then_some(()).ok_or(format!("it answered {status}"))
             }

@@ -2,6 +2,7 @@
 //! from the workers, so that their load is not mistaken for an unresponsive origin.
 
 mod dns;
+mod grpc_health;
 mod health;
 mod uplink_choice;
 mod uplink_probe;
@@ -70,7 +71,7 @@ impl NetworkPath {
     }
 
     fn needs_dns(&self) -> bool {
-        self.key.origin.host.parse::<IpAddr>().is_err()
+        self.key.origin.socket.is_none() && self.key.origin.host.parse::<IpAddr>().is_err()
     }
 
     pub fn may_change(&self) -> bool {

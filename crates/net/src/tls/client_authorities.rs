@@ -1,0 +1,86 @@
+//! Verifies clients' certificates against a site's `client_ca` and `client_crl`.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use menshen_exchange::CertificateChain;
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+
+use super::{pem, provider};
+
+/// A connection's certificate is verified again after this long, since it may have expired.
+const VERDICT_LIFETIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct ClientAuthorities {
+    verifier: Arc<dyn ClientCertVerifier>,
+    /// New at each reload, and different for each site.
+    id: u64,
+}
+
+impl ClientAuthorities {
+    pub fn read(ca: &Path, crl: Option<&Path>) -> Result<Self> {
+        let (mut roots, mut revoked) = (RootCertStore::empty(), Vec::new());
+        for certificate in pem::read_certificates(ca)? {
+            (roots.add(certificate))
+                .with_context(|| format!("{} holds an unusable certificate", ca.display()))?;
+        }
+        if let Some(file) = crl {
+            let text = pem::read(file)?;
+            let lists = CertificateRevocationListDer::pem_slice_iter(text.as_bytes());
+            revoked = lists.collect::<Result<_, _>>().unwrap_or_default();
+            ensure!(
+                !revoked.is_empty(),
+                "{} holds no PEM revocation list",
+                file.display()
+            );
+        }
+        let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+        let verifier = builder
+            .with_crls(revoked)
+            .only_check_end_entity_revocation()
+            .build();
+        Ok(Self {
+            verifier: verifier.context("cannot use client_ca with client_crl")?,
+            id: fastrand::u64(..),
+        })
+    }
+
+    /// Returns the certificate's subject.
+    pub fn verify(
+        &self,
+        chain: &CertificateChain,
+        now: Instant,
+    ) -> Result<Arc<str>, rustls::Error> {
+        if let Some((id, at, subject)) = &*chain.verified.borrow()
+            && *id == self.id
+            && now - *at < VERDICT_LIFETIME
+        {
+            return Ok(subject.clone());
+        }
+        let all = Vec::from_iter(
+            chain
+                .certificates
+                .iter()
+                .map(|it| CertificateDer::from(&it[..])),
+        );
+        let (leaf, others) = all
+            .split_first()
+            .ok_or(rustls::Error::NoCertificatesPresented)?;
+        self.verifier
+            .verify_client_cert(leaf, others, UnixTime::now())?;
+        let (_, fields) = x509_parser::parse_x509_certificate(leaf)
+            .map_err(|_| rustls::CertificateError::BadEncoding)?;
+        let subject = Arc::<str>::from(fields.subject().to_string());
+        chain
+            .verified
+            .replace(Some((self.id, now, subject.clone())));
+        Ok(subject)
+    }
+}

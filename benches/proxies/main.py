@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cost
 import delay
+import files
 import growth
 import loss
 import metering
@@ -34,6 +35,7 @@ def with_peers(part: Callable[[list[rig.Server]], Iterator[Row]]) -> Part:
 PARTS: dict[str, tuple[str, Part]] = {
     "small": ("Thousand requests", with_peers(throughput.small)),
     "large": ("MB", with_peers(throughput.large)),
+    "files": ("Thousand requests for 1 KiB, or MB of 1 MiB", files.static),
     "browser": ("Thousand requests, with a browser's headers", with_peers(throughput.browser)),
     "second-client": ("The same, from the second client", with_peers(throughput.second_client)),
     "floor": ("Thousand requests or MB, against bare crates", with_peers(throughput.floor)),

@@ -74,7 +74,7 @@ def test_check_names_a_wrong_host_a_near_end_an_expiry_and_a_wrong_key(tmp_path)
     assert "key.pem is not the key of the first certificate in cert.pem" in check(tmp_path).stderr
 
 
-def pebble_for(tmp_path, start, life):
+def pebble_for(tmp_path, start, life, **more):
     """The TLS port that it checks, the `[acme]` table, its DNS server's control port, and what starts it."""
     port, directory, management, dns, control = (free_port() for _ in range(5))
     own = "-subj /CN=pebble -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
@@ -87,6 +87,7 @@ def pebble_for(tmp_path, start, life):
         "tlsPort": port,
         "httpPort": 1,
         "certificateValidityPeriod": life,
+        **more,
     }
     (tmp_path / "pebble.json").write_text(json.dumps({"pebble": settings}))
     unused = ["-http01=", "-https01=", "-tlsalpn01=", "-defaultIPv6=", f"-management=127.0.0.1:{control}"]
@@ -191,3 +192,16 @@ def test_one_issuance_reaches_every_edge_and_a_wildcard_is_proved_in_dns(tmp_pat
         assert len({eventually(partial(shown, own, name, root)) for own in ports}) == 1
     calls = [f"{verb} _acme-challenge.b.test" for verb in ("set", "set", "clear", "clear")]
     assert (tmp_path / "calls").read_text().splitlines() == calls
+
+
+def test_acme_binds_an_external_account(tmp_path, start):
+    key = "c2l4dHktZm91ciBzeW1ib2xzLCBmb3IgYSB0ZXN0IG9ubHk_Pz8-Pj4"
+    required = {"externalAccountBindingRequired": True, "externalAccountMACKeys": {"shop": key}}
+    port, acme, _, authority = pebble_for(tmp_path, start, life=86400, **required)
+    _, root = authority()
+    (tmp_path / "eab.key").write_text(key + "\n")
+    acme += 'eab_key_id = "shop"\neab_key = { file = "eab.key" }\n'
+    site = '[[site]]\nhosts = ["a.test"]\ntls = "acme"\n'
+    (tmp_path / "a.toml").write_text(f'{acme}[[listener]]\naddress = "127.0.0.1:{port}"\n{site}{ROUTE}')
+    serve(start)
+    assert eventually(lambda: shown(port, "a.test", root))

@@ -242,7 +242,9 @@ def test_aborting_a_fetch_stops_the_generation(ask_in_browser, page, origin):
 def test_leaving_the_fetch_examples_loop_stops_the_generation_over_http1_too(gateway, origin):
     body = json.dumps({"model": "gpt-endless", "stream": True, "messages": MESSAGES})
     init = json.dumps({"method": "POST", "body": body, "headers": {"authorization": f"Bearer {gateway.key}"}})
-    script = f"{FETCH_EXAMPLE} for await (const _ of events('{gateway.network.url}/v1/chat/completions', {init})) break;"
+    script = (
+        f"{FETCH_EXAMPLE} for await (const _ of events('{gateway.network.url}/v1/chat/completions', {init})) break;"
+    )
     env = {"PATH": os.environ["PATH"], "NODE_EXTRA_CA_CERTS": gateway.node.ca}
     subprocess.run(["node", "--input-type=module", "-e", script], env=env, check=True, timeout=30)
     assert origin.cancelled.wait(10)

@@ -28,6 +28,7 @@ pub struct Generation {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = TokenCounts)]
 pub struct Tokens {
     /// The whole prompt, with what was read from the provider's cache or written to it.
     pub input: u64,

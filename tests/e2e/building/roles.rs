@@ -24,7 +24,7 @@ const ROUTES: &str = "
     ope   POST people/{id}/photos, PUT people/{id}/photos, DELETE people/{id}/photos
     opa   GET roster, GET gates, GET gates/{id}, GET attempts, GET attempts/{id}, GET events/search
     opa   GET attendance, GET people/{id}/corrections
-    opa*  GET people/{id}/receipts, GET usage, GET stages, GET traces, GET traces/{id}, GET doctor
+    opa*  GET people/{id}/receipts, GET usage, GET stages, GET traces, GET traces/{id}, GET tail, GET doctor
     op    DELETE people/{id}, DELETE people/{id}/passback, POST people/{id}/corrections, PUT zones/{id}
     op    POST gates, PATCH gates/{id}, DELETE gates/{id}, GET attempts/{id}/image, DELETE attempts/{id}
     op*   DELETE zones/{id}, PUT schedules/{id}, DELETE schedules/{id}, PUT calendars/{id}

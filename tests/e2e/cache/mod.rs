@@ -6,6 +6,7 @@ mod disk;
 mod freshness;
 mod hot;
 mod large;
+mod parents;
 mod privacy;
 mod purging;
 mod readers;

@@ -104,11 +104,8 @@ async fn the_admin_api_speaks_tls_anywhere_but_on_loopback() {
     .await;
     let address = ([127, 0, 0, 1], node.admin_address().port()).into();
 
-    assert!(
-        Client::new(Protocol::H1, address, None)
-            .fails("/healthz")
-            .await
-    );
+    let plain = Client::new(Protocol::H1, address, None);
+    assert_eq!(plain.get("/healthz").await.status, 400);
     assert_eq!(
         node.client_at(Protocol::H2, address)
             .get("/healthz")

@@ -78,7 +78,6 @@ impl NodeBuilder {
 
     /// A variable for the node's environment.
     pub fn env(self, name: &str, value: &str) -> Self {
-        fs::create_dir_all(self.folder.path().join("env")).unwrap();
         self.file(&format!("env/{name}"), value)
     }
 
@@ -88,7 +87,9 @@ impl NodeBuilder {
     }
 
     pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
-        fs::write(self.folder.path().join(name), contents).unwrap();
+        let path = self.folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
         self
     }
 

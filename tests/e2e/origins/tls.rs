@@ -54,8 +54,8 @@ async fn a_hosted_origin_gets_its_own_name_and_the_nodes_certificate_and_its_red
         .unwrap();
     assert_eq!(stream.get_ref().1.server_name(), Some("app.hosting.test"));
     let head = read_through(&mut stream, "\r\n\r\n").await;
-    assert_contains(&head, "\nhost: app.hosting.test\r");
-    assert_contains(&head, "x-forwarded-host: localhost");
+    assert_contains(&head, "\nHost: app.hosting.test\r");
+    assert_contains(&head, "X-Forwarded-Host: localhost");
     let moved = "HTTP/1.1 302 Found\r\nLocation: https://app.hosting.test/login?a#b\r\nContent-Length: 0\r\n\r\n";
     stream.write_all(moved.as_bytes()).await.unwrap();
     assert_eq!(

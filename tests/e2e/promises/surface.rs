@@ -102,7 +102,11 @@ fn flatten(path: &str, value: &Value, lines: &mut Lines) {
                 .iter()
                 .filter(|(name, value)| !is_prose(name, value) && *name != "tags")
             {
-                flatten(&format!("{path} {name}"), value, lines);
+                match &**name {
+                    // Its parts describe the same object.
+                    "allOf" => flatten(path, value, lines),
+                    _ => flatten(&format!("{path} {name}"), value, lines),
+                }
             }
             if fields.iter().all(|(name, value)| is_prose(name, value)) {
                 lines.insert(path.to_owned());

@@ -198,7 +198,7 @@ async fn a_field_in_the_dynamic_table_reaches_the_origin_and_is_acknowledged(pro
     tokio::spawn(async move { exchange(&connection, &request, true).await });
 
     let (mut visit, head) = origin.next().await;
-    assert_contains(&head, "\r\nx-a: once\r\n");
+    assert_contains(&head, "\r\nX-A: once\r\n");
     visit.send("HTTP/1.1 204 X\r\n\r\n").await;
     soon(decoder.read_exact(&mut feedback[2..])).await.unwrap();
     assert_eq!(

@@ -44,7 +44,7 @@ async fn a_client_that_expects_100_gets_it_from_the_origin_or_after_its_silence(
         let (upload, body) = feed();
         let response = client.start(Method::POST, "/", body);
         let (mut wire, head) = origin.next().await;
-        assert!(head.contains("expect: 100-continue"));
+        assert!(head.contains("Expect: 100-continue"));
 
         wire.send(origin_says).await;
         assert_eq!(interim_statuses(&client, 1).await, [100]);

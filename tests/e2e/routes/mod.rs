@@ -1,9 +1,15 @@
 //! What a route does besides proxying.
 
 mod access;
+mod error_pages;
+mod files;
 mod guards;
+mod patterns;
 mod secrets;
+mod sessions;
 mod shaping;
+mod signed;
+mod variables;
 
 use http::Method;
 

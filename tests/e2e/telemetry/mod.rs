@@ -3,6 +3,7 @@
 mod doctor;
 mod logs;
 mod poor_link;
+mod requests;
 mod streams;
 mod traces;
 mod usage;

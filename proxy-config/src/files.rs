@@ -99,9 +99,10 @@ impl Files {
             );
         }
         let fallback = fallback.map(|path| path.trim_start_matches('/').to_owned());
-        if (fallback.as_ref())
-            .is_some_and(|path| path.split('/').any(|it| it.is_empty() || it == ".."))
-        {
+        if (fallback.as_ref()).is_some_and(|path| {
+            path.split('/')
+                .any(|it| it.is_empty() || it == ".." || it.starts_with(['=', '@', '$']))
+        }) {
             route.reject(
                 "fallback",
                 "this is no file in the folder",

@@ -209,6 +209,16 @@ impl Site {
                 if let Some(rules) = upstream.cache.as_mut().filter(|_| client_ca.is_some()) {
                     rules.key_headers.push(CLIENT_SUBJECT_HEADER);
                 }
+                let sources = upstream
+                    .request_headers
+                    .variable
+                    .iter()
+                    .flat_map(|it| it.value.source_headers());
+                // The origin cannot name them in `Vary`, since it gets their values under other names.
+                upstream
+                    .cache
+                    .iter_mut()
+                    .for_each(|rules| rules.key_headers.extend(sources.clone()));
                 if upstream.parents.is_some() && client_ca.is_some() {
                     section.reject(
                         "parents",

@@ -101,3 +101,14 @@ impl Variable {
         })
     }
 }
+
+impl Template<Variable> {
+    /// The request's headers that it takes values from.
+    pub(crate) fn source_headers(&self) -> impl Iterator<Item = HeaderName> + Clone {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Variable(Variable::Header(name)) => Some(name.clone()),
+            Piece::Variable(Variable::Cookie(_)) => Some(http::header::COOKIE),
+            _ => None,
+        })
+    }
+}

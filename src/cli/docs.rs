@@ -70,6 +70,7 @@ fn every_config_that_they_show_is_valid_but_for_its_files() {
             ![
                 "no file",
                 "cannot read",
+                "cannot open",
                 "cannot be read",
                 "the environment",
             ]

@@ -71,6 +71,7 @@ fn text(found: &Value) -> String {
         ("Site", each("site", cell)),
         ("Route", each("route", cell)),
         ("API key", each("key", cell)),
+        ("Requires", each("requires", cell)),
         ("Refused", each("refusal", refusal)),
         ("Service", each("service", cell)),
         ("Target", each("target", cell)),

@@ -24,7 +24,14 @@ pub fn run(args: Args) -> Result<()> {
     const ADVICE: &str = "write the whole URL, like https://example.com/a%20b.mp4";
     let secret = proxy_config::read_text(&args.secret_file)
         .with_context(|| format!("cannot read {}", args.secret_file.display()))?;
-    ensure!(args.url.is_ascii() && !args.url.contains('#'), ADVICE);
+    let is_escaped = args
+        .url
+        .bytes()
+        .all(|it| it.is_ascii_graphic() && it != b'#');
+    ensure!(
+        is_escaped,
+        "escape the URL as a browser sends it, like https://example.com/a%20b.mp4"
+    );
     let url: http::Uri = args.url.parse().context(ADVICE)?;
     let (scheme, authority) = url.scheme().zip(url.authority()).context(ADVICE)?;
     let expires = ZonedDateTime::now()

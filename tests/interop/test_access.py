@@ -83,6 +83,7 @@ def test_a_token_must_be_the_issuers_own_for_this_audience_and_current(guarded, 
     )
     assert [ask(name).json()["x-user"] for name in ("RS256", "ES256")] == ["ann", "ann"]
     assert "x-user" not in ask(sub=None).json()
+    assert ask(sub=["a,admin", "b"]).json()["x-user"] == "a%2Cadmin,b"
     refused = [get(), ask("none"), ask("HS256", origin.keys[0]["n"]), ask(key=rsa.generate_private_key(65537, 2048))]
     refused += [ask(exp=time.time() - 600), ask(exp=None), ask(nbf=time.time() + 600), ask(aud="other"), ask(aud=None)]
     refused += [ask(iss="https://other.test"), ask("EdDSA")]
@@ -105,7 +106,9 @@ def test_a_site_admits_only_its_authoritys_unrevoked_certificates(guarded, tmp_p
     new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
     for name, issuer in (("ca", ""), ("other", ""), ("ann", "ca"), ("bob", "ca"), ("eve", "other")):
         signed = f"-CA {issuer}.pem -CAkey {issuer}.key -addext basicConstraints=CA:FALSE" if issuer else ""
-        openssl(tmp_path, f"{new} -subj /CN={name} -keyout {name}.key -out {name}.pem {signed}")
+        openssl(tmp_path, f"{new} -subj /O=A,B/CN={name} -keyout {name}.key -out {name}.pem {signed}")
+    openssl(tmp_path, "req -newkey rsa:2048 -nodes -subj /CN=old -keyout old.key -out old.csr")
+    openssl(tmp_path, "x509 -req -in old.csr -CA ca.pem -CAkey ca.key -out old.pem")
     (tmp_path / "index").touch()
     (tmp_path / "number").write_text("01")
     (tmp_path / "ca.cnf").write_text("[ca]\ndefault_ca=a\n[a]\ndatabase=index\ncrlnumber=number\ndefault_md=sha256")
@@ -114,8 +117,12 @@ def test_a_site_admits_only_its_authoritys_unrevoked_certificates(guarded, tmp_p
 
     get = guarded(site='client_ca = "ca.pem"\nclient_crl = "ca.crl"')
     assert (
-        get(identity=tmp_path / "ann", headers={"x-client-subject": "CN=root"}).json()["x-client-subject"] == "CN=ann"
+        get(identity=tmp_path / "ann", headers={"x-client-subject": "CN=root"}).json()["x-client-subject"]
+        == r"CN=ann,O=A\,B"
     )
     for identity, cause in ((None, "needs a client"), (tmp_path / "bob", "revoked"), (tmp_path / "eve", "unknown")):
         reply = get(identity=identity)
         assert reply.status_code == 403 and cause in reply.text
+    # OpenSSL before 3.2 makes version 1.
+    reply = get(identity=tmp_path / "old")
+    assert reply.is_success or "version 3" in reply.text

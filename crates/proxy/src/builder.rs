@@ -198,6 +198,10 @@ impl WorkerState {
                 response_headers: site.response_headers.clone(),
                 error_pages: site.error_pages.clone(),
                 client_authorities: authorities.clone(),
+                has_guards: site
+                    .routes
+                    .iter()
+                    .any(|it| it.is_guarded() || it.rejects_all() || !it.addresses.is_empty()),
                 has_internal_files: site
                     .routes
                     .iter()
@@ -240,7 +244,7 @@ impl WorkerState {
                     compress: settings.compress,
                     ..proxy_config::Upstream::new(Vec::new())
                 };
-                let files = Rc::new(Files::new(route, settings, disk, private_paths));
+                let files = Rc::new(Files::new((site, route), settings, disk, private_paths));
                 Target::Files {
                     stages: Encoding::layer(&encoding, &builder.codecs, files),
                     is_internal: settings.internal,

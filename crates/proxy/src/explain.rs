@@ -59,7 +59,9 @@ pub struct Explanation {
     service: Option<&'static str>,
     /// The name of the request's API key.
     key: Option<String>,
-    /// The path and query that the service gets, or where a redirect leads.
+    /// The settings whose credentials the request needs, and which are not checked here.
+    requires: Vec<&'static str>,
+    /// The path and query that the service gets, where a redirect leads, or the file that is looked for.
     target: Option<String>,
     origins: Vec<String>,
     /// `off`, `bypass` or `lookup`, on a route with origins.
@@ -176,6 +178,9 @@ impl ProxyBuilder {
             return Ok(());
         }
 
+        explanation
+            .requires
+            .extend(site.client_ca.as_ref().map(|_| "client_ca"));
         let routes = site.routes.iter().zip(&plan.routes);
         let routes = SiteRoutes::new(
             site,
@@ -201,10 +206,13 @@ impl ProxyBuilder {
                 explanation.key = Some(keys.check(request.headers_mut())?.name.to_string())
             }
             Some(Auth::Forward(auth)) => {
+                explanation.requires.push("forward_auth");
                 explanation.timeout("forward_auth.timeout", auth.server.response_timeout)
             }
             Some(Auth::Signed(secrets)) => UrlSigner::new(&secrets.0).check(&mut request)?,
-            Some(Auth::Basic(_) | Auth::Jwt(_)) | None => {}
+            Some(Auth::Basic(_)) => explanation.requires.push("basic_auth"),
+            Some(Auth::Jwt(_)) => explanation.requires.push("jwt"),
+            None => {}
         }
 
         explanation.timeout("head_timeout", limits.head_timeout);
@@ -241,7 +249,22 @@ impl ProxyBuilder {
                 explanation.redirect(direct_response::redirect(to, route, &request)?);
                 return Ok(());
             }
-            Service::Files(_) => "files",
+            Service::Files(files) if files.internal => return Err(Failure::NoRoute),
+            Service::Files(files) => {
+                route::make_canonical(request.uri_mut())?;
+                let path = match crate::files::path_mapping(route, files) {
+                    Some(mapping) => mapping.apply(request.uri())?,
+                    None => request.uri().to_string(),
+                };
+                let path = path.split('?').next().filter(|_| files.root.is_dir());
+                explanation.target = Some(format!(
+                    "{}{}",
+                    files.root.display(),
+                    path.unwrap_or_default()
+                ));
+                explanation.service = Some("files");
+                return Ok(());
+            }
             Service::Reply(_) => "reply",
             Service::Welcome => "welcome",
         });

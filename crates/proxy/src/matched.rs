@@ -5,10 +5,10 @@ use menshen_exchange::headers::Name;
 use menshen_exchange::headers::names::{CACHE_CONTROL, CDN_CACHE_CONTROL, SET_COOKIE};
 use menshen_exchange::{Caller, ErrorFormat, Failure, Headers, Response};
 use menshen_llm::ErrorShape;
-use proxy_config::HeaderEdits;
+use proxy_config::{HeaderEdits, Service};
 
 use crate::pipeline::{Route, Site, Target};
-use crate::{cors, error_page};
+use crate::{cors, error_page, response_edits};
 
 /// On `llm` routes, where a provider's request id takes the usual header, and on every 5xx.
 pub const TRACE_ID: Name = Name::from_static("menshen-trace-id");
@@ -24,6 +24,8 @@ pub(super) struct Matched<'a> {
     pub variables: Headers,
     /// `Set-Cookie` lines from a forward-auth server.
     pub cookies: Headers,
+    /// Whether the client is a node that has this one as a parent.
+    pub is_from_edge: bool,
 }
 
 impl<'a> Matched<'a> {
@@ -65,12 +67,21 @@ impl<'a> Matched<'a> {
         if response.status().is_server_error() {
             (response.headers_mut()).insert(TRACE_ID, caller.context.trace_id().to_string());
         }
+        let is_error = response.status().as_u16() >= 400;
         let headers = response.headers_mut();
         if let Some(rules) = self.route.and_then(|it| it.settings.cors.as_ref()) {
             cors::apply_response_headers(rules, self.allowed_origin.take(), headers);
         }
         if let Some(edits) = self.edits().filter(|it| !it.is_empty()) {
-            self.edit(edits, headers);
+            match self.route.map(|it| &it.settings.service) {
+                Some(Service::Proxy(upstream)) if self.is_from_edge => {
+                    response_edits::apply_for_edge(edits, headers, upstream.parents.is_some())
+                }
+                service if is_error && !matches!(service, Some(Service::Reply(_))) => {
+                    response_edits::apply_to_error(edits, &self.variables, headers)
+                }
+                _ => response_edits::apply(edits, &self.variables, headers),
+            }
         }
         if self.cookies.contains_key(SET_COOKIE) {
             headers.append_all(&self.cookies);
@@ -82,26 +93,5 @@ impl<'a> Matched<'a> {
             Some(Target::Origins { stream_types, .. }) => stream_types,
             _ => &[],
         }
-    }
-
-    fn edit(&self, edits: &HeaderEdits, headers: &mut Headers) {
-        let replaced = edits
-            .variable
-            .iter()
-            .filter(|it| it.replaces)
-            .map(|it| &it.name);
-        for name in edits.remove.iter().chain(replaced) {
-            headers.remove(name);
-        }
-        for (name, value) in &edits.set {
-            headers.insert(name, value);
-        }
-        for (name, value) in &edits.add {
-            // A parent with the same config has added it already.
-            if headers.get_all(name).all(|it| it != value) {
-                headers.append(name, value);
-            }
-        }
-        headers.append_all(&self.variables);
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, Method, StatusCode};
+use http::{Method, StatusCode};
 use http_body::Body as _;
 use jiff::Timestamp;
 use menshen_exchange::headers::names::{
@@ -27,7 +27,7 @@ use crate::meter::OriginMeter;
 use crate::upstream::{OriginChoice, hash};
 
 /// Names the list of parents that a request has been through, so that a fleet can share one config.
-const TIER: Name = Name::from_static("menshen-tier");
+pub const TIER: Name = Name::from_static("menshen-tier");
 /// For a link that is signed again. It allows for the parent's clock.
 const LINK_SECONDS: i64 = 600;
 
@@ -41,8 +41,6 @@ pub struct Parents {
     signer: Option<UrlSigner>,
     /// Whether this node rewrites bodies, so that a parent must not do it first.
     has_replace: bool,
-    /// Response headers that a parent with the same config has filled in for its own client.
-    per_client: Vec<HeaderName>,
     log: Throttle,
 }
 
@@ -74,12 +72,6 @@ impl Parents {
                 _ => None,
             },
             has_replace: !settings.replace.is_empty(),
-            per_client: route
-                .response_headers
-                .variable
-                .iter()
-                .map(|it| it.name.clone())
-                .collect(),
             log: Throttle::default(),
         }
     }
@@ -193,9 +185,6 @@ impl Parents {
         if let Some(last) = entries.last_mut().filter(|it| it.starts_with("menshen;")) {
             last.replace_range(.."menshen".len(), &format!("\"{name}\""));
             headers.insert(CACHE_STATUS, entries.join(", "));
-        }
-        for name in &self.per_client {
-            headers.remove(name);
         }
     }
 

@@ -23,11 +23,12 @@ use proxy_config::{
 use super::auth::RevocationToken;
 use crate::auth::{AuthResult, Authenticator, ClientSubject, Principal};
 use crate::direct_response::PreparedResponse;
-use crate::files::accel;
+use crate::files::{accel, guards};
 use crate::forwarding::{ForgedHeaders, LoopToken};
 use crate::limit::{Limiter, Permit, RequestSource, client_address};
 use crate::matched::Matched;
 use crate::meter::{Account, Meter, RequestMeter};
+use crate::parents::TIER;
 use crate::route::SiteRoutes;
 use crate::{
     auth, cors, direct_response, error_page, forwarding, header_variables, normalise, route,
@@ -61,6 +62,7 @@ pub(super) struct Site {
     pub error_pages: ErrorPages,
     pub client_authorities: Option<ClientAuthorities>,
     pub has_internal_files: bool,
+    pub has_guards: bool,
 }
 
 pub(super) struct Route {
@@ -264,8 +266,12 @@ impl Pipeline {
     }
 
     #[inline]
-    fn fill_in_variables(&self, matched: &mut Matched<'_>, request: &Request, caller: &Caller) {
-        if let Some(edits) = matched.edits().filter(|it| !it.variable.is_empty()) {
+    fn prepare_edits(&self, matched: &mut Matched<'_>, request: &Request, caller: &Caller) {
+        let Some(edits) = matched.edits().filter(|it| !it.is_empty()) else {
+            return;
+        };
+        matched.is_from_edge = request.headers().contains_key(TIER);
+        if !edits.variable.is_empty() {
             let is_secure =
                 direct_response::is_secure(request, caller, &self.config.trusted_proxies);
             matched.variables =
@@ -292,7 +298,7 @@ impl Pipeline {
             .and_then(|it| cors::allowed_origin(it, request.headers()));
         matched.error_shape = route.is_llm.then(|| ErrorShape::for_head(&request.head));
         matched.route = Some(route);
-        self.fill_in_variables(matched, request, caller);
+        self.prepare_edits(matched, request, caller);
         Ok(route)
     }
 
@@ -378,7 +384,15 @@ impl Pipeline {
             Target::Files {
                 is_internal: true, ..
             } => Err(Failure::NoRoute),
-            Target::Files { stages, .. } => stages.fetch(std::mem::take(request), caller).await,
+            Target::Files { stages, .. } => {
+                if site.has_guards
+                    && let Some(redirect) =
+                        guards::check_other_urls(site, &route.settings, request)?
+                {
+                    return Ok(redirect);
+                }
+                stages.fetch(std::mem::take(request), caller).await
+            }
             Target::Local => {
                 if ErrorFormat::for_request(request) != ErrorFormat::Grpc {
                     route::make_canonical(request.uri_mut())?;
@@ -457,7 +471,7 @@ impl Handler for PipelineHandle {
                 .run(&mut request, caller, &mut request_meter, &mut matched)
                 .await;
             if matched.route.is_none() {
-                pipeline.fill_in_variables(&mut matched, &request, caller);
+                pipeline.prepare_edits(&mut matched, &request, caller);
             }
             let is_refusal = outcome.is_err();
             let mut response = outcome.unwrap_or_else(|failure| {

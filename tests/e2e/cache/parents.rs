@@ -100,3 +100,36 @@ async fn a_parent_shares_no_private_response() {
         miss(&client, &mut origin, "/me", &[FRESH], user).await;
     }
 }
+
+#[tokio::test]
+async fn an_edge_caches_by_what_the_origin_said_and_not_by_its_parents_response_headers() {
+    let mut origin = Origin::start().await;
+    let edits = "response_headers = { set.cache-control = 'public, max-age=9999', remove = ['set-cookie', 'cache-tag', 'vary'] }";
+    let parents = [caching(&origin).route(edits).start().await];
+    let edge = edge_of(&parents, &origin, "h2").await;
+    let private = [
+        &[("cache-control", "no-store")][..],
+        &[FRESH, ("set-cookie", "a=1")],
+        &[FRESH, ("vary", "x-user")],
+    ];
+    for (index, fields) in private.into_iter().enumerate() {
+        for user in ["ann", "bob"] {
+            let client = edge.h2().with_header("x-user", user);
+            let reply = miss(&client, &mut origin, &format!("/{index}"), fields, user).await;
+            assert_contains(reply.header("cache-status"), "127.0.0.1");
+        }
+    }
+    miss(
+        &edge.h2(),
+        &mut origin,
+        "/a",
+        &[FRESH, ("cache-tag", "shop")],
+        "a",
+    )
+    .await;
+    assert_eq!(
+        soon(edge.h2().get("/a")).await.header("cache-control"),
+        FRESH.1
+    );
+    assert_eq!(json_of(&edge, "purge --tag shop").await["purged"], 1);
+}

@@ -284,3 +284,74 @@ async fn an_origin_hands_over_an_internal_file() {
     let (_, reply) = through(&client, "/", &mut origin, &[("x-accel-redirect", "/other")]).await;
     assert_eq!(reply.status, 502);
 }
+
+#[tokio::test]
+async fn a_guarded_file_is_not_served_as_an_index_a_compressed_copy_or_by_another_route() {
+    let guarded = "files = 'www'\napi_keys = {}";
+    let mut setup = site(&route("/staff/", "files = 'www/staff'\napi_keys = {}"))
+        .route(&route("/report.txt", &format!("exact = true\n{guarded}")))
+        .route(&format!(
+            "[[site.route]]\nregex = '^/members/.*html$'\n{guarded}"
+        ))
+        .route(&route("/sent/", "files = 'www/uploads'\ninternal = true"))
+        .route(&route("/again/", "files = 'www'"));
+    for name in [
+        "staff/a",
+        "report.txt",
+        "report.txt.gz",
+        "members/index.html",
+        "uploads/a",
+    ] {
+        setup = setup.file(&format!("www/{name}"), "secret");
+    }
+    let node = setup.start().await;
+    symlink("staff", node.path("www/link")).unwrap();
+    let client = node.h2();
+    for path in [
+        "/report.txt.gz",
+        "/report.txt.%67z",
+        "/again/report.txt",
+        "/again/staff/a",
+        "/link/a",
+        "/uploads/a",
+    ] {
+        assert_eq!(client.get(path).await.status, 404, "{path}");
+    }
+    for path in ["/members/", "/members/.", "/members//", "/members/a/.."] {
+        assert_eq!(
+            client.get(path).await.header("location"),
+            "/members/index.html",
+            "{path}"
+        );
+    }
+    assert_ne!(client.get("/members%2f").await.text(), "secret");
+    assert_eq!(client.get("/again/").await.text(), "home");
+}
+
+#[tokio::test]
+async fn a_missing_file_does_not_get_the_lifetime_of_the_files() {
+    let node = site("response_headers.set = { cache-control = 'max-age=999', x-a = '1' }")
+        .start()
+        .await;
+    assert_eq!(
+        node.h2().get("/").await.header("cache-control"),
+        "max-age=999"
+    );
+    let missing = node.h2().get("/gone.js").await;
+    assert_eq!(
+        (missing.header("cache-control"), missing.header("x-a")),
+        ("no-store", "1")
+    );
+}
+
+#[tokio::test]
+async fn explain_names_the_file_and_the_password_check() {
+    let hash = format!("ann:$2b$04${}", ".".repeat(53));
+    let node = site(&route("/staff/", "files = 'www'\nbasic_auth = 'users'"))
+        .file("users", hash)
+        .start()
+        .await;
+    for text in ["www/a.txt", "basic_auth"] {
+        prints(&node, "explain https://localhost/staff/a.txt", text).await;
+    }
+}

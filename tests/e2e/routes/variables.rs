@@ -81,3 +81,14 @@ async fn alt_svc_names_the_public_port() {
         .await;
     assert_contains(node.h2().get("/").await.header("alt-svc"), "h3=\":443\"");
 }
+
+#[tokio::test]
+async fn a_header_that_reaches_the_origin_as_a_variable_is_in_the_cache_key() {
+    let keys = "cache = true\nrequest_headers.set.x-tenant = '${header.x-org}'";
+    let (mut origin, node) = proxy_with(|it| it.route(keys)).await;
+    for name in ["one", "two"] {
+        let client = node.h2().with_header("x-org", name);
+        crate::cache::miss(&client, &mut origin, "/", &[crate::cache::FRESH], name).await;
+        assert_eq!(crate::cache::hit(&client, "/").await.text(), name);
+    }
+}

@@ -196,14 +196,14 @@ mod tests {
             "GET /a?b HTTP/1.1\r\n\r\n"
         );
         assert!(
-            written(Method::POST, &none, Some(0)).ends_with("1.1\r\ncontent-length: 0\r\n\r\n")
+            written(Method::POST, &none, Some(0)).ends_with("1.1\r\nContent-Length: 0\r\n\r\n")
         );
         assert!(
-            written(Method::GET, &claims, Some(3)).ends_with("1.1\r\ncontent-length: 3\r\n\r\n")
+            written(Method::GET, &claims, Some(3)).ends_with("1.1\r\nContent-Length: 3\r\n\r\n")
         );
         assert!(
             written(Method::GET, &claims, None)
-                .ends_with("1.1\r\ntransfer-encoding: chunked\r\n\r\n")
+                .ends_with("1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
         );
     }
 
@@ -235,7 +235,7 @@ mod tests {
         #[test]
         fn a_head_is_forwarded_in_one_spelling_however_it_arrives(end in "\r?\n", space in "[ \t]{0,2}", step in 1..60usize) {
             let wire = format!("GET /a?b HTTP/1.1{end}HOST:{space}a{space}{end}X-y: 2{end}{end}GET");
-            let expected = "GET /a?b HTTP/1.1\r\nhost: a\r\nx-y: 2\r\n\r\n".to_owned();
+            let expected = "GET /a?b HTTP/1.1\r\nHost: a\r\nX-Y: 2\r\n\r\n".to_owned();
             prop_assert_eq!(read(&wire, step, &Limits::default()), Ok(Some((expected, 3))));
         }
     }

@@ -7,7 +7,9 @@ use std::cell::Cell;
 use aws_lc_rs::digest::{SHA256, digest};
 use menshen_exchange::{CertificateChain, ClientCertificate, ConnectionInfo};
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
@@ -79,7 +81,15 @@ impl ClientCertVerifier for KeyPossessionVerifier {
         cert: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, cert, signed, &self.algorithms)
+        // Only its key is read, so that a certificate of version 1 gets a response that names the cause.
+        let (_, fields) = x509_parser::parse_x509_certificate(cert)
+            .map_err(|_| rustls::CertificateError::BadEncoding)?;
+        verify_tls13_signature_with_raw_key(
+            message,
+            &fields.public_key().raw.into(),
+            signed,
+            &self.algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -11,6 +11,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
+use x509_parser::objects::{oid_registry, oid2abbrev};
+use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 
 use super::{pem, provider};
 
@@ -77,10 +79,35 @@ impl ClientAuthorities {
             .verify_client_cert(leaf, others, UnixTime::now())?;
         let (_, fields) = x509_parser::parse_x509_certificate(leaf)
             .map_err(|_| rustls::CertificateError::BadEncoding)?;
-        let subject = Arc::<str>::from(fields.subject().to_string());
+        let subject = Arc::<str>::from(distinguished_name(fields.subject()));
         chain
             .verified
             .replace(Some((self.id, now, subject.clone())));
         Ok(subject)
     }
+}
+
+/// RFC 4514. The parser's own text leaves commas unescaped, so that one subject could pass for another.
+fn distinguished_name(name: &X509Name<'_>) -> String {
+    let escaped = |byte: u8| match byte {
+        b',' | b'+' | b'"' | b'\\' | b'<' | b'>' | b';' | b'=' | b'#' => {
+            format!("\\{}", char::from(byte))
+        }
+        b' '..=b'~' => char::from(byte).into(),
+        _ => format!("\\{byte:02X}"),
+    };
+    let attribute = |it: &AttributeTypeAndValue<'_>| {
+        let kind = oid2abbrev(it.attr_type(), oid_registry())
+            .map_or_else(|_| it.attr_type().to_id_string(), str::to_owned);
+        format!(
+            "{kind}={}",
+            String::from_iter(it.as_slice().iter().copied().map(escaped))
+        )
+    };
+    let mut parts = Vec::from_iter(
+        name.iter()
+            .map(|it| Vec::from_iter(it.iter().map(attribute)).join("+")),
+    );
+    parts.reverse();
+    parts.join(",")
 }

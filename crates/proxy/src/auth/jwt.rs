@@ -34,12 +34,14 @@ fn invalid(cause: &str) -> Failure {
     refusal.into()
 }
 
-/// A list's items are joined by commas.
+/// A list's items are joined by commas, so a comma inside one is escaped.
 fn claim_text(claim: &Value) -> String {
     match claim {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
-        Value::Array(items) => Vec::from_iter(items.iter().map(claim_text)).join(","),
+        Value::Array(items) => {
+            Vec::from_iter(items.iter().map(|it| claim_text(it).replace(',', "%2C"))).join(",")
+        }
         other => other.to_string(),
     }
 }
@@ -68,12 +70,11 @@ impl Tokens {
             remove_with_aliases(headers, header);
             headers.extend(text(claim).map(|it| (header, it)));
         }
-        Ok(self
-            .settings
-            .key_claim
-            .as_ref()
-            .and_then(text)
-            .map(|name| Identity::named(&name)))
+        let identity = self.settings.key_claim.as_ref().map(|claim| {
+            let name = text(claim).ok_or_else(|| invalid(&format!("lacks the claim {claim}")))?;
+            Ok(Identity::named(&name))
+        });
+        identity.transpose()
     }
 
     async fn verify(&self, token: &[u8], caller: &Caller) -> Result<Map<String, Value>, Failure> {

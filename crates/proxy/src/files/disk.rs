@@ -42,6 +42,8 @@ pub struct Disk {
 pub struct Folder {
     pub settings: proxy_config::Files,
     pub private: Arc<[PathBuf]>,
+    /// What stricter routes serve. Links are not yet resolved, since a release may switch them.
+    pub guarded: Vec<PathBuf>,
 }
 
 /// Device, inode, length, and the times of the last write and of the last change.
@@ -125,7 +127,9 @@ impl Folder {
         use rustix::io::Errno;
         let opened = path.canonicalize().and_then(|real| {
             let is_inside = self.settings.outside_links || real.starts_with(root);
-            if !is_inside || self.private.iter().any(|it| real.starts_with(it)) {
+            let mut guarded = self.guarded.iter().filter_map(|it| it.canonicalize().ok());
+            let is_guarded = guarded.any(|it| real.starts_with(&it) && !root.starts_with(&it));
+            if !is_inside || is_guarded || self.private.iter().any(|it| real.starts_with(it)) {
                 return Err(Errno::NOENT.into());
             }
             // Opening a named pipe would wait for its writer.
@@ -183,7 +187,13 @@ impl Disk {
             root => root?,
         };
         if let Some(parent) = root.parent().filter(|_| root.is_file()) {
-            return self.load(folder, parent, &root);
+            // The route names this very file, whoever else serves it.
+            let alone = Folder {
+                settings: folder.settings.clone(),
+                private: folder.private.clone(),
+                guarded: Vec::new(),
+            };
+            return self.load(&alone, parent, &root);
         }
         let path = root.join(OsStr::from_bytes(name));
         let index = (folder.settings.index.iter()).map(|it| (path.join(it), true, false));

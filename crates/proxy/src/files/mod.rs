@@ -2,6 +2,7 @@
 
 pub mod accel;
 mod disk;
+pub mod guards;
 mod hot;
 mod media_type;
 mod respond;
@@ -18,7 +19,7 @@ use menshen_exchange::headers::names::SEC_FETCH_DEST;
 use menshen_exchange::{Caller, Failure, Fetch, Fetching, Phase, Refusal, Request, Response};
 use menshen_runtime::log::Throttle;
 use percent_encoding::percent_decode_str;
-use proxy_config::{Rewrite, Route};
+use proxy_config::{Rewrite, Route, Site};
 
 pub use self::disk::Disk;
 use self::disk::{Folder, Found};
@@ -38,6 +39,14 @@ pub struct Files {
     adds_slash: bool,
     hot: RefCell<HotFiles>,
     log: Throttle,
+}
+
+/// From a request's path to the path below the folder. `None` if they are the same.
+pub fn path_mapping(route: &Route, settings: &proxy_config::Files) -> Option<PathMapping> {
+    let strips =
+        (!route.conditions.is_pattern() && route.path != "/").then(|| Rewrite::Prefix("/".into()));
+    let rewrite = settings.rewrite.as_ref().or(strips.as_ref());
+    rewrite.map(|it| PathMapping::new(route, it))
 }
 
 fn not_found() -> Failure {
@@ -67,21 +76,22 @@ fn failure(error: &io::Error) -> Failure {
 
 impl Files {
     pub fn new(
-        route: &Route,
+        (site, route): (&Site, &Route),
         settings: &proxy_config::Files,
         disk: &Arc<Disk>,
         private: &Arc<[PathBuf]>,
     ) -> Self {
-        let strips = (!route.conditions.is_pattern() && route.path != "/")
-            .then(|| Rewrite::Prefix("/".into()));
-        let rewrite = settings.rewrite.as_ref().or(strips.as_ref());
         Self {
-            mapping: rewrite.map(|it| PathMapping::new(route, it)),
+            mapping: path_mapping(route, settings),
             adds_slash: !route.conditions.exact
-                && rewrite.is_none_or(|it| it.as_prefix().is_some()),
+                && settings
+                    .rewrite
+                    .as_ref()
+                    .is_none_or(|it| it.as_prefix().is_some()),
             folder: Arc::new(Folder {
                 settings: settings.clone(),
                 private: private.clone(),
+                guarded: guards::guarded_paths(site, route),
             }),
             disk: disk.clone(),
             hot: RefCell::default(),

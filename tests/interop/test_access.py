@@ -71,7 +71,7 @@ def test_a_token_must_be_the_issuers_own_for_this_audience_and_current(guarded, 
         origin.keys.append({**jwt.get_algorithm_by_name(name).to_jwk(keys[name].public_key(), True), "kid": name})
 
     def ask(name="RS256", key=None, **changes):
-        claims = {"iss": "https://id.test", "aud": "shop", "sub": "ann", "exp": time.time() + 600, **changes}
+        claims = {"iss": "https://id.test", "aud": "shop", "user": "ann", "exp": time.time() + 600, **changes}
         claims = {name: value for name, value in claims.items() if value}
         token = jwt.encode(claims, key or keys.get(name), name, {"kid": name if name in keys else "RS256"})
         return get(headers={"authorization": f"Bearer {token}", "x-user": "root"})
@@ -79,11 +79,11 @@ def test_a_token_must_be_the_issuers_own_for_this_audience_and_current(guarded, 
     publish("RS256")
     publish("ES256")
     get = guarded(
-        f'jwt = {{ jwks = "{origin.url}/jwks", issuer = "https://id.test", audience = "shop", claims.x-user = "sub" }}'
+        f'jwt = {{ jwks = "{origin.url}/jwks", issuer = "https://id.test", audience = "shop", claims.x-user = "user" }}'
     )
     assert [ask(name).json()["x-user"] for name in ("RS256", "ES256")] == ["ann", "ann"]
-    assert "x-user" not in ask(sub=None).json()
-    assert ask(sub=["a,admin", "b"]).json()["x-user"] == "a%2Cadmin,b"
+    assert "x-user" not in ask(user=None).json()
+    assert ask(user=["a,admin", "b"]).json()["x-user"] == "a%2Cadmin,b"
     refused = [get(), ask("none"), ask("HS256", origin.keys[0]["n"]), ask(key=rsa.generate_private_key(65537, 2048))]
     refused += [ask(exp=time.time() - 600), ask(exp=None), ask(nbf=time.time() + 600), ask(aud="other"), ask(aud=None)]
     refused += [ask(iss="https://other.test"), ask("EdDSA")]

@@ -80,6 +80,7 @@ def test_the_document_is_valid_and_the_node_keeps_to_it(api):
         ("POST", "people/{id}/corrections", {"date": "2026-01-05", "first_in": "09:00", "note": "forgot"}),
         ("POST", "roster", b"id,name\nb,Bo\n,Nobody"),
         ("POST", "tickets", None),
+        ("POST", "keys", {"name": "a"}),
         ("POST", "explain", {"url": "https://localhost/"}),
         ("POST", "purge", {"tag": "a"}),
     ]:

@@ -121,7 +121,7 @@ pub async fn list(State(admin): AdminState) -> Json<Keys> {
 }
 
 /// Show one API key
-#[utoipa::path(get, path = "/v1/keys/{name}", responses((status = 200, body = KeyReport)))]
+#[utoipa::path(get, path = "/v1/keys/{id}", responses((status = 200, body = KeyReport)))]
 pub async fn get(State(admin): AdminState, name: Name) -> Result<Json<KeyReport>, Problem> {
     Ok(Json(KeyReport::new(
         &find(&admin, name)?,
@@ -175,7 +175,7 @@ pub async fn create(
 }
 
 /// Change some of an API key's limits; null removes one
-#[utoipa::path(patch, path = "/v1/keys/{name}", request_body = KeyLimits, responses((status = 200, body = KeyReport)))]
+#[utoipa::path(patch, path = "/v1/keys/{id}", request_body = KeyLimits, responses((status = 200, body = KeyReport)))]
 pub async fn change(
     State(admin): AdminState,
     Extension(actor): Extension<Actor>,
@@ -207,7 +207,7 @@ pub async fn change(
 }
 
 /// Revoke an API key, and end its streams
-#[utoipa::path(delete, path = "/v1/keys/{name}", responses((status = 204)))]
+#[utoipa::path(delete, path = "/v1/keys/{id}", responses((status = 204)))]
 pub async fn revoke(
     State(admin): AdminState,
     Extension(actor): Extension<Actor>,

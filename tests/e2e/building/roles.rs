@@ -29,7 +29,7 @@ const ROUTES: &str = "
     op    POST gates, PATCH gates/{id}, DELETE gates/{id}, GET attempts/{id}/image, DELETE attempts/{id}
     op*   DELETE zones/{id}, PUT schedules/{id}, DELETE schedules/{id}, PUT calendars/{id}
     op*   DELETE calendars/{id}, PUT shifts/{id}, DELETE shifts/{id}, POST purge, POST explain, POST reload
-    op*   GET log-level, PUT log-level, GET keys, POST keys, GET keys/{name}, PATCH keys/{name}, DELETE keys/{name}
+    op*   GET log-level, PUT log-level, GET keys, POST keys, GET keys/{id}, PATCH keys/{id}, DELETE keys/{id}
     op    POST gates/{id}/certificate, DELETE gates/{id}/certificate
     opa*  GET nodes, GET changes, GET clock, GET retention, GET rollout, GET embedder, GET recognition
     o     POST nodes, DELETE nodes/{id}, PUT campuses/{id}, POST rollout, DELETE rollout

@@ -2,7 +2,7 @@
 
 use http::HeaderValue;
 use menshen_exchange::headers::Name;
-use menshen_exchange::headers::names::{CACHE_CONTROL, CDN_CACHE_CONTROL, SET_COOKIE};
+use menshen_exchange::headers::names::SET_COOKIE;
 use menshen_exchange::{Caller, ErrorFormat, Failure, Headers, Response};
 use menshen_llm::ErrorShape;
 use proxy_config::{HeaderEdits, Service};
@@ -86,8 +86,7 @@ impl<'a> Matched<'a> {
         if self.cookies.contains_key(SET_COOKIE) {
             headers.append_all(&self.cookies);
             // A cache downstream would otherwise give this session to others.
-            headers.append(CACHE_CONTROL, "private");
-            headers.remove(CDN_CACHE_CONTROL);
+            response_edits::make_private(headers);
         }
         match self.route.map(|it| &it.target) {
             Some(Target::Origins { stream_types, .. }) => stream_types,

@@ -44,6 +44,13 @@ pub struct Parents {
     log: Throttle,
 }
 
+fn host(head: &RequestHead) -> &str {
+    head.headers
+        .get(HOST)
+        .and_then(Value::to_str)
+        .unwrap_or_default()
+}
+
 impl Parents {
     pub fn new(
         route: &Route,
@@ -82,11 +89,7 @@ impl Parents {
             first: parent,
             allowed: 1 << parent,
         });
-        let host = head
-            .headers
-            .get(HOST)
-            .and_then(Value::to_str)
-            .unwrap_or_default();
+        let host = host(head);
         let expires = Timestamp::now().as_second() + LINK_SECONDS;
         if let Some(Ok(signed)) = self
             .signer
@@ -190,11 +193,7 @@ impl Parents {
 
     async fn run(&self, request: Request, caller: &Caller) -> Result<Response, Failure> {
         let head = &request.head;
-        let host = head
-            .headers
-            .get(HOST)
-            .and_then(Value::to_str)
-            .unwrap_or_default();
+        let host = host(head);
         let url = format!("{}{}", without_port(host).to_ascii_lowercase(), head.uri);
         let mut tried = 0;
         while let Some(parent) =

@@ -2,21 +2,15 @@
 
 use menshen_exchange::Headers;
 use menshen_exchange::headers::names::{
-    AGE, CACHE_CONTROL, CDN_CACHE_CONTROL, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY,
+    AGE, CACHE_CONTROL, CACHE_TAG, CDN_CACHE_CONTROL, DATE, ETAG, EXPIRES, LAST_MODIFIED,
+    SET_COOKIE, SURROGATE_KEY, VARY,
 };
 use menshen_exchange::headers::{Name, list_contains};
 use proxy_config::HeaderEdits;
 
 const LIFETIME: [Name; 3] = [CACHE_CONTROL, CDN_CACHE_CONTROL, EXPIRES];
 /// What else a cache reads.
-const DESCRIPTION: [Name; 6] = [
-    AGE,
-    DATE,
-    ETAG,
-    LAST_MODIFIED,
-    Name::from_static("cache-tag"),
-    Name::from_static("surrogate-key"),
-];
+const DESCRIPTION: [Name; 6] = [AGE, DATE, ETAG, LAST_MODIFIED, CACHE_TAG, SURROGATE_KEY];
 
 /// `variables` are its headers that have variables, filled in.
 pub fn apply(edits: &HeaderEdits, variables: &Headers, headers: &mut Headers) {
@@ -56,9 +50,13 @@ pub fn apply_for_edge(edits: &HeaderEdits, headers: &mut Headers, has_same_confi
         }
     }
     if is_private {
-        headers.append(CACHE_CONTROL, "private");
-        headers.remove(CDN_CACHE_CONTROL);
+        make_private(headers);
     }
+}
+
+pub fn make_private(headers: &mut Headers) {
+    headers.append(CACHE_CONTROL, "private");
+    headers.remove(CDN_CACHE_CONTROL);
 }
 
 fn apply_fixed(edits: &HeaderEdits, headers: &mut Headers) {

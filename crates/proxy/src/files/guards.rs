@@ -1,20 +1,17 @@
 //! Keeps a file that one route guards from being served by another.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use http::StatusCode;
 use menshen_exchange::{Failure, Request, Response};
-use percent_encoding::{
-    AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode, utf8_percent_encode,
-};
+use percent_encoding::percent_decode_str;
 use proxy_config::{Route, Service};
 
 use crate::direct_response::redirect_response;
 use crate::encoding::Coding;
 use crate::pipeline::Site;
 use crate::route;
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 /// The folders and files that the site's stricter or internal routes serve.
 pub fn guarded_paths(site: &proxy_config::Site, route: &Route) -> Vec<PathBuf> {
@@ -56,14 +53,10 @@ pub fn check_other_urls(
     };
     let mut target = request.uri().clone();
     route::make_canonical(&mut target)?;
-    let decoded = Vec::from_iter(percent_decode_str(target.path()));
-    let escape = |path: &[u8]| {
-        let segments = path.split(|byte| *byte == b'/');
-        Vec::from_iter(segments.map(|it| percent_encode(it, ESCAPED).to_string())).join("/")
-    };
+    let decoded = Cow::<[u8]>::from(percent_decode_str(target.path()));
     if decoded.ends_with(b"/") {
         let mut indexes = (files.index.iter())
-            .map(|it| format!("{}{}", target.path(), utf8_percent_encode(it, ESCAPED)));
+            .map(|it| format!("{}{}", target.path(), route::escape(it.as_bytes())));
         let guarded = indexes.find(|it| is_guarded(it));
         return guarded
             .map(|it| redirect_response(StatusCode::TEMPORARY_REDIRECT, it))
@@ -74,7 +67,7 @@ pub fn check_other_urls(
             .strip_suffix(it.extension().as_bytes())?
             .strip_suffix(b".")
     });
-    match original.is_some_and(|it| is_guarded(&escape(it))) {
+    match original.is_some_and(|it| is_guarded(&route::escape(it))) {
         true => Err(super::not_found()),
         false => Ok(None),
     }

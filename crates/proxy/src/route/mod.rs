@@ -13,7 +13,7 @@ use menshen_exchange::Failure;
 
 pub use self::mapping::{PathMapping, expand};
 use self::path::PathMode;
-pub use self::path::is_plain;
+pub use self::path::{escape, is_plain};
 pub use self::prefix_rewrite::{escape_path, replace_prefix};
 pub use self::site::SiteRoutes;
 

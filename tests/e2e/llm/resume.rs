@@ -238,8 +238,11 @@ async fn an_origins_own_ids_reach_it_once_the_node_has_no_more_to_give() {
     assert!(!origin.has_pending_request());
 
     for (id, origins) in [(&*again.last_id, "4.2"), ("4.1", "4.1")] {
-        let _response = get(id);
-        assert_eq!(origin.next().await.header("last-event-id"), origins);
+        let (response, request) = (get(id), origin.next().await);
+        assert_eq!(request.header("last-event-id"), origins);
+        // Left unanswered, the GET would be sent again.
+        request.respond_ok("");
+        soon(response).await.unwrap();
     }
 }
 

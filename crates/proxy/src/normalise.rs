@@ -73,8 +73,16 @@ fn resolve_authority(
 /// This also rejects userinfo, and keeps commas and quotes out of the forwarding headers.
 fn host_name(authority: Value<'_>) -> Option<&str> {
     let text = authority.as_bytes();
-    let is_plain =
-        |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~');
+    static IS_PLAIN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0u8);
+        while byte < 128 {
+            table[byte as usize] =
+                byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~');
+            byte += 1;
+        }
+        table
+    };
+    let is_plain = |byte: &&u8| IS_PLAIN[usize::from(**byte)];
     let length = match text {
         [b'[', inside @ ..] => {
             let length = inside

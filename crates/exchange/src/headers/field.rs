@@ -42,8 +42,8 @@ pub(super) static LINE_STARTS: [[u8; MAX_KNOWN + 2]; KNOWN.len()] = {
     starts
 };
 
-/// For each id, a bit for each letter that is usually written as a capital.
-static CAPITALS: [u32; KNOWN.len()] = {
+/// For each id, the bit to clear in each letter that is usually written as a capital.
+static CASE_BITS: [[u8; MAX_KNOWN]; KNOWN.len()] = {
     const IRREGULAR: [&str; 9] = [
         "CDN-Loop",
         "ETag",
@@ -55,7 +55,7 @@ static CAPITALS: [u32; KNOWN.len()] = {
         "TE",
         "WWW-Authenticate",
     ];
-    let (mut capitals, mut id) = ([0; KNOWN.len()], 1);
+    let (mut capitals, mut id) = ([[0; MAX_KNOWN]; KNOWN.len()], 1);
     while id < KNOWN.len() {
         let (mut name, mut other, mut at) = (KNOWN[id].as_bytes(), 0, 0);
         while other < IRREGULAR.len() {
@@ -65,8 +65,9 @@ static CAPITALS: [u32; KNOWN.len()] = {
             other += 1;
         }
         while at < name.len() {
-            capitals[id] |=
-                ((at == 0 || name[at - 1] == b'-' || name[at].is_ascii_uppercase()) as u32) << at;
+            if at == 0 || name[at - 1] == b'-' || name[at].is_ascii_uppercase() {
+                capitals[id][at] = b'a' - b'A';
+            }
             at += 1;
         }
         id += 1;
@@ -74,22 +75,18 @@ static CAPITALS: [u32; KNOWN.len()] = {
     capitals
 };
 
-/// Gives a lower-case name its usual capitals.
+/// Gives its usual capitals to the lower-case name that starts `text`, which must have
+/// [`MAX_KNOWN`] bytes or more. A known name takes one vector operation.
 #[inline]
-pub(super) fn capitalize(name: &mut [u8], id: u8) {
-    let mut capitals = CAPITALS[usize::from(id)];
-    while let Some(letter) = name
-        .get_mut(capitals.trailing_zeros() as usize)
-        .filter(|_| capitals != 0)
-    {
-        *letter &= !b' ';
-        capitals &= capitals - 1;
-    }
+pub(super) fn capitalize(text: &mut [u8], name_length: usize, id: u8) {
     if id == 0 {
-        let words = name.split_mut(|byte| *byte == b'-');
+        let words = text[..name_length].split_mut(|byte| *byte == b'-');
         words
             .filter_map(<[u8]>::first_mut)
             .for_each(u8::make_ascii_uppercase);
+    } else if let Some(start) = text.first_chunk_mut::<MAX_KNOWN>() {
+        let bits = &CASE_BITS[usize::from(id)];
+        *start = std::array::from_fn(|at| start[at] & !bits[at]);
     }
 }
 

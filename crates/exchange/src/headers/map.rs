@@ -206,15 +206,22 @@ impl Headers {
     }
 
     /// The same, with names as in `Content-Length`, the only spelling that some small devices know.
+    #[inline]
     pub fn write_capitalized_except(&self, out: &mut Vec<u8>, omitted: &[Name<'_>]) {
         let mut at = out.len();
         self.write_http1_except(out, omitted);
+        let (end, omits) = (
+            out.len(),
+            omitted.iter().any(|name| self.contains_key(*name)),
+        );
+        out.extend_from_slice(&[0; MAX_KNOWN]);
         for line in &self.lines().index {
-            if omitted.iter().all(|name| name.id != line.id) {
-                capitalize(&mut out[at..][..line.name_length.into()], line.id);
+            if !omits || omitted.iter().all(|name| name.id != line.id) {
+                capitalize(&mut out[at..], line.name_length.into(), line.id);
                 at += line.span().len();
             }
         }
+        out.truncate(end);
     }
 
     #[inline]
@@ -268,7 +275,11 @@ impl Headers {
 
     #[inline]
     pub fn contains_any(&self, filter: &NameFilter) -> bool {
-        self.lines().ids & filter.ids != 0 || self.matching(filter).next().is_some()
+        let (others, text) = self.candidates(1);
+        self.lines().ids & filter.ids != 0
+            || others
+                .iter()
+                .any(|line| line.id == 0 && filter.matches(line.name(text)))
     }
 
     #[inline]
@@ -289,7 +300,8 @@ impl Headers {
         self.get_all(name).next()
     }
 
-    #[inline]
+    /// Only when it is inlined does a constant name become a single test.
+    #[inline(always)]
     pub fn contains_key<'n>(&self, name: impl Into<Name<'n>>) -> bool {
         match name.into() {
             Name { id: id @ 1.., .. } => self.lines().ids >> id & 1 != 0,

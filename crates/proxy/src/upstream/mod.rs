@@ -19,6 +19,7 @@ mod response_body;
 mod retry;
 mod timeouts;
 mod upload;
+mod worker_upstreams;
 
 use std::future::poll_fn;
 use std::io::ErrorKind;
@@ -36,7 +37,7 @@ use menshen_exchange::headers::{
 use menshen_exchange::{
     Caller, Failure, Head, Headers, PinnedOrigin, Request, RequestHead, Response,
 };
-use menshen_metrics::{BREAKER_OPENED, Counter, Metrics};
+use menshen_metrics::Counter;
 use menshen_runtime::log::Throttle;
 use proxy_config::{Balance, HashOn, Limits, OriginHost};
 use smallvec::SmallVec;
@@ -47,7 +48,7 @@ use self::balance::Candidate;
 pub use self::balance::{StableHasher, hash};
 pub use self::cooldowns::Cooldowns;
 use self::dial::RequiredProtocol;
-use self::endpoint::{ActiveRequest, Endpoint, Endpoints};
+use self::endpoint::{ActiveRequest, Endpoint};
 use self::endpoint_health::Availability;
 pub use self::monitor::UpstreamMonitor;
 use self::pool::Lease;
@@ -57,6 +58,7 @@ pub use self::registry::{
 use self::retry::{FailedAttempt, FailureCause, RetryBudget, RetryCounters, RetryTarget};
 use self::timeouts::{Deadline, ResponseTimer, SpareTimers};
 use self::upload::Upload;
+pub use self::worker_upstreams::Upstreams;
 use crate::route::{escape_path, replace_prefix};
 
 /// One route's origins on one worker.
@@ -94,100 +96,6 @@ struct Route {
     /// For the origins' own 5xx, which must not crowd out the other failures.
     status_log: Option<Throttle>,
     timers: Rc<SpareTimers>,
-}
-
-/// Builds a worker's upstreams, at startup and on each reload.
-pub struct Upstreams {
-    endpoints: Endpoints,
-    /// Each origin but the backups, with its route.
-    in_use: Vec<(std::rc::Weak<Endpoint>, std::rc::Weak<Route>)>,
-    warming: Option<tokio::task::JoinHandle<()>>,
-    retries: RetryCounters,
-    timers: Rc<SpareTimers>,
-    limits: Limits,
-    metrics: Metrics,
-}
-
-impl Upstreams {
-    pub fn new(limits: Limits, metrics: &Metrics) -> Self {
-        Self {
-            endpoints: Endpoints::default(),
-            in_use: Vec::new(),
-            warming: None,
-            timers: Rc::default(),
-            retries: RetryCounters::new(metrics),
-            metrics: metrics.clone(),
-            limits,
-        }
-    }
-
-    pub fn build(
-        &mut self,
-        registry: &UpstreamRegistry,
-        name: String,
-        path: &str,
-        settings: &proxy_config::Upstream,
-    ) -> Upstream {
-        let endpoint = |target| self.endpoints.get_or_create(target, self.limits.keep_alive);
-        let endpoints = registry.targets(&name).iter().map(endpoint).collect();
-        let has_choice = settings.members.len() > 1 || settings.breaker.fail_fast;
-        let breaker_opened = settings.origins().filter(|_| has_choice).map(|origin| {
-            let labels = [("route", &*name), ("origin", &origin.to_string())];
-            self.metrics.counter(BREAKER_OPENED, &labels)
-        });
-        let breaker_opened = breaker_opened.collect();
-        let route = Route {
-            settings: settings.clone(),
-            limits: self.limits,
-            log: Some(Throttle::default()),
-            status_log: Some(Throttle::default()),
-            timers: self.timers.clone(),
-            name,
-        };
-        let built = Upstream {
-            prefix: escape_path(
-                settings
-                    .rewrite
-                    .as_ref()
-                    .and_then(|it| it.as_prefix())
-                    .unwrap_or(path),
-            ),
-            ..Upstream::new(route, endpoints, breaker_opened, self.retries.clone())
-        };
-        let first = built
-            .endpoints
-            .iter()
-            .zip(&settings.members)
-            .filter(|(_, configured)| !configured.backup);
-        self.in_use.extend(
-            first.map(|(endpoint, _)| (Rc::downgrade(endpoint), Rc::downgrade(&built.route))),
-        );
-        built
-    }
-
-    /// Does nothing while an earlier warm-up is running.
-    pub fn warm(&mut self) {
-        const AT_ONCE: usize = 16;
-        if self.warming.as_ref().is_none_or(|it| it.is_finished()) {
-            let all = futures_util::stream::iter(self.in_use.clone());
-            let each = futures_util::StreamExt::for_each_concurrent(
-                all,
-                AT_ONCE,
-                async |(endpoint, route)| {
-                    if let Some((endpoint, route)) = endpoint.upgrade().zip(route.upgrade()) {
-                        let pool = endpoint.pool.borrow().clone();
-                        pool.warm(&route.settings).await;
-                    }
-                },
-            );
-            self.warming = Some(tokio::task::spawn_local(each));
-        }
-    }
-
-    pub fn prune(&mut self) {
-        self.endpoints.prune();
-        self.in_use.retain(|(_, route)| route.strong_count() > 0);
-    }
 }
 
 /// A request on its way to an origin.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use benches::test_data;
 use bytes::Bytes;
-use menshen_gate_client::{Burst, Camera, Format, Framing, Payload};
+use menshen_gate_client::{Burst, Camera, Format, Frame, Framing, Payload};
 use menshen_recognition::FrameScorer;
 
 use crate::camera::{self, FULL_HD, VGA};
@@ -51,11 +51,11 @@ impl Camera for Film {
         self.frames
     }
 
-    fn frame(&mut self, index: usize) -> Result<Bytes> {
+    fn frame(&mut self, index: usize) -> Result<Frame> {
         let index = self.last + 1 - self.frames + index;
         match self.known.clone().filter(|_| index == self.last) {
-            Some(frame) => Ok(frame),
-            None => camera::frame(&self.approach, index, self.size),
+            Some(frame) => Ok(Frame::from_file(frame)),
+            None => camera::frame(&self.approach, index, self.size).map(Frame::from_file),
         }
     }
 

@@ -15,6 +15,7 @@ static STORE: LazyLock<(tempfile::TempDir, Store)> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let shown = [CredentialKind::Card, CredentialKind::Qr].map(|kind| Credential {
+        pin: None,
         kind,
         text: text.to_owned(),
     });

@@ -10,9 +10,9 @@ use crate::section::{Section, read_document};
 use crate::site::SiteContext;
 use crate::uplink::DnsServer;
 use crate::{
-    Acme, Cache, ConfigError, Diagnostic, Files, Fleet, FleetRole, Limits, Listener, Origin,
-    OriginHost, Quota, Recognition, Route, Service, Site, Telemetry, Uplink, Upstream, WarmUp,
-    quota, read_text,
+    Acme, Cache, ConfigError, Delivery, Diagnostic, Files, Fleet, FleetRole, Limits, Listener,
+    Origin, OriginHost, Quota, Recognition, Route, Service, Site, Telemetry, Uplink, Upstream,
+    WarmUp, quota, read_text,
 };
 
 const MISSING_SITE_HINT: &str = "at least one [[site]], with hosts and a [[site.route]]";
@@ -43,6 +43,7 @@ pub struct Config {
     pub uplinks: Vec<Uplink>,
     pub fleet: Option<Fleet>,
     pub warm_up: Option<WarmUp>,
+    pub delivery: Delivery,
     /// The base of relative paths.
     pub folder: PathBuf,
     pub limits: Limits,
@@ -122,6 +123,7 @@ impl Config {
             uplinks: Vec::new(),
             fleet: None,
             warm_up: None,
+            delivery: Delivery::default(),
             folder: PathBuf::new(),
             limits: Limits::default(),
             quotas: Vec::new(),
@@ -222,6 +224,7 @@ impl Config {
                 .is_some_and(|fleet| fleet.role == FleetRole::Edge),
         };
         let sites = Site::read_all(top, &context);
+        let delivery = Delivery::read(top, context.is_edge);
         if !top.has("fleet") {
             top.require("site", MISSING_SITE_HINT);
         }
@@ -237,6 +240,7 @@ impl Config {
             acme,
             uplinks,
             fleet,
+            delivery,
             warm_up: top
                 .key("warm_up", "Prepares the node for each peak.")
                 .doc_link("fleet.md#before-the-peak")

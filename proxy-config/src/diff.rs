@@ -27,7 +27,7 @@ impl Config {
             recognition: "[recognition]",
             telemetry: "[telemetry]",
             fleet: "[fleet]",
-        } key_dir uplinks warm_up folder trusted_proxies dns_servers acme quotas listeners sites)
+        } key_dir uplinks warm_up delivery folder trusted_proxies dns_servers acme quotas listeners sites)
     }
 
     /// One line for each reloadable change, except to listeners.
@@ -37,6 +37,7 @@ impl Config {
             dns_servers: "dns_servers",
             acme: "[acme]",
             warm_up: "[warm_up]",
+            delivery: "[[webhook]] or [mqtt]",
             quotas: "limits",
         } key_dir uplinks fleet folder data_dir master_key_file workers admin limits cache recognition telemetry listeners sites);
         let mut lines = Vec::from_iter(changed("the node", &keys));

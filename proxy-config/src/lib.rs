@@ -9,6 +9,7 @@ mod conditions;
 mod config;
 mod cors;
 mod credentials;
+mod delivery;
 mod diff;
 mod direct_response;
 mod error;
@@ -56,6 +57,7 @@ pub use config::{
 };
 pub use cors::Cors;
 pub use credentials::{BasicAuth, Jwt, KeySource, SignedUrls};
+pub use delivery::{DECISIONS, Delivery, DeliveryFilter, EVENT_TYPES, Mqtt, Webhook};
 pub use direct_response::{FixedResponse, Redirect};
 pub use error::{ConfigError, Diagnostic, InvalidValue};
 pub use failover::Failover;

@@ -31,6 +31,7 @@ pub struct Recognition {
     pub event_retention: Duration,
     pub audit_retention: Duration,
     pub expired_people_retention: Duration,
+    pub visitor_log_retention: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -147,6 +148,7 @@ impl Default for Recognition {
             audit_retention: Duration::from_secs(3 * 365 * 86_400),
             // Matches `event_retention`, so that their attendance can still be reported.
             expired_people_retention: Duration::from_secs(400 * 86_400),
+            visitor_log_retention: Duration::from_secs(90 * 86_400),
         }
     }
 }
@@ -253,6 +255,13 @@ impl Recognition {
                 )
                 .doc_link(RETENTION_PAGE)
                 .retention_or(default.expired_people_retention),
+            visitor_log_retention: section
+                .key(
+                    "visitor_log_retention",
+                    "How long the visitors' log keeps a visit after its end.",
+                )
+                .doc_link(RETENTION_PAGE)
+                .retention_or(default.visitor_log_retention),
         }
     }
 }

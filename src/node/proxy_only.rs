@@ -27,6 +27,7 @@ impl Plugin for ProxyOnly {
             Config {
                 warm_up: Some(_), ..
             } => "[warm_up]",
+            _ if config.delivery != Default::default() => "[[webhook]] or [mqtt]",
             _ => return Ok(()),
         };
         bail!("this is a proxy-only build, and {lacking} needs one with the default features")

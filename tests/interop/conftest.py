@@ -128,6 +128,9 @@ class Node:
             flags = ["--config", own, *flags[2:]]
         else:
             flags = ["--listen", "127.0.0.1:0", *flags]
+        self.serve(*flags)
+
+    def serve(self, *flags):
         words = [BINARY, "serve", "--json", "--admin", self.admin, "--data-dir", "data", *flags]
         self.process = subprocess.Popen(words, cwd=self.folder, env=self.env, stdout=subprocess.PIPE)
         self.banner = json.loads(self.process.stdout.readline())

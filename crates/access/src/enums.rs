@@ -97,6 +97,18 @@ words! {
         Events = "events",
         Offline = "offline",
         Vectors = "vectors",
+        /// An `allow` has the person's card number, for a door controller.
+        Cards = "cards",
+    }
+}
+
+words! {
+    /// How much of an admitted person's name a gate's screen shows.
+    ScreenName, "way to show a name" {
+        Hidden = "hidden",
+        /// The first letter of each word.
+        Initials = "initials",
+        Full = "full",
     }
 }
 
@@ -261,6 +273,8 @@ words! {
         NotInvited = "not_invited",
         CardRequired = "card_required",
         FaceRequired = "face_required",
+        PinRequired = "pin_required",
+        WrongPin = "wrong_pin",
         OutsideSchedule = "outside_schedule",
         Holiday = "holiday",
         Passback = "passback",
@@ -269,10 +283,18 @@ words! {
         Lockdown = "lockdown",
         /// An alarm: the gate has stopped reporting.
         GateQuiet = "gate_quiet",
-        /// An alarm, like the next two: the gate reports that this part has failed.
+        /// An alarm, like the next three: the gate reports that this part has failed.
         CameraFailed = "camera_failed",
         ReaderFailed = "reader_failed",
         RelayFailed = "relay_failed",
+        ContactFailed = "contact_failed",
+        /// An alarm: the door opened while it was locked.
+        DoorForced = "door_forced",
+        DoorHeldOpen = "door_held_open",
+        ReaderTampered = "reader_tampered",
+        /// It ends a forced or held-open alarm.
+        DoorClosed = "door_closed",
+        ExitButton = "exit_button",
         UnknownCard = "unknown_card",
         BadCode = "bad_code",
         CodeExpired = "code_expired",
@@ -317,16 +339,37 @@ impl Reason {
         )
     }
 
-    /// Whether it reports on a gate, rather than deciding an attempt.
-    pub fn is_alarm(self) -> bool {
-        matches!(
-            self,
-            Self::GateQuiet
-                | Self::RepeatedSpoofs
-                | Self::CameraFailed
-                | Self::ReaderFailed
-                | Self::RelayFailed
-        )
+    /// What a gate's own sensors report.
+    pub const DOOR_EVENTS: [Self; 5] = [
+        Self::DoorForced,
+        Self::DoorHeldOpen,
+        Self::ReaderTampered,
+        Self::DoorClosed,
+        Self::ExitButton,
+    ];
+    const FAULTS: [Self; 6] = [
+        Self::GateQuiet,
+        Self::RepeatedSpoofs,
+        Self::CameraFailed,
+        Self::ReaderFailed,
+        Self::RelayFailed,
+        Self::ContactFailed,
+    ];
+
+    /// `decision` for an attempt, and the reason itself for a report on a gate.
+    pub fn event_type(self) -> &'static str {
+        match Self::DOOR_EVENTS.contains(&self) || Self::FAULTS.contains(&self) {
+            true => self.as_str(),
+            false => "decision",
+        }
+    }
+
+    pub fn event_types() -> impl Iterator<Item = &'static str> {
+        let all = [Self::Matched]
+            .into_iter()
+            .chain(Self::DOOR_EVENTS)
+            .chain(Self::FAULTS);
+        all.map(Self::event_type)
     }
 
     pub fn decision(self) -> Decision {
@@ -344,6 +387,8 @@ impl Reason {
             | Self::NotInvited
             | Self::CardRequired
             | Self::FaceRequired
+            | Self::PinRequired
+            | Self::WrongPin
             | Self::OutsideSchedule
             | Self::Holiday
             | Self::Passback
@@ -376,6 +421,12 @@ impl Reason {
             | Self::CameraFailed
             | Self::ReaderFailed
             | Self::RelayFailed
+            | Self::ContactFailed
+            | Self::DoorForced
+            | Self::DoorHeldOpen
+            | Self::ReaderTampered
+            | Self::DoorClosed
+            | Self::ExitButton
             | Self::TooManyTries
             | Self::Overloaded
             | Self::Deadline

@@ -13,6 +13,7 @@ mod month;
 mod names;
 mod person;
 mod person_history;
+mod pin;
 mod region;
 pub mod replica;
 mod rules;
@@ -25,7 +26,8 @@ pub use change::{Change, ChangeNumber, Changes};
 pub use credential::{CODE_PREFIX, Card, Credential};
 pub use enums::{
     CredentialKind, Decision, Direction, ErasureCause, Faces, HeavyPass, InputKind, Liveness,
-    Purpose, Reason, RecordKind, RecordState, Right, Role, Search, SecondLook, Status, WhenStale,
+    Purpose, Reason, RecordKind, RecordState, Right, Role, ScreenName, Search, SecondLook, Status,
+    WhenStale,
 };
 pub use gate::{ANONYMOUS_PHONE_ID, DoorCommands, Gate, PHONE_PREFIX, Phone, PinnedCertificate};
 pub use grant::Grant;
@@ -38,6 +40,7 @@ pub use month::Month;
 pub use names::{Collision, NameError, Names};
 pub use person::{Person, Profile, RosterValues, Visit};
 pub use person_history::{DatedFields, Employment, History, home_campus};
+pub use pin::{MAX_WRONG_PINS, PIN_LOCKOUT, Pin, PinHash};
 pub use region::Region;
 pub use rules::{
     AMBIGUOUS_HOUR_ERROR, Break, BreakTime, Calendar, Dated, EXIT_GRACE, Holiday, Hours,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CampusId, Card, GroupId, History, Moment, PersonId, PersonKey, RuleId, Status, ZoneId,
+    CampusId, Card, GroupId, History, Moment, PersonId, PersonKey, PinHash, RuleId, Status, ZoneId,
 };
 
 /// Stored as JSON, so a field that is added later needs a default.
@@ -34,6 +34,8 @@ pub struct Profile {
     /// Recently removed cards, which a roster import does not restore by default.
     #[serde(default)]
     pub former_cards: Vec<Card>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<PinHash>,
     /// Signed into their QR codes, so incrementing it revokes them all.
     pub code_serial: u32,
     pub shift: Option<RuleId>,
@@ -95,6 +97,7 @@ impl Profile {
             former_cards: Vec::new(),
             listing: None,
             history: Box::default(),
+            pin: None,
             code_serial: 0,
             shift: None,
             visit: None,

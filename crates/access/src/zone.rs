@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CampusId, GroupId, Liveness, RuleId, SecondLook, WhenStale, ZoneId};
+use crate::{CampusId, GroupId, Liveness, RuleId, ScreenName, SecondLook, WhenStale, ZoneId};
 
 const DEFAULT_MAX_STALE_SECONDS: NonZeroU32 = NonZeroU32::new(72 * 3600).unwrap();
 
@@ -29,6 +29,9 @@ pub struct Zone {
     pub anti_passback_minutes: PassbackMinutes,
     /// Requires both a card and a face. A QR code counts as a card.
     pub card_and_face: bool,
+    /// To enter, requires a card or QR code and its holder's PIN.
+    pub card_and_pin: bool,
+    pub screen_name: ScreenName,
     pub liveness: Liveness,
     pub liveness_cut: LivenessCut,
     pub false_accept_target: FalseAcceptTarget,
@@ -172,6 +175,8 @@ impl Zone {
             group_schedules: BTreeMap::new(),
             anti_passback_minutes: PassbackMinutes(0),
             card_and_face: false,
+            card_and_pin: false,
+            screen_name: ScreenName::Initials,
             liveness: Liveness::Balanced,
             liveness_cut: LivenessCut(0.5),
             false_accept_target: FalseAcceptTarget(0.0001),

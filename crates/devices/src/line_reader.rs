@@ -1,14 +1,9 @@
 //! Card and QR readers, which give a line of text for each thing that they read.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::io::{BufReader, Read};
 use std::path::Path;
-
-use menshen_access::CredentialKind;
-
-use crate::api::Settings;
 
 /// The most that a node accepts. A longer line is noise.
 const MAX_LINE: usize = 4096;
@@ -19,24 +14,6 @@ pub fn check(path: &Path) -> anyhow::Result<()> {
         "there is no reader at {path:?} now"
     );
     Ok(())
-}
-
-/// The kind is `None` for a device listed as both a reader and a scanner.
-pub fn from_settings(settings: &Settings) -> BTreeMap<&Path, Option<CredentialKind>> {
-    let readers = settings
-        .readers
-        .iter()
-        .map(|path| (path, CredentialKind::Card));
-    let scanners = settings
-        .scanners
-        .iter()
-        .map(|path| (path, CredentialKind::Qr));
-    let mut all = BTreeMap::new();
-    for (path, kind) in readers.chain(scanners) {
-        let known = all.entry(path.as_path()).or_insert(Some(kind));
-        known.take_if(|known| *known != kind);
-    }
-    all
 }
 
 pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {

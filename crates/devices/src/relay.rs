@@ -1,61 +1,73 @@
-//! Runs the program or calls the URL that operates the lock. No shell is involved, and no person's
-//! text appears in an argument.
+//! Operates the lock: by a GPIO line, a program or a URL. No shell is involved, and no person's text
+//! appears in an argument.
 
 use std::io::Write;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use menshen_net::tls::system_trust;
 
-use crate::api::{Answer, Settings};
+use crate::device_url::DeviceUrl;
+use crate::gpio::Line;
+use crate::http_device::HttpDevice;
+use crate::lock;
+use crate::relay_timer::RelayTimer;
 
-/// A relay with this placeholder is called for every action. Any other is called only to open.
+/// A program or URL with this placeholder is called for every action. Any other only to open.
 const ACTION_PLACEHOLDER: &str = "{action}";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A call that could not even begin by then would open the door for someone else.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub enum Relay {
+#[derive(Default)]
+pub struct Relay(Kind);
+
+#[derive(Default)]
+enum Kind {
+    #[default]
     None,
     Program(Vec<String>),
-    Url(String, ureq::Agent),
+    Url(Box<HttpDevice>),
+    /// The line is claimed when it is first used.
+    Gpio(Line, Duration, Mutex<Option<RelayTimer>>),
 }
 
 impl Relay {
-    pub fn from_settings(settings: &Settings) -> Result<Self> {
-        Ok(match (&settings.relay[..], &settings.relay_url) {
-            ([], None) => Self::None,
-            ([], Some(url)) => {
-                ensure!(
-                    url.starts_with("http://") || url.starts_with("https://"),
-                    "relay_url is an http or https URL"
-                );
-                let config = ureq::Agent::config_builder()
-                    .proxy(None)
-                    .max_redirects(0)
-                    .max_idle_connections(0)
-                    .tls_config(system_trust());
-                Self::Url(
-                    url.clone(),
-                    config
-                        .timeout_resolve(Some(CONNECT_TIMEOUT))
-                        .timeout_connect(Some(CONNECT_TIMEOUT))
-                        .timeout_global(Some(TIMEOUT))
-                        .build()
-                        .new_agent(),
-                )
-            }
-            (argv, None) => Self::Program(argv.to_vec()),
-            _ => bail!("give one of relay and relay_url"),
+    pub fn program(argv: Vec<String>) -> Self {
+        Self(if argv.is_empty() {
+            Kind::None
+        } else {
+            Kind::Program(argv)
         })
     }
 
-    /// Checks that the program exists, which is all that can be tested without opening the door.
+    pub fn url(url: &str) -> Result<Self> {
+        let url = DeviceUrl::parse(url, &["http", "https"]).context("cannot use relay_url")?;
+        let config = ureq::Agent::config_builder()
+            .max_redirects(0)
+            .timeout_resolve(Some(CONNECT_TIMEOUT))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_global(Some(TIMEOUT));
+        Ok(Self(Kind::Url(HttpDevice::new(url, config).into())))
+    }
+
+    pub fn gpio(line: Line, pulse: Duration) -> Self {
+        Self(Kind::Gpio(line, pulse, Mutex::default()))
+    }
+
+    pub fn exists(&self) -> bool {
+        !matches!(self.0, Kind::None)
+    }
+
+    /// Checks that the program exists, or claims the line, without opening the door.
     pub fn check(&self) -> Result<()> {
-        let Self::Program(argv) = self else {
-            return Ok(());
+        let argv = match &self.0 {
+            Kind::Program(argv) => argv,
+            Kind::Gpio(..) => return self.call("test", ""),
+            _ => return Ok(()),
         };
         // The default search path when PATH is unset.
         let folders = std::env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
@@ -71,48 +83,58 @@ impl Relay {
         Ok(())
     }
 
-    pub fn supports_actions(&self) -> bool {
-        match self {
-            Self::None => false,
-            Self::Program(argv) => argv.iter().any(|word| word.contains(ACTION_PLACEHOLDER)),
-            Self::Url(url, _) => url.contains(ACTION_PLACEHOLDER),
-        }
+    /// For a URL: connects, and sends nothing. Returns whether it is one.
+    pub fn connect(&self) -> Result<bool> {
+        let Kind::Url(device) = &self.0 else {
+            return Ok(false);
+        };
+        let url: http::Uri = device.url.bare.parse()?;
+        let port = url
+            .port_u16()
+            .unwrap_or(if url.scheme_str() == Some("https") {
+                443
+            } else {
+                80
+            });
+        let address = format!("{}:{port}", url.host().unwrap_or_default())
+            .to_socket_addrs()?
+            .next();
+        TcpStream::connect_timeout(&address.context("its name does not resolve")?, TIMEOUT / 2)?;
+        Ok(true)
     }
 
-    pub fn admit(&self, answer: &Answer) -> Result<()> {
-        if answer.opens_door() {
-            self.call("open", &answer.to_string())?;
-        } else if answer.decision() == "allow" && !matches!(self, Self::None) {
-            tracing::warn!("an allow had expired, so the door stays shut");
+    pub fn supports_actions(&self) -> bool {
+        match &self.0 {
+            Kind::None => false,
+            Kind::Program(argv) => argv.iter().any(|word| word.contains(ACTION_PLACEHOLDER)),
+            Kind::Url(device) => device.url.bare.contains(ACTION_PLACEHOLDER),
+            Kind::Gpio(..) => true,
         }
-        Ok(())
     }
 
     /// `json` is its standard input, or its body.
     pub fn call(&self, action: &str, json: &str) -> Result<()> {
-        let called = match self {
+        let fill = |text: &String| text.replace(ACTION_PLACEHOLDER, action);
+        let called = || match &self.0 {
             _ if action != "open" && !self.supports_actions() => Ok(()),
-            Self::None => Ok(()),
-            Self::Program(argv) => run(
-                &Vec::from_iter(argv.iter().map(|it| it.replace(ACTION_PLACEHOLDER, action))),
-                json,
-            ),
-            Self::Url(url, agent) => agent
-                .post(url.replace(ACTION_PLACEHOLDER, action))
-                .content_type("application/json")
-                .send(json)
-                .map_err(anyhow::Error::from)
-                .and_then(|reply| {
-                    // Catches, for example, a redirect to a sign-in page.
-                    ensure!(
-                        reply.status().is_success(),
-                        "it answered {}",
-                        reply.status()
-                    );
-                    Ok(())
-                }),
+            Kind::None => Ok(()),
+            Kind::Program(argv) => run(&Vec::from_iter(argv.iter().map(fill)), json),
+            Kind::Url(device) => device.call(&fill(&device.url.bare), Some(json)).map(drop),
+            Kind::Gpio(line, pulse, timer) => match &mut *lock(timer) {
+                Some(timer) => timer.apply(action),
+                unclaimed => unclaimed
+                    .insert(RelayTimer::start(line.output()?, *pulse))
+                    .apply(action),
+            },
         };
-        called.with_context(|| format!("the relay did not {action}"))
+        called().with_context(|| format!("the relay did not {action}"))
+    }
+
+    /// Call it before the process ends.
+    pub fn finish(&self) {
+        if let Kind::Gpio(.., timer) = &self.0 {
+            lock(timer).iter().for_each(RelayTimer::finish);
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use menshen_proxy::cache::PurgeOrder;
 use menshen_store::fleet::{
     Inventory, Journal, JournalPosition, JournalRows, ReplicaChecksum, RetainedFrames,
 };
+use menshen_store::{LastPassage, PassagePage};
 use serde::{Deserialize, Serialize};
 
 pub const PING_INTERVAL: Duration = Duration::from_secs(2);
@@ -73,6 +74,8 @@ pub enum RpcRequest {
     ApiKeys,
     /// With the edge's first serial, as for its usage.
     Spending(u32, Vec<SpendingLine>),
+    /// The edge's new passages, and how far it has the centre's.
+    Passages(Vec<LastPassage>, PassageCursor),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,11 +86,20 @@ pub enum RpcResponse {
     Text(String),
     /// That of the rest of the fleet.
     Spending(Vec<SpendingLine>),
+    /// With the centre's run, as in [`PassageCursor`].
+    Passages(u64, PassagePage),
     Opinion(RemoteSearchResult),
     /// The edge should retry soon.
     Later,
     Refused(String),
     Revoked,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct PassageCursor {
+    /// Random for each start of the centre, which may have been restored from a backup.
+    pub run: u64,
+    pub after: i64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -143,7 +143,7 @@ pub async fn erase(
         }
         let receipt = match db.person_key(&id)? {
             Some(key) => db.erase_person(key, ErasureCause::Request, &by.id)?,
-            None => (db.erase_from_closed_months(&id, &by.id)?)
+            None => (db.erase_from_archives(&id, &by.id)?)
                 .ok_or_else(|| PeopleError::NotFound(id.clone()))?,
         };
         Ok(Json(Erased { id, receipt }))

@@ -8,22 +8,28 @@ use axum::extract::State;
 use axum::response::Response;
 use axum::{Extension, Json};
 use futures_util::StreamExt;
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, StatusCode, Uri};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::{Decision, GateId, PersonId, ZoneId};
+use menshen_access::{Decision, GateId, Grant, PersonId, ZoneId};
 use menshen_admin::input::{Params, page_size, parse_time_param};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
 use menshen_gate_server::PublishedEvent;
 use menshen_gate_server::auth::{Caller, Ticket};
 use menshen_people::TokenScope;
-use menshen_store::EventQuery;
+use menshen_spreadsheet::{Sheet, Value};
+use menshen_store::{Db, Event, EventQuery, local_time};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::auth::check_zone;
+use crate::files::{Format, header, text_cell, time_cell};
 use crate::{AdminState, CallerGrant};
+
+/// They are in memory together.
+const MAX_EXPORTED: usize = 250_000;
+const EXPORT_PAGE: usize = 5000;
 
 /// Follow decisions, as server-sent events whose data is an Event
 #[utoipa::path(get, path = "/v1/events",
@@ -75,9 +81,37 @@ pub struct EventsQuery {
     limit: Option<usize>,
     /// The `next` value of the previous page.
     after: Option<String>,
+    /// For an export alone. Default: csv.
+    format: Option<Format>,
 }
 
 impl EventsQuery {
+    fn resolve(&self, db: &Db, by: &Grant, limit: usize) -> Result<EventQuery, Problem> {
+        let token_scope = TokenScope::load(db, by)?;
+        let person = self
+            .person
+            .as_ref()
+            .map(|id| token_scope.get_for_read(db, id));
+        Ok(EventQuery {
+            time: self.time_range(db.time_zone())?,
+            person: person.transpose()?.map(|person| person.key),
+            gate: self
+                .gate
+                .as_ref()
+                .map(|it| db.resolve_gate_filter(it))
+                .transpose()?,
+            zones: match &self.zone {
+                Some(zone) => {
+                    let zone = db.resolve_zone_filter(zone)?;
+                    check_zone(by, &zone).map(|()| vec![zone])?
+                }
+                None => by.zones.iter().cloned().collect(),
+            },
+            decision: self.decision,
+            limit,
+        })
+    }
+
     fn time_range(&self, zone: &TimeZone) -> Result<Range<Timestamp>, Problem> {
         let read = |text: &Option<String>| {
             text.as_deref()
@@ -125,6 +159,9 @@ pub async fn search(
     Extension(by): CallerGrant,
     Params(search): Params<EventsQuery>,
 ) -> Result<Json<EventsPage>, Problem> {
+    if search.format.is_some() {
+        return Err(bad_request("for a file, use /v1/events/export"));
+    }
     let after = search.after.as_ref().map(|after| {
         let parts = after.split_once('_');
         let cursor = parts.and_then(|(time, number)| time.parse().ok().zip(number.parse().ok()));
@@ -133,28 +170,7 @@ pub async fn search(
     let after = after.transpose()?;
     admin.audit_read(&by, "events.search").await?;
     let found = admin.store.read_bulk(move |db| {
-        let token_scope = TokenScope::load(db, &by)?;
-        let person = search
-            .person
-            .as_ref()
-            .map(|id| token_scope.get_for_read(db, id));
-        let query = EventQuery {
-            time: search.time_range(db.time_zone())?,
-            person: person.transpose()?.map(|person| person.key),
-            gate: search
-                .gate
-                .map(|it| db.resolve_gate_filter(&it))
-                .transpose()?,
-            zones: match search.zone {
-                Some(zone) => {
-                    let zone = db.resolve_zone_filter(&zone)?;
-                    check_zone(&by, &zone).map(|()| vec![zone])?
-                }
-                None => by.zones.iter().cloned().collect(),
-            },
-            decision: search.decision,
-            limit: page_size(search.limit)?,
-        };
+        let query = search.resolve(db, &by, page_size(search.limit)?)?;
         let (events, next) = db.find_events(&query, after)?;
         let events = events.iter().map(|event| FoundEvent {
             id: event.number.0.to_string(),
@@ -166,4 +182,106 @@ pub async fn search(
         }))
     });
     found.await
+}
+
+/// Export the events that a search finds, as CSV or xlsx
+#[utoipa::path(get, path = "/v1/events/export", params(EventsQuery), responses((status = 200, content_type = "text/csv")))]
+pub async fn export(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Params(search): Params<EventsQuery>,
+) -> Result<Response, Problem> {
+    if search.limit.is_some() || search.after.is_some() {
+        return Err(bad_request(
+            "an export has no pages, so leave out limit and after",
+        ));
+    }
+    let (_permit, format) = (
+        admin.file_permit.acquire().await,
+        search.format.unwrap_or(Format::Csv),
+    );
+    let grant = by.clone();
+    let query = admin
+        .store
+        .read_bulk(move |db| search.resolve(db, &grant, EXPORT_PAGE));
+    let (query, mut events, mut after) = (std::sync::Arc::new(query.await?), Vec::new(), None);
+    loop {
+        let query = query.clone();
+        let (page, next) = admin
+            .store
+            .read_bulk(move |db| db.find_events(&query, after))
+            .await?;
+        events.extend(page);
+        if events.len() > MAX_EXPORTED {
+            let detail =
+                format!("an export has at most {MAX_EXPORTED} events; choose a shorter time");
+            return Err(Problem::new(StatusCode::CONFLICT, "too_large", detail));
+        }
+        after = next;
+        if after.is_none() {
+            break;
+        }
+    }
+    admin
+        .write_audit(
+            by,
+            "events.export",
+            None,
+            serde_json::json!({ "events": events.len() }),
+        )
+        .await?;
+    format
+        .send(
+            ("events", &admin.store),
+            (events, admin.store.time_zone().clone()),
+            sheets,
+        )
+        .await
+}
+
+fn sheets((events, zone): &(Vec<Event>, TimeZone)) -> Vec<Sheet<'_>> {
+    let rows = events.iter().map(move |event| {
+        let person = event.person.as_ref();
+        vec![
+            Value::Number(event.number.0),
+            time_cell(Some(event.captured_at), zone),
+            Value::text(event.gate.as_str()),
+            Value::text(event.zone.as_str()),
+            Value::text(event.reason.event_type()),
+            Value::text(event.reason.decision().as_str()),
+            Value::text(event.reason.as_str()),
+            text_cell(person.map(|it| it.id.as_str())),
+            text_cell(person.map(|it| &*it.name)),
+            text_cell(event.direction.map(|it| it.as_str())),
+            Value::text(event.purpose.as_str()),
+            text_cell(event.credential.map(|it| it.as_str())),
+            Value::yes_or_no(event.attendance),
+            Value::yes_or_no(event.offline),
+            Value::text(local_time(event.captured_at, 3)),
+            Value::text(&*event.trace_id),
+        ]
+    });
+    let header = header(&[
+        "event",
+        "time",
+        "gate",
+        "zone",
+        "type",
+        "decision",
+        "reason",
+        "person",
+        "name",
+        "direction",
+        "purpose",
+        "credential",
+        "attendance",
+        "offline",
+        "captured_at",
+        "trace_id",
+    ]);
+    vec![Sheet {
+        name: "Events",
+        header,
+        rows: Box::new(rows),
+    }]
 }

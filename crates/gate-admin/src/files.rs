@@ -2,9 +2,11 @@
 
 use axum::response::{IntoResponse, Response};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::internal;
-use menshen_spreadsheet::Sheet;
+use menshen_spreadsheet::{Sheet, Value};
 use menshen_store::Store;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -16,6 +18,19 @@ const XLSX: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.
 pub enum Format {
     Csv,
     Xlsx,
+}
+
+/// A cell with the clock time in that zone.
+pub fn time_cell(time: Option<Timestamp>, zone: &TimeZone) -> Value {
+    time.map_or(Value::Blank, |it| Value::DateTime(zone.to_datetime(it)))
+}
+
+pub fn text_cell(text: Option<&str>) -> Value {
+    text.map_or(Value::Blank, Value::text)
+}
+
+pub fn header(names: &[&str]) -> Vec<String> {
+    names.iter().map(|it| (*it).to_owned()).collect()
 }
 
 impl Format {

@@ -70,7 +70,8 @@ impl Hooks for Admin {
                 _ => None,
             };
             let recognition = Recognition::collect(self).await?;
-            let of_store = self.store_findings().await?;
+            let mut of_store = self.store_findings().await?;
+            of_store.extend(self.deliveries.findings().await?);
 
             checkup
                 .findings

@@ -12,6 +12,7 @@ mod campuses;
 mod certificates;
 mod console;
 mod csrf;
+mod deliveries;
 mod doors;
 mod embedder;
 mod erasure;
@@ -21,6 +22,7 @@ mod gates;
 mod groups;
 mod history;
 mod hooks;
+mod muster;
 mod nodes;
 mod openapi;
 mod path_id;
@@ -37,6 +39,7 @@ mod safeguards;
 mod session;
 mod tokens;
 mod versions;
+mod visits;
 mod zones;
 
 use std::sync::Arc;
@@ -71,6 +74,7 @@ pub struct AdminServices {
     pub recognizer: Option<menshen_recognition::ModelHandle>,
     pub snapshot: menshen_recognition::LiveSnapshot,
     pub feed: Feed,
+    pub deliveries: menshen_delivery::Deliveries,
     pub node: NodeHandles,
     pub auth: Authenticator,
     pub fleet: Fleet,

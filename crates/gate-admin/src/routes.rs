@@ -89,6 +89,9 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
                 routes!(attempts::list),
                 routes!(attempts::get),
                 routes!(events::search),
+                routes!(events::export),
+                routes!(muster::get),
+                routes!(visits::list),
                 routes!(attendance::report::report),
                 routes!(attendance::corrections::corrections),
                 routes!(attendance::leave::list),
@@ -100,6 +103,7 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
             REVIEW.node_wide(),
             [
                 routes!(erasure::receipts),
+                routes!(deliveries::list),
                 routes!(recognition::get),
                 routes!(safeguards::clock),
                 routes!(safeguards::retention),
@@ -140,6 +144,7 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
             OPERATE.node_wide(),
             [
                 routes!(zones::delete),
+                routes!(deliveries::seek),
                 routes!(groups::add),
                 routes!(groups::delete),
                 routes!(safeguards::confirm_clock),

@@ -18,12 +18,14 @@ pub fn version(record: &impl Serialize) -> String {
     hex::encode(&Digest::of([&json[..]]).0[..12])
 }
 
-/// Photos and QR codes do not affect the version. A new person who reuses an erased person's id
+/// Photos, PINs and QR codes do not affect the version. A new person who reuses an erased person's id
 /// gets a different one.
 pub fn version_of_person(person: &Person) -> String {
     let profile = Profile {
         listing: None,
         code_serial: 0,
+        // Otherwise whoever may read a person could search for their PIN.
+        pin: None,
         ..person.profile.clone()
     };
     version(&(person.key, profile))

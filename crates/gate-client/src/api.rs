@@ -9,22 +9,20 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Context, anyhow};
-use bytes::Bytes;
 use futures_util::future::{LocalBoxFuture, join_all};
-use menshen_access::{
-    CODE_PREFIX, Credential, CredentialKind, Direction, Liveness, Purpose, Reason, Zone,
-};
-use menshen_recognition::{Input, Job};
-use menshen_runtime::timings::Timings;
+use menshen_access::{CODE_PREFIX, Card, Credential, CredentialKind, Direction, Purpose, Reason};
+use menshen_gate_protocol::wire::GateConfig;
+use menshen_store::OfflineEvent;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::controller::{Controller, fallback, is_challenge, reason_of};
 pub use crate::error::Error;
-use crate::presence::{Presence, Vector};
+use crate::presence::Presence;
 use crate::recording::{Progress, Recording};
 pub use crate::settings::Settings;
-use crate::{Camera, Intent};
+use crate::sight::{self, Sight};
+use crate::{Camera, Frame, Intent};
 
 const QUEUE_CAPACITY: usize = 64;
 /// The time allowed for flushing the outbox when a gate is dropped.
@@ -51,14 +49,14 @@ pub struct Request {
     pub(crate) began: Instant,
 }
 
-struct Frames(Vec<Bytes>);
+pub(crate) struct Frames(pub Vec<Frame>);
 
 impl Camera for Frames {
     fn frames(&self) -> usize {
         self.0.len()
     }
 
-    fn frame(&mut self, index: usize) -> anyhow::Result<Bytes> {
+    fn frame(&mut self, index: usize) -> anyhow::Result<Frame> {
         Ok(self.0[index].clone())
     }
 
@@ -105,6 +103,7 @@ impl Request {
         let credential = Some(Credential {
             kind,
             text: text.trim().to_owned(),
+            pin: None,
         });
         Self::new(
             None,
@@ -119,7 +118,7 @@ impl Request {
     pub fn with_frames(self, frames: impl IntoIterator<Item = Vec<u8>>) -> Self {
         Self {
             camera: Some(Box::new(Frames(
-                frames.into_iter().map(Bytes::from).collect(),
+                frames.into_iter().map(Frame::from_file).collect(),
             ))),
             ..self
         }
@@ -171,9 +170,34 @@ impl Answer {
         )
     }
 
+    /// For a refusal that the gate makes without asking anyone.
+    pub(crate) fn fallback(reason: Reason, hint: &str) -> Self {
+        Self::new(fallback(reason, hint), None, Instant::now())
+    }
+
     pub(crate) fn without_person(mut self) -> Self {
         self.json["person"] = Value::Null;
+        self.json.as_object_mut().map(|it| it.remove("card"));
         self
+    }
+
+    pub(crate) fn known_reason(&self) -> Option<Reason> {
+        reason_of(&self.json)
+    }
+
+    pub(crate) fn card(&self) -> Option<Card> {
+        self.json["card"].as_str()?.parse().ok()
+    }
+
+    /// Calls the relay if [`Self::opens_door`].
+    #[doc(hidden)]
+    pub fn admit_through(&self, relay: &menshen_devices::relay::Relay) -> anyhow::Result<()> {
+        if self.opens_door() {
+            relay.call("open", &self.to_string())?;
+        } else if self.decision() == "allow" && relay.exists() {
+            tracing::warn!("an allow had expired, so the door stays shut");
+        }
+        Ok(())
     }
 
     /// Whether it is an `allow` that has not expired. Check it right before pulsing the relay.
@@ -350,7 +374,7 @@ impl Gate {
     /// arrives, someone who was not admitted has waited a moment, or a challenge's time is up. It
     /// needs the models.
     pub fn observe(&self, frame: Vec<u8>) -> Result<Option<Answer>, Error> {
-        self.prepare_attempt(frame)?
+        self.prepare_attempt(Frame::from_file(frame), |_| {})?
             .map(|attempt| attempt(Intent::default()))
             .transpose()
     }
@@ -358,12 +382,12 @@ impl Gate {
     /// Returns a closure that makes the attempt, if the frame calls for one.
     pub(crate) fn prepare_attempt(
         &self,
-        frame: Vec<u8>,
+        frame: Frame,
+        on_sight: impl FnOnce(&Sight),
     ) -> Result<Option<impl FnOnce(Intent) -> Result<Answer, Error>>, Error> {
         let mut presence = self.presence.lock().unwrap_or_else(PoisonError::into_inner);
-        let frame = Bytes::from(frame);
         let (now, mut recording) = (Instant::now(), self.recording());
-        let progress = recording.take().map(|it| it.push(frame.clone(), now));
+        let progress = recording.take().map(|it| it.push(&frame, now));
         let (movement, frames) = match progress {
             Some(Progress::Unfinished(going)) => {
                 *recording = Some(going);
@@ -371,12 +395,16 @@ impl Gate {
                 return Ok(None);
             }
             Some(Progress::Done(intent, frames)) => (Some(intent), frames),
-            Some(Progress::Abandoned) | None => (None, vec![frame.clone()]),
+            Some(Progress::Abandoned) | None => (None, Vec::new()),
         };
         drop(recording);
-        let request = Request::new(Some(Box::new(Frames(frames))), Intent::default());
-        let is_due =
-            movement.is_some() || presence.should_attempt(&self.embed_face(frame)?, Instant::now());
+        let mut request = Request::new(Some(Box::new(Frames(frames))), Intent::default());
+        let is_due = movement.is_some() || {
+            let sight = self.run(async |controller| sight::look(&controller, frame).await)?;
+            on_sight(&sight);
+            request.camera = Some(Box::new(Frames(vec![sight.frame])));
+            presence.should_attempt(&sight.face, Instant::now())
+        };
         Ok(is_due.then_some(move |intent| {
             let intent = movement.unwrap_or(intent);
             let answer = self.decide(Request { intent, ..request });
@@ -386,48 +414,27 @@ impl Gate {
         }))
     }
 
-    /// The embedding of the frame's primary face, or why there is none.
-    fn embed_face(&self, frame: Bytes) -> Result<Result<Vector, Reason>, Error> {
-        let face = self.run(async |controller| {
-            let engine = controller
-                .engine
-                .clone()
-                .context("watching a camera needs the model files; see `menshen models pull`")?;
-            let zone = Zone {
-                liveness: Liveness::Off,
-                ..Zone::new(Default::default())
-            };
-            let placeholder = menshen_access::Gate::new(
-                menshen_access::GateKey([0; 16]),
-                "gate".parse()?,
-                menshen_access::Digest([0; 32]),
-                Default::default(),
-            );
-            let job = Job {
-                input: Input::Frames(vec![frame]),
-                claim: None,
-                gate: menshen_access::Gate {
-                    region: controller.region.get(),
-                    ..placeholder
-                },
-                settings: menshen_recognition::Settings::new(&zone, Purpose::Access, None),
-                late: false,
-                timings: Timings::start(),
-            };
-            Ok(tokio::task::spawn_blocking(move || engine.extract_probe(job)).await??)
-        })?;
-        Ok(face.and_then(|mut it| Ok(it.templates.pop().ok_or(Reason::NoFace)?.vector)))
-    }
-
     /// Whether the zone, as last synced, requires a credential and a face together.
     pub fn needs_both(&self) -> bool {
-        self.run(async |controller| {
-            Ok(controller
-                .state
-                .gate_config()
-                .is_some_and(|it| it.zone.card_and_face))
+        self.read_config(|it| it.zone.card_and_face)
+            .unwrap_or(false)
+    }
+
+    /// `None` until a node has sent the gate's settings.
+    pub(crate) fn read_config<T: Send + 'static>(&self, read: fn(GateConfig) -> T) -> Option<T> {
+        self.run(async move |controller| Ok(controller.state.gate_config().map(read)))
+            .ok()?
+    }
+
+    /// One of [`Reason::DOOR_EVENTS`]. It is in the outbox when this returns.
+    pub(crate) fn record_door_event(&self, reason: Reason) -> Result<(), Error> {
+        self.run(async move |controller| {
+            let now = controller.state.now().unwrap_or_else(jiff::Timestamp::now);
+            controller
+                .outbox
+                .push(&OfflineEvent::of_door(reason, now))
+                .await
         })
-        .unwrap_or(false)
     }
 
     /// Waits up to `max_wait` for the next order.

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, DATE};
 use http::{HeaderValue, Request};
-use menshen_access::{Credential, Digest, Direction, PersonId, Purpose, Region};
+use menshen_access::{Credential, Digest, Direction, PersonId, Pin, Purpose, Region};
 use menshen_recognition::Probe;
 
 use crate::{Framing, NodeUrl, Payload};
@@ -39,6 +39,9 @@ pub struct Attempt {
     key: String,
     content_type: String,
     timing: String,
+    /// Never stored. Attendance that waits is decided by its face.
+    #[serde(skip)]
+    pin: Option<Pin>,
 }
 
 impl Attempt {
@@ -65,6 +68,7 @@ impl Attempt {
             },
             key,
             content_type,
+            pin: intent.credential.as_ref().and_then(|it| it.pin.clone()),
             timing: stages.collect::<Vec<_>>().join(", "),
         }
     }
@@ -90,6 +94,7 @@ impl Attempt {
             key: self.key.clone(),
             timing: self.timing.clone(),
             until: self.until,
+            pin: self.pin.clone(),
         }
     }
 
@@ -119,6 +124,8 @@ impl Attempt {
             .map(|until| until.saturating_duration_since(std::time::Instant::now()));
         query.extend_pairs(left.map(|left| ("deadline_ms", left.as_millis().to_string())));
         let request = Request::post(format!("{node}{}recognize?{}", node.prefix, query.finish()));
+        let request =
+            (self.pin.iter()).fold(request, |it, pin| it.header("menshen-pin", pin.as_str()));
         (authorization
             .into_iter()
             .fold(request, |it, token| it.header(AUTHORIZATION, token)))

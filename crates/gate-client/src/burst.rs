@@ -8,11 +8,11 @@ use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use menshen_access::Region;
 use menshen_recognition::{
-    FrameScorer, Image, ImageError, ImageLimits, MOVEMENT_FRAMES, ScoredFrame, best_frame,
+    FrameScorer, Image, ImageError, MOVEMENT_FRAMES, ScoredFrame, best_frame,
 };
 use menshen_runtime::timings::{Stage, Timings};
 
-use crate::{Format, Framing, Payload};
+use crate::{Format, Frame, Framing, Payload};
 
 /// Neighbouring frames differ little, so this many, spread over the burst, stand for it.
 const SAMPLE_FRAMES: usize = 3;
@@ -20,16 +20,11 @@ const SAMPLE_FRAMES: usize = 3;
 const MAX_SCORED_FRAMES: usize = 16;
 /// A face that much smaller than the one first sent is a bystander's.
 const MIN_SIZE_RATIO: f32 = 0.7;
-/// A phone's largest photos.
-const LIMITS: ImageLimits = ImageLimits {
-    max_bytes: 64 << 20,
-    max_pixels: 64_000_000,
-};
 
-/// The frames of one burst, oldest first, in any format that a node takes.
+/// The frames of one burst, oldest first.
 pub trait Camera: Send {
     fn frames(&self) -> usize;
-    fn frame(&mut self, index: usize) -> Result<Bytes>;
+    fn frame(&mut self, index: usize) -> Result<Frame>;
     /// For an error's message.
     fn name(&self, index: usize) -> String;
 }
@@ -48,7 +43,7 @@ pub struct Burst {
 }
 
 struct SeenFrame {
-    file: Bytes,
+    file: Frame,
     scored: Option<ScoredFrame>,
     /// Set if the frame has no flaw.
     crop: Option<Image>,
@@ -125,7 +120,7 @@ impl Burst {
         }
         let mut framing = Framing::Crop(self.region);
         if frames.len() < MOVEMENT_FRAMES {
-            let encode = |file: &Bytes| self.format.encode(&Image::decode(file, LIMITS)?, u32::MAX);
+            let encode = |file: &Frame| self.format.encode(&*file.image()?, u32::MAX);
             (frames, framing) = (
                 whole.iter().map(encode).collect::<Result<_, _>>()?,
                 Framing::Whole,
@@ -180,7 +175,7 @@ impl Burst {
                     Some(crop)
                         if side >= MIN_SIZE_RATIO * *self.first_face_side.get_or_insert(side) =>
                     {
-                        (crop, Framing::Crop(self.region))
+                        (Arc::new(crop), Framing::Crop(self.region))
                     }
                     _ => return Ok(None),
                 }
@@ -191,7 +186,7 @@ impl Burst {
                 self.first_face_side = Some(f32::INFINITY);
                 let shows = |face: &Option<ScoredFrame>| face.is_some_and(|f| f.flaw == Some(flaw));
                 let look = &self.seen[scored_frames.iter().position(shows).unwrap_or(0)];
-                let image = Image::decode(&look.file, LIMITS)?;
+                let image = look.file.image()?;
                 timings.lap(Stage::Decode);
                 (image, Framing::Whole)
             }
@@ -208,14 +203,14 @@ impl Burst {
         usable.any(|face| face.quality >= ScoredFrame::GOOD || self.seen.len() >= SAMPLE_FRAMES)
     }
 
-    fn decode_next(&mut self, timings: &mut Timings) -> Result<Option<(Bytes, Image)>> {
+    fn decode_next(&mut self, timings: &mut Timings) -> Result<Option<(Frame, Arc<Image>)>> {
         let Some(index) = self.unseen.pop_front() else {
             return Ok(None);
         };
         let file = self.camera.frame(index)?;
         // The wait for the camera is not the gate's work.
         timings.lap_at(Stage::Decode, Instant::now(), Duration::MAX);
-        let image = Image::decode(&file, LIMITS).map_err(|error| {
+        let image = file.image().map_err(|error| {
             let code = match error {
                 ImageError::TooLarge { .. } | ImageError::TooManyPixels { .. } => "too_large",
                 _ => "bad_image",

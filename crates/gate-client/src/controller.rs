@@ -44,7 +44,7 @@ pub struct Controller {
     pub state: State,
     pub outbox: Outbox,
     pub engine: Option<Arc<Recognizer>>,
-    scorer: Option<Arc<FrameScorer>>,
+    pub scorer: Option<Arc<FrameScorer>>,
     format: Format,
     deadline: Duration,
     /// As last received from a node.
@@ -404,6 +404,14 @@ impl Controller {
             "expires_at": format!("{:.0}", event.captured_at + VALIDITY),
             "offline": true,
         });
+        let is_told_cards =
+            (self.state.gate_config()).is_some_and(|it| it.gate.rights.contains(&Right::Cards));
+        if let Some(card) = person
+            .and_then(|it| it.card)
+            .filter(|_| is_told_cards && event.reason == Reason::Matched)
+        {
+            answer["card"] = json!(card);
+        }
         if let Some(hint) = hint(event.reason) {
             answer["hint"] = hint.into();
         }

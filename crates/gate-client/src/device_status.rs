@@ -1,8 +1,9 @@
 //! The state of a gate's door and devices, for its health reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use menshen_access::Reason;
 use menshen_gate_protocol::wire::{Component, DoorState, OrderResult};
 
 use crate::api::Order;
@@ -13,6 +14,10 @@ pub struct DeviceStatus {
     pub last_order: Option<OrderResult>,
     /// The latest order that was passed on, and when a node gave it.
     pub pending_order: Option<(Order, Timestamp)>,
+    pub is_open: Option<bool>,
+    pub door_alarm: Option<Reason>,
+    /// The names of the readers whose tamper switches are open.
+    pub tampered: BTreeSet<String>,
     /// By part, and by its name where there are several.
     faults: BTreeMap<(Component, String), String>,
 }
@@ -43,6 +48,11 @@ impl DeviceStatus {
             Some(cause) => self.faults.insert(part, cause),
             None => self.faults.remove(&part),
         };
+    }
+
+    pub fn alarms(&self) -> BTreeSet<Reason> {
+        let tampered = self.tampered.first().map(|_| Reason::ReaderTampered);
+        self.door_alarm.into_iter().chain(tampered).collect()
     }
 
     pub fn faults(&self) -> BTreeMap<Component, String> {

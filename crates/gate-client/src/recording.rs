@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use menshen_recognition::MOVEMENT_FRAMES;
 
-use crate::Intent;
+use crate::{Frame, Intent};
 
 /// Time to read the hint, and to turn one way and the other.
 const LENGTH: Duration = Duration::from_secs(4);
@@ -18,14 +17,14 @@ pub struct Recording {
     /// Of the attempt that was challenged.
     intent: Intent,
     began: Instant,
-    frames: Vec<Bytes>,
+    frames: Vec<Frame>,
     /// The earliest time for the next frame to be recorded.
     due: Instant,
 }
 
 pub enum Progress {
     Unfinished(Recording),
-    Done(Intent, Vec<Bytes>),
+    Done(Intent, Vec<Frame>),
     /// The camera gave too few frames.
     Abandoned,
 }
@@ -40,10 +39,10 @@ impl Recording {
         }
     }
 
-    pub fn push(mut self, frame: Bytes, now: Instant) -> Progress {
+    pub fn push(mut self, frame: &Frame, now: Instant) -> Progress {
         if now < self.began + LENGTH {
             if now >= self.due {
-                self.frames.push(frame);
+                self.frames.extend(frame.compact());
                 self.due = self.began
                     + FRAME_INTERVAL
                         * (1 + ((now - self.began).as_nanos() / FRAME_INTERVAL.as_nanos()) as u32);
@@ -68,7 +67,7 @@ mod tests {
         let mut recording = Recording::begin(Intent::default(), now);
         loop {
             now += Duration::from_millis(milliseconds);
-            match recording.push(Bytes::new(), now) {
+            match recording.push(&Frame::from_file(Vec::new()), now) {
                 Progress::Unfinished(going) => recording = going,
                 Progress::Done(_, frames) => return Some(frames.len()),
                 Progress::Abandoned => return None,

@@ -1,11 +1,17 @@
 //! A gate's settings, from its file or from a program.
 
-use std::net::IpAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::HeaderValue;
+use menshen_access::CredentialKind;
+use menshen_devices::camera::Camera;
+use menshen_devices::contact::Contact;
+use menshen_devices::relay::Relay;
+use menshen_devices::{gpio, osdp};
 use menshen_net::tls;
 use menshen_runtime::files::read_secret;
 use proxy_config::{CertificateFiles, Uplink};
@@ -55,13 +61,53 @@ pub struct Settings {
     pub relay: Vec<String>,
     #[doc(hidden)]
     pub relay_url: Option<String>,
+    #[doc(hidden)]
+    pub rotate: u16,
+    #[doc(hidden)]
+    pub relay_gpio: Option<gpio::Line>,
+    #[doc(hidden)]
+    pub unlock_ms: Option<u64>,
+    #[doc(hidden)]
+    pub door_contact: Option<Contact>,
+    #[doc(hidden)]
+    pub exit_button: Option<Contact>,
+    #[doc(hidden)]
+    pub held_open_seconds: Option<u64>,
+    #[doc(hidden)]
+    pub osdp_reader: Vec<osdp::Device>,
+    #[doc(hidden)]
+    pub osdp_controller: Option<osdp::Device>,
+    #[doc(hidden)]
+    pub screen: Option<SocketAddr>,
+    #[doc(hidden)]
+    pub language: Language,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    #[default]
+    En,
+    #[serde(alias = "zh-CN")]
+    Zh,
+}
+
+/// An error quotes its line, and a URL there may hold a password.
+fn without_urls(error: toml::de::Error) -> anyhow::Error {
+    let cut = |line: &str| {
+        line.split_once("://")
+            .map_or(line.to_owned(), |(start, _)| format!("{start}://…"))
+    };
+    anyhow!(Vec::from_iter(error.to_string().lines().map(cut)).join("\n"))
 }
 
 impl Settings {
     /// Reads a gate's TOML file, whose relative paths start at its own folder.
     pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
         let file = file.as_ref();
-        let read = || -> Result<Self> { Ok(toml::from_str(&proxy_config::read_text(file)?)?) };
+        let read = || -> Result<Self> {
+            toml::from_str(&proxy_config::read_text(file)?).map_err(without_urls)
+        };
         let mut it = read()
             .with_context(|| format!("cannot use {file:?}"))
             .map_err(Error)?;
@@ -74,11 +120,13 @@ impl Settings {
             &mut it.state_dir,
             &mut it.key_file,
         ];
+        let serial = it.osdp_reader.iter_mut().chain(&mut it.osdp_controller);
         for path in named
             .into_iter()
             .flatten()
             .chain(&mut it.readers)
             .chain(&mut it.scanners)
+            .chain(serial.flat_map(|it| it.key_file.iter_mut().chain([&mut it.port])))
             .filter(|path| *path != Path::new("-"))
         {
             *path = folder.join(&path);
@@ -91,10 +139,67 @@ impl Settings {
             *frames = folder.join(&frames).to_string_lossy().into_owned();
         }
         // A bare name is looked for in PATH.
-        if let Some(program) = it.relay.first_mut().filter(|it| it.contains('/')) {
+        let contacts = [&mut it.door_contact, &mut it.exit_button]
+            .into_iter()
+            .filter_map(|it| match it {
+                Some(Contact::Program(argv)) => Some(argv),
+                _ => None,
+            });
+        for program in contacts
+            .chain([&mut it.relay])
+            .filter_map(|it| it.first_mut())
+            .filter(|it| it.contains('/'))
+        {
             *program = folder.join(&program).to_string_lossy().into_owned();
         }
         Ok(it)
+    }
+
+    #[doc(hidden)]
+    pub fn camera(&self) -> Result<Option<Camera>> {
+        self.frames
+            .as_deref()
+            .map(|it| Camera::new(it, self.rotate, self.delete_frames))
+            .transpose()
+    }
+
+    #[doc(hidden)]
+    pub fn relay(&self) -> Result<Relay> {
+        let pulse = self.unlock_time()?;
+        Ok(match (&self.relay[..], &self.relay_url, &self.relay_gpio) {
+            (argv, None, None) => Relay::program(argv.to_vec()),
+            ([], Some(url), None) => Relay::url(url)?,
+            ([], None, Some(line)) => Relay::gpio(line.clone(), pulse),
+            _ => bail!("give one of relay and relay_url, or relay_gpio"),
+        })
+    }
+
+    pub(crate) fn unlock_time(&self) -> Result<Duration> {
+        let time = self.unlock_ms.unwrap_or(3000);
+        ensure!((100..=60_000).contains(&time), "unlock_ms is 100 to 60000");
+        Ok(Duration::from_millis(time))
+    }
+
+    pub(crate) fn held_open_time(&self) -> Result<Duration> {
+        let time = self.held_open_seconds.unwrap_or(30);
+        ensure!(
+            (1..=86_400).contains(&time),
+            "held_open_seconds is 1 to 86400"
+        );
+        Ok(Duration::from_secs(time))
+    }
+
+    /// The kind is `None` for a device listed as both a reader and a scanner.
+    #[doc(hidden)]
+    pub fn line_readers(&self) -> BTreeMap<&Path, Option<CredentialKind>> {
+        let readers = self.readers.iter().map(|path| (path, CredentialKind::Card));
+        let scanners = self.scanners.iter().map(|path| (path, CredentialKind::Qr));
+        let mut all = BTreeMap::new();
+        for (path, kind) in readers.chain(scanners) {
+            let known = all.entry(path.as_path()).or_insert(Some(kind));
+            known.take_if(|known| *known != kind);
+        }
+        all
     }
 
     pub(crate) fn deadline(&self) -> Result<Option<Duration>> {

@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
-use menshen_gate_protocol::wire::{HelloResponse, Report, WATCH_HEARTBEAT, WatchUpdate};
+use menshen_gate_protocol::wire::{
+    CHECKS_PINS, HelloResponse, Report, WATCH_HEARTBEAT, WatchUpdate,
+};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -65,6 +67,8 @@ impl Controller {
             door: device_status.door,
             order: device_status.last_order.clone(),
             faults: device_status.faults(),
+            is_open: device_status.is_open,
+            alarms: device_status.alarms(),
             link: link.to_owned(),
             round_trip_ms: if let PeerStatus::Up { round_trip, .. } = peer.status.get() {
                 crate::diagnostics::milliseconds(round_trip) as f32
@@ -273,7 +277,8 @@ impl Controller {
         let node = peer.link.node.to_string();
         let (connection, response) = timeout(
             CALL_TIMEOUT,
-            peer.link.open("watch", &self.state.cursor(&node)),
+            peer.link
+                .open(&format!("watch?{CHECKS_PINS}"), &self.state.cursor(&node)),
         )
         .await??;
         if !response.status().is_success() {

@@ -16,6 +16,8 @@ pub fn hint(reason: Reason) -> Option<&'static str> {
         Reason::OutsideRegion => "Stand in front of the camera.",
         Reason::CardRequired => "Show your card or QR code, and face the camera.",
         Reason::FaceRequired => "Face the camera as you show your card or QR code.",
+        Reason::PinRequired => "Show your card, then type your PIN and #.",
+        Reason::WrongPin => "That PIN is wrong. Show your card, and type it again.",
         Reason::TooManyTries => "Use a card or QR code.",
         Reason::FrameTooTight => "Step back, so that your shoulders are in view.",
         Reason::Spoof => {

@@ -1,19 +1,21 @@
 //! The messages of the `hello` and `watch` endpoints. They are not a public API, but releases must
 //! interoperate: the only change allowed is a new field with a default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::replica::{GateRecord, Record, RecordBody};
-use menshen_access::{CampusFit, Digest, Fingerprint, Gate, Template, Zone};
+use menshen_access::{CampusFit, Digest, Fingerprint, Gate, Reason, Template, Zone};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 /// The longest that a `watch` stream stays silent.
 pub const WATCH_HEARTBEAT: Duration = Duration::from_secs(5);
+/// The query of `watch` from a gate that checks PINs. No other may decide for a zone with PINs.
+pub const CHECKS_PINS: &str = "pins";
 pub const MAX_EVENTS: usize = 200;
 
 /// A gate's health, as it reports it.
@@ -42,6 +44,10 @@ pub struct Report {
     /// The door's state, as last confirmed by the relay.
     pub door: Option<DoorState>,
     pub order: Option<OrderResult>,
+    /// What the door contact says. Null without one.
+    pub is_open: Option<bool>,
+    /// Those that have not ended: `door_forced`, `door_held_open` and `reader_tampered`.
+    pub alarms: BTreeSet<Reason>,
     /// The cause of each failed part's failure.
     pub faults: BTreeMap<Component, String>,
 }
@@ -81,6 +87,8 @@ pub enum Component {
     Camera,
     Reader,
     Relay,
+    /// The door contact or the exit button.
+    Contact,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -12,6 +12,9 @@ use crate::query::Query;
 use crate::response::DecisionResponse;
 use crate::{AttemptRequest, Dispatcher, Evidence, GateError, body_parser};
 
+/// A header, since queries end up in logs.
+const PIN: Name = Name::from_static("menshen-pin");
+
 pub fn openapi_document() -> utoipa::openapi::OpenApi {
     #[derive(utoipa::OpenApi)]
     #[openapi(paths(read))]
@@ -28,7 +31,7 @@ pub fn openapi_document() -> utoipa::openapi::OpenApi {
     summary = "Decide one attempt",
     description = "On a listener's gates route, with a gate's token.",
     servers((url = "https://localhost:8443")),
-    params(Query, ("Idempotency-Key" = Option<String>, Header)),
+    params(Query, ("Idempotency-Key" = Option<String>, Header), ("Menshen-Pin" = Option<String>, Header, description = "Typed after the card or code")),
     request_body(content_type = "application/octet-stream", description = "An image, or several as multipart or JSON. Empty for a card or QR code alone."),
     responses(
         (status = 200, body = DecisionResponse, description = "A decision"),
@@ -84,6 +87,10 @@ pub async fn read(
         claim: query.claim,
         card: query.card,
         qr: query.qr,
+        pin: head
+            .headers
+            .get(PIN)
+            .map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned()),
         region: query.region,
         captured_at: query.captured_at,
         idempotency_key,

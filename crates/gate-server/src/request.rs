@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{
-    Credential, CredentialKind, Digest, Direction, Fingerprint, Gate, InputKind, PersonId, Purpose,
-    Region, Right, Template,
+    Credential, CredentialKind, Digest, Direction, Fingerprint, Gate, InputKind, PersonId, Pin,
+    Purpose, Region, Right, Template,
 };
 use menshen_exchange::TraceId;
 use menshen_recognition::{BadImage, Input, LivenessSignals, Probe};
@@ -35,6 +35,7 @@ pub struct AttemptRequest {
     pub claim: Option<PersonId>,
     pub card: Option<String>,
     pub qr: Option<String>,
+    pub pin: Option<String>,
     /// The region in which the gate found the face of a crop or a vector.
     pub region: Option<Region>,
     pub captured_at: Option<Timestamp>,
@@ -94,7 +95,7 @@ impl AttemptRequest {
                 "captured_at is over {MAX_AGE_DAYS} days ago; set the gate's clock"
             )));
         }
-        let credential = credential(self.card, self.qr, self.claim.is_some())?;
+        let credential = credential(self.card, self.qr, self.pin, self.claim.is_some())?;
         let (input, parts, nonce) = match self.evidence {
             Evidence::Frames(frames) if frames.is_empty() && credential.is_some() => {
                 (InputKind::Credential, frames, None)
@@ -150,16 +151,19 @@ impl AttemptRequest {
 fn credential(
     card: Option<String>,
     qr: Option<String>,
+    pin: Option<String>,
     claims: bool,
 ) -> Result<Option<Credential>, GateError> {
+    let pin = pin.map(|it| it.parse().map_err(bad_request)).transpose()?;
     let (kind, text) = match (card, qr, claims) {
+        (None, None, _) if pin.is_some() => return Err(bad_request("a PIN goes with card or qr")),
         (None, None, _) => return Ok(None),
         (Some(text), None, false) => (CredentialKind::Card, text),
         (None, Some(text), false) => (CredentialKind::Qr, text),
         _ => return Err(bad_request("give only one of card, qr and claim")),
     };
     match text.len() {
-        1..=MAX_CREDENTIAL_BYTES => Ok(Some(Credential { kind, text })),
+        1..=MAX_CREDENTIAL_BYTES => Ok(Some(Credential { kind, text, pin })),
         _ => Err(bad_request(format!(
             "{kind} has 1 to {MAX_CREDENTIAL_BYTES} bytes"
         ))),
@@ -243,9 +247,11 @@ impl ValidatedAttempt {
         let (parts, claim) = (self.parts.clone(), self.claim.clone());
         let credential = self.credential.clone();
         move || {
-            let credential_fields = credential
-                .iter()
-                .flat_map(|it| [it.kind.as_str(), &it.text]);
+            let credential_fields = credential.iter().flat_map(|it| {
+                [it.kind.as_str(), &it.text]
+                    .into_iter()
+                    .chain(it.pin.as_ref().map(Pin::as_str))
+            });
             let claim = claim.as_ref().map_or("", PersonId::as_str);
             let fields = [
                 purpose.as_str(),

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use http::StatusCode;
 use jiff::Timestamp;
-use menshen_access::{CredentialKind, Decision, Direction, GateId, Purpose, Ran, Reason, ZoneId};
+use menshen_access::{
+    Card, CredentialKind, Decision, Direction, Gate, GateId, Purpose, Ran, Reason, Right, ZoneId,
+};
 use menshen_exchange::headers::names::{CONTENT_TYPE, RETRY_AFTER};
 use menshen_exchange::{Response, TraceId};
 use menshen_gate_protocol::hint;
@@ -20,6 +22,7 @@ pub struct Answer {
     pub trace_id: String,
     pub expires_at: Timestamp,
     pub hint: Option<String>,
+    pub card: Option<Card>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -34,6 +37,9 @@ pub struct DecisionResponse {
     expires_at: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<String>,
+    /// With an `allow`, for a gate with the right `cards`: the person's first card.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    card: Option<Card>,
 }
 
 impl From<Answer> for DecisionResponse {
@@ -45,6 +51,7 @@ impl From<Answer> for DecisionResponse {
             trace_id: answer.trace_id,
             expires_at: local_time(answer.expires_at, 0),
             hint: answer.hint,
+            card: answer.card,
         }
     }
 }
@@ -84,6 +91,15 @@ impl Answer {
             hint: hint(event.reason)
                 .filter(|_| !event.late)
                 .map(str::to_owned),
+            card: None,
+        }
+    }
+
+    pub(super) fn for_gate(event: &Event, gate: &Gate) -> Self {
+        let is_told = gate.rights.contains(&Right::Cards) && event.reason == Reason::Matched;
+        Self {
+            card: (event.person.as_ref().filter(|_| is_told)).and_then(|it| it.card.clone()),
+            ..Self::from_event(event)
         }
     }
 
@@ -95,6 +111,7 @@ impl Answer {
             trace_id: trace_id.to_string(),
             expires_at: Timestamp::now(),
             hint: Some(hint),
+            card: None,
         }
     }
 

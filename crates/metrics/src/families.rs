@@ -170,6 +170,11 @@ families! {
     counter FLEET_REJECTED "fleet_rejected_total"
         "Messages from NATS that were forged, damaged or not their sender's to send."
 
+    gauge DELIVERY_WAITING "delivery_waiting_events"
+        "Events that a webhook or the MQTT broker has yet to take."
+    gauge DELIVERY_LAG "delivery_lag_seconds"
+        "The age of the oldest of them."
+
     gauge UDP_BUFFER "udp_buffer_bytes"
         "The smaller of the two buffers that the kernel granted a listener's UDP socket."
     gauge CERTIFICATE_EXPIRY "certificate_expiry_timestamp_seconds"

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use menshen_access::{
-    CampusId, Card, GroupId, Moment, Person, PersonId, PersonKey, Profile, Role, RuleId,
+    CampusId, Card, GroupId, Moment, Person, PersonId, PersonKey, Pin, Profile, Role, RuleId,
     ShiftRecord, Status, TokenId, nullable,
 };
 use menshen_store::{AuditAction, Db, StoreError};
@@ -32,6 +32,10 @@ pub struct PersonUpdate {
     pub cards: Option<BTreeSet<Card>>,
     /// All their lost cards. These are removed from `cards` and cannot be given to anyone.
     pub lost_cards: Option<BTreeSet<Card>>,
+    /// 4 to 12 digits, for zones with `card_and_pin`. It cannot be read back.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<String>)]
+    pub pin: Option<Option<Pin>>,
     pub status: Option<Status>,
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<Moment>)]
@@ -68,6 +72,7 @@ impl PersonUpdate {
             cards,
             lost_cards,
             learning_consented_at,
+            pin: (self.pin).map_or(old.pin, |new| new.map(|it| it.hash(now.as_microsecond()))),
             name: self.name.unwrap_or(old.name),
             consented_at,
             withdrawn_at,
@@ -215,6 +220,7 @@ impl PersonChange {
             ("groups", old.groups != new.groups),
             ("cards", old.cards != new.cards),
             ("lost_cards", old.lost_cards != new.lost_cards),
+            ("pin", old.pin != new.pin),
             ("status", old.status != new.status),
             ("valid_from", old.valid_from != new.valid_from),
             ("valid_until", old.valid_until != new.valid_until),

@@ -95,6 +95,14 @@ impl FrameScorer {
             ..seen
         }))
     }
+
+    pub(super) fn is_upright(
+        &self,
+        image: &Image,
+        scored: &ScoredFrame,
+    ) -> Result<bool, ModelError> {
+        Ok(self.detector.upright_rotation(image, &scored.face)? == 0)
+    }
 }
 
 pub(super) fn score_frame(

@@ -40,6 +40,14 @@ impl Scale {
 /// The lowest of the face's quality scores, from 0 to 1, and the corresponding reason. `size` is
 /// the face's side in pixels.
 pub fn assess(size: f32, face: &Appearance) -> (Score, Reason) {
+    let scores = scores(size, face);
+    let worse = |a: (f32, Reason), b: (f32, Reason)| if b.0 < a.0 { b } else { a };
+    let (score, reason) = scores.into_iter().fold(scores[0], worse);
+    (Score(score), reason)
+}
+
+/// Each measure's score, with the reason that a low one gives.
+pub fn scores(size: f32, face: &Appearance) -> [(f32, Reason); 6] {
     let light = if face.brightness > 170.0 {
         Reason::TooBright
     } else if face.background_brightness > face.brightness + BACKLIGHT {
@@ -47,17 +55,14 @@ pub fn assess(size: f32, face: &Appearance) -> (Score, Reason) {
     } else {
         Reason::TooDark
     };
-    let scores = [
+    [
         (BRIGHTNESS.score(face.brightness), light),
         (OVEREXPOSURE.score(face.overexposed), Reason::TooBright),
         (CONTRAST.score(face.contrast), light),
         (SIZE.score(size), Reason::FaceTooSmall),
         (SHARPNESS.score(face.sharpness), Reason::Blurred),
         (TURN.score(face.head_turn), Reason::FaceTurned),
-    ];
-    let worse = |a: (f32, Reason), b: (f32, Reason)| if b.0 < a.0 { b } else { a };
-    let (score, reason) = scores.into_iter().fold(scores[0], worse);
-    (Score(score), reason)
+    ]
 }
 
 #[cfg(test)]

@@ -51,6 +51,9 @@ impl Db {
         let Some((person, zone)) = self.person_and_gate_zone(Some(key), context.gate.key)? else {
             return Ok(AttemptDecision::denied(Reason::Revoked, None));
         };
+        if let Some(reason) = self.pin_refusal(attempt, &person, &zone, now)? {
+            return Ok(AttemptDecision::denied(reason, Some(key)));
+        }
         // A punch from a phone, or one that was delivered late, says nothing of where they are now.
         let is_present = context.gate.phone.is_none()
             && (context.purpose != Purpose::Attendance || now < attempt.expires_at);
@@ -74,8 +77,12 @@ impl Db {
             .chain(&request.by_pre_jump_clock);
         let facts = self.access_facts(&person, &zone, &Vec::from_iter(passages))?;
         let Authorization { reason, attendance } = authorize(&facts, &request);
-        if reason == Reason::Matched && is_present {
-            self.update_presence(key, &zone, &request.now)?;
+        if reason == Reason::Matched && is_present && !self.settings.is_gate_replica {
+            self.record_passage(
+                (key, &zone),
+                (Some(&context.gate.id), context.direction),
+                now,
+            )?;
         }
         Ok(AttemptDecision {
             reason,

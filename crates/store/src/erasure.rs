@@ -52,6 +52,10 @@ impl Db {
     ) -> Result<Receipt, StoreError> {
         if cause == ErasureCause::Request {
             self.anonymise_timesheets("person = ?", [key])?;
+            self.execute(
+                "DELETE FROM visits WHERE lookup = (SELECT lookup FROM people WHERE key = ?)",
+                [key],
+            )?;
         }
         self.erase_all_but_timesheets(key, cause, by)
     }
@@ -70,6 +74,7 @@ impl Db {
             lost_cards: Default::default(),
             former_cards: Vec::new(),
             listing: None,
+            pin: None,
             code_serial: old.code_serial.wrapping_add(1),
             valid_until: old
                 .valid_until
@@ -103,18 +108,19 @@ impl Db {
         Ok(all)
     }
 
-    /// For someone who is in closed months and nowhere else.
-    pub fn erase_from_closed_months(
+    /// For someone who is only in closed months or the visitors' log.
+    pub fn erase_from_archives(
         &self,
         id: &PersonId,
         by: &TokenId,
     ) -> Result<Option<Receipt>, StoreError> {
-        if self.months_naming(id)?.is_empty() {
+        let lookup = self.id_lookup(id);
+        let visits = self.execute("DELETE FROM visits WHERE lookup = ?", [&lookup])?;
+        if visits == 0 && self.months_naming(id)?.is_empty() {
             return Ok(None);
         }
         let now = Timestamp::now();
         let receipt = Receipt::blank(now, ErasureCause::Request, by)?;
-        let lookup = self.id_lookup(id);
         self.anonymise_timesheets("lookup = ?", [&lookup])?;
         self.execute(
             "INSERT INTO receipts VALUES (?, ?, ?, ?)",
@@ -182,6 +188,7 @@ impl Db {
             return Ok(false);
         }
         self.destroy_secret(key)?;
+        self.execute("DELETE FROM visits WHERE person = ?", [key])?;
         self.execute("DELETE FROM people WHERE key = ?", [key])?;
         self.log_tombstone(Subject::Person(key))?;
         let action = AuditAction {

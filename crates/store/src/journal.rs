@@ -29,6 +29,8 @@ sql_newtype!(EventNumber);
 #[derive(Debug, Clone, PartialEq)]
 pub struct Event {
     pub number: EventNumber,
+    /// A UUID, which is the same on every node.
+    pub id: [u8; 16],
     pub gate: GateId,
     pub zone: ZoneId,
     pub purpose: Purpose,
@@ -58,6 +60,9 @@ pub struct Event {
 pub struct Identity {
     pub id: PersonId,
     pub name: String,
+    /// Their first card, which only a gate with the right `cards` is told.
+    #[serde(skip)]
+    pub card: Option<menshen_access::Card>,
 }
 
 /// The journal holds the events after `expired`, up to `last`.
@@ -105,6 +110,7 @@ fn read(row: &Row<'_>) -> rusqlite::Result<(Event, Option<PersonKey>)> {
     };
     let event = Event {
         number: row.get("number")?,
+        id: row.get("id")?,
         gate: row.get("gate")?,
         zone: row.get("zone")?,
         purpose: row.get("purpose")?,
@@ -201,6 +207,21 @@ impl Db {
         rows.map(|row| self.with_identity(row)).collect()
     }
 
+    /// The next events, across any gap.
+    pub fn events_after(&self, after: EventNumber, limit: u32) -> Result<Vec<Event>, StoreError> {
+        let sql = "SELECT * FROM events WHERE number > ? ORDER BY number LIMIT ?";
+        let rows = self.query_all(sql, (after, limit), read)?;
+        rows.into_iter()
+            .map(|row| self.with_identity(row))
+            .collect()
+    }
+
+    /// When the next event was recorded.
+    pub fn next_recorded_at(&self, after: EventNumber) -> Result<Option<Timestamp>, StoreError> {
+        let sql = "SELECT recorded_at FROM events WHERE number > ? ORDER BY number LIMIT 1";
+        self.query_optional(sql, [after], |row| Ok(row.get::<_, Millis>(0)?.0))
+    }
+
     fn with_identity(&self, (event, key): (Event, Option<PersonKey>)) -> Result<Event, StoreError> {
         let person = self.identity(key)?;
         Ok(Event { person, ..event })
@@ -211,6 +232,7 @@ impl Db {
         Ok(person.map(|person| Identity {
             id: person.profile.id,
             name: person.profile.name,
+            card: person.profile.cards.into_iter().next(),
         }))
     }
 

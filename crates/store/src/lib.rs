@@ -27,9 +27,11 @@ mod migrations;
 mod months;
 mod names;
 mod offline;
+mod passages;
 mod people;
 mod person_history;
 mod photos;
+mod pins;
 mod problem;
 mod punches;
 mod restrict;
@@ -47,6 +49,7 @@ pub mod testing;
 mod tests;
 mod time_zone;
 mod tokens;
+mod visits;
 mod writer;
 mod zones;
 
@@ -75,6 +78,7 @@ use menshen_runtime::thread_pool::Pool;
 pub use months::{ClosedMonth, Leaver, pack_timesheet};
 pub use names::StoredName;
 pub use offline::{GalleryFilter, OfflineEvent};
+pub use passages::{LastPassage, PASSAGE_RETENTION, PassagePage};
 pub use people::PeopleCursor;
 pub use photos::{Photo, PhotoCursor};
 pub use problem::name_problem;
@@ -88,6 +92,7 @@ use spool::Spool;
 pub use spool::SpooledFrames;
 pub use time_zone::{local_time, named_time_zone};
 use tokio::sync::watch;
+pub use visits::LoggedVisit;
 use writer::Writer;
 
 /// Reads queued for a thread. Further callers wait for room.
@@ -120,6 +125,7 @@ impl Store {
         let db = Db::open(&settings)?;
         if !settings.is_edge {
             db.init_time_zones()?;
+            db.log_unlogged_visits()?;
         }
         time_zone::set_display_time_zone(&settings.time_zone);
         backup::remove_scratch(&settings.folder);

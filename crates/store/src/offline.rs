@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::attempts::NewEvent;
 use crate::error::default_if_damaged;
 use crate::sql_types::Millis;
-use crate::{Attempt, AttemptContext, Db, Idempotency, Identity, StoreError};
+use crate::{Attempt, AttemptContext, Db, Idempotency, Identity, LastPassage, StoreError};
 
 const PAGE: u32 = 1024;
 /// A node's and a gate's records of one attempt are at most this far apart.
@@ -247,19 +247,24 @@ impl Db {
             reason: event.reason,
             person,
             expires_at: None,
-            late: event.reason == Reason::RepeatedSpoofs,
+            late: event.reason.event_type() != "decision",
             attendance: event.attendance && !is_counted,
             match_result: match_result.as_ref(),
             idempotency: idempotency.filter(|_| first.is_none()),
         };
         let number = self.append_event(&entry, now)?.number;
         self.execute("UPDATE events SET offline = 1 WHERE number = ?", [number])?;
-        match (person.zip(zone), event.reason.decision(), event.direction) {
-            (Some((person, zone)), Decision::Allow, Some(Direction::Out)) => {
-                self.mark_outside(person, &zone)
-            }
-            _ => Ok(()),
-        }
+        let Some(person) = person.filter(|_| event.reason.decision() == Decision::Allow) else {
+            return Ok(());
+        };
+        self.record_past_passage(LastPassage {
+            zone: gate.zone.clone(),
+            at: context.captured_at,
+            direction: event.direction,
+            gate: Some(gate.id.clone()),
+            passback_until: None,
+            person,
+        })
     }
 
     pub fn people_count(&self) -> Result<i64, StoreError> {
@@ -287,6 +292,24 @@ impl Db {
 }
 
 impl OfflineEvent {
+    /// One of [`Reason::DOOR_EVENTS`].
+    pub fn of_door(reason: Reason, at: Timestamp) -> Self {
+        let trace_id = fastrand::u128(1..).to_be_bytes();
+        Self {
+            key: Digest::of([&trace_id[..]]),
+            captured_at: at,
+            purpose: Purpose::Access,
+            direction: None,
+            input: InputKind::Credential,
+            credential: None,
+            person: None,
+            attendance: false,
+            ran: None,
+            trace_id,
+            reason,
+        }
+    }
+
     /// The alarm event for this spoof, which has restricted that person.
     pub fn alarm(&self, person: Option<PersonKey>) -> Self {
         let trace_id = fastrand::u128(1..).to_be_bytes();

@@ -146,6 +146,7 @@ impl Db {
         );
         self.add_groups(profile.groups.difference(&old.groups))?;
         self.update_card_index(key, &old, &profile)?;
+        self.log_visit(key, &profile)?;
         let is_recalled = old.cards.iter().any(|card| !card.is_among(&profile.cards));
         if is_recalled || old.code_serial != profile.code_serial {
             self.execute(

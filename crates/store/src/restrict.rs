@@ -39,6 +39,7 @@ impl Db {
             }
         }
         profile.former_cards = newer.former_cards;
+        profile.pin.take_if(|own| Some(&*own) != newer.pin.as_ref());
         profile.code_serial = profile.code_serial.max(newer.code_serial);
         self.put_person(profile)?;
         let is_gone = |own: &PhotoKey| photos.is_some_and(|newer| !newer.contains(own));

@@ -21,7 +21,7 @@ const DAY: u64 = 86_400;
 /// The key-value entry with the retentions in force, in the order of `RETENTION_SETTINGS`.
 const RETENTIONS_KEY: &str = "retentions";
 /// Each setting, and how to count what it deletes before a time.
-const RETENTION_SETTINGS: [(&str, &str); 3] = [
+const RETENTION_SETTINGS: [(&str, &str); 4] = [
     (
         "expired_people_retention",
         "SELECT count(*) FROM people WHERE visitor = 0 AND ends_at <= ?",
@@ -31,6 +31,10 @@ const RETENTION_SETTINGS: [(&str, &str); 3] = [
         "SELECT count(*) FROM events WHERE recorded_at < ?",
     ),
     ("audit_retention", "SELECT count(*) FROM audit WHERE at < ?"),
+    (
+        "visitor_log_retention",
+        "SELECT count(*) FROM visits WHERE ends_at <= ?",
+    ),
 ];
 
 /// A retention that the config has made shorter, and that nobody has confirmed.
@@ -39,7 +43,7 @@ pub struct Shortening {
     pub setting: &'static str,
     pub days_in_force: u64,
     pub days_wanted: u64,
-    /// How many people, events or audit entries it would delete now.
+    /// How many people, events, audit entries or visits it would delete now.
     pub deletes: i64,
 }
 
@@ -63,16 +67,17 @@ fn before(now: Timestamp, time: Duration) -> Millis {
 }
 
 impl Db {
-    fn configured_retentions(&self) -> [Duration; 3] {
+    fn configured_retentions(&self) -> [Duration; 4] {
         let settings = &self.settings;
         [
             settings.expired_people_retention,
             settings.event_retention,
             settings.audit_retention,
+            settings.visitor_log_retention,
         ]
     }
 
-    fn retentions(&self) -> Result<[Duration; 3], StoreError> {
+    fn retentions(&self) -> Result<[Duration; 4], StoreError> {
         Ok(self
             .kv_get(RETENTIONS_KEY)?
             .unwrap_or(self.configured_retentions()))
@@ -81,14 +86,15 @@ impl Db {
     /// Runs at startup. Format 1 did not store its retentions, so they are inferred from its oldest
     /// records.
     pub(super) fn adopt_longer_retentions(&self) -> Result<(), StoreError> {
-        let stored: Option<[Duration; 3]> = self.kv_get(RETENTIONS_KEY)?;
+        let stored: Option<[Duration; 4]> = self.kv_get(RETENTIONS_KEY)?;
         let sql = "
             SELECT latest - (SELECT min(ends_at) FROM people WHERE visitor = 0),
                    latest - (SELECT recorded_at FROM events ORDER BY number LIMIT 1),
                    latest - (SELECT at FROM audit ORDER BY number LIMIT 1)
             FROM clock";
-        let ages: [Option<i64>; 3] =
-            self.query_one(sql, [], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?;
+        let ages: [Option<i64>; 4] = self.query_one(sql, [], |row| {
+            Ok([row.get(0)?, row.get(1)?, row.get(2)?, None])
+        })?;
         let days = ages.map(|age| age.unwrap_or(0).max(0) as u64 / 1000 / DAY);
         let wanted = self.configured_retentions();
         let longest = std::array::from_fn(|at| match stored {
@@ -129,30 +135,34 @@ impl Db {
     }
 
     pub(super) fn expire(&self, now: Timestamp) -> Result<(), StoreError> {
-        let retentions @ [_, events, _] = self.retentions()?;
+        let retentions @ [_, events, ..] = self.retentions()?;
         self.expire_events(now, events)
             .and(self.expire_retained(now))
             .and(self.allowing_edge_writes(|| self.expire_records(now, retentions)))
     }
 
-    fn expire_records(&self, now: Timestamp, retentions: [Duration; 3]) -> Result<(), StoreError> {
-        let [people, events, audit] = retentions.map(|time| before(now, time));
+    fn expire_records(&self, now: Timestamp, retentions: [Duration; 4]) -> Result<(), StoreError> {
+        let [people, events, audit, visits] = retentions.map(|time| before(now, time));
+        let passages = before(now, crate::PASSAGE_RETENTION);
         let (lapsed, now) = (before(now, EXIT_GRACE), Millis(now));
         // Checked first, since even a delete that finds nothing waits for the write lock.
         let due = "
             SELECT EXISTS (SELECT 1 FROM people WHERE visitor = 1 AND ends_at <= ?1)
                 OR EXISTS (SELECT 1 FROM people WHERE visitor = 0 AND ends_at <= ?2)
                 OR EXISTS (SELECT 1 FROM tokens WHERE expires_at <= ?1)
-                OR EXISTS (SELECT 1 FROM presence WHERE until <= ?1)
+                OR EXISTS (SELECT 1 FROM passages WHERE at <= ?6)
+                OR EXISTS (SELECT 1 FROM visits WHERE ends_at <= ?7)
                 OR EXISTS (SELECT 1 FROM corrections WHERE made_at <= ?3)
                 OR EXISTS (SELECT 1 FROM receipts WHERE erased_at <= ?4)
                 OR EXISTS (SELECT 1 FROM people WHERE ends_at <= ?5 AND NOT has_lapsed AND NOT visitor)
                 OR EXISTS (SELECT 1 FROM people WHERE changes_at <= ?1)
                 OR EXISTS (SELECT 1 FROM person_days WHERE date < date(?3 / 1000, 'unixepoch'))
                 OR coalesce((SELECT at FROM audit ORDER BY number LIMIT 1) < ?4, 0)";
-        if !self.query_one(due, (&now, &people, &events, &audit, &lapsed), |row| {
-            row.get::<_, bool>(0)
-        })? && !self.has_expired_months(now.0)?
+        if !self.query_one(
+            due,
+            (&now, &people, &events, &audit, &lapsed, &passages, &visits),
+            |row| row.get::<_, bool>(0),
+        )? && !self.has_expired_months(now.0)?
         {
             return Ok(());
         }
@@ -172,7 +182,8 @@ impl Db {
             };
             self.audit(&TokenId::node(), action)?;
         }
-        self.execute("DELETE FROM presence WHERE until <= ?", [&now])?;
+        self.execute("DELETE FROM passages WHERE at <= ?", [&passages])?;
+        self.execute("DELETE FROM visits WHERE ends_at <= ?", [&visits])?;
         if self.execute("DELETE FROM corrections WHERE made_at <= ?", [&events])? > 0 {
             self.record_expiry(events.0)?;
         }

@@ -1,17 +1,16 @@
-//! Stores schedules, calendars, shifts and presence, and loads what an access decision needs.
+//! Stores schedules, calendars and shifts, and loads what an access decision needs.
 
-use jiff::Timestamp;
 use menshen_access::authorize::AccessFacts;
 use menshen_access::{
-    Calendar, Direction, EXIT_GRACE, Hours, Passage, Person, PersonKey, Reason, RuleId, Schedule,
-    ShiftRecord, Timetable, Zone,
+    Calendar, Direction, Hours, Passage, Person, Reason, RuleId, Schedule, ShiftRecord, Timetable,
+    Zone,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::changes::Subject;
 use crate::error::default_if_damaged;
-use crate::sql_types::{Json, Millis};
+use crate::sql_types::Json;
 use crate::{Db, StoreError};
 
 pub trait Rule: Serialize + DeserializeOwned + Default + PartialEq + Send + 'static {
@@ -105,63 +104,5 @@ impl Db {
         Ok(self
             .access_facts(person, zone, &[passage])?
             .evaluate(passage))
-    }
-
-    /// Whether their last passage in the day before `now` was inwards. A gate with no direction
-    /// counts as an entrance where there are exits.
-    pub(crate) fn is_inside(
-        &self,
-        person: PersonKey,
-        zone: Option<&Zone>,
-        now: Timestamp,
-    ) -> Result<bool, StoreError> {
-        let sql = "
-            SELECT coalesce(direction = 'in', EXISTS (SELECT 1 FROM gates WHERE direction = 'out'))
-            FROM events INDEXED BY events_by_person
-            WHERE person = ?1 AND captured_at >= ?2 AND captured_at < ?3 AND zone = coalesce(?4, zone)
-              AND decision = 'allow' AND NOT late AND gate NOT GLOB 'phone-*'
-            ORDER BY captured_at DESC LIMIT 1";
-        let since = Millis(now.saturating_sub(EXIT_GRACE).unwrap_or(now));
-        let values = (person, since, Millis(now), zone.map(|it| &it.id));
-        Ok(self
-            .query_optional(sql, values, |row| row.get(0))?
-            .unwrap_or(false))
-    }
-
-    pub fn inside_until(
-        &self,
-        person: PersonKey,
-        zone: &Zone,
-    ) -> Result<Option<Timestamp>, StoreError> {
-        let sql = "SELECT until FROM presence WHERE person = ? AND zone = ?";
-        self.query_optional(sql, (person, &zone.id), |row| {
-            Ok(row.get::<_, Millis>(0)?.0)
-        })
-    }
-
-    /// Updates the anti-passback state after an `allow`.
-    pub(crate) fn update_presence(
-        &self,
-        person: PersonKey,
-        zone: &Zone,
-        passage: &Passage,
-    ) -> Result<(), StoreError> {
-        match (passage.direction, zone.anti_passback_minutes.get()) {
-            (Some(Direction::In), Some(hold)) => {
-                let until = passage.at.timestamp().checked_add(hold);
-                let sql = "INSERT OR REPLACE INTO presence (person, zone, until) VALUES (?, ?, ?)";
-                let until = Millis(until.unwrap_or(Timestamp::MAX));
-                self.execute(sql, (person, &zone.id, until)).map(drop)
-            }
-            (Some(Direction::Out), _) if passage.inside_until.is_some() => {
-                self.mark_outside(person, zone)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub fn mark_outside(&self, person: PersonKey, zone: &Zone) -> Result<(), StoreError> {
-        let sql = "DELETE FROM presence WHERE person = ? AND zone = ?";
-        self.execute(sql, (person, &zone.id)).map(drop)
     }
 }

@@ -24,6 +24,7 @@ pub struct StoreSettings {
     pub event_retention: Duration,
     pub audit_retention: Duration,
     pub expired_people_retention: Duration,
+    pub visitor_log_retention: Duration,
 }
 
 pub(super) fn is_utc(name: &str) -> bool {
@@ -75,6 +76,7 @@ impl StoreSettings {
             event_retention: config.event_retention,
             audit_retention: config.audit_retention,
             expired_people_retention: config.expired_people_retention,
+            visitor_log_retention: config.visitor_log_retention,
         }
     }
 }

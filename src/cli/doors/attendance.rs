@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use super::people::path;
 use super::setting_flags::describe;
 use crate::cli::admin_client::{AdminArgs, AdminClient, query};
-use crate::cli::doors::files::sheet_format;
 use crate::cli::output::cell;
 
 const DAY_COLUMNS: [&str; 14] = [
@@ -199,12 +198,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         (None, Some(file)) => {
             // Called only to print the report's notices.
             node.get(&query("attendance", scope.clone()))?;
-            scope["format"] = sheet_format(&file)?.into();
-            let bytes = node.download(Method::GET, &query("attendance", scope), &file)?;
-            node.print(
-                &json!({ "bytes": bytes }),
-                &format!("Saved the report as {file:?}."),
-            )
+            node.save_sheet("attendance", scope, &file, "the report")
         }
         (None, None) => {
             let (mut report, mut people) = (Value::Null, Vec::new());

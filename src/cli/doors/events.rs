@@ -1,4 +1,4 @@
-//! `menshen events`: search events by person, gate and time.
+//! `menshen events`: search or export events by person, gate and time.
 
 use menshen_access::{Decision, GateId, PersonId, ZoneId};
 use serde::Serialize;
@@ -41,6 +41,10 @@ pub struct Args {
     /// The end, in the same forms [default: now]
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
+    /// Save the events as a .csv or .xlsx file
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    out: Option<std::path::PathBuf>,
     #[command(flatten)]
     #[serde(skip)]
     target: AdminArgs,
@@ -48,6 +52,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let node = AdminClient::new(&args.target)?;
+    if let Some(file) = &args.out {
+        return node.save_sheet("events/export", json!(args), file, "the events");
+    }
     let events = node.get_all(&query("events/search", json!(args)), "events")?;
     node.print_table(&events.into(), &COLUMNS)
 }

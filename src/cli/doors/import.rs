@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use http::Method;
 use menshen_access::Month;
-use menshen_gate_client::photo_file;
+use menshen_devices::photo_file;
 use menshen_spreadsheet::Encoding;
 use menshen_text::dates::DateOrder;
 use serde::Serialize;

@@ -6,6 +6,7 @@ mod audit;
 mod backup;
 mod campuses;
 mod console;
+mod deliveries;
 pub mod doctor;
 mod effective_dates;
 mod embedder;
@@ -16,6 +17,7 @@ mod gates;
 mod import;
 mod leave;
 pub mod models;
+mod muster;
 mod nodes;
 mod people;
 mod phones;
@@ -38,7 +40,7 @@ pub enum Command {
     Models(models::Args),
     /// Manage the people whom gates recognise
     People(people::Args),
-    /// Register and list visitors
+    /// Register and list visitors, or read the visitors' log
     Visitors(visitors::Args),
     /// Manage gates, their credentials and their doors
     Gates(gates::Args),
@@ -60,8 +62,12 @@ pub enum Command {
     Leave(leave::Args),
     /// Report attendance, correct a day, or close a month
     Attendance(attendance::Args),
-    /// Search events by person, gate and time
+    /// Search or export events by person, gate and time
     Events(events::Args),
+    /// List who is inside, for a roll call
+    Muster(muster::Args),
+    /// Show how far the webhooks and the MQTT broker have got, or send them events again
+    Deliveries(deliveries::Args),
     /// Manage admin tokens and their roles
     Tokens(tokens::Args),
     /// List or verify the audit log of changes and exports
@@ -107,6 +113,8 @@ pub fn run(command: Command) -> anyhow::Result<()> {
         Command::Leave(args) => leave::run(args),
         Command::Attendance(args) => attendance::run(args),
         Command::Events(args) => events::run(args),
+        Command::Muster(args) => muster::run(args),
+        Command::Deliveries(args) => deliveries::run(args),
         Command::Tokens(args) => tokens::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Backup(args) => backup::backup(args),

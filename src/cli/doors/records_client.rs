@@ -69,6 +69,26 @@ impl AdminClient {
         let size = size.with_context(|| format!("{file:?} was not saved"))?;
         draft.persist().map(|()| size)
     }
+
+    /// Saves a table as CSV or xlsx, by the file's extension.
+    pub fn save_sheet(
+        &self,
+        route: &str,
+        mut fields: Value,
+        file: &Path,
+        what: &str,
+    ) -> anyhow::Result<()> {
+        fields["format"] = super::files::sheet_format(file)?.into();
+        let bytes = self.download(
+            Method::GET,
+            &crate::cli::admin_client::query(route, fields),
+            file,
+        )?;
+        self.print(
+            &serde_json::json!({ "bytes": bytes }),
+            &format!("Saved {what} as {file:?}."),
+        )
+    }
 }
 
 pub fn path_segment(id: &str) -> String {

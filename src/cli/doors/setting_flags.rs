@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use menshen_access::Card;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -43,6 +44,45 @@ impl<T: FromStr> FromStr for List<T> {
             .map(str::trim)
             .filter(|item| !item.is_empty());
         items.map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// A list in which `068,55881` is one card.
+#[derive(Clone, Serialize)]
+pub struct Cards(Vec<Card>);
+
+impl FromStr for Cards {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut items = text
+            .split(',')
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+            .peekable();
+        let mut cards = Vec::new();
+        while let Some(item) = items.next() {
+            let number = items.next_if(|next| Card::is_printed_pair(&format!("{item},{next}")));
+            // Read as two cards, a pair without its zeros would admit two strangers.
+            let is_within = |text: &str, most: u32| text.parse::<u32>().is_ok_and(|it| it <= most);
+            if let Some(next) = items.peek().filter(|next| {
+                number.is_none()
+                    && item.len() <= 3
+                    && is_within(item, 0xff)
+                    && (4..=5).contains(&next.len())
+                    && is_within(next, 0xffff)
+            }) {
+                return Err(format!(
+                    "for one card write {item}/{next}, and for two write {item:0>10},{next}"
+                ));
+            }
+            cards.push(
+                number
+                    .map_or(item.to_owned(), |it| format!("{item},{it}"))
+                    .parse()?,
+            );
+        }
+        Ok(Self(cards))
     }
 }
 

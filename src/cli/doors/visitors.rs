@@ -1,16 +1,17 @@
-//! `menshen visitors`: add and list. Everything else goes through `menshen people`.
+//! `menshen visitors`: add, list and the log. Everything else goes through `menshen people`.
 
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use http::Method;
-use menshen_access::{Card, Moment, PersonId, ZoneId};
-use menshen_gate_client::photo_file;
+use menshen_access::{Moment, PersonId, ZoneId};
+use menshen_devices::photo_file;
 use serde::Serialize;
+use serde_json::json;
 
 use super::people::{enrol, path};
-use super::setting_flags::List;
-use crate::cli::admin_client::{AdminArgs, AdminClient};
+use super::setting_flags::{Cards, List};
+use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 use crate::cli::output::cell;
 
 #[derive(clap::Args)]
@@ -27,6 +28,22 @@ enum Command {
     Add(Box<Add>),
     /// List the visitors
     List,
+    /// Show who came to see whom, and when, including past visitors
+    Log(Log),
+}
+
+#[derive(clap::Args, Serialize)]
+struct Log {
+    /// The start: a date, a time, or a duration ago such as 30d [default: a week before --until]
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// The end, in the same forms [default: now]
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// Save the log as a .csv or .xlsx file
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    out: Option<PathBuf>,
 }
 
 #[derive(clap::Args, Serialize)]
@@ -48,7 +65,7 @@ struct Add {
     zones: Option<List<ZoneId>>,
     /// The numbers of cards lent to the visitor
     #[arg(long, value_name = "NUMBER,…")]
-    cards: Option<List<Card>>,
+    cards: Option<Cards>,
     /// The visitor's id [default: generated]
     #[arg(long)]
     id: Option<PersonId>,
@@ -63,23 +80,54 @@ struct Add {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let node = AdminClient::new(&args.target)?;
-    let Command::Add(add) = args.command else {
-        let mut visitors = node.get_all("people?visitors=true", "people")?;
-        for visitor in visitors.iter_mut().filter(|_| !node.json) {
-            visitor["host"] = visitor["visit"]["host"].take();
-            visitor["zones"] = visitor["visit"]["zones"].take();
-        }
-        let columns = [
+    match args.command {
+        Command::Add(visitor) => add(node, *visitor),
+        Command::List => list(node),
+        Command::Log(period) => log(node, period),
+    }
+}
+
+fn list(node: AdminClient) -> anyhow::Result<()> {
+    let mut visitors = node.get_all("people?visitors=true", "people")?;
+    for visitor in visitors.iter_mut().filter(|_| !node.json) {
+        visitor["host"] = visitor["visit"]["host"].take();
+        visitor["zones"] = visitor["visit"]["zones"].take();
+    }
+    let columns = [
+        "id",
+        "name",
+        "host",
+        "zones",
+        "valid_from",
+        "valid_until",
+        "photos",
+    ];
+    node.print_table(&visitors.into(), &columns)
+}
+
+fn log(node: AdminClient, log: Log) -> anyhow::Result<()> {
+    if let Some(file) = &log.out {
+        return node.save_sheet("visits", json!(log), file, "the log");
+    }
+    let mut visits = node.get_all(&query("visits", json!(log)), "visits")?;
+    for visit in visits.iter_mut().filter(|_| !node.json) {
+        visit["host"] = visit["host"]["name"].take();
+    }
+    node.print_table(
+        &visits.into(),
+        &[
             "id",
             "name",
             "host",
             "zones",
             "valid_from",
-            "valid_until",
-            "photos",
-        ];
-        return node.print_table(&visitors.into(), &columns);
-    };
+            "arrived_at",
+            "left_at",
+        ],
+    )
+}
+
+fn add(node: AdminClient, add: Add) -> anyhow::Result<()> {
     add.photos
         .iter()
         .try_for_each(|path| photo_file::check(path))?;

@@ -23,7 +23,9 @@ const TABLE_FIELDS: [&str; 7] = [
     "card_and_face",
     "liveness",
 ];
-const OTHER_FIELDS: [&str; 11] = [
+const OTHER_FIELDS: [&str; 13] = [
+    "card_and_pin",
+    "screen_name",
     "group_schedules",
     "false_accept_target",
     "second_look",
@@ -101,6 +103,15 @@ struct Settings {
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     card_and_face: Option<bool>,
+    /// To enter, require a card or QR code and its holder's PIN
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    card_and_pin: Option<bool>,
+    /// How much of an admitted person's name a gate's screen shows: hidden, initials (the default)
+    /// or full
+    #[arg(long, value_name = "HOW")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    screen_name: Option<menshen_access::ScreenName>,
     /// How strictly to check for prints and screens: off, balanced (the default), strict or
     /// challenge
     #[arg(long, value_name = "TIER")]

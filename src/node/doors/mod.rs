@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use menshen_admin::NodeHandles;
+use menshen_delivery::Deliveries;
 use menshen_diagnostics::Telemetry;
 use menshen_exchange::Problem;
 use menshen_exchange::local_service::LocalService;
@@ -18,12 +19,13 @@ use menshen_metrics::CLOCK_IN_DOUBT;
 use menshen_net::tls::{Authority, Certificates, SiteCertificate};
 use menshen_people::migration::{Migration, MigrationPlan};
 use menshen_people::{Enroller, GatePhoto};
+use menshen_proxy::ProxyBuilder;
 use menshen_recognition::{LiveSnapshot, ModelHandle, NoModels, Recognizer};
 use menshen_runtime::panic_guard::abort_on_panic;
 use menshen_runtime::time_zone::node_time_zone;
 use menshen_store::{Db, Store, StoreError, StoreSettings};
 use proxy_config::{Config, Recognition};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
 use super::plugin::{NotReady, Plugin, ServingContext};
@@ -34,6 +36,7 @@ const GATE_PHOTO_QUEUE: usize = 16;
 pub struct Doors {
     telemetry: Telemetry,
     feed: Feed,
+    deliveries: Deliveries,
     config: Recognition,
     needs_engine: bool,
     store: Store,
@@ -102,6 +105,13 @@ impl Plugin for Doors {
             telemetry.metrics(),
         )?;
         let monitor = GateMonitor::default();
+        let deliveries = Deliveries::open(
+            &node_config.delivery,
+            store.clone(),
+            snapshot.clone(),
+            monitor.clone(),
+        )
+        .await;
         let device_api = DeviceApi::new(
             (&config, data_dir),
             store.clone(),
@@ -147,6 +157,7 @@ impl Plugin for Doors {
                 snapshot: snapshot.clone(),
                 recognizer: needs_engine.then(|| recognizer.clone()),
                 feed: feed.clone(),
+                deliveries: deliveries.clone(),
                 fleet: fleet.clone(),
                 monitor: monitor.clone(),
                 migration: migration.clone(),
@@ -163,6 +174,7 @@ impl Plugin for Doors {
             snapshot,
             recognizer,
             feed,
+            deliveries,
             gate_api,
             monitor,
             fleet,
@@ -202,6 +214,8 @@ impl Plugin for Doors {
             retired,
         } = node;
         spawn_local(abort_on_panic(self.feed.run()));
+        let delivering = abort_on_panic(self.clone().deliver_events(builder.clone()));
+        spawn_local(retired.clone().run_until_cancelled_owned(delivering));
         let warm_up = warm_up::run(self.clone(), builder.clone(), warm_origins);
         spawn_local(retired.clone().run_until_cancelled_owned(warm_up));
         spawn_local(
@@ -333,6 +347,21 @@ impl Doors {
             self.learn_gate_photos(),
             self.watch_clock()
         );
+    }
+
+    /// Starts again whenever a reload changes the destinations.
+    async fn deliver_events(self, mut builder: watch::Receiver<Arc<ProxyBuilder>>) {
+        loop {
+            let config = builder.borrow_and_update().config.delivery.clone();
+            tokio::select! {
+                () = self.deliveries.run(&config, self.telemetry.metrics()) => {}
+                changed = builder.wait_for(|it| it.config.delivery != config) => {
+                    if changed.is_err() {
+                        return;
+                    }
+                }
+            }
+        }
     }
 
     /// Pauses pruning of usage and traces while the clock is in doubt, as the store does.

@@ -1,17 +1,20 @@
 //! Running a building: rosters, rules, attendance, roles, privacy and backups.
 
 mod backups;
+mod cards;
 mod console;
 mod doors;
 mod edits;
 mod importing;
 mod leaving;
+mod muster;
 mod names;
 mod nightly;
 mod privacy;
 mod restoring;
 mod roles;
 mod walk;
+pub mod webhooks;
 
 use std::io::{Cursor, Write};
 

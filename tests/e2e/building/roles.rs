@@ -50,6 +50,9 @@ const ROUTES: &str = "
     op    POST people/{id}/leave, DELETE people/{id}/leave, POST people/{id}/rota, POST people/{id}/swap
     op    POST leave, POST rota, GET people/{id}/erasure, POST people/{id}/erasure
     op*   POST calendars/{id}/import, POST months/{id}/close, POST months/{id}/reopen
+    opa   GET events/export, GET muster, GET visits
+    opa*  GET deliveries
+    op*   PUT deliveries/{id}
     opas  GET events, POST tickets
     oa*   GET audit, GET audit/verify
     o     GET tokens, POST tokens, DELETE tokens/{id}, POST backup, POST upgrade";

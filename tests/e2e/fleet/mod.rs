@@ -8,6 +8,7 @@ mod isolation;
 mod joining;
 mod llm;
 mod model;
+mod passages;
 mod recognition;
 mod rollout;
 mod streams;

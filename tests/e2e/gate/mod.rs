@@ -1,5 +1,6 @@
 //! The gate program, offline and unattended, and phones used as gates.
 
+mod alarms;
 mod commissioning;
 mod faults;
 mod nodes;

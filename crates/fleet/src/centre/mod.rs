@@ -38,6 +38,7 @@ pub struct Centre {
     records_routed: watch::Sender<()>,
     order_queued: Notify,
     rejected: Counter,
+    run: u64,
 }
 
 /// State shared by the centre's tasks once it has connected to NATS.
@@ -68,6 +69,7 @@ impl Centre {
             acme_orders: Default::default(),
             records_routed: watch::Sender::new(()),
             order_queued: Notify::new(),
+            run: fastrand::u64(1..),
             settings,
             services,
         })

@@ -161,6 +161,17 @@ impl CentreTasks<'_> {
                 });
                 Ok(RpcResponse::Spending(others.await??))
             }
+            RpcRequest::Passages(passages, cursor) => {
+                let (id, run) = (campus.id.clone(), self.centre.run);
+                if !passages.is_empty() {
+                    store
+                        .write(move |db| db.merge_passages(passages, Some(&id)))
+                        .await?;
+                }
+                let after = if cursor.run == run { cursor.after } else { 0 };
+                let page = store.read(move |db| db.passages_after(after, Some(&campus.id)));
+                Ok(RpcResponse::Passages(run, page.await?))
+            }
             RpcRequest::Ping(ping) => Ok(RpcResponse::Pong(
                 self.handle_ping(node, campus, *ping).await?.into(),
             )),

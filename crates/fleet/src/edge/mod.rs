@@ -4,6 +4,7 @@ mod api_keys;
 mod commands;
 mod heartbeat;
 mod joining;
+mod passages;
 mod relay;
 mod replication;
 mod rpc;
@@ -177,7 +178,7 @@ impl Edge {
             tokio::select! {
                 () = tasks.run_heartbeat() => {}
                 () = retry_forever("relay streams", async || tasks.relay_streams(&client, link).await) => {}
-                _ = async { tokio::join!(tasks.replicate(), tasks.upload(), tasks.run_commands()) } => {}
+                _ = async { tokio::join!(tasks.replicate(), tasks.upload(), tasks.run_commands(), tasks.exchange_passages()) } => {}
             }
         }
         self.is_revoked.store(true, Ordering::Relaxed);

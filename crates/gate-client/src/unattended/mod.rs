@@ -1,47 +1,54 @@
 //! `menshen gate run`: a thread for each input, and one for the relay.
 
-use std::collections::HashMap;
+mod camera;
+mod contacts;
+mod credentials;
+mod relay;
+
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use menshen_access::{CODE_PREFIX, CredentialKind};
+use anyhow::{Context, Result, ensure};
+use menshen_access::{Card, ScreenName};
+use menshen_devices::camera::Attention;
+use menshen_devices::contact::Role;
+use menshen_devices::{lock, osdp};
 use menshen_gate_protocol::wire::Component;
-use menshen_runtime::log::Throttle;
-use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
+use self::camera::LatestFrame;
+use self::credentials::ControllerLink;
+use self::relay::RelayCommand;
 use crate::Intent;
-use crate::api::{Answer, Error, Gate, Order, Request, Settings};
-use crate::devices::camera::{Source, is_device};
-use crate::devices::readers;
-use crate::devices::relay::Relay;
+use crate::api::{Answer, Gate, Settings};
+use crate::door_monitor::DoorMonitor;
+use crate::keypad::Keypad;
+use crate::screen::Screen;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A card that lies on its reader, or is shown together with a face, opens the door once.
 const DEBOUNCE: Duration = Duration::from_secs(3);
-/// The maximum age of a frame that is sent with a card.
-const MAX_FRAME_AGE: Duration = Duration::from_secs(2);
-
-enum RelayCommand {
-    Admit(Answer),
-    Order(Order),
-    Stop,
-}
+const QUEUE: usize = 16;
 
 struct Runner {
     gate: Gate,
     intent: Intent,
     relay_commands: mpsc::SyncSender<RelayCommand>,
-    /// The newest frame, when it arrived, and whether it has been processed.
-    latest: Mutex<Option<(Vec<u8>, Instant, bool)>>,
-    frame_changed: Condvar,
+    controller: Option<ControllerLink>,
+    latest: Arc<LatestFrame>,
+    attention: Arc<Attention>,
+    screen: Screen,
+    /// `None` without an OSDP reader.
+    keypad: Option<Mutex<Keypad>>,
+    door: Mutex<DoorMonitor>,
+    /// Apart from `door`, so that the relay never waits for the disk.
+    door_events: Mutex<()>,
     /// By person: when they were last admitted.
     admitted: Mutex<HashMap<String, Instant>>,
     /// As last reported to the node.
@@ -60,152 +67,109 @@ fn print_line(line: &str) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Returns when every input has ended, which a device, a folder or a URL never does.
-pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
-    let source = settings.frames.as_deref().map(Source::parse).transpose()?;
-    let relay = Relay::from_settings(settings)?;
-    let readers = readers::from_settings(settings);
+fn validate(settings: &Settings) -> Result<()> {
+    let readers = settings.line_readers();
+    let has_alarms = settings.door_contact.is_some() || !settings.osdp_reader.is_empty();
     ensure!(
-        source.is_some() || !readers.is_empty(),
-        "give it --frames, --reader or --scanner"
+        settings.frames.is_some() || !readers.is_empty() || has_alarms,
+        "give it --frames, --reader or --scanner, or an [[osdp_reader]]"
     );
     ensure!(
         !(readers.contains_key(Path::new("-")) && settings.frames.as_deref() == Some("-")),
         "only one input can be standard input"
     );
-    let (gate, (relay_commands, queue)) = (Gate::start(settings)?, mpsc::sync_channel(16));
+    ensure!(
+        !has_alarms || settings.state_dir.is_some(),
+        "a door contact or an OSDP reader needs state_dir, where its alarms wait for a node"
+    );
+    osdp::validate(&settings.osdp_reader, settings.osdp_controller.as_ref())
+}
+
+/// Returns when every input has ended, which a device, a folder or a URL never does.
+pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
+    let (camera, relay) = (settings.camera()?, settings.relay()?);
+    validate(settings)?;
+    let door = DoorMonitor::new(settings.unlock_time()?, settings.held_open_time()?);
+    let (latest, attention) = (Arc::<LatestFrame>::default(), Arc::<Attention>::default());
+    let picture = camera.as_ref().map(|_| (latest.clone(), attention.clone()));
+    let screen = Screen::start(
+        settings,
+        picture.map(|(latest, attention)| {
+            Box::new(move || Some((latest.get()?, attention.is_on()))) as _
+        }),
+    )?;
+    let (gate, (relay_commands, queue)) = (Gate::start(settings)?, mpsc::sync_channel(QUEUE));
     let has_engine = gate.run(async |runner| Ok(runner.engine.is_some()))?;
     ensure!(
-        source.is_none() || has_engine,
+        camera.is_none() || has_engine,
         "watching a camera needs the model files; get them with `menshen models pull`"
     );
     if settings.state_dir.is_none() {
         // Without saved state, the previous run may have left the door held.
-        release(&relay);
+        relay::release(&relay);
     }
-    stop_at_signal(relay_commands.clone())?;
+    relay::stop_at_signal(relay_commands.clone())?;
+    let (cards, card_queue) = mpsc::sync_channel(QUEUE);
     let runner = Runner {
-        gate,
-        intent,
-        relay_commands,
-        latest: Mutex::default(),
-        frame_changed: Condvar::new(),
+        controller: (settings.osdp_controller.clone())
+            .map(|device| ControllerLink { device, cards }),
+        keypad: settings.osdp_reader.first().map(|_| Mutex::default()),
+        door: door.into(),
+        door_events: Mutex::default(),
         admitted: Mutex::default(),
         faults: Mutex::default(),
         prints_to_journal: prints_to_journal(),
+        gate,
+        intent,
+        relay_commands,
+        latest,
+        attention,
+        screen,
     };
+    let mut buses = BTreeMap::<_, Vec<_>>::new();
+    settings
+        .osdp_reader
+        .iter()
+        .for_each(|it| buses.entry(&it.port).or_default().push(it));
     let (runner, has_ended) = (&runner, &AtomicBool::new(false));
     runner.set_fault(Component::Relay, "", relay.check());
     tracing::info!("the gate is running");
     thread::scope(|scope| {
-        scope.spawn(move || run_relay(runner, &relay, &queue, has_ended));
+        scope.spawn(move || relay::run(runner, &relay, &queue, has_ended));
         scope.spawn(|| {
             while !has_ended.load(Ordering::Relaxed) {
-                runner
-                    .gate
-                    .next_order(POLL_INTERVAL)
-                    .map(|order| runner.relay_commands.send(RelayCommand::Order(order)));
+                let order = runner.gate.next_order(POLL_INTERVAL);
+                order.map(|order| runner.relay_commands.send(RelayCommand::Order(order)));
+                runner.update_door(DoorMonitor::tick);
+                runner.update_screen();
             }
         });
         thread::scope(|inputs| {
-            source
+            camera
                 .as_ref()
-                .map(|source| inputs.spawn(|| runner.read_camera(source, settings.delete_frames)));
-            for (path, kind) in &readers {
-                inputs.spawn(|| runner.read_credentials(path, *kind));
+                .map(|camera| inputs.spawn(|| runner.read_camera(camera)));
+            for (path, kind) in settings.line_readers() {
+                inputs.spawn(move || runner.read_lines(path, kind));
             }
+            for readers in buses.values() {
+                inputs.spawn(|| runner.poll_readers(readers));
+            }
+            for (contact, role) in [
+                (&settings.door_contact, Role::Door),
+                (&settings.exit_button, Role::Button),
+            ] {
+                contact
+                    .as_ref()
+                    .map(|it| inputs.spawn(move || runner.watch_contact(it, role)));
+            }
+            runner
+                .controller
+                .as_ref()
+                .map(|it| inputs.spawn(move || runner.serve_controller(&it.device, &card_queue)));
         });
         has_ended.store(true, Ordering::Relaxed);
     });
     Ok(())
-}
-
-fn stop_at_signal(relay_commands: mpsc::SyncSender<RelayCommand>) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_io()
-        .build()?;
-    let (mut term, mut interrupt) = {
-        let _entered = runtime.enter();
-        (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        )
-    };
-    thread::spawn(move || {
-        runtime.block_on(async {
-            tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
-        });
-        relay_commands.send(RelayCommand::Stop)
-    });
-    Ok(())
-}
-
-/// The relay action, and the JSON line that is printed for it.
-fn action_and_line(order: Order) -> (String, String) {
-    let action = format!("{order:?}").to_lowercase();
-    let line = json!({ "order": action }).to_string();
-    (action, line)
-}
-
-fn release(relay: &Relay) {
-    relay
-        .call("release", r#"{"order":"release"}"#)
-        .unwrap_or_else(|error| tracing::error!("{error:#}"));
-}
-
-/// Releases a held door on exit, since nothing else would end the hold.
-fn run_relay(
-    runner: &Runner,
-    relay: &Relay,
-    queue: &mpsc::Receiver<RelayCommand>,
-    has_ended: &AtomicBool,
-) {
-    // `pending_order` is a failed lockdown or release, and when it was last tried.
-    let (mut is_held, mut pending_order) = (false, None);
-    let is_signalled = loop {
-        let is_last = has_ended.load(Ordering::Relaxed);
-        match queue.recv_timeout(if is_last {
-            Duration::ZERO
-        } else {
-            POLL_INTERVAL
-        }) {
-            Ok(RelayCommand::Admit(answer)) => {
-                let (is_called, done) = (answer.opens_door(), relay.admit(&answer));
-                if is_called {
-                    runner.set_fault(Component::Relay, "", done);
-                }
-            }
-            Ok(RelayCommand::Order(order)) => {
-                print_line(&action_and_line(order).1);
-                let is_done = runner.execute_order(relay, order);
-                if order != Order::Open {
-                    is_held = order == Order::Hold || is_held && !is_done;
-                    pending_order =
-                        (!is_done && order != Order::Hold).then(|| (order, Instant::now()));
-                }
-            }
-            Ok(RelayCommand::Stop) => break true,
-            Err(_) if is_last => break false,
-            Err(_) => {}
-        }
-        if let Some((order, _)) = pending_order.take_if(|(_, at)| at.elapsed() > RETRY_DELAY) {
-            match runner.execute_order(relay, order) {
-                true => is_held = false,
-                false => pending_order = Some((order, Instant::now())),
-            }
-        }
-    };
-    if is_held {
-        release(relay);
-    }
-    if is_signalled {
-        // The input threads are blocked in reads, and every event is already on disk.
-        std::process::exit(0);
-    }
 }
 
 impl Runner {
@@ -222,28 +186,6 @@ impl Runner {
             self.gate
                 .update_status(move |device_status| device_status.set_fault(key, fault));
         }
-    }
-
-    /// Returns whether the relay call succeeded.
-    fn execute_order(&self, relay: &Relay, order: Order) -> bool {
-        let (action, line) = action_and_line(order);
-        let done = relay.call(&action, &line);
-        let is_done = done.is_ok();
-        let outcome = match &done {
-            Err(error) => Err(format!("{error:#}")),
-            _ if order == Order::Hold
-                && !relay.supports_actions()
-                && !matches!(relay, Relay::None) =>
-            {
-                Err("the door is not held, as its relay has no {action} in it".to_owned())
-            }
-            _ => Ok(()),
-        };
-        if order == Order::Open || relay.supports_actions() {
-            self.set_fault(Component::Relay, "", done);
-        }
-        self.gate.confirm(order, outcome);
-        is_done
     }
 
     /// Keeps reopening an input that has been unplugged.
@@ -270,137 +212,58 @@ impl Runner {
         }
     }
 
-    fn read_camera(&self, source: &Source, deletes: bool) {
-        let (has_ended, is_live) = (AtomicBool::new(false), source.is_live());
-        thread::scope(|scope| {
-            scope.spawn(|| self.process_frames(&has_ended));
-            let (name, has_frames) = ("the frames", AtomicBool::new(false));
-            let take = |frame: Result<Vec<u8>>| {
-                let frame = match frame {
-                    Ok(frame) => frame,
-                    Err(error) => {
-                        self.set_fault(Component::Camera, name, Err(error));
-                        return true;
-                    }
-                };
-                has_frames.store(true, Ordering::Relaxed);
-                self.set_fault(Component::Camera, name, Ok(()));
-                let is_unseen = |it: &mut Option<(_, _, bool)>| {
-                    !is_live && it.as_ref().is_some_and(|(.., is_seen)| !is_seen)
-                };
-                *self
-                    .frame_changed
-                    .wait_while(lock(&self.latest), is_unseen)
-                    .unwrap_or_else(PoisonError::into_inner) = Some((frame, Instant::now(), false));
-                self.frame_changed.notify_all();
-                true
-            };
-            self.keep_open((Component::Camera, name), source.can_reopen(), || {
-                source.read(deletes, take)?;
-                // Catches, for example, a sign-in page.
-                let is_empty =
-                    !has_frames.swap(false, Ordering::Relaxed) && matches!(source, Source::Url(_));
-                ensure!(!is_empty, "its answer has no JPEG in it");
-                Ok(())
+    fn update_screen(&self) {
+        if self.screen.has_viewers() {
+            let config = self.gate.read_config(|it| {
+                (
+                    it.gate.region,
+                    it.gate.door.lockdown,
+                    it.zone.card_and_face || it.zone.card_and_pin,
+                )
             });
-            has_ended.store(true, Ordering::Relaxed);
-        });
-    }
-
-    fn process_frames(&self, has_ended: &AtomicBool) {
-        let log = Throttle::default();
-        loop {
-            let (is_last, mut latest) = (has_ended.load(Ordering::Relaxed), lock(&self.latest));
-            let Some((frame, _, is_seen)) = latest.as_mut().filter(|(.., is_seen)| !is_seen) else {
-                if is_last {
-                    return;
-                }
-                drop(self.frame_changed.wait_timeout(latest, POLL_INTERVAL));
-                continue;
-            };
-            let (frame, began) = (frame.clone(), Instant::now());
-            *is_seen = true;
-            drop(latest);
-            self.frame_changed.notify_all();
-            if self.gate.needs_both() && self.gate.recording().is_none() {
-                continue;
-            }
-            match self.gate.prepare_attempt(frame) {
-                Ok(Some(attempt)) => self.handle_answer(attempt(self.intent.clone()), began),
-                Err(error) if log.allows() => tracing::warn!("a frame was passed over: {error}"),
-                _ => {}
-            }
+            let (region, is_locked_down, needs_card) = config.unwrap_or_default();
+            let camera_has_failed = lock(&self.faults)
+                .keys()
+                .any(|(part, _)| *part == Component::Camera);
+            self.screen.update(|it| {
+                (it.region, it.is_locked_down) = (region, is_locked_down);
+                (it.needs_card, it.camera_has_failed) = (needs_card, camera_has_failed);
+            });
         }
     }
 
-    fn read_credentials(&self, path: &Path, kind: Option<CredentialKind>) {
-        let name = format!("the reader {path:?}");
-        let mut last: Option<(String, Instant)> = None;
-        let mut take = |text: String| {
-            let before = last.replace((text.clone(), Instant::now()));
-            if before.is_some_and(|(same, at)| same == text && at.elapsed() < DEBOUNCE) {
-                return;
-            }
-            let mut request = match kind {
-                Some(CredentialKind::Card) if text.starts_with(CODE_PREFIX) => {
-                    let why = anyhow!(
-                        "{name} gave a QR code; name it under `scanners`, and not `readers`"
-                    );
-                    self.set_fault(Component::Reader, &name, Err(why));
-                    Request::card(&text)
-                }
-                Some(CredentialKind::Card) => Request::card(&text),
-                Some(CredentialKind::Qr) => Request::qr(&text),
-                None => Request::credential(&text),
-            };
-            (request.intent.purpose, request.intent.direction) =
-                (self.intent.purpose, self.intent.direction);
-            let frame = lock(&self.latest)
-                .clone()
-                .filter(|(_, at, _)| at.elapsed() < MAX_FRAME_AGE);
-            if let Some((frame, ..)) = frame.filter(|_| self.gate.needs_both()) {
-                request = request.with_frames([frame]);
-            }
-            let (began, answer) = (request.began, self.gate.decide(request));
-            // Without a final decision, the card may be shown again at once.
-            last.take_if(|_| {
-                !answer
-                    .as_ref()
-                    .is_ok_and(|it| matches!(it.decision(), "allow" | "deny"))
-            });
-            self.handle_answer(answer, began);
-        };
-        let can_reopen = path != Path::new("-") && (is_device(path) || !path.exists());
-        self.keep_open((Component::Reader, &name), can_reopen, || {
-            let input = readers::open(path)?;
-            self.set_fault(Component::Reader, &name, Ok(()));
-            Ok(readers::lines(input, &mut take)?)
-        });
-    }
-
-    fn handle_answer(&self, answer: Result<Answer, Error>, began: Instant) {
-        let answer = answer.unwrap_or_else(|error| Answer::from_error(&error, began));
+    /// `card` is the one that was shown, if any.
+    fn handle_answer(&self, answer: &Answer, card: Option<Card>) {
         if let Some(person) = answer.person().filter(|_| answer.decision() == "allow") {
             let mut admitted = lock(&self.admitted);
             admitted.retain(|_, at| at.elapsed() < DEBOUNCE);
             // An `allow` that expired before it opened the door must not block another try.
             let is_new = !answer.opens_door()
                 || admitted.insert(person.to_owned(), Instant::now()).is_none();
-            if is_new
-                && self
-                    .relay_commands
-                    .try_send(RelayCommand::Admit(answer.clone()))
-                    .is_err()
-            {
-                tracing::error!("the relay is too slow, and the door was not opened");
+            drop(admitted);
+            if is_new {
+                self.open_door(RelayCommand::Admit(answer.clone()));
+                self.pass_to_controller(answer, card);
             }
         }
+        if self.screen.has_viewers() {
+            self.screen.show(
+                answer,
+                self.gate
+                    .read_config(|it| it.zone.screen_name)
+                    .unwrap_or(ScreenName::Hidden),
+            );
+        }
         // Names stay out of the journal, because erasing a person could not remove them.
-        let answer = if self.prints_to_journal {
-            answer.without_person()
-        } else {
-            answer
-        };
-        print_line(&answer.to_string());
+        print_line(&match self.prints_to_journal {
+            true => answer.clone().without_person().to_string(),
+            false => answer.to_string(),
+        });
+    }
+
+    fn open_door(&self, command: RelayCommand) {
+        if self.relay_commands.try_send(command).is_err() {
+            tracing::error!("the relay is too slow, and the door was not opened");
+        }
     }
 }

@@ -8,9 +8,9 @@ use std::path::Path;
 
 use anyhow::Context;
 use jiff::Timestamp;
-use menshen_access::{Decision, Gate, Right};
+use menshen_access::{Decision, Gate, Reason, Right};
 use menshen_exchange::{Request, Response};
-use menshen_gate_protocol::wire::{HelloResponse, MAX_EVENTS, Report};
+use menshen_gate_protocol::wire::{CHECKS_PINS, HelloResponse, MAX_EVENTS, Report};
 use menshen_recognition::{LiveSnapshot, ModelHandle};
 use menshen_runtime::files::{read_secret, write_secret};
 use menshen_runtime::memory_budget::MemoryBudget;
@@ -82,7 +82,14 @@ impl DeviceApi {
                 self.record_events(gate, read_json(request, MAX_EVENTS << 10).await?)
                     .await
             }
-            _ => self.watch(gate, read_json(request, 1 << 10).await?, feed),
+            _ => {
+                let checks_pins = request.uri().query() == Some(CHECKS_PINS);
+                self.watch(
+                    (gate, checks_pins),
+                    read_json(request, 1 << 10).await?,
+                    feed,
+                )
+            }
         }
     }
 
@@ -105,26 +112,33 @@ impl DeviceApi {
         events: Vec<OfflineEvent>,
     ) -> Result<Response, GateError> {
         // A gate that sends vectors rejects spoofs and poor frames itself.
-        let is_anonymous_denial =
-            |it: &OfflineEvent| it.person.is_none() && it.reason.decision() != Decision::Allow;
-        let is_allowed = gate.rights.contains(&Right::Offline)
-            || gate.rights.contains(&Right::Vectors) && events.iter().all(is_anonymous_denial);
-        if !is_allowed {
-            return Err(GateError::Forbidden(
-                "this gate lacks the right \"offline\"",
-            ));
-        } else if events.len() > MAX_EVENTS {
+        let is_allowed = |it: &OfflineEvent| {
+            let is_anonymous_denial =
+                it.person.is_none() && !it.attendance && it.reason.decision() != Decision::Allow;
+            gate.rights.contains(&Right::Offline)
+                || is_anonymous_denial
+                    && (gate.rights.contains(&Right::Vectors)
+                        || Reason::DOOR_EVENTS.contains(&it.reason))
+        };
+        if events.len() > MAX_EVENTS {
             return Err(GateError::BadRequest(format!(
                 "send at most {MAX_EVENTS} events at once"
             )));
         }
+        // An alarm does not wait behind a decision that the gate may no longer report.
+        let (events, refused): (Vec<_>, Vec<_>) = events.into_iter().partition(is_allowed);
         let recorded = self.store.write(move |db| {
             events
                 .into_iter()
                 .try_for_each(|it| db.record_offline(&gate, it, Timestamp::now()))
         });
         recorded.await?;
-        Ok(json_response(&serde_json::Map::new()))
+        match refused.is_empty() {
+            true => Ok(json_response(&serde_json::Map::new())),
+            false => Err(GateError::Forbidden(
+                "this gate lacks the right \"offline\"",
+            )),
+        }
     }
 }
 

@@ -48,6 +48,10 @@ fn reason_and_advice(part: Component) -> (Reason, &'static str) {
             Reason::ReaderFailed,
             "Check the reader's cable, and its path in the gate's config.",
         ),
+        Component::Contact => (
+            Reason::ContactFailed,
+            "Check the lines or programs of door_contact and exit_button.",
+        ),
         Component::Relay => (
             Reason::RelayFailed,
             "Check the relay, and then run `menshen gates open`.",
@@ -109,6 +113,7 @@ impl GateMonitor {
         for cause in report.faults.values_mut().chain(failure) {
             cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
         }
+        report.alarms.retain(|it| Reason::DOOR_EVENTS.contains(it));
         let _ = self.reports.try_send((gate, report));
     }
 
@@ -263,7 +268,17 @@ impl Health {
                 let (reason, advice) = reason_and_advice(*part);
                 (true, reason.as_str(), cause.clone(), advice)
             });
-        faults
+        let alarms = self
+            .report
+            .alarms
+            .iter()
+            .filter(|_| !self.quiet)
+            .map(|alarm| {
+                let detail = "the alarm has not ended".to_owned();
+                (true, alarm.as_str(), detail, "Send someone to the door.")
+            });
+        alarms
+            .chain(faults)
             .chain(found)
             .map(|(_, rule, detail, advice)| Finding {
                 rule: rule.into(),

@@ -26,6 +26,7 @@ struct Watch {
     feed: Feed,
     changes: tokio::sync::watch::Receiver<()>,
     token_hash: Digest,
+    checks_pins: bool,
     /// `None` for a gate that has no replica.
     cursor: Option<Cursor>,
     /// People outside the zone who changed up to this number were already in the gallery when their
@@ -93,7 +94,7 @@ impl GalleryFilter for ZoneFaces<'_> {
 impl DeviceApi {
     pub(super) fn watch(
         &self,
-        gate: Gate,
+        (gate, checks_pins): (Gate, bool),
         cursor: Option<Cursor>,
         feed: &Feed,
     ) -> Result<Response, GateError> {
@@ -114,6 +115,7 @@ impl DeviceApi {
             gate_config: None,
             heartbeat_at: Instant::now(),
             _slot: slot,
+            checks_pins,
             cursor,
         };
         let lines = futures_util::stream::unfold(watch, async |mut watch| {
@@ -163,12 +165,15 @@ impl Watch {
 
     async fn read_update(
         &mut self,
-        gate: Gate,
+        mut gate: Gate,
         snapshot: Arc<Snapshot>,
     ) -> Result<Option<WatchUpdate>, StoreError> {
         let (Some(zone), as_of) = (snapshot.zone(&gate.zone).cloned(), snapshot.as_of()) else {
             return Ok(None);
         };
+        if zone.card_and_pin && !self.checks_pins {
+            gate.rights.remove(&Right::Offline);
+        }
         let (now, recognizer) = (Timestamp::now(), self.device_api.recognizer.get());
         // While the models load, the replica would be rebuilt without its faces.
         let is_loading = matches!(recognizer, Err(menshen_recognition::NoModels::Loading));

@@ -71,7 +71,10 @@ impl Processor {
             .decide(&queue, &attempt, &mut timings, reply.closed())
             .await;
         let (answer, follow_up) = match outcome {
-            Ok((Recorded::Event(event), follow_up)) => (Ok(Answer::from_event(&event)), follow_up),
+            Ok((Recorded::Event(event), follow_up)) => (
+                Ok(Answer::for_gate(&event, &attempt.context.gate)),
+                follow_up,
+            ),
             Ok((Recorded::KeyReused, _)) => (Err(GateError::KeyReused), None),
             Err(error) => (Err(error), None),
         };

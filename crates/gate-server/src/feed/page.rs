@@ -19,10 +19,7 @@ pub struct Page {
 pub fn encode(event: &Event, with_details: bool) -> Bytes {
     message(
         event.number,
-        match event.reason.is_alarm() {
-            true => event.reason.as_str(),
-            false => "decision",
-        },
+        event.reason.event_type(),
         &json(&PublishedEvent::from_event(event, with_details)),
     )
 }

@@ -96,6 +96,7 @@ pub fn attempt_request(
             .map_err(|error| bad_field("claim", error))?,
         card: non_empty(message.card),
         qr: non_empty(message.qr),
+        pin: non_empty(message.pin),
         region: message.region.map(
             |proto::Region {
                  x,

@@ -46,7 +46,18 @@ pub fn provider() -> Arc<CryptoProvider> {
 
 /// For blocking HTTP clients, which trust what the system does.
 pub fn system_trust() -> ureq::tls::TlsConfig {
-    let roots = rustls_native_certs::load_native_certs().certs;
+    trust_in(&rustls_native_certs::load_native_certs().certs)
+}
+
+/// The same, or else the certificates in this file.
+pub fn trust(ca: Option<&std::path::Path>) -> Result<ureq::tls::TlsConfig> {
+    ca.map_or_else(
+        || Ok(system_trust()),
+        |file| Ok(trust_in(&pem::read_certificates(file)?)),
+    )
+}
+
+fn trust_in(roots: &[CertificateDer]) -> ureq::tls::TlsConfig {
     let own = |root: &CertificateDer| ureq::tls::Certificate::from_der(root).to_owned();
     let roots = ureq::tls::RootCerts::new_with_certs(&roots.iter().map(own).collect::<Vec<_>>());
     ureq::tls::TlsConfig::builder().root_certs(roots).build()

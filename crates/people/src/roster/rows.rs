@@ -427,6 +427,9 @@ fn reject_mangled_number(text: &str) -> Result<&str, String> {
 }
 
 fn card(text: &str) -> Result<Card, String> {
+    if Card::is_printed_pair(text) {
+        return parse(text);
+    }
     match normalize_name(text).contains(|c: char| c.is_ascii_digit())
         || text.chars().all(|c| c.is_ascii_hexdigit())
     {

@@ -169,3 +169,57 @@ CREATE TRIGGER punch_added AFTER INSERT ON events WHEN NEW.attendance AND NEW.pe
     INSERT OR REPLACE INTO revised_months (person, month)
     SELECT NEW.person, month FROM months WHERE NEW.captured_at BETWEEN starts_at AND ends_at;
 END;
+
+-- Each person's latest passage in each zone, for anti-passback and the muster. A row from another
+-- edge may arrive before its person does.
+CREATE TABLE passages (
+    number         INTEGER PRIMARY KEY AUTOINCREMENT,
+    person         BLOB NOT NULL,
+    zone           TEXT NOT NULL,
+    at             INTEGER NOT NULL,
+    direction      TEXT,
+    -- Null for an exit that no gate of the zone saw.
+    gate           TEXT,
+    passback_until INTEGER,
+    -- It was recorded here, and not received.
+    is_local       INTEGER NOT NULL,
+    UNIQUE (person, zone)
+) STRICT;
+CREATE INDEX passages_by_time ON passages (at);
+CREATE INDEX passages_out ON passages (zone) WHERE direction = 'out' AND gate IS NOT NULL;
+CREATE TRIGGER person_deleted AFTER DELETE ON people BEGIN
+    DELETE FROM passages WHERE person = OLD.key;
+END;
+INSERT INTO passages (person, zone, at, direction, gate, is_local)
+SELECT person, zone, max(captured_at), direction, gate, 1 FROM events
+WHERE captured_at > (SELECT max(captured_at) FROM events) - 7 * 86400000
+  AND person IS NOT NULL AND decision = 'allow' AND NOT late AND gate NOT GLOB 'phone-*'
+GROUP BY person, zone;
+INSERT INTO passages (person, zone, at, direction, passback_until, is_local)
+SELECT person, zone, (SELECT latest FROM clock), 'in', until, 1 FROM presence WHERE true
+ON CONFLICT (person, zone) DO UPDATE SET passback_until = excluded.passback_until;
+DROP TABLE presence;
+
+-- The visitors' log, which outlasts each visitor's own record.
+CREATE TABLE visits (
+    number     INTEGER PRIMARY KEY AUTOINCREMENT,
+    person     BLOB NOT NULL UNIQUE,
+    -- As in people.
+    lookup     BLOB NOT NULL,
+    starts_at  INTEGER NOT NULL,
+    ends_at    INTEGER NOT NULL,
+    arrived_at INTEGER,
+    seen_at    INTEGER,
+    has_left   INTEGER NOT NULL DEFAULT 0,
+    -- JSON: their id and name, their host's key, and their zones.
+    sealed     BLOB NOT NULL
+) STRICT;
+CREATE INDEX visits_by_lookup ON visits (lookup);
+CREATE INDEX visits_by_end ON visits (ends_at);
+CREATE TRIGGER visitor_passed AFTER INSERT ON events WHEN NEW.decision = 'allow' AND NEW.person IS NOT NULL BEGIN
+    UPDATE visits SET
+        arrived_at = iif(NEW.direction IS 'out', arrived_at, min(coalesce(arrived_at, NEW.captured_at), NEW.captured_at)),
+        has_left = iif(seen_at > NEW.captured_at, has_left, NEW.direction IS 'out'),
+        seen_at = max(coalesce(seen_at, 0), NEW.captured_at)
+    WHERE person = NEW.person;
+END;

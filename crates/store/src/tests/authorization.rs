@@ -24,7 +24,11 @@ fn showing(attempt: Attempt, kind: CredentialKind, text: &str) -> Attempt {
             credential: Some(kind),
             ..attempt.context
         },
-        credential: Some(Credential { kind, text }),
+        credential: Some(Credential {
+            kind,
+            text,
+            pin: None,
+        }),
         ..attempt
     }
 }

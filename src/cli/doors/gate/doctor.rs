@@ -1,20 +1,22 @@
 //! `menshen gate doctor`. It opens no door, and records no event.
 
+use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use menshen_devices::camera::Camera;
+use menshen_devices::contact::{Contact, Role};
+use menshen_devices::relay::Relay;
+use menshen_devices::{line_reader, osdp};
 use menshen_gate_client::api::Settings;
-use menshen_gate_client::devices::camera::Source;
-use menshen_gate_client::devices::relay::Relay;
 use menshen_gate_client::diagnostics::{Measurement, PROBES, measure, milliseconds};
-use menshen_recognition::{Image, ImageLimits};
 use serde_json::{Value, json};
 
+use super::camera_check;
 use crate::cli::output::{cell, print_line, printable, table};
 
-const FRAMES: usize = 10;
-const CAMERA_TIMEOUT: Duration = Duration::from_secs(5);
+const CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
 const COLUMNS: [&str; 10] = [
     "node",
     "link",
@@ -28,10 +30,10 @@ const COLUMNS: [&str; 10] = [
     "clock_skew_ms",
 ];
 
-pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
+pub fn run(settings: &Settings, frame_file: &Path, as_json: bool) -> Result<()> {
     let urls = settings.urls()?;
     let link = settings.link()?;
-    let relay = Relay::from_settings(settings)?;
+    let relay = settings.relay()?;
     let paths = menshen_runtime::local_runtime()?.block_on(measure(&urls, &link));
     let mut problems = Vec::from_iter(paths.iter().filter_map(|it| {
         Some(format!(
@@ -42,20 +44,47 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
         ))
     }));
     problems.extend(
-        menshen_gate_client::devices::readers::from_settings(settings)
+        settings
+            .line_readers()
             .keys()
-            .flat_map(|it| menshen_gate_client::devices::readers::check(it).err())
+            .flat_map(|it| line_reader::check(it).err())
             .map(|why| why.to_string()),
     );
-    let mut checked = |what, outcome: Option<Result<Value>>| {
+    osdp::validate(&settings.osdp_reader, settings.osdp_controller.as_ref())?;
+    let mut warnings = Vec::from_iter(paths.iter().flat_map(warnings));
+    let mut checked = |what: &str, outcome: Option<Result<Value>>| {
         let outcome =
             outcome.map(|it| it.inspect_err(|error| problems.push(format!("{what}: {error:#}"))));
         outcome.and_then(Result::ok).unwrap_or_default()
     };
-    let capture = checked("the camera", settings.frames.as_deref().map(capture));
+    // It must not delete a watched folder's frames.
+    let camera = settings
+        .frames
+        .as_deref()
+        .map(|it| Camera::new(it, settings.rotate, false));
+    let capture = checked(
+        "the camera",
+        camera.map(|it| camera_check::run(it?, settings, frame_file, &mut warnings)),
+    );
     let relay = checked("the relay", time_relay(&relay).transpose());
-    let warnings = Vec::from_iter(paths.iter().flat_map(warnings));
-    let report = json!({ "ways": paths, "capture": capture, "relay": relay, "warnings": warnings, "problems": problems });
+    let mut inputs = serde_json::Map::new();
+    for (name, contact, role) in [
+        ("door_contact", &settings.door_contact, Role::Door),
+        ("exit_button", &settings.exit_button, Role::Button),
+    ] {
+        inputs.insert(
+            name.into(),
+            checked(name, contact.as_ref().map(|it| read_contact(it, role))),
+        );
+    }
+    inputs.extend(
+        settings
+            .osdp_reader
+            .iter()
+            .map(|it| (it.name(), checked(&it.name(), Some(check_reader(it))))),
+    );
+    inputs.retain(|_, state| !state.is_null());
+    let report = json!({ "ways": paths, "capture": capture, "relay": relay, "inputs": inputs, "warnings": warnings, "problems": problems });
     print_line(&if as_json {
         report.to_string()
     } else {
@@ -90,71 +119,43 @@ fn warnings(path: &Measurement) -> Vec<String> {
         .collect()
 }
 
-fn capture(source: &str) -> Result<Value> {
-    let source = Source::parse(source)?;
-    let began = Instant::now();
-    let (sender, frames) = mpsc::sync_channel(FRAMES);
-    std::thread::spawn(move || {
-        let read = source.read(false, |frame| {
-            sender.send(frame.map(|it| (it, began.elapsed()))).is_ok()
-        });
-        let _ = read.map_err(|error| sender.send(Err(error)));
-    });
-    let received = std::iter::from_fn(|| {
-        frames
-            .recv_timeout(CAMERA_TIMEOUT.saturating_sub(began.elapsed()))
-            .ok()
-    });
-    let received: Vec<_> = received.take(FRAMES).collect::<Result<_>>()?;
-    let ((frame, first), (_, last)) = received
-        .first()
-        .zip(received.last())
-        .context("no frame came within 5 s")?;
-    let decoding = Instant::now();
-    let image = Image::decode(
-        frame,
-        ImageLimits {
-            max_bytes: usize::MAX,
-            max_pixels: 64_000_000,
-        },
-    )?;
-    Ok(json!({
-        "first_frame_ms": milliseconds(*first),
-        "between_frames_ms": (*last - *first).checked_div(received.len() as u32 - 1).map(milliseconds),
-        "decode_ms": milliseconds(decoding.elapsed()),
-        "width": image.width(),
-        "height": image.height(),
-    }))
-}
-
 /// A relay that does not know the `test` action would open the door, so it is only connected to.
 fn time_relay(relay: &Relay) -> Result<Option<Value>> {
     relay.check()?;
     let began = Instant::now();
-    let tried = match relay {
-        _ if relay.supports_actions() => relay.call("test", "{}").map(|()| "test_ms")?,
-        Relay::Url(url, _) => {
-            let url: http::Uri = url.parse()?;
-            let port = url
-                .port_u16()
-                .unwrap_or(if url.scheme_str() == Some("https") {
-                    443
-                } else {
-                    80
-                });
-            let mut addresses = std::net::ToSocketAddrs::to_socket_addrs(&format!(
-                "{}:{port}",
-                url.host().unwrap_or_default()
-            ))?;
-            std::net::TcpStream::connect_timeout(
-                &addresses.next().context("its name does not resolve")?,
-                CAMERA_TIMEOUT,
-            )
-            .map(|_| "connect_ms")?
-        }
-        _ => return Ok(None),
+    let tried = match relay.supports_actions() {
+        true => relay.call("test", "{}").map(|()| Some("test_ms"))?,
+        false => relay.connect()?.then_some("connect_ms"),
     };
-    Ok(Some(json!({ tried: milliseconds(began.elapsed()) })))
+    Ok(tried.map(|name| json!({ name: milliseconds(began.elapsed()) })))
+}
+
+/// Its present state, in words.
+fn read_contact(contact: &Contact, role: Role) -> Result<Value> {
+    let (contact, (sender, states)) = (contact.clone(), mpsc::channel());
+    std::thread::spawn(move || {
+        let mut state = None;
+        let read = contact.watch(role, |it| state.replace(it).is_some());
+        sender.send(read.map(|()| state))
+    });
+    let state = states.recv_timeout(CONTACT_TIMEOUT).unwrap_or(Ok(None))?;
+    Ok(Value::from(match (role, state) {
+        (_, None) => "not said yet",
+        (Role::Door, Some(true)) => "open",
+        (Role::Door, Some(false)) => "closed",
+        (Role::Button, Some(true)) => "pressed",
+        (Role::Button, Some(false)) => "released",
+    }))
+}
+
+fn check_reader(reader: &osdp::Device) -> Result<Value> {
+    ensure!(!osdp::check_reader(reader)?, "its tamper switch is open");
+    Ok(if reader.key_file.is_some() {
+        "answers over the secure channel"
+    } else {
+        "answers, without the secure channel"
+    }
+    .into())
 }
 
 fn text(report: &Value) -> String {
@@ -181,6 +182,8 @@ fn text(report: &Value) -> String {
             fields.as_deref().unwrap_or("not timed")
         ));
     }
+    let inputs = report["inputs"].as_object().into_iter().flatten();
+    lines.extend(inputs.map(|(name, state)| format!("{}: {}", printable(name), cell(state))));
     lines.extend(
         report["warnings"]
             .as_array()

@@ -1,15 +1,15 @@
 //! `menshen gate`: act as a gate, for one person or unattended.
 
+mod camera_check;
 mod doctor;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
-use bytes::Bytes;
+use anyhow::{Context, Result, anyhow, ensure};
 use menshen_access::{Credential, CredentialKind, Direction, PersonId, Purpose};
+use menshen_devices::{osdp, photo_file};
 use menshen_gate_client::api::{Gate, Request, Settings};
-use menshen_gate_client::devices::relay::Relay;
-use menshen_gate_client::{Camera, Format, Intent, photo_file, unattended};
+use menshen_gate_client::{Camera, Format, Frame, Intent, unattended};
 use menshen_recognition::manifest::DEFAULT_FILES;
 use serde_json::json;
 
@@ -46,8 +46,16 @@ enum Command {
     Run(Flags),
     /// Refresh the offline copy and upload the queued events
     Sync(Flags),
-    /// Time the camera, the relay and each network path to each node
-    Doctor(Flags),
+    /// Check the camera's picture, the readers, the relay and each network path to each node
+    Doctor {
+        #[command(flatten)]
+        flags: Flags,
+        /// Where to save a frame, for its owner alone to read
+        #[arg(long, value_name = "FILE", default_value = "gate-frame.jpg")]
+        save_frame: PathBuf,
+    },
+    /// Set up the secure channel's key with each OSDP reader, or with the door controller
+    Pair(Flags),
 }
 
 #[derive(clap::Args)]
@@ -93,10 +101,16 @@ struct Flags {
     /// Mark the gate's packets with this DSCP, such as 46
     #[arg(long, value_name = "0-63", value_parser = clap::value_parser!(u8).range(0..=63))]
     dscp: Option<u8>,
-    /// For `run`: the camera, as a folder to watch, an MJPEG URL or a pipe of JPEGs (- for standard
-    /// input)
+    /// For `run`: the camera, as an RTSP or MJPEG URL, /dev/video0, a video file, a folder to watch
+    /// or a pipe of JPEGs (- for standard input)
     #[arg(long, value_name = "SOURCE")]
     frames: Option<String>,
+    /// Turn each frame clockwise, for a camera that is mounted turned: 90, 180 or 270
+    #[arg(long, value_name = "DEGREES")]
+    rotate: Option<u16>,
+    /// For `run`: serve the gate's screen on this loopback address, such as 127.0.0.1:8080
+    #[arg(long, value_name = "ADDRESS")]
+    screen: Option<std::net::SocketAddr>,
     /// For `run`: delete each file in the watched folder once it is read or skipped
     #[arg(long)]
     delete_frames: bool,
@@ -150,6 +164,8 @@ impl Flags {
         replace(&mut settings.deadline_ms, &self.deadline_ms);
         replace(&mut settings.dscp, &self.dscp);
         replace(&mut settings.frames, &self.frames);
+        replace(&mut settings.screen, &self.screen);
+        settings.rotate = self.rotate.unwrap_or(settings.rotate);
         replace(&mut settings.relay_url, &self.relay_url);
         replace_list(&mut settings.nodes, &self.nodes);
         replace_list(&mut settings.links, &self.links);
@@ -177,8 +193,8 @@ impl Camera for PhotoFiles {
         self.0.len()
     }
 
-    fn frame(&mut self, index: usize) -> Result<Bytes> {
-        Ok(photo_file::read(&self.0[index])?.into())
+    fn frame(&mut self, index: usize) -> Result<Frame> {
+        photo_file::read(&self.0[index]).map(Frame::from_file)
     }
 
     fn name(&self, index: usize) -> String {
@@ -191,7 +207,10 @@ pub fn run(args: Args) -> Result<()> {
     let outcome = match args.command {
         Some(Command::Run(flags)) => unattended::run(&flags.settings()?, flags.intent()),
         Some(Command::Sync(flags)) => sync(&flags),
-        Some(Command::Doctor(flags)) => doctor::run(&flags.settings()?, flags.json),
+        Some(Command::Doctor { flags, save_frame }) => {
+            doctor::run(&flags.settings()?, &save_frame, flags.json)
+        }
+        Some(Command::Pair(flags)) => pair(&flags.settings()?),
         None => decide_once(args),
     };
     outcome.map_err(|error| anyhow!(printable(&format!("{error:#}"))))
@@ -215,17 +234,49 @@ fn decide_once(
         .map(|text| (CredentialKind::Card, text))
         .or(qr.map(|text| (CredentialKind::Qr, text)));
     let intent = Intent {
-        credential: presented.map(|(kind, text)| Credential { kind, text }),
+        credential: presented.map(|(kind, text)| Credential {
+            kind,
+            text,
+            pin: None,
+        }),
         claim,
         is_movement: challenge,
         ..flags.intent()
     };
-    let relay = Relay::from_settings(&settings)?;
+    let relay = settings.relay()?;
     let gate = Gate::open(&settings, false)?;
     let camera = (!photos.is_empty()).then(|| Box::new(PhotoFiles(photos)) as _);
     let answer = gate.decide(Request::new(camera, intent))?;
     print_line(&answer.to_string())?;
-    relay.admit(&answer)
+    answer.admit_through(&relay)?;
+    relay.finish();
+    Ok(())
+}
+
+fn pair(settings: &Settings) -> Result<()> {
+    let (readers, controller) = (&settings.osdp_reader, settings.osdp_controller.as_ref());
+    ensure!(
+        !readers.is_empty() || controller.is_some(),
+        "the config has no [[osdp_reader]] and no [osdp_controller]"
+    );
+    osdp::validate(readers, controller)?;
+    let readers = readers.iter().map(|it| (it, osdp::pair_reader(it)));
+    for (device, paired) in readers.chain(
+        controller
+            .into_iter()
+            .map(|it| (it, osdp::pair_controller(it))),
+    ) {
+        let (name, is_new) = (
+            device.name(),
+            paired.with_context(|| format!("cannot pair {}", device.name()))?,
+        );
+        print_line(&match &device.key_file {
+            Some(file) if is_new => format!("{name} is paired. Its key is in {file:?}."),
+            Some(file) => format!("{name} has its key already, in {file:?}."),
+            None => format!("{name} has no secure channel."),
+        })?;
+    }
+    Ok(())
 }
 
 fn sync(flags: &Flags) -> Result<()> {

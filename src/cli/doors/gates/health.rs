@@ -5,10 +5,12 @@ use serde_json::Value;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::output::print_line;
 
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 14] = [
     "gate",
     "quiet",
     "door",
+    "is_open",
+    "alarms",
     "failed",
     "link",
     "http3",

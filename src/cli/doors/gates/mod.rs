@@ -91,7 +91,7 @@ struct Settings {
     #[arg(long, value_name = "ID")]
     #[serde(skip_serializing_if = "Option::is_none")]
     zone: Option<ZoneId>,
-    /// Extra rights: events, offline, vectors
+    /// Extra rights: events, offline, vectors, cards
     #[arg(long, value_name = "RIGHT,…")]
     #[serde(skip_serializing_if = "Option::is_none")]
     rights: Option<List<Right>>,

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::Method;
 use menshen_access::{Direction, GateId, Purpose, Right, ZoneId};
-use menshen_gate_client::devices::camera::Source;
-use menshen_gate_client::{NodeUrl, photo_file};
+use menshen_devices::camera::Camera;
+use menshen_devices::photo_file;
+use menshen_gate_client::NodeUrl;
 use menshen_runtime::files::write_secret;
 use menshen_spreadsheet::{Cell, Encoding, Encodings, SheetError, cell_name};
 use menshen_text::confusable_skeleton;
@@ -208,7 +209,7 @@ fn apply_cell(
                 "{text:?} is not a URL"
             );
             text.contains("://")
-                .then(|| Source::parse(text))
+                .then(|| Camera::new(text, 0, false))
                 .transpose()?;
             config.insert(name.into(), text.into());
         }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use http::Method;
 use indicatif::ProgressBar;
 use menshen_access::PersonId;
-use menshen_gate_client::photo_file;
+use menshen_devices::photo_file;
 use menshen_text::confusable_skeleton;
 use serde_json::{Value, json};
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 use menshen_access::{CampusId, PersonId};
-use menshen_gate_client::photo_file;
+use menshen_devices::photo_file;
 use menshen_people::roster::{Outcome, Report};
 use menshen_spreadsheet::{Encoding, Encodings};
 use menshen_text::normalize_name;

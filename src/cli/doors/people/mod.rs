@@ -13,7 +13,7 @@ use std::path::PathBuf;
 pub use add::enrol;
 use anyhow::ensure;
 use http::Method;
-use menshen_access::{CampusId, Card, GroupId, Moment, PersonId, RuleId, Status};
+use menshen_access::{CampusId, GroupId, Moment, PersonId, RuleId, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -163,9 +163,13 @@ struct Details {
     /// The person's groups, or "" (the default) for none
     #[arg(long, value_name = "ID,…")]
     groups: Option<List<GroupId>>,
-    /// All of the person's card numbers, or "" (the default) for none
+    /// All of the person's card numbers, or "" (the default) for none; 068,55881 is one card
     #[arg(long, value_name = "NUMBER,…")]
-    cards: Option<List<Card>>,
+    cards: Option<super::setting_flags::Cards>,
+    /// 4 to 12 digits, for zones that ask for a PIN, or `none` (the default)
+    #[arg(long, value_name = "DIGITS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pin: Option<OrNone<menshen_access::Pin>>,
     /// The first day of access, a time such as 2026-12-31T14:00, or `none` (the default)
     #[arg(long, value_name = "DATE")]
     #[serde(skip_serializing_if = "Option::is_none")]

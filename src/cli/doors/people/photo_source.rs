@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use menshen_gate_client::photo_file;
+use menshen_devices::photo_file;
 use menshen_spreadsheet::Encodings;
 use menshen_text::normalize_name;
 use walkdir::WalkDir;

@@ -21,24 +21,52 @@ declare global {
   // biome-ignore lint/suspicious/noExplicitAny: a field's type decides its value's
   type Values = Record<string, any>;
 
+  interface Choice {
+    value: string;
+    label: string;
+    note?: string;
+  }
+
+  /** What a picker searches. */
+  interface Source {
+    search: (text: string) => Promise<Choice[]>;
+    /** The label of a value that was not picked here, if it differs from the value. */
+    describe?: (value: string) => Promise<string>;
+  }
+
   interface Field {
     name: string;
     label: string;
-    /** An input's type, or `select`, `checks` (of `options`), `list` (with commas) or `lines`. */
+    /** An input's type, or one of those in `parts/input.js` and `lib/fields.js`. */
     type?: string;
     options?: [value: string, label: string][];
+    source?: Source;
+    /** A picker may also take a name that is not in its list. */
+    mayAdd?: boolean;
     hint?: string;
     required?: boolean;
     accept?: string;
+    min?: number;
+    max?: number;
+    /** What an empty number means, where the node has no null for it. */
+    empty?: number;
   }
 
-  /** A title, its cell, and whether that is a number. */
-  type Column<Row> = [title: string, cell: (row: Row) => Markup, isNumber?: boolean];
+  /** A title, its cell, what it is sorted and filtered by if not the cell's text, and whether it is a figure. */
+  type Column<Row> = [
+    title: Markup,
+    cell: (row: Row) => Markup,
+    value?: (row: Row) => string | number | null | undefined,
+    isFigure?: boolean,
+  ];
 
   interface Loading<T> {
     data?: T;
     error?: unknown;
-    reload: () => void;
+    /** When `data` was read. */
+    at?: number;
+    /** Something has changed, and `data` is being read again. */
+    isRefreshing?: boolean;
   }
 
   interface ViewProps {

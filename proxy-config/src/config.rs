@@ -11,8 +11,8 @@ use crate::site::SiteContext;
 use crate::uplink::DnsServer;
 use crate::{
     Acme, Cache, ConfigError, Delivery, Diagnostic, Files, Fleet, FleetRole, Limits, Listener,
-    Origin, OriginHost, Quota, Recognition, Route, Service, Site, Telemetry, Uplink, Upstream,
-    WarmUp, quota, read_text,
+    Oidc, Origin, OriginHost, Quota, Recognition, Route, Service, Site, Source, Telemetry, Uplink,
+    Upstream, WarmUp, quota, read_text,
 };
 
 const MISSING_SITE_HINT: &str = "at least one [[site]], with hosts and a [[site.route]]";
@@ -44,6 +44,10 @@ pub struct Config {
     pub fleet: Option<Fleet>,
     pub warm_up: Option<WarmUp>,
     pub delivery: Delivery,
+    pub oidc: Option<Oidc>,
+    /// `None` for `backups` in the data folder.
+    pub backup_dir: Option<PathBuf>,
+    pub source: Source,
     /// The base of relative paths.
     pub folder: PathBuf,
     pub limits: Limits,
@@ -82,7 +86,11 @@ impl Config {
 
     /// Relative paths start at `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, Vec<Diagnostic>> {
-        read_document(text, folder, |top| Self::read(top, folder))
+        let config = read_document(text, folder, |top| Self::read(top, folder))?;
+        Ok(Self {
+            source: Source(Some(text.into())),
+            ..config
+        })
     }
 
     /// One site for every host: the gate API on `/v1/`, and the origin or a welcome page elsewhere.
@@ -124,6 +132,9 @@ impl Config {
             fleet: None,
             warm_up: None,
             delivery: Delivery::default(),
+            oidc: None,
+            backup_dir: None,
+            source: Source::default(),
             folder: PathBuf::new(),
             limits: Limits::default(),
             quotas: Vec::new(),
@@ -144,6 +155,14 @@ impl Config {
             .key("master_key_file", "The key that encrypts the store.")
             .describe_default("`master.key` in `data_dir`, unless moved")
             .doc_link("privacy.md#the-master-key")
+            .path();
+        let backup_dir = top
+            .key(
+                "backup_dir",
+                "Holds the backups that the node makes itself.",
+            )
+            .describe_default("`backups` in `data_dir`")
+            .doc_link("privacy.md#scheduled-backups")
             .path();
         let workers = top
             .key("workers", "Threads that serve clients.")
@@ -224,7 +243,8 @@ impl Config {
                 .is_some_and(|fleet| fleet.role == FleetRole::Edge),
         };
         let sites = Site::read_all(top, &context);
-        let delivery = Delivery::read(top, context.is_edge);
+        let is_edge = context.is_edge;
+        let delivery = Delivery::read(top, is_edge);
         if !top.has("fleet") {
             top.require("site", MISSING_SITE_HINT);
         }
@@ -241,6 +261,9 @@ impl Config {
             uplinks,
             fleet,
             delivery,
+            oidc: Oidc::read(top, is_edge),
+            backup_dir,
+            source: Source::default(),
             warm_up: top
                 .key("warm_up", "Prepares the node for each peak.")
                 .doc_link("fleet.md#before-the-peak")

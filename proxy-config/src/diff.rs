@@ -27,7 +27,7 @@ impl Config {
             recognition: "[recognition]",
             telemetry: "[telemetry]",
             fleet: "[fleet]",
-        } key_dir uplinks warm_up delivery folder trusted_proxies dns_servers acme quotas listeners sites)
+        } key_dir uplinks warm_up delivery oidc backup_dir source folder trusted_proxies dns_servers acme quotas listeners sites)
     }
 
     /// One line for each reloadable change, except to listeners.
@@ -38,8 +38,10 @@ impl Config {
             acme: "[acme]",
             warm_up: "[warm_up]",
             delivery: "[[webhook]] or [mqtt]",
+            oidc: "[oidc]",
+            backup_dir: "backup_dir",
             quotas: "limits",
-        } key_dir uplinks fleet folder data_dir master_key_file workers admin limits cache recognition telemetry listeners sites);
+        } source key_dir uplinks fleet folder data_dir master_key_file workers admin limits cache recognition telemetry listeners sites);
         let mut lines = Vec::from_iter(changed("the node", &keys));
         let name = |site: &Site| format!("site {}", site.name());
         lines.extend(compare(&self.sites, &new.sites, name, site_changes));

@@ -28,6 +28,8 @@ impl Plugin for ProxyOnly {
                 warm_up: Some(_), ..
             } => "[warm_up]",
             _ if config.delivery != Default::default() => "[[webhook]] or [mqtt]",
+            _ if config.oidc.is_some() => "[oidc]",
+            _ if config.backup_dir.is_some() => "backup_dir",
             _ => return Ok(()),
         };
         bail!("this is a proxy-only build, and {lacking} needs one with the default features")

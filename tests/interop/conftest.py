@@ -156,7 +156,8 @@ def node(tmp_path):
 
 @pytest.fixture
 def chromium(tmp_path):
-    """Opens a page in a browser with these further flags. It reaches nothing but loopback."""
+    """Opens a page in a browser with these further flags. It reaches nothing but loopback. Its camera plays
+    camera.mjpeg, and its back/forward cache is on."""
     camera = tmp_path / "camera.mjpeg"
     if HAS_TEST_DATA:
         camera.write_bytes(ANN[1].read_bytes())
@@ -165,8 +166,12 @@ def chromium(tmp_path):
     with sync_playwright() as playwright:
 
         def open_page(*flags, **options):
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*usual, *flags])
-            return browser.new_page(**options)
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"),
+                args=[*usual, *flags],
+                ignore_default_args=["--disable-back-forward-cache"],
+            )
+            return browser.new_context(**options).new_page()
 
         yield open_page
 
@@ -174,3 +179,13 @@ def chromium(tmp_path):
 @pytest.fixture
 def page(chromium):
     return chromium(ignore_https_errors=True)
+
+
+@pytest.fixture
+def tab(chromium):
+    """A page for the console. It fails the test if a script throws, or if the page's policy has to stop anything."""
+    page, faults = chromium(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: re.search("Security Policy|Trusted", line.text) and faults.append(line.text))
+    yield page
+    assert faults == []

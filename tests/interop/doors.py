@@ -52,7 +52,9 @@ class Gate:
 
     def command(self, *words):
         words = [BINARY, "gate", *words, "--config", "gate.toml"]
-        return subprocess.run(words, cwd=self.node.folder, env=self.node.env, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            words, cwd=self.node.folder, env=self.node.env, capture_output=True, text=True, check=False
+        )
 
     def run(self, *words):
         words = words or [BINARY, "gate", "run", "--config", "gate.toml", "--state-dir", "state"]

@@ -206,6 +206,7 @@ words! {
         Owner = "owner",
         Operator = "operator",
         Enroller = "enroller",
+        Guard = "guard",
         Auditor = "auditor",
         Subscriber = "subscriber",
         Monitor = "monitor",

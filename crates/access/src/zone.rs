@@ -32,6 +32,8 @@ pub struct Zone {
     /// To enter, requires a card or QR code and its holder's PIN.
     pub card_and_pin: bool,
     pub screen_name: ScreenName,
+    /// Guards and operators see the enrolled face beside each decision of the last day.
+    pub show_faces: bool,
     pub liveness: Liveness,
     pub liveness_cut: LivenessCut,
     pub false_accept_target: FalseAcceptTarget,
@@ -177,6 +179,7 @@ impl Zone {
             card_and_face: false,
             card_and_pin: false,
             screen_name: ScreenName::Initials,
+            show_faces: false,
             liveness: Liveness::Balanced,
             liveness_cut: LivenessCut(0.5),
             false_accept_target: FalseAcceptTarget(0.0001),

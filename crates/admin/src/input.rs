@@ -45,7 +45,7 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for JsonBody<T> {
         }
         let mut json = serde_json::Deserializer::from_slice(text);
         let value = serde_path_to_error::deserialize(&mut json);
-        let value = value.map_err(|error| invalid_json(error.to_string()))?;
+        let value = value.map_err(invalid_field)?;
         json.end()
             .map_err(|error| invalid_json(error.to_string()))?;
         Ok(Self(value))
@@ -75,7 +75,16 @@ pub fn merge_fields<T: Serialize + DeserializeOwned>(
             }
         }
     }
-    serde_path_to_error::deserialize(all).map_err(|error| invalid_json(error.to_string()))
+    serde_path_to_error::deserialize(all).map_err(invalid_field)
+}
+
+fn invalid_field(error: serde_path_to_error::Error<serde_json::Error>) -> Problem {
+    let field = error
+        .path()
+        .iter()
+        .next()
+        .map(|it| format!("{:.64}", it.to_string()));
+    invalid_json(error.to_string()).about_field(field.as_deref())
 }
 
 fn invalid_json(why: String) -> Problem {

@@ -1,6 +1,8 @@
 //! The admin routes of every node: reload, upgrade, purge, explain, keys and reports. A node with a store
 //! checks roles on them; a proxy-only build serves them [only to its owner](owner_only).
 
+mod config;
+mod engine;
 mod explain;
 pub mod input;
 mod keys;
@@ -9,6 +11,7 @@ mod owner;
 mod purge;
 mod reload;
 mod reports;
+mod traffic;
 
 use std::sync::Arc;
 
@@ -91,8 +94,10 @@ pub struct NodeAdmin {
 type AdminState = State<Arc<NodeAdmin>>;
 pub type Route = UtoipaMethodRouter<Arc<NodeAdmin>>;
 
-pub fn report_routes() -> [Route; 7] {
+pub fn report_routes() -> [Route; 9] {
     [
+        routes!(traffic::get),
+        routes!(engine::get),
         routes!(reports::usage),
         routes!(reports::stages),
         routes!(reports::timeline),
@@ -103,8 +108,9 @@ pub fn report_routes() -> [Route; 7] {
     ]
 }
 
-pub fn operator_routes() -> [Route; 6] {
+pub fn operator_routes() -> [Route; 7] {
     [
+        routes!(config::get),
         routes!(keys::list, keys::create),
         routes!(keys::get, keys::change, keys::revoke),
         routes!(log_level::get, log_level::put),

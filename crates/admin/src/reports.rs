@@ -8,7 +8,7 @@ use menshen_diagnostics::{
 };
 use menshen_exchange::problem::{bad_request, internal, not_found};
 use menshen_exchange::{Problem, TraceId};
-use menshen_metrics::Kind;
+use menshen_metrics::{Kind, RetentionReason};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -27,6 +27,16 @@ pub struct ReportQuery {
     gate: Option<String>,
     /// Only for usage and the timeline; `model` and `origin` only for usage.
     by: Option<Grouping>,
+    /// Only for traces.
+    #[param(inline)]
+    only: Option<TraceKind>,
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TraceKind {
+    Slow,
+    Failed,
 }
 
 impl ReportQuery {
@@ -64,7 +74,7 @@ impl ReportQuery {
     }
 }
 
-async fn run_blocking<T: Send + 'static>(
+pub(crate) async fn run_blocking<T: Send + 'static>(
     read: impl FnOnce() -> Result<anyhow::Result<T>, Problem> + Send + 'static,
 ) -> Result<Json<T>, Problem> {
     let outcome = tokio::task::spawn_blocking(read).await.map_err(internal)?;
@@ -132,11 +142,17 @@ pub async fn traces(
     Params(scope): Params<ReportQuery>,
 ) -> Result<Json<Traces>, Problem> {
     let scope = scope.resolve_site(&admin);
+    let only = scope.only.map(|it| match it {
+        TraceKind::Slow => RetentionReason::Slow,
+        TraceKind::Failed => RetentionReason::Failed,
+    });
     let list = move || {
-        Ok(admin
-            .node
-            .telemetry
-            .traces(scope.period("14d")?, scope.subject_filter()?, MAX_TRACES))
+        Ok(admin.node.telemetry.traces(
+            scope.period("14d")?,
+            scope.subject_filter()?,
+            only,
+            MAX_TRACES,
+        ))
     };
     let Json(traces) = run_blocking(list).await?;
     Ok(Json(Traces { traces }))

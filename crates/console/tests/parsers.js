@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { photosByRow } from "../web/lib/album.js";
+import { parse } from "../web/lib/fields.js";
+import { instantOf, setTimeZone } from "../web/lib/format.js";
 import { joinItems, splitItems } from "../web/lib/items.js";
-import { Metrics } from "../web/lib/metrics.js";
 import { peaks } from "../web/lib/peaks.js";
 import { messageReader } from "../web/lib/sse.js";
 
@@ -17,26 +17,6 @@ test("a stream gives the same messages wherever it is cut", () => {
   }
 });
 
-test("metrics keep their labels' text, and a histogram gives a bound", () => {
-  const metrics = new Metrics(
-    [
-      "# HELP menshen_a_total 9",
-      String.raw`menshen_a_total{gate="x\"} 5,y=\\",reason="late"} 2`,
-      'menshen_a_total{gate="门",reason="late"} 3',
-      ...[
-        ["0.1", 90],
-        ["0.2", 96],
-        ["+Inf", 100],
-      ].map(([le, n]) => `menshen_t_bucket{site="s",le="${le}"} ${n}`),
-      'menshen_t_count{site="s"} 100',
-    ].join("\n"),
-  );
-  assert.equal(metrics.sum("a_total", { reason: "late" }), 5);
-  assert.equal(metrics.sum("a_total", { gate: 'x"} 5,y=\\' }), 2);
-  assert.equal(metrics.within("t", 0.95, { site: "s" }), 200);
-  assert.ok(Number.isNaN(metrics.within("t", 0.95, { site: "other" })));
-});
-
 test("two rushes are two peaks, and a steady load has none", () => {
   assert.deepEqual(peaks([0, 0, 90, 10, 80, 1, 1, 1, 0, 70, 0, 0]), [
     [2, 4],
@@ -46,24 +26,33 @@ test("two rushes are two peaks, and a steady load has none", () => {
   assert.deepEqual(peaks([0, 0]), []);
 });
 
-test("a photo goes to the row that it plainly belongs to, or to none", () => {
-  const owned = (paths, named = {}) => {
-    const files = paths.map((path) => ({ name: path.split("/").at(-1), webkitRelativePath: `all/${path}` }));
-    const rows = ["1", "7", "8", "7_b"].map((id) => ({ id, photo_files: named[id] ?? [] }));
-    return photosByRow(files, rows).map((album) => album.map((file) => file.webkitRelativePath.slice(4)).join());
-  };
-  assert.deepEqual(owned(["1.JPG", "7_a.png", "7_b.jpg", "8/x.jpg", "._1.jpg", "1.txt"]), [
-    "1.JPG",
-    "7_a.png",
-    "8/x.jpg",
-    "7_b.jpg",
-  ]);
-  assert.deepEqual(owned(["7/1.jpg", "8/1.jpg"]), ["", "7/1.jpg", "8/1.jpg", ""]);
-  assert.deepEqual(owned(["7/8.jpg"]), ["", "", "", ""]);
-  assert.deepEqual(owned(["a/x.jpg", "b/x.jpg"], { 1: ["x.jpg"], 7: ["B\\x"] }), ["", "b/x.jpg", "", ""]);
-});
-
 test("an item with a comma or a quote survives an edit of its list", () => {
   const items = ["Sales, EMEA", '27" screens', "研发、测试", "lab"];
   assert.deepEqual(splitItems(`${joinItems(items)}，guards,`), [...items, "guards"]);
+});
+
+test("a field takes what people really type, and says what is wrong with the rest", () => {
+  const read = (type, text, more) => {
+    try {
+      return parse({ type, ...more }, text);
+    } catch (error) {
+      return `! ${error.message}`;
+    }
+  };
+  for (const day of ["2027/06/30", "2027.6.30", "2027年6月30日", "２０２７-06-30 "])
+    assert.equal(read("moment", day), "2027-06-30");
+  assert.equal(read("moment", "2027-6-30 9:05"), "2027-06-30T09:05");
+  for (const day of ["2027-02-30", "30/06/2027", "2027-06-30 25:00"])
+    assert.match(read("moment", day), /^! Write it like/);
+  assert.deepEqual(read("cards", "068,55881; 7, AB-1，9"), ["068,55881", "7", "AB-1", "9"]);
+  assert.match(read("cards", "111 222"), /^! “111 222” is no card/);
+  assert.deepEqual([read("whole", "1,000,000"), read("whole", "0"), read("whole", " ", { empty: 0 })], [1e6, 0, 0]);
+  for (const text of ["1.5", "1,5", "-1", "11", "ten"]) assert.match(read("whole", text, { max: 10 }), /^! .*0 to 10/);
+  assert.equal(read("text", " ", { required: true }), "! This is needed.");
+});
+
+test("a time on the node's clock is the right moment on both sides of a clock change", () => {
+  setTimeZone("Europe/Berlin");
+  assert.equal(instantOf("2027-03-28T01:30"), "2027-03-28T00:30:00.000Z");
+  assert.equal(instantOf("2027-03-28T03:30"), "2027-03-28T01:30:00.000Z");
 });

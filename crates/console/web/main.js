@@ -1,84 +1,57 @@
-// Signs in, and then renders the page layout and the current view.
+// Signs in, and then renders the frame and the current view.
 import { render } from "preact";
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { CSRF_KEY, sessionEvents } from "./lib/api.js";
-import { useLoad } from "./lib/hooks.js";
+import { useState } from "preact/hooks";
+import { CSRF_KEY, nodeEvents, refresh } from "./lib/api.js";
+import { useEvent, useLoad } from "./lib/data.js";
 import { html } from "./lib/html.js";
 import { locale, switchLanguage, t } from "./lib/language.js";
-import { link, usePlace } from "./lib/place.js";
-import { resume, session, signIn, signOut } from "./lib/session.js";
-import { say } from "./lib/words.js";
-import { action } from "./parts/dialog.js";
-import { Empty, loaded } from "./parts/states.js";
-import { Home, views } from "./views/index.js";
+import { resume, returnFromProvider, session, signIn } from "./lib/session.js";
+import { applyTheme, switchTheme } from "./lib/theme.js";
+import { iconButton } from "./parts/icons.js";
+import { loaded } from "./parts/states.js";
+import { Brand, Frame } from "./views/frame.js";
 import { SignIn } from "./views/sign-in.js";
 
 const LINK = "#sign-in=";
 
-/** Redeems the sign-in link that opened the page, if any, and removes it from the history. */
-async function enter() {
-  /** @type {unknown} */
-  let error;
-  if (location.hash.startsWith(LINK)) {
-    const code = location.hash.slice(LINK.length);
-    history.replaceState(null, "", "/");
-    error = await signIn({ code }).catch((refusal) => refusal);
-  }
-  return { isSignedIn: await resume(), error };
+/** Redeems the link or the provider's answer that opened the page, and removes it from the history. Returns its error. */
+async function arrive() {
+  const [answer, code] = [
+    new URLSearchParams(location.search),
+    location.hash.startsWith(LINK) && location.hash.slice(LINK.length),
+  ];
+  if (!code && !answer.has("state")) return undefined;
+  history.replaceState(null, "", "/");
+  return (code ? signIn({ code }) : returnFromProvider(answer)).catch((error) => error);
 }
 
-function Workspace() {
-  const { view, query } = usePlace();
-  const all = views();
-  const shown = all.find(({ id }) => id === view);
-  const title = shown?.title ?? "Menshen";
-  const heading = useRef(/** @type {HTMLElement | null} */ (null));
-  useEffect(() => {
-    document.title = `${title} · Menshen`;
-  }, [title]);
-  useLayoutEffect(() => heading.current?.focus(), [view]);
-  const item = (/** @type {typeof all[number]} */ { id, title }) =>
-    html`<a href=${link(id)} aria-current=${id === (shown?.under ?? view) ? "page" : undefined}>${title}</a>`;
-  const [notices, setNotices] = useState(/** @type {string[]} */ ([]));
-  useEffect(() => {
-    const show = (/** @type {Event} */ event) => setNotices(/** @type {CustomEvent} */ (event).detail);
-    sessionEvents.addEventListener("notice", show);
-    return () => sessionEvents.removeEventListener("notice", show);
-  }, []);
-  const notice = html`<div class="notice" role="status">
-    ${notices.map((text) => html`<p>${text}</p>`)}${action(t("Close"), () => setNotices([]))}
-  </div>`;
-  const missing = html`<${Empty}>${t("There is no such page, or your role cannot see it.")}<//>`;
-  return html`<nav aria-label=${t("Views")}>${all.filter(({ under }) => !under).map(item)}</nav>
-    <main>
-      <h1 tabindex="-1" ref=${heading}>${title}</h1>
-      ${notices.length > 0 && notice}
-      ${shown ? html`<${shown.View} key=${view} query=${query} />` : view ? missing : html`<${Home} />`}
-    </main>`;
+let arrival = arrive();
+
+async function enter() {
+  const [error, isSignedIn] = [await arrival, await resume()];
+  if (isSignedIn) arrival = Promise.resolve();
+  return { isSignedIn, error };
 }
 
 function Console() {
   const entry = useLoad(enter, []);
-  const [language, setLanguage] = useState(locale());
-  document.documentElement.lang = language;
-  useEffect(() => {
-    sessionEvents.addEventListener("ended", () => session && entry.reload());
-    addEventListener("hashchange", () => location.hash.startsWith(LINK) && location.reload());
-  }, []);
-  const translate = () => {
-    switchLanguage();
-    setLanguage(locale());
+  const [, renderAgain] = useState({});
+  document.documentElement.lang = locale();
+  useEvent(nodeEvents, "ended", () => entry.data?.isSignedIn && !entry.isRefreshing && refresh());
+  useEvent(window, "hashchange", () => location.hash.startsWith(LINK) && location.reload());
+  /** @param {() => void} change */
+  const andShow = (change) => () => {
+    change();
+    renderAgain({});
   };
-  const [otherCode, other] = language === "zh-CN" ? ["en", "English"] : ["zh-CN", "中文"];
-  const isSignedIn = entry.data?.isSignedIn && session;
-  const door = loaded(entry, ({ error }) => html`<${SignIn} error=${error} onDone=${entry.reload} />`);
-  return html`<header class="row">
-      <span class="brand"><img src="/console/icon.svg" alt="" width="26" height="26" />Menshen <span lang="zh-CN">门神</span></span>
-      ${isSignedIn && html`<span class="quiet who">${isSignedIn.id !== isSignedIn.role && html`<bdi>${isSignedIn.id}</bdi> · `}${say("role", isSignedIn.role)}</span>`}
-      <button type="button" lang=${otherCode} onClick=${translate}>${other}</button>
-      ${isSignedIn && action(t("Sign out"), () => signOut().then(entry.reload))}
-    </header>
-    ${isSignedIn ? html`<${Workspace} language=${language} />` : html`<main class="door"><h1>${t("Sign in")}</h1>${door}</main>`}`;
+  const [otherCode, other] = locale() === "zh-CN" ? ["en", "English"] : ["zh-CN", "中文"];
+  const preferences = html`<button type="button" class="plain" lang=${otherCode} onClick=${andShow(switchLanguage)}>${other}</button>
+    ${iconButton("theme", t("Light or dark"), andShow(switchTheme))}`;
+  if (entry.data?.isSignedIn && session) return html`<${Frame} preferences=${preferences} />`;
+  return html`<main class="entrance">
+    <div class="heading"><${Brand} /><div class="row">${preferences}</div></div>
+    <section><h1>${t("Sign in")}</h1>${loaded(entry, ({ error }) => html`<${SignIn} error=${error} />`)}</section>
+  </main>`;
 }
 
 /** Clears personal data when the user leaves the page (Back may restore it) or signs out in another tab. */
@@ -91,4 +64,5 @@ addEventListener("storage", ({ key, oldValue }) => {
   location.reload();
 });
 
+applyTheme();
 render(html`<${Console} />`, document.body);

@@ -26,6 +26,7 @@ pub use history::timeline::Timeline;
 pub use history::usage::UsageLine;
 pub use history::usage_report::{Grouping, Usage, UsageRow};
 pub use period::{Period, parse_time};
+pub use route_metrics::RouteTraffic;
 pub use service::Telemetry;
 pub use tail::{Tail, TailQuery};
 pub use trace::Trace;

@@ -115,7 +115,7 @@ impl Recorder {
             self.retain_trace(reason, &record);
         }
         if record.kind != RecordKind::StreamStart {
-            self.route_metrics.observe(&record);
+            self.route_metrics.observe(&record, self.last_number);
             if let Some(log) = &self.access_log {
                 log.push(&record);
             }
@@ -155,6 +155,11 @@ impl Recorder {
             self.request_metrics.add(subject, &activity);
             self.unsaved.activity.entry(subject).merge(&activity);
         }
+    }
+
+    pub fn route_traffic(&mut self) -> Vec<crate::RouteTraffic> {
+        self.publish();
+        self.route_metrics.traffic()
     }
 
     pub fn take_unsaved(&mut self) -> Unsaved {

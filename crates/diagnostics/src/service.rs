@@ -169,6 +169,11 @@ impl Telemetry {
         out.finish()
     }
 
+    /// It also brings the metrics up to date.
+    pub fn route_traffic(&self) -> Vec<crate::RouteTraffic> {
+        lock(&self.0.recorder).route_traffic()
+    }
+
     /// Reads use their own connection, so a slow query does not delay saves.
     fn flush_and_open_reader(&self) -> Result<Connection> {
         // What is on disk is still worth reading when the disk is full.
@@ -205,9 +210,11 @@ impl Telemetry {
         &self,
         period: Period,
         filter: Option<(Kind, &str)>,
+        only: Option<RetentionReason>,
         limit: usize,
     ) -> Result<Vec<Trace>> {
         let kinds = match filter {
+            _ if only.is_some() => only.as_slice(),
             Some((Kind::Gate, _)) => &RetentionReason::ALL[..],
             _ => &[RetentionReason::Failed, RetentionReason::Slow],
         };

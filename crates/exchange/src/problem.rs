@@ -39,6 +39,13 @@ impl Problem {
         self
     }
 
+    /// Names the field of the request that is wrong.
+    pub fn about_field(self, field: Option<&str>) -> Self {
+        field
+            .into_iter()
+            .fold(self, |problem, it| problem.with("field", it))
+    }
+
     pub fn into_response<B: From<Bytes>>(self) -> http::Response<B> {
         let document = Bytes::from(Value::Object(self.members).to_string());
         let mut response = http::Response::new(document.into());

@@ -138,6 +138,7 @@ fn collect_files(db: &Db, person: Person) -> Result<Files, StoreError> {
 
 fn events(db: &Db, person: PersonKey) -> Result<Vec<Value>, StoreError> {
     let query = EventQuery {
+        newest_first: false,
         time: Timestamp::UNIX_EPOCH..Timestamp::MAX,
         person: Some(person),
         gate: None,
@@ -163,7 +164,7 @@ fn audit_entries(db: &Db, person: PersonKey) -> Result<Vec<Value>, StoreError> {
     let (mut all, mut next) = (Vec::new(), Some(0));
     while let Some(after) = next {
         let page;
-        (page, next) = db.audit_entries(after, Timestamp::MIN, Some(person))?;
+        (page, next) = db.audit_entries(after, Timestamp::MIN, Some(person), false)?;
         all.extend(page.into_iter().map(|entry| json!(audit::to_view(entry))));
     }
     Ok(all)

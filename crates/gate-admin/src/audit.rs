@@ -22,6 +22,8 @@ use crate::AdminState;
 pub struct AuditQuery {
     person: Option<PersonId>,
     since: Option<String>,
+    #[serde(default)]
+    newest_first: bool,
     /// The `next` value of the previous page.
     #[param(value_type = Option<String>)]
     after: Option<i64>,
@@ -59,7 +61,7 @@ pub fn to_view(entry: AuditEntry) -> AuditEntryView {
     }
 }
 
-/// List changes and exports, oldest first
+/// List changes and exports, by default oldest first
 #[utoipa::path(get, path = "/v1/audit", params(AuditQuery), responses((status = 200, body = AuditPage)))]
 pub async fn list(
     State(admin): AdminState,
@@ -74,8 +76,11 @@ pub async fn list(
             db.person_key(&id.as_stored(db)?)?
                 .ok_or(PeopleError::NotFound(id))
         });
-        let after = search.after.unwrap_or(0);
-        let (entries, next) = db.audit_entries(after, since, person.transpose()?)?;
+        let after = search
+            .after
+            .unwrap_or(if search.newest_first { i64::MAX } else { 0 });
+        let (entries, next) =
+            db.audit_entries(after, since, person.transpose()?, search.newest_first)?;
         Ok(Json(AuditPage {
             entries: entries.into_iter().map(to_view).collect(),
             next: next.map(|number| number.to_string()),

@@ -33,7 +33,7 @@ fn file(name: &str, request: &Request) -> Result<Response, Problem> {
     // Requiring Trusted Types with no policy stops any string from becoming markup.
     let policy = format!(
         "default-src 'none'; script-src 'self' 'sha256-{IMPORT_MAP_HASH}'; style-src 'self'; \
-         img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+         img-src 'self' data: blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; \
          frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
     );
     let tag = format!("\"{VERSION}\"");

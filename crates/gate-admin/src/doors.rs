@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::{DoorCommands, Gate, GateId};
+use menshen_access::{DoorCommands, Gate, GateId, ZoneId};
 use menshen_admin::input::JsonBody;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
@@ -14,6 +14,7 @@ use utoipa::ToSchema;
 
 use crate::gates::{GateView, find_gate};
 use crate::path_id::Id;
+use crate::zones::find_zone;
 use crate::{AdminState, CallerGrant, write_audit};
 
 const MAX_HOLD_MINUTES: u16 = 24 * 60;
@@ -56,26 +57,22 @@ pub async fn order(
     let monitor = admin.monitor.clone();
     let ordered = admin.store.write(move |db| {
         let (gate, now) = (find_gate(db, &by, &id)?, Timestamp::now());
-        let refuse = |code, why: &str| {
+        let refuse = |code, why: String| {
             Err(Problem::new(
                 StatusCode::CONFLICT,
                 code,
-                format!("gate {id} {why}"),
+                why,
             ))
         };
-        let released = DoorCommands {
-            spoofs_cleared_at: gate.door.spoofs_cleared_at,
-            ordered_at: Some(now),
-            ..DoorCommands::default()
-        };
+        let released = released(&gate, now);
         let door = match action {
             DoorAction::Open | DoorAction::Hold if gate.door.lockdown => {
-                return refuse("lockdown", "is in lockdown; release it first");
+                return refuse("lockdown", format!("gate {id} is in lockdown; release it first"));
             }
             DoorAction::Open if monitor.health(gate.key).is_none_or(|it| it.quiet) => {
                 return refuse(
                     "gate_quiet",
-                    "is not reporting, so it would not hear; is `menshen gate run` running on it?",
+                    format!("gate {id} is not reporting, so it would not hear; is `menshen gate run` running on it?"),
                 );
             }
             DoorAction::Open => DoorCommands {
@@ -111,6 +108,59 @@ pub async fn order(
         Ok(Json(gate.into()))
     });
     ordered.await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ZoneLockdown {
+    /// False ends it.
+    lockdown: bool,
+}
+
+/// Lock down every gate of a zone at once, or end that
+#[utoipa::path(post, path = "/v1/zones/{id}/lockdown", request_body = ZoneLockdown, responses((status = 204)))]
+pub async fn lock_down_zone(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Id(id): Id<ZoneId>,
+    JsonBody(ZoneLockdown { lockdown }): JsonBody<ZoneLockdown>,
+) -> Result<StatusCode, Problem> {
+    let ordered = admin.store.write(move |db| {
+        let (zone, mut gates) = (find_zone(db, &by, &id)?.id, db.gates()?);
+        gates.retain(|it| it.zone == zone && it.phone.is_none());
+        if gates.is_empty() {
+            return Err(bad_request(format!("zone {zone} has no gates")));
+        }
+        let action = if lockdown {
+            DoorAction::Lockdown
+        } else {
+            DoorAction::Release
+        };
+        for mut gate in gates.into_iter().filter(|it| lockdown || it.door.lockdown) {
+            gate.door = DoorCommands {
+                lockdown,
+                ..released(&gate, Timestamp::now())
+            };
+            db.put_gate(&gate)?;
+            write_audit(
+                db,
+                &by,
+                "gate.door",
+                None,
+                json!({ "id": gate.id, "action": action }),
+            )?;
+        }
+        Ok(StatusCode::NO_CONTENT)
+    });
+    ordered.await
+}
+
+fn released(gate: &Gate, now: Timestamp) -> DoorCommands {
+    DoorCommands {
+        spoofs_cleared_at: gate.door.spoofs_cleared_at,
+        ordered_at: Some(now),
+        ..DoorCommands::default()
+    }
 }
 
 #[derive(Serialize, ToSchema)]

@@ -78,6 +78,8 @@ pub struct EventsQuery {
     since: Option<String>,
     /// Default: now.
     until: Option<String>,
+    #[serde(default)]
+    newest_first: bool,
     limit: Option<usize>,
     /// The `next` value of the previous page.
     after: Option<String>,
@@ -108,6 +110,7 @@ impl EventsQuery {
                 None => by.zones.iter().cloned().collect(),
             },
             decision: self.decision,
+            newest_first: self.newest_first,
             limit,
         })
     }
@@ -145,11 +148,20 @@ pub struct EventsPage {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = FoundEvent)]
-struct FoundEvent {
+pub struct FoundEvent {
     /// The same id as in the event stream.
     id: String,
     #[serde(flatten)]
     event: PublishedEvent,
+}
+
+impl From<&Event> for FoundEvent {
+    fn from(event: &Event) -> Self {
+        Self {
+            id: event.number.0.to_string(),
+            event: PublishedEvent::from_event(event, true),
+        }
+    }
 }
 
 /// Search events, ordered by capture time
@@ -172,12 +184,8 @@ pub async fn search(
     let found = admin.store.read_bulk(move |db| {
         let query = search.resolve(db, &by, page_size(search.limit)?)?;
         let (events, next) = db.find_events(&query, after)?;
-        let events = events.iter().map(|event| FoundEvent {
-            id: event.number.0.to_string(),
-            event: PublishedEvent::from_event(event, true),
-        });
         Ok(Json(EventsPage {
-            events: events.collect(),
+            events: events.iter().map(FoundEvent::from).collect(),
             next: next.map(|(time, number)| format!("{time}_{number}")),
         }))
     });

@@ -6,12 +6,13 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use menshen_access::{GroupId, ShiftRecord};
+use menshen_admin::input::Params;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::in_use;
 use menshen_store::{Db, name_problem};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::path_id::Id;
 use crate::{AdminState, CallerGrant, created_or_ok, write_audit};
@@ -24,16 +25,45 @@ pub struct Groups {
 #[derive(Serialize, ToSchema)]
 struct Group {
     id: GroupId,
-    people: usize,
+    /// Null with `names_only`.
+    people: Option<usize>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct GroupsQuery {
+    /// Do not count their people, which reads everyone. A token that is limited to zones then gets
+    /// the groups that those zones admit.
+    #[serde(default)]
+    names_only: bool,
 }
 
 /// List the groups
-#[utoipa::path(get, path = "/v1/groups", responses((status = 200, body = Groups)))]
+#[utoipa::path(get, path = "/v1/groups", params(GroupsQuery), responses((status = 200, body = Groups)))]
 pub async fn list(
     State(admin): AdminState,
     Extension(by): CallerGrant,
+    Params(GroupsQuery { names_only }): Params<GroupsQuery>,
 ) -> Result<Json<Groups>, Problem> {
     let known = admin.store.read_bulk(Db::group_names).await?;
+    if names_only {
+        let mut zones = admin.store.read_bulk(Db::zones).await?;
+        zones.retain(|it| by.zones.contains(&it.id));
+        let is_seen = |id: &&GroupId| {
+            by.zones.is_empty()
+                || zones
+                    .iter()
+                    .any(|it| it.groups.is_empty() || it.groups.contains(id))
+        };
+        let groups = known.iter().filter(is_seen).map(|id| Group {
+            id: id.clone(),
+            people: None,
+        });
+        return Ok(Json(Groups {
+            groups: groups.collect(),
+        }));
+    }
     let mut counts = BTreeMap::from_iter(
         known
             .iter()
@@ -48,7 +78,10 @@ pub async fn list(
             *counts.entry(group).or_default() += 1;
         }
     }
-    let groups = counts.into_iter().map(|(id, people)| Group { id, people });
+    let groups = counts.into_iter().map(|(id, people)| Group {
+        id,
+        people: Some(people),
+    });
     Ok(Json(Groups {
         groups: groups.collect(),
     }))

@@ -71,6 +71,7 @@ impl Hooks for Admin {
             };
             let recognition = Recognition::collect(self).await?;
             let mut of_store = self.store_findings().await?;
+            of_store.extend(self.backups.finding().await?);
             of_store.extend(self.deliveries.findings().await?);
 
             checkup

@@ -2,6 +2,7 @@
 //! `routes.rs` lists every route with the roles that may call it.
 
 mod access;
+mod alarms;
 mod archive;
 mod attempts;
 mod attendance;
@@ -10,20 +11,25 @@ mod auth;
 mod backup;
 mod campuses;
 mod certificates;
+mod changes;
 mod console;
 mod csrf;
 mod deliveries;
+mod disk_space;
 mod doors;
 mod embedder;
 mod erasure;
 mod events;
+mod faces;
 mod files;
 mod gates;
 mod groups;
 mod history;
 mod hooks;
+mod imports;
 mod muster;
 mod nodes;
+mod oidc;
 mod openapi;
 mod path_id;
 mod people;
@@ -62,6 +68,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 pub use self::auth::authorise_metrics;
+pub use self::backup::Backups;
 
 /// Bounds the photos held in memory. Further uploads wait with their bodies unread.
 const MAX_CONCURRENT_UPLOADS: usize = 8;
@@ -75,6 +82,7 @@ pub struct AdminServices {
     pub snapshot: menshen_recognition::LiveSnapshot,
     pub feed: Feed,
     pub deliveries: menshen_delivery::Deliveries,
+    pub backups: Backups,
     pub node: NodeHandles,
     pub auth: Authenticator,
     pub fleet: Fleet,
@@ -88,7 +96,8 @@ struct Admin {
     upload_permits: Semaphore,
     /// Only one roster, spreadsheet or other large file is in memory at a time.
     file_permit: Semaphore,
-    backup_permit: Arc<Semaphore>,
+    oidc_permits: Arc<Semaphore>,
+    imports: imports::Imports,
     audited_reads: reads::AuditedReads,
 }
 
@@ -109,7 +118,8 @@ pub fn routes(services: AdminServices) -> Router {
         upload_permits: Semaphore::new(MAX_CONCURRENT_UPLOADS),
         file_permit: Semaphore::new(1),
         audited_reads: Default::default(),
-        backup_permit: Arc::new(Semaphore::new(1)),
+        oidc_permits: Arc::new(Semaphore::new(oidc::MAX_CALLS)),
+        imports: Default::default(),
     });
     let node = Arc::new(NodeAdmin {
         node: admin.node.clone(),

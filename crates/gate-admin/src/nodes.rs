@@ -4,14 +4,14 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::{CampusId, NodeId, RecordKind, RecordState};
-use menshen_admin::input::{JsonBody, Params, page_size};
+use menshen_access::{CampusId, NodeId};
+use menshen_admin::input::{JsonBody, Params};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal, not_found};
 use menshen_fleet::Centre;
-use menshen_fleet::centre::{LastHeartbeat, NodeState};
+use menshen_fleet::centre::NodeState;
 use menshen_store::fleet::EdgeNode;
-use menshen_store::{Db, StoreError, local_time, name_problem, random};
+use menshen_store::{Db, local_time, name_problem, random};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
@@ -200,7 +200,7 @@ pub async fn revoke(
     Id(id): Id<NodeId>,
     Params(RevokeQuery { erase_faces }): Params<RevokeQuery>,
 ) -> Result<StatusCode, Problem> {
-    admin.centre()?;
+    let centre = admin.centre()?.clone();
     let revoked = admin.store.write(move |db| {
         let member = db
             .edge_nodes()?
@@ -212,86 +212,10 @@ pub async fn revoke(
             let detail = format!("{id} has the only copy of its faces, and would erase them; to go on, add --erase-faces, or ?erase_faces=true");
             return Err(Problem::new(StatusCode::CONFLICT, "campus_pinned", detail));
         }
+        crate::changes::note_revocation(db, &centre, &member)?;
         db.revoke_edge_node(member)?;
         write_audit(db, &by, "node.revoke", None, json!({ "id": id }))?;
         Ok(StatusCode::NO_CONTENT)
     });
     revoked.await
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct ChangesQuery {
-    limit: Option<usize>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Change {
-    #[schema(format = DateTime)]
-    at: String,
-    campus: CampusId,
-    kind: RecordKind,
-    /// Null for a person or gate that no longer exists.
-    id: Option<String>,
-    state: RecordState,
-    applied: Vec<NodeId>,
-    /// The edges that have not confirmed the change yet.
-    pending: Vec<NodeId>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Changes {
-    changes: Vec<Change>,
-}
-
-/// List recent changes that may revoke rights, and which edges have applied each
-#[utoipa::path(get, path = "/v1/changes", params(ChangesQuery), responses((status = 200, body = Changes)))]
-pub async fn changes(
-    State(admin): AdminState,
-    Params(ChangesQuery { limit }): Params<ChangesQuery>,
-) -> Result<Json<Changes>, Problem> {
-    let (centre, most) = (admin.centre()?, page_size(limit)? as u32);
-    // Route pending changes first, so that the list includes them.
-    admin.store.write(Db::route_changes).await?;
-    let read = admin.store.read_bulk(move |db| {
-        Ok::<_, StoreError>((db.edge_nodes()?, db.latest_restrictions(most)?))
-    });
-    let (mut members, latest) = read.await?;
-    members.retain(|it| it.public_key.is_some() && !it.revoked);
-    members.sort_by_key(|it| it.id.clone());
-    let synced_versions = Vec::from_iter(members.iter().map(|it| {
-        centre
-            .last_heartbeat(it)
-            .and_then(|seen: LastHeartbeat| Some(seen.synced?.1))
-    }));
-    let changes = latest.into_iter().map(|(campus, replica, id)| {
-        let own = members
-            .iter()
-            .zip(&synced_versions)
-            .filter(|(it, _)| it.campus == campus);
-        let those = |has: bool| {
-            own.clone()
-                .filter(|(_, version)| (**version >= Some(replica.version)) == has)
-                .map(|(it, _)| it.id.clone())
-                .collect()
-        };
-        let (applied, pending) = (those(true), those(false));
-        let at = local_time(
-            Timestamp::from_microsecond(replica.version).unwrap_or_default(),
-            0,
-        );
-        Change {
-            at,
-            campus,
-            kind: replica.kind,
-            id,
-            state: replica.state,
-            applied,
-            pending,
-        }
-    });
-    Ok(Json(Changes {
-        changes: changes.collect(),
-    }))
 }

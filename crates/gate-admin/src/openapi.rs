@@ -24,6 +24,8 @@ struct Problem {
     code: String,
     /// A human-readable message.
     detail: String,
+    /// The field of the request that is wrong, where one is known.
+    field: Option<String>,
 }
 
 #[derive(utoipa::OpenApi)]

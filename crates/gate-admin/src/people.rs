@@ -7,7 +7,8 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::Timestamp;
 use menshen_access::{
-    CampusId, Card, Grant, GroupId, Moment, Person, PersonId, Profile, RuleId, Status, ZoneId,
+    CampusId, Card, Grant, GroupId, Moment, Person, PersonId, Profile, Reason, Role, RuleId,
+    Status, ZoneId,
 };
 use menshen_admin::input::{JsonBody, Params, page_size};
 use menshen_exchange::Problem;
@@ -40,6 +41,8 @@ pub struct PersonView {
     lost_cards: BTreeSet<Card>,
     has_pin: bool,
     status: Status,
+    /// Why no gate admits them now: their status or their dates. Null if neither bars them.
+    barred: Option<Reason>,
     valid_from: Option<Moment>,
     valid_until: Option<Moment>,
     shift: Option<RuleId>,
@@ -73,6 +76,10 @@ pub fn to_view(db: &Db, person: Person) -> Result<PersonView, StoreError> {
         profile,
         photos,
     } = person;
+    let barred =
+        profile.barred_reason(&Timestamp::now().to_zoned_datetime(
+            db.campus_time_zone(&menshen_access::home_campus(&profile.campuses))?,
+        ));
     let visit = profile.visit.map(|visit| {
         let host = db.identity(Some(visit.host))?.map(|host| host.id);
         let zones = visit.zones;
@@ -94,11 +101,22 @@ pub fn to_view(db: &Db, person: Person) -> Result<PersonView, StoreError> {
         version,
         notices: Vec::new(),
         status: profile.status,
+        barred,
         valid_from: profile.valid_from,
         valid_until: profile.valid_until,
         shift: profile.shift,
         visit: visit.transpose()?,
     })
+}
+
+impl PersonView {
+    /// A card's number is enough to copy it, so a guard gets none of the staff's.
+    fn shown_to(mut self, by: &Grant) -> Self {
+        if by.role == Role::Guard && self.visit.is_none() {
+            (self.cards, self.lost_cards) = Default::default();
+        }
+        self
+    }
 }
 
 impl Admin {
@@ -133,6 +151,9 @@ pub struct PeopleQuery {
     status: Option<Status>,
     /// True lists only visitors; false excludes them.
     visitors: Option<bool>,
+    /// Only those who have no photo that the node's models can match.
+    #[serde(default)]
+    without_face: bool,
     limit: Option<usize>,
     /// The `next` value of the previous page.
     #[param(value_type = Option<String>)]
@@ -166,8 +187,16 @@ pub async fn list(
     }
     admin.audit_read(&by, "people.list").await?;
     let text = query.search.map(|text| loose_key(&text));
+    let (sees_cards, recognizer) = (
+        by.role != Role::Guard,
+        admin.recognizer.as_ref().and_then(|it| it.get().ok()),
+    );
     let is_wanted = move |person: &Profile| {
-        let cards = person.cards.iter().map(Card::to_string);
+        let cards = person
+            .cards
+            .iter()
+            .filter(|_| sees_cards)
+            .map(Card::to_string);
         let mut texts = [person.id.as_str().to_owned(), person.name.clone()]
             .into_iter()
             .chain(cards);
@@ -183,12 +212,16 @@ pub async fn list(
     };
     let page = admin.store.read_bulk(move |db| {
         let (token_scope, after) = (TokenScope::load(db, &by)?, query.after.unwrap_or_default());
-        let (people, next) =
-            db.people(after, limit, |it| token_scope.can_see(it) && is_wanted(it))?;
+        let is_listed = |it: &Profile| token_scope.can_see(it) && is_wanted(it);
+        let models = Vec::from_iter(recognizer.iter().flat_map(|it| it.deciding_models()));
+        let (people, next) = match query.without_face {
+            true => db.people_without_face(&models, after, limit, is_listed)?,
+            false => db.people(after, limit, is_listed)?,
+        };
         Ok(Json(PeoplePage {
             people: people
                 .into_iter()
-                .map(|it| to_view(db, it))
+                .map(|it| to_view(db, it).map(|view| view.shown_to(&by)))
                 .collect::<Result<_, _>>()?,
             next: next.map(|cursor| cursor.0.to_string()),
         }))
@@ -204,10 +237,9 @@ pub async fn get(
     Id(id): Id<PersonId>,
 ) -> Result<WithEtag<PersonView>, Problem> {
     let read = move |db: &Db| {
-        Ok::<_, Problem>(to_view(
-            db,
-            TokenScope::load(db, &by)?.get_for_read(db, &id)?,
-        )?)
+        Ok::<_, Problem>(
+            to_view(db, TokenScope::load(db, &by)?.get_for_read(db, &id)?)?.shown_to(&by),
+        )
     };
     let view = admin.store.read_bulk(read).await?;
     Ok(WithEtag(view.version.clone(), view))

@@ -18,7 +18,7 @@ use crate::people::{PersonView, check_version, to_view};
 use crate::versions::IfMatch;
 use crate::{Admin, AdminState, CallerGrant, write_audit};
 
-const PHOTO_LIMIT_LABEL: &str = "a photo (recognition.enrolment_image_size)";
+pub const PHOTO_LIMIT_LABEL: &str = "a photo (recognition.enrolment_image_size)";
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

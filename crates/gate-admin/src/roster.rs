@@ -3,25 +3,26 @@
 use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::{Extension, Json};
+use bytes::Bytes;
 use http::StatusCode;
-use menshen_access::CampusId;
+use menshen_access::{CampusId, Grant};
 use menshen_admin::input;
 use menshen_admin::input::Params;
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, internal};
 use menshen_people::roster;
-use menshen_people::roster::{ImportOptions, ReadOptions, Report, Roster};
+use menshen_people::roster::{Heading, ImportOptions, ReadOptions, Report, Roster, RosterError};
 use menshen_spreadsheet::{Encoding, Encodings};
 use menshen_store::{Db, name_problem};
 use menshen_text::dates::DateOrder;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::files::Format;
-use crate::{AdminState, CallerGrant};
+use crate::{Admin, AdminState, CallerGrant};
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Clone, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ImportQuery {
@@ -47,6 +48,12 @@ pub struct ImportQuery {
     most_missing: Option<usize>,
 }
 
+impl ImportQuery {
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run == Some(true)
+    }
+}
+
 /// Add and change people from a CSV, TSV or xlsx file
 #[utoipa::path(post, path = "/v1/roster", params(ImportQuery),
     request_body(content_type = "application/octet-stream"), responses((status = 200, body = Report)))]
@@ -58,57 +65,94 @@ pub async fn import(
     request: Request,
 ) -> Result<Json<Report>, Problem> {
     let _permit = admin.file_permit.acquire().await;
-    let file =
-        input::read_limited_body(request, menshen_spreadsheet::MAX_BYTES, "a roster").await?;
-    let named = options.campus.unwrap_or_default();
-    let campus = move |db: &Db| {
-        Ok::<_, Problem>(
-            db.campus_settings(&db.campus_names()?.require(&named).map_err(name_problem)?)?,
-        )
-    };
-    let campus = admin.store.read_bulk(campus).await?;
-    let read_options = ReadOptions {
-        sheet: options.sheet,
-        date_order: options.date_order,
-        encodings: Encodings {
-            explicit: options.encoding,
-            fallback: campus.encoding.and_then(|label| label.parse().ok()),
-        },
-        mapping: options
-            .columns
-            .unwrap_or_default()
-            .parse()
-            .map_err(bad_request)?,
-    };
-    let roster = tokio::task::spawn_blocking(move || Roster::read(&file, &read_options));
-    let roster = roster.await.map_err(internal)?.map_err(|error| {
-        Problem::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "bad_roster",
-            error.to_string(),
-        )
-    })?;
-    tracing::debug!(rows = roster.rows.len(), "read the roster; applying it");
-    let import_options = ImportOptions {
-        dry_run: options.dry_run == Some(true),
-        allow_widening: options.allow_widening == Some(true),
-        overwrite: options.overwrite == Some(true),
-        end_missing: options.end_missing == Some(true),
-        most_missing: options.most_missing,
-        campus: campus.id,
-    };
-    // Audited even in a dry run, because the report contains personal data.
-    admin
-        .write_audit(
-            by.clone(),
-            "people.import",
-            None,
-            json!({ "rows": roster.rows.len(), "terms": import_options }),
-        )
-        .await?;
-    Ok(Json(
-        roster::import(&admin.store, roster, by, import_options).await?,
-    ))
+    let file = read_body(request).await?;
+    let (roster, options) = admin.read_roster(file, options, Roster::read).await?;
+    Ok(Json(admin.import_roster(by, roster, options).await?))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Headings {
+    headings: Vec<Heading>,
+}
+
+/// Show a roster's headings, and the field that each is taken for
+#[utoipa::path(post, path = "/v1/roster/headings", params(ImportQuery),
+    request_body(content_type = "application/octet-stream"), responses((status = 200, body = Headings)))]
+pub async fn headings(
+    State(admin): AdminState,
+    Params(options): Params<ImportQuery>,
+    request: Request,
+) -> Result<Json<Headings>, Problem> {
+    let _permit = admin.file_permit.acquire().await;
+    let file = read_body(request).await?;
+    let (headings, _) = admin.read_roster(file, options, roster::headings).await?;
+    Ok(Json(Headings { headings }))
+}
+
+pub async fn read_body(request: Request) -> Result<Bytes, Problem> {
+    input::read_limited_body(request, menshen_spreadsheet::MAX_BYTES, "a roster").await
+}
+
+impl Admin {
+    pub(super) async fn read_roster<T: Send + 'static>(
+        &self,
+        file: Bytes,
+        options: ImportQuery,
+        read: fn(&[u8], &ReadOptions) -> Result<T, RosterError>,
+    ) -> Result<(T, ImportOptions), Problem> {
+        let named = options.campus.unwrap_or_default();
+        let campus = move |db: &Db| {
+            Ok::<_, Problem>(
+                db.campus_settings(&db.campus_names()?.require(&named).map_err(name_problem)?)?,
+            )
+        };
+        let campus = self.store.read_bulk(campus).await?;
+        let read_options = ReadOptions {
+            sheet: options.sheet,
+            date_order: options.date_order,
+            encodings: Encodings {
+                explicit: options.encoding,
+                fallback: campus.encoding.and_then(|label| label.parse().ok()),
+            },
+            mapping: options
+                .columns
+                .unwrap_or_default()
+                .parse()
+                .map_err(bad_request)?,
+        };
+        let roster = tokio::task::spawn_blocking(move || read(&file, &read_options));
+        let roster = roster.await.map_err(internal)?.map_err(|error| {
+            Problem::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "bad_roster",
+                error.to_string(),
+            )
+        })?;
+        let import_options = ImportOptions {
+            dry_run: options.dry_run == Some(true),
+            allow_widening: options.allow_widening == Some(true),
+            overwrite: options.overwrite == Some(true),
+            end_missing: options.end_missing == Some(true),
+            most_missing: options.most_missing,
+            campus: campus.id,
+            progress: Default::default(),
+        };
+        Ok((roster, import_options))
+    }
+
+    pub(super) async fn import_roster(
+        &self,
+        by: Grant,
+        roster: Roster,
+        options: ImportOptions,
+    ) -> Result<Report, Problem> {
+        tracing::debug!(rows = roster.rows.len(), "read the roster; applying it");
+        // Audited even in a dry run, because the report contains personal data.
+        let detail = json!({ "rows": roster.rows.len(), "terms": options });
+        self.write_audit(by.clone(), "people.import", None, detail)
+            .await?;
+        Ok(roster::import(&self.store, roster, by, options).await?)
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

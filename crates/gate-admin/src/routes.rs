@@ -4,27 +4,41 @@
 use std::sync::Arc;
 
 use axum::middleware::from_fn_with_state;
-use menshen_access::Role::{Auditor, Enroller, Operator, Subscriber};
+use menshen_access::Role::{Auditor, Enroller, Guard, Operator, Subscriber};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use super::*;
 use crate::auth::{RoutePolicy, authorise};
 
-const ANY_STAFF: RoutePolicy = RoutePolicy::allow(&[Operator, Enroller, Auditor, Subscriber]);
+const ANY_STAFF: RoutePolicy =
+    RoutePolicy::allow(&[Operator, Enroller, Guard, Auditor, Subscriber]);
 const VIEW: RoutePolicy = RoutePolicy::allow(&[Operator, Enroller, Auditor]);
+const VIEW_WITH_GUARDS: RoutePolicy = RoutePolicy::allow(&[Operator, Enroller, Guard, Auditor]);
+const RECEIVE_VISITORS: RoutePolicy = RoutePolicy::allow(&[Operator, Enroller, Guard]);
+const WATCH: RoutePolicy = RoutePolicy::allow(&[Operator, Guard, Auditor]);
+const GUARD: RoutePolicy = RoutePolicy::allow(&[Operator, Guard]);
 const ENROL: RoutePolicy = RoutePolicy::allow(&[Operator, Enroller]);
 const REVIEW: RoutePolicy = RoutePolicy::allow(&[Operator, Auditor]);
 const OPERATE: RoutePolicy = RoutePolicy::allow(&[Operator]);
-const FOLLOW: RoutePolicy = RoutePolicy::allow(&[Operator, Auditor, Subscriber]);
+const FOLLOW: RoutePolicy = RoutePolicy::allow(&[Operator, Guard, Auditor, Subscriber]);
 const AUDIT: RoutePolicy = RoutePolicy::allow(&[Auditor]);
 const OWNER_ONLY: RoutePolicy = RoutePolicy::allow(&[]);
 
 /// The routes that need no token.
 pub fn public() -> OpenApiRouter<Arc<Admin>> {
-    let (schemas, mut paths, methods) = routes!(session::open);
-    openapi::complete_operations(&mut paths, ANY_STAFF);
-    OpenApiRouter::new().routes((schemas, paths, methods))
+    let routes = [
+        routes!(session::open),
+        routes!(oidc::methods),
+        routes!(oidc::start),
+    ];
+    routes.into_iter().fold(
+        OpenApiRouter::new(),
+        |router, (schemas, mut paths, methods)| {
+            openapi::complete_operations(&mut paths, ANY_STAFF);
+            router.routes((schemas, paths, methods))
+        },
+    )
 }
 
 pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
@@ -42,15 +56,49 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
             ],
         ))
         .merge(group(
-            VIEW,
+            VIEW_WITH_GUARDS,
             [
                 routes!(people::list),
                 routes!(people::get),
-                routes!(groups::list),
                 routes!(access::check),
                 routes!(campuses::list),
                 routes!(zones::list),
                 routes!(zones::get),
+            ],
+        ))
+        .merge(group(
+            RECEIVE_VISITORS,
+            [
+                routes!(people::invite),
+                routes!(access::issue_code),
+                routes!(access::revoke_codes),
+            ],
+        ))
+        .merge(group(
+            WATCH,
+            [
+                routes!(gates::list),
+                routes!(gates::get),
+                routes!(events::search),
+                routes!(muster::get),
+                routes!(visits::list),
+                routes!(alarms::list),
+            ],
+        ))
+        .merge(group(
+            GUARD,
+            [
+                routes!(doors::order),
+                routes!(access::reset_passback),
+                routes!(doors::lock_down_zone),
+                routes!(alarms::acknowledge),
+                routes!(faces::get),
+            ],
+        ))
+        .merge(group(
+            VIEW,
+            [
+                routes!(groups::list),
                 routes!(rules::schedules::list),
                 routes!(rules::schedules::get),
                 routes!(rules::calendars::list),
@@ -66,15 +114,18 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
             [
                 routes!(people::put),
                 routes!(people::discard),
-                routes!(people::invite),
                 routes!(photos::check),
                 routes!(photos::add),
                 routes!(photos::replace),
                 routes!(photos::delete),
                 routes!(photos::delete_learned),
                 routes!(roster::import),
-                routes!(access::issue_code),
-                routes!(access::revoke_codes),
+                routes!(roster::headings),
+                routes!(imports::list, imports::create),
+                routes!(imports::get, imports::stop),
+                routes!(imports::preview),
+                routes!(imports::upload),
+                routes!(imports::start),
                 routes!(phones::add),
                 routes!(phones::revoke),
             ],
@@ -83,15 +134,10 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
             REVIEW,
             [
                 routes!(roster::export),
-                routes!(gates::list),
-                routes!(gates::get),
                 routes!(phones::list),
                 routes!(attempts::list),
                 routes!(attempts::get),
-                routes!(events::search),
                 routes!(events::export),
-                routes!(muster::get),
-                routes!(visits::list),
                 routes!(attendance::report::report),
                 routes!(attendance::corrections::corrections),
                 routes!(attendance::leave::list),
@@ -108,7 +154,7 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
                 routes!(safeguards::clock),
                 routes!(safeguards::retention),
                 routes!(nodes::list),
-                routes!(nodes::changes),
+                routes!(changes::list),
                 routes!(rollout::get),
                 routes!(embedder::get),
             ],
@@ -120,12 +166,10 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
                 routes!(erasure::preview),
                 routes!(erasure::keep_hours),
                 routes!(archive::export),
-                routes!(access::reset_passback),
                 routes!(zones::put),
                 routes!(gates::add),
                 routes!(gates::change),
                 routes!(gates::revoke),
-                routes!(doors::order),
                 routes!(doors::code),
                 routes!(certificates::issue),
                 routes!(certificates::revoke),
@@ -174,6 +218,9 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
                 routes!(tokens::add),
                 routes!(tokens::revoke),
                 routes!(backup::download),
+                routes!(backup::kept::list, backup::kept::make),
+                routes!(backup::kept::download, backup::kept::delete),
+                routes!(backup::kept::schedule, backup::kept::unschedule),
                 routes!(safeguards::confirm_retention),
                 routes!(nodes::add),
                 routes!(nodes::revoke),

@@ -15,19 +15,22 @@ use menshen_gate_server::auth::{
     CallerCredential, SESSION_LIFETIME, SessionKey, SignInLink, Unauthorized,
 };
 use menshen_runtime::token::Token;
+use proxy_config::Service;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::{AdminState, CallerGrant, auth, csrf, write_audit};
+use crate::oidc::OidcProof;
+use crate::{AdminState, CallerGrant, auth, csrf, oidc, write_audit};
 
-/// Give either `token` or `code`.
+/// Give one of these.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignIn {
     token: Option<String>,
     /// What follows `#sign-in=` in a link.
     code: Option<String>,
+    oidc: Option<OidcProof>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -41,11 +44,13 @@ pub struct SignedIn {
 pub async fn open(State(admin): AdminState, request: Request) -> Result<Response, Problem> {
     csrf::check_same_origin(&request)?;
     let set_cookie = csrf::cookie_writer(&request);
-    let JsonBody(SignIn { token, code }) = JsonBody::from_request(request, &()).await?;
+    let redirect = oidc::redirect_uri(&request);
+    let JsonBody(SignIn { token, code, oidc }) = JsonBody::from_request(request, &()).await?;
     let now = Timestamp::now();
-    let hash = match (token, code) {
-        (Some(token), None) => Some(Digest::of([token.trim().as_bytes()])),
-        (None, Some(code)) => {
+    let hash = match (token, code, oidc) {
+        (None, None, Some(proof)) => Some(admin.sign_in_through_provider(redirect?, proof).await?),
+        (Some(token), None, None) => Some(Digest::of([token.trim().as_bytes()])),
+        (None, Some(code), None) => {
             admin
                 .store
                 .write(move |db| SignInLink::redeem(db, &code, now))
@@ -84,18 +89,38 @@ pub struct Session {
     /// The node's time zone, if it has an IANA name.
     time_zone: Option<String>,
     is_centre: bool,
+    is_edge: bool,
+    /// Whether it has the gate API, or is in a fleet.
+    can_serve_gates: bool,
+    /// Whether it has a gate or a person.
+    has_doors: bool,
+    /// Whether it serves anything but the gate API.
+    has_sites: bool,
 }
 
 /// Show the caller's identity
 #[utoipa::path(get, path = "/v1/session", responses((status = 200, body = Session)))]
-pub async fn get(State(admin): AdminState, Extension(by): CallerGrant) -> Json<Session> {
-    Json(Session {
+pub async fn get(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+) -> Result<Json<Session>, Problem> {
+    let has_doors = admin
+        .store
+        .read(|db| Ok(db.has_people()? || !db.gates()?.is_empty()));
+    let config = admin.node.explainer.config();
+    let mut routes = config.sites.iter().flat_map(|it| &it.routes);
+    let has_sites = routes.any(|it| !matches!(it.service, Service::Gates | Service::Welcome));
+    Ok(Json(Session {
+        is_edge: matches!(admin.fleet, Fleet::Edge(_)),
+        can_serve_gates: config.serves_gates() || config.fleet.is_some(),
+        has_doors: has_doors.await?,
+        has_sites,
         id: by.id,
         role: by.role,
         zones: by.zones.into_iter().collect(),
         time_zone: admin.store.time_zone().iana_name().map(str::to_owned),
         is_centre: matches!(admin.fleet, Fleet::Centre(_)),
-    })
+    }))
 }
 
 /// End the caller's session

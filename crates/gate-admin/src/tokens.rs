@@ -103,9 +103,13 @@ pub async fn add(
             .require_all(&grant.zones, &BTreeSet::new())
             .map_err(name_problem)?;
         grant.id = grant.id.as_stored(db)?;
-        if [TokenId::owner(), TokenId::node()].contains(&grant.id) || !db.add_grant(&grant)? {
+        let is_reserved = [TokenId::owner(), TokenId::node()].contains(&grant.id)
+            || grant.id.as_str().starts_with(crate::oidc::ID_PREFIX);
+        if is_reserved || !db.add_grant(&grant)? {
             let detail = format!("the id {} is taken", grant.id);
-            return Err(Problem::new(StatusCode::CONFLICT, "token_exists", detail));
+            return Err(
+                Problem::new(StatusCode::CONFLICT, "token_exists", detail).about_field(Some("id"))
+            );
         }
         let view = to_view(grant);
         write_audit(db, &by, "token.add", None, json!(view))?;

@@ -190,6 +190,27 @@ impl Metrics {
         sums
     }
 
+    /// The label values of each series of a histogram, and the bound in microseconds that this
+    /// percentage of its times are within. `None` past the last bound.
+    pub fn percentiles(&self, family: Family, percent: u64) -> Vec<(Vec<String>, Option<u64>)> {
+        let families = self.families();
+        let all = families.get(&family).into_iter().flat_map(BTreeMap::values);
+        let percentile = |series: &Series| {
+            let (counts, _) = series.buckets()?;
+            let mut left =
+                Some((counts.iter().sum::<u64>() * percent).div_ceil(100)).filter(|it| *it > 0)?;
+            let bucket = counts.iter().position(|count| {
+                left = left.saturating_sub(*count);
+                left == 0
+            })?;
+            Some((
+                series.label_values.clone(),
+                BUCKET_BOUNDS.get(bucket).copied(),
+            ))
+        };
+        all.filter_map(percentile).collect()
+    }
+
     pub fn render(&self, out: &mut Exposition) {
         for (family, all) in self.lock_pruned().iter() {
             out.begin(*family);

@@ -40,6 +40,8 @@ pub enum PeopleError {
     OutOfScope,
     #[error("an enroller cannot change a person's status")]
     NotForEnrollers,
+    #[error("a guard can do that only for a visitor")]
+    NotForGuards,
     #[error("{0} has not consented to a face being enrolled")]
     NoConsent(PersonId),
     #[error("the faces of {0}'s campus stay at its edges, so enrol them there")]

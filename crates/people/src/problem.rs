@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use menshen_access::PersonId;
-use menshen_exchange::problem::{Problem, bad_request, forbidden, internal, not_found};
+use menshen_exchange::problem::{Problem, forbidden, internal, not_found};
 use menshen_recognition::{BadImage, UnusablePhoto};
 use menshen_store::name_problem;
 
@@ -12,6 +12,7 @@ impl From<PeopleError> for Problem {
     fn from(error: PeopleError) -> Self {
         let detail = error.to_string();
         let (conflict, unfit) = (StatusCode::CONFLICT, StatusCode::UNPROCESSABLE_ENTITY);
+        let field = error.field();
         let (status, code) = match error {
             PeopleError::NotFound(_) => return not_found(detail),
             PeopleError::BadName
@@ -19,8 +20,10 @@ impl From<PeopleError> for Problem {
             | PeopleError::TooManyCards
             | PeopleError::NotTheirCard(_)
             | PeopleError::BadValidity
-            | PeopleError::BadVisit => return bad_request(detail),
-            PeopleError::OutOfScope | PeopleError::NotForEnrollers => return forbidden(detail),
+            | PeopleError::BadVisit => (StatusCode::BAD_REQUEST, "bad_request"),
+            PeopleError::OutOfScope | PeopleError::NotForEnrollers | PeopleError::NotForGuards => {
+                return forbidden(detail);
+            }
             PeopleError::Exists(_) => (conflict, "person_exists"),
             PeopleError::CardTaken(_) => (conflict, "card_taken"),
             PeopleError::BadHost(..) => (unfit, "bad_host"),
@@ -47,7 +50,20 @@ impl From<PeopleError> for Problem {
                 return internal(detail);
             }
         };
-        Problem::new(status, code, detail)
+        Problem::new(status, code, detail).about_field(field)
+    }
+}
+
+impl PeopleError {
+    fn field(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Exists(_) => "id",
+            Self::BadName => "name",
+            Self::TooManyCards | Self::CardTaken(_) | Self::CardLost(_) => "cards",
+            Self::BadValidity | Self::BadVisit => "valid_until",
+            Self::BadHost(..) => "host",
+            _ => return None,
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which people a token may see and change, when it is limited to some zones.
 
-use menshen_access::{Grant, Person, PersonId, PersonKey, Profile, Zone};
+use menshen_access::{Grant, Person, PersonId, PersonKey, Profile, Role, Zone};
 use menshen_store::{Db, StoreError, StoredName};
 
 use crate::PeopleError;
@@ -32,6 +32,9 @@ impl<'a> TokenScope<'a> {
     /// before and after a change, this stops a token from granting or revoking access to other
     /// zones.
     pub fn check_change(&self, person: &Profile) -> Result<(), PeopleError> {
+        if self.grant.role == Role::Guard && person.visit.is_none() {
+            return Err(PeopleError::NotForGuards);
+        }
         let is_open = |zone: &Zone| zone.groups.is_empty() && person.visit.is_none();
         let is_own = |zone: &Zone| self.grant.covers_zone(&zone.id) || is_open(zone);
         match self.can_see(person) && self.zones_admitting(person).all(is_own) {

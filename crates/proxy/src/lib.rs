@@ -34,6 +34,7 @@ pub mod upstream;
 mod welcome;
 
 pub use admin_gate_api::AdminGateApi;
+pub use auth::key_set;
 pub use auth::{UrlSigner, ValidKeys};
 pub use builder::{Proxy, ProxyBuilder};
 pub use explain::{Explainer, Explanation, Question};

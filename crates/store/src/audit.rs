@@ -120,17 +120,24 @@ impl Db {
         }
     }
 
-    /// One page, oldest first, and where the next one starts if there may be one.
+    /// One page, and where the next one starts if there may be one.
     pub fn audit_entries(
         &self,
         after: i64,
         since: Timestamp,
         person: Option<PersonKey>,
+        newest_first: bool,
     ) -> Result<(Vec<AuditEntry>, Option<i64>), StoreError> {
-        let sql = "
-            SELECT * FROM audit WHERE number > ?1 AND at >= ?2 AND (?3 IS NULL OR person = ?3)
-            ORDER BY number LIMIT ?4";
-        let rows = self.query_all(sql, (after, Millis(since), person, PAGE), read)?;
+        let (beyond, order) = if newest_first {
+            ("<", "DESC")
+        } else {
+            (">", "")
+        };
+        let sql = format!(
+            "SELECT * FROM audit WHERE number {beyond} ?1 AND at >= ?2 AND (?3 IS NULL OR person = ?3)
+             ORDER BY number {order} LIMIT ?4"
+        );
+        let rows = self.query_all(&sql, (after, Millis(since), person, PAGE), read)?;
         let next = rows.get(PAGE as usize - 1).map(|(entry, _)| entry.number);
         let show = |(entry, _): (AuditRow, _)| {
             let key = entry.person.and_then(|key| key.try_into().ok());

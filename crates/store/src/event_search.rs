@@ -18,6 +18,7 @@ pub struct EventQuery {
     /// Empty: any.
     pub zones: Vec<ZoneId>,
     pub decision: Option<Decision>,
+    pub newest_first: bool,
     pub limit: usize,
 }
 
@@ -54,19 +55,27 @@ impl Db {
             (_, Some(gate)) => ("gate", "gate = ?1", Value::Text(gate.as_str().to_owned())),
             _ => ("time", "?1 IS NULL", Value::Null),
         };
+        let [start, end] = [query.time.start, query.time.end].map(Timestamp::as_millisecond);
+        let ((time, number), bound, range) = match query.newest_first {
+            false => (
+                after.unwrap_or((start, 0)).max((start, 0)),
+                end,
+                "captured_at >= ?2 AND captured_at < ?4 AND (captured_at > ?2 OR number > ?3)
+                 ORDER BY captured_at, number",
+            ),
+            true => (
+                after.unwrap_or((end, 0)).min((end, 0)),
+                start,
+                "captured_at <= ?2 AND captured_at >= ?4 AND (captured_at < ?2 OR number < ?3)
+                 ORDER BY captured_at DESC, number DESC",
+            ),
+        };
         let sql = format!(
             "SELECT captured_at, number, gate, zone, decision
-             FROM events INDEXED BY events_by_{index}
-             WHERE {condition} AND captured_at >= ?2 AND captured_at < ?4
-               AND (captured_at > ?2 OR number > ?3)
-             ORDER BY captured_at, number"
+             FROM events INDEXED BY events_by_{index} WHERE {condition} AND {range}"
         );
-        let (start, end) = (query.time.start, query.time.end);
-        let (time, number) = after
-            .unwrap_or((i64::MIN, 0))
-            .max((start.as_millisecond(), 0));
         let (mut statement, mut events) = (self.sql.prepare_cached(&sql)?, Vec::new());
-        let values = (value, time, number, end.as_millisecond());
+        let values = (value, time, number, bound);
         for (row, count) in statement.query_map(values, |row| row.try_into())?.zip(1..) {
             let (time, number, gate, zone, decision): (_, _, GateId, ZoneId, Decision) = row?;
             if query.gate.as_ref().is_none_or(|wanted| *wanted == gate)

@@ -175,6 +175,12 @@ impl Db {
             .map(drop)
     }
 
+    /// `None` if it has expired, or never was.
+    pub fn find_event(&self, number: EventNumber) -> Result<Option<Event>, StoreError> {
+        let row = self.query_optional("SELECT * FROM events WHERE number = ?", [number], read)?;
+        row.map(|it| self.with_identity(it)).transpose()
+    }
+
     pub(super) fn event(&self, number: EventNumber) -> Result<Event, StoreError> {
         self.with_identity(self.query_one(
             "SELECT * FROM events WHERE number = ?",

@@ -1,6 +1,7 @@
 //! A node's SQLite store: people, zones, rules, gates, tokens, events and the audit log. Callers
 //! pass a closure to the store's own threads, so they never block on the disk.
 
+mod alarms;
 mod attempts;
 mod audit;
 mod authorize;
@@ -55,10 +56,11 @@ mod zones;
 
 use std::sync::Arc;
 
+pub use alarms::Alarm;
 use arc_swap::ArcSwap;
 pub use attempts::{Attempt, AttemptContext, Idempotency, Recorded};
 pub use audit::{AuditAction, AuditEntry, ChainLink, Tampering};
-pub use backup::{NewerStore, restore};
+pub use backup::{Backup, NewerStore, restore};
 use bytes::Bytes;
 pub use campuses::CampusSettings;
 pub use captures::{Capture, CaptureKind, CaptureNumber};

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use menshen_access::{DatedFields, Person, PersonId, PersonKey, Profile, Status, sql_newtype};
+use menshen_access::{
+    DatedFields, Fingerprint, Person, PersonId, PersonKey, Profile, Status, sql_newtype,
+};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use crate::changes::Subject;
 use crate::error::default_if_damaged;
 use crate::keys::Key;
-use crate::sql_types::Millis;
+use crate::sql_types::{Json, Millis};
 use crate::{Db, StoreError, random};
 
 /// Bounds the work for one page, however few people match, so that no listing blocks another.
@@ -56,8 +58,41 @@ impl Db {
         let sql = "
             SELECT number, key, sealed, profile FROM people JOIN person_keys USING (slot)
             WHERE number > ? ORDER BY number";
+        self.scan_people(sql, [after], limit, is_wanted)
+    }
+
+    /// As [`Self::people`], of those who have no template from any of these models, or no photo if
+    /// no model is given.
+    pub fn people_without_face(
+        &self,
+        models: &[&Fingerprint],
+        after: PeopleCursor,
+        limit: usize,
+        is_wanted: impl Fn(&Profile) -> bool,
+    ) -> Result<(Vec<Person>, Option<PeopleCursor>), StoreError> {
+        let sql = "
+            SELECT number, key, sealed, profile FROM people JOIN person_keys USING (slot)
+            WHERE number > ?1 AND NOT EXISTS (
+                SELECT 1 FROM photos WHERE person = people.key AND (?2 = '[]' OR EXISTS (
+                    SELECT 1 FROM templates WHERE photo = photos.key AND model IN (SELECT value FROM json_each(?2))
+                ))
+            ) ORDER BY number";
+        self.scan_people(sql, (after, Json(models)), limit, is_wanted)
+    }
+
+    pub fn has_people(&self) -> Result<bool, StoreError> {
+        self.query_one("SELECT EXISTS (SELECT 1 FROM people)", [], |row| row.get(0))
+    }
+
+    fn scan_people(
+        &self,
+        sql: &str,
+        values: impl rusqlite::Params,
+        limit: usize,
+        is_wanted: impl Fn(&Profile) -> bool,
+    ) -> Result<(Vec<Person>, Option<PeopleCursor>), StoreError> {
         let (mut statement, mut people) = (self.sql.prepare_cached(sql)?, Vec::new());
-        for (row, count) in statement.query_map([after], |row| row.try_into())?.zip(1..) {
+        for (row, count) in statement.query_map(values, |row| row.try_into())?.zip(1..) {
             let (cursor, key, secret, sealed): (_, _, Vec<u8>, Vec<u8>) = row?;
             let profile = default_if_damaged(self.open_profile(key, &secret, &sealed).map(Some))?;
             if let Some(profile) = profile.filter(&is_wanted) {

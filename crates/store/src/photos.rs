@@ -179,6 +179,18 @@ impl Db {
         rows.into_iter().map(open).collect()
     }
 
+    /// Their first photo.
+    pub fn portrait(&self, person: PersonKey) -> Result<Option<Jpeg>, StoreError> {
+        let sql =
+            "SELECT key, crop FROM photos WHERE person = ? AND crop != x'' ORDER BY change LIMIT 1";
+        let found: Option<(PhotoKey, Vec<u8>)> =
+            self.query_optional(sql, [person], |row| row.try_into())?;
+        let open = |(secret, (key, sealed)): (Key, (PhotoKey, Vec<u8>))| {
+            secret.open("crop", &key, &sealed)
+        };
+        self.secret(person)?.zip(found).map(open).transpose()
+    }
+
     pub fn templates(&self, person: PersonKey) -> Result<Vec<Template>, StoreError> {
         let all = self.templates_by_photo(person)?.into_iter();
         Ok(all.map(|(_, template)| template).collect())

@@ -32,7 +32,11 @@ pub fn confusable_skeleton(name: &str) -> String {
 
 /// A key that is equal for names that differ only in case, spaces and punctuation.
 pub fn loose_key(name: &str) -> String {
-    let lower = confusable_skeleton(&normalize_name(name).to_lowercase());
+    // A search makes one for every person, and these steps change no plain ASCII.
+    let lower = match name.bytes().all(|it| matches!(it, b' '..=b'~')) {
+        true => name.to_ascii_lowercase(),
+        false => confusable_skeleton(&normalize_name(name).to_lowercase()),
+    };
     lower.replace(|c: char| c.is_whitespace() || c.is_ascii_punctuation(), "")
 }
 

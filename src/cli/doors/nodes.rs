@@ -89,7 +89,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let changes = &node.get(&format!("changes?limit={limit}"))?["changes"];
             node.print_table(
                 changes,
-                &["at", "campus", "kind", "id", "state", "applied", "pending"],
+                &[
+                    "at", "campus", "kind", "id", "state", "applied", "pending", "revoked",
+                ],
             )
         }
         Command::Revoke { id, erase_faces } => {

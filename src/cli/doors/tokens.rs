@@ -39,7 +39,7 @@ enum Command {
 struct Add {
     /// The token's id, which identifies its holder in the audit log
     id: TokenId,
-    /// The role: owner, operator, enroller, auditor, subscriber or monitor
+    /// The role: owner, operator, enroller, guard, auditor, subscriber or monitor
     #[arg(long)]
     role: Role,
     /// Limit the token to these zones

@@ -23,9 +23,10 @@ const TABLE_FIELDS: [&str; 7] = [
     "card_and_face",
     "liveness",
 ];
-const OTHER_FIELDS: [&str; 13] = [
+const OTHER_FIELDS: [&str; 14] = [
     "card_and_pin",
     "screen_name",
+    "show_faces",
     "group_schedules",
     "false_accept_target",
     "second_look",
@@ -112,6 +113,10 @@ struct Settings {
     #[arg(long, value_name = "HOW")]
     #[serde(skip_serializing_if = "Option::is_none")]
     screen_name: Option<menshen_access::ScreenName>,
+    /// Show guards and operators the enrolled face beside each decision
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    show_faces: Option<bool>,
     /// How strictly to check for prints and screens: off, balanced (the default), strict or
     /// challenge
     #[arg(long, value_name = "TIER")]

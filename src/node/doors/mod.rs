@@ -13,6 +13,7 @@ use menshen_diagnostics::Telemetry;
 use menshen_exchange::Problem;
 use menshen_exchange::local_service::LocalService;
 use menshen_fleet::{Fleet, ProxyHandles};
+use menshen_gate_admin::Backups;
 use menshen_gate_server::auth::{Authenticator, SignInLink};
 use menshen_gate_server::{DeviceApi, Dispatcher, Feed, GateApi, GateMonitor, RemoteSearchClient};
 use menshen_metrics::CLOCK_IN_DOUBT;
@@ -37,6 +38,7 @@ pub struct Doors {
     telemetry: Telemetry,
     feed: Feed,
     deliveries: Deliveries,
+    backups: Backups,
     config: Recognition,
     needs_engine: bool,
     store: Store,
@@ -149,6 +151,7 @@ impl Plugin for Doors {
             has_synced: auth.has_synced.clone(),
         };
         let fleet = Fleet::open(node_config, parts, remote_searches).await?;
+        let backups = Backups::new(store.clone(), node.explainer.clone());
         Ok(Self {
             plan: store.read(MigrationPlan::load).await?,
             admin_routes: menshen_gate_admin::routes(menshen_gate_admin::AdminServices {
@@ -158,6 +161,7 @@ impl Plugin for Doors {
                 recognizer: needs_engine.then(|| recognizer.clone()),
                 feed: feed.clone(),
                 deliveries: deliveries.clone(),
+                backups: backups.clone(),
                 fleet: fleet.clone(),
                 monitor: monitor.clone(),
                 migration: migration.clone(),
@@ -175,6 +179,7 @@ impl Plugin for Doors {
             recognizer,
             feed,
             deliveries,
+            backups,
             gate_api,
             monitor,
             fleet,
@@ -344,6 +349,7 @@ impl Doors {
                 .run(self.store.clone(), self.config.gate_quiet_after),
             self.migration.clone().run(),
             self.enroller.backfill(),
+            self.backups.clone().run(),
             self.learn_gate_photos(),
             self.watch_clock()
         );

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::*;
 
-const ROLES: [(&str, char); 5] = [
+const ROLES: [(&str, char); 6] = [
+    ("guard", 'g'),
     ("operator", 'p'),
     ("enroller", 'e'),
     ("auditor", 'a'),
@@ -18,14 +19,14 @@ const ROLES: [(&str, char); 5] = [
 
 /// Who may call each, by the letters above; `*` where a token that is limited to zones may not.
 const ROUTES: &str = "
-    opea  GET people, GET people/{id}, GET people/{id}/access, GET groups, GET zones, GET zones/{id}
+    opea  GET groups
     opea  GET schedules, GET schedules/{id}, GET calendars, GET calendars/{id}, GET shifts, GET shifts/{id}
-    ope   PUT people/{id}, POST visitors, POST roster, POST people/{id}/codes, DELETE people/{id}/codes
+    ope   PUT people/{id}, POST roster
     ope   POST people/{id}/photos, PUT people/{id}/photos, DELETE people/{id}/photos
-    opa   GET roster, GET gates, GET gates/{id}, GET attempts, GET attempts/{id}, GET events/search
+    opa   GET roster, GET attempts, GET attempts/{id}
     opa   GET attendance, GET people/{id}/corrections
     opa*  GET people/{id}/receipts, GET usage, GET stages, GET traces, GET traces/{id}, GET tail, GET doctor
-    op    DELETE people/{id}, DELETE people/{id}/passback, POST people/{id}/corrections, PUT zones/{id}
+    op    DELETE people/{id}, POST people/{id}/corrections, PUT zones/{id}
     op    POST gates, PATCH gates/{id}, DELETE gates/{id}, GET attempts/{id}/image, DELETE attempts/{id}
     op*   DELETE zones/{id}, PUT schedules/{id}, DELETE schedules/{id}, PUT calendars/{id}
     op*   DELETE calendars/{id}, PUT shifts/{id}, DELETE shifts/{id}, POST purge, POST explain, POST reload
@@ -34,13 +35,13 @@ const ROUTES: &str = "
     opa*  GET nodes, GET changes, GET clock, GET retention, GET rollout, GET embedder, GET recognition
     o     POST nodes, DELETE nodes/{id}, PUT campuses/{id}, POST rollout, DELETE rollout
     o     PUT embedder, POST embedder/files, POST embedder/rollback
-    op    POST gates/{id}/door, GET gates/{id}/code
+    op    GET gates/{id}/code
     ope   POST phones, DELETE phones/{id}
     opa   GET phones
-    opeas GET session, DELETE session, POST session/links
+    opegas GET session, DELETE session, POST session/links
     ope   POST photos/check, DELETE people/{id}/learned
     opa*  GET timeline
-    opea  GET campuses
+    opega GET campuses, GET people, GET people/{id}, GET people/{id}/access, GET zones, GET zones/{id}
     ope   POST people/{id}/discard
     op    GET people/{id}/archive
     op*   PUT groups/{id}, DELETE groups/{id}, POST clock
@@ -50,20 +51,29 @@ const ROUTES: &str = "
     op    POST people/{id}/leave, DELETE people/{id}/leave, POST people/{id}/rota, POST people/{id}/swap
     op    POST leave, POST rota, GET people/{id}/erasure, POST people/{id}/erasure
     op*   POST calendars/{id}/import, POST months/{id}/close, POST months/{id}/reopen
-    opa   GET events/export, GET muster, GET visits
+    opa   GET events/export
     opa*  GET deliveries
     op*   PUT deliveries/{id}
-    opas  GET events, POST tickets
+    opeg  POST visitors, POST people/{id}/codes, DELETE people/{id}/codes
+    opga  GET gates, GET gates/{id}, GET events/search, GET muster, GET visits, GET alarms
+    opg   DELETE people/{id}/passback, POST gates/{id}/door, POST zones/{id}/lockdown, POST alarms/acknowledge
+    opg   GET events/{id}/face
+    ope   POST roster/headings, GET imports, POST imports, GET imports/{id}, DELETE imports/{id}
+    ope   POST imports/{id}/preview, PUT imports/{id}/photos, POST imports/{id}/start
+    opa*  GET traffic, GET engine
+    op*   GET config
+    o     GET backups, POST backups, GET backups/{id}, DELETE backups/{id}, PUT backup/schedule, DELETE backup/schedule
+    opgas GET events, POST tickets
     oa*   GET audit, GET audit/verify
     o     GET tokens, POST tokens, DELETE tokens/{id}, POST backup, POST upgrade";
 
-async fn holder(node: &Node, flags: &str) -> Client {
+pub async fn holder(node: &Node, flags: &str) -> Client {
     let token = json_of(node, &format!("tokens add {flags}")).await;
     node.anonymous_admin()
         .bearer(token["token"].as_str().unwrap())
 }
 
-async fn status(client: &Client, request: &str, body: &str) -> u16 {
+pub async fn status(client: &Client, request: &str, body: &str) -> u16 {
     let (method, path) = request.split_once(' ').unwrap();
     let (method, path) = (method.parse::<Method>().unwrap(), format!("/v1/{path}"));
     client
@@ -96,7 +106,15 @@ async fn every_route_takes_its_roles_and_no_other() {
             ));
         }
     }
-    let mut tested = BTreeSet::from(["POST recognize", "POST session"].map(String::from));
+    let mut tested = BTreeSet::from(
+        [
+            "POST recognize",
+            "POST session",
+            "GET session/methods",
+            "POST session/oidc",
+        ]
+        .map(String::from),
+    );
     for line in ROUTES.trim().lines() {
         let (allowed, routes) = line.trim().split_once(' ').unwrap();
         for route in routes.trim().split(", ") {

@@ -192,3 +192,34 @@ async fn an_edge_that_was_given_no_time_zone_goes_by_its_centres() {
     let gate = Client::new(Protocol::H3, edge.address(Protocol::H3), ca).bearer(&token);
     assert_eq!(present(&gate, "card=1", "").await, "matched ann");
 }
+
+#[tokio::test]
+async fn an_unconfirmed_erasure_stays_listed_after_newer_changes_and_after_its_edge_is_revoked() {
+    let mut pair = Pair::new().await;
+    pair.settle().await;
+    pair.edge.kill().await;
+    command(&pair.centre, "people erase bob").await;
+    command(&pair.centre, "nodes changes").await;
+    command(&pair.centre, "zones set default --card-and-face").await;
+    let erasures = async || {
+        let mut all = columns_of(
+            &pair.centre,
+            "nodes changes --limit 1",
+            &["state", "pending", "revoked"],
+        )
+        .await;
+        all.retain(|it| it.starts_with("erased"));
+        all
+    };
+    assert_eq!(erasures().await, [r#"erased ["one"] []"#]);
+
+    eventually(async || columns_of(&pair.centre, "nodes list", &["state"]).await == ["silent"])
+        .await;
+    command(&pair.centre, "nodes revoke one").await;
+
+    assert!(
+        erasures()
+            .await
+            .contains(&r#"erased [] ["one"]"#.to_owned())
+    );
+}

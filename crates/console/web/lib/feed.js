@@ -1,7 +1,7 @@
 // The live feed of recent decisions, which reconnects when its stream breaks.
 import { useEffect, useState } from "preact/hooks";
 import { call, Refusal, send } from "./api.js";
-import { pause } from "./hooks.js";
+import { pause } from "./data.js";
 import { may } from "./session.js";
 import { messageReader } from "./sse.js";
 
@@ -50,9 +50,7 @@ async function follow(filter, signal, show) {
         watch = setTimeout(() => silence.abort(), DEAD_AFTER);
         const messages = read(piece.value);
         lastId = messages.findLast((message) => message.id)?.id ?? lastId;
-        const decisions = messages.filter((message) =>
-          /^(decision|repeated_spoofs|\w+_failed)$/.test(String(message.event)),
-        );
+        const decisions = messages.filter(({ id, data }) => id && data?.includes('"trace_id"'));
         update(
           messages.some((message) => message.event === "gap") ? { hasGap: true } : {},
           decisions.map(({ id, data = "" }) => ({ ...JSON.parse(data), id })),
@@ -67,14 +65,11 @@ async function follow(filter, signal, show) {
   }
 }
 
-/**
- * Searches return the oldest events first, so this uses the longest recent period that fits one page.
- * @param {Query} filter
- */
+/** The oldest first. @param {Query} filter */
 async function latest(filter) {
-  for (const since of ["1h", "5m", "10s"]) {
-    const page = await call("GET /v1/events/search", { query: { ...filter, since } });
-    if (!page.next) return page.events;
-  }
-  return [];
+  const query = { ...filter, since: "30d", newest_first: true, limit: KEPT };
+  let page = await call("GET /v1/events/search", { query });
+  while (!page.events.length && page.next)
+    page = await call("GET /v1/events/search", { query: { ...query, after: page.next } });
+  return page.events.toReversed();
 }

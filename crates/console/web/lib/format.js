@@ -26,6 +26,28 @@ export const dateTime = (time) => (time ? clock.format(new Date(time)) : NONE);
 /** @param {string | number | null | undefined} time */
 export const timeOfDay = (time) => (time ? dateTime(time).slice(11) : NONE);
 
+/** With its date, unless that is today. @param {string | null | undefined} time */
+export const recentTime = (time) =>
+  dateTime(time).startsWith(today()) ? timeOfDay(time) : dateTime(time).slice(0, 16);
+
+/** A day or a campus's time as it was written, or a moment on the node's clock. @param {string | null | undefined} moment */
+export const asWritten = (moment) =>
+  (/(Z|[+-]\d\d:\d\d)$/.test(moment ?? "") ? dateTime(moment) : (moment ?? NONE)).slice(0, 16).replace("T", " ");
+
+/** @param {string} date @param {number} days */
+export const addDays = (date, days) => new Date(Date.parse(date) + days * 86_400_000).toISOString().slice(0, 10);
+
+/** Each day of a month such as 2027-01. @param {string} month */
+export const datesOf = (month) =>
+  Array.from({ length: 31 }, (_, day) => addDays(`${month}-01`, day)).filter((date) => date.startsWith(month));
+
+/** The moment at which the node's clock shows this, so that it means the same on every campus. @param {string} clock */
+export function instantOf(clock) {
+  const wanted = Date.parse(`${clock.replace(" ", "T")}Z`);
+  const offsetAt = (/** @type {number} */ time) => Date.parse(`${dateTime(time).replace(" ", "T")}Z`) - time;
+  return new Date(wanted - offsetAt(wanted - offsetAt(wanted))).toISOString();
+}
+
 export const today = () => dateTime(Date.now()).slice(0, 10);
 
 /** @param {number} value */
@@ -47,6 +69,9 @@ export function metric(value, unit) {
   return `${short(value / 1000 ** power)} ${["", "k", "M", "G", "T"][power]}${unit}`;
 }
 
+/** @param {number} value */
+export const bytes = (value) => metric(value, "B");
+
 /** @param {number | null | undefined} seconds */
 export function span(seconds) {
   if (typeof seconds !== "number") return NONE;
@@ -57,7 +82,8 @@ export function span(seconds) {
 }
 
 /** @param {number} minutes */
-export const hours = (minutes) => `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}`;
+export const hours = (minutes) =>
+  `${minutes < 0 ? "−" : ""}${Math.floor(Math.abs(minutes) / 60)}:${String(Math.abs(minutes) % 60).padStart(2, "0")}`;
 
 /** @param {readonly string[] | null | undefined} items */
 export const list = (items) => items?.join(", ") || NONE;

@@ -1,45 +1,42 @@
-// Runs a real gate in this tab. It has its own zone, so that trying it affects no door's rules or anti-passback.
+// Runs a real gate in this tab, for faces, cards and codes. It opens no door.
 import { useEffect, useRef, useState } from "preact/hooks";
 import { call, orNull } from "../lib/api.js";
+import { pause } from "../lib/data.js";
 import { ms } from "../lib/format.js";
-import { pause } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
 import { session } from "../lib/session.js";
 import { say } from "../lib/words.js";
 import { Camera } from "./camera.js";
 import { decisionBadge } from "./decisions.js";
-import { Input } from "./form.js";
-import { Failure, toneOf } from "./states.js";
+import { form } from "./form.js";
+import { Failure, toneOf, Waiting } from "./states.js";
 
-const ZONE = "console";
+/** Trying a gate here affects no door's anti-passback. */
+export const TRIAL_ZONE = "console";
 /** The number of frames sent for a head movement, and the milliseconds between them. */
 const [MOVEMENT_FRAMES, APART] = [16, 250];
+/** No card's number is longer, and every code is. */
+const MAX_CARD = 64;
 
-const gateId = () => `console-${session?.id}`.slice(0, 128);
+/** With a part that no real gate's id would have, since a closed tab leaves its gate to be removed by the next. */
+const gateId = () => `console-${session?.id.slice(0, 100)} (browser)`;
 
-/** Also removes a gate left by a closed tab, whose token was lost with the tab. */
-async function removeGate() {
-  const id = gateId();
+const removeGate = () => orNull(call("DELETE /v1/gates/{id}", { id: gateId() }));
+
+/** @typedef {{zone: string, direction?: string, liveness?: string}} Placement */
+
+/** Fails if the trial zone has real gates, so that their liveness setting is not changed. @param {Placement} placement */
+async function addGate({ zone, direction, liveness = "off" }) {
   const { gates } = await call("GET /v1/gates");
-  if (gates.some((gate) => gate.id === id && gate.zone === ZONE)) await orNull(call("DELETE /v1/gates/{id}", { id }));
-}
-
-/**
- * Fails if the zone has real gates, so that their liveness setting is not changed.
- * @param {Api["Liveness"]} liveness
- */
-async function setUpZone(liveness) {
-  const { gates } = await call("GET /v1/gates");
-  if (gates.some(({ id, zone }) => zone === ZONE && !id.startsWith("console-"))) {
-    throw new Error(t("The zone “console” has real gates. Move them to another zone first."));
+  if (zone === TRIAL_ZONE) {
+    if (gates.some((gate) => gate.zone === zone && !gate.id.startsWith("console-"))) {
+      throw new Error(t("The zone “console” has real gates. Move them to another zone first."));
+    }
+    await call("PUT /v1/zones/{id}", { id: zone, body: { liveness } });
   }
-  await call("PUT /v1/zones/{id}", { id: ZONE, body: { liveness } });
-}
-
-async function addGate() {
-  await removeGate();
-  return String((await call("POST /v1/gates", { body: { id: gateId(), zone: ZONE } })).token);
+  if (gates.some(({ id }) => id === gateId())) await removeGate();
+  return String((await call("POST /v1/gates", { body: { id: gateId(), zone, direction } })).token);
 }
 
 /** @param {import("./camera.js").Grab} grab @param {AbortSignal} signal */
@@ -52,31 +49,39 @@ async function record(grab, signal) {
   return frames.has("image") ? frames : undefined;
 }
 
-export function BrowserGate() {
-  const token = useRef("");
+/** @param {Placement} placement */
+export function BrowserGate(placement) {
+  const key = JSON.stringify(placement);
+  const gate = useRef({ key, token: "" });
   const attempt = useRef(new AbortController());
-  const [checksLiveness, setLiveness] = useState(false);
-  const [challenges, setChallenges] = useState(false);
   const [outcome, setOutcome] = useState(/** @type {Markup} */ (null));
+  const [shown, setShown] = useState(0);
+  useEffect(() => setOutcome(null), [key]);
   useEffect(
     () => () => {
       attempt.current.abort();
-      if (token.current) removeGate().catch(() => {});
+      if (gate.current.token) removeGate().catch(() => {});
     },
     [],
   );
-  /** @param {Blob} photo @param {import("./camera.js").Grab} [grab] */
-  const present = async (photo, grab) => {
+  /** A card or code waits for the face if the zone asks for both. */
+  const held = useRef(/** @type {Query} */ ({}));
+  /** @param {Blob} photo @param {import("./camera.js").Grab} [grab] @param {Query} credential */
+  const present = async (photo, grab, credential = held.current) => {
     attempt.current.abort();
     attempt.current = new AbortController();
     const { signal } = attempt.current;
-    setOutcome(html`<p aria-busy="true">${t("Loading…")}</p>`);
+    setOutcome(html`<${Waiting} />`);
     try {
-      await setUpZone(checksLiveness ? (challenges ? "challenge" : "balanced") : "off");
-      token.current ||= await addGate();
+      if (!gate.current.token || gate.current.key !== key) gate.current = { key, token: await addGate(placement) };
       for (let body = /** @type {Blob | FormData | undefined} */ (photo); body && !signal.aborted; ) {
         const began = performance.now();
-        const answer = await call("POST /v1/recognize", { body, token: token.current, query: { deadline_ms: 5000 } });
+        const answer = await call("POST /v1/recognize", {
+          body,
+          token: gate.current.token,
+          query: { ...credential, deadline_ms: 5000 },
+        });
+        held.current = answer.reason === "face_required" ? credential : {};
         const isChallenge = answer.reason.startsWith("turn_");
         const verdict = html`${decisionBadge(answer.decision)} <bdi>${answer.person?.name}</bdi>`;
         setOutcome(html`<div class="notice ${toneOf(answer.decision)}">
@@ -87,21 +92,30 @@ export function BrowserGate() {
         else body = answer.reason === "more_frames" ? await grab?.() : undefined;
       }
     } catch (error) {
-      token.current = "";
+      gate.current.token = "";
       setOutcome(html`<${Failure} error=${error} />`);
     }
   };
-  /** @type {Field} */
-  const liveness = {
-    name: "liveness",
-    type: "checkbox",
-    label: t("Check liveness, as a real gate does"),
-    hint: t("It may take a saved photo for a spoof."),
-  };
-  const challenge = { name: "challenge", type: "checkbox", label: t("Ask for a head movement too") };
-  return html`<p>${t("This tab becomes a gate in the zone “console”. It opens no door, and its decisions are recorded.")}</p>
-    <${Input} field=${liveness} value=${checksLiveness} set=${setLiveness} />
-    ${checksLiveness && html`<${Input} field=${challenge} value=${challenges} set=${setChallenges} />`}
-    <${Camera} take=${t("Try to pass")} onPhoto=${present} />
+  const reader = form(
+    {
+      fields: [
+        {
+          name: "shown",
+          label: t("Card or QR code"),
+          required: true,
+          hint: t("Type it, or scan it with a USB reader"),
+        },
+      ],
+      submit: t("Present it"),
+      onSubmit: async ({ shown: text }) => {
+        await present(new Blob(), undefined, { [text.length > MAX_CARD ? "qr" : "card"]: text });
+        setShown(shown + 1);
+      },
+    },
+    shown,
+  );
+  const box = useRef(/** @type {HTMLElement | null} */ (null));
+  useEffect(() => void (shown && box.current?.querySelector("input")?.focus()), [shown]);
+  return html`<div class="halves"><${Camera} take=${t("Try to pass")} onPhoto=${present} /><div ref=${box}>${reader}</div></div>
     <div role="status">${outcome}</div>`;
 }

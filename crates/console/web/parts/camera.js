@@ -1,6 +1,6 @@
 // Takes photos from a webcam or a file.
 import { useEffect, useRef, useState } from "preact/hooks";
-import { pause } from "../lib/hooks.js";
+import { pause } from "../lib/data.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
 import { Failure } from "./states.js";
@@ -19,7 +19,7 @@ async function frameOf(video) {
  * `watch` is given a frame twice a second, and what it returns is shown under the picture.
  * `onPhoto` also gets a function that captures more frames, unless the photo is from a file.
  * @typedef {() => Promise<Blob | undefined>} Grab
- * @typedef {{take: string, onPhoto: (photo: Blob, grab?: Grab) => unknown, watch?: (frame: Blob) => Promise<Markup>}} CameraProps
+ * @typedef {{take: string, onPhoto: (photo: Blob, grab?: Grab) => unknown, onChoose?: () => void, watch?: (frame: Blob) => Promise<Markup>}} CameraProps
  * @param {CameraProps & {stream: MediaStream}} props
  */
 function Viewfinder({ stream, take, onPhoto, watch }) {
@@ -66,6 +66,7 @@ export function Camera(props) {
   const choose = async ({ currentTarget: input }) => {
     const files = [...(input.files ?? [])];
     input.value = "";
+    props.onChoose?.();
     for (const file of files) await props.onPhoto(file);
   };
   return html`<div class="camera">

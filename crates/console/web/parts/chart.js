@@ -1,42 +1,48 @@
-// Time-series charts of latency, drawn with uPlot.
+// Time-series charts, drawn with uPlot.
 import { useEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
-import { dateTime, ms, NONE, timeZone } from "../lib/format.js";
+import { dateTime, NONE, timeZone } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { locale, t } from "../lib/language.js";
+import { isDark } from "../lib/theme.js";
 
 /** Legible in both the light and the dark theme. */
 const COLOURS = ["#2f7ed8", "#e08a00", "#d64541", "#1aa179", "#9467bd", "#17a5b8", "#c9569f", "#8c9a1f", "#a0714f"];
 const GRID = { stroke: "#8883", width: 1 };
-const HEIGHT = 240;
+const HEIGHT = 200;
 
 /** @param {number} index */
-export const colour = (index) => COLOURS[index % COLOURS.length];
+const colour = (index) => COLOURS[index % COLOURS.length];
 
 /**
  * `times` are in seconds. `marks` are time ranges to highlight.
- * @typedef {{name: string, times: number[], lines: [label: string, values: (number | null)[]][], isStacked?: boolean,
- *   marks: [from: number, to: number][]}} ChartProps
+ * @typedef {{name: string, times: number[], lines: [label: string, values: (number | null)[], colour?: number][],
+ *   format: (value: number) => string, isStacked?: boolean, isCount?: boolean, marks?: [from: number, to: number][]}} ChartProps
  */
 
 /** @param {ChartProps} props @param {HTMLElement} box */
-function plot({ times, lines, isStacked, marks }, box) {
+function plot({ times, lines, format, isStacked, isCount, marks = [] }, box) {
   const ink = () => getComputedStyle(box).color;
+  const shown = (/** @type {number | null | undefined} */ value) => (typeof value === "number" ? format(value) : NONE);
   // Each bar reaches from the axis to the top of its stage, so the tallest is drawn first.
-  const drawn = lines.map(([label, own], index) => {
+  const drawn = lines.map(([label, own, hue], index) => {
+    const [tint, isLone] = [
+      colour(hue ?? index),
+      (/** @type {number} */ at) => own[at] !== null && (own[at - 1] ?? own[at + 1] ?? null) === null,
+    ];
     const below = lines.slice(0, index + 1);
     const top = (/** @type {number} */ at) => below.reduce((sum, [, values]) => sum + (values[at] ?? 0), 0);
     /** @type {uPlot.Series} */
     const look = isStacked
       ? {
-          fill: colour(index),
+          fill: tint,
           width: 0,
           paths: uPlot.paths.bars?.({ size: [0.9, 24], align: 1 }),
           points: { show: false },
         }
-      : { width: 2, points: { show: true, size: 4, fill: colour(index) } };
+      : { width: 2, points: { show: false, size: 5, fill: tint, filter: () => [...own.keys()].filter(isLone) } };
     /** @type {uPlot.Series} */
-    const series = { label, stroke: colour(index), value: (_chart, _value, _series, at) => ms(own[at ?? -1]), ...look };
+    const series = { label, stroke: tint, value: (_chart, _value, _series, at) => shown(own[at ?? -1]), ...look };
     return { series, values: isStacked ? own.map((value, at) => (value === null ? null : top(at))) : own };
   });
   if (isStacked) drawn.reverse();
@@ -54,7 +60,7 @@ function plot({ times, lines, isStacked, marks }, box) {
   const isLong = (times.at(-1) ?? 0) - (times[0] ?? 0) > 2 * 86_400;
   /** @param {number} time */
   const tick = (time) => dateTime(time * 1000).slice(isLong ? 5 : 11, isLong ? 10 : 16);
-  const axis = { stroke: ink, grid: GRID, ticks: GRID };
+  const axis = { stroke: ink, grid: GRID, ticks: { show: false } };
   return new uPlot(
     {
       width: box.clientWidth,
@@ -63,7 +69,11 @@ function plot({ times, lines, isStacked, marks }, box) {
       scales: { y: { range: (_chart, _least, most) => [0, most * 1.1 || 1] } },
       axes: [
         { ...axis, size: 32, space: isLong ? 110 : 60, values: (_chart, ticks) => ticks.map(tick) },
-        { ...axis, size: 68, values: (_chart, ticks) => ticks.map(ms) },
+        {
+          ...axis,
+          size: (_chart, labels) => 24 + 7.5 * Math.max(2, ...(labels ?? []).map((label) => String(label).length)),
+          values: (_chart, ticks) => ticks.map((value) => (isCount && value % 1 ? "" : format(value))),
+        },
       ],
       series: [
         { label: t("Time"), value: (_chart, time) => (time ? dateTime(time * 1000).slice(5, 16) : NONE) },
@@ -92,7 +102,7 @@ function Chart(props) {
       sizes.disconnect();
       chart.destroy();
     };
-  }, [JSON.stringify(props), locale()]);
+  }, [JSON.stringify(props), locale(), isDark()]);
   return html`<div class="chart" role="img" aria-label=${props.name} ref=${element} />`;
 }
 

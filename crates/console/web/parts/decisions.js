@@ -1,4 +1,4 @@
-// A table of decisions, in which each row opens the full event.
+// How a decision is shown: in a list, and in full.
 import { dateTime, NONE } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
@@ -19,21 +19,19 @@ export function personLink(person) {
 /** @param {Api["Decision"]} decision */
 export const decisionBadge = (decision) => badge(toneOf(decision), say("decision", decision));
 
-/**
- * @param {(time: string) => string} when @param {(event: Api["FoundEvent"]) => void} open
- * @returns {Column<Api["FoundEvent"]>[]}
- */
-export const decisionColumns = (when, open) => [
-  [
-    t("Time"),
-    (event) =>
-      html`<button type="button" class="link" aria-haspopup="dialog" onClick=${() => open(event)}>${when(event.captured_at)}</button>`,
-  ],
-  [t("Decision"), (event) => decisionBadge(event.decision)],
-  [t("Person"), (event) => personLink(event.person)],
-  [t("Gate"), (event) => event.gate],
-  [t("Why"), (event) => say("reason", event.reason)],
-];
+/** These report on a gate, and are nobody's attempt. */
+const ALARMS = /^(gate_quiet|\w+_failed|door_forced|door_held_open|reader_tampered)$/;
+const DOOR_EVENTS = ["door_closed", "exit_button"];
+
+/** @param {Api["FoundEvent"]} event @returns {[tone: string, text: string]} */
+export function verdictOf({ decision, reason }) {
+  if (ALARMS.test(reason) && reason !== "challenge_failed") return ["bad", t("Alarm")];
+  return DOOR_EVENTS.includes(reason) ? ["", t("Door")] : [toneOf(decision), say("decision", decision)];
+}
+
+/** @param {(event: Api["FoundEvent"]) => void} open @param {Api["FoundEvent"]} event @param {string} time */
+export const timeButton = (open, event, time) =>
+  html`<button type="button" class="link time" aria-haspopup="dialog" onClick=${() => open(event)}>${time}</button>`;
 
 /** @param {{event: Api["FoundEvent"] | undefined, onClose: () => void}} props */
 export function RecordDialog({ event, onClose }) {
@@ -46,13 +44,16 @@ export function RecordDialog({ event, onClose }) {
     event.ran?.heavy_pass && t("Second look"),
   ];
   return html`<${Dialog} title=${t("Record")} onClose=${onClose}>
-    <p class="verdict">${decisionBadge(event.decision)} ${say("reason", event.reason)}</p>
+    <p class="verdict">${badge(...verdictOf(event))} ${say("reason", event.reason)}</p>
     ${facts([
       [t("Person"), personLink(event.person)],
       [t("Time"), dateTime(event.captured_at)],
       [t("Gate"), event.direction ? `${event.gate} · ${say("direction", event.direction)}` : event.gate],
       [t("Zone"), event.node ? `${event.zone} · ${event.node}` : event.zone],
-      [t("Shown"), event.credential ? say("credential", event.credential) : t("Face")],
+      !!(event.credential || event.ran) && [
+        t("Shown"),
+        event.credential ? say("credential", event.credential) : t("Face"),
+      ],
       [t("Liveness"), event.ran ? say("liveness", event.ran.liveness) : NONE],
       [t("Notes"), notes.filter(Boolean).join(" · ") || NONE],
       [t("Trace"), html`<code>${event.trace_id}</code>`],

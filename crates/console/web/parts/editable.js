@@ -1,46 +1,65 @@
 // A list of zones, schedules or the like, in which each can be added, edited and deleted.
-import { html } from "../lib/html.js";
+import { call, Refusal } from "../lib/api.js";
 import { t } from "../lib/language.js";
-import { confirmed, opener } from "./dialog.js";
-import { form } from "./form.js";
+import { may } from "../lib/session.js";
+import { confirmed, formButton } from "./dialog.js";
+import { row, section } from "./states.js";
 import { table } from "./table.js";
 
+/** The days on which a change of rules applies. @returns {Field[]} */
+export const effectiveDates = () => [
+  { name: "from", label: t("The change applies from"), type: "date", hint: t("Today, if left empty") },
+  { name: "until", label: t("The change applies until"), type: "date", hint: t("No end, if left empty") },
+];
+
 /**
- * `put` and `remove` are false if the user's role lacks that permission.
- * @template {{id: string}} R @param {R[]} records @param {() => void} reload
- * @param {{name: string, add: string, empty: string, columns: Column<R>[], fields: Field[], blank?: Values,
- *   toForm?: (record: R) => Values, versionOf: (record: R) => string | undefined,
- *   put: false | ((id: string, body: Values, version: string | undefined) => Promise<unknown>),
- *   remove: false | ((id: string) => Promise<unknown>), warning: (id: string) => string}} kind
+ * `path` is the route of one record. `toBody` turns the edited fields into the request.
+ * @template {{id?: string}} R @param {R[]} records @param {Record<string, string>} versions
+ * @param {{name: string, path: "zones" | "schedules" | "calendars" | "shifts", add: string | false, empty: string,
+ *   columns: Column<R>[], fields: Field[], folded?: Field[], blank?: Values, toForm?: (record: R) => Values,
+ *   toBody?: (touched: Values) => Values, more?: (record: R) => Markup, builtIn?: string}} kind
  */
-export function editable(records, reload, kind) {
-  const { name, add, empty, columns, fields, blank, toForm, versionOf, put, remove, warning } = kind;
-  /** @param {R | undefined} record */
-  const editor = (record) => (/** @type {() => void} */ close) =>
-    form({
+export function editable(
+  records,
+  versions,
+  { name, path, add, empty, columns, fields, folded, blank, toForm, toBody, more, builtIn },
+) {
+  const [put, remove] = /** @type {const} */ ([`PUT /v1/${path}/{id}`, `DELETE /v1/${path}/{id}`]);
+  /** @param {string} label @param {R} [record] */
+  const editor = (label, record) =>
+    formButton(label, {
+      title: record?.id,
+      look: record ? "" : "primary",
       fields: record ? fields : [{ name: "id", label: t("Id"), required: true }, ...fields],
+      folded,
       initial: record ? { ...record, ...toForm?.(record) } : blank,
-      submit: t("Save"),
-      onSubmit: async (_all, { id = record?.id, ...touched }) => {
-        if (!record && records.some((other) => other.id === id)) throw new Error(t("That id is taken."));
-        if (put) await put(id, touched, record && versionOf(record));
-        close();
-        reload();
+      onSubmit: (_all, { id = record?.id, from, until, ...touched }, confirm) => {
+        if (!record && records.some((other) => other.id === id))
+          throw new Refusal({ status: 409, code: "person_exists", detail: "", field: "id" });
+        return call(put, {
+          id,
+          version: versions[id],
+          query: { from, until, confirm },
+          body: toBody?.(touched) ?? touched,
+        });
       },
     });
-  /** @type {Column<R>} */
-  const actions = [
-    t("Actions"),
-    (record) => html`<div class="row">
-      ${put && opener({ label: t("Edit"), title: record.id, body: editor(record) })}
-      ${remove && confirmed(t("Delete"), warning(record.id), () => remove(record.id).then(reload))}
-    </div>`,
-  ];
-  return html`${put && html`<div class="row">${opener({ label: add, look: "primary", body: editor(undefined) })}</div>`}
-    ${table(records, {
-      name,
-      empty,
-      keyOf: (record) => record.id,
-      columns: [[t("Id"), (record) => record.id], ...columns, ...(put || remove ? [actions] : [])],
-    })}`;
+  /** @param {R} record */
+  const actions = (record) => {
+    const id = String(record.id);
+    return row(
+      more?.(record),
+      may(put) && id !== "always" && editor(t("Edit"), record),
+      may(remove) &&
+        id !== builtIn &&
+        confirmed(t("Delete"), t("{id} will be deleted.", { id }), () => call(remove, { id })),
+    );
+  };
+  const list = table(records, {
+    name,
+    empty,
+    keyOf: (record) => String(record.id),
+    columns: [[t("Id"), (record) => record.id], ...columns, (may(put) || !!more) && [t("Actions"), actions]],
+  });
+  return section(name, list, add && may(put) && editor(add));
 }

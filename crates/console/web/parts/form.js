@@ -1,122 +1,113 @@
-// Builds forms from a list of fields.
-import { useId, useState } from "preact/hooks";
-import { useAction } from "../lib/hooks.js";
+// The form layer: it checks each field, puts every error beside its field, and drops an answer when its question changes.
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { isRefusal, Refusal } from "../lib/api.js";
+import { useAction } from "../lib/data.js";
+import { FieldError, parse } from "../lib/fields.js";
 import { html } from "../lib/html.js";
-import { joinItems, splitItems } from "../lib/items.js";
 import { t } from "../lib/language.js";
-import { Failure } from "./states.js";
+import { message } from "../lib/messages.js";
+import { Input } from "./input.js";
+import { causeOf, Failure, notice } from "./states.js";
+import { table } from "./table.js";
 
-/** @param {{field: Field, value: Values[string], set: (value: Values[string]) => void}} props */
-export function Input({ field, value, set }) {
-  const { label, type = "text", options = [], hint, required, accept } = field;
-  const id = useId();
-  const common = { id, required, "aria-describedby": hint && `${id}-hint` };
-  const help = hint && html`<small id="${id}-hint">${hint}</small>`;
-  /** @param {(input: HTMLInputElement) => unknown} read */
-  const on = (read) => (/** @type {{currentTarget: HTMLInputElement}} */ event) => set(read(event.currentTarget));
-  const onInput = on((input) => input.value);
-  if (type === "checkbox") {
-    return html`<div class="field wide">
-      <label class="check"><input type="checkbox" ...${common} checked=${!!value} onChange=${on((box) => box.checked)} />${label}</label>${help}
-    </div>`;
+/** Past days that a change would alter. @param {Api["Alteration"][]} days */
+export const alterations = (days) =>
+  table(days, {
+    name: t("Past days that change"),
+    columns: [
+      [t("Person"), (day) => day.name],
+      [t("Date"), (day) => day.date],
+      [t("Was"), (day) => message(day.was)],
+      [t("Becomes"), (day) => message(day.becomes)],
+    ],
+  });
+
+/**
+ * Returns each field's value, and the errors of those that have none.
+ * @param {Field[]} fields @param {Values} values @param {HTMLFormElement | null} element
+ */
+function check(fields, values, element) {
+  /** @type {[Values, Record<string, string>]} */
+  const [read, errors] = [{}, {}];
+  for (const field of fields) {
+    const control = element?.elements.namedItem(field.name);
+    try {
+      if (control instanceof HTMLInputElement && !control.validity.valid) {
+        throw new FieldError(control.validity.customError ? control.validationMessage : t("This is not complete."));
+      }
+      read[field.name] = parse(field, values[field.name]);
+    } catch (error) {
+      errors[field.name] = causeOf(error);
+    }
   }
-  if (type === "checks") {
-    /** @type {string[]} */
-    const chosen = value ?? [];
-    const box = (/** @type {[string, string]} */ [code, text]) => {
-      const toggle = on((input) => (input.checked ? [...chosen, code] : chosen.filter((other) => other !== code)));
-      return html`<label class="check"><input type="checkbox" checked=${chosen.includes(code)} onChange=${toggle} />${text}</label>`;
-    };
-    return html`<fieldset class="field wide"><legend>${label}</legend><div class="row">${options.map(box)}</div>${help}</fieldset>`;
-  }
-  const text =
-    Array.isArray(value) && type !== "folder"
-      ? type === "lines"
-        ? value.join("\n")
-        : joinItems(value)
-      : (value ?? "");
-  /** @type {Record<string, () => Markup>} */
-  const controls = {
-    select: () =>
-      html`<select ...${common} value=${text} onInput=${onInput}>${options.map(([code, name]) => html`<option value=${code}>${name}</option>`)}</select>`,
-    lines: () => html`<textarea ...${common} rows="3" value=${text} onInput=${onInput} />`,
-    list: () => html`<input ...${common} value=${text} onInput=${onInput} />`,
-    file: () => html`<input ...${common} type="file" accept=${accept} onChange=${on((input) => input.files?.[0])} />`,
-    folder: () =>
-      html`<input ...${common} type="file" webkitdirectory onChange=${on((input) => [...(input.files ?? [])])} />`,
-  };
-  const step = type === "number" ? "any" : undefined;
-  const plain = () =>
-    html`<input ...${common} type=${type} step=${step} autocomplete="off" value=${text} onInput=${onInput} />`;
-  return html`<div class="field"><label for=${id}>${label}</label>${(controls[type] ?? plain)()}${help}</div>`;
+  return { read, errors };
 }
 
 /**
- * Converts an input's value for the API. An empty input becomes null.
- * @param {Field} field @param {Values[string]} value
+ * `onSubmit` gets all the fields, and the edited ones; sending only those preserves others' concurrent changes. Its
+ * third argument is true once the user has agreed to alter past days. `answer` shows what it returned.
+ * @template T
+ * @typedef {{fields: Field[], initial?: Values, submit: string, isDangerous?: boolean,
+ *   onSubmit: (all: Values, touched: Values, confirm?: true) => T | Promise<T>, answer?: (result: T) => Markup,
+ *   onEdit?: (values: Values) => void, below?: (values: Values) => Markup, folded?: Field[]}} FormProps
  */
-function parse({ type }, value) {
-  if (type === "checkbox") return !!value;
-  if (typeof value !== "string") return value ?? (type === "list" || type === "lines" || type === "checks" ? [] : null);
-  if (type === "list") return splitItems(value);
-  if (type === "lines")
-    return value
-      .split("\n")
-      .map((item) => item.trim())
-      .filter(Boolean);
-  if (!value.trim()) return null;
-  return type === "number" ? Number(value) : value.trim();
-}
 
-/**
- * `onSubmit` gets all the fields, and the edited ones. Sending only the latter preserves others' concurrent changes.
- * @typedef {{fields: Field[], initial?: Values, submit: string, done?: string, isInline?: boolean, isDangerous?: boolean,
- *   onSubmit: (all: Values, touched: Values) => unknown, onEdit?: () => void, below?: (typed: Values) => Markup}} FormProps
- * @param {FormProps} props
- */
-function Form({ fields, initial = {}, submit, done, isInline, isDangerous, onSubmit, onEdit, below }) {
+/** @template T @param {FormProps<T>} props */
+function Form({ fields, folded = [], initial = {}, submit, isDangerous, onSubmit, answer, onEdit, below }) {
   const [typed, setTyped] = useState(/** @type {Values} */ ({}));
-  const [isDone, setDone] = useState(false);
-  const action = useAction();
-  const values = { ...initial, ...typed };
-  /** @param {Field[]} some */
-  const read = (some) => Object.fromEntries(some.map((field) => [field.name, parse(field, values[field.name])]));
+  const [mistakes, setMistakes] = useState(/** @type {Record<string, string>} */ ({}));
+  const [done, setDone] = useState(/** @type {{result: T, typed: Values} | undefined} */ (undefined));
+  const [element, action] = [useRef(/** @type {HTMLFormElement | null} */ (null)), useAction()];
+  const [values, all, { error }] = [{ ...initial, ...typed }, [...fields, ...folded], action];
+  const blamed = all.find(({ name }) => error instanceof Refusal && error.field === name);
+  const errors = { ...mistakes, ...(blamed && { [blamed.name]: causeOf(error) }) };
+  const [tries, setTries] = useState(0);
+  useLayoutEffect(() => {
+    const wrong = /** @type {HTMLElement | null | undefined} */ (
+      element.current?.querySelector('[aria-invalid="true"]')
+    );
+    wrong?.closest("details")?.setAttribute("open", "");
+    wrong?.focus();
+  }, [tries, error]);
+
+  /** @param {true} [confirm] */
+  const send = (confirm) => {
+    const { read, errors } = check(all, values, element.current);
+    setMistakes(errors);
+    setDone(undefined);
+    setTries(tries + 1);
+    if (Object.keys(errors).length) return;
+    const touched = Object.fromEntries(Object.entries(read).filter(([name]) => name in typed));
+    action.run(async () => setDone({ result: await onSubmit(read, touched, confirm), typed }));
+  };
   /** @param {Event} event */
-  const send = (event) => {
+  const onFormSubmit = (event) => {
     event.preventDefault();
-    setDone(false);
-    action.run(async () => {
-      await onSubmit(read(fields), read(fields.filter((field) => field.name in typed)));
-      setDone(true);
-    });
+    event.stopPropagation();
+    send();
   };
   const input = (/** @type {Field} */ field) => {
     const set = (/** @type {unknown} */ value) => {
-      setDone(false);
-      onEdit?.();
+      action.clear();
+      setMistakes({ ...mistakes, [field.name]: "" });
       setTyped((last) => ({ ...last, [field.name]: value }));
+      onEdit?.({ ...values, [field.name]: value });
     };
-    return html`<${Input} key=${field.name} field=${field} value=${values[field.name]} set=${set} />`;
+    return html`<${Input} key=${field.name} field=${field} value=${values[field.name]} set=${set} error=${errors[field.name]} />`;
   };
-  return html`<form class=${isInline ? "inline" : "stacked"} onSubmit=${send}>
-    <div class="fields">${fields.map(input)}</div>
-    ${below?.(values)}
-    <div class="row">
-      <button type="submit" class=${isDangerous ? "danger" : "primary"} aria-busy=${!!action.isBusy}>${submit}</button>
-      ${done && html`<span role="status" class="good">${isDone && done}</span>`}
-    </div>
-    <${Failure} error=${action.error} />
-  </form>`;
+  const failure = isRefusal(error, "alters_the_past")
+    ? html`<div role="alert">${notice("warn", t("This would alter past days, so nothing was changed."))}</div>${alterations(error.days ?? [])}
+        <button type="button" class="danger" onClick=${() => send(true)}>${t("Change these days too")}</button>`
+    : html`<${Failure} error=${!blamed && error} />`;
+  return html`<form class="stacked" novalidate ref=${element} onSubmit=${onFormSubmit}>
+      <div class="fields">${fields.map(input)}</div>
+      ${folded.length > 0 && html`<details><summary>${t("More settings")}</summary><div class="fields">${folded.map(input)}</div></details>`}
+      ${below?.(values)}
+      <div class="row"><button type="submit" class=${isDangerous ? "danger" : "primary"} aria-busy=${!!action.isBusy}>${submit}</button></div>
+      ${failure}
+    </form>
+    ${answer && html`<div class="answer" aria-live="polite">${done?.typed === typed && answer(done.result)}</div>`}`;
 }
 
-/** The form resets when `key` changes. @param {FormProps} props @param {unknown} [key] */
+/** The form resets when `key` changes. @template T @param {FormProps<T>} props @param {unknown} [key] */
 export const form = (props, key) => html`<${Form} key=${JSON.stringify(key)} ...${props} />`;
-
-/** @param {{id: string}[] | undefined} records @returns {[string, string][]} */
-export const ids = (records = []) => records.map(({ id }) => [id, id]);
-
-/** @param {[string, string][]} options @returns {[string, string][]} */
-export const orAll = (options) => [["", t("All")], ...options];
-
-/** @param {[string, string][]} options @returns {[string, string][]} */
-export const orNone = (options) => [["", t("None")], ...options];

@@ -1,99 +1,183 @@
+// A month's attendance, as a calendar grid or as totals, with the exceptions first.
+
+import { useState } from "preact/hooks";
 import { call, download } from "../lib/api.js";
-import { hours, NONE, timeOfDay, today } from "../lib/format.js";
-import { useLoad } from "../lib/hooks.js";
+import { useLoad, useRows } from "../lib/data.js";
+import { dateTime, hours } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
-import { go } from "../lib/place.js";
 import { may } from "../lib/session.js";
-import { say } from "../lib/words.js";
-import { action, opener } from "../parts/dialog.js";
-import { form } from "../parts/form.js";
-import { badge, loaded } from "../parts/states.js";
-import { paged, table } from "../parts/table.js";
+import * as sources from "../lib/sources.js";
+import { AttendanceDay, dayMarks, markOf } from "../parts/attendance-day.js";
+import { personLink } from "../parts/decisions.js";
+import { action, confirmed, Dialog, dialogButton, formButton } from "../parts/dialog.js";
+import { filters, monthField, monthOf } from "../parts/filters.js";
+import { checkbox, pick, select } from "../parts/input.js";
+import { dayCells, dayHeadings } from "../parts/month-grid.js";
+import { badge, causeOf, notices, row, tabs } from "../parts/states.js";
+import { figure, pagedTable } from "../parts/table.js";
 
-/** @param {string | null | undefined} time */
-const minute = (time) => timeOfDay(time).slice(0, 5);
+/** @typedef {Api["Attendance"]} Sheet */
 
-/** @param {{id: string, month: string}} props */
-function Days({ id, month }) {
-  const report = useLoad(() => call("GET /v1/attendance", { query: { person: id, month } }), [id, month]);
-  const correction = form({
-    fields: [
-      {
-        name: "date",
-        label: t("Date"),
-        type: "date",
-        required: true,
-        hint: t("Only what you fill in changes. A reason alone undoes that day's corrections."),
-      },
-      { name: "note", label: t("Why"), required: true },
-      { name: "first_in", label: t("In"), type: "time" },
-      { name: "last_out", label: t("Out"), type: "time" },
-      { name: "excused", label: t("Excused"), type: "checkbox" },
-    ],
-    submit: t("Correct a day"),
-    done: t("Saved"),
-    onSubmit: (values) => {
-      const body = Object.fromEntries(Object.entries(values).filter(([, value]) => value));
-      return call("POST /v1/people/{id}/corrections", { id, body }).then(report.reload);
-    },
-  });
-  /** @type {Record<string, string>} */
-  const tones = { present: "good", absent: "bad", missing_in: "warn", missing_out: "warn" };
-  return html`${loaded(report, ({ people }) =>
-    table(people[0]?.days ?? [], {
-      name: t("Days"),
-      empty: t("They were neither due nor here in this month."),
-      columns: [
-        [t("Date"), (day) => day.date],
-        [t("Status"), (day) => badge(tones[day.status] ?? "", say("day", day.status))],
-        [t("In"), (day) => minute(day.first_in)],
-        [t("Out"), (day) => minute(day.last_out)],
-        [t("Minutes late"), (day) => day.late_minutes, true],
-        [t("Hours"), (day) => hours(day.worked_minutes), true],
-        [t("Notes"), (day) => day.correction ?? NONE],
-      ],
-    }),
-  )}${may("POST /v1/people/{id}/corrections") && correction}`;
+/** @type {Record<string, (totals: Api["Totals"]) => number>} */
+const EXCEPTIONS = {
+  late: (totals) => totals.days_late,
+  early: (totals) => totals.days_early,
+  absent: (totals) => totals.days_absent,
+  missing: (totals) => totals.days_missing_punch + totals.days_to_check,
+};
+
+/** @param {Sheet} sheet */
+const exceptions = ({ totals }) => Object.values(EXCEPTIONS).reduce((sum, days) => sum + days(totals), 0);
+
+/** Only the rows in view read their days. @param {{sheet: Sheet, scope: Query & {month: string}, open: (date: string) => void}} props */
+function MonthRow({ sheet: { id }, scope, open }) {
+  const { data, error, isRefreshing } = useLoad(
+    () => call("GET /v1/attendance", { query: { ...scope, person: id } }),
+    [id, scope],
+  );
+  if (error) return html`<span class="error">${causeOf(error)}</span>`;
+  const days = data?.people.flatMap((each) => each.days);
+  return dayCells(
+    scope.month,
+    (date) => (days ? markOf(days.find((day) => day.date === date)) : { text: t("Loading…") }),
+    open,
+    !data || isRefreshing,
+  );
+}
+
+/** @returns {Column<Sheet>[]} */
+const totalColumns = () => [
+  [t("Id"), (sheet) => sheet.id],
+  figure(t("Days due"), ({ totals }) => totals.days_due),
+  figure(t("Present"), ({ totals }) => totals.days_present),
+  figure(t("Absent"), ({ totals }) => totals.days_absent),
+  figure(t("Excused"), ({ totals }) => totals.days_excused),
+  figure(t("Punch missing"), ({ totals }) => totals.days_missing_punch),
+  figure(t("Late"), ({ totals }) => totals.days_late),
+  figure(t("Minutes late"), ({ totals }) => totals.late_minutes),
+  figure(t("Minutes early"), ({ totals }) => totals.early_minutes),
+  figure(t("Hours"), ({ totals }) => totals.worked_minutes, hours),
+  figure(
+    t("Overtime"),
+    ({ totals }) => totals.overtime_minutes + totals.rest_day_overtime_minutes + totals.holiday_overtime_minutes,
+    hours,
+  ),
+  figure(t("Adjusted hours"), ({ adjusted }) => adjusted.worked_minutes, hours),
+];
+
+/** @param {{month: string}} props */
+function Closing({ month }) {
+  const months = useLoad(() => call("GET /v1/months"), []).data?.months;
+  const closed = months?.find((each) => each.month === month);
+  if (!months) return null;
+  if (closed) {
+    const reopen = confirmed(
+      t("Reopen"),
+      t("The figures of {month} will follow its records again, and may change.", { month }),
+      (body) => call("POST /v1/months/{id}/reopen", { id: month, body }),
+      [{ name: "note", label: t("Reason"), required: true }],
+    );
+    return html`${badge("info", t("Closed by {who}, {time}", { who: closed.closed_by, time: dateTime(closed.closed_at).slice(0, 10) }))}${may("POST /v1/months/{id}/reopen") && reopen}`;
+  }
+  return (
+    may("POST /v1/months/{id}/close") &&
+    formButton(t("Close the month"), {
+      look: "primary",
+      intro: t(
+        "Everyone's figures for {month} will be fixed. Later changes become adjustments in the next open month.",
+        { month },
+      ),
+      fields: [checkbox("force", t("Close it even if it is not over, or punches may still arrive"))],
+      submit: t("Close the month"),
+      onSubmit: (body) => call("POST /v1/months/{id}/close", { id: month, body }),
+    })
+  );
+}
+
+/** @param {Query & {month: string}} scope */
+function exporter(scope) {
+  /** @param {string} label @param {Api["Format"]} format @param {boolean} [totals] */
+  const file = (label, format, totals) =>
+    action(label, () =>
+      download(
+        "GET /v1/attendance",
+        { ...scope, format, totals },
+        `attendance-${scope.month}${totals ? "-totals" : ""}.${format}`,
+      ),
+    );
+  const body =
+    () => html`<p>${t("A file has the month, group and person that are chosen now, with or without exceptions.")}</p>
+    ${row(file(t("Excel, with days and totals"), "xlsx"), file(t("Totals as CSV"), "csv", true), file(t("Days as CSV"), "csv"))}`;
+  return dialogButton({ label: t("Export"), body });
 }
 
 /** @param {ViewProps} props */
-export function Attendance({ query: { month = today().slice(0, 7), group, person } }) {
-  const query = { month, group, person };
-  /** @param {string} [after] */
-  const read = async (after) => {
-    const { people, next } = await call("GET /v1/attendance", { query: { ...query, after } });
-    return { rows: people, next };
+function Month({ query }) {
+  const scope = { month: monthOf(query), group: query.group, person: query.person };
+  const [warnings, setWarnings] = useState(/** @type {string[]} */ ([]));
+  const [opened, open] = useState(/** @type {{sheet: Sheet, date: string} | undefined} */ (undefined));
+  /** @param {string} [after] @returns {Promise<[Sheet[], string | null | undefined]>} */
+  const readPage = async (after) => {
+    const page = await call("GET /v1/attendance", { query: { ...scope, totals: true, after } });
+    if (!after) setWarnings(page.notices);
+    return [page.people, page.next];
   };
-  /** @type {Field[]} */
+  const sheets = useRows(readPage, scope, 2000);
+  const isShown = (/** @type {Sheet} */ sheet) =>
+    !query.only || (EXCEPTIONS[query.only]?.(sheet.totals) ?? exceptions(sheet)) > 0;
+  const data = sheets.data && {
+    ...sheets.data,
+    rows: sheets.data.rows.filter(isShown).toSorted((a, b) => exceptions(b) - exceptions(a)),
+  };
   const fields = [
-    { name: "month", label: t("Month"), type: "month", required: true },
-    { name: "group", label: t("Group") },
-    { name: "person", label: t("Person's id") },
+    monthField(0),
+    pick("group", t("Group"), sources.groups),
+    pick("person", t("Person"), sources.staff),
+    select("only", t("Show"), [
+      ["", t("Everyone")],
+      ["any", t("Any exception")],
+      ["late", t("Late")],
+      ["early", t("Left early")],
+      ["absent", t("Absent")],
+      ["missing", t("Punch missing")],
+    ]),
   ];
-  /** @param {Api["Format"]} format */
-  const exporter = (format) => () =>
-    download("GET /v1/attendance", { ...query, format }, `attendance-${month}.${format}`);
-  return html`${form({ fields, initial: query, submit: t("Show"), isInline: true, onSubmit: (values) => go("attendance", values) }, query)}
-    <div class="row">${action(t("Export to Excel"), exporter("xlsx"))}${action(t("Export as CSV"), exporter("csv"))}</div>
-    ${paged(read, query, {
-      name: t("Attendance"),
-      empty: t("Nobody matches."),
-      keyOf: (row) => row.id,
-      columns: [
-        [
-          t("Name"),
-          ({ id, name }) =>
-            opener({ label: name, look: "link", body: () => html`<${Days} id=${id} month=${month} />` }),
-        ],
-        [t("Id"), (row) => row.id],
-        [t("Days due"), (row) => row.totals.days_due, true],
-        [t("Present"), (row) => row.totals.days_present, true],
-        [t("Late"), (row) => row.totals.days_late, true],
-        [t("Left early"), (row) => row.totals.days_early, true],
-        [t("Missing a punch"), (row) => row.totals.days_missing_punch, true],
-        [t("Absent"), (row) => row.totals.days_absent, true],
-        [t("Hours"), (row) => hours(row.totals.worked_minutes), true],
-      ],
-    })}`;
+  const isGrid = query.tab !== "totals";
+  /** @type {Column<Sheet>[]} */
+  const grid = [
+    [
+      dayHeadings(scope.month),
+      (sheet) =>
+        html`<${MonthRow} sheet=${sheet} scope=${scope} open=${(/** @type {string} */ date) => open({ sheet, date })} />`,
+    ],
+    figure(t("Exceptions"), exceptions),
+    figure(t("Hours"), ({ totals }) => totals.worked_minutes, hours),
+  ];
+  const legend = html`<ul class="legend">${Object.values(dayMarks()).map(({ tone, mark, text }) => html`<li><b class=${tone} aria-hidden="true">${mark}</b>${text}</li>`)}</ul>`;
+  const close = () => open(undefined);
+  return html`${filters(fields, { ...query, ...scope }, [exporter(scope), html`<${Closing} month=${scope.month} />`])}
+    ${notices(warnings)}
+    ${pagedTable(
+      { ...sheets, data },
+      {
+        name: isGrid ? t("Days") : t("Totals"),
+        empty: query.only
+          ? t("Nobody matches.")
+          : t("Nobody was due or here in this month. People are due once they have a shift."),
+        hasFilter: false,
+        look: isGrid ? "card month" : "card",
+        keyOf: (sheet) => sheet.id,
+        columns: [[t("Name"), personLink, (sheet) => sheet.name], ...(isGrid ? grid : totalColumns())],
+      },
+    )}
+    ${isGrid && legend}
+    ${opened && html`<${Dialog} title="${opened.sheet.name} · ${opened.date}" onClose=${close}><${AttendanceDay} id=${opened.sheet.id} date=${opened.date} onDone=${close} /><//>`}`;
 }
+
+/** @param {ViewProps} props */
+export const Attendance = ({ query }) =>
+  tabs("attendance", query, [
+    ["days", t("Days"), Month],
+    ["totals", t("Totals"), Month],
+  ]);

@@ -1,195 +1,208 @@
-// Imports a roster and its photos, after a dry-run preview.
-import { useEffect, useState } from "preact/hooks";
-import { photosByRow } from "../lib/album.js";
-import { call, Refusal } from "../lib/api.js";
-import { count, NONE } from "../lib/format.js";
+// Imports a roster and its photos: map the columns, preview, and then follow the job on the node.
+
+import { useEffect, useRef, useState } from "preact/hooks";
+import { call } from "../lib/api.js";
+import { useEvent, useLoad } from "../lib/data.js";
+import { count, dateTime } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
+import { message } from "../lib/messages.js";
+import * as sources from "../lib/sources.js";
+import { forgetUpload, upload, uploadAndStart, uploadEvents } from "../lib/upload.js";
 import { choices, say } from "../lib/words.js";
-import { action } from "../parts/dialog.js";
+import { action, confirmed, dialogButton } from "../parts/dialog.js";
 import { form } from "../parts/form.js";
-import { badge, facts, section } from "../parts/states.js";
-import { table } from "../parts/table.js";
+import { ImportReport } from "../parts/import-report.js";
+import { checkbox, pick } from "../parts/input.js";
+import { readingFields } from "../parts/sheet-import.js";
+import { badge, Failure, loaded, meter, section } from "../parts/states.js";
+import { figure, table } from "../parts/table.js";
 
-/** Each label is in its own language. @type {[string, string][]} */
-const ENCODINGS = [
-  ["gb18030", "简体中文 (GBK)"],
-  ["big5", "繁體中文 (Big5)"],
-  ["shift_jis", "日本語 (Shift JIS)"],
-  ["euc-kr", "한국어 (EUC-KR)"],
-  ["windows-1252", "Western (Windows-1252)"],
-  ["windows-1250", "Polski, Čeština (Windows-1250)"],
-  ["windows-1251", "Русский (Windows-1251)"],
-  ["windows-1254", "Türkçe (Windows-1254)"],
-];
+/** @typedef {{id: string, files: File[], details: Api["ImportDetails"]}} Draft */
 
-/** @typedef {Api["ImportRow"] & {files: File[], troubles: string[]}} Row */
-/** @typedef {{order: Values, rows: Row[], ignored: string[], isPreview: boolean} & Pick<Api["ImportReport"], "missing" | "missing_problem">} Report */
-
-/** @param {Values} order @param {boolean} isPreview @returns {Promise<Report>} */
-async function submit(order, isPreview) {
-  const { roster, photos, columns, ...options } = order;
-  const query = { ...options, columns: columns.join("\n"), dry_run: isPreview };
-  const report = await call("POST /v1/roster", { body: roster, query });
-  /** @type {File[][]} */
-  const albums = photosByRow(photos ?? [], report.rows);
-  const rows = report.rows.map((row, index) => {
-    const found = row.outcome === "rejected" ? [] : (albums[index] ?? []);
-    const isShort = photos?.length && row.outcome !== "rejected" && found.length < row.photo_files.length;
-    const troubles = [
-      row.problem && [row.cell, row.problem].filter(Boolean).join(": "),
-      found.length && !row.consent && t("No consent, so their photos are left out."),
-      isShort && t("A photo that it names is missing, or is there twice."),
-    ];
-    return { ...row, files: row.consent ? found : [], troubles: troubles.filter((it) => typeof it === "string") };
-  });
-  return { ...report, order, rows, ignored: report.ignored_columns, isPreview };
-}
+/** @param {Values} values */
+const readingOf = ({ sheet, encoding, date_order, campus }) => ({ sheet, encoding, date_order, campus });
 
 /**
- * Stops at an error that would affect every photo: a network, sign-in or server error.
- * @param {Row[]} rows @param {(done: number) => void} progress @param {{query: Query, signal: AbortSignal}} options
+ * Each of the file's columns, with its first values and the field that it fills.
+ * @param {{values: Values, mapping: Record<string, string>, setMapping: (mapping: Record<string, string>) => void}} props
  */
-async function enrolAll(rows, progress, options) {
-  let done = 0;
-  for (const row of rows) {
-    for (const body of row.files) {
-      await call("POST /v1/people/{id}/photos", { id: String(row.id), body, ...options }).catch((error) => {
-        if (error instanceof Refusal && (error.status < 400 || error.status === 401 || error.status >= 500))
-          throw error;
-        row.troubles.push(`${body.name}: ${error.message}`);
-      });
-      progress(++done);
-    }
-  }
-}
-
-/** @param {Row[]} rows */
-const photoCount = (rows) => rows.reduce((sum, row) => sum + row.files.length, 0);
-
-/** @param {Api["ImportChange"]} change */
-function difference({ field, old, effect, ...change }) {
-  const mark = effect !== "applied" && badge(effect === "held" ? "warn" : "", say("effect", effect));
-  return html`<div>${say("field", field)}: <bdi>${old || NONE}</bdi> → <bdi>${change.new || NONE}</bdi> ${mark}</div>`;
-}
-
-/** @param {Report} report */
-const absent = ({ missing, missing_problem }) =>
-  missing.length > 0 &&
-  html`${missing_problem && html`<p role="alert">${missing_problem}</p>`}
-    ${table(missing, {
-      name: t("Missing from the roster"),
-      empty: "",
+function Columns({ values, mapping, setMapping }) {
+  const query = readingOf(values);
+  const headings = useLoad(() => call("POST /v1/roster/headings", { body: values.roster, query }), query);
+  /** @param {Api["Heading"]} column */
+  const chooser = ({ heading, field }) => {
+    const choose = (/** @type {{currentTarget: HTMLSelectElement}} */ event) =>
+      setMapping({ ...mapping, [heading]: event.currentTarget.value });
+    return html`<select aria-label=${heading} value=${Object.hasOwn(mapping, heading) ? mapping[heading] : (field ?? "ignore")} onInput=${choose}>
+      ${[["ignore", t("Ignore")], ...choices("column")].map(([code, name]) => html`<option value=${code}>${name}</option>`)}
+    </select>`;
+  };
+  return html`<h3>${t("Columns")}</h3>${loaded(headings, (file) =>
+    table(file.headings, {
+      name: t("Columns"),
+      hasFilter: false,
       columns: [
-        [t("Missing from the roster"), (person) => person.name],
-        [t("Id"), (person) => person.id],
-        [t("Outcome"), (person) => (person.ended ? badge("bad", t("Access ends")) : t("Still has access"))],
+        [t("Heading"), (column) => column.heading],
+        [t("Its first values"), (column) => column.examples.join(" · ")],
+        [t("Is read as"), chooser],
       ],
-    })}`;
-
-/** @param {Report} report */
-function summary(report) {
-  const { rows, ignored } = report;
-  /** @type {[string, Markup][]} */
-  const totals = choices("outcome").map(([code, name]) => [
-    name,
-    count(rows.filter((row) => row.outcome === code).length),
-  ]);
-  /** @param {Row} row */
-  const rank = (row) =>
-    row.troubles.length ? 0 : row.changes.some((it) => it.effect === "held") ? 1 : row.changes.length ? 2 : 3;
-  return html`${facts([...totals, [t("Photos"), count(photoCount(rows))]], "tiles")}
-    ${ignored.length > 0 && html`<p>${t("Columns that are ignored: {names}", { names: ignored.join(", ") })}</p>`}
-    ${table(
-      rows.toSorted((a, b) => rank(a) - rank(b)),
-      {
-        name: t("Rows"),
-        empty: t("The roster has no rows."),
-        columns: [
-          [t("Row"), (row) => row.row, true],
-          [t("Id"), (row) => row.id ?? NONE],
-          [t("Name"), (row) => row.name ?? NONE],
-          [t("Changes"), (row) => row.changes.filter((it) => it.old || it.field !== "name").map(difference)],
-          [t("Outcome"), (row) => badge(row.outcome === "rejected" ? "bad" : "", say("outcome", row.outcome))],
-          [t("Photos"), (row) => row.files.length, true],
-          [t("Problem"), (row) => row.troubles.map((trouble) => html`<div>${trouble}</div>`)],
-        ],
-      },
-    )}
-    ${absent(report)}`;
+    }),
+  )}`;
 }
+
+/** @param {Values} values @param {Record<string, string>} mapping @returns {Promise<Draft>} */
+async function preview({ roster, photos, ...options }, mapping) {
+  const columns = Object.entries(mapping)
+    .map(([heading, field]) => `${heading.replace(/[;\n]/g, " ")}=${field}`)
+    .join("\n");
+  const { id } = await call("POST /v1/imports", { body: roster, query: { ...options, columns } });
+  /** @type {File[]} */
+  const files = (photos ?? []).filter((/** @type {File} */ file) => !/[\r\n]/.test(file.webkitRelativePath));
+  // Without the chosen folder's own name, which could be taken for an id.
+  const paths = files.map((file) => file.webkitRelativePath.replace(/^[^/]*\//, ""));
+  return {
+    id,
+    files,
+    details: await call("POST /v1/imports/{id}/preview", { id, body: new Blob([paths.join("\n")]) }),
+  };
+}
+
+/** @param {{onStart: () => void}} props */
+function NewImport({ onStart }) {
+  const [mapping, setMapping] = useState(/** @type {Record<string, string>} */ ({}));
+  const [draft, setDraft] = useState(/** @type {Draft | undefined} */ (undefined));
+  const [roster, edits] = [useRef({ file: undefined, number: 0 }), useRef(0)];
+  const outdate = () => {
+    edits.current++;
+    setDraft(undefined);
+  };
+  /** @param {Values} values */
+  const onEdit = (values) => {
+    outdate();
+    if (values.roster === roster.current.file) return;
+    roster.current = { file: values.roster, number: roster.current.number + 1 };
+    setMapping({});
+  };
+  /** @param {Record<string, string>} next */
+  const remap = (next) => {
+    outdate();
+    setMapping(next);
+  };
+  const order = form({
+    fields: [
+      {
+        name: "roster",
+        label: t("Roster"),
+        type: "file",
+        accept: ".csv,.tsv,.txt,.xlsx",
+        required: true,
+        hint: t("CSV or Excel, with columns for id and name"),
+      },
+      {
+        name: "photos",
+        label: t("Folder of photos"),
+        type: "folder",
+        hint: t("Optional. Name each photo, or its folder, by the id."),
+      },
+      ...readingFields(),
+      pick("campus", t("Campus"), sources.campuses, { hint: t("Optional") }),
+      checkbox("allow_widening", t("Also make the changes that widen access")),
+    ],
+    folded: [
+      checkbox("overwrite", t("Also undo changes that were made by hand")),
+      checkbox("end_missing", t("End the access of people who are no longer in the roster")),
+      {
+        name: "most_missing",
+        label: t("The most whose access may end"),
+        type: "whole",
+        hint: t("Ten, or a tenth of the rows, if left empty"),
+      },
+    ],
+    below: (values) =>
+      values.roster &&
+      html`<${Columns} key=${roster.current.number} values=${values} mapping=${mapping} setMapping=${remap} />`,
+    submit: t("Preview"),
+    onEdit,
+    onSubmit: async (values) => {
+      outdate();
+      const [asked, made] = [edits.current, await preview(values, mapping)];
+      if (asked === edits.current) setDraft(made);
+    },
+  });
+  const start = (/** @type {Draft} */ { id, files, details }) => {
+    uploadAndStart(id, files, details.photos);
+    onStart();
+  };
+  return html`${section(t("New import"), order)}
+    ${
+      draft &&
+      section(
+        t("Preview"),
+        html`<p>${t("Nothing has changed yet. Rejected rows will be left out.")}</p><${ImportReport} details=${draft.details} />`,
+        action(t("Import"), () => start(draft), "primary"),
+      )
+    }`;
+}
+
+/** @param {{id: string}} props */
+const Outcome = ({ id }) =>
+  loaded(
+    useLoad(() => call("GET /v1/imports/{id}", { id }), id),
+    (details) => html`<${ImportReport} details=${details} />`,
+  );
+
+/** @param {Api["ImportSummary"]} job */
+function jobState({ state, problem, rows, rows_done, photos, photos_enrolled, photos_refused }) {
+  if (state === "running")
+    return meter((rows_done + photos_enrolled + photos_refused) / (rows + photos), say("importState", state));
+  const why =
+    state === "stopped" &&
+    html`<div><small>${message(problem)}. ${t("What it had done stays. Import the same files again to finish.")}</small></div>`;
+  return html`${badge(state === "done" ? "good" : "bad", say("importState", state))}${why}`;
+}
+
+/** @param {Api["ImportSummary"]} job */
+const jobActions = ({ id, state }) =>
+  state === "running"
+    ? confirmed(t("Stop"), t("It stops before its next photo. What it has done stays."), () =>
+        call("DELETE /v1/imports/{id}", { id }),
+      )
+    : dialogButton({ label: t("Report"), body: () => html`<${Outcome} id=${id} />` });
 
 export function Import() {
-  const [report, setReport] = useState(/** @type {Report | undefined} */ (undefined));
-  const [done, setDone] = useState(/** @type {number | undefined} */ (undefined));
-  const [leaving] = useState(() => new AbortController());
-  useEffect(() => () => leaving.abort(), [leaving]);
-  /** @type {Field[]} */
-  const fields = [
-    {
-      name: "roster",
-      label: t("Roster"),
-      type: "file",
-      accept: ".csv,.tsv,.txt,.xlsx",
-      required: true,
-      hint: t("CSV or Excel, with columns for id and name"),
-    },
-    {
-      name: "photos",
-      label: t("Folder of photos"),
-      type: "folder",
-      hint: t("Optional. Name each photo, or its folder, by the id."),
-    },
-    { name: "sheet", label: t("Worksheet"), hint: t("Optional") },
-    {
-      name: "date_order",
-      label: t("A date such as 01/02/2027"),
-      type: "select",
-      options: [
-        ["", t("Is an error")],
-        ["dmy", t("Has the day first")],
-        ["mdy", t("Has the month first")],
-      ],
-    },
-    {
-      name: "encoding",
-      label: t("Encoding of a CSV file"),
-      type: "select",
-      hint: t("Check the names in the preview"),
-      options: [["", t("UTF-8, or the campus's")], ...ENCODINGS],
-    },
-    { name: "campus", label: t("Campus"), hint: t("Optional") },
-    {
-      name: "columns",
-      label: t("Other headings"),
-      type: "lines",
-      hint: t("One a line, as Badge=card or Notes=ignore"),
-    },
-    { name: "allow_widening", label: t("Also make the changes that widen access"), type: "checkbox" },
-    { name: "overwrite", label: t("Also undo changes that were made by hand"), type: "checkbox" },
-    { name: "end_missing", label: t("End the access of people who are no longer in the roster"), type: "checkbox" },
-  ];
-  const preview = async (/** @type {Values} */ order) => {
-    if (done !== undefined) return;
-    setReport(undefined);
-    setReport(await submit(order, true));
-  };
-  const run = async (/** @type {Values} */ order) => {
-    const real = await submit(order, false);
-    setDone(0);
-    await enrolAll(real.rows, setDone, { query: { unless_erased: !order.overwrite }, signal: leaving.signal }).finally(
-      () => setDone(undefined),
+  const [[round, setRound], [, renderAgain]] = [useState(0), useState({})];
+  useEvent(uploadEvents, "progress", () => renderAgain({}));
+  useEffect(() => () => void forgetUpload(), []);
+  const jobs = useLoad(() => call("GET /v1/imports"), [], 1000);
+  const history = loaded(
+    jobs,
+    ({ imports }) =>
+      imports.length > 0 &&
+      section(
+        t("Imports"),
+        table(imports, {
+          name: t("Imports"),
+          keyOf: (job) => job.id,
+          columns: [
+            [t("Time"), (job) => dateTime(job.changed_at)],
+            [t("By"), (job) => job.by],
+            [t("State"), jobState],
+            [t("Rows"), (job) => t("{n} of {all}", { n: count(job.rows_done), all: count(job.rows) })],
+            figure(t("Photos enrolled"), (job) => job.photos_enrolled),
+            figure(t("Photos refused"), (job) => job.photos_refused),
+            [t("Actions"), jobActions],
+          ],
+        }),
+      ),
+  );
+  const sending =
+    upload &&
+    !upload.error &&
+    section(
+      t("Sending the photos"),
+      html`${meter(upload.sent / upload.total, t("{n} of {all}", { n: count(upload.sent), all: count(upload.total) }))}
+    <p>${t("Keep this tab open until they are sent; you can use other views. The import then runs on the node.")}</p>`,
     );
-    setReport(real);
-  };
-  const offer = (/** @type {Report} */ { order, rows }) => html`<div class="row">
-    ${action(t("Import"), () => run(order), "primary")}
-    ${
-      done === undefined
-        ? t("Nothing has changed yet. Rejected rows will be left out.")
-        : html`<progress aria-label=${t("Photos")} max=${photoCount(rows)} value=${done} />${t("Keep this page open. If it stops, import again.")}`
-    }
-  </div>`;
-  return html`${form({ fields, submit: t("Preview"), onSubmit: preview, onEdit: () => done === undefined && setReport(undefined) })}
-    ${report && section(report.isPreview ? t("Preview") : t("Imported"), [report.isPreview && offer(report), summary(report)])}`;
+  return html`<${Failure} error=${upload?.error} />${sending}${history}${!sending && html`<${NewImport} key=${round} onStart=${() => setRound(round + 1)} />`}`;
 }

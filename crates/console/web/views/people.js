@@ -1,69 +1,95 @@
 // Searches for people, and adds them.
+
 import { call, download } from "../lib/api.js";
-import { list, NONE } from "../lib/format.js";
+import { useRows } from "../lib/data.js";
+import { asWritten, list } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
-import { go, link } from "../lib/place.js";
-import { may } from "../lib/session.js";
-import { choices, say } from "../lib/words.js";
+import { go } from "../lib/place.js";
+import { may, session } from "../lib/session.js";
+import * as sources from "../lib/sources.js";
+import { choices } from "../lib/words.js";
 import { personLink } from "../parts/decisions.js";
 import { action } from "../parts/dialog.js";
-import { addPerson, consentField, personFields } from "../parts/enrol.js";
-import { form, orAll } from "../parts/form.js";
-import { badge } from "../parts/states.js";
-import { PAGE, paged } from "../parts/table.js";
+import { addPerson, consentField, personFields, standing } from "../parts/enrol.js";
+import { filters } from "../parts/filters.js";
+import { form } from "../parts/form.js";
+import { orAll, pick, select } from "../parts/input.js";
+import { badge, linkButton, section } from "../parts/states.js";
+import { figure, pagedTable } from "../parts/table.js";
+
+/** @param {Query} filter */
+export const usePeople = (filter) =>
+  useRows(
+    (after) => call("GET /v1/people", { query: { ...filter, after } }).then((page) => [page.people, page.next]),
+    filter,
+    2000,
+  );
+
+/** @returns {Column<Api["Person"]>[]} */
+export const personColumns = () => [
+  [t("Name"), personLink, (person) => person.name],
+  [t("Id"), (person) => person.id],
+  [t("Groups"), (person) => (person.visit ? t("Visitor") : list(person.groups))],
+  [t("Status"), (person) => badge(...standing(person)), (person) => standing(person)[1]],
+];
 
 /** @param {ViewProps} props */
 export function People({ query }) {
-  /** @param {string} [after] */
-  const read = async (after) => {
-    const { people, next } = await call("GET /v1/people", { query: { ...query, after, limit: PAGE } });
-    return { rows: people, next };
-  };
-  /** @type {Field[]} */
+  const { search, group, status, visitors } = query;
+  const seesCards = session?.role !== "guard";
   const fields = [
-    { name: "search", label: t("Name or id"), type: "search" },
-    { name: "group", label: t("Group") },
-    { name: "status", label: t("Status"), type: "select", options: orAll(choices("status")) },
-    {
-      name: "visitors",
-      label: t("Kind"),
-      type: "select",
-      options: orAll([
+    { name: "search", label: seesCards ? t("Name, id or card") : t("Name or id"), type: "search" },
+    ...(may("GET /v1/groups") ? [pick("group", t("Group"), sources.groups)] : []),
+    select(
+      "status",
+      t("Status"),
+      orAll(choices("status").map(([code, name]) => [code, code === "active" ? t("Not suspended or blocked") : name])),
+    ),
+    select(
+      "visitors",
+      t("Kind"),
+      orAll([
         ["false", t("Staff")],
         ["true", t("Visitor")],
       ]),
-    },
+    ),
   ];
-  return html`<div class="row">
-      ${may("PUT /v1/people/{id}") && html`<a class="button primary" href=${link("add")}>${t("Add a person")}</a>`}
-      ${may("POST /v1/roster") && html`<a class="button" href=${link("import")}>${t("Import a roster")}</a>`}
-      ${may("POST /v1/visitors") && html`<a class="button" href=${link("visitor")}>${t("Invite a visitor")}</a>`}
-      ${may("GET /v1/roster") && action(t("Export everyone to Excel"), () => download("GET /v1/roster", { format: "xlsx" }, "people.xlsx"))}
-    </div>
-    ${form({ fields, initial: query, submit: t("Search"), isInline: true, onSubmit: (values) => go("people", values) }, query)}
-    ${paged(read, query, {
+  const actions = [
+    may("GET /v1/roster") &&
+      action(t("Export everyone to Excel"), () => download("GET /v1/roster", { format: "xlsx" }, "people.xlsx")),
+    may("PUT /v1/people/{id}") && linkButton(t("Add a person"), "add", {}, "primary"),
+  ];
+  const nobody = html`${t("Nobody is enrolled yet.")} ${may("POST /v1/imports") && linkButton(t("Import a roster"), "import")}`;
+  return html`${filters(fields, query, actions)}
+    ${pagedTable(usePeople({ search, group, status, visitors }), {
       name: t("People"),
-      empty: Object.keys(query).length ? t("Nobody matches.") : t("Nobody is enrolled yet."),
+      empty: Object.keys(query).length ? t("Nobody matches.") : nobody,
+      hasFilter: false,
+      look: "card",
       columns: [
-        [t("Name"), personLink],
-        [t("Id"), (person) => person.id],
-        [t("Groups"), (person) => (person.visit ? badge("", t("Visitor")) : list(person.groups))],
-        [t("Status"), (person) => badge(person.status === "active" ? "good" : "bad", say("status", person.status))],
-        [t("Valid until"), (person) => person.valid_until?.slice(0, 16).replace("T", " ") ?? NONE],
-        [t("Photos"), (person) => person.photos, true],
-        [t("Cards"), (person) => person.cards.length, true],
+        ...personColumns(),
+        [t("Valid until"), (person) => asWritten(person.valid_until)],
+        figure(t("Photos"), (person) => person.photos),
+        seesCards && figure(t("Cards"), (person) => person.cards.length),
       ],
     })}`;
 }
 
 export const NewPerson = () =>
-  form({
-    fields: [
-      { name: "id", label: t("Id"), required: true, hint: t("Such as a staff number") },
-      ...personFields(),
-      consentField(),
-    ],
-    submit: t("Continue"),
-    onSubmit: async (_all, touched) => go("person", { id: (await addPerson(touched)).id }),
-  });
+  section(
+    t("Details"),
+    form({
+      fields: [
+        { name: "id", label: t("Id"), required: true, hint: t("Such as a staff number") },
+        ...personFields(),
+        consentField(),
+      ],
+      folded: [
+        pick("campuses", t("Campuses"), sources.campuses, { type: "picks" }),
+        pick("shift", t("Shift"), sources.shifts),
+      ],
+      submit: t("Continue"),
+      onSubmit: async (_all, touched) => go("person", { id: (await addPerson(touched)).id }),
+    }),
+  );

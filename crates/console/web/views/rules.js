@@ -1,68 +1,70 @@
-// Edits gates, zones, schedules, calendars and shifts.
-import { useState } from "preact/hooks";
-import { call } from "../lib/api.js";
+// Edits gates, zones, schedules and calendars.
+
+import { call, Refusal } from "../lib/api.js";
+import { useLoad } from "../lib/data.js";
 import { list, NONE } from "../lib/format.js";
-import { useLoad } from "../lib/hooks.js";
-import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
-import { link } from "../lib/place.js";
-import { may } from "../lib/session.js";
+import { may, session } from "../lib/session.js";
+import * as sources from "../lib/sources.js";
 import { choices, say } from "../lib/words.js";
+import { confirmed, formButton, secret } from "../parts/dialog.js";
 import { editable } from "../parts/editable.js";
-import { ids, orNone } from "../parts/form.js";
-import { loaded } from "../parts/states.js";
+import { checkbox, orNone, pick, select } from "../parts/input.js";
+import { sheetImport } from "../parts/sheet-import.js";
+import { loaded, row, section, tabs } from "../parts/states.js";
+import { table } from "../parts/table.js";
 
-/** @param {Route} route @param {(body: Values) => Values} shape */
-const putter = (route, shape = (body) => body) =>
-  may(route) &&
-  ((/** @type {string} */ id, /** @type {Values} */ body, /** @type {string | undefined} */ version) =>
-    call(route, { id, version, body: shape(body) }));
+/** @returns {Field[]} */
+const gateFields = () => [
+  pick("zone", t("Zone"), sources.zones, { required: true }),
+  select("purpose", t("Purpose"), choices("purpose")),
+  select("direction", t("Direction"), orNone(choices("direction"))),
+  checkbox("counts_attendance", t("Counts as attendance")),
+  { name: "rights", label: t("Rights"), type: "checks", options: choices("right") },
+];
 
-/** @param {Route} route */
-const remover = (route) => may(route) && ((/** @type {string} */ id) => call(route, { id }));
-
-/** @param {string} id */
-const warning = (id) => t("{id} will be deleted.", { id });
+/** @param {Api["Gate"]} gate */
+function gateActions(gate) {
+  const { id, version } = gate;
+  return row(
+    formButton(t("Edit"), {
+      title: id,
+      fields: gateFields(),
+      initial: gate,
+      onSubmit: (_all, body) => call("PATCH /v1/gates/{id}", { id, version, body }),
+    }),
+    confirmed(t("Delete"), t("The token of {id} will stop working at once, and it will admit nobody.", { id }), () =>
+      call("DELETE /v1/gates/{id}", { id }),
+    ),
+  );
+}
 
 function Gates() {
-  const loading = useLoad(() => Promise.all([call("GET /v1/gates"), call("GET /v1/zones")]), []);
-  const [added, setAdded] = useState(/** @type {Api["Gate"] | undefined} */ (undefined));
-  const token = html`<div class="notice good" role="status">
-    <p>${t("This is the token of {id}. Copy it now: it is shown only once.", { id: added?.id ?? "" })}</p>
-    <p><code class="secret">${added?.token}</code></p>
-  </div>`;
-  const gates = loaded(loading, ([{ gates }, { zones }]) => {
-    const blank = { zone: (zones.find(({ id }) => id === "default") ?? zones[0])?.id, purpose: "access" };
-    /** @param {string} id @param {Values} body @param {string | undefined} version */
-    const put = (id, body, version) =>
-      version
-        ? call("PATCH /v1/gates/{id}", { id, version, body })
-        : call("POST /v1/gates", { body: { id, ...blank, ...body } }).then(setAdded);
-    return editable(gates, loading.reload, {
-      name: t("Gates"),
-      add: t("Add a gate"),
-      empty: t("There are no gates here yet."),
-      columns: [
-        [t("Zone"), (gate) => gate.zone],
-        [t("Purpose"), (gate) => say("purpose", gate.purpose)],
-        [t("Direction"), (gate) => (gate.direction ? say("direction", gate.direction) : NONE)],
-        [t("Rights"), (gate) => list(gate.rights.map((right) => say("right", right)))],
-      ],
-      fields: [
-        { name: "zone", label: t("Zone"), type: "select", options: ids(zones) },
-        { name: "purpose", label: t("Purpose"), type: "select", options: choices("purpose") },
-        { name: "direction", label: t("Direction"), type: "select", options: orNone(choices("direction")) },
-        { name: "counts_attendance", label: t("Counts as attendance"), type: "checkbox" },
-        { name: "rights", label: t("Rights"), type: "checks", options: choices("right") },
-      ],
-      blank,
-      versionOf: (gate) => gate.version,
-      put: may("POST /v1/gates") && put,
-      remove: remover("DELETE /v1/gates/{id}"),
-      warning: (id) => t("The token of {id} will stop working at once, and it will admit nobody.", { id }),
-    });
+  const add = formButton(t("Add a gate"), {
+    look: "primary",
+    fields: [{ name: "id", label: t("Id"), required: true }, ...gateFields()],
+    initial: { zone: session?.zones[0] ?? "default", purpose: "access" },
+    onSubmit: (body) => call("POST /v1/gates", { body }),
+    answer: ({ token }) => secret(token),
   });
-  return html`${added && token}${gates}`;
+  const gates = loaded(
+    useLoad(() => call("GET /v1/gates"), []),
+    ({ gates }) =>
+      table(gates, {
+        name: t("Gates"),
+        empty: t("There are no gates here yet."),
+        keyOf: (gate) => gate.id,
+        columns: [
+          [t("Id"), (gate) => gate.id],
+          [t("Zone"), (gate) => gate.zone],
+          [t("Purpose"), (gate) => say("purpose", gate.purpose)],
+          [t("Direction"), (gate) => (gate.direction ? say("direction", gate.direction) : NONE)],
+          [t("Rights"), (gate) => list(gate.rights.map((right) => say("right", right)))],
+          may("POST /v1/gates") && [t("Actions"), gateActions],
+        ],
+      }),
+  );
+  return section(t("Gates"), gates, may("POST /v1/gates") && add);
 }
 
 /** In the form, a group's schedule is written as "group=schedule". @param {Values} body */
@@ -70,160 +72,160 @@ function zoneBody({ group_schedules: written, ...body }) {
   if (!written) return body;
   const pairs = written.map((/** @type {string} */ pair) => {
     const [, group, schedule] = /^(.*\S)\s*=\s*(.+)$/.exec(pair) ?? [];
-    if (!group) throw new Error(t("Write each as group=schedule."));
+    if (!group)
+      throw new Refusal({
+        status: 400,
+        code: "bad_request",
+        detail: t("Write each as group=schedule."),
+        field: "group_schedules",
+      });
     return [group, schedule];
   });
   return { ...body, group_schedules: Object.fromEntries(pairs) };
 }
 
 function Zones() {
-  const loading = useLoad(() => Promise.all([call("GET /v1/zones"), call("GET /v1/schedules")]), []);
-  return loaded(loading, ([{ zones, versions }, { schedules }]) =>
-    editable(zones, loading.reload, {
-      name: t("Zones"),
-      add: t("Add a zone"),
-      empty: t("There are none yet."),
-      columns: [
-        [t("Admits"), (zone) => zone.groups.join(", ") || t("Everyone on the campus")],
-        [t("Schedule"), (zone) => zone.schedule],
-        [t("Liveness"), (zone) => say("liveness", zone.liveness)],
-        [t("Campus"), (zone) => zone.campus],
-      ],
-      fields: [
-        { name: "groups", label: t("Groups"), type: "list", hint: t("With none, it admits everyone on the campus") },
-        { name: "schedule", label: t("Schedule"), type: "select", options: ids(schedules) },
-        {
-          name: "group_schedules",
-          label: t("Groups with their own schedule"),
-          type: "lines",
-          hint: t("Write each as group=schedule."),
+  const isLimited = !!session?.zones.length;
+  return loaded(
+    useLoad(() => call("GET /v1/zones"), []),
+    ({ zones, versions }) =>
+      editable(zones, versions, {
+        name: t("Zones"),
+        path: "zones",
+        add: !isLimited && t("Add a zone"),
+        empty: t("There are none yet."),
+        builtIn: "default",
+        columns: [
+          [t("Admits"), (zone) => zone.groups?.join(", ") || t("Everyone on the campus")],
+          [t("Schedule"), (zone) => zone.schedule],
+          [t("Liveness"), (zone) => say("liveness", String(zone.liveness))],
+          [t("Campus"), (zone) => zone.campus],
+        ],
+        fields: [
+          pick("groups", t("Groups"), sources.groups, {
+            type: "picks",
+            hint: t("With none, it admits everyone on the campus"),
+          }),
+          pick("schedule", t("Schedule"), sources.schedules, { required: true }),
+          ...(isLimited ? [] : [pick("campus", t("Campus"), sources.campuses, { required: true, mayAdd: true })]),
+          select("liveness", t("Liveness"), choices("liveness")),
+          {
+            name: "anti_passback_minutes",
+            label: t("Anti-passback, in minutes"),
+            type: "whole",
+            max: 10_080,
+            empty: 0,
+          },
+          select("screen_name", t("A gate's screen shows"), choices("screenName")),
+          checkbox("show_faces", t("Show guards the enrolled face beside each decision")),
+          checkbox("card_and_face", t("Needs both card and face")),
+          checkbox("card_and_pin", t("Needs both card and PIN")),
+        ],
+        folded: [
+          {
+            name: "group_schedules",
+            label: t("Groups with their own schedule"),
+            type: "lines",
+            hint: t("Write each as group=schedule."),
+          },
+          {
+            name: "false_accept_target",
+            label: t("Share of strangers that may be admitted"),
+            type: "fraction",
+            min: 0.000_001,
+            max: 0.05,
+            required: true,
+          },
+          select("second_look", t("Second look"), choices("secondLook")),
+          { name: "keep_attempts_days", label: t("Days to keep failed attempts"), type: "whole", max: 90, empty: 0 },
+          select("when_stale", t("When cut off for too long"), choices("whenStale")),
+          checkbox("pass_first", t("Gates may admit from their own copy first")),
+        ],
+        blank: {
+          campus: "default",
+          schedule: "always",
+          liveness: "balanced",
+          screen_name: "initials",
+          second_look: "doubtful",
+          when_stale: "exit_only",
+          false_accept_target: 0.0001,
         },
-        { name: "campus", label: t("Campus"), required: true },
-        { name: "liveness", label: t("Liveness"), type: "select", options: choices("liveness") },
-        { name: "false_accept_target", label: t("Share of strangers that may be admitted"), type: "number" },
-        { name: "second_look", label: t("Second look"), type: "select", options: choices("secondLook") },
-        { name: "anti_passback_minutes", label: t("Anti-passback, in minutes"), type: "number" },
-        { name: "keep_attempts_days", label: t("Days to keep failed attempts"), type: "number" },
-        { name: "when_stale", label: t("When cut off for too long"), type: "select", options: choices("whenStale") },
-        { name: "card_and_face", label: t("Needs both card and face"), type: "checkbox" },
-        { name: "pass_first", label: t("Gates may admit from their own copy first"), type: "checkbox" },
-      ],
-      blank: {
-        campus: "default",
-        schedule: "always",
-        liveness: "balanced",
-        second_look: "doubtful",
-        when_stale: "exit_only",
-      },
-      toForm: (zone) => ({ group_schedules: Object.entries(zone.group_schedules).map((pair) => pair.join("=")) }),
-      versionOf: ({ id }) => versions[id],
-      put: putter("PUT /v1/zones/{id}", zoneBody),
-      remove: remover("DELETE /v1/zones/{id}"),
-      warning,
-    }),
+        toForm: (zone) => ({
+          group_schedules: Object.entries(zone.group_schedules ?? {}).map((pair) => pair.join("=")),
+        }),
+        toBody: zoneBody,
+      }),
   );
 }
 
-/** @param {Api["Calendar"][]} calendars @returns {Field[]} */
-const hoursFields = (calendars, required = true) => [
-  {
-    name: "hours",
-    label: t("Hours of the week"),
-    type: "lines",
-    required,
-    hint: t("One a line, as mon-fri 08:00-19:00"),
-  },
-  { name: "calendar", label: t("Calendar"), type: "select", options: orNone(ids(calendars)) },
-];
-
-function Schedules() {
-  const loading = useLoad(() => Promise.all([call("GET /v1/schedules"), call("GET /v1/calendars")]), []);
-  return loaded(loading, ([{ schedules, versions }, { calendars }]) =>
-    editable(schedules, loading.reload, {
-      name: t("Schedules"),
-      add: t("Add a schedule"),
-      empty: t("There are none yet."),
-      columns: [
-        [t("Hours of the week"), (schedule) => list(schedule.hours)],
-        [t("Calendar"), (schedule) => schedule.calendar ?? NONE],
-      ],
-      fields: hoursFields(calendars),
-      blank: { calendar: "default" },
-      versionOf: ({ id }) => versions[id],
-      put: putter("PUT /v1/schedules/{id}"),
-      remove: remover("DELETE /v1/schedules/{id}"),
-      warning,
-    }),
+const Schedules = () =>
+  loaded(
+    useLoad(() => call("GET /v1/schedules"), []),
+    ({ schedules, versions }) =>
+      editable(schedules, versions, {
+        name: t("Schedules"),
+        path: "schedules",
+        add: t("Add a schedule"),
+        empty: t("There are none yet."),
+        builtIn: "always",
+        columns: [
+          [t("Hours of the week"), (schedule) => list(schedule.hours)],
+          [t("Calendar"), (schedule) => schedule.calendar ?? NONE],
+        ],
+        fields: [
+          {
+            name: "hours",
+            label: t("Hours of the week"),
+            type: "lines",
+            required: true,
+            hint: t("One a line, as mon-fri 08:00-19:00"),
+          },
+          pick("calendar", t("Calendar"), sources.calendars),
+        ],
+        blank: { calendar: "default" },
+      }),
   );
-}
 
-function Calendars() {
-  const loading = useLoad(() => call("GET /v1/calendars"), []);
-  return loaded(loading, ({ calendars, versions }) =>
-    editable(calendars, loading.reload, {
-      name: t("Calendars"),
-      add: t("Add a calendar"),
-      empty: t("There are none yet."),
-      columns: [
-        [t("Holidays"), (calendar) => list(calendar.holidays)],
-        [t("Make-up workdays"), (calendar) => list(calendar.workdays)],
-      ],
-      fields: [
-        {
-          name: "holidays",
-          label: t("Holidays"),
-          type: "lines",
-          hint: t("One a line, as 2027-01-01 or 2027-02-05..2027-02-12"),
-        },
-        { name: "workdays", label: t("Make-up workdays"), type: "lines", hint: t("One a line, as 2027-02-20") },
-      ],
-      versionOf: ({ id }) => versions[id],
-      put: putter("PUT /v1/calendars/{id}"),
-      remove: remover("DELETE /v1/calendars/{id}"),
-      warning,
-    }),
+export const Calendars = () =>
+  loaded(
+    useLoad(() => call("GET /v1/calendars"), []),
+    ({ calendars, versions }) =>
+      editable(calendars, versions, {
+        name: t("Calendars"),
+        path: "calendars",
+        add: t("Add a calendar"),
+        empty: t("There are none yet."),
+        builtIn: "default",
+        columns: [
+          [t("Holidays"), (calendar) => list(calendar.holidays)],
+          [t("Make-up workdays"), (calendar) => list(calendar.workdays)],
+        ],
+        fields: [
+          {
+            name: "holidays",
+            label: t("Holidays"),
+            type: "lines",
+            hint: t("One a line, as 2027-01-01 or 2027-02-05..2027-02-12"),
+          },
+          { name: "workdays", label: t("Make-up workdays"), type: "lines", hint: t("One a line, as 2027-02-20") },
+          { name: "from", label: t("The change applies from"), type: "date", hint: t("Today, if left empty") },
+        ],
+        more: ({ id }) =>
+          may("POST /v1/calendars/{id}/import") &&
+          sheetImport(
+            t("Import"),
+            t("An iCalendar file, or a spreadsheet with a column of dates."),
+            "POST /v1/calendars/{id}/import",
+            { id },
+          ),
+      }),
   );
-}
-
-function Shifts() {
-  const loading = useLoad(() => Promise.all([call("GET /v1/shifts"), call("GET /v1/calendars")]), []);
-  return loaded(loading, ([{ shifts, versions }, { calendars }]) =>
-    editable(shifts, loading.reload, {
-      name: t("Shifts"),
-      add: t("Add a shift"),
-      empty: t("There are none yet."),
-      columns: [
-        [t("Hours of the week"), (shift) => list([...shift.hours, ...(shift.rota ? [shift.rota] : [])])],
-        [t("Groups"), (shift) => list(shift.groups)],
-        [t("Minutes of grace"), (shift) => shift.grace_minutes, true],
-      ],
-      fields: [
-        // Hours are optional, since a rota may define its own.
-        ...hoursFields(calendars, false),
-        { name: "groups", label: t("Groups"), type: "list", hint: t("Separate them with commas") },
-        { name: "grace_minutes", label: t("Minutes of grace"), type: "number" },
-      ],
-      blank: { calendar: "default" },
-      versionOf: ({ id }) => versions[id],
-      put: putter("PUT /v1/shifts/{id}"),
-      remove: remover("DELETE /v1/shifts/{id}"),
-      warning,
-    }),
-  );
-}
 
 /** @param {ViewProps} props */
-export function Rules({ query }) {
-  const tabs = [
-    ...(may("GET /v1/gates") ? [{ tab: "gates", title: t("Gates"), View: Gates }] : []),
-    { tab: "zones", title: t("Zones"), View: Zones },
-    { tab: "schedules", title: t("Schedules"), View: Schedules },
-    { tab: "calendars", title: t("Calendars"), View: Calendars },
-    { tab: "shifts", title: t("Shifts"), View: Shifts },
-  ];
-  const shown = tabs.find(({ tab }) => tab === query.tab) ?? tabs[0];
-  return html`<nav class="tabs" aria-label=${t("Gates and rules")}>
-      ${tabs.map(({ tab, title }) => html`<a href=${link("rules", { tab })} aria-current=${tab === shown?.tab ? "page" : undefined}>${title}</a>`)}
-    </nav>
-    <${shown?.View} />`;
-}
+export const Rules = ({ query }) =>
+  tabs("rules", query, [
+    may("GET /v1/gates") && ["gates", t("Gates"), Gates],
+    ["zones", t("Zones"), Zones],
+    ["schedules", t("Schedules"), Schedules],
+    ["calendars", t("Calendars"), Calendars],
+  ]);

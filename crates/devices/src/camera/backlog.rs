@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 use super::decoder::Codec;
 
 /// Of one core.
-const IDLE_SHARE: f32 = 0.12;
+const IDLE_SHARE: f32 = 0.15;
 /// The most seconds of decoding that can be saved up, or owed.
 const MAX_CREDIT: f32 = 0.25;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_PICTURES: usize = 2048;
 /// Longer than most cameras' interval between key pictures, after which sizes are at their largest.
 const RECENT_SIZES: usize = 128;
+/// These came before the gate saw the movement that they hold, and would hide the next person's.
+const SIZES_BEFORE_ATTENTION: usize = 16;
 const JUMP_FACTOR: f32 = 1.25;
 const JUMP_BYTES: f32 = 500.0;
 
@@ -41,7 +43,9 @@ pub struct Backlog {
     is_broken: bool,
     /// Everything that is queued is decoded at once.
     is_urgent: bool,
+    /// Of an empty scene, the newest first.
     recent_sizes: VecDeque<usize>,
+    had_attention: bool,
     credit: f32,
     credited_at: Instant,
 }
@@ -54,6 +58,7 @@ impl Backlog {
             is_broken: true,
             is_urgent: false,
             recent_sizes: VecDeque::new(),
+            had_attention: false,
             credit: MAX_CREDIT,
             credited_at: now,
         }
@@ -77,6 +82,10 @@ impl Backlog {
         }
         if self.is_broken && !is_key {
             return;
+        }
+        if !std::mem::replace(&mut self.had_attention, has_attention) && has_attention {
+            self.recent_sizes
+                .drain(..self.recent_sizes.len().min(SIZES_BEFORE_ATTENTION));
         }
         if !is_key && !has_attention {
             let usual = self.recent_sizes.iter().max().copied().unwrap_or(0);
@@ -165,7 +174,7 @@ mod tests {
 
         let decoded = play(quiet(), costly);
         let share = (costly * decoded.len() as u32).div_duration_f32(INTERVAL * 1540);
-        assert!((0.11..0.13).contains(&share), "{share}");
+        assert!((0.14..0.16).contains(&share), "{share}");
         assert!(
             (0..1540)
                 .step_by(50)
@@ -175,6 +184,21 @@ mod tests {
         assert_eq!(
             play(quiet().chain([(4000, false)]), costly).last(),
             Some(&(1540, 1540))
+        );
+    }
+
+    #[test]
+    fn one_persons_arrival_does_not_hide_the_next() {
+        let quiet = |count| std::iter::repeat_n((2000, false), count);
+        let visit = [(9000, false)].into_iter().chain([(9000, true); 60]);
+        let pictures = quiet(210)
+            .chain(visit)
+            .chain(quiet(69))
+            .chain([(6000, false)]);
+
+        assert_eq!(
+            play(pictures, Duration::from_millis(15)).last(),
+            Some(&(340, 340))
         );
     }
 

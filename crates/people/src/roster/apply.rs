@@ -37,6 +37,9 @@ pub struct ImportOptions {
     pub most_missing: Option<usize>,
     /// The campus for rows that name none.
     pub campus: CampusId,
+    /// Counts the rows as they are done.
+    #[serde(skip)]
+    pub progress: Arc<std::sync::atomic::AtomicUsize>,
 }
 
 impl ImportOptions {
@@ -107,7 +110,7 @@ pub async fn import(
         notices: Vec::new(),
     };
     for start in (0..import.roster.rows.len()).step_by(ROWS_PER_WRITE) {
-        let import = import.clone();
+        let (import, progress) = (import.clone(), &import.options.progress);
         let batch = move |db: &Db| import.apply_batch(db, start);
         let (rows, notices) = match report.dry_run {
             true => store.read_bulk(batch).await?,
@@ -115,6 +118,7 @@ pub async fn import(
         };
         report.rows.extend(rows);
         report.notices.extend(notices);
+        progress.store(report.rows.len(), std::sync::atomic::Ordering::Relaxed);
     }
     import.report_missing(store, &mut report).await?;
     Ok(report)

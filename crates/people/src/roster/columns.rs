@@ -5,7 +5,9 @@ use std::str::FromStr;
 use menshen_spreadsheet::Cell;
 use menshen_text::normalize_name;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = RosterField)]
 pub enum Column {
     Id,
     Name,
@@ -20,6 +22,7 @@ pub enum Column {
     Shift,
     Status,
     /// A status as yes or no.
+    #[serde(rename = "active")]
     IsActive,
     Photo,
 }

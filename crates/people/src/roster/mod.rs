@@ -3,8 +3,10 @@
 mod apply;
 mod columns;
 mod export;
+mod headings;
 mod merge;
 mod missing;
+mod photo_matching;
 mod report;
 mod rows;
 #[cfg(test)]
@@ -13,5 +15,7 @@ mod tests;
 pub use apply::{ImportOptions, import};
 pub use columns::ID_HEADINGS;
 pub use export::sheet;
+pub use headings::{Heading, headings};
+pub use photo_matching::{is_photo, match_photos};
 pub use report::{Effect, Outcome, Report, RowReport};
-pub use rows::{ReadOptions, Roster};
+pub use rows::{ReadOptions, Roster, RosterError};

@@ -322,11 +322,14 @@ impl Db {
     }
 
     /// The latest changes that may have revoked rights, newest first, each with its subject's id.
+    /// They are followed by as many older ones as `is_unconfirmed` takes, up to a limit.
     pub fn latest_restrictions(
         &self,
-        most: u32,
+        most: usize,
+        (confirmed_through, is_unconfirmed): (i64, impl Fn(&CampusId, &RecordVersion) -> bool),
     ) -> Result<Vec<(CampusId, RecordVersion, Option<String>)>, StoreError> {
-        let sql = "SELECT * FROM replicas WHERE is_first ORDER BY version DESC LIMIT ?";
+        const MAX_UNCONFIRMED: usize = 500;
+        let sql = "SELECT * FROM replicas WHERE is_first ORDER BY version DESC";
         let with_id = |(campus, replica): (CampusId, RecordVersion)| {
             let id = match replica.kind {
                 RecordKind::Person => default_if_damaged(self.person(PersonKey(replica.key()?)))?
@@ -341,9 +344,21 @@ impl Db {
             };
             Ok((campus, replica, id))
         };
-        let latest = self.query_all(sql, [most], |row| {
+        let (mut statement, mut latest) = (self.sql.prepare_cached(sql)?, Vec::new());
+        for row in statement.query_map([], |row| {
             Ok((row.get("campus")?, read_record_version(row)?))
-        })?;
-        latest.into_iter().map(with_id).collect()
+        })? {
+            let (campus, replica) = row?;
+            if latest.len() >= most && replica.version <= confirmed_through {
+                break;
+            } else if latest.len() < most || is_unconfirmed(&campus, &replica) {
+                latest.push((campus, replica));
+            }
+        }
+        // An erasure that has not arrived matters most.
+        let mut older = latest.split_off(most.min(latest.len()));
+        older.sort_by_key(|(_, it)| it.state != RecordState::Erased);
+        older.truncate(MAX_UNCONFIRMED);
+        latest.into_iter().chain(older).map(with_id).collect()
     }
 }

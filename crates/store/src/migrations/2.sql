@@ -223,3 +223,18 @@ CREATE TRIGGER visitor_passed AFTER INSERT ON events WHEN NEW.decision = 'allow'
         seen_at = max(coalesce(seen_at, 0), NEW.captured_at)
     WHERE person = NEW.person;
 END;
+
+-- The events that a guard must see, and who has.
+CREATE TABLE alarms (
+    event           INTEGER PRIMARY KEY REFERENCES events ON DELETE CASCADE,
+    zone            TEXT NOT NULL,
+    acknowledged_at INTEGER,
+    acknowledged_by TEXT
+) STRICT;
+CREATE INDEX alarms_open ON alarms (event, zone) WHERE acknowledged_at IS NULL;
+CREATE TRIGGER alarm_raised AFTER INSERT ON events WHEN NEW.reason IN (
+    'door_forced', 'door_held_open', 'reader_tampered', 'gate_quiet', 'repeated_spoofs', 'blocked',
+    'camera_failed', 'reader_failed', 'relay_failed', 'contact_failed'
+) BEGIN
+    INSERT INTO alarms (event, zone) VALUES (NEW.number, NEW.zone);
+END;

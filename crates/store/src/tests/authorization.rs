@@ -172,6 +172,7 @@ fn pages_of_a_search_give_each_event_once_in_the_order_of_capture() {
 
     for _ in 0..50 {
         let query = EventQuery {
+            newest_first: false,
             time: at(rng.i64(0..10))..at(rng.i64(10..20)),
             person: people[rng.usize(..2)],
             gate: rng.bool().then(|| gates[0].id.clone()),

@@ -8,14 +8,12 @@ use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 use menshen_access::{CampusId, PersonId};
 use menshen_devices::photo_file;
-use menshen_people::roster::{Outcome, Report};
+use menshen_people::roster::{Outcome, Report, match_photos};
 use menshen_spreadsheet::{Encoding, Encodings};
-use menshen_text::normalize_name;
 use serde::Serialize;
 use serde_json::json;
 
 use super::add::{as_api_error, is_photo_error};
-use super::matching::Matcher;
 use super::path;
 use super::photo_source::PhotoSource;
 use super::summary::{count, count_held, summary};
@@ -159,20 +157,15 @@ impl PhotoReport {
         mut source: PhotoSource,
         overwrite: bool,
     ) -> Result<()> {
-        let ids = Vec::from_iter(
-            report
-                .rows
-                .iter()
-                .filter_map(|row| Some(normalize_name(row.id.as_ref()?.as_str()))),
-        );
-        let matcher = Matcher::new(&source.names, &ids.iter().map(String::as_str).collect());
         let mut work = Vec::new();
-        for row in report.rows.iter().filter(|row| row.consent) {
-            let Some(id) = &row.id else { continue };
-            let photos = matcher.photos(
-                &normalize_name(id.as_str()),
-                &Vec::from_iter(row.photo_files.iter().map(|it| normalize_name(it))),
-            );
+        for (row, photos) in report
+            .rows
+            .iter()
+            .zip(match_photos(&report.rows, &source.names))
+        {
+            let Some(id) = row.id.as_ref().filter(|_| row.consent) else {
+                continue;
+            };
             if photos.is_empty() && row.photos == 0 {
                 self.people_without.push(id.clone());
             }

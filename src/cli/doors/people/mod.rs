@@ -4,7 +4,6 @@ mod add;
 mod doors;
 mod erase;
 mod import;
-mod matching;
 mod photo_source;
 mod summary;
 

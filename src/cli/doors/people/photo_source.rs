@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use menshen_devices::photo_file;
+use menshen_people::roster::is_photo;
 use menshen_spreadsheet::Encodings;
 use menshen_text::normalize_name;
 use walkdir::WalkDir;
@@ -16,10 +17,6 @@ const MAX_DEPTH: usize = 32;
 /// Photos are already compressed, so a zip that expands more than this holds something else.
 const MAX_GROWTH: u64 = 20;
 const GROWTH_ALLOWED_ANYWAY: u64 = 64 << 20;
-/// Includes formats that the node rejects, because an error is better than skipping them silently.
-const EXTENSIONS: [&str; 12] = [
-    "jpg", "jpeg", "jfif", "png", "webp", "heic", "heif", "bmp", "avif", "gif", "tif", "tiff",
-];
 
 pub struct PhotoSource {
     /// Each photo's relative path, with `/` as the separator.
@@ -126,13 +123,4 @@ fn photo_name(name: &[u8], encodings: Encodings) -> Result<Option<String>> {
             String::from_utf8_lossy(name)
         ),
     }
-}
-
-fn is_photo(name: &str) -> bool {
-    let is_hidden = |part: &str| part.starts_with('.') || matches!(part, "__MACOSX" | "@eaDir");
-    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    !name.split('/').any(is_hidden)
-        && EXTENSIONS
-            .iter()
-            .any(|it| it.eq_ignore_ascii_case(extension))
 }

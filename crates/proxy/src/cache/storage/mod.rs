@@ -175,6 +175,15 @@ impl Storage {
         self.disk.swap(None).iter().for_each(|disk| disk.close());
     }
 
+    /// The bytes of responses in memory, and their limit. It may block.
+    pub fn memory_use(&self) -> (u64, u64) {
+        self.memory.run_pending_tasks();
+        (
+            self.memory.weighted_size(),
+            self.memory.policy().max_capacity().unwrap_or(0),
+        )
+    }
+
     fn disk(&self) -> Option<Arc<Disk>> {
         self.disk.load_full()
     }

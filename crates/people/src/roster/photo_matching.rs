@@ -3,7 +3,43 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-pub struct Matcher<'a> {
+use menshen_text::normalize_name;
+
+use super::RowReport;
+
+/// Includes formats that the node rejects, because an error is better than skipping them silently.
+const EXTENSIONS: [&str; 12] = [
+    "jpg", "jpeg", "jfif", "png", "webp", "heic", "heif", "bmp", "avif", "gif", "tif", "tiff",
+];
+
+pub fn is_photo(name: &str) -> bool {
+    let is_hidden = |part: &str| part.starts_with('.') || matches!(part, "__MACOSX" | "@eaDir");
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    !name.split('/').any(is_hidden)
+        && EXTENSIONS
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(extension))
+}
+
+/// For each row, the indices in `names` of its photos, or why one that it names is not there. A row
+/// without consent gets none.
+pub fn match_photos(rows: &[RowReport], names: &[String]) -> Vec<Vec<Result<usize, String>>> {
+    let ids = Vec::from_iter(
+        rows.iter()
+            .map(|row| Some(normalize_name(row.id.as_ref()?.as_str()))),
+    );
+    let matcher = Matcher::new(names, &ids.iter().flatten().map(String::as_str).collect());
+    let photos = |(row, id): (&RowReport, &Option<String>)| match id {
+        Some(id) if row.consent => matcher.photos(
+            id,
+            &Vec::from_iter(row.photo_files.iter().map(|it| normalize_name(it))),
+        ),
+        _ => Vec::new(),
+    };
+    rows.iter().zip(&ids).map(photos).collect()
+}
+
+struct Matcher<'a> {
     names: &'a [String],
     /// Keyed by the lower-case file name, with and without its extension.
     by_file: HashMap<String, Vec<usize>>,
@@ -22,7 +58,7 @@ fn folder_and_file(name: &str) -> (&str, &str) {
 
 impl<'a> Matcher<'a> {
     /// `ids` must include rejected rows, or their photos could be matched to other people.
-    pub fn new(names: &'a [String], ids: &HashSet<&str>) -> Self {
+    fn new(names: &'a [String], ids: &HashSet<&str>) -> Self {
         let mut folders_with = HashMap::<&str, BTreeSet<&str>>::new();
         for (folder, file) in names.iter().map(|name| folder_and_file(name)) {
             if ids.contains(folder) {
@@ -60,7 +96,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// The photos that a row's column names, or else those named for its id.
-    pub fn photos(&self, id: &str, files: &[String]) -> Vec<Result<usize, String>> {
+    fn photos(&self, id: &str, files: &[String]) -> Vec<Result<usize, String>> {
         match files {
             [] => self.by_id.get(id).cloned().unwrap_or_default(),
             _ => files.iter().map(|file| self.find_by_path(file)).collect(),

@@ -1,5 +1,8 @@
 //! `/v1/backup`: streams an encrypted backup.
 
+mod folder;
+pub mod kept;
+
 use std::io;
 use std::io::Write;
 
@@ -8,7 +11,6 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use menshen_diagnostics::HISTORY_FILE;
 use menshen_exchange::Problem;
@@ -16,10 +18,12 @@ use menshen_exchange::problem::internal;
 use menshen_net::tls::AUTHORITY_FILES;
 use menshen_people::migration::EMBEDDERS_FOLDER;
 use menshen_runtime::token::OWNER_TOKEN_FILE;
+use menshen_store::{Backup, Store, StoreError};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+pub use self::folder::Backups;
 use crate::{AdminState, CallerGrant};
 
 struct ChannelWriter(mpsc::Sender<io::Result<Bytes>>);
@@ -42,9 +46,37 @@ pub async fn download(
     State(admin): AdminState,
     Extension(by): CallerGrant,
 ) -> Result<impl IntoResponse, Problem> {
-    let permit = (admin.backup_permit.clone().try_acquire_owned())
-        .map_err(|_| Problem::new(StatusCode::CONFLICT, "busy", "another backup is being made"))?;
+    let permit = admin.backups.permit()?;
     admin.write_audit(by, "backup", None, json!({})).await?;
+    let copied = spawn_blocking(move || snapshot(&admin.store).map(|it| (it, permit)));
+    let (backup, permit) = copied.await.map_err(internal)??;
+
+    Ok(stream(move |out| {
+        let _permit = permit;
+        backup.write_to(out)
+    }))
+}
+
+/// Sends what `write` writes, which may block.
+fn stream(
+    write: impl FnOnce(&mut ChannelWriter) -> io::Result<()> + Send + 'static,
+) -> impl IntoResponse {
+    let (send, mut chunks) = mpsc::channel(2);
+    spawn_blocking(move || {
+        let mut out = ChannelWriter(send);
+        if let Err(error) = write(&mut out) {
+            tracing::error!("a backup broke off: {error}");
+            let _ = out.0.blocking_send(Err(error));
+        }
+    });
+    let body = Body::from_stream(futures_util::stream::poll_fn(move |cx| {
+        chunks.poll_recv(cx)
+    }));
+    ([(CONTENT_TYPE, "application/octet-stream")], body)
+}
+
+/// Blocks.
+fn snapshot(store: &Store) -> Result<Backup, StoreError> {
     let others = [
         &AUTHORITY_FILES[..],
         &[
@@ -56,20 +88,5 @@ pub async fn download(
         ],
     ]
     .concat();
-    let copied = spawn_blocking(move || admin.store.backup(&others).map(|it| (it, permit)));
-    let (backup, permit) = copied.await.map_err(internal)??;
-
-    let (send, mut chunks) = mpsc::channel(2);
-    spawn_blocking(move || {
-        let written = backup.write_to(ChannelWriter(send.clone()));
-        drop(permit);
-        if let Err(error) = written {
-            tracing::error!("a backup broke off: {error}");
-            let _ = send.blocking_send(Err(error));
-        }
-    });
-    let body = Body::from_stream(futures_util::stream::poll_fn(move |cx| {
-        chunks.poll_recv(cx)
-    }));
-    Ok(([(CONTENT_TYPE, "application/octet-stream")], body))
+    store.backup(&others)
 }

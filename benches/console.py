@@ -34,6 +34,7 @@ TIME_TO_USE = """async ([view, wanted]) => {
     await new Promise(done => setTimeout(done, 500));
     const began = performance.now();
     location.hash = view;
+    await new Promise(done => { onhashchange = () => setTimeout(done) });
     const isReady = () => document.querySelector(`main :is(${wanted})`) && !document.querySelector('.waiting, .days[aria-busy=true]');
     do await new Promise(requestAnimationFrame); while (!isReady() && performance.now() - began < 30000);
     return document.querySelector('[role=alert]') ? Infinity : performance.now() - began;

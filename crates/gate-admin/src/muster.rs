@@ -31,6 +31,8 @@ pub struct MusterQuery {
     campus: Option<CampusId>,
     /// Whoever entered longer ago is taken to have left. 1 to 168; default 24.
     hours: Option<u16>,
+    /// List only this many people, who may be any. It is for showing something at once.
+    limit: Option<usize>,
     /// Default: JSON.
     format: Option<Format>,
 }
@@ -41,6 +43,8 @@ pub struct Muster {
     at: String,
     /// Why the list may be incomplete.
     notices: Vec<String>,
+    /// How many people are inside, whatever the `limit`.
+    inside: usize,
     zones: Vec<ZoneCount>,
     /// By campus, zone and name.
     people: Vec<PersonInside>,
@@ -84,10 +88,15 @@ pub async fn get(
     if let Err(error) = admin.audit_read(&by, "muster.read").await {
         tracing::error!("a muster was read without an audit entry: {error}");
     }
+    if query.format.is_some() && query.limit.is_some() {
+        return Err(bad_request(
+            "an export has no pages, so leave out limit and after",
+        ));
+    }
     let (format, monitor) = (query.format, admin.monitor.clone());
     let read = admin.store.read_bulk(move |db| {
         let zones = chosen_zones(db, &by, &query)?;
-        let mut muster = collect(db, &zones, query.hours.unwrap_or(24))?;
+        let mut muster = collect(db, &zones, query.hours.unwrap_or(24), query.limit)?;
         for gate in db.gates()?.iter().filter(|it| zones.contains_key(&it.zone)) {
             let health = monitor.health(gate.key);
             if let Some(at) = health.map(|it| it.heard_at).filter(|at| Timestamp::now().duration_since(*at) > CUT_OFF_AFTER) {
@@ -140,7 +149,12 @@ fn chosen_zones(
         .collect())
 }
 
-fn collect(db: &Db, zones: &BTreeMap<ZoneId, Zone>, hours: u16) -> Result<Muster, Problem> {
+fn collect(
+    db: &Db,
+    zones: &BTreeMap<ZoneId, Zone>,
+    hours: u16,
+    limit: Option<usize>,
+) -> Result<Muster, Problem> {
     let (now, most) = (Timestamp::now(), PASSAGE_RETENTION.as_secs() / 3600);
     if !(1..=most).contains(&hours.into()) {
         return Err(bad_request(format!("hours is 1 to {most}")));
@@ -148,12 +162,21 @@ fn collect(db: &Db, zones: &BTreeMap<ZoneId, Zone>, hours: u16) -> Result<Muster
     let mut entries = db.open_entries(now - SignedDuration::from_hours(hours.into()))?;
     entries.retain(|it| zones.contains_key(&it.zone));
     let (mut people, mut counts) = (Vec::new(), BTreeMap::<&ZoneId, usize>::new());
+    let mut inside = 0;
     for own in entries.chunk_by(|a, b| a.person == b.person) {
-        let Some(person) = db.person(own[0].person).ok().flatten().map(|it| it.profile) else {
+        let is_listed = limit.is_none_or(|most| people.len() < most);
+        let person = is_listed
+            .then(|| db.person(own[0].person).ok().flatten())
+            .flatten();
+        if is_listed && person.is_none() {
             continue;
-        };
+        }
+        inside += 1;
         own.iter()
             .for_each(|it| *counts.entry(&it.zone).or_default() += 1);
+        let Some(person) = person.map(|it| it.profile) else {
+            continue;
+        };
         people.push(PersonInside {
             id: person.id,
             name: person.name,
@@ -183,6 +206,7 @@ fn collect(db: &Db, zones: &BTreeMap<ZoneId, Zone>, hours: u16) -> Result<Muster
     Ok(Muster {
         at: local_time(now, 0),
         notices: notices.into_iter().collect(),
+        inside,
         zones: zones.collect::<Result<_, Problem>>()?,
         people,
     })

@@ -213,3 +213,21 @@ async fn events_newest_first_are_the_same_pages_backwards() {
     }
     assert_eq!(ids, "6427531");
 }
+
+#[tokio::test]
+async fn a_part_of_the_muster_has_the_whole_count() {
+    let node = without_models().await;
+    let gate = gate(&node, "lobby").await;
+    for card in 1..=3 {
+        command(
+            &node,
+            &format!("people add p{card} --name P --cards {card}"),
+        )
+        .await;
+        present(&gate, &format!("card={card}"), "").await;
+    }
+
+    let part = node.admin().get("/v1/muster?limit=2").await.json();
+    assert_eq!([&part["inside"], &part["zones"][0]["inside"]], [3, 3]);
+    assert_eq!(part["people"].as_array().unwrap().len(), 2);
+}

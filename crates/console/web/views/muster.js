@@ -15,6 +15,8 @@ import { Empty, facts, loaded, notice, notices, section } from "../parts/states.
 
 /** More than this are shown only by searching, or on paper. */
 const SHOWN = 300;
+/** With more inside, these are shown while the whole list is read. */
+const AT_ONCE = 5000;
 const TICKS = "menshen.muster";
 
 /** The ticks last until the tab closes or a new roll call begins. @returns {[Set<string>, (ticked: Set<string>) => void]} */
@@ -30,7 +32,7 @@ function useTicks() {
 }
 
 /** @param {{muster: Api["Muster"], query: Record<string, string>}} props */
-function RollCall({ muster: { at, people, zones, notices: warnings }, query: { search = "", missing } }) {
+function RollCall({ muster: { at, inside, people, zones, notices: warnings }, query: { search = "", missing } }) {
   const [ticked, setTicked] = useTicks();
   const [isPrinting, setPrinting] = useState(false);
   useEvent(window, "beforeprint", () => setPrinting(true));
@@ -62,24 +64,30 @@ function RollCall({ muster: { at, people, zones, notices: warnings }, query: { s
   };
   const found = people.filter(({ id }) => ticked.has(id)).length;
   return html`${notices(warnings)}
+    ${people.length < inside && notice("warn", t("This is only a part of the list. The rest is loading."))}
     ${facts(
       [
-        [t("Inside"), count(people.length)],
+        [t("Inside"), count(inside)],
         [t("Accounted for"), count(found)],
-        [t("Not yet"), count(people.length - found), found < people.length ? "warn" : ""],
+        [t("Not yet"), count(inside - found), found < inside ? "warn" : ""],
       ],
       "tiles",
     )}
     <div class="heading"><p class="quiet">${t("As of {time}. Ticks stay on this device.", { time: dateTime(at) })}</p>
       ${ticked.size > 0 && confirmed(t("Start again"), t("Every tick will be removed."), () => setTicked(new Set()))}</div>
     ${people.length ? zones.map(zoneList) : html`<${Empty}>${t("Nobody has entered in the last day without leaving.")}<//>`}
-    ${matching.length > shown.length && notice("", t("{n} more are inside. Search, choose a zone, or print the whole list.", { n: count(matching.length - shown.length) }))}`;
+    ${people.length === inside && matching.length > shown.length && notice("", t("{n} more are inside. Search, choose a zone, or print the whole list.", { n: count(matching.length - shown.length) }))}`;
 }
 
 /** @param {ViewProps} props */
 export function Muster({ query }) {
   const scope = { zone: query.zone, campus: query.campus };
-  const muster = useLoad(() => call("GET /v1/muster", { query: scope }), scope);
+  /** @param {(part: Api["Muster"]) => boolean} progress */
+  const read = async (progress) => {
+    const first = await call("GET /v1/muster", { query: { ...scope, limit: AT_ONCE } });
+    return first.people.length < first.inside && progress(first) ? call("GET /v1/muster", { query: scope }) : first;
+  };
+  const muster = useLoad(read, scope);
   const fields = [
     { name: "search", label: t("Name or id"), type: "search" },
     pick("zone", t("Zone"), sources.zones),

@@ -47,6 +47,7 @@ def test_h265_from_a_turned_camera_with_basic_and_what_the_doctor_says_of_it(nod
 
     report = eventually(lambda: (it := json.loads(gate.command("doctor", "--json").stdout))["capture"] and it)
     assert "the picture is turned; set rotate = 270" in report["warnings"]
+    assert "rtsp://" in gate.command("doctor", "--frames", camera.url.removeprefix("rtsp://")).stderr
     assert (report["capture"]["width"], 60 < report["capture"]["face_pixels"] < 110) == (480, True)
     saved = tmp_path / "gate-frame.jpg"
     assert (saved.read_bytes()[:2], saved.stat().st_mode & 0o777) == (b"\xff\xd8", 0o600)

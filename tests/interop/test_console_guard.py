@@ -148,3 +148,13 @@ def test_a_visitor_gets_a_pass_that_scans_and_is_on_the_muster_on_a_phone_and_on
     tab.emulate_media(media="print")
     expect(items(tab, "default")).to_have_count(2)
     expect(bar).to_be_hidden()
+    tab.emulate_media(media="screen")
+    tab.evaluate("dispatchEvent(new Event('afterprint'))")
+    swipe(node, gates["lobby"], 7)
+    expect(tile(tab, "Not yet")).to_have_text("2", timeout=20_000)
+
+    bar.get_by_role("link", name="Visitors").click()
+    confirm(tab, tab, "End the visit")
+    fill(desk, Card_or_QR_code=code)
+    press(desk, "Present it")
+    expect(desk.locator(".verdict")).to_contain_text("Refused")

@@ -54,7 +54,10 @@ def test_a_month_shows_exceptions_first_follows_a_correction_and_agrees_with_its
     expect(day(tab, "Bo Chen", 2)).to_have_accessible_name(f"{workday(2)}: Excused")
     day(tab, "Bo Chen", 1).click()
     expect(tab.get_by_label("Excused", exact=True)).not_to_be_checked()
-    fill(tab, In="09:05", Reason="The gate was down")
+    fill(tab, In="09:05", Out="06:00", Reason="The gate was down")
+    press(tab, "Save")
+    expect(tab.get_by_role("alert")).to_contain_text("would be the next morning")
+    fill(tab, Out="")
     press(tab, "Save")
     expect(tab.get_by_role("dialog")).to_have_count(0)
     day(tab, "Bo Chen", 1).click()
@@ -83,6 +86,12 @@ def test_a_month_shows_exceptions_first_follows_a_correction_and_agrees_with_its
     press(tab, "Close the month")
     expect(tab.get_by_text("Closed by operator")).to_be_visible()
     assert [it["month"] for it in api(node, "GET months")["months"]] == [MONTH]
+
+    node.run("attendance", "correct", "bo", workday(2), "--excused=false", "--note", "No dentist after all")
+    visit(tab, node, "attendance?only=adjusted")
+    expect(rows(tab, "Days")).to_contain_text(["Bo Chen"])
+    rows(tab, "Days").get_by_role("cell").last.get_by_role("button").click()
+    expect(rows(tab, "Adjustments")).to_contain_text([f"{workday(2)}ExcusedAbsent"])
 
 
 def test_leave_a_rota_and_a_shift_have_dates_and_a_change_of_the_past_is_shown_first(node, tab):

@@ -43,6 +43,7 @@ def test_tokens_backups_webhooks_and_the_audit_log(node, tab):
     press(dialog, "Save")
     bearer = f"Bearer {tab.locator('.secret').inner_text()}"
     assert fetch(f"http://{node.admin}/v1/alarms", authorization=bearer)[0] == 200
+    expect(dialog.get_by_label("Holder")).to_have_count(0)
     press(dialog, "Close")
     expect(rows(tab, "Tokens")).to_contain_text(["night shiftGuardvault"])
     confirm(tab, tab, "Revoke")

@@ -73,7 +73,7 @@ impl KeyReport {
 fn problem(error: KeyError) -> Problem {
     match error {
         KeyError::Invalid(_) => bad_request(error),
-        KeyError::Exists(_) => in_use(error.to_string()),
+        KeyError::Exists(_) => in_use(error.to_string()).about_field(Some("name")),
         KeyError::NotFound(_) => not_found(error.to_string()),
         KeyError::Storage(_) => internal(error),
     }
@@ -160,6 +160,9 @@ pub async fn create(
         budget,
     };
     limits.check(&name).map_err(problem)?;
+    if find(&admin, Ok(Path(name.clone()))).is_ok() {
+        return Err(problem(KeyError::Exists(name)));
+    }
     admin
         .hooks
         .audit(

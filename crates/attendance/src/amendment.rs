@@ -177,6 +177,16 @@ fn parse_time(
                     "{text} could be before noon or after it; write 0{text} or {text}pm"
                 ));
             }
+            let is_next_morning = zone.to_datetime(chosen).date() > date
+                && (1..12).contains(&time.hour())
+                && text.ends_with(|c: char| c.is_ascii_digit());
+            if is_next_morning && minute(chosen) - due > 360 {
+                return Err(format!(
+                    "{text} would be the next morning; write the date too if it was, or else {:02}:{:02}",
+                    time.hour() + 12,
+                    time.minute()
+                ));
+            }
             chosen
         }
     };

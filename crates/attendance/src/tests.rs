@@ -432,7 +432,7 @@ fn a_correction_changes_what_it_names_and_the_impossible_is_refused() {
         (
             day,
             "08:55>",
-            json!([{ "last_out": "04:30" }]),
+            json!([{ "last_out": "4:30am" }]),
             (Present, 0, 0, 1175),
         ),
         (
@@ -510,9 +510,10 @@ fn a_correction_changes_what_it_names_and_the_impossible_is_refused() {
         ),
         (
             "08:55> +05:00>",
-            json!({ "last_out": "06:00" }),
+            json!({ "last_out": "6am" }),
             "the next day began",
         ),
+        ("08:55>", json!({ "last_out": "06:00" }), "or else 18:00"),
     ] {
         let refusal = judge(day, list, json!([amendment])).unwrap_err();
         assert!(refusal.contains(why), "{list} {amendment}: {refusal}");

@@ -144,6 +144,7 @@ fn events(db: &Db, person: PersonKey) -> Result<Vec<Value>, StoreError> {
         gate: None,
         zones: Vec::new(),
         decision: None,
+        event_type: None,
         limit: EVENTS_PAGE_SIZE,
     };
     let (mut all, mut after) = (Vec::new(), None);

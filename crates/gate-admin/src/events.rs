@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use http::{HeaderMap, StatusCode, Uri};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use menshen_access::{Decision, GateId, Grant, PersonId, ZoneId};
+use menshen_access::{Decision, GateId, Grant, PersonId, Reason, ZoneId};
 use menshen_admin::input::{Params, page_size, parse_time_param};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::bad_request;
@@ -72,6 +72,8 @@ pub struct EventsQuery {
     gate: Option<GateId>,
     zone: Option<ZoneId>,
     decision: Option<Decision>,
+    /// `decision`, or the type of a door's event or a gate's fault, such as `door_forced`.
+    r#type: Option<String>,
     /// One minute, such as 8:41 or 2026-12-25T08:41.
     at: Option<String>,
     /// Default: 24 hours before `until`.
@@ -85,6 +87,13 @@ pub struct EventsQuery {
     after: Option<String>,
     /// For an export alone. Default: csv.
     format: Option<Format>,
+}
+
+fn event_type(name: &str) -> Result<&'static str, Problem> {
+    Reason::event_types().find(|it| *it == name).ok_or_else(|| {
+        let all = Vec::from_iter(Reason::event_types()).join(", ");
+        bad_request(format!("an event's type is one of {all}"))
+    })
 }
 
 impl EventsQuery {
@@ -110,6 +119,7 @@ impl EventsQuery {
                 None => by.zones.iter().cloned().collect(),
             },
             decision: self.decision,
+            event_type: self.r#type.as_deref().map(event_type).transpose()?,
             newest_first: self.newest_first,
             limit,
         })
@@ -151,6 +161,8 @@ pub struct EventsPage {
 pub struct FoundEvent {
     /// The same id as in the event stream.
     id: String,
+    /// The same type as in the event stream.
+    r#type: &'static str,
     #[serde(flatten)]
     event: PublishedEvent,
 }
@@ -159,6 +171,7 @@ impl From<&Event> for FoundEvent {
     fn from(event: &Event) -> Self {
         Self {
             id: event.number.0.to_string(),
+            r#type: event.reason.event_type(),
             event: PublishedEvent::from_event(event, true),
         }
     }

@@ -26,6 +26,7 @@ pub struct Groups {
 struct Group {
     id: GroupId,
     /// Null with `names_only`.
+    #[schema(required = true)]
     people: Option<usize>,
 }
 

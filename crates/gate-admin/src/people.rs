@@ -333,3 +333,17 @@ pub async fn invite(
     });
     invited.await
 }
+
+/// End a visit now, or cancel one that has not begun
+#[utoipa::path(post, path = "/v1/visitors/{id}/end", responses((status = 204)))]
+pub async fn end_visit(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Id(id): Id<PersonId>,
+) -> Result<StatusCode, Problem> {
+    let ended = admin.store.write(move |db| {
+        menshen_people::end_visit(db, &TokenScope::load(db, &by)?, &id)?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    ended.await
+}

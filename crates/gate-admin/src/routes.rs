@@ -70,6 +70,7 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
             RECEIVE_VISITORS,
             [
                 routes!(people::invite),
+                routes!(people::end_visit),
                 routes!(access::issue_code),
                 routes!(access::revoke_codes),
             ],

@@ -174,6 +174,11 @@ impl Settings {
         })
     }
 
+    #[doc(hidden)]
+    pub fn has_alarms(&self) -> bool {
+        self.door_contact.is_some() || !self.osdp_reader.is_empty()
+    }
+
     pub(crate) fn unlock_time(&self) -> Result<Duration> {
         let time = self.unlock_ms.unwrap_or(3000);
         ensure!((100..=60_000).contains(&time), "unlock_ms is 100 to 60000");

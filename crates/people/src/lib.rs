@@ -20,7 +20,7 @@ pub use learning::GatePhoto;
 pub use problem::image_problem;
 pub use scope::TokenScope;
 pub use update::{PersonChange, PersonUpdate};
-pub use visitors::Invitation;
+pub use visitors::{Invitation, end_visit};
 
 const MAX_NAME_CHARS: usize = 256;
 const MAX_PHOTOS: u32 = 32;

@@ -55,9 +55,10 @@ impl<'a> TokenScope<'a> {
         self.check_change(&person.profile).map(|()| person)
     }
 
-    /// The person's id, if they are visible to the token.
+    /// The person's id, if they are visible to the token. A guard may not learn whose a card is.
     pub fn visible_id(&self, db: &Db, key: PersonKey) -> Result<Option<PersonId>, StoreError> {
-        let seen = db.person(key)?.filter(|it| self.can_see(&it.profile));
+        let is_told = |it: &Profile| self.grant.role != Role::Guard || it.visit.is_some();
+        let seen = (db.person(key)?).filter(|it| self.can_see(&it.profile) && is_told(&it.profile));
         Ok(seen.map(|person| person.profile.id))
     }
 

@@ -1,4 +1,4 @@
-//! Registers visitors: people with a host and a list of zones, who are erased when the visit ends.
+//! Begins and ends visits. Visitors are people with a host and a list of zones, who are erased when the visit ends.
 
 use std::collections::BTreeSet;
 
@@ -81,6 +81,29 @@ impl Invitation {
         plan.check(db, token_scope, |_, _| Ok(false))?;
         Ok(plan.commit(db, &token_scope.grant.id)?)
     }
+}
+
+/// Their cards can be lent again at once. Their face or code still lets them out.
+pub fn end_visit(db: &Db, token_scope: &TokenScope<'_>, id: &PersonId) -> Result<(), PeopleError> {
+    let visitor = token_scope.get_for_read(db, id)?.profile;
+    if visitor.visit.is_none() {
+        return Err(PeopleError::NotFound(id.clone()));
+    }
+    let (zone, now) = (db.time_zone(), Timestamp::now());
+    let just_before = now - SignedDuration::from_secs(1);
+    let update = PersonUpdate {
+        cards: Some(BTreeSet::new()),
+        valid_from: (visitor.valid_from)
+            .filter(|it| it.start(zone) > just_before)
+            .map(|_| Some(Moment::Instant(just_before))),
+        valid_until: (visitor.valid_until)
+            .filter(|it| it.end(zone) > now)
+            .map(|_| Some(Moment::Instant(now))),
+        ..PersonUpdate::default()
+    };
+    let plan = PersonChange::prepare(db, &visitor.id, update)?;
+    plan.check(db, token_scope, |_, _| Ok(false))?;
+    Ok(plan.commit(db, &token_scope.grant.id).map(drop)?)
 }
 
 fn default_start(until: Moment, db: &Db) -> Moment {

@@ -18,6 +18,8 @@ pub struct EventQuery {
     /// Empty: any.
     pub zones: Vec<ZoneId>,
     pub decision: Option<Decision>,
+    /// As `Reason::event_type` gives it.
+    pub event_type: Option<&'static str>,
     pub newest_first: bool,
     pub limit: usize,
 }
@@ -76,13 +78,21 @@ impl Db {
         );
         let (mut statement, mut events) = (self.sql.prepare_cached(&sql)?, Vec::new());
         let values = (value, time, number, bound);
+        // The index has the decision, which spares reading most events of other types.
+        let type_decision = (query.event_type)
+            .and_then(|it| it.parse().ok())
+            .map(menshen_access::Reason::decision);
         for (row, count) in statement.query_map(values, |row| row.try_into())?.zip(1..) {
             let (time, number, gate, zone, decision): (_, _, GateId, ZoneId, Decision) = row?;
             if query.gate.as_ref().is_none_or(|wanted| *wanted == gate)
                 && (query.zones.is_empty() || query.zones.contains(&zone))
                 && query.decision.is_none_or(|wanted| wanted == decision)
+                && type_decision.is_none_or(|wanted| wanted == decision)
             {
-                events.push(self.event(EventNumber(number))?);
+                let event = self.event(EventNumber(number))?;
+                if (query.event_type).is_none_or(|it| it == event.reason.event_type()) {
+                    events.push(event);
+                }
             }
             if events.len() >= query.limit || count == MAX_SCANNED_PER_PAGE {
                 return Ok((events, Some((time, number))));

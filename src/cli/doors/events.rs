@@ -31,6 +31,9 @@ pub struct Args {
     /// Only this decision: allow, deny, retry, fallback or pending
     #[arg(long)]
     decision: Option<Decision>,
+    /// Only this type: decision, or a door's event or a gate's fault such as door_forced
+    #[arg(long)]
+    r#type: Option<String>,
     /// Only this minute, in local time: 8:41 (today) or 2026-12-25T08:41
     #[arg(long, value_name = "TIME", conflicts_with_all = ["since", "until"])]
     at: Option<String>,
@@ -55,6 +58,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if let Some(file) = &args.out {
         return node.save_sheet("events/export", json!(args), file, "the events");
     }
-    let events = node.get_all(&query("events/search", json!(args)), "events")?;
+    let mut events = node.get_all(&query("events/search", json!(args)), "events")?;
+    for event in events
+        .iter_mut()
+        .filter(|it| !node.json && it["type"] != "decision")
+    {
+        event["decision"].take();
+    }
     node.print_table(&events.into(), &COLUMNS)
 }

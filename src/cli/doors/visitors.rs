@@ -1,4 +1,4 @@
-//! `menshen visitors`: add, list and the log. Everything else goes through `menshen people`.
+//! `menshen visitors`: add, end, list and the log. Everything else goes through `menshen people`.
 
 use std::path::PathBuf;
 
@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::people::{enrol, path};
+use super::records_client::path_segment;
 use super::setting_flags::{Cards, List};
 use crate::cli::admin_client::{AdminArgs, AdminClient, query};
 use crate::cli::output::cell;
@@ -26,6 +27,11 @@ pub struct Args {
 enum Command {
     /// Register a visitor, who is erased when the visit ends; `people qr` issues a code
     Add(Box<Add>),
+    /// End a visit now, or cancel one that has not begun
+    End {
+        /// The visitor's id
+        id: PersonId,
+    },
     /// List the visitors
     List,
     /// Show who came to see whom, and when, including past visitors
@@ -82,6 +88,17 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let node = AdminClient::new(&args.target)?;
     match args.command {
         Command::Add(visitor) => add(node, *visitor),
+        Command::End { id } => {
+            node.call(
+                Method::POST,
+                &format!("visitors/{}/end", path_segment(id.as_str())),
+                &[],
+            )?;
+            node.print(
+                &json!({ "id": id }),
+                &format!("The visit of {id} has ended."),
+            )
+        }
         Command::List => list(node),
         Command::Log(period) => log(node, period),
     }

@@ -73,17 +73,59 @@ async fn a_guard_gives_codes_to_visitors_alone_and_learns_no_card_of_the_staff()
         present(&gate(&node, "lobby").await, &query, "").await,
         "matched vi"
     );
+
+    let visit =
+        json!({ "name": "Al", "host": "ann", "valid_until": ahead(3600), "cards": ["778899"] });
+    let refused = guard.post("/v1/visitors", visit.to_string()).await.json();
+    assert_eq!(refused["code"], "card_taken");
+    assert!(!refused.to_string().contains("ann"), "{refused}");
+}
+
+#[tokio::test]
+async fn ending_a_visit_stops_its_code_and_frees_its_card_even_before_it_begins() {
+    let node = without_models().await;
+    command(&node, "people add ann --name Ann").await;
+    let (guard, lobby) = (
+        holder(&node, "gus --role guard").await,
+        gate(&node, "lobby").await,
+    );
+    assert_eq!(status(&guard, "POST visitors/ann/end", "").await, 404);
+
+    for (id, begins_in) in [("now", -60), ("later", 600)] {
+        let visit = json!({ "id": id, "name": id, "host": "ann", "cards": ["55"], "valid_from": ahead(begins_in), "valid_until": ahead(3600) });
+        assert_eq!(
+            status(&guard, "POST visitors", &visit.to_string()).await,
+            201
+        );
+        let code = guard
+            .post(&format!("/v1/people/{id}/codes"), "{}")
+            .await
+            .json();
+
+        command(&node, &format!("visitors end {id}")).await;
+
+        assert_eq!(present(&lobby, "card=55", "").await, "unknown_card");
+        let answer = present(
+            &lobby,
+            &format!("qr={}", code["code"].as_str().unwrap()),
+            "",
+        )
+        .await;
+        // The visitor may have been erased by now.
+        assert!(
+            [&format!("expired {id}"), "bad_code"].contains(&&*answer),
+            "{answer}"
+        );
+    }
+    assert_eq!(columns_of(&node, "visitors log", &["name"]).await.len(), 2);
 }
 
 #[tokio::test]
 async fn an_alarm_stays_until_a_guard_of_its_zone_acknowledges_it() {
     let mut node = without_models().await;
     command(&node, "zones set lab").await;
-    command(
-        &node,
-        "people add eve --name Eve --cards 6 --status blocked",
-    )
-    .await;
+    command(&node, "people add eve --name Eve --cards 6").await;
+    command(&node, "people set eve --status blocked").await;
     for flags in ["lobby", "lab --zone lab"] {
         let gate = gate(&node, flags).await;
         assert_eq!(present(&gate, "card=6", "").await, "blocked eve");
@@ -174,6 +216,27 @@ async fn a_zones_lockdown_ends_a_hold_and_its_release_touches_no_other_door() {
     }
     assert_eq!(answers().await, ["matched ann"; 3]);
     assert!(guard.get("/v1/gates/c").await.json()["held_until"].is_string());
+}
+
+#[tokio::test]
+async fn events_are_found_by_their_type() {
+    let node = without_models().await;
+    let gate = gate(&node, "lobby").await;
+    for card in ["card=1", "card=2", "card=3"] {
+        present(&gate, card, "").await;
+    }
+    for (number, reason) in [(1, "door_forced"), (2, "overloaded")] {
+        let change = "UPDATE events SET reason = ?, decision = 'fallback' WHERE number = ?";
+        node.store().execute(change, (reason, number)).unwrap();
+    }
+
+    let found = async |it| columns_of(&node, &format!("events --type {it}"), &["id", "type"]).await;
+    assert_eq!(found("door_forced").await, ["1 door_forced"]);
+    assert_eq!(found("decision").await, ["2 decision", "3 decision"]);
+    assert_eq!(
+        status(&node.admin(), "GET events/search?type=forced", "").await,
+        400
+    );
 }
 
 #[tokio::test]

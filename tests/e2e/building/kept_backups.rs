@@ -71,6 +71,9 @@ async fn a_scheduled_backup_replaces_the_oldest_and_can_be_restored() {
         ))
         .await;
     node.write("b.bak", newest.body);
+    node.write("kept/menshen-20190101T000000Z.backup", "old");
+    assert_eq!(status(&node.admin(), "POST backups", "").await, 204);
+    assert_eq!(node.read("kept/menshen-20190101T000000Z.backup"), "old");
     node.stop().await;
     fs::remove_dir_all(node.path("data")).unwrap();
     let restored = offline(&node, "restore b.bak --config menshen.toml --accept-stale").await;

@@ -54,7 +54,7 @@ const ROUTES: &str = "
     opa   GET events/export
     opa*  GET deliveries
     op*   PUT deliveries/{id}
-    opeg  POST visitors, POST people/{id}/codes, DELETE people/{id}/codes
+    opeg  POST visitors, POST visitors/{id}/end, POST people/{id}/codes, DELETE people/{id}/codes
     opga  GET gates, GET gates/{id}, GET events/search, GET muster, GET visits, GET alarms
     opg   DELETE people/{id}/passback, POST gates/{id}/door, POST zones/{id}/lockdown, POST alarms/acknowledge
     opg   GET events/{id}/face

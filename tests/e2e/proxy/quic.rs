@@ -2,6 +2,8 @@
 
 use std::net::{SocketAddr, UdpSocket};
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::Method;
 use http_body_util::BodyExt;
@@ -11,11 +13,16 @@ use super::bad_http3::{GET, POST, frame};
 use crate::harness::*;
 
 /// RFC 6335 §6.
-const USER: Range<u16> = 10_000..30_000;
+/// Between the ports that s2n-quic blocks, as those of reflection attacks.
+const USER: Range<u16> = 11_212..20_800;
 const DYNAMIC: Range<u16> = 61_000..65_535;
 
 fn socket(ip: &str, ports: Range<u16>) -> UdpSocket {
-    std::iter::repeat_with(|| UdpSocket::bind((ip, fastrand::u16(ports.clone()))))
+    // A port that came twice would be a path that the node already knows.
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    let first = std::process::id() as usize * 997;
+    let port = || ports.start + ((first + NEXT.fetch_add(1, Relaxed)) % ports.len()) as u16;
+    std::iter::repeat_with(|| UdpSocket::bind((ip, port())))
         .take(100)
         .find_map(Result::ok)
         .unwrap()
@@ -81,8 +88,8 @@ async fn s2n_quic_asks_for_a_new_connection_before_its_paths_run_out() {
         assert_eq!(refused, rebinds >= 3);
     }
 
-    client.rebind(socket("127.0.0.1", USER));
     soon(until(async || {
+        client.rebind(socket("127.0.0.1", USER));
         node.metric("menshen_quic_migrations_refused_total{reason=\"path_limit\"}")
             .await
             > 0

@@ -47,7 +47,7 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
         "id": "00/张", "name": "Wei", "consent": true, "photos": 0, "learning_consent": false, "learned": [],
         "campuses": ["default"], "groups": ["lab", "night"], "cards": [], "status": "active",
         "valid_from": null, "valid_until": null, "shift": null, "visit": null,
-        "lost_cards": [], "version": admin.get("/v1/people/00%2F%E5%BC%A0").await.json()["version"],
+        "lost_cards": [], "barred": null, "has_pin": false, "version": admin.get("/v1/people/00%2F%E5%BC%A0").await.json()["version"],
         "consented_at": created.json()["consented_at"],
     });
     assert_eq!(admin.get(path).await.json(), person);
@@ -65,6 +65,7 @@ async fn records_keep_their_ids_and_fields_across_a_kill() {
             "peak_liveness": null, "peak_false_accept_target": floor, "keep_attempts_days": 0,
             "schedule": "always", "group_schedules": {}, "anti_passback_minutes": 0,
             "card_and_face": false, "max_stale_seconds": 259_200, "when_stale": "exit_only",
+            "card_and_pin": false, "screen_name": "initials", "show_faces": false,
             "pass_first": false, "time_zone": jiff::tz::TimeZone::system().iana_name().unwrap_or("UTC"),
         })
     };

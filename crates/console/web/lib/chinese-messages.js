@@ -71,8 +71,10 @@ export const chineseFragments = {
 
 /** @type {Record<string, string>} */
 export const chineseMessages = {
-  "1 to 64 letters, digits, hyphens and colons, or a facility code and a number, as in 068,55881": "1 到 64 个字母、数字、连字符和冒号，或设施码加卡号，如 068,55881",
-  "a card's number has 1 to {} letters, digits, hyphens and colons, or is a facility code and a number, as in 068,55881": "卡号由 1 到 {} 个字母、数字、连字符和冒号组成，或是设施码加卡号，如 068,55881",
+  "1 to 64 letters, digits, hyphens and colons, or a facility code and a number, as in 068,55881":
+    "1 到 64 个字母、数字、连字符和冒号，或设施码加卡号，如 068,55881",
+  "a card's number has 1 to {} letters, digits, hyphens and colons, or is a facility code and a number, as in 068,55881":
+    "卡号由 1 到 {} 个字母、数字、连字符和冒号组成，或是设施码加卡号，如 068,55881",
   "a card's number cannot be all zeros, which a failed read gives too": "卡号不能全是零，读卡失败时也会得到全零",
   "{} is not a {}; use {}": "{}不是有效的{}；请使用 {}",
   "liveness tier": "活体检测级别",
@@ -87,7 +89,7 @@ export const chineseMessages = {
   "door code": "门禁码",
   "an id has 1 to {} characters": "编号须为 1 到 {} 个字符",
   "an id has no control characters, and no space at either end": "编号不能含控制字符，两端不能有空格",
-  "an id cannot be \".\" or \"..\", which no URL can carry": "编号不能是“.”或“..”，URL 无法携带它们",
+  'an id cannot be "." or "..", which no URL can carry': "编号不能是“.”或“..”，URL 无法携带它们",
   "write a month like 2026-12": "月份请写成 2026-12",
   "there is no {} {}; {}": "没有{} {}；{}",
   "did you mean {}?": "您是指 {} 吗？",
@@ -99,7 +101,8 @@ export const chineseMessages = {
   "create it first": "请先创建",
   "the {} {} is new": "{} {} 是新建的",
   "the {} {} is new, and is not {}": "{} {} 是新建的，并非 {}",
-  "a region is in fractions of the frame: it lies within 0 to 1, and each side is at least {}": "识别区域以画面的比例表示：须在 0 到 1 之内，每边至少 {}",
+  "a region is in fractions of the frame: it lies within 0 to 1, and each side is at least {}":
+    "识别区域以画面的比例表示：须在 0 到 1 之内，每边至少 {}",
   "write x,y,width,height, like 0.25,0,0.5,1": "请写成 x,y,宽,高，如 0.25,0,0.5,1",
   "a record's subject is not of its kind": "记录的主体与其类型不符",
   "{} is a whole number from 0 to {}, not {}": "{} 须为 0 到 {} 的整数，不能是 {}",
@@ -108,18 +111,21 @@ export const chineseMessages = {
   "{} is before 1970": "{} 早于 1970 年",
   "{} ends before it begins": "{} 的结束早于开始",
   "{} is not one of {}": "{} 不属于 {}",
-  "mon-fri 08:00-19:00, sat,sun 22:00-06:00, or 09:00-17:00 for every day": "mon-fri 08:00-19:00、sat,sun 22:00-06:00，或表示每天的 09:00-17:00",
+  "mon-fri 08:00-19:00, sat,sun 22:00-06:00, or 09:00-17:00 for every day":
+    "mon-fri 08:00-19:00、sat,sun 22:00-06:00，或表示每天的 09:00-17:00",
   "days and times have at most 64 characters": "日期和时间最多 64 个字符",
-  "give its hours, such as \"mon-fri 09:00-18:00\"": "请填写工作时间，如“mon-fri 09:00-18:00”",
+  'give its hours, such as "mon-fri 09:00-18:00"': "请填写工作时间，如“mon-fri 09:00-18:00”",
   "a shift has at most 64 hours, core hours and breaks": "一个班次的工作时间、核心时间和休息时间最多 64 项",
   "a rota needs rota_start, a day on which its cycle begins": "轮班周期需要一个开始日期",
   "core hours need daily_minutes, the time that is due on each day": "核心时间需要同时填写每天应出勤的分钟数",
   "daily_minutes is 1 to 1440": "每天应出勤的分钟数须为 1 到 1440",
-  "a break must lie within the hours; give --break again, or --break none": "休息时间必须在工作时间之内；请修改或清空休息时间",
+  "a break must lie within the hours; give --break again, or --break none":
+    "休息时间必须在工作时间之内；请修改或清空休息时间",
   "the core hours must lie within the hours": "核心时间必须在工作时间之内",
   "12:00-13:00, mon-thu 15:00-15:15 paid, or 30m after 6h": "12:00-13:00、mon-thu 15:00-15:15 paid，或 30m after 6h",
   "it is not clear which days the times are for": "看不出这些时间适用于哪几天",
-  "an hour such as 5:00 could be in the afternoon or the early morning, so write 17:00, 05:00 or 5pm": "5:00 这样的时间可能是下午也可能是凌晨，请写成 17:00、05:00 或 5pm",
+  "an hour such as 5:00 could be in the afternoon or the early morning, so write 17:00, 05:00 or 5pm":
+    "5:00 这样的时间可能是下午也可能是凌晨，请写成 17:00、05:00 或 5pm",
   "every day": "每天",
   "next day": "次日",
   "days and times have at most {} characters": "日期和时间最多 {} 个字符",
@@ -145,26 +151,33 @@ export const chineseMessages = {
   "{} may have at most {} bytes": "{}最多 {} 字节",
   "the body broke off: {}": "请求体中断：{}",
   "an edge takes its keys from the centre; change them there": "边缘节点的密钥来自中心节点，请在那里更改",
-  "the config's api_keys have a key called {}; choose another name": "配置的 api_keys 中已有名为 {} 的密钥，请换一个名称",
+  "the config's api_keys have a key called {}; choose another name":
+    "配置的 api_keys 中已有名为 {} 的密钥，请换一个名称",
   "this route does not take that method; see the Allow header": "此路由不接受该方法，见 Allow 响应头",
   "this proxy-only build has no such route": "仅代理版本没有此路由",
-  "send the token in admin.token, as \"Authorization: Bearer TOKEN\"": "请以“Authorization: Bearer TOKEN”发送 admin.token 中的令牌",
+  'send the token in admin.token, as "Authorization: Bearer TOKEN"':
+    "请以“Authorization: Bearer TOKEN”发送 admin.token 中的令牌",
   "the purge did not finish": "清除没有完成",
   "{} by {} is not in the audit log: {}; the proxy goes on": "{2} 执行的 {1} 未记入审计日志：{3}；代理继续运行",
   "this process is stopping or has been replaced; ask again": "此进程正在停止或已被替换，请重试",
-  "give only one of `site`, `gate` and, for usage or the timeline, `by`": "`site`、`gate` 和（用于用量或时间线的）`by` 只能给出一个",
+  "give only one of `site`, `gate` and, for usage or the timeline, `by`":
+    "`site`、`gate` 和（用于用量或时间线的）`by` 只能给出一个",
   "the timeline is by site, gate or key": "时间线只能按站点、闸机或密钥",
   "write the status like 404, 5xx or 429,5xx": "状态码请写成 404、5xx 或 429,5xx",
-  "this node has no finished request with that id; it keeps slow and failed ones for 14 days, gates' attempts for a day, and of the rest only the last few thousand; a crash loses the last 2 s": "本节点没有该 ID 的已结束请求；慢请求和失败的请求保留 14 天，闸机的尝试保留一天，其余只保留最近几千条；崩溃会丢失最后 2 秒",
+  "this node has no finished request with that id; it keeps slow and failed ones for 14 days, gates' attempts for a day, and of the rest only the last few thousand; a crash loses the last 2 s":
+    "本节点没有该 ID 的已结束请求；慢请求和失败的请求保留 14 天，闸机的尝试保留一天，其余只保留最近几千条；崩溃会丢失最后 2 秒",
   "a correction needs a note, of 1 to {} characters": "更正需要 1 到 {} 个字符的说明",
   "there is no such day": "没有这一天",
   "that day has not come yet; `menshen leave add` takes future days": "那一天还没到；未来的日期请登记休假",
-  "the exit, {}, must be after the entry, {}; write the date too if it was on another day": "离开时间 {} 必须晚于进入时间 {}；若不在同一天，请同时写上日期",
+  "the exit, {}, must be after the entry, {}; write the date too if it was on another day":
+    "离开时间 {} 必须晚于进入时间 {}；若不在同一天，请同时写上日期",
   "{} has not come yet": "{} 还没到",
   "the day before lasted until {}": "前一天持续到 {}",
   "the next day began at {}": "后一天从 {} 开始",
   "{} is not a time of day; write it like 08:55": "{} 不是一天中的时间；请写成 08:55",
   "{} could be before noon or after it; write 0{} or {}pm": "{} 可能是上午也可能是下午；请写成 0{} 或 {}pm",
+  "{} would be the next morning; write the date too if it was, or else {}:{}":
+    "{1} 会被算作次日早上；如确实如此请注明是次日，否则请写 {2}:{3}",
   "{} is too far from {}": "{} 与 {} 相差太远",
   "not due": "无需出勤",
   "it ends on {}, before it begins on {}": "结束日期 {} 早于开始日期 {}",
@@ -182,26 +195,34 @@ export const chineseMessages = {
   "give one of gate and zone": "闸机和区域请给出其中一个",
   "a code's valid_until is in the next {} days": "二维码的有效期须在今后 {} 天之内",
   "an event's id is a number": "事件 ID 须为数字",
-  "with its kept attempts it would be over 256 MiB; save and delete some with `menshen attempts`": "连同保留的尝试将超过 256 MiB；请用 `menshen attempts` 保存并删除一部分",
+  "with its kept attempts it would be over 256 MiB; save and delete some with `menshen attempts`":
+    "连同保留的尝试将超过 256 MiB；请用 `menshen attempts` 保存并删除一部分",
   "an attempt's id is a number": "尝试的 ID 须为数字",
   "no attempt {} is kept": "没有保留尝试 {}",
   "its frames are 1 to {}": "它的帧号为 1 到 {}",
   "that is not a head of the log": "这不是日志的链头",
   "the audit log's entry {} is changed or missing": "审计日志第 {} 条被更改或缺失",
   "the record of the audit log's ends is changed or missing": "审计日志的首尾记录被更改或缺失",
-  "the audit log does not hold that head: the store is an older copy, or another": "审计日志中没有这个链头：存储是旧副本，或是另一个存储",
-  "this is a gate's token; the admin API takes the one in admin.token": "这是闸机的令牌；管理 API 需要 admin.token 中的令牌",
+  "the audit log does not hold that head: the store is an older copy, or another":
+    "审计日志中没有这个链头：存储是旧副本，或是另一个存储",
+  "this is a gate's token; the admin API takes the one in admin.token":
+    "这是闸机的令牌；管理 API 需要 admin.token 中的令牌",
   "the role {} may not do that": "角色 {} 不能执行此操作",
   "that concerns every zone, and this token is limited to some": "此操作涉及所有区域，而该令牌仅限部分区域",
   "this token is not for zone {}": "该令牌不适用于区域 {}",
-  "make a token for metrics with `menshen tokens add ID --role monitor`": "请用 `menshen tokens add ID --role monitor` 创建读取指标的令牌",
-  "the days before today keep the time zone that they had; --from names an earlier day": "今天之前的日期沿用原时区；可用 --from 指定更早的日期",
-  "doors change their time zone at once, so it takes no `until`, and no `from` after today": "门禁会立即改用新时区，因此不接受 `until`，`from` 也不能晚于今天",
-  "{} is not a known time zone; write it like \"Asia/Shanghai\"": "{} 不是已知的时区；请写成“Asia/Shanghai”",
-  "campus {} has edges, which would lose or keep faces against the new setting; revoke them first": "园区 {} 有边缘节点，它们保存的人脸会与新设置不符；请先撤销这些节点",
+  "make a token for metrics with `menshen tokens add ID --role monitor`":
+    "请用 `menshen tokens add ID --role monitor` 创建读取指标的令牌",
+  "the days before today keep the time zone that they had; --from names an earlier day":
+    "今天之前的日期沿用原时区；可用 --from 指定更早的日期",
+  "doors change their time zone at once, so it takes no `until`, and no `from` after today":
+    "门禁会立即改用新时区，因此不接受 `until`，`from` 也不能晚于今天",
+  '{} is not a known time zone; write it like "Asia/Shanghai"': "{} 不是已知的时区；请写成“Asia/Shanghai”",
+  "campus {} has edges, which would lose or keep faces against the new setting; revoke them first":
+    "园区 {} 有边缘节点，它们保存的人脸会与新设置不符；请先撤销这些节点",
   "`days` must be 1 to {}": "`days` 须为 1 到 {}",
   "the console has no such file": "控制台没有这个文件",
-  "open the console as localhost or 127.0.0.1; a proxy in front must send that as Host": "请用 localhost 或 127.0.0.1 打开控制台；前置代理须以此作为 Host",
+  "open the console as localhost or 127.0.0.1; a proxy in front must send that as Host":
+    "请用 localhost 或 127.0.0.1 打开控制台；前置代理须以此作为 Host",
   "a session is for the console's own pages": "会话只能用于控制台自己的页面",
   "a name is UTF-8, percent-encoded": "名称须为百分号编码的 UTF-8",
   "after is an event's id, from 0 to {}": "须为 0 到 {} 的事件编号",
@@ -209,11 +230,13 @@ export const chineseMessages = {
   "the disk of {} has {} MiB free, and this needs {}": "{} 所在的磁盘剩余 {} MiB，而这需要 {} MiB",
   "a hold, and nothing else, takes minutes from 1 to {}": "只有常开需要分钟数，须为 1 到 {}",
   "gate {} is in lockdown; release it first": "闸机 {} 已封锁，请先解除",
-  "gate {} is not reporting, so it would not hear; is `menshen gate run` running on it?": "闸机 {} 没有上报，收不到指令；它上面的 `menshen gate run` 在运行吗？",
+  "gate {} is not reporting, so it would not hear; is `menshen gate run` running on it?":
+    "闸机 {} 没有上报，收不到指令；它上面的 `menshen gate run` 在运行吗？",
   "zone {} has no gates": "区域 {} 没有闸机",
   "a model file": "模型文件",
   "no other embedder has been in use": "此前没有使用过其他特征模型",
   "a visitor has no hours to keep": "访客没有需要保留的工时",
+  "an event's type is one of {}": "事件类型须为以下之一：{1}",
   "give at, or since and until": "请给出 at，或 since 和 until",
   "since must be before until": "开始时间须早于结束时间",
   "for a file, use /v1/events/export": "如需文件，请使用 /v1/events/export",
@@ -225,39 +248,51 @@ export const chineseMessages = {
   "a gate's id cannot be changed": "闸机的编号不能更改",
   "gate {} exists; for a new token, revoke it first": "闸机 {} 已存在；如需新令牌，请先删除它",
   "there is no gate {}": "没有闸机 {}",
-  "a gate needs an \"id\"": "闸机需要编号",
-  "\"phone\" and ids that start with \"phone-\" are for phones": "“phone”及以“phone-”开头的编号留给手机使用",
+  'a gate needs an "id"': "闸机需要编号",
+  '"phone" and ids that start with "phone-" are for phones': "“phone”及以“phone-”开头的编号留给手机使用",
   "{} is in group {}": "{} 在分组 {} 中",
   "group {} is named by {}": "分组 {} 被{}引用",
-  "only a change of shift, groups, campuses or validity takes a date; make any other by itself": "只有班次、分组、园区或有效期的更改可以指定日期；其他更改请单独进行",
+  "only a change of shift, groups, campuses or validity takes a date; make any other by itself":
+    "只有班次、分组、园区或有效期的更改可以指定日期；其他更改请单独进行",
   "this has altered {} of their attendance": "这改变了此人考勤中的{}",
   "gates are answered `fallback`: {}": "闸机得到的应答是“请刷卡”：{}",
   "Do what the node's log says at its start, and restart it.": "请按节点启动日志的提示处理，然后重启。",
   "the admin API has no such route": "管理 API 没有此路由",
-  "only a node whose [fleet] has role = \"centre\" does that": "只有 [fleet] 中 role = \"centre\" 的节点才能执行此操作",
-  "Gate {} has not reported here since {}, so its latest passages may be missing.": "闸机 {} 自 {} 起未向本节点上报，其最新的通行记录可能缺失。",
+  'only a node whose [fleet] has role = "centre" does that': '只有 [fleet] 中 role = "centre" 的节点才能执行此操作',
+  "Gate {} has not reported here since {}, so its latest passages may be missing.":
+    "闸机 {} 自 {} 起未向本节点上报，其最新的通行记录可能缺失。",
   "hours is 1 to {}": "小时数须为 1 到 {}",
-  "This edge has been cut off since {}. Passages at other edges since then are missing.": "本边缘节点自 {} 起失联，此后其他边缘节点的通行记录缺失。",
+  "This edge has been cut off since {}. Passages at other edges since then are missing.":
+    "本边缘节点自 {} 起失联，此后其他边缘节点的通行记录缺失。",
   "names are at most {} host names, wildcards or addresses": "最多 {} 个主机名、通配符或地址",
   "{} has joined; revoke it first": "{} 已加入，请先撤销",
   "a centre has at most {} edges, with the revoked": "一个中心节点最多有 {} 个边缘节点（含已撤销的）",
   "there is no edge {}": "没有边缘节点 {}",
-  "{} has the only copy of its faces, and would erase them; to go on, add --erase-faces, or ?erase_faces=true": "{} 保存着其人脸的唯一副本，撤销会抹除它们；如要继续，请加上 --erase-faces 或 ?erase_faces=true",
+  "{} has the only copy of its faces, and would erase them; to go on, add --erase-faces, or ?erase_faces=true":
+    "{} 保存着其人脸的唯一副本，撤销会抹除它们；如要继续，请加上 --erase-faces 或 ?erase_faces=true",
   "an id is UTF-8, percent-encoded": "编号须为百分号编码的 UTF-8",
   "{} has a history, so they can only be erased": "{} 已有历史记录，只能抹除",
   "a phone has at most {} networks": "一部手机最多 {} 个网络",
-  "restrict a phone to its campus with --networks or --needs-door-code, or else let it punch from anywhere with --remote": "请用 --networks 或 --needs-door-code 把手机限制在园区内，或用 --remote 允许在任何地方打卡",
+  "restrict a phone to its campus with --networks or --needs-door-code, or else let it punch from anywhere with --remote":
+    "请用 --networks 或 --needs-door-code 把手机限制在园区内，或用 --remote 允许在任何地方打卡",
   "its random id is taken; try again": "随机编号已被占用，请重试",
   "there is no phone {}": "没有手机 {}",
-  "campus {} keeps their face at its edges; withdraw their consent, which erases it everywhere": "园区 {} 把此人的人脸保存在边缘节点；请撤回其同意，这会在所有地方抹除",
-  "Intel's embedder decides alone, at thresholds that refuse many more faces: {}": "目前只有 Intel 的特征模型在判定，其阈值会拒绝多得多的人脸：{}",
-  "Run `menshen models pull --models DIR` for that folder. The node takes the file up by itself.": "请对该目录运行 `menshen models pull --models DIR`，节点会自动启用该文件。",
+  "campus {} keeps their face at its edges; withdraw their consent, which erases it everywhere":
+    "园区 {} 把此人的人脸保存在边缘节点；请撤回其同意，这会在所有地方抹除",
+  "Intel's embedder decides alone, at thresholds that refuse many more faces: {}":
+    "目前只有 Intel 的特征模型在判定，其阈值会拒绝多得多的人脸：{}",
+  "Run `menshen models pull --models DIR` for that folder. The node takes the file up by itself.":
+    "请对该目录运行 `menshen models pull --models DIR`，节点会自动启用该文件。",
   "{} people have no template from SFace yet": "{} 人还没有 SFace 模板",
-  "A node makes them by itself, and an edge gets them from its centre. If the number stays, their kept photos gave none: enrol them again.": "节点会自动生成，边缘节点从中心节点获取。如果人数不再减少，说明保存的照片无法生成模板，请重新录入。",
-  "its people resemble each other more than usual, so a match needs {}, not {}": "这里的人比通常更相像，因此匹配需要 {}，而不是 {}",
-  "More faces are refused on their first try. Enrol three photos of each person, or ask for their consent to gain photos at the gate.": "首次尝试被拒的人脸会变多。请为每人录入三张照片，或征得同意后在闸机处新增照片。",
+  "A node makes them by itself, and an edge gets them from its centre. If the number stays, their kept photos gave none: enrol them again.":
+    "节点会自动生成，边缘节点从中心节点获取。如果人数不再减少，说明保存的照片无法生成模板，请重新录入。",
+  "its people resemble each other more than usual, so a match needs {}, not {}":
+    "这里的人比通常更相像，因此匹配需要 {}，而不是 {}",
+  "More faces are refused on their first try. Enrol three photos of each person, or ask for their consent to gain photos at the gate.":
+    "首次尝试被拒的人脸会变多。请为每人录入三张照片，或征得同意后在闸机处新增照片。",
   "their faces score {} against each other": "两人的人脸相似度为 {}",
-  "A gate may not tell them apart. Give both a card, or erase one if they are the same person.": "闸机可能无法区分他们。请给两人都发卡；若是同一人，请抹除其一。",
+  "A gate may not tell them apart. Give both a card, or erase one if they are the same person.":
+    "闸机可能无法区分他们。请给两人都发卡；若是同一人，请抹除其一。",
   "there has been no rollout": "还没有进行过发布",
   "share is 1 to 100, and soak_seconds 1 to {}": "share 须为 1 到 100，soak_seconds 须为 1 到 {}",
   "the body is TOML, in UTF-8": "请求体须为 UTF-8 编码的 TOML",
@@ -265,20 +300,23 @@ export const chineseMessages = {
   "no edge has joined that could try it": "还没有可以试用它的边缘节点加入",
   "no rollout is under way": "没有正在进行的发布",
   "{} stopped it": "{} 停止了它",
-  "schedule \"always\" is built in; make another": "时间表“always”是内置的，请另建一个",
-  "give 1 to {} hours, such as \"mon-fri 09:00-18:00\"": "请给出 1 到 {} 段时间，如“mon-fri 09:00-18:00”",
+  'schedule "always" is built in; make another': "时间表“always”是内置的，请另建一个",
+  'give 1 to {} hours, such as "mon-fri 09:00-18:00"': "请给出 1 到 {} 段时间，如“mon-fri 09:00-18:00”",
   "a node has at most {} {}s": "一个节点最多有 {} 个{}",
   "every new zone": "每个新区域",
   "shift {}, now or on earlier days": "班次 {}（现在或过去）",
   "every new schedule": "每个新时间表",
   "there is no {} {}": "没有{} {}",
   "{} {} is used by {}": "{} {} 正被{}使用",
-  "Set the clock, or if it is right, run `menshen clock --confirm`.": "请校准时钟；如果时钟正确，请运行 `menshen clock --confirm`。",
+  "Set the clock, or if it is right, run `menshen clock --confirm`.":
+    "请校准时钟；如果时钟正确，请运行 `menshen clock --confirm`。",
   "Run `menshen retention --confirm`, or put the config back.": "请运行 `menshen retention --confirm`，或恢复原配置。",
   "{} look the same, and are kept apart": "{} 看起来相同，但被分别保存",
   "Delete the one that is not wanted, by its exact spelling.": "请按准确的拼写删除不需要的那个。",
-  "it lies in the data folder, so whoever copies that can read people and faces": "它位于数据目录中，复制该目录的人就能读取人员和人脸",
-  "Run `menshen move-key DIR`, with a folder that lasts and is not copied with the data.": "请运行 `menshen move-key DIR`，选一个持久且不随数据一起复制的目录。",
+  "it lies in the data folder, so whoever copies that can read people and faces":
+    "它位于数据目录中，复制该目录的人就能读取人员和人脸",
+  "Run `menshen move-key DIR`, with a folder that lasts and is not copied with the data.":
+    "请运行 `menshen move-key DIR`，选一个持久且不随数据一起复制的目录。",
   "master key": "主密钥",
   "Correct the zone, or the gate.": "请修正区域或闸机。",
   "give a token or a code": "请提供令牌或登录码",
@@ -291,18 +329,22 @@ export const chineseMessages = {
   "it has been deleted since it was read": "读取之后它已被删除",
   "an export has at most {} visits; choose a shorter time": "一次最多导出 {} 条来访记录，请缩短时间范围",
   "there is no zone {}": "没有区域 {}",
-  "anti-passback in zone {} needs a direction on gate {}; give it one with `menshen gates set`": "区域 {} 的防潜回要求闸机 {} 有方向；请为它设置方向",
+  "anti-passback in zone {} needs a direction on gate {}; give it one with `menshen gates set`":
+    "区域 {} 的防潜回要求闸机 {} 有方向；请为它设置方向",
   "a token that is limited to zones cannot change their campus": "限定区域的令牌不能更改区域所属的园区",
-  "a time zone is a whole campus's; set it with `menshen campuses set`": "时区属于整个园区，请用 `menshen campuses set` 设置",
+  "a time zone is a whole campus's; set it with `menshen campuses set`":
+    "时区属于整个园区，请用 `menshen campuses set` 设置",
   "a zone admits at most {} groups": "一个区域最多允许 {} 个分组",
   "group_schedules has {}, which is not among the zone's groups": "分组 {} 有单独的时间表，但不在该区域的分组中",
   "zone {} is built in": "区域 {} 是内置的",
   "zone {} still has a gate, or a stored attempt": "区域 {} 仍有闸机或保存的尝试",
-  "its days before today were left out, since they would alter {}; see those with --from DATE, and make the change with --confirm": "今天之前的日期未被写入，因为它们会改变{}；如需更改，请指定生效日期并确认",
+  "its days before today were left out, since they would alter {}; see those with --from DATE, and make the change with --confirm":
+    "今天之前的日期未被写入，因为它们会改变{}；如需更改，请指定生效日期并确认",
   "a calendar has at most {} entries": "一个日历最多 {} 项",
   "it was changed at the same moment; try again": "它恰好同时被更改，请重试",
   "a date is from 1970 on": "日期不能早于 1970 年",
-  "that month is closed and its events have expired, so no adjustment can be worked out": "该月已结账且事件已过期，无法计算调整",
+  "that month is closed and its events have expired, so no adjustment can be worked out":
+    "该月已结账且事件已过期，无法计算调整",
   "`until` is before the first day of the change": "截止日期早于更改的生效日期",
   "1 past day": "过去的 1 天",
   "at least {} past days": "过去的至少 {} 天",
@@ -310,9 +352,11 @@ export const chineseMessages = {
   "this would alter {}, so nothing was changed; repeat it with --confirm": "这会改变{}，因此未做任何更改；请确认后重试",
   "the file cannot be used: {}": "文件无法使用：{}",
   "a file has at most {} days of people; split it": "一个文件最多 {} 人天，请拆分",
-  "{}; a spreadsheet may have dropped the zeros of {}, so format the column as text": "{}；表格软件可能去掉了 {} 的前导零，请把该列设为文本格式",
+  "{}; a spreadsheet may have dropped the zeros of {}, so format the column as text":
+    "{}；表格软件可能去掉了 {} 的前导零，请把该列设为文本格式",
   "{} has no leave on those days": "{} 在这些天没有休假",
-  "{} was not closed: {}; wait, or close it with --force, and what comes later is an adjustment": "{} 未结账：{}；请等待，或强制结账，之后到达的记录将作为调整",
+  "{} was not closed: {}; wait, or close it with --force, and what comes later is an adjustment":
+    "{} 未结账：{}；请等待，或强制结账，之后到达的记录将作为调整",
   "{} is closed already": "{} 已经结账",
   "{} has not begun": "{} 还没开始",
   "it was not over": "当时尚未结束",
@@ -323,28 +367,34 @@ export const chineseMessages = {
   "{} is not closed": "{} 尚未结账",
   "{} may have adjustments of {}; reopen that first": "{} 可能含有 {} 的调整，请先重新打开它",
   "the events of {} have expired, so it could not be worked out again": "{} 的事件已过期，无法重新计算",
-  "a file has at most {} days of people; ask for a group, fewer days, or the totals": "一个文件最多 {} 人天；请选择分组、减少天数，或只导出汇总",
+  "a file has at most {} days of people; ask for a group, fewer days, or the totals":
+    "一个文件最多 {} 人天；请选择分组、减少天数，或只导出汇总",
   "name a colleague to swap with, or another day to swap for": "请指定与之调换的同事，或另一天",
   "give month, or from and to": "请给出月份，或起止日期",
-  "a report is of 1 to {} days, since 1970, and `from` is the first": "报表须为 1970 年以来的 1 到 {} 天，且开始日期在前",
+  "a report is of 1 to {} days, since 1970, and `from` is the first":
+    "报表须为 1970 年以来的 1 到 {} 天，且开始日期在前",
   "there is no shift {}": "没有班次 {}",
   "group {} has shift {} already": "分组 {} 已有班次 {}",
   "shift {} is the default already; give it --default=false first": "班次 {} 已是默认班次，请先取消它的默认设置",
-  "people have this shift from today, and earlier days stay as they were; --from names an earlier day": "人员从今天起使用此班次，之前的日期保持不变；可以指定更早的生效日期",
+  "people have this shift from today, and earlier days stay as they were; --from names an earlier day":
+    "人员从今天起使用此班次，之前的日期保持不变；可以指定更早的生效日期",
   "a shift's first version has always held, so it also judges {}": "班次的第一个版本视为一直有效，因此它也适用于{}",
-  "shift {} is nobody's yet; give it --groups, give it to people with `people set --shift`, or make it everyone else's with `menshen shifts set {} --default`": "班次 {} 还没有人使用；请为它指定分组或人员，或把 {} 设为其他所有人的班次",
+  "shift {} is nobody's yet; give it --groups, give it to people with `people set --shift`, or make it everyone else's with `menshen shifts set {} --default`":
+    "班次 {} 还没有人使用；请为它指定分组或人员，或把 {} 设为其他所有人的班次",
   "shift {} is used by person {}": "班次 {} 正被人员 {} 使用",
   "edge {} of campus {} has not reported all its punches {}": "园区 {2} 的边缘节点 {1} 尚未上报全部打卡 {3}",
   "gate {} has not reported since {}": "闸机 {} 自 {} 起未上报",
   "another backup is being made": "另一个备份正在进行",
   "no backup was made in {}": "未能在 {} 中生成备份",
-  "Free some space, or set backup_dir to another disk. A scheduled backup is tried again each hour.": "请腾出空间，或把 backup_dir 设到另一块磁盘。计划的备份每小时重试一次。",
+  "Free some space, or set backup_dir to another disk. A scheduled backup is tried again each hour.":
+    "请腾出空间，或把 backup_dir 设到另一块磁盘。计划的备份每小时重试一次。",
   "there is no such backup": "没有这个备份",
   "every_days is 1 to 31, and keep 1 to 365": "间隔天数须为 1 到 31，保留份数须为 1 到 365",
   "someone stopped it": "有人停止了它",
   "the node did not get it; it may be too large": "节点没有收到它，可能是文件太大",
   "it was erased or replaced before, so it is left out": "它此前已被抹除或替换，因此不再录入",
-  "the node no longer holds that import; it keeps one for an hour, until a restart": "节点已不再保存该导入；导入只保留一小时，重启后也会消失",
+  "the node no longer holds that import; it keeps one for an hour, until a restart":
+    "节点已不再保存该导入；导入只保留一小时，重启后也会消失",
   "{} imports are running; wait for one": "已有 {} 个导入在进行，请等待",
   "that import has begun already": "该导入已经开始",
   "a draft changes nothing, so leave out dry_run": "草稿不会做任何更改，请去掉 dry_run",
@@ -358,7 +408,8 @@ export const chineseMessages = {
   "this node's config has no [oidc]": "本节点的配置没有 [oidc]",
   "others are signing in; try again": "其他人正在登录，请重试",
   "the sign-in provider failed: {}": "身份提供方出错：{}",
-  "none of your groups has a role here; the provider's claim {} lists {}": "您所在的组在这里都没有角色；身份提供方的 {} 声明列出的是 {}",
+  "none of your groups has a role here; the provider's claim {} lists {}":
+    "您所在的组在这里都没有角色；身份提供方的 {} 声明列出的是 {}",
   "it answered {} {}": "它应答了 {} {}",
   "it calls itself {}; set oidc.issuer to that": "它自称 {}；请把 oidc.issuer 设为该值",
   "it names an endpoint without TLS": "它给出的端点没有使用 TLS",
@@ -373,12 +424,15 @@ export const chineseMessages = {
   "a person has at most {} cards, and {} lost ones": "一个人最多有 {} 张卡和 {} 张挂失的卡",
   "the card belongs to {}": "这张卡属于 {}",
   "someone else": "其他人",
-  "the card {} is marked as lost; if it has been found, run `menshen people lost-card ID NUMBER --found`": "卡 {} 已挂失；如已找回，请运行 `menshen people lost-card ID NUMBER --found`",
+  "the card {} is marked as lost; if it has been found, run `menshen people lost-card ID NUMBER --found`":
+    "卡 {} 已挂失；如已找回，请运行 `menshen people lost-card ID NUMBER --found`",
   "they have not had the card {}": "此人不曾持有卡 {}",
   "valid_until must be after valid_from": "截止时间须晚于生效时间",
-  "a visit needs a zone, a start, and a valid_until in the next {} days": "来访需要区域、开始时间，且须在今后 {} 天内结束",
+  "a visit needs a zone, a start, and a valid_until in the next {} days":
+    "来访需要区域、开始时间，且须在今后 {} 天内结束",
   "{} cannot be the host: {}": "{} 不能作为接待人：{}",
-  "this token is limited to some zones, and that person is not of those alone": "该令牌仅限部分区域，而此人不只属于这些区域",
+  "this token is limited to some zones, and that person is not of those alone":
+    "该令牌仅限部分区域，而此人不只属于这些区域",
   "an enroller cannot change a person's status": "录入员不能更改人员的状态",
   "a guard can do that only for a visitor": "保安只能对访客执行此操作",
   "{} has not consented to a face being enrolled": "{} 尚未同意录入人脸",
@@ -393,47 +447,63 @@ export const chineseMessages = {
   "std is above 0, and stranger_score 0.1 to 0.9": "std 须大于 0，stranger_score 须为 0.1 到 0.9",
   "the node has no models yet": "节点还没有模型",
   "another embedder has been chosen": "已选择了另一个特征模型",
-  "the new embedder has no template of {} people; enrol them again, or upgrade with --force": "新的特征模型缺少 {} 人的模板；请重新录入，或用 --force 升级",
-  "{}; for someone else who looks so, add ?twin=true, or use `people add --twin`": "{}；如果只是长相相似的另一个人，请在其页面勾选“只是长相相似”",
-  "{} are missing, so the file may be cut short, and nobody's access was ended; if they have all left, add --most-missing {}": "缺少 {} 人，文件可能不完整，因此未终止任何人的权限；如果他们确实都已离职，请把可终止人数设为 {}",
-  "it would end the access of {}, but is hidden; show it, or delete it": "此行会终止 {} 的权限，但它被隐藏了；请取消隐藏或删除它",
+  "the new embedder has no template of {} people; enrol them again, or upgrade with --force":
+    "新的特征模型缺少 {} 人的模板；请重新录入，或用 --force 升级",
+  "{}; for someone else who looks so, add ?twin=true, or use `people add --twin`":
+    "{}；如果只是长相相似的另一个人，请在其页面勾选“只是长相相似”",
+  "{} are missing, so the file may be cut short, and nobody's access was ended; if they have all left, add --most-missing {}":
+    "缺少 {} 人，文件可能不完整，因此未终止任何人的权限；如果他们确实都已离职，请把可终止人数设为 {}",
+  "it would end the access of {}, but is hidden; show it, or delete it":
+    "此行会终止 {} 的权限，但它被隐藏了；请取消隐藏或删除它",
   "{} is a visitor's id": "{} 是访客的编号",
   "they have withdrawn consent, which a roster does not give back": "此人已撤回同意，名册不能恢复",
   "{} is only the start of their card, so the file may be cut short": "{} 只是其卡号的开头，文件可能不完整",
-  "{} has {} under another name; if this is the same person, rename them with `menshen people set`, and if not, erase the old one first": "{} 已以另一个姓名存在 {}；若是同一人，请修改其姓名，否则请先抹除原人员",
+  "{} has {} under another name; if this is the same person, rename them with `menshen people set`, and if not, erase the old one first":
+    "{} 已以另一个姓名存在 {}；若是同一人，请修改其姓名，否则请先抹除原人员",
   "{} is taken as one group; put ; between several": "{} 被视为一个分组；多个分组请用分号隔开",
-  "this withdraws the consent of {} and erases their face, which no roster undoes": "这会撤回 {} 的同意并抹除其人脸，名册无法撤销",
+  "this withdraws the consent of {} and erases their face, which no roster undoes":
+    "这会撤回 {} 的同意并抹除其人脸，名册无法撤销",
   "add them with `menshen people add`": "请手动添加此人",
   "they were erased on {}; if they are back, {}": "此人已于 {} 被抹除；如果回来了，{}",
   "it looks like {}; if it is someone else, {}": "它看起来像 {}；如果是另一个人，{}",
   "it looks like {} but for its zeros; if it is someone else, {}": "除前导零外它与 {} 相同；如果是另一个人，{}",
-  "id, name, first_name, last_name, group, card, consent, valid_from, valid_until, campus, shift, status, active, photo or ignore": "id、name、first_name、last_name、group、card、consent、valid_from、valid_until、campus、shift、status、active、photo 或 ignore",
+  "id, name, first_name, last_name, group, card, consent, valid_from, valid_until, campus, shift, status, active, photo or ignore":
+    "id、name、first_name、last_name、group、card、consent、valid_from、valid_until、campus、shift、status、active、photo 或 ignore",
   "{} is not HEADING=FIELD, where a field is {}": "{} 不是“表头=字段”的形式，字段可以是 {}",
   "{} could show {} or {}; rename it": "{} 可能是 {} 也可能是 {}；请重命名",
   "there is no photo {}": "没有照片 {}",
   "{} could be {} or {}; give its folder too": "{} 可能是 {} 或 {}；请同时写上文件夹",
-  "the roster has no row with the headings id and name (or 工号 and 姓名) near its top; for other headings, say which is which, as in --column \"Badge=id\"": "请指出哪两列是工号和姓名",
-  "the headings in {} and {} mean the same; leave one out with --column \"HEADING=ignore\"": "{} 和 {} 的表头含义相同；请忽略其中一列",
-  "row {} begins a second list, with other columns; give each list a file of its own": "第 {} 行开始了列不相同的另一份名单；请每份名单单独一个文件",
+  'the roster has no row with the headings id and name (or 工号 and 姓名) near its top; for other headings, say which is which, as in --column "Badge=id"':
+    "请指出哪两列是工号和姓名",
+  'the headings in {} and {} mean the same; leave one out with --column "HEADING=ignore"':
+    "{} 和 {} 的表头含义相同；请忽略其中一列",
+  "row {} begins a second list, with other columns; give each list a file of its own":
+    "第 {} 行开始了列不相同的另一份名单；请每份名单单独一个文件",
   "the roster has no heading {}": "名册没有表头 {}",
   "the roster cannot be read: {}": "无法读取名册：{}",
   "it has no heading; put quotes around a value that holds the separator": "这一列没有表头；含分隔符的值请加引号",
   "row {} has this id already": "第 {} 行已有这个编号",
   "row {} has this card already": "第 {} 行已有这张卡",
-  "it runs over several lines, which were not read; is a quote left open?": "它跨了多行，这些行未被读取；是否有引号没有闭合？",
+  "it runs over several lines, which were not read; is a quote left open?":
+    "它跨了多行，这些行未被读取；是否有引号没有闭合？",
   "{} has lost characters; save the file as xlsx, or as CSV UTF-8": "{} 丢失了字符；请把文件另存为 xlsx 或 CSV UTF-8",
-  "the spreadsheet has made it the date {}; format the column as text": "表格软件把它变成了日期 {}；请把该列设为文本格式",
-  "a spreadsheet has turned it into the number {}; format the column as text, and enter it again": "表格软件把它变成了数字 {}；请把该列设为文本格式后重新输入",
+  "the spreadsheet has made it the date {}; format the column as text":
+    "表格软件把它变成了日期 {}；请把该列设为文本格式",
+  "a spreadsheet has turned it into the number {}; format the column as text, and enter it again":
+    "表格软件把它变成了数字 {}；请把该列设为文本格式后重新输入",
   "{} has no digit; leave it blank until they have a card": "{} 不含数字；没有卡时请留空",
   "the id is missing": "缺少编号",
   "it is a total, and no person": "这是合计行，不是人员",
   "the name is missing": "缺少姓名",
-  "{} is not active, left, suspended or blocked (在职 or 离职); to leave the column out, add --column \"HEADING=ignore\"": "{} 不是在职、离职、停用或黑名单；如不需要此列，请忽略它",
+  '{} is not active, left, suspended or blocked (在职 or 离职); to leave the column out, add --column "HEADING=ignore"':
+    "{} 不是在职、离职、停用或黑名单；如不需要此列，请忽略它",
   "{} is not yes or no (是 or 否)": "{} 不是“是”或“否”",
-  "an edge has only its own punches, and no leave or corrections; ask its centre": "边缘节点只有自己的打卡记录，没有休假和更正；请到中心节点查询",
+  "an edge has only its own punches, and no leave or corrections; ask its centre":
+    "边缘节点只有自己的打卡记录，没有休假和更正；请到中心节点查询",
   "events from before {} are past event_retention": "{} 之前的事件已超过 event_retention",
   "{} captures of zone {} wait for their match": "区域 {2} 有 {1} 次抓拍在等待比对",
-  "no gate of campus {} counts attendance; use `menshen gates set ID --counts-attendance`": "园区 {} 没有计考勤的闸机；请在“闸机与规则”中设置",
+  "no gate of campus {} counts attendance; use `menshen gates set ID --counts-attendance`":
+    "园区 {} 没有计考勤的闸机；请在“闸机与规则”中设置",
   "no gate of campus {} counted attendance before {}": "园区 {} 在 {} 之前没有计考勤的闸机",
   "no gate of campus {} counted attendance from {} to {}": "园区 {} 从 {} 到 {} 没有计考勤的闸机",
   "not due before {}, their first punch or the day they were added": "{} 之前无需出勤，那是其首次打卡或被添加的日期",
@@ -452,34 +522,43 @@ export const chineseMessages = {
   "is not a whole day": "不是整天",
   "repeats by a rule that is not a day or a weekday of a month each year": "的重复规则不是每年某月的某日或某个星期几",
   "the columns id, type and from": "工号、类型和开始日期列",
-  "its status is {}; leave that is recorded already stays until `leave cancel`": "其状态为 {}；已登记的休假在取消之前仍然有效",
+  "its status is {}; leave that is recorded already stays until `leave cancel`":
+    "其状态为 {}；已登记的休假在取消之前仍然有效",
   "{} does not say whether it is approved": "{} 没有说明是否已批准",
   "it has no first day": "缺少开始日期",
   "{} does not say which half; write am or pm": "{} 没有说明是哪半天；请写上午或下午",
-  "it has half a day, and does not say which; write am or pm after a date": "含有半天，但没有说明是哪半天；请在日期后写上午或下午",
+  "it has half a day, and does not say which; write am or pm after a date":
+    "含有半天，但没有说明是哪半天；请在日期后写上午或下午",
   "{}; it needs {}": "{}；它需要{}",
   "the row is hidden": "此行被隐藏",
-  "{} has a time; write the day alone, or with am or pm after it for half a day": "{} 含有时间；请只写日期，半天则在后面加上午或下午",
+  "{} has a time; write the day alone, or with am or pm after it for half a day":
+    "{} 含有时间；请只写日期，半天则在后面加上午或下午",
   "the columns id, date and shift, or id and one for each day": "工号、日期和班次列，或工号加每天一列",
   "it has no date": "缺少日期",
   "two columns are for {}; put each month in a file of its own": "有两列都是 {}；请每个月单独一个文件",
-  "{} comes after a later day; put each month in a file of its own, or head the columns with dates": "{} 排在更晚的日期之后；请每个月单独一个文件，或用完整日期作表头",
+  "{} comes after a later day; put each month in a file of its own, or head the columns with dates":
+    "{} 排在更晚的日期之后；请每个月单独一个文件，或用完整日期作表头",
   "it has no id": "缺少编号",
   "{} has no day {}": "{} 没有 {} 日",
   "{} is a day of no month; name it, as in --month 2027-01": "看不出 {} 属于哪个月；请选择月份",
-  "{} is not an encoding; use one such as gbk, big5, shift_jis, euc-kr or windows-1252": "{} 不是编码；请使用 gbk、big5、shift_jis、euc-kr 或 windows-1252 等",
+  "{} is not an encoding; use one such as gbk, big5, shift_jis, euc-kr or windows-1252":
+    "{} 不是编码；请使用 gbk、big5、shift_jis、euc-kr 或 windows-1252 等",
   "{} lacks a part": "{} 缺少一部分",
   "it has no {}": "它没有 {}",
   "it has no header in its first {} rows": "前 {} 行中没有表头",
   "{}; save it as xlsx or CSV UTF-8, or name its encoding, as in --encoding gbk": "{}；请选择它的编码",
-  "it is an old .xls workbook, or has a password; save it as xlsx, with none": "这是旧的 .xls 工作簿，或带有密码；请另存为无密码的 xlsx",
+  "it is an old .xls workbook, or has a password; save it as xlsx, with none":
+    "这是旧的 .xls 工作簿，或带有密码；请另存为无密码的 xlsx",
   "it cannot be read as an xlsx workbook: {}": "无法作为 xlsx 工作簿读取：{}",
-  "the sheets {} and {} both have such a list; name one as the sheet to read": "工作表 {} 和 {} 都有这样的名单；请指定读取哪一个",
+  "the sheets {} and {} both have such a list; name one as the sheet to read":
+    "工作表 {} 和 {} 都有这样的名单；请指定读取哪一个",
   "it has no sheet {}": "它没有工作表 {}",
   "it has over {} {}": "它超过 {} {}",
-  "the file ends before this cell, and may be cut short; if it is whole, end its last line": "文件在此单元格之前结束，可能被截断；如果文件完整，请在最后一行末尾换行",
+  "the file ends before this cell, and may be cut short; if it is whole, end its last line":
+    "文件在此单元格之前结束，可能被截断；如果文件完整，请在最后一行末尾换行",
   "bytes, unpacked": "字节（解压后）",
-  "its formula has no saved result; open the file in a spreadsheet, and save it": "它的公式没有保存结果；请用表格软件打开并保存",
+  "its formula has no saved result; open the file in a spreadsheet, and save it":
+    "它的公式没有保存结果；请用表格软件打开并保存",
   "it is formatted as a date, and is none": "它被设为日期格式，但不是日期",
   "its formula gives {}": "它的公式结果为 {}",
   "{} {}; format the column as text, and enter it again": "{} {}；请把该列设为文本格式后重新输入",
@@ -490,58 +569,92 @@ export const chineseMessages = {
   "{} is not a date; write it like 2099-01-31": "{} 不是日期；请写成 2099-01-31",
   "{} has a year of two digits; write it like 2099-01-31": "{} 的年份只有两位；请写成 2099-01-31",
   "{} is a spreadsheet's count of days; format it as a date": "{} 是表格内部的天数；请设为日期格式",
-  "{} could have the day or the month first; write it like 2099-01-31, or give a roster's date order, dmy or mdy": "{} 可能日在前也可能月在前；请写成 2099-01-31，或选择日期顺序",
+  "{} could have the day or the month first; write it like 2099-01-31, or give a roster's date order, dmy or mdy":
+    "{} 可能日在前也可能月在前；请写成 2099-01-31，或选择日期顺序",
   "a number of tokens must be from 1 to {}": "token 数须为 1 到 {}",
   "a key can list {} models; `*` matches many": "一个密钥最多列出 {} 个模型；`*` 可匹配多个",
-  "there is a key called {} already; revoke it first, or choose another name": "已有名为 {} 的密钥；请先撤销它，或换一个名称",
+  "there is a key called {} already; revoke it first, or choose another name":
+    "已有名为 {} 的密钥；请先撤销它，或换一个名称",
   "there is no key called {}, or it has been revoked": "没有名为 {} 的密钥，或它已被撤销",
   "cannot read {}": "无法读取 {}",
   "cannot write {}": "无法写入 {}",
   "{} is damaged": "{} 已损坏",
   "a newer release wrote {}": "{} 由更新的版本写入",
   "cannot lock {}": "无法锁定 {}",
-  "a node holds {} keys, in {} MiB with their limits; revoke some first": "一个节点最多保存 {} 个密钥，连同限制共 {} MiB；请先撤销一些",
+  "a node holds {} keys, in {} MiB with their limits; revoke some first":
+    "一个节点最多保存 {} 个密钥，连同限制共 {} MiB；请先撤销一些",
   "{} events wait, the oldest for {} s: {}": "{} 条事件在等待，最早的已等 {} 秒：{}",
   "it takes them too slowly": "它接收得太慢",
   "Mend the receiver. The events are kept, and are sent when it answers.": "请修复接收方。事件会保留，待它应答后发送。",
   "its filter names {}, which is no gate or zone of this node": "它的过滤条件中的 {} 不是本节点的闸机或区域",
-  "Correct the name. `menshen deliveries resend` sends what it left out.": "请改正名称。`menshen deliveries resend` 可补发遗漏的事件。",
-  "Give the engine more cores with recognition.threads, or turn on a [recognition.peak] profile. Have gates send face crops, and run imports outside the rush.": "请用 recognition.threads 给引擎更多核心，或启用 [recognition.peak] 高峰配置。让闸机发送人脸裁剪图，并避开高峰做导入。",
-  "Run NTP there. A gate judges an answer's expires_at by its own clock, and attendance is recorded by the time of capture.": "请在那里运行 NTP。闸机按自己的时钟判断应答是否过期，考勤按抓拍时间记录。",
-  "People there are sent to their cards. `menshen explain` shows the limits on the gates route: raise them, or count them by gate.": "那里的人被要求改用刷卡。`menshen explain` 可查看闸机路由的限制：请调高，或按闸机分别计数。",
-  "`menshen trace` lists the latest failures with their causes, and the log names the origin of each.": "`menshen trace` 会列出最近的失败及原因，日志中有每次失败的源站。",
-  "`menshen trace` shows the statuses. Refusals and early breaks move on only with a second origin, retry_on and first_token_timeout; for a 401, check the origin's credential.": "`menshen trace` 可查看状态码。只有配置了第二个源站、retry_on 和 first_token_timeout，被拒和过早中断的请求才会转移；若是 401，请检查源站的凭据。",
-  "Each of those requests waited for this origin first. Raise the account's limits there, lower the origin's weight, or make it a backup.": "这些请求都先等待了这个源站。请提高那里的账户限额、降低其权重，或把它设为备用。",
-  "Lower this origin's weight or make it a backup, or set first_token_timeout on the route.": "请降低此源站的权重或把它设为备用，或在路由上设置 first_token_timeout。",
-  "Chat streams report tokens only when asked: set include_usage = true on the route. Streams that are cancelled end without figures too.": "聊天流只在被要求时才报告 token 数：请在路由上设置 include_usage = true。被取消的流也没有这些数字。",
-  "Raise limits.resume_memory, or shorten the routes' resume. A route's stream_limit also bounds how many answers one key may leave unread.": "请调高 limits.resume_memory，或缩短路由的 resume。路由的 stream_limit 也能限制一个密钥留下的未读应答数。",
-  "List the cookies that the origin does not need in the route's cache_ignore_cookies, or have the origin send Cache-Control: public where all get the same.": "请把源站不需要的 Cookie 列入路由的 cache_ignore_cookies，或让源站对人人相同的内容发送 Cache-Control: public。",
-  "Look for a full uplink or weak Wi-Fi: wire the gates or give them a 5 GHz network of their own, and have the routers honour recognition.dscp. Where loss is random, try congestion = \"bbr\" on the listener.": "请检查上行链路是否占满、Wi-Fi 是否太弱：给闸机接网线或单独的 5 GHz 网络，并让路由器遵守 recognition.dscp。若是随机丢包，可在监听器上试用 congestion = \"bbr\"。",
-  "Look for a full uplink at the node. Where loss is random, as on mobile networks, try congestion = \"bbr\" on the listener.": "请检查节点的上行链路是否占满。若是移动网络那样的随机丢包，可在监听器上试用 congestion = \"bbr\"。",
-  "A queue on the path fills and empties. Turn on fq_codel or CAKE at the uplink, keep bulk transfers off it, and turn off Wi-Fi power saving on gates.": "路径上有队列时满时空。请在上行链路启用 fq_codel 或 CAKE，避免大流量传输，并关闭闸机的 Wi-Fi 省电模式。",
-  "A queue on the path fills and empties. If it is at the node's uplink, turn on fq_codel or CAKE there.": "路径上有队列时满时空。如果在节点的上行链路，请在那里启用 fq_codel 或 CAKE。",
-  "Serve these clients from a nearer node, and keep their connections warm over HTTP/3, so that a request costs one round trip.": "请用更近的节点服务这些客户端，并通过 HTTP/3 保持连接，使每个请求只需一次往返。",
-  "Turn compression on at the origin. Many servers stop when they see a Via header; nginx needs `gzip_proxied any`. Until then the node compresses in its place, and the link to the origin carries the full size.": "请在源站启用压缩。许多服务器见到 Via 头就不再压缩；nginx 需要 `gzip_proxied any`。在此之前由节点代为压缩，回源链路仍传输完整大小。",
-  "Check NATS, and the log at each end. `menshen nodes list` at the centre shows each edge.": "请检查 NATS 和两端的日志。在中心节点运行 `menshen nodes list` 可查看每个边缘节点。",
-  "Bursts of HTTP/3 packets will be dropped. Run `sysctl -w net.core.rmem_max=4194304 net.core.wmem_max=4194304`, remove any udp_buffer from the listener, and restart the node.": "突发的 HTTP/3 数据包会被丢弃。请运行 `sysctl -w net.core.rmem_max=4194304 net.core.wmem_max=4194304`，去掉监听器的 udp_buffer，然后重启节点。",
-  "Replace the files that the site's tls names, which the node then takes by itself. With ACME, the log says why the renewal fails.": "请替换站点 tls 指定的文件，节点会自动加载。使用 ACME 时，日志会说明续期失败的原因。",
-  "The gates' own work is slow. Have their cameras deliver smaller frames, and fewer in a burst.": "闸机自身的处理很慢。请让摄像头输出更小的画面，并减少连拍帧数。",
-  "The link is the limit, and more cores would not help. Have gates send face crops, as `menshen gate` does, over one warm HTTP/3 connection to a nearer node.": "瓶颈在链路，增加核心无济于事。请让闸机像 `menshen gate` 那样发送人脸裁剪图，通过一条保持的 HTTP/3 连接发往更近的节点。",
-  "Arrivals come in bursts. Add recognition.threads, and keep recognition.batch_wait at 0.": "人流是突发的。请增加 recognition.threads，并保持 recognition.batch_wait 为 0。",
+  "Correct the name. `menshen deliveries resend` sends what it left out.":
+    "请改正名称。`menshen deliveries resend` 可补发遗漏的事件。",
+  "Give the engine more cores with recognition.threads, or turn on a [recognition.peak] profile. Have gates send face crops, and run imports outside the rush.":
+    "请用 recognition.threads 给引擎更多核心，或启用 [recognition.peak] 高峰配置。让闸机发送人脸裁剪图，并避开高峰做导入。",
+  "Run NTP there. A gate judges an answer's expires_at by its own clock, and attendance is recorded by the time of capture.":
+    "请在那里运行 NTP。闸机按自己的时钟判断应答是否过期，考勤按抓拍时间记录。",
+  "People there are sent to their cards. `menshen explain` shows the limits on the gates route: raise them, or count them by gate.":
+    "那里的人被要求改用刷卡。`menshen explain` 可查看闸机路由的限制：请调高，或按闸机分别计数。",
+  "`menshen trace` lists the latest failures with their causes, and the log names the origin of each.":
+    "`menshen trace` 会列出最近的失败及原因，日志中有每次失败的源站。",
+  "`menshen trace` shows the statuses. Refusals and early breaks move on only with a second origin, retry_on and first_token_timeout; for a 401, check the origin's credential.":
+    "`menshen trace` 可查看状态码。只有配置了第二个源站、retry_on 和 first_token_timeout，被拒和过早中断的请求才会转移；若是 401，请检查源站的凭据。",
+  "Each of those requests waited for this origin first. Raise the account's limits there, lower the origin's weight, or make it a backup.":
+    "这些请求都先等待了这个源站。请提高那里的账户限额、降低其权重，或把它设为备用。",
+  "Lower this origin's weight or make it a backup, or set first_token_timeout on the route.":
+    "请降低此源站的权重或把它设为备用，或在路由上设置 first_token_timeout。",
+  "Chat streams report tokens only when asked: set include_usage = true on the route. Streams that are cancelled end without figures too.":
+    "聊天流只在被要求时才报告 token 数：请在路由上设置 include_usage = true。被取消的流也没有这些数字。",
+  "Raise limits.resume_memory, or shorten the routes' resume. A route's stream_limit also bounds how many answers one key may leave unread.":
+    "请调高 limits.resume_memory，或缩短路由的 resume。路由的 stream_limit 也能限制一个密钥留下的未读应答数。",
+  "List the cookies that the origin does not need in the route's cache_ignore_cookies, or have the origin send Cache-Control: public where all get the same.":
+    "请把源站不需要的 Cookie 列入路由的 cache_ignore_cookies，或让源站对人人相同的内容发送 Cache-Control: public。",
+  'Look for a full uplink or weak Wi-Fi: wire the gates or give them a 5 GHz network of their own, and have the routers honour recognition.dscp. Where loss is random, try congestion = "bbr" on the listener.':
+    '请检查上行链路是否占满、Wi-Fi 是否太弱：给闸机接网线或单独的 5 GHz 网络，并让路由器遵守 recognition.dscp。若是随机丢包，可在监听器上试用 congestion = "bbr"。',
+  'Look for a full uplink at the node. Where loss is random, as on mobile networks, try congestion = "bbr" on the listener.':
+    '请检查节点的上行链路是否占满。若是移动网络那样的随机丢包，可在监听器上试用 congestion = "bbr"。',
+  "A queue on the path fills and empties. Turn on fq_codel or CAKE at the uplink, keep bulk transfers off it, and turn off Wi-Fi power saving on gates.":
+    "路径上有队列时满时空。请在上行链路启用 fq_codel 或 CAKE，避免大流量传输，并关闭闸机的 Wi-Fi 省电模式。",
+  "A queue on the path fills and empties. If it is at the node's uplink, turn on fq_codel or CAKE there.":
+    "路径上有队列时满时空。如果在节点的上行链路，请在那里启用 fq_codel 或 CAKE。",
+  "Serve these clients from a nearer node, and keep their connections warm over HTTP/3, so that a request costs one round trip.":
+    "请用更近的节点服务这些客户端，并通过 HTTP/3 保持连接，使每个请求只需一次往返。",
+  "Turn compression on at the origin. Many servers stop when they see a Via header; nginx needs `gzip_proxied any`. Until then the node compresses in its place, and the link to the origin carries the full size.":
+    "请在源站启用压缩。许多服务器见到 Via 头就不再压缩；nginx 需要 `gzip_proxied any`。在此之前由节点代为压缩，回源链路仍传输完整大小。",
+  "Check NATS, and the log at each end. `menshen nodes list` at the centre shows each edge.":
+    "请检查 NATS 和两端的日志。在中心节点运行 `menshen nodes list` 可查看每个边缘节点。",
+  "Bursts of HTTP/3 packets will be dropped. Run `sysctl -w net.core.rmem_max=4194304 net.core.wmem_max=4194304`, remove any udp_buffer from the listener, and restart the node.":
+    "突发的 HTTP/3 数据包会被丢弃。请运行 `sysctl -w net.core.rmem_max=4194304 net.core.wmem_max=4194304`，去掉监听器的 udp_buffer，然后重启节点。",
+  "Replace the files that the site's tls names, which the node then takes by itself. With ACME, the log says why the renewal fails.":
+    "请替换站点 tls 指定的文件，节点会自动加载。使用 ACME 时，日志会说明续期失败的原因。",
+  "The gates' own work is slow. Have their cameras deliver smaller frames, and fewer in a burst.":
+    "闸机自身的处理很慢。请让摄像头输出更小的画面，并减少连拍帧数。",
+  "The link is the limit, and more cores would not help. Have gates send face crops, as `menshen gate` does, over one warm HTTP/3 connection to a nearer node.":
+    "瓶颈在链路，增加核心无济于事。请让闸机像 `menshen gate` 那样发送人脸裁剪图，通过一条保持的 HTTP/3 连接发往更近的节点。",
+  "Arrivals come in bursts. Add recognition.threads, and keep recognition.batch_wait at 0.":
+    "人流是突发的。请增加 recognition.threads，并保持 recognition.batch_wait 为 0。",
   "Frames are large. Have gates send face crops, or 720p at most.": "画面太大。请让闸机发送人脸裁剪图，或最多 720p。",
-  "Each attempt is slow though the engine is mostly idle. Check that nothing else takes its cores, and that the zone asks for the second look only on doubtful scores.": "引擎大多空闲，但每次尝试都很慢。请确认没有其他程序占用核心，且区域只在分数存疑时才复核。",
-  "Every answer waits for the disk. Put data_dir on a local SSD that nothing else writes to.": "每个应答都在等磁盘。请把 data_dir 放在没有其他写入的本地 SSD 上。",
-  "Requests wait in the node. Add workers, or move the cache to a faster disk.": "请求在节点内等待。请增加 workers，或把缓存移到更快的磁盘。",
-  "Requests wait for a connection to the origin. Raise pool_size, let the origin keep connections alive, or set origin_protocol = \"h2\".": "请求在等待源站连接。请调高 pool_size、让源站保持连接，或设置 origin_protocol = \"h2\"。",
-  "Speed up the origin. If its answers can be reused, as a stream's cannot, set cache = true and have it send Cache-Control with max-age and stale-while-revalidate.": "请加快源站。如果其应答可以复用（流不可以），请设置 cache = true，并让它发送带 max-age 和 stale-while-revalidate 的 Cache-Control。",
-  "Clean and focus the lens, and add light so that the shutter can be faster.": "请清洁镜头并对焦，增加照明以提高快门速度。",
+  "Each attempt is slow though the engine is mostly idle. Check that nothing else takes its cores, and that the zone asks for the second look only on doubtful scores.":
+    "引擎大多空闲，但每次尝试都很慢。请确认没有其他程序占用核心，且区域只在分数存疑时才复核。",
+  "Every answer waits for the disk. Put data_dir on a local SSD that nothing else writes to.":
+    "每个应答都在等磁盘。请把 data_dir 放在没有其他写入的本地 SSD 上。",
+  "Requests wait in the node. Add workers, or move the cache to a faster disk.":
+    "请求在节点内等待。请增加 workers，或把缓存移到更快的磁盘。",
+  'Requests wait for a connection to the origin. Raise pool_size, let the origin keep connections alive, or set origin_protocol = "h2".':
+    '请求在等待源站连接。请调高 pool_size、让源站保持连接，或设置 origin_protocol = "h2"。',
+  "Speed up the origin. If its answers can be reused, as a stream's cannot, set cache = true and have it send Cache-Control with max-age and stale-while-revalidate.":
+    "请加快源站。如果其应答可以复用（流不可以），请设置 cache = true，并让它发送带 max-age 和 stale-while-revalidate 的 Cache-Control。",
+  "Clean and focus the lens, and add light so that the shutter can be faster.":
+    "请清洁镜头并对焦，增加照明以提高快门速度。",
   "Light the place where people stand.": "请照亮人站立的位置。",
-  "Turn the camera away from the light or shade it, and have it meter on the face.": "请让摄像头避开光源或加遮光罩，并对人脸测光。",
+  "Turn the camera away from the light or shade it, and have it meter on the face.":
+    "请让摄像头避开光源或加遮光罩，并对人脸测光。",
   "Move the camera closer, or narrow its view.": "请把摄像头移近，或缩小视角。",
   "Move the camera back: liveness needs to see around the face.": "请把摄像头后移：活体检测需要看到人脸周围。",
   "Set the gate's region to the place where one person stands.": "请把闸机的识别区域设为一个人站立的位置。",
   "Enrol more photos of the people who look alike, or give them cards.": "请为长相相似的人多录入照片，或给他们发卡。",
-  "Check that the camera is uncovered and at face height, and that it captures when someone is in front of it.": "请确认摄像头没有被遮挡、与人脸等高，并在有人站在前面时抓拍。",
+  "Check that the camera is uncovered and at face height, and that it captures when someone is in front of it.":
+    "请确认摄像头没有被遮挡、与人脸等高，并在有人站在前面时抓拍。",
   "model {} at {}": "{2} 上的模型 {1}",
   "requests were refused or broke off": "个请求被拒或中断",
   "requests moved on to another origin": "个请求转移到了其他源站",
@@ -551,9 +664,11 @@ export const chineseMessages = {
   "this node": "本节点",
   "the origin takes {} of the time, most of it in {}; P95 is {} ms": "源站占了 {} 的时间，主要在 {}；P95 为 {} ms",
   "{} of {} requests failed": "{2} 个请求中有 {1} 个失败",
-  "since the node started, {} responses were not stored because their requests had cookies": "节点启动以来，有 {} 个响应因请求带 Cookie 而未被缓存",
+  "since the node started, {} responses were not stored because their requests had cookies":
+    "节点启动以来，有 {} 个响应因请求带 Cookie 而未被缓存",
   "over 95% busy for {} s in all, longest at {}": "繁忙度超过 95% 累计 {} 秒，最长的一次在 {}",
-  "P95 was {} ms with the engine {} busy, last at {}; {} took {} of the time": "P95 为 {} ms，而引擎繁忙度为 {}，最近一次在 {}；{} 占了 {} 的时间",
+  "P95 was {} ms with the engine {} busy, last at {}; {} took {} of the time":
+    "P95 为 {} ms，而引擎繁忙度为 {}，最近一次在 {}；{} 占了 {} 的时间",
   "a limit refused {} of its requests": "它有 {} 个请求被限流拒绝",
   "{} of {} attempts had no usable frame, most often for {}": "{2} 次尝试中有 {1} 次没有可用的画面，最常见的原因是 {3}",
   "ahead of": "快于",
@@ -564,22 +679,28 @@ export const chineseMessages = {
   "the median {} is {} ms, over {} ms": "{}的中位数为 {} ms，超过 {} ms",
   "has compressed none in 14 days": "14 天内从未压缩",
   "last compressed one at {}": "最近一次压缩在 {}",
-  "the origin sent {} of its last {} compressible responses plain, and {}": "源站最近 {2} 个可压缩的响应中有 {1} 个未压缩，{3}",
+  "the origin sent {} of its last {} compressible responses plain, and {}":
+    "源站最近 {2} 个可压缩的响应中有 {1} 个未压缩，{3}",
   "this edge's replica was last confirmed by the centre {} s ago": "本边缘节点的副本上次由中心节点确认是在 {} 秒前",
   "nothing is heard from {} of the edges": "有 {} 个边缘节点没有消息",
   "the fleet": "集群",
   "its UDP buffers are {} KiB, under 2 MiB": "它的 UDP 缓冲区为 {} KiB，不足 2 MiB",
   "its certificate expires in {} d {} h, at {}": "它的证书将在 {} 天 {} 小时后（{}）过期",
   "its certificate expired at {}": "它的证书已于 {} 过期",
-  "{} is not a time; write how long ago, as 90m or 7d, or a date, as 2026-12-01 or 2026-12-01T08:30, with an offset if it is not the node's": "{} 不是时间；请写多久以前，如 90m 或 7d，或日期，如 2026-12-01 或 2026-12-01T08:30，与节点时区不同时请带上偏移",
-  "the period would begin at {}; give a `since` that is before both `until` and now": "该时段将从 {} 开始；开始时间须早于结束时间和现在",
-  "send a token, as \"Authorization: Bearer TOKEN\"": "请以“Authorization: Bearer TOKEN”发送令牌",
+  "{} is not a time; write how long ago, as 90m or 7d, or a date, as 2026-12-01 or 2026-12-01T08:30, with an offset if it is not the node's":
+    "{} 不是时间；请写多久以前，如 90m 或 7d，或日期，如 2026-12-01 或 2026-12-01T08:30，与节点时区不同时请带上偏移",
+  "the period would begin at {}; give a `since` that is before both `until` and now":
+    "该时段将从 {} 开始；开始时间须早于结束时间和现在",
+  'send a token, as "Authorization: Bearer TOKEN"': "请以“Authorization: Bearer TOKEN”发送令牌",
   "the token is not valid here: it is wrong, has expired, or was revoked": "该令牌在此无效：它有误、已过期或已被撤销",
-  "the certificate is no gate's here: it has expired, was replaced, or was revoked": "该证书不属于这里的任何闸机：它已过期、被替换或被撤销",
+  "the certificate is no gate's here: it has expired, was replaced, or was revoked":
+    "该证书不属于这里的任何闸机：它已过期、被替换或被撤销",
   "the ticket is wrong or has expired; ask for a new one": "票据有误或已过期，请重新申请",
   "the session has ended; sign in again": "会话已结束，请重新登录",
-  "a link works once, for 15 minutes; `menshen console` prints a new one": "链接只能使用一次，15 分钟内有效；`menshen console` 可生成新链接",
-  "this edge is new, restored or revoked, so it knows no gates or tokens; use another node": "本边缘节点是新建、刚恢复或已撤销的，不认识任何闸机和令牌；请使用其他节点",
+  "a link works once, for 15 minutes; `menshen console` prints a new one":
+    "链接只能使用一次，15 分钟内有效；`menshen console` 可生成新链接",
+  "this edge is new, restored or revoked, so it knows no gates or tokens; use another node":
+    "本边缘节点是新建、刚恢复或已撤销的，不认识任何闸机和令牌；请使用其他节点",
   "Check the camera's power, address, password and clock.": "请检查摄像头的电源、地址、密码和时钟。",
   "Check the reader's cable, and its path in the gate's config.": "请检查读卡器的线缆，以及闸机配置中的路径。",
   "Check the lines or programs of door_contact and exit_button.": "请检查 door_contact 和 exit_button 的线路或程序。",
@@ -598,8 +719,10 @@ export const chineseMessages = {
   "Send someone to the door.": "请派人到门口查看。",
   "cannot use {}: {}": "无法使用 {}：{}",
   "cannot open {}: {}": "无法打开 {}：{}",
-  "{} is not a Menshen store; move it away or use another data folder": "{} 不是 Menshen 的存储；请移走它或换一个数据目录",
-  "{} has format {}, and this release reads up to format {}; run a newer release": "{} 的格式为 {}，而此版本最高只能读取格式 {}；请使用更新的版本",
+  "{} is not a Menshen store; move it away or use another data folder":
+    "{} 不是 Menshen 的存储；请移走它或换一个数据目录",
+  "{} has format {}, and this release reads up to format {}; run a newer release":
+    "{} 的格式为 {}，而此版本最高只能读取格式 {}；请使用更新的版本",
   "{} is missing, and the store is encrypted under it; put it back": "缺少 {}，而存储是用它加密的；请放回原处",
   "{} is not the key that this store is encrypted under": "{} 不是加密此存储的密钥",
   "{} is not a master key, which is 64 hexadecimal digits": "{} 不是主密钥，主密钥为 64 位十六进制数",
@@ -610,13 +733,15 @@ export const chineseMessages = {
   "a stored {} is damaged": "保存的 {} 已损坏",
   "the system's cryptography failed": "系统的加密功能出错",
   "the store could not commit the change; the node's log has the cause": "存储未能提交更改，原因见节点日志",
-  "the disk of the node's data folder is full, so nothing can be changed or recorded": "节点数据目录所在的磁盘已满，无法更改或记录任何内容",
+  "the disk of the node's data folder is full, so nothing can be changed or recorded":
+    "节点数据目录所在的磁盘已满，无法更改或记录任何内容",
   "this machine does not know the time zone {}; install tzdata": "本机不认识时区 {}；请安装 tzdata",
   "{} holds another key already": "{} 中已有另一个密钥",
   "the store failed: {}": "存储出错：{}",
   "{} stays {} days; the config's {} would delete {} records now": "{} 仍为 {} 天；配置中的 {} 会立即删除 {} 条记录",
   "no face was found in the photo": "照片中没有找到人脸",
-  "the photo shows several faces and none is plainly its subject; crop it to one": "照片中有多张人脸，看不出谁是主体；请裁剪到只剩一张",
+  "the photo shows several faces and none is plainly its subject; crop it to one":
+    "照片中有多张人脸，看不出谁是主体；请裁剪到只剩一张",
   "the face is {} pixels across, and enrolment needs {}": "人脸宽 {} 像素，而录入需要 {}",
   "the models are not loaded yet": "模型尚未加载",
   "this node has no models: {}": "本节点没有模型：{}",
@@ -624,5 +749,5 @@ export const chineseMessages = {
   "the image has {} bytes, and the limit is {}": "图片有 {} 字节，上限为 {}",
   "the image has {}×{} pixels, and the limit is {} in all": "图片为 {}×{} 像素，总像素上限为 {}",
   "the image is not supported: {}": "不支持这张图片：{}",
-  "the image is corrupt: {}": "图片已损坏：{}"
+  "the image is corrupt: {}": "图片已损坏：{}",
 };

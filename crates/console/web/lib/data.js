@@ -28,6 +28,8 @@ export function useLoad(read, keys, every) {
   const key = JSON.stringify(keys);
   const [state, setState] = useState(/** @type {Loading<T> & {key?: string, isWhole?: boolean}} */ ({}));
   const [round, setRound] = useState(0);
+  const period = useRef(every);
+  period.current = every;
   useEvent(nodeEvents, "changed", () => {
     setState((last) => ({ ...last, isRefreshing: true }));
     setRound((last) => last + 1);
@@ -41,15 +43,16 @@ export function useLoad(read, keys, every) {
       return isWanted;
     };
     const load = async () => {
-      let wait = every;
+      let retry = 0;
       try {
         const data = await read(progress);
         if (isWanted) setState({ key, data, at: Date.now(), isWhole: true });
       } catch (error) {
-        if (isTemporary(error)) wait = RETRY_AFTER;
+        if (isTemporary(error)) retry = RETRY_AFTER;
         const kept = (/** @type {typeof state} */ last) => (last.key === key && isTemporary(error) ? last : {});
         if (isWanted) setState((last) => ({ ...kept(last), key, error, isRefreshing: false }));
       }
+      const wait = retry || period.current;
       if (isWanted && wait) timer = setTimeout(() => document.hidden || load(), wait);
     };
     load();

@@ -2,7 +2,7 @@
 
 import { call, orNull } from "../lib/api.js";
 import { useLoad } from "../lib/data.js";
-import { dateTime, hours, list, NONE, today } from "../lib/format.js";
+import { addDays, dateTime, hours, list, NONE, today } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
 import { may } from "../lib/session.js";
@@ -14,6 +14,10 @@ import { badge, facts, loaded, notice, row } from "./states.js";
 
 /** As the export has it: on the campus's clock. @param {string | null | undefined} time */
 const clockOf = (time) => time?.slice(11, 16);
+
+/** @param {string | null | undefined} time @param {string} date */
+const clockOn = (time, date) =>
+  time ? `${time.startsWith(date) ? "" : `${time.slice(0, 10)} `}${clockOf(time)}` : NONE;
 
 /** Each mark is a sign as well as a colour. @returns {Record<string, {tone: string, mark: string, text: string}>} */
 export const dayMarks = () => ({
@@ -48,15 +52,23 @@ function correction(id, date, earlier, onDone) {
         { name: "first_in", label: t("In"), type: "time", hint },
         { name: "last_out", label: t("Out"), type: "time", hint },
         why,
+        checkbox("next_day", t("Out is on the next day")),
         checkbox("excused", t("Excused")),
         checkbox("throughout", t("Count all the time from In to Out")),
       ],
-      initial: { ...earlier, first_in: clockOf(earlier?.first_in), last_out: clockOf(earlier?.last_out) },
+      initial: {
+        ...earlier,
+        first_in: clockOf(earlier?.first_in),
+        last_out: clockOf(earlier?.last_out),
+        next_day: earlier?.last_out?.startsWith(addDays(date, 1)),
+      },
       submit: t("Save"),
       // With `excused` always there, the node never takes this for an order to undo.
-      onSubmit: ({ note, excused }, touched) =>
+      onSubmit: ({ note, excused, last_out, next_day }, { next_day: isRedated, ...touched }) =>
         correct({
           ...Object.fromEntries(Object.entries(touched).map(([name, value]) => [name, value ?? "none"])),
+          ...(last_out &&
+            (next_day || isRedated !== undefined) && { last_out: `${addDays(date, next_day ? 1 : 0)}T${last_out}` }),
           note,
           excused,
         }),
@@ -80,8 +92,8 @@ export function AttendanceDay({ id, date, onDone }) {
       day &&
       facts([
         [t("Due"), day.due_in ? `${clockOf(day.due_in)}–${clockOf(day.due_out)}` : NONE],
-        [t("In"), clockOf(day.first_in) ?? NONE],
-        [t("Out"), clockOf(day.last_out) ?? NONE],
+        [t("In"), clockOn(day.first_in, date)],
+        [t("Out"), clockOn(day.last_out, date)],
         [t("Hours"), hours(day.worked_minutes)],
         [t("Minutes late"), day.late_minutes],
         [t("Minutes early"), day.early_minutes],

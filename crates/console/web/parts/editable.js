@@ -1,5 +1,6 @@
 // A list of zones, schedules or the like, in which each can be added, edited and deleted.
 import { call, Refusal } from "../lib/api.js";
+import { today } from "../lib/format.js";
 import { t } from "../lib/language.js";
 import { may } from "../lib/session.js";
 import { confirmed, formButton } from "./dialog.js";
@@ -39,7 +40,7 @@ export function editable(
         return call(put, {
           id,
           version: versions[id],
-          query: { from, until, confirm },
+          query: { from: from ?? (!record && path === "shifts" ? today() : undefined), until, confirm },
           body: toBody?.(touched) ?? touched,
         });
       },

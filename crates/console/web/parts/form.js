@@ -45,15 +45,16 @@ function check(fields, values, element) {
 
 /**
  * `onSubmit` gets all the fields, and the edited ones; sending only those preserves others' concurrent changes. Its
- * third argument is true once the user has agreed to alter past days. `answer` shows what it returned.
+ * third argument is true once the user has agreed to alter past days. `answer` shows what it returned, and with
+ * `isFinal` takes the form's place, so that no edit loses a secret that is shown once.
  * @template T
- * @typedef {{fields: Field[], initial?: Values, submit: string, isDangerous?: boolean,
+ * @typedef {{fields: Field[], initial?: Values, submit: string, isDangerous?: boolean, isFinal?: boolean,
  *   onSubmit: (all: Values, touched: Values, confirm?: true) => T | Promise<T>, answer?: (result: T) => Markup,
  *   onEdit?: (values: Values) => void, below?: (values: Values) => Markup, folded?: Field[]}} FormProps
  */
 
 /** @template T @param {FormProps<T>} props */
-function Form({ fields, folded = [], initial = {}, submit, isDangerous, onSubmit, answer, onEdit, below }) {
+function Form({ fields, folded = [], initial = {}, submit, isDangerous, isFinal, onSubmit, answer, onEdit, below }) {
   const [typed, setTyped] = useState(/** @type {Values} */ ({}));
   const [mistakes, setMistakes] = useState(/** @type {Record<string, string>} */ ({}));
   const [done, setDone] = useState(/** @type {{result: T, typed: Values} | undefined} */ (undefined));
@@ -99,6 +100,7 @@ function Form({ fields, folded = [], initial = {}, submit, isDangerous, onSubmit
     ? html`<div role="alert">${notice("warn", t("This would alter past days, so nothing was changed."))}</div>${alterations(error.days ?? [])}
         <button type="button" class="danger" onClick=${() => send(true)}>${t("Change these days too")}</button>`
     : html`<${Failure} error=${!blamed && error} />`;
+  if (isFinal && done) return html`<div class="answer" role="status">${answer?.(done.result)}</div>`;
   return html`<form class="stacked" novalidate ref=${element} onSubmit=${onFormSubmit}>
       <div class="fields">${fields.map(input)}</div>
       ${folded.length > 0 && html`<details><summary>${t("More settings")}</summary><div class="fields">${folded.map(input)}</div></details>`}

@@ -1,5 +1,5 @@
 // Loading, stale, empty and failed states, and the small pieces that every view is made of.
-import { Refusal, refresh } from "../lib/api.js";
+import { isRefusal, Refusal, refresh } from "../lib/api.js";
 import { timeOfDay } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
@@ -19,8 +19,9 @@ export function Failure({ error, retry, children }) {
   if (!error) return null;
   const title =
     error instanceof Refusal && error.code in WORDS.problem ? say("problem", error.code) : t("That did not work.");
+  const isRepeat = causeOf(error) === title || isRefusal(error, "changed_meanwhile");
   return html`<div class="notice bad" role="alert">
-    <p><strong>${title}</strong> ${causeOf(error) !== title && causeOf(error)} ${children}</p>
+    <p><strong>${title}</strong> ${!isRepeat && causeOf(error)} ${children}</p>
     ${retry && html`<button type="button" onClick=${retry}>${t("Try again")}</button>`}
   </div>`;
 }

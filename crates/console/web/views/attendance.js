@@ -3,11 +3,12 @@
 import { useState } from "preact/hooks";
 import { call, download } from "../lib/api.js";
 import { useLoad, useRows } from "../lib/data.js";
-import { dateTime, hours } from "../lib/format.js";
+import { dateTime, hours, NONE } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
 import { may } from "../lib/session.js";
 import * as sources from "../lib/sources.js";
+import { say } from "../lib/words.js";
 import { AttendanceDay, dayMarks, markOf } from "../parts/attendance-day.js";
 import { personLink } from "../parts/decisions.js";
 import { action, confirmed, Dialog, dialogButton, formButton } from "../parts/dialog.js";
@@ -15,20 +16,44 @@ import { filters, monthField, monthOf } from "../parts/filters.js";
 import { checkbox, pick, select } from "../parts/input.js";
 import { dayCells, dayHeadings } from "../parts/month-grid.js";
 import { badge, causeOf, notices, row, tabs } from "../parts/states.js";
-import { figure, pagedTable } from "../parts/table.js";
+import { figure, pagedTable, table } from "../parts/table.js";
 
 /** @typedef {Api["Attendance"]} Sheet */
 
-/** @type {Record<string, (totals: Api["Totals"]) => number>} */
+/** @type {Record<string, (sheet: Sheet) => number>} */
 const EXCEPTIONS = {
-  late: (totals) => totals.days_late,
-  early: (totals) => totals.days_early,
-  absent: (totals) => totals.days_absent,
-  missing: (totals) => totals.days_missing_punch + totals.days_to_check,
+  late: ({ totals }) => totals.days_late,
+  early: ({ totals }) => totals.days_early,
+  absent: ({ totals }) => totals.days_absent,
+  missing: ({ totals }) => totals.days_missing_punch + totals.days_to_check,
+  unknown: ({ totals }) => totals.days_unknown,
+  adjusted: ({ adjustments }) => adjustments.length,
 };
 
 /** @param {Sheet} sheet */
-const exceptions = ({ totals }) => Object.values(EXCEPTIONS).reduce((sum, days) => sum + days(totals), 0);
+const exceptions = (sheet) => Object.values(EXCEPTIONS).reduce((sum, days) => sum + days(sheet), 0);
+
+/** The changes to closed months that count in this one. @param {Sheet} sheet */
+function adjustmentsOf({ name, adjusted, adjustments }) {
+  const status = (/** @type {Api["DayStatus"] | null | undefined} */ day) => (day ? say("day", day) : NONE);
+  const body = () =>
+    table(adjustments, {
+      name: t("Adjustments"),
+      columns: [
+        [t("Date"), (change) => change.date],
+        [t("Was"), (change) => status(change.was)],
+        [t("Becomes"), (change) => status(change.is)],
+        figure(t("Hours"), (change) => change.worked_minutes, hours),
+        figure(t("Minutes late"), (change) => change.late_minutes),
+      ],
+    });
+  return adjustments.length
+    ? dialogButton({ label: hours(adjusted.worked_minutes), title: `${name} · ${t("Adjustments")}`, body })
+    : NONE;
+}
+
+/** @returns {Column<Sheet>} */
+const adjustedColumn = () => [t("Adjusted hours"), adjustmentsOf, ({ adjusted }) => adjusted.worked_minutes];
 
 /** Only the rows in view read their days. @param {{sheet: Sheet, scope: Query & {month: string}, open: (date: string) => void}} props */
 function MonthRow({ sheet: { id }, scope, open }) {
@@ -54,6 +79,7 @@ const totalColumns = () => [
   figure(t("Absent"), ({ totals }) => totals.days_absent),
   figure(t("Excused"), ({ totals }) => totals.days_excused),
   figure(t("Punch missing"), ({ totals }) => totals.days_missing_punch),
+  figure(say("day", "unknown"), ({ totals }) => totals.days_unknown),
   figure(t("Late"), ({ totals }) => totals.days_late),
   figure(t("Minutes late"), ({ totals }) => totals.late_minutes),
   figure(t("Minutes early"), ({ totals }) => totals.early_minutes),
@@ -63,7 +89,7 @@ const totalColumns = () => [
     ({ totals }) => totals.overtime_minutes + totals.rest_day_overtime_minutes + totals.holiday_overtime_minutes,
     hours,
   ),
-  figure(t("Adjusted hours"), ({ adjusted }) => adjusted.worked_minutes, hours),
+  adjustedColumn(),
 ];
 
 /** @param {{month: string}} props */
@@ -125,7 +151,7 @@ function Month({ query }) {
   };
   const sheets = useRows(readPage, scope, 2000);
   const isShown = (/** @type {Sheet} */ sheet) =>
-    !query.only || (EXCEPTIONS[query.only]?.(sheet.totals) ?? exceptions(sheet)) > 0;
+    !query.only || (EXCEPTIONS[query.only]?.(sheet) ?? exceptions(sheet)) > 0;
   const data = sheets.data && {
     ...sheets.data,
     rows: sheets.data.rows.filter(isShown).toSorted((a, b) => exceptions(b) - exceptions(a)),
@@ -141,10 +167,12 @@ function Month({ query }) {
       ["early", t("Left early")],
       ["absent", t("Absent")],
       ["missing", t("Punch missing")],
+      ["unknown", say("day", "unknown")],
+      ["adjusted", t("Adjustments")],
     ]),
   ];
   const isGrid = query.tab !== "totals";
-  /** @type {Column<Sheet>[]} */
+  /** @type {(Column<Sheet> | false)[]} */
   const grid = [
     [
       dayHeadings(scope.month),
@@ -153,6 +181,7 @@ function Month({ query }) {
     ],
     figure(t("Exceptions"), exceptions),
     figure(t("Hours"), ({ totals }) => totals.worked_minutes, hours),
+    !!data?.rows.some((sheet) => sheet.adjustments.length) && adjustedColumn(),
   ];
   const legend = html`<ul class="legend">${Object.values(dayMarks()).map(({ tone, mark, text }) => html`<li><b class=${tone} aria-hidden="true">${mark}</b>${text}</li>`)}</ul>`;
   const close = () => open(undefined);

@@ -64,6 +64,7 @@ export function Keys() {
     fields: [{ name: "name", label: t("Key's name"), required: true }, ...limitFields()],
     initial: { per: "month" },
     onSubmit: (values) => call("POST /v1/keys", { body: limitsOf(values) }),
+    isFinal: true,
     answer: ({ key }) => secret(key),
   });
   const keys = loaded(

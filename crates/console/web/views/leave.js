@@ -5,6 +5,7 @@ import { useRows } from "../lib/data.js";
 import { NONE } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/language.js";
+import { narrow } from "../lib/place.js";
 import { may } from "../lib/session.js";
 import * as sources from "../lib/sources.js";
 import { personLink } from "../parts/decisions.js";
@@ -39,7 +40,8 @@ const record = (person) =>
       checkbox("ends_midday", t("It ends at midday")),
     ],
     initial: { id: person },
-    onSubmit: ({ id, ...body }) => call("POST /v1/people/{id}/leave", { id, body }),
+    onSubmit: ({ id, ...body }) =>
+      call("POST /v1/people/{id}/leave", { id, body }).then(() => narrow({ month: body.from.slice(0, 7) })),
   });
 
 /** @param {ViewProps} props */

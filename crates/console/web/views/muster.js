@@ -1,4 +1,4 @@
-// Who is inside: a roll call for a phone or for paper. It is read again only on request, so that it does not move during the call.
+// Who is inside: a roll call for a phone or for paper.
 
 import { useState } from "preact/hooks";
 import { call, download } from "../lib/api.js";
@@ -17,7 +17,12 @@ import { Empty, facts, loaded, notice, notices, section } from "../parts/states.
 const SHOWN = 300;
 /** With more inside, these are shown while the whole list is read. */
 const AT_ONCE = 5000;
+/** A longer list is slow to read. */
+const [REFRESH, REFRESH_LONG] = [5000, 60_000];
 const TICKS = "menshen.muster";
+
+/** Someone who has gone in again is no longer accounted for. @param {Api["PersonInside"]} person */
+const tickOf = ({ id, since }) => `${id} ${since}`;
 
 /** The ticks last until the tab closes or a new roll call begins. @returns {[Set<string>, (ticked: Set<string>) => void]} */
 function useTicks() {
@@ -37,16 +42,18 @@ function RollCall({ muster: { at, inside, people, zones, notices: warnings }, qu
   const [isPrinting, setPrinting] = useState(false);
   useEvent(window, "beforeprint", () => setPrinting(true));
   useEvent(window, "afterprint", () => setPrinting(false));
-  const isWanted = (/** @type {Api["PersonInside"]} */ { id, name }) =>
-    `${name} ${id}`.toLowerCase().includes(search.toLowerCase()) && !(missing && ticked.has(id));
+  const isWanted = (/** @type {Api["PersonInside"]} */ person) =>
+    `${person.name} ${person.id}`.toLowerCase().includes(search.toLowerCase()) &&
+    !(missing && ticked.has(tickOf(person)));
   const matching = isPrinting ? people : people.filter(isWanted);
   const shown = isPrinting ? people : matching.slice(0, SHOWN);
-  const item = (/** @type {Api["PersonInside"]} */ { id, name, groups, is_visitor, host, since }) => {
+  const item = (/** @type {Api["PersonInside"]} */ person) => {
+    const [{ id, name, groups, is_visitor, host, since }, tick] = [person, tickOf(person)];
     const toggle = () =>
-      setTicked(new Set(ticked.has(id) ? [...ticked].filter((other) => other !== id) : [...ticked, id]));
+      setTicked(new Set(ticked.has(tick) ? [...ticked].filter((other) => other !== tick) : [...ticked, tick]));
     const about = is_visitor ? t("Visiting {name}", { name: host?.name ?? NONE }) : groups.join(", ");
     return html`<li key=${id}><label class="check">
-      <input type="checkbox" checked=${ticked.has(id)} onChange=${toggle} />
+      <input type="checkbox" checked=${ticked.has(tick)} onChange=${toggle} />
       <span class="what"><strong><bdi>${name}</bdi></strong><small>${[about, t("since {time}", { time: recentTime(since) })].filter(Boolean).join(" · ")}</small></span>
     </label></li>`;
   };
@@ -62,7 +69,7 @@ function RollCall({ muster: { at, inside, people, zones, notices: warnings }, qu
       )
     );
   };
-  const found = people.filter(({ id }) => ticked.has(id)).length;
+  const found = people.filter((person) => ticked.has(tickOf(person))).length;
   return html`${notices(warnings)}
     ${people.length < inside && notice("warn", t("This is only a part of the list. The rest is loading."))}
     ${facts(
@@ -73,7 +80,7 @@ function RollCall({ muster: { at, inside, people, zones, notices: warnings }, qu
       ],
       "tiles",
     )}
-    <div class="heading"><p class="quiet">${t("As of {time}. Ticks stay on this device.", { time: dateTime(at) })}</p>
+    <div class="heading"><p class="quiet">${t("As of {time}. Ticks stay in this tab.", { time: dateTime(at) })}</p>
       ${ticked.size > 0 && confirmed(t("Start again"), t("Every tick will be removed."), () => setTicked(new Set()))}</div>
     ${people.length ? zones.map(zoneList) : html`<${Empty}>${t("Nobody has entered in the last day without leaving.")}<//>`}
     ${people.length === inside && matching.length > shown.length && notice("", t("{n} more are inside. Search, choose a zone, or print the whole list.", { n: count(matching.length - shown.length) }))}`;
@@ -82,12 +89,14 @@ function RollCall({ muster: { at, inside, people, zones, notices: warnings }, qu
 /** @param {ViewProps} props */
 export function Muster({ query }) {
   const scope = { zone: query.zone, campus: query.campus };
+  const [isLong, setLong] = useState(false);
   /** @param {(part: Api["Muster"]) => boolean} progress */
   const read = async (progress) => {
     const first = await call("GET /v1/muster", { query: { ...scope, limit: AT_ONCE } });
+    setLong(first.people.length < first.inside);
     return first.people.length < first.inside && progress(first) ? call("GET /v1/muster", { query: scope }) : first;
   };
-  const muster = useLoad(read, scope);
+  const muster = useLoad(read, scope, isLong ? REFRESH_LONG : REFRESH);
   const fields = [
     { name: "search", label: t("Name or id"), type: "search" },
     pick("zone", t("Zone"), sources.zones),

@@ -128,13 +128,14 @@ function credentials(person) {
   );
 }
 
-/** @param {{person: Api["Person"], onErased: (receipt: Api["Erased"]) => void}} props */
-function Erase({ person: { id, name, version, visit }, onErased }) {
+/** @param {{person: Api["Person"], onErased: (receipt: Api["Erased"]) => void, close: () => void}} props */
+function Erase({ person: { id, name, version, visit }, onErased, close }) {
   return loaded(
     useLoad(async () => (visit ? null : call("GET /v1/people/{id}/erasure", { id })), id),
     (stake) => html`
     <p>${t("{name} will be erased for good, with their face, cards and attendance. Their records will name nobody.", { name })}</p>
     ${!!stake?.open_months.length && notice("warn", t("Their hours in {months} are not closed yet, and will be lost. Export them first.", { months: list(stake.open_months) }))}
+    ${!!stake?.open_months.length && row(action(t("Erase the face and cards now, and the rest once {month} is closed", { month: stake.kept_until }), () => call("POST /v1/people/{id}/erasure", { id, version }).then(close), "risky"))}
     ${form({ fields: [], submit: t("Erase"), isDangerous: true, onSubmit: () => call("DELETE /v1/people/{id}", { id, version }).then(onErased) })}`,
   );
 }
@@ -191,7 +192,7 @@ function Profile({ id }) {
         dialogButton({
           label: t("Erase"),
           look: "risky",
-          body: () => html`<${Erase} person=${person} onErased=${setErased} />`,
+          body: (close) => html`<${Erase} person=${person} onErased=${setErased} close=${close} />`,
         }),
     );
     return html`<div class="columns">

@@ -45,6 +45,7 @@ function Gates() {
     fields: [{ name: "id", label: t("Id"), required: true }, ...gateFields()],
     initial: { zone: session?.zones[0] ?? "default", purpose: "access" },
     onSubmit: (body) => call("POST /v1/gates", { body }),
+    isFinal: true,
     answer: ({ token }) => secret(token),
   });
   const gates = loaded(

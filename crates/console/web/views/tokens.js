@@ -37,6 +37,7 @@ export function Tokens() {
     initial: { role: session?.has_doors ? "guard" : "auditor" },
     below: ({ role }) => html`<p class="quiet">${say("roleRights", role)}</p>`,
     onSubmit: (body) => call("POST /v1/tokens", { body }),
+    isFinal: true,
     answer: ({ token }) => secret(token),
   });
   const tokens = loaded(

@@ -25,7 +25,7 @@ function CheckIn() {
     setRound(round + 1);
   };
   if (issued)
-    return html`<p>${t("Give them this pass. They are erased when the visit ends.")}</p>${pass(issued)}${row(action(t("Check in another"), again))}`;
+    return html`<p>${t("Give them this pass. After the visit, only the visitors' log keeps their name.")}</p>${pass(issued)}${row(action(t("Check in another"), again))}`;
   return loaded(known, ({ zones }) =>
     form(
       {
@@ -68,9 +68,15 @@ function visitActions({ id, name, valid_until }) {
   if (Date.parse(valid_until) < Date.now() || !may("POST /v1/people/{id}/codes")) return null;
   const issue = async () => issuePass(await call("GET /v1/people/{id}", { id }));
   return row(
-    formButton(t("Pass"), { fields: [], submit: t("Issue"), onSubmit: issue, answer: pass }),
-    confirmed(t("Revoke"), t("Every QR code of {name} will stop working.", { name }), () =>
-      call("DELETE /v1/people/{id}/codes", { id }),
+    formButton(t("Pass"), {
+      intro: t("A new pass for {name}. Earlier ones go on working.", { name }),
+      fields: [],
+      submit: t("Issue"),
+      onSubmit: issue,
+      answer: pass,
+    }),
+    confirmed(t("End the visit"), t("The pass and card of {name} will no longer let them in.", { name }), () =>
+      call("POST /v1/visitors/{id}/end", { id }),
     ),
   );
 }

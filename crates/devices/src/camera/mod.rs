@@ -86,7 +86,11 @@ impl Source {
                 _ => Self::Stream(Some(text.into())),
             })
         };
-        read().with_context(|| format!("cannot take frames from {shown:?}"))
+        let hint = match text.contains(':') {
+            true => " (a camera's URL begins with rtsp:// or http://)",
+            false => "",
+        };
+        read().with_context(|| format!("cannot take frames from {shown:?}{hint}"))
     }
 }
 

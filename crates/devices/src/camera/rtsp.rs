@@ -48,6 +48,7 @@ async fn open(url: &DeviceUrl) -> Result<(Demuxed, Codec)> {
     let explain = |error: retina::Error| match error.status_code() {
         Some(401) => anyhow!("it answered 401; {}", login_advice(url)),
         Some(404) => anyhow!("it answered 404; the URL's path names none of its streams"),
+        Some(400) => anyhow!("it answered 400; check the stream's path in the URL"),
         _ => summary(&error),
     };
     let login = (url.login.clone()).map(|(username, password)| Credentials { username, password });
@@ -85,7 +86,10 @@ async fn open(url: &DeviceUrl) -> Result<(Demuxed, Codec)> {
 
 async fn next_picture(items: &mut Demuxed) -> Result<Vec<u8>> {
     loop {
-        let item = items.next().await.context("it has ended the stream")?;
+        let item = items
+            .next()
+            .await
+            .context("the camera has ended the stream")?;
         if let CodecItem::VideoFrame(frame) = item.map_err(|it| summary(&it))? {
             return Ok(frame.into_data());
         }

@@ -40,7 +40,7 @@ pub struct BackupSchedule {
     pub at: Time,
     /// 1 to 31.
     pub every_days: u8,
-    /// How many backups to keep, from 1 to 365. Older ones are deleted after each new one.
+    /// How many backups to keep, from 1 to 365. Older ones are deleted after each scheduled one.
     pub keep: u16,
 }
 
@@ -194,8 +194,10 @@ impl Backups {
                 person: None,
                 detail: json!({ "kept": true }),
             };
+            let is_scheduled = by == TokenId::node();
             own.store.write(move |db| db.audit(&by, action)).await?;
-            let (keep, writer) = (own.state().await?.schedule.map(|it| it.keep), own.clone());
+            let schedule = own.state().await?.schedule.filter(|_| is_scheduled);
+            let (keep, writer) = (schedule.map(|it| it.keep), own.clone());
             let write = move || {
                 writer
                     .write(keep)

@@ -69,7 +69,7 @@ fn print_line(line: &str) {
 
 fn validate(settings: &Settings) -> Result<()> {
     let readers = settings.line_readers();
-    let has_alarms = settings.door_contact.is_some() || !settings.osdp_reader.is_empty();
+    let has_alarms = settings.has_alarms();
     ensure!(
         settings.frames.is_some() || !readers.is_empty() || has_alarms,
         "give it --frames, --reader or --scanner, or an [[osdp_reader]]"

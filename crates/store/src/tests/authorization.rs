@@ -178,6 +178,7 @@ fn pages_of_a_search_give_each_event_once_in_the_order_of_capture() {
             gate: rng.bool().then(|| gates[0].id.clone()),
             zones: Vec::from_iter(rng.bool().then(ZoneId::default)),
             decision: rng.bool().then_some(Decision::Allow),
+            event_type: None,
             limit: rng.usize(1..9),
         };
         let (mut found, mut next) = db.find_events(&query, None).unwrap();

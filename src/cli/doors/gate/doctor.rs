@@ -52,6 +52,14 @@ pub fn run(settings: &Settings, frame_file: &Path, as_json: bool) -> Result<()> 
     );
     osdp::validate(&settings.osdp_reader, settings.osdp_controller.as_ref())?;
     let mut warnings = Vec::from_iter(paths.iter().flat_map(warnings));
+    if !relay.exists() && settings.osdp_controller.is_none() {
+        warnings
+            .push("this gate opens no door; for a lock, set relay_gpio, relay or relay_url".into());
+    }
+    if settings.has_alarms() && settings.state_dir.is_none() {
+        warnings
+            .push("`gate run` will need state_dir, where a door's alarms wait for a node".into());
+    }
     let mut checked = |what: &str, outcome: Option<Result<Value>>| {
         let outcome =
             outcome.map(|it| it.inspect_err(|error| problems.push(format!("{what}: {error:#}"))));

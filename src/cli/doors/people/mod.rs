@@ -33,10 +33,11 @@ const TABLE_FIELDS: [&str; 8] = [
     "status",
     "valid_until",
 ];
-const OTHER_FIELDS: [&str; 5] = [
+const OTHER_FIELDS: [&str; 6] = [
     "valid_from",
     "cards",
     "lost_cards",
+    "has_pin",
     "shift",
     "learning_consent",
 ];

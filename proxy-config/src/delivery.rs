@@ -212,6 +212,16 @@ impl Mqtt {
             ["mqtt", "mqtts"],
             "mqtt://127.0.0.1:1883",
         );
+        if url
+            .as_ref()
+            .is_some_and(|it| it.to_string().starts_with("mqtts://["))
+        {
+            section.reject(
+                "url",
+                "TLS to an IPv6 address is not supported",
+                "give the broker's name",
+            );
+        }
         let user = section.key("user", "The login.").get::<String>();
         let password = section.key("password", "Its password, a secret.").secret();
         if section.has("password") && !section.has("user") {

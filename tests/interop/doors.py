@@ -119,13 +119,14 @@ class RtspServer:
 class Broker:
     """Mosquitto, which writes each message to disk, and a subscriber whose session it keeps."""
 
-    def __init__(self, folder, start):
+    def __init__(self, folder, start, rules="topic readwrite #"):
         self.start, self.port, self.messages = start, free_port(), []
         self.config = f"[mqtt]\nurl = 'mqtt://127.0.0.1:{self.port}'\nuser = 'menshen'\npassword = '{PASSWORD}'\n"
         subprocess.run(["mosquitto_passwd", "-c", "-b", folder / "passwords", "menshen", PASSWORD], check=True)
-        lines = [f"listener {self.port} 127.0.0.1", "password_file passwords", "log_dest none", "user root"]
-        lines += ["persistence true", "autosave_on_changes true", "autosave_interval 1"]
-        (folder / "mosquitto.conf").write_text("\n".join(lines[: None if os.geteuid() == 0 else 3] + lines[4:]))
+        lines = [f"listener {self.port} 127.0.0.1", "password_file passwords", "log_dest none"]
+        lines += ["persistence true", "autosave_on_changes true", "autosave_interval 1", "acl_file rules"]
+        (folder / "rules").write_text(f"user menshen\n{rules}\n")
+        (folder / "mosquitto.conf").write_text("\n".join(lines + ["user root"] * (os.geteuid() == 0)))
         self.serve()
         subscribed = threading.Event()
         self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "subscriber", clean_session=False)

@@ -36,6 +36,7 @@ class Network(socketserver.ThreadingTCPServer):
     def __init__(self, node):
         super().__init__(("127.0.0.1", 0), None)
         self.target, self.sockets = ("127.0.0.1", int(node.address.rpartition(":")[2])), []
+        self.unaware = {}
         self.url = f"https://127.0.0.1:{self.server_address[1]}"
 
     def finish_request(self, near, _):
@@ -43,16 +44,19 @@ class Network(socketserver.ThreadingTCPServer):
             with suppress(OSError):
                 while data := source.recv(1 << 16):
                     sink.sendall(data)
-                sink.shutdown(socket.SHUT_WR)
+                if sink not in self.unaware:
+                    sink.shutdown(socket.SHUT_WR)
 
         with socket.create_connection(self.target) as far:
             self.sockets += [near, far]
             threading.Thread(target=copy, args=(near, far), daemon=True).start()
             copy(far, near)
 
-    def cut(self):
+    def cut(self, tell_node=True):
         sockets, self.sockets = self.sockets, []
-        for each in sockets:
+        if not tell_node:
+            self.unaware |= {it: it.dup() for it in sockets[1::2] if it.fileno() >= 0}
+        for each in sockets[:: 1 if tell_node else 2]:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
 

@@ -78,6 +78,9 @@ def test_a_token_must_be_the_issuers_own_for_this_audience_and_current(guarded, 
 
     publish("RS256")
     publish("ES256")
+    origin.keys[0]["n"] = (
+        base64.urlsafe_b64encode(b"\0" + jwt.utils.base64url_decode(origin.keys[0]["n"])).decode().rstrip("=")
+    )
     get = guarded(
         f'jwt = {{ jwks = "{origin.url}/jwks", issuer = "https://id.test", audience = "shop", claims.x-user = "user" }}'
     )
@@ -86,11 +89,22 @@ def test_a_token_must_be_the_issuers_own_for_this_audience_and_current(guarded, 
     assert ask(user=["a,admin", "b"]).json()["x-user"] == "a%2Cadmin,b"
     refused = [get(), ask("none"), ask("HS256", origin.keys[0]["n"]), ask(key=rsa.generate_private_key(65537, 2048))]
     refused += [ask(exp=time.time() - 600), ask(exp=None), ask(nbf=time.time() + 600), ask(aud="other"), ask(aud=None)]
-    refused += [ask(iss="https://other.test"), ask("EdDSA")]
+    refused += [
+        ask(iss="https://other.test"),
+        ask("EdDSA"),
+        ask(user="root "),
+        ask(user=["a", " root"]),
+        ask(user="ro\not"),
+    ]
     assert [it.status_code for it in refused] == [401] * len(refused)
 
     publish("EdDSA")
     eventually(lambda: ask("EdDSA").is_success)
+
+    # The unknown key id makes the node fetch the set, which withdraws every key.
+    origin.keys.clear()
+    keys["ES384"] = ec.generate_private_key(ec.SECP384R1())
+    eventually(lambda: ask("ES384").is_error and ask().is_error)
 
 
 def test_a_url_can_be_signed_as_the_manual_says(guarded, tmp_path):
@@ -126,3 +140,30 @@ def test_a_site_admits_only_its_authoritys_unrevoked_certificates(guarded, tmp_p
     # OpenSSL before 3.2 makes version 1.
     reply = get(identity=tmp_path / "old")
     assert reply.is_success or "version 3" in reply.text
+
+
+def test_a_revoked_intermediate_and_an_appended_list_count(guarded, tmp_path):
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for name, issuer in (("ca", ""), ("good", "ca"), ("bad", "ca"), ("ann", "good"), ("bob", "good"), ("eve", "bad")):
+        signed = f"-CA {issuer}.pem -CAkey {issuer}.key" if issuer else ""
+        is_leaf = issuer not in ("", "ca")
+        options = f"{signed} -addext basicConstraints=CA:{'FALSE' if is_leaf else 'TRUE'}"
+        openssl(tmp_path, f"{new} -subj /CN={name} -keyout {name}.key -out {name}.pem {options}")
+        with (tmp_path / f"{name}.pem").open("a") as chain:
+            chain.write((tmp_path / f"{issuer}.pem").read_text() if is_leaf else "")
+    (tmp_path / "number").write_text("01")
+    (tmp_path / "ca.cnf").write_text("[ca]\ndefault_ca=a\n[a]\ndatabase=index\ncrlnumber=number\ndefault_md=sha256")
+    lists = ""
+    for issuer, revoked in (("ca", ["bad"]), ("bad", []), ("good", []), ("good", ["bob"])):
+        (tmp_path / "index").write_text("")
+        for action in (*(f"-revoke {it}.pem" for it in revoked), "-gencrl -crldays 1 -out one.crl"):
+            openssl(tmp_path, f"ca -config ca.cnf -cert {issuer}.pem -keyfile {issuer}.key {action}")
+        lists += (tmp_path / "one.crl").read_text()
+    (tmp_path / "all.crl").write_text(lists)
+
+    get = guarded(site='client_ca = "ca.pem"\nclient_crl = "all.crl"')
+
+    assert get(identity=tmp_path / "ann").is_success
+    for name in ("bob", "eve"):
+        reply = get(identity=tmp_path / name)
+        assert reply.status_code == 403 and "revoked" in reply.text

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from conftest import BINARY, ROOT, eventually, pace
 from doors import CLIP, PASSWORD, RELAY, Broker, Gate, Receiver, RtspServer, ffmpeg, start_node
+from llm import serving
 
 H265 = ["-c:v", "libx265", "-preset", "ultrafast", "-crf", 18, "-g", 20, "-x265-params", "log-level=0"]
 
@@ -121,3 +122,28 @@ def test_mjpeg_and_a_relay_behind_digest_and_a_frozen_picture(node, start, tmp_p
             shown[:] = frames[30:]
             eventually(lambda: not gate.health()["faults"])
         device.shutdown()
+
+
+@pytest.mark.parametrize("realm", ["door", "门禁"])
+def test_a_device_with_digest_never_gets_the_password_as_basic(node, start, realm):
+    start_node(node)
+    schemes = []
+
+    class Device(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            schemes.append(self.headers.get("authorization", "").partition(" ")[0])
+            self.send_response(403 if schemes[-1] else 401)
+            if not schemes[-1]:
+                self.send_header("www-authenticate", f'Digest realm="{realm}", nonce="n"'.encode().decode("latin-1"))
+            self.end_headers()
+
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Device)) as device:
+        url = f"http://admin:{PASSWORD}@127.0.0.1:{device.server_port}"
+        gate = Gate(node, start, f"readers = ['-']\nrelay_url = '{url}/open'").run()
+        for card in ("1", "7"):
+            node.run("people", "add", card, "--name", "Bo", "--cards", card)
+            count = len(schemes)
+            gate.swipe(card)
+            eventually(lambda count=count: len(schemes) > count and gate.health()["faults"])
+        assert "Basic" not in schemes

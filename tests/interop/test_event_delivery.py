@@ -47,6 +47,22 @@ def test_killing_the_node_the_broker_and_the_receiver_in_turn_loses_no_event(nod
     receiver.kill()
 
 
+def test_an_event_that_the_brokers_rules_refuse_waits_until_they_allow_it(node, start, tmp_path):
+    broker = Broker(tmp_path, start, "topic readwrite #\ntopic deny menshen/gates/+/event")
+    start_node(node, broker.config)
+    gate = Gate(node, start, "readers = ['-']").run()
+
+    gate.swipe(1)
+
+    trace_id = gate.next()["trace_id"]
+    status = eventually(lambda: [it for it in node.run("deliveries") if "NotAuthorized" in str(it["failure"])])
+    assert status[0]["waiting"] == 1
+    broker.kill()
+    (tmp_path / "rules").write_text("user menshen\ntopic readwrite #\n")
+    broker.serve()
+    eventually(lambda: [it["trace_id"] for it in broker.events()][:1] == [trace_id])
+
+
 def test_home_assistant_discovers_a_gate_whose_entities_follow_its_door(node, start, tmp_path):
     broker, contact = Broker(tmp_path, start), tmp_path / "contact"
     start_node(node, broker.config + "types = ['door_forced']")
@@ -71,6 +87,9 @@ def test_home_assistant_discovers_a_gate_whose_entities_follow_its_door(node, st
     assert [it["event_type"] for it in eventually(broker.events)] == ["door_forced"]
     assert {"door_forced", "allow"} < set(entities()["Access"]["event_types"])
     assert entities("东门/#1")["Access"]["state_topic"] == "menshen/gates/东门%2F%231/event"
+
+    quiet = json.loads(broker.latest()["menshen/gates/东门%2F%231/state"])
+    assert jinja2.Template(entities()["Alarm"]["value_template"]).render(value_json=quiet) == "None"
 
     node.run("gates", "revoke", "东门/#1")
     eventually(lambda: not entities("东门/#1"))

@@ -84,7 +84,7 @@ def test_a_tool_call_survives_a_lost_connection_and_runs_once(mode, store, in_fr
     async def on_progress(step, *_):
         progress.append(step)
         if step == 1:
-            network.cut()
+            network.cut(tell_node=mode == "legacy")
             was_cut.set()
 
     async def call():

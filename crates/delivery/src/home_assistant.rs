@@ -4,7 +4,7 @@ use menshen_access::{Digest, GateId, Reason};
 use proxy_config::{DECISIONS, Mqtt};
 use serde_json::json;
 
-use crate::mqtt::Topics;
+use crate::topics::Topics;
 
 /// A component, and an entity's id within its device.
 type Entity = (&'static str, &'static str);
@@ -57,11 +57,19 @@ pub fn entities(
         ),
         (
             ("binary_sensor", "alarm"),
-            sensor("Alarm", "safety", "'ON' if value_json.alarms else 'OFF'"),
+            sensor(
+                "Alarm",
+                "safety",
+                "None if not value_json.online else 'ON' if value_json.alarms else 'OFF'",
+            ),
         ),
         (
             ("binary_sensor", "fault"),
-            sensor("Fault", "problem", "'ON' if value_json.failed else 'OFF'"),
+            sensor(
+                "Fault",
+                "problem",
+                "None if not value_json.online else 'ON' if value_json.failed else 'OFF'",
+            ),
         ),
     ];
     if has_contact {

@@ -7,6 +7,7 @@ mod message;
 mod mqtt;
 mod positions;
 mod status;
+mod topics;
 mod webhook;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

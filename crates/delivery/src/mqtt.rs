@@ -1,52 +1,37 @@
-//! Publishes events, and each gate's state, with MQTT 3.1.1 at QoS 1. An event counts as delivered
-//! when the broker acknowledges it, so nothing depends on a session surviving.
+//! Publishes events, and each gate's state, with MQTT 5 at QoS 1. An event counts as delivered
+//! when the broker accepts it, so nothing depends on a session surviving. With MQTT 3.1.1, a broker
+//! acknowledges even what its access rules drop.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use menshen_access::{Gate, GateId, Reason};
+use menshen_access::{Gate, Reason};
 use menshen_gate_server::Health;
 use menshen_net::tls;
 use menshen_store::Event;
-use percent_encoding::percent_encode_byte;
 use proxy_config::Mqtt;
-use rumqttc::{
-    AsyncClient, EventLoop, Incoming, LastWill, MqttOptions, QoS, TlsConfiguration, Transport,
-};
+use rumqttc::v5::mqttbytes::QoS;
+use rumqttc::v5::mqttbytes::v5::{LastWill, PubAckReason};
+use rumqttc::v5::{self, AsyncClient, EventLoop, Incoming, MqttOptions};
+use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::destination::Destination;
 use crate::message::{data, message_id};
+use crate::topics::Topics;
 use crate::{Deliveries, home_assistant};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const ACK_TIMEOUT: Duration = Duration::from_secs(15);
 const STATE_INTERVAL: Duration = Duration::from_millis(500);
-const MAX_PACKET: usize = 64 << 10;
+const MAX_PACKET: u32 = 64 << 10;
 const QUEUE: usize = 64;
 /// The retained topics that the broker has from this node, so that a removed gate's are cleared.
 const RETAINED_KEY: &str = "mqtt retained";
-
-pub struct Topics<'a>(pub &'a str);
-
-impl Topics<'_> {
-    pub fn status(&self) -> String {
-        format!("{}/status", self.0)
-    }
-
-    /// `leaf` is `event` or `state`. What has a meaning in a topic is percent-encoded.
-    pub fn of_gate(&self, gate: &GateId, leaf: &str) -> String {
-        let level = gate.as_str().chars().map(|c| match c {
-            '/' | '+' | '#' | '%' => percent_encode_byte(c as u8).to_owned(),
-            _ => c.to_string(),
-        });
-        format!("{}/gates/{}/{leaf}", self.0, String::from_iter(level))
-    }
-}
 
 struct Session<'a> {
     client: AsyncClient,
@@ -60,7 +45,7 @@ impl Session<'_> {
         for chunk in messages.chunks(QUEUE) {
             for (topic, payload) in chunk {
                 self.client
-                    .publish(topic, QoS::AtLeastOnce, retain, payload.as_bytes())
+                    .publish(topic, QoS::AtLeastOnce, retain, payload.clone())
                     .await?;
                 self.published.update(|count| count + 1);
             }
@@ -82,14 +67,18 @@ pub async fn deliver(settings: &Mqtt, to: &Destination, node: &Deliveries) -> Re
         .read_bulk(|db| anyhow::Ok(hex::encode(&db.secret_for("mqtt client")[..6])))
         .await?;
     let mut options = MqttOptions::new(format!("menshen{id}"), &settings.host, settings.port);
+    let mut network = NetworkOptions::new();
+    network.set_tcp_nodelay(true);
     options
         .set_keep_alive(KEEP_ALIVE)
-        .set_max_packet_size(MAX_PACKET, MAX_PACKET)
+        .set_network_options(network)
+        .set_max_packet_size(Some(MAX_PACKET))
         .set_last_will(LastWill::new(
             Topics(&settings.topic).status(),
             "offline",
             QoS::AtLeastOnce,
             true,
+            None,
         ));
     if let Some((user, password)) = &settings.login {
         options.set_credentials(user, &password.0);
@@ -104,7 +93,6 @@ pub async fn deliver(settings: &Mqtt, to: &Destination, node: &Deliveries) -> Re
     }
     let ((client, mut connection), acknowledged) =
         (AsyncClient::new(options, QUEUE), watch::Sender::new(0));
-    connection.network_options.set_tcp_nodelay(true);
     let session = Session {
         client,
         published: Cell::new(0),
@@ -122,9 +110,17 @@ async fn count_acknowledgements(
 ) -> anyhow::Error {
     loop {
         match connection.poll().await {
-            Ok(rumqttc::Event::Incoming(Incoming::PubAck(_))) => {
-                acknowledged.send_modify(|count| *count += 1)
-            }
+            Ok(v5::Event::Incoming(Incoming::PubAck(it))) => match it.reason {
+                PubAckReason::Success | PubAckReason::NoMatchingSubscribers => {
+                    acknowledged.send_modify(|count| *count += 1)
+                }
+                reason => {
+                    return anyhow!(
+                        "the broker refuses a message ({reason:?}); let the user write under \
+                         mqtt.topic and mqtt.discovery, or set discovery = \"\""
+                    );
+                }
+            },
             Ok(_) => {}
             Err(error) => return anyhow!("{error}"),
         }
@@ -141,7 +137,6 @@ async fn publish_all(
     session
         .publish(vec![(topics.status(), "online".into())], true)
         .await?;
-    to.clear_failure();
     let stored: Option<BTreeSet<String>> = node.store.read(|db| db.kv_get(RETAINED_KEY)).await?;
     let mut retained = BTreeMap::from_iter(
         stored
@@ -164,6 +159,10 @@ async fn publish_all(
                 to.confirm(&mut page, count);
                 continue;
             }
+        }
+        // By now the broker has accepted the states, and any event that waited.
+        if announced.0.is_some() {
+            to.clear_failure();
         }
         let snapshot = node.snapshot.load();
         let gates = snapshot

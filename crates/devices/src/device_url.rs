@@ -10,6 +10,11 @@ pub struct DeviceUrl {
     pub login: Option<(String, String)>,
 }
 
+/// Cameras lock an account or an address after about five of these.
+#[derive(Debug, thiserror::Error)]
+#[error("it answered 401; the user or the password is wrong")]
+pub struct WrongLogin;
+
 impl DeviceUrl {
     /// A password may be percent-encoded or as it was typed, with `@`, `#` or `/` in it.
     pub fn parse(text: &str, schemes: &[&str]) -> Result<Self> {
@@ -42,6 +47,9 @@ impl DeviceUrl {
 
     /// Takes the URL's path and query out of a library's error.
     pub fn redact(&self, error: &anyhow::Error) -> anyhow::Error {
+        if error.is::<WrongLogin>() {
+            return WrongLogin.into();
+        }
         let target = self
             .bare
             .splitn(4, '/')

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{Method, Request, Response, StatusCode, Uri};
 use http_auth::{PasswordClient, PasswordParams};
@@ -15,7 +15,7 @@ use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport,
 };
 
-use crate::device_url::DeviceUrl;
+use crate::device_url::{DeviceUrl, WrongLogin};
 use crate::lock;
 
 /// A device that sends nothing for this long has failed.
@@ -52,20 +52,16 @@ impl HttpDevice {
         if self.url.login.is_some()
             && [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&response.status())
         {
-            let offered = Vec::from_iter(
-                response
-                    .headers()
-                    .get_all(WWW_AUTHENTICATE)
-                    .iter()
-                    .flat_map(|it| it.to_str()),
-            );
-            let offered = if offered.is_empty() {
-                vec!["Basic realm=\"\""]
-            } else {
-                offered
-            };
+            let lines = response.headers().get_all(WWW_AUTHENTICATE).iter();
+            let mut offered =
+                Vec::from_iter(lines.map(|it| String::from_utf8_lossy(it.as_bytes())));
+            if offered.is_empty() {
+                let has_digest = matches!(*lock(&self.challenge), Some(PasswordClient::Digest(_)));
+                ensure!(!has_digest, "it answered {}", response.status());
+                offered.push("Basic realm=\"\"".into());
+            }
             let client = offered
-                .into_iter()
+                .iter()
                 .fold(PasswordClient::builder(), |it, line| it.challenges(line));
             *lock(&self.challenge) = Some(client.build().map_err(|why| {
                 anyhow!("it asks for a login that is neither Basic nor Digest: {why}")
@@ -76,9 +72,7 @@ impl HttpDevice {
         }
         match response.status() {
             status if status.is_success() => Ok(response),
-            status @ StatusCode::UNAUTHORIZED => {
-                bail!("it answered {status}; {}", login_advice(&self.url))
-            }
+            StatusCode::UNAUTHORIZED => Err(login_refusal(&self.url)),
             // Such as a redirect to a sign-in page.
             status => bail!("it answered {status}"),
         }
@@ -117,10 +111,10 @@ impl HttpDevice {
     }
 }
 
-pub fn login_advice(url: &DeviceUrl) -> &'static str {
+pub fn login_refusal(url: &DeviceUrl) -> anyhow::Error {
     match url.login {
-        Some(_) => "the user or the password is wrong",
-        None => "put user:password@ before the URL's host",
+        Some(_) => WrongLogin.into(),
+        None => anyhow!("it answered 401; put user:password@ before the URL's host"),
     }
 }
 

@@ -16,6 +16,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use device_url::{DeviceUrl, WrongLogin};
+
 /// A pipe, a socket or a device, and not a file.
 pub fn is_device(path: &Path) -> bool {
     std::fs::metadata(path)

@@ -16,6 +16,8 @@ use proxy_config::ImageLimit;
 use crate::body_parser::MAX_FRAMES;
 use crate::{GateError, body_parser};
 
+/// How far a vector's capture time may be from the node's clock.
+pub const MAX_VECTOR_AGE: SignedDuration = SignedDuration::from_secs(30);
 const MAX_KEY_BYTES: usize = 255;
 const NONCE_BYTES: std::ops::RangeInclusive<usize> = 16..=128;
 const MAX_VECTOR: usize = 8192;
@@ -213,9 +215,7 @@ fn check_vector(
         match captured_at {
             None => Err(bad_request("a vector needs captured_at")),
             // A time far ahead would still be fresh when its nonce had been forgotten.
-            Some(time) if time.duration_since(now) > crate::dispatcher::MAX_VECTOR_AGE => {
-                Err(GateError::StaleVector)
-            }
+            Some(time) if time.duration_since(now) > MAX_VECTOR_AGE => Err(GateError::StaleVector),
             Some(_) => Ok(()),
         }
     }

@@ -44,6 +44,17 @@ struct Usage {
     input_tokens_details: Option<InputDetails>,
     cache_read_input_tokens: Option<u32>,
     cache_creation_input_tokens: Option<u32>,
+    iterations: Option<Vec<Iteration>>,
+}
+
+/// One of the steps of Anthropic's answer.
+#[derive(Deserialize)]
+struct Iteration {
+    r#type: Option<String>,
+    input_tokens: Option<u32>,
+    output_tokens: Option<u32>,
+    cache_read_input_tokens: Option<u32>,
+    cache_creation_input_tokens: Option<u32>,
 }
 
 #[derive(Default, Clone, Copy, Deserialize)]
@@ -56,10 +67,18 @@ impl Usage {
     /// Streams report running totals, and a later event may leave some out.
     fn update(&mut self, later: Self) {
         macro_rules! update {
-            ($($field:ident)+) => { *self = Self { $($field: later.$field.or(self.$field)),+ } };
+            ($($field:ident)+) => { *self = Self { $($field: later.$field.or(self.$field.take())),+ } };
         }
         update!(prompt_tokens completion_tokens total_tokens input_tokens output_tokens
-            prompt_tokens_details input_tokens_details cache_read_input_tokens cache_creation_input_tokens);
+            prompt_tokens_details input_tokens_details cache_read_input_tokens cache_creation_input_tokens iterations);
+    }
+
+    /// Sums over the steps that the answer's own counts leave out.
+    fn uncounted(&self, field: fn(&Iteration) -> Option<u32>) -> u64 {
+        let steps = self.iterations.iter().flatten();
+        let apart = steps
+            .filter(|it| matches!(it.r#type.as_deref(), Some("compaction" | "advisor_message")));
+        apart.filter_map(field).map(u64::from).sum()
     }
 
     fn output(&self) -> Option<u32> {
@@ -169,6 +188,11 @@ impl AnswerScanner {
         self.events.has_token && !self.events.has_ended && !self.events.is_output_final
     }
 
+    /// Whether the provider has reported all of the output.
+    pub fn is_output_final(&self) -> bool {
+        self.events.is_output_final
+    }
+
     /// Whether the stream has reported an error.
     pub fn has_failed(&self) -> bool {
         self.events.has_failed
@@ -197,15 +221,20 @@ impl AnswerScanner {
                 .estimated_output
                 .saturating_sub(count(usage.output())),
         };
+        let read = usage.uncounted(|it| it.cache_read_input_tokens);
+        let written = usage.uncounted(|it| it.cache_creation_input_tokens);
         Tokens {
-            input: input.unwrap_or(estimated_input),
-            output: count(usage.output()) + guessed_output,
-            cached: count(details.cached_tokens.or(usage.cache_read_input_tokens)),
+            input: input.unwrap_or(estimated_input)
+                + usage.uncounted(|it| it.input_tokens)
+                + read
+                + written,
+            output: count(usage.output()) + usage.uncounted(|it| it.output_tokens) + guessed_output,
+            cached: count(details.cached_tokens.or(usage.cache_read_input_tokens)) + read,
             cache_write: count(
                 details
                     .cache_write_tokens
                     .or(usage.cache_creation_input_tokens),
-            ),
+            ) + written,
             estimated: input.map_or(estimated_input, |_| 0) + guessed_output,
         }
     }
@@ -263,6 +292,18 @@ mod tests {
         );
         assert_eq!(found, tokens([50, 2, 0, 0, 52]));
         assert!(scanner.has_ended());
+    }
+
+    #[test]
+    fn compaction_and_an_advisor_are_added_and_the_answers_own_steps_are_not() {
+        let step = |kind, input| json!({ "type": kind, "input_tokens": input, "output_tokens": 100, "cache_read_input_tokens": 1 });
+        let mut steps = vec![step("compaction", 1000), step("advisor_message", 500)];
+        steps.extend(vec![step("message", 10); 200]);
+        let usage = json!({ "input_tokens": 10, "output_tokens": 5, "iterations": steps });
+
+        let (found, _) = scan(false, &json!({ "usage": usage }).to_string(), 7);
+
+        assert_eq!(found, tokens([1512, 205, 2, 0, 0]));
     }
 
     #[test]

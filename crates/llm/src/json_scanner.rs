@@ -5,7 +5,7 @@ use memchr::memchr2;
 
 use crate::estimate::TextSize;
 
-const MAX_USAGE_BYTES: usize = 8 << 10;
+const MAX_USAGE_BYTES: usize = 64 << 10;
 /// The length of the longest name or `type` that matters.
 const MAX_WORD: usize = 20;
 

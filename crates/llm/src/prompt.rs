@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use crate::estimate::prompt_tokens;
 
-const MEMBERS: [&str; 15] = [
+const MEMBERS: [&str; 17] = [
     "model",
     "stream",
     "stream_options",
@@ -31,6 +31,8 @@ const MEMBERS: [&str; 15] = [
     "input",
     "prompt",
     "tools",
+    "fallbacks",
+    "models",
 ];
 const MAX_STREAM_OPTIONS: usize = 4 << 10;
 /// How much of each opening message tells one conversation from another.
@@ -41,6 +43,8 @@ const HASHED_ITEMS: usize = 8;
 #[derive(Debug, Default)]
 pub struct Prompt {
     pub model: Option<String>,
+    /// Those of its tools and fallbacks. One that cannot be told is `*`.
+    pub other_models: Vec<String>,
     pub is_stream: bool,
     /// The provider answers at once and generates afterwards, so no tokens are seen.
     pub is_background: bool,
@@ -84,6 +88,7 @@ impl Prompt {
         let texts = texts.iter().filter_map(|name| members.get(name));
         members.hash_conversation(conversation);
         Ok(Self {
+            other_models: members.other_models(),
             is_stream: members.read("stream") == Some(true),
             is_background: members
                 .get("background")
@@ -157,6 +162,29 @@ impl<'a> Members<'a> {
 
     fn read<T: Deserialize<'a>>(&self, name: &str) -> Option<T> {
         serde_json::from_str(self.get(name)?.get()).ok()
+    }
+
+    /// Anthropic's advisor tool and `fallbacks`, OpenAI's image tool and OpenRouter's `models`.
+    fn other_models(&self) -> Vec<String> {
+        #[derive(Deserialize)]
+        struct Item {
+            model: Option<String>,
+        }
+        let of_items = |name| {
+            Some(
+                self.read::<Vec<Item>>(name)?
+                    .into_iter()
+                    .filter_map(|it| it.model)
+                    .collect(),
+            )
+        };
+        let lists = ["tools", "fallbacks", "models"]
+            .into_iter()
+            .filter(|name| self.get(name).is_some());
+        let models = lists.map(|name| of_items(name).or_else(|| self.read::<Vec<String>>(name)));
+        models
+            .flat_map(|it| it.unwrap_or_else(|| vec!["*".into()]))
+            .collect()
     }
 
     /// Only text is hashed, since clients move their `cache_control` marks with every turn.

@@ -18,8 +18,9 @@ pub struct Peripheral {
     key: Option<Key>,
     /// And whether the controller has proved that it has the key.
     session: Option<(Session, bool)>,
-    /// The last command and its reply, which is sent again if the command is.
-    last: Option<(Frame, Vec<u8>)>,
+    /// The last command and its reply, which is sent again if the command is, unless it has expired.
+    last: Option<(Frame, Option<Vec<u8>>)>,
+    last_has_card: bool,
     /// It is sent at the next poll.
     pub card: Option<Bits>,
     /// How many polls could have taken a card.
@@ -35,6 +36,7 @@ impl Peripheral {
             key,
             session: None,
             last: None,
+            last_has_card: false,
             card: None,
             polls: 0,
         }
@@ -42,6 +44,21 @@ impl Peripheral {
 
     pub fn key(&self) -> Option<&Key> {
         self.key.as_ref()
+    }
+
+    /// Whether the controller has yet to show that it got the card.
+    pub fn has_card(&self) -> bool {
+        self.card.is_some() || self.last_has_card
+    }
+
+    /// A controller repeats an unanswered poll for seconds, and must not get the card that late.
+    pub fn withdraw_card(&mut self) {
+        self.card = None;
+        if let Some((_, reply)) = &mut self.last
+            && std::mem::take(&mut self.last_has_card)
+        {
+            *reply = None;
+        }
     }
 
     /// `None` if the message is for another device.
@@ -56,10 +73,10 @@ impl Peripheral {
         };
         match &self.last {
             _ if asked.sequence == 0 => self.session = None,
-            Some((last, reply)) if *last == frame => return Some(reply.clone()),
+            Some((last, Some(reply))) if *last == frame => return Some(reply.clone()),
             Some((last, _)) if next_sequence(last.header().sequence) == asked.sequence => {}
             _ => {
-                (self.session, self.last) = (None, None);
+                (self.session, self.last, self.last_has_card) = (None, None, false);
                 return Some(
                     Header {
                         sequence: 0,
@@ -69,11 +86,13 @@ impl Peripheral {
                 );
             }
         }
+        let had_card = self.card.is_some();
         let reply = self.reply(header, &frame.parts()?).unwrap_or_else(|_| {
             self.session = None;
             header.plain(&[], reply::NAK, &[NEEDS_SECURE_CHANNEL])
         });
-        self.last = Some((frame, reply.clone()));
+        self.last = Some((frame, Some(reply.clone())));
+        self.last_has_card = had_card && self.card.is_none();
         Some(reply)
     }
 

@@ -69,6 +69,31 @@ fn a_card_arrives_once_although_its_reply_is_lost_and_a_stored_one_never() {
 }
 
 #[test]
+fn a_withdrawn_card_is_not_sent_again_for_a_repeated_poll() {
+    let mut peripheral = Peripheral::new(5, None);
+    let header = Header {
+        address: 5,
+        is_reply: false,
+        sequence: 0,
+        has_crc: true,
+    };
+    let poll = |peripheral: &mut Peripheral, sequence| {
+        let mut deframer = Deframer::default();
+        deframer.push(&Header { sequence, ..header }.plain(&[], command::POLL, &[]));
+        let reply = peripheral.answer(deframer.next_frame().unwrap()).unwrap();
+        deframer.push(&reply);
+        deframer.next_frame().unwrap().parts().unwrap().code
+    };
+    poll(&mut peripheral, 0);
+    peripheral.card = Some(card());
+    assert_eq!([1, 1].map(|it| poll(&mut peripheral, it)), [reply::RAW; 2]);
+
+    peripheral.withdraw_card();
+
+    assert_eq!(poll(&mut peripheral, 1), reply::NAK);
+}
+
+#[test]
 fn neither_a_replay_nor_a_plain_reply_nor_another_key_gives_a_card() {
     let key = Key::random().unwrap();
     let mut line = Line::to(Some(&key));

@@ -39,10 +39,10 @@ fn variant(request: &Request) -> Option<(bool, String)> {
 
 /// Decodes base64 that arrives in any pieces, with padding after each message.
 #[derive(Default)]
-struct TextDecoder(Vec<u8>);
+pub struct TextDecoder(Vec<u8>);
 
 impl TextDecoder {
-    fn feed(&mut self, text: &[u8]) -> Result<Bytes, Failure> {
+    pub fn feed(&mut self, text: &[u8]) -> Result<Bytes, Failure> {
         self.0
             .extend(text.iter().filter(|byte| !byte.is_ascii_whitespace()));
         let (whole, mut bytes) = (self.0.len() / 4 * 4, Vec::new());

@@ -38,5 +38,7 @@ pub use auth::key_set;
 pub use auth::{UrlSigner, ValidKeys};
 pub use builder::{Proxy, ProxyBuilder};
 pub use explain::{Explainer, Explanation, Question};
+pub use failover::retry_after;
+pub use grpc_web::TextDecoder;
 pub use meter::FirstEventScanner;
 pub use upstream::UpstreamMonitor;

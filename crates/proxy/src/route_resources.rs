@@ -34,8 +34,12 @@ impl RouteResources {
                     password_thread = Some(basic::start_thread()?)
                 }
                 Some(Auth::Jwt(jwt)) if let KeySource::Text(json) = &jwt.keys => {
-                    key_set::parse(json.as_bytes())
-                        .with_context(|| format!("jwt.jwks of route {}", route.name()))?;
+                    let name = format!("jwt.jwks of route {}", route.name());
+                    let keys = key_set::parse(json.as_bytes()).context(name.clone())?;
+                    anyhow::ensure!(
+                        !keys.is_empty(),
+                        "{name} holds no public RSA, EC or Ed25519 key"
+                    );
                 }
                 _ => {}
             }

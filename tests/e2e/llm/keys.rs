@@ -63,7 +63,7 @@ async fn a_route_admits_managed_keys_only_while_it_says_so() {
 
 #[tokio::test]
 async fn a_key_cannot_get_round_its_models_or_its_count() {
-    let (origin, node) = managed().await;
+    let (mut origin, node) = managed().await;
     let client = node
         .h2()
         .bearer(&create_key(&node, "team --models gpt-4*,mini --budget 1M/day").await);
@@ -71,6 +71,26 @@ async fn a_key_cannot_get_round_its_models_or_its_count() {
     for (path, body, error) in [
         (CHAT, prompt("gpt-5"), "403 model_not_allowed"),
         (CHAT, "{}".into(), "403 model_not_allowed"),
+        (
+            CHAT,
+            r#"{"model":"mini","tools":[{},{"model":"opus"}]}"#.into(),
+            "403 model_not_allowed",
+        ),
+        (
+            CHAT,
+            r#"{"model":"mini","fallbacks":[{"model":"opus"}]}"#.into(),
+            "403 model_not_allowed",
+        ),
+        (
+            CHAT,
+            r#"{"model":"mini","fallbacks":"default"}"#.into(),
+            "403 model_not_allowed",
+        ),
+        (
+            CHAT,
+            r#"{"model":"mini","models":["opus"]}"#.into(),
+            "403 model_not_allowed",
+        ),
         ("/v1/batches", prompt("mini"), "403 api_not_allowed"),
         (
             "/v1/responses",
@@ -93,6 +113,42 @@ async fn a_key_cannot_get_round_its_models_or_its_count() {
     assert_eq!(reply.json()["request_id"], reply.header("request-id"));
     assert_contains(reply.text(), "it may use gpt-4*, mini");
     assert!(!origin.has_pending_request());
+
+    let client = client.with_header("content-type", "application/json");
+    for (path, body) in [
+        ("/v1/responses/resp_1/cancel", ""),
+        (
+            CHAT,
+            r#"{"model":"mini","tools":[{"type":"function"},{"model":"gpt-4o"}]}"#,
+        ),
+    ] {
+        let response = client.start(Method::POST, path, full(body));
+        origin.respond(200, &[JSON], full("{}")).await;
+        assert_eq!(reply_to(response).await.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn a_key_without_limits_reads_a_stored_object_by_its_id_and_cannot_list_those_of_others() {
+    const FILE: &str = "/v1/files/file-XjGxS3KTG0uNmNOK362iJu";
+    let (mut origin, node) = managed().await;
+    let client = node.h2().bearer(&create_key(&node, "team").await);
+
+    for list in [
+        "/v1/files",
+        "/v1/files?after=file-XjGxS3KTG0uNmNOK362iJu",
+        "/v1/messages/batches",
+        "/v1/fine_tuning/jobs",
+        &format!("{FILE}/.."),
+        CHAT,
+    ] {
+        let reply = soon(client.get(list)).await;
+        assert_eq!(api_error(&reply), "403 api_not_allowed", "{list}");
+    }
+
+    let response = client.start_get(&format!("{FILE}/content"));
+    origin.next().await.respond_ok("mine");
+    assert_eq!(reply_to(response).await.text(), "mine");
 }
 
 #[tokio::test]

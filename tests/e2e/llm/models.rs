@@ -129,7 +129,9 @@ async fn a_call_without_a_model_goes_to_its_own_vendor_who_learns_nothing_of_the
             ("cookie", &mut openai),
             ("anthropic-version", &mut anthropic),
         ] {
-            let response = client.with_header(header, "1").start_get("/v1/files");
+            let response = client
+                .with_header(header, "1")
+                .start_get("/v1/files/file-XjGxS3KTG0uNmNOK362iJu");
             let visit = origin.next().await;
             assert_eq!(
                 ["cookie", "x-key-name", "x-forwarded-for", "forwarded"].map(|it| visit.header(it)),
@@ -139,4 +141,21 @@ async fn a_call_without_a_model_goes_to_its_own_vendor_who_learns_nothing_of_the
             reply_to(response).await;
         }
     }
+}
+
+#[tokio::test]
+async fn anthropic_is_asked_for_its_list_in_its_own_way_and_for_an_alias() {
+    let vendors = ["models = ['gpt-5']", "models = ['claude-*']"];
+    let ([_openai, mut anthropic], node) = two_origins("llm = true", vendors).await;
+
+    let response = node.h2().start_get("/v1/models/claude-latest");
+
+    let mut visit = anthropic.next().await;
+    assert_eq!(visit.target(), "/v1/models?limit=1000");
+    assert_eq!(visit.header("anthropic-version"), "2023-06-01");
+    visit.respond(200, &[JSON], full(r#"{"data":[{"id":"claude-5"}]}"#));
+    let mut visit = anthropic.next().await;
+    assert_eq!(visit.target(), "/v1/models/claude-latest");
+    visit.respond(200, &[JSON], full(r#"{"id":"claude-5"}"#));
+    assert_eq!(reply_to(response).await.json()["id"], "claude-5");
 }

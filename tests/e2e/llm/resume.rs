@@ -328,3 +328,19 @@ async fn a_client_that_has_every_event_is_told_so_whatever_followed_the_last() {
         assert_eq!(again.get("/feed").await.status, 204);
     }
 }
+
+#[tokio::test]
+async fn hanging_up_ends_mcps_notification_stream_and_a_call_of_its_newer_versions() {
+    let (mut origin, node) = resuming("1h").await;
+    for (method, version) in [(Method::GET, "2025-11-25"), (Method::POST, "2026-07-28")] {
+        let client = node
+            .client(Protocol::H1)
+            .with_header("mcp-protocol-version", version);
+        let (response, (feed, events)) = (client.start(method, "/mcp", empty()), feed());
+        origin.respond(200, &[("content-type", SSE)], events).await;
+
+        drop((soon(response).await.unwrap(), client));
+
+        soon(feed.cancelled()).await;
+    }
+}

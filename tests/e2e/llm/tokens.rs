@@ -148,3 +148,21 @@ async fn an_abandoned_answer_costs_output_and_a_stream_without_its_end_has_faile
     reply_to(response).await;
     assert_eq!(totals(&node, fields).await, [2, 0, 1]);
 }
+
+#[tokio::test]
+async fn a_cancelled_stream_pays_for_a_long_silence_before_its_first_token() {
+    let (mut origin, node) = proxy_with(|setup| setup.route("llm = true")).await;
+    let body = json!({ "model": "m", "stream": true, "max_tokens": 30 }).to_string();
+    let (response, (feed, events)) = (node.h2().start(Method::POST, CHAT, full(body)), feed());
+    origin.respond(200, &[("content-type", SSE)], events).await;
+    let response = soon(response).await.unwrap();
+
+    stay_silent_for(5500).await;
+    drop(response);
+
+    soon(feed.cancelled()).await;
+    assert_eq!(
+        totals(&node, ["output_tokens", "estimated_tokens"]).await,
+        [30, 30]
+    );
+}

@@ -198,7 +198,7 @@ async fn a_cancel_reaches_an_http3_origin(protocol: Protocol) {
 async fn heartbeats_go_only_between_events(protocol: Protocol) {
     let (mut origin, node) = proxy_with(|it| it.route("sse_heartbeat = \"50ms\"")).await;
     let (events, mut body) = origin.open_events(&node.client(protocol)).await;
-    assert!(next_chunk(&mut body).await.starts_with(":\n\n"));
+    assert!(next_chunk(&mut body).await.starts_with(":\n"));
 
     for piece in ["\u{feff}data: one\r\n", "data: two\r\n\r\n"] {
         events.send(piece).await;
@@ -208,8 +208,8 @@ async fn heartbeats_go_only_between_events(protocol: Protocol) {
 
     let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
     assert!(
-        text.trim_start_matches(":\n\n")
-            .starts_with("data: one\r\ndata: two\r\n\r\n:\n\n"),
+        text.trim_start_matches(":\n")
+            .starts_with("data: one\r\ndata: two\r\n\r\n:\n:\n"),
         "{text:?}"
     );
 }

@@ -27,7 +27,10 @@ pub struct Packet {
     pub codec: Codec,
     /// One picture, in the form of Annex B. A key picture has its parameter sets.
     pub data: Vec<u8>,
+    /// When it would have arrived without any lag.
     pub received_at: Instant,
+    /// The decoders would hide the loss, and go on showing someone who has left.
+    pub follows_loss: bool,
 }
 
 pub struct Due {
@@ -77,7 +80,7 @@ impl Backlog {
     pub fn push(&mut self, packet: Packet, has_attention: bool) {
         let (is_key, size) = (packet.codec.is_key(&packet.data), packet.data.len());
         let is_full = self.bytes + size > MAX_BYTES || self.queue.len() >= MAX_PICTURES;
-        if is_full || is_key && !self.is_empty() {
+        if is_full || packet.follows_loss || is_key && !self.is_empty() {
             self.skip_to_key();
         }
         if self.is_broken && !is_key {
@@ -148,6 +151,7 @@ mod tests {
             backlog.push(
                 Packet {
                     codec: Codec::H264,
+                    follows_loss: false,
                     data,
                     received_at: now,
                 },
@@ -164,6 +168,28 @@ mod tests {
             }
         }
         decoded
+    }
+
+    #[test]
+    fn after_a_loss_nothing_is_decoded_until_a_key_picture() {
+        let (now, mut backlog) = (Instant::now(), Backlog::new(Instant::now()));
+        let pictures = [(5, false), (1, false), (1, true), (1, false), (5, false)];
+
+        let decoded = pictures.map(|(kind, follows_loss)| {
+            let (codec, data) = (Codec::H264, vec![0, 0, 1, kind]);
+            backlog.push(
+                Packet {
+                    codec,
+                    data,
+                    received_at: now,
+                    follows_loss,
+                },
+                true,
+            );
+            backlog.pop(now, true).is_some()
+        });
+
+        assert_eq!(decoded, [true, true, false, false, true]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod backlog;
 mod decoder;
 mod frame;
 mod frame_folder;
+mod lag;
 mod mjpeg;
 mod planar;
 mod rtsp;
@@ -21,9 +22,11 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::decoder::{Codec, Decoder};
 pub use self::frame::Frame;
+pub use self::mjpeg::next as next_jpeg;
 pub use self::scene::{Attention, Observation, Scene};
-use self::video_file::Container;
+pub use self::video_file::Container;
 use crate::device_url::DeviceUrl;
 use crate::http_device::{HttpDevice, READ_TIMEOUT};
 use crate::is_device;

@@ -1,21 +1,25 @@
-//! Receives a camera's video over RTSP, interleaved on TCP, which loses no packet.
+//! Receives a camera's video over RTSP, interleaved on TCP.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::StreamExt;
 use retina::client::{
     Credentials, Demuxed, PlayOptions, Session, SessionOptions, SetupOptions, Stream,
     UnknownRtcpSsrcPolicy,
 };
-use retina::codec::{CodecItem, FrameFormat};
+use retina::codec::{CodecItem, FrameFormat, VideoFrame};
 use tokio::time::timeout;
 
 use super::backlog::Packet;
 use super::decoder::Codec;
+use super::lag::Lag;
 use super::video::Sink;
 use crate::device_url::DeviceUrl;
-use crate::http_device::{READ_TIMEOUT, login_advice};
+use crate::http_device::{READ_TIMEOUT, login_refusal};
+
+/// A stream that stays this late is connected again, which empties the buffers on its way.
+const MAX_LAG: Duration = Duration::from_millis(500);
 
 pub fn receive(url: &DeviceUrl, sink: Sink<'_>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -26,15 +30,29 @@ pub fn receive(url: &DeviceUrl, sink: Sink<'_>) -> Result<()> {
             .await
             .ok()
             .context("it does not answer")??;
+        let (began, mut lag, mut timely_at) = (Instant::now(), Lag::default(), Instant::now());
         loop {
             let next = timeout(READ_TIMEOUT, next_picture(&mut items)).await;
-            let data = next
+            let picture = next
                 .ok()
                 .with_context(|| format!("it has sent no picture for {READ_TIMEOUT:?}"))??;
+            let now = Instant::now();
+            let late = lag.measure(
+                (now - began).as_secs_f64(),
+                picture.timestamp().elapsed_secs(),
+            );
+            if late < MAX_LAG {
+                timely_at = now;
+            }
+            ensure!(
+                now - timely_at < READ_TIMEOUT,
+                "its video lags; lower its bit rate"
+            );
             if !sink(Packet {
                 codec,
-                data,
-                received_at: Instant::now(),
+                follows_loss: picture.loss() > 0,
+                data: picture.into_data(),
+                received_at: now - late,
             }) {
                 return Ok(());
             }
@@ -46,7 +64,7 @@ pub fn receive(url: &DeviceUrl, sink: Sink<'_>) -> Result<()> {
 
 async fn open(url: &DeviceUrl) -> Result<(Demuxed, Codec)> {
     let explain = |error: retina::Error| match error.status_code() {
-        Some(401) => anyhow!("it answered 401; {}", login_advice(url)),
+        Some(401) => login_refusal(url),
         Some(404) => anyhow!("it answered 404; the URL's path names none of its streams"),
         Some(400) => anyhow!("it answered 400; check the stream's path in the URL"),
         _ => summary(&error),
@@ -71,7 +89,6 @@ async fn open(url: &DeviceUrl) -> Result<(Demuxed, Codec)> {
     };
     let setup = SetupOptions::default().frame_format(FrameFormat::SIMPLE);
     session.setup(index, setup).await.map_err(explain)?;
-    // Pictures are timed by their arrival, so nothing that a camera gets wrong about time matters.
     let play = PlayOptions::default().unknown_rtcp_ssrc(UnknownRtcpSsrcPolicy::DropPackets);
     Ok((
         session
@@ -84,14 +101,14 @@ async fn open(url: &DeviceUrl) -> Result<(Demuxed, Codec)> {
     ))
 }
 
-async fn next_picture(items: &mut Demuxed) -> Result<Vec<u8>> {
+async fn next_picture(items: &mut Demuxed) -> Result<VideoFrame> {
     loop {
         let item = items
             .next()
             .await
             .context("the camera has ended the stream")?;
         if let CodecItem::VideoFrame(frame) = item.map_err(|it| summary(&it))? {
-            return Ok(frame.into_data());
+            return Ok(frame);
         }
     }
 }

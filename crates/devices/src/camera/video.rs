@@ -71,7 +71,7 @@ fn decode(
             }
             ensure!(
                 decoded_at.elapsed() < MAX_KEY_INTERVAL,
-                "it sends no key frame; set its I-frame interval to a second or two"
+                "it sends no key frame; set its I-frame interval to a second or two, without open GOP or intra refresh"
             );
             continue;
         };

@@ -145,6 +145,7 @@ impl VideoFile {
                 codec,
                 data,
                 received_at: Instant::now(),
+                follows_loss: false,
             }) {
                 break;
             }

@@ -56,18 +56,15 @@ pub fn serve_controller(
     let mut peripheral = Peripheral::new(device.address, device.key()?);
     let (mut offered_at, mut polled_at, mut is_online) = (Instant::now(), Instant::now(), None);
     loop {
-        if peripheral.card.is_none()
+        if !peripheral.has_card()
             && let Ok((card, at)) = cards.try_recv()
         {
             (peripheral.card, offered_at) = (Some(card), at);
         }
-        if peripheral
-            .card
-            .take_if(|_| offered_at.elapsed() > CARD_LIFETIME)
-            .is_some()
-        {
+        if peripheral.has_card() && offered_at.elapsed() > CARD_LIFETIME {
+            peripheral.withdraw_card();
             tracing::error!(
-                "the door controller did not take a card in time, so the door stays shut"
+                "the door controller did not take a card in time, so the card is dropped"
             );
         }
         let polls = peripheral.polls;

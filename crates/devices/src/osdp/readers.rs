@@ -150,6 +150,9 @@ pub fn pair_reader(device: &Device) -> Result<bool> {
     let key = stored.map_or_else(Key::random, Ok)?;
     // Stored first, since a reader whose key is lost must be reset by hand.
     Device::store_key(file, &key)?;
-    panel.set_key(&mut line, &key)?;
-    connect(device, &mut line).map(|_| true)
+    // Some readers acknowledge the key outside the secure channel, so only using it tells.
+    let set = panel.set_key(&mut line, &key);
+    connect(device, &mut line)
+        .map(|_| true)
+        .map_err(|error| set.err().unwrap_or(error))
 }

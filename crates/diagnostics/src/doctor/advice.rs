@@ -1,5 +1,8 @@
 //! What the doctor tells an operator to change.
 
+/// The subject, the observation and the advice.
+pub type RuleMatch = (String, String, &'static str);
+
 use menshen_runtime::timings::Stage;
 
 pub const ENGINE_SATURATED: &str = "Give the engine more cores with recognition.threads, or turn on \

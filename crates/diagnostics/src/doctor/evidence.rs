@@ -1,6 +1,6 @@
 //! The data that the doctor's rules read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
@@ -10,6 +10,7 @@ use menshen_metrics::{
 };
 use rusqlite::Connection;
 
+use super::model_health::{self, ModelHealth};
 use crate::activity::Activity;
 use crate::history::load;
 use crate::history::load::{Compression, EngineMinute};
@@ -22,7 +23,7 @@ pub const MIN_REQUESTS: u64 = 10;
 pub struct Evidence {
     pub now: Timestamp,
     /// Over the whole period.
-    pub model_sites: std::collections::BTreeSet<String>,
+    pub model_sites: BTreeSet<String>,
     pub subjects: BTreeMap<(Kind, String), Activity>,
     /// All gates together, by the minute.
     pub gates: BTreeMap<i64, Activity>,
@@ -38,7 +39,7 @@ pub struct Evidence {
     /// On an edge: the time since its replica was last confirmed current.
     pub stale_seconds: i64,
     pub silent_edges: i64,
-    pub models: Vec<super::ModelHealth>,
+    pub models: Vec<ModelHealth>,
     /// Since the node started.
     pub resume_evictions: i64,
 }
@@ -70,7 +71,7 @@ impl Evidence {
                 .sum(),
             silent_edges: (gauges(FLEET_NODES).find(|(state, _)| state == "silent"))
                 .map_or(0, |(_, count)| count),
-            models: super::models::gather(&generations),
+            models: model_health::gather(&generations),
             model_sites: generations.into_iter().map(|it| it.labels.site).collect(),
             resume_evictions: gauges(RESUME_EVICTIONS).map(|(_, count)| count).sum(),
             ..Self::default()

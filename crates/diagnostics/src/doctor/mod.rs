@@ -2,6 +2,7 @@
 
 mod advice;
 mod evidence;
+mod model_health;
 mod models;
 mod rules;
 
@@ -11,7 +12,7 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use self::evidence::Evidence;
-pub use self::models::ModelHealth;
+pub use self::model_health::ModelHealth;
 use crate::Period;
 use crate::activity::Activity;
 use crate::histogram::Percentiles;

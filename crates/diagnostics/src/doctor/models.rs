@@ -1,15 +1,8 @@
-//! How each model is doing at each origin, and the doctor's rules about that.
+//! The doctor's rules about models and their origins.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
-use super::advice;
+use super::advice::{self, RuleMatch};
 use super::evidence::{Evidence, MIN_REQUESTS};
-use super::rules::RuleMatch;
-use crate::TokenUsage;
-use crate::history::generations::GenerationLine;
+use super::model_health::ModelHealth;
 
 const FAILING_SHARE: f64 = 0.05;
 const REFUSING_SHARE: f64 = 0.2;
@@ -17,36 +10,6 @@ const ESTIMATED_SHARE: f64 = 0.2;
 /// An origin is slow if it takes this many times as long as another with the model, and over a second.
 const SLOW_FACTOR: f64 = 3.0;
 const SLOW_MS: f64 = 1000.0;
-
-#[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct ModelHealth {
-    pub model: String,
-    pub origin: String,
-    #[serde(flatten)]
-    pub usage: TokenUsage,
-}
-
-/// The busiest first.
-pub fn gather(lines: &[GenerationLine]) -> Vec<ModelHealth> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for line in lines {
-        groups
-            .entry((&line.labels.model, &line.labels.origin))
-            .or_default()
-            .push(line);
-    }
-    let mut all = Vec::from_iter(
-        groups
-            .into_iter()
-            .map(|((model, origin), lines)| ModelHealth {
-                model: model.clone(),
-                origin: origin.clone(),
-                usage: TokenUsage::sum(lines),
-            }),
-    );
-    all.sort_by_key(|it| Reverse(it.usage.generations + it.usage.failed_over));
-    all
-}
 
 /// `observe` sees each model and origin that has had enough requests.
 fn each(
@@ -145,6 +108,7 @@ pub fn resume_memory_short(evidence: &Evidence) -> Vec<RuleMatch> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::TokenUsage;
 
     #[test]
     fn each_rule_names_the_origin_at_fault_and_no_other() {

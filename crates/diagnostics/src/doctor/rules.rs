@@ -6,8 +6,9 @@ use jiff::tz::TimeZone;
 use menshen_metrics::Kind;
 use menshen_runtime::timings::Stage;
 
+use super::advice::{self, RuleMatch};
 use super::evidence::{Evidence, MIN_REQUESTS};
-use super::{Finding, advice, models};
+use super::{Finding, models};
 use crate::activity::Activity;
 use crate::histogram::LatencyHistogram;
 use crate::period::start_of;
@@ -36,8 +37,6 @@ const UDP_BUFFER_BYTES: i64 = 2 << 20;
 const STALE_SECONDS: i64 = 10;
 const CERTIFICATE_DAYS: i64 = 14;
 
-/// The subject, the observation and the advice.
-pub(super) type RuleMatch = (String, String, &'static str);
 type Rule = fn(&Evidence) -> Vec<RuleMatch>;
 
 /// The most urgent first.

@@ -161,6 +161,19 @@ impl<'a> Provider<'a> {
             );
             claims.extend(more);
         }
+        let name = &self.settings.groups_claim;
+        // Entra ID does this above 200 groups.
+        ensure!(
+            claims.contains_key(name)
+                || claims
+                    .get("_claim_names")
+                    .is_none_or(|it| it.get(name).is_none()),
+            "it left out your groups as too many; let it send only those assigned to this application"
+        );
+        ensure!(
+            name != "email" || claims.get("email_verified") == Some(&true.into()),
+            "it has not verified your email address"
+        );
         Ok(claims)
     }
 

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use menshen_access::{Card, ScreenName};
+use menshen_devices::WrongLogin;
 use menshen_devices::camera::Attention;
 use menshen_devices::contact::Role;
 use menshen_devices::{lock, osdp};
@@ -31,6 +32,8 @@ use crate::keypad::Keypad;
 use crate::screen::Screen;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// So that a wrong password is tried four times in the half hour that cameras remember.
+const MAX_LOGIN_DELAY: Duration = Duration::from_secs(1800);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A card that lies on its reader, or is shown together with a face, opens the door once.
 const DEBOUNCE: Duration = Duration::from_secs(3);
@@ -195,12 +198,15 @@ impl Runner {
         can_reopen: bool,
         mut read: impl FnMut() -> Result<()>,
     ) {
+        let mut delay = RETRY_DELAY;
         loop {
             let read = read().with_context(|| format!("cannot read {name}"));
-            let delay = if read.is_ok() {
-                POLL_INTERVAL / 4
-            } else {
-                RETRY_DELAY
+            delay = match &read {
+                Ok(()) => POLL_INTERVAL / 4,
+                Err(error) if error.is::<WrongLogin>() => {
+                    (delay * 8).clamp(RETRY_DELAY, MAX_LOGIN_DELAY)
+                }
+                Err(_) => RETRY_DELAY,
             };
             if read.is_err() {
                 self.set_fault(part, name, read);

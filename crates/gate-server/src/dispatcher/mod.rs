@@ -28,7 +28,6 @@ use menshen_runtime::panic_guard::AbortOnPanic;
 use menshen_runtime::thread_pool::{Pool, PoolError};
 use menshen_runtime::timings::{Stage, Timings};
 use menshen_store::Store;
-pub(super) use nonces::MAX_VECTOR_AGE;
 use processor::Processor;
 use proxy_config::{ImageLimit, Recognition};
 use queue::Queue;

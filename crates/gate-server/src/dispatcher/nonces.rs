@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use menshen_access::Digest;
 
 use crate::GateError;
+use crate::request::MAX_VECTOR_AGE;
 
-/// How far a vector's capture time may be from the node's clock.
-pub const MAX_VECTOR_AGE: SignedDuration = SignedDuration::from_secs(30);
 /// In one generation: over 4,000 vectors a second, in about 17 MB.
 const MAX_NONCES: usize = 250_000;
 

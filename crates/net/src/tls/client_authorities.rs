@@ -1,5 +1,6 @@
 //! Verifies clients' certificates against a site's `client_ca` and `client_crl`.
 
+use std::cmp::Reverse;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -42,12 +43,17 @@ impl ClientAuthorities {
                 "{} holds no PEM revocation list",
                 file.display()
             );
+            // The verifier reads only the first list from each issuer.
+            revoked.sort_by_cached_key(|it: &CertificateRevocationListDer<'_>| {
+                let (_, list) = x509_parser::parse_x509_crl(it).ok()?;
+                Some(Reverse((
+                    list.last_update().timestamp(),
+                    list.crl_number().cloned(),
+                )))
+            });
         }
         let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
-        let verifier = builder
-            .with_crls(revoked)
-            .only_check_end_entity_revocation()
-            .build();
+        let verifier = builder.with_crls(revoked).build();
         Ok(Self {
             verifier: verifier.context("cannot use client_ca with client_crl")?,
             id: fastrand::u64(..),
@@ -99,10 +105,12 @@ fn distinguished_name(name: &X509Name<'_>) -> String {
     let attribute = |it: &AttributeTypeAndValue<'_>| {
         let kind = oid2abbrev(it.attr_type(), oid_registry())
             .map_or_else(|_| it.attr_type().to_id_string(), str::to_owned);
-        format!(
-            "{kind}={}",
-            String::from_iter(it.as_slice().iter().copied().map(escaped))
-        )
+        let value = String::from_iter(it.as_slice().iter().copied().map(escaped));
+        // Origins trim a header's value.
+        match value.trim().len() == value.len() {
+            true => format!("{kind}={value}"),
+            false => format!("{kind}={}", value.replace(' ', "\\20")),
+        }
     };
     let mut parts = Vec::from_iter(
         name.iter()

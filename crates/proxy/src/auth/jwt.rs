@@ -66,6 +66,20 @@ impl Tokens {
         }
         let claims = self.verify(token, caller).await?;
         let text = |name: &String| claims.get(name).map(claim_text).filter(|it| !it.is_empty());
+        // An origin would read " admin" as "admin".
+        let is_padded = |name: &&String| {
+            let is_plain = |it: &str| it.trim() == it && !it.contains(char::is_control);
+            claims.get(*name).is_some_and(|claim| match claim {
+                Value::Array(items) => !items.iter().flat_map(Value::as_str).all(is_plain),
+                other => !other.as_str().is_none_or(is_plain),
+            })
+        };
+        let copied = self.settings.claims.iter().map(|(_, claim)| claim);
+        if let Some(claim) = copied.chain(&self.settings.key_claim).find(is_padded) {
+            return Err(invalid(&format!(
+                "has outer spaces or a control character in {claim}"
+            )));
+        }
         for (header, claim) in &self.settings.claims {
             remove_with_aliases(headers, header);
             headers.extend(text(claim).map(|it| (header, it)));
@@ -78,10 +92,11 @@ impl Tokens {
     }
 
     async fn verify(&self, token: &[u8], caller: &Caller) -> Result<Map<String, Value>, Failure> {
-        let header = decode_header(token).map_err(|_| invalid("is not a signed JWT"))?;
+        let header = decode_header(token)
+            .map_err(|_| invalid("is not a JWT signed with RS, PS, ES256, ES384 or EdDSA"))?;
         let keys = self.keys.keys_for(header.kid.as_deref(), caller).await;
         if keys.is_empty() {
-            let detail = "the issuer's keys cannot be fetched (jwt.jwks)";
+            let detail = "the issuer's keys cannot be fetched, or it has none (jwt.jwks)";
             return Err(
                 Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "auth_unavailable", detail).into(),
             );

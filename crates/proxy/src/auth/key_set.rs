@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::uri::PathAndQuery;
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey};
 use menshen_exchange::headers::names::{ACCEPT, USER_AGENT};
 use menshen_exchange::{Caller, Request};
@@ -28,7 +29,20 @@ pub struct Key {
     pub decoding: DecodingKey,
 }
 
-/// Leaves out shared secrets, keys for encryption, and kinds that we do not know.
+fn decoding_key(key: &Jwk) -> Option<DecodingKey> {
+    let AlgorithmParameters::RSA(rsa) = &key.algorithm else {
+        return DecodingKey::from_jwk(key)
+            .ok()
+            .filter(|it| it.family() != AlgorithmFamily::Hmac);
+    };
+    // Some libraries write a leading zero (RFC 7518 §6.3.1.1), which the verifier refuses.
+    let [modulus, exponent] = [&rsa.n, &rsa.e].map(|it| BASE64_URL_SAFE_NO_PAD.decode(it).ok());
+    let modulus = Vec::from_iter(modulus?.into_iter().skip_while(|it| *it == 0));
+    Some(DecodingKey::from_rsa_raw_components(&modulus, &exponent?))
+}
+
+/// Leaves out shared secrets, keys for encryption, and kinds that we do not know. None may be left,
+/// which withdraws every earlier key.
 pub fn parse(json: &[u8]) -> Result<Vec<Key>> {
     #[derive(serde::Deserialize)]
     struct Set {
@@ -37,19 +51,14 @@ pub fn parse(json: &[u8]) -> Result<Vec<Key>> {
     let set: Set = serde_json::from_slice(json).context("it is not a JSON Web Key Set")?;
     let usable = set.keys.into_iter().filter_map(|key| {
         let key: Jwk = serde_json::from_value(key).ok()?;
-        let decoding = DecodingKey::from_jwk(&key)
-            .ok()
-            .filter(|it| it.family() != AlgorithmFamily::Hmac)?;
+        let decoding = decoding_key(&key)?;
         (key.common.public_key_use != Some(PublicKeyUse::Encryption)).then_some(Key {
             id: key.common.key_id,
             decoding,
         })
     });
     let keys = Vec::from_iter(usable);
-    ensure!(
-        (1..=MAX_KEYS).contains(&keys.len()),
-        "it must hold 1 to {MAX_KEYS} public RSA, EC or Ed25519 keys"
-    );
+    ensure!(keys.len() <= MAX_KEYS, "it holds over {MAX_KEYS} keys");
     Ok(keys)
 }
 

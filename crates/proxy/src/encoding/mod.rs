@@ -13,6 +13,7 @@ mod plan;
 mod pool;
 mod replace;
 mod respond;
+mod rule_tags;
 #[cfg(test)]
 mod tests;
 
@@ -33,6 +34,7 @@ pub use self::metrics::CompressionMetrics;
 use self::plan::Policy;
 pub use self::pool::CodecPool;
 use self::respond::Transformer;
+use self::rule_tags::RuleTags;
 
 pub struct Encoding {
     inner: Rc<dyn Fetch>,
@@ -56,9 +58,13 @@ impl Encoding {
         pool: &CodecPool,
         inner: Rc<dyn Fetch>,
     ) -> Rc<dyn Fetch> {
-        match settings.compress || !settings.replace.is_empty() {
-            true => Rc::new(Self::new(inner, settings, pool)),
-            false => inner,
+        if !settings.compress && settings.replace.is_empty() {
+            return inner;
+        }
+        let stage = Rc::new(Self::new(inner, settings, pool));
+        match settings.replace.is_empty() {
+            true => stage,
+            false => Rc::new(RuleTags::new(&settings.replace, stage)),
         }
     }
 

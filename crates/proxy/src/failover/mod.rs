@@ -2,7 +2,7 @@
 //! to the client. Each origin is tried once at most.
 
 mod first_token;
-mod retry_after;
+pub mod retry_after;
 
 use std::time::Duration;
 

@@ -9,49 +9,75 @@ use menshen_exchange::{Caller, Failure, Headers, Refusal, Request};
 use menshen_keys::{ActiveKey, Charge, Denial};
 use menshen_llm::{Api, Prompt};
 
+use crate::auth::Principal;
 use crate::route::is_plain;
 
 /// The official SDKs obey it.
 pub const SHOULD_RETRY: Name = Name::from_static("x-should-retry");
+/// The random part of OpenAI's and Anthropic's ids has 22 letters and digits or more.
+const MIN_ID_LENGTH: usize = 16;
 
 fn forbidden(code: &'static str, detail: impl Into<String>) -> Failure {
     Refusal::new(StatusCode::FORBIDDEN, code, detail).into()
 }
 
-/// Batches, images, audio and WebSockets would get round a key's limits, and a list of files or
-/// stored chats would show it those of other keys. A stored response's id cannot be guessed.
+/// Whether the path names one stored object, by an id that is too long to guess.
+fn names_object(path: &str) -> bool {
+    let mut words = path.split(|it: char| !it.is_ascii_alphanumeric());
+    is_plain(path) && words.any(|it| it.len() >= MIN_ID_LENGTH)
+}
+
+/// Batches, images, audio and WebSockets would get round a key's limits. Callers share the
+/// provider's account, so a list of files, batches or stored chats would show one those of others.
 pub fn check_api(
-    key: Option<&ActiveKey>,
+    principal: Option<&Principal>,
     api: &Api,
     request: &Request,
     caller: &Caller,
 ) -> Result<(), Failure> {
+    let Some(principal) = principal.filter(|_| *api == Api::Other) else {
+        return Ok(());
+    };
     let path = request.uri().path();
     let is_stored_response = path.contains("/responses/resp_")
         && is_plain(path)
         && !caller.websocket
         && (request.method().is_idempotent() || path.ends_with("/cancel"));
-    match key {
-        Some(key) if *api == Api::Other && !is_stored_response && !key.limits.is_unlimited() => {
-            let detail = "a key with limits can call only chat, responses, embeddings and messages";
-            Err(forbidden("api_not_allowed", detail))
-        }
-        _ => Ok(()),
-    }
+    let has_limits = (principal.managed.as_ref()).is_some_and(|key| !key.limits.is_unlimited());
+    let detail = if is_stored_response {
+        return Ok(());
+    } else if has_limits {
+        "a key with limits can call only chat, responses, embeddings and messages"
+    } else if request.method().is_safe() && !caller.websocket && !names_object(path) {
+        "a list would show what other keys have stored; ask for each object by its id"
+    } else {
+        return Ok(());
+    };
+    Err(forbidden("api_not_allowed", detail))
 }
 
-pub fn check_prompt(key: Option<&ActiveKey>, prompt: &Prompt) -> Result<(), Failure> {
+pub fn check_prompt(key: Option<&ActiveKey>, api: &Api, prompt: &Prompt) -> Result<(), Failure> {
     let Some(key) = key else { return Ok(()) };
     if prompt.is_background && key.limits.counts_tokens() {
         let detail = "a key with token limits cannot generate in the background";
         return Err(forbidden("api_not_allowed", detail));
     }
-    let model = prompt.model.as_deref().unwrap_or_default();
-    key.allows_model(model).then_some(()).ok_or_else(|| {
-        let allowed = key.limits.models.join(", ");
-        let detail = format!("this key may not use the model {model:?}; it may use {allowed}");
-        forbidden("model_not_allowed", detail)
-    })
+    // Cancelling a stored response needs no model.
+    let own = prompt
+        .model
+        .as_deref()
+        .or((*api != Api::Other).then_some(""));
+    let mut models = own
+        .into_iter()
+        .chain(prompt.other_models.iter().map(String::as_str));
+    models
+        .find(|it| !key.allows_model(it))
+        .map_or(Ok(()), |model| {
+            let allowed = key.limits.models.join(", ");
+            let detail =
+                format!("this key may not use the model {model:.200?}; it may use {allowed}");
+            Err(forbidden("model_not_allowed", detail))
+        })
 }
 
 pub fn charge(key: &ActiveKey, api: &Api, prompt: &Prompt) -> Result<Charge, Failure> {

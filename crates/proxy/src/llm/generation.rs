@@ -20,10 +20,13 @@ use crate::buffered_body::is_json;
 
 /// A guess at what a model writes while a client waits for an answer that is not streamed.
 const UNSEEN_TOKENS_PER_SECOND: f64 = 100.0;
+/// A stream that takes longer than this over its first token is taken to be reasoning unseen.
+const READING_SECONDS: f64 = 5.0;
 
 pub struct GenerationMeter {
     /// The most that the origin can generate before it sends anything.
     pub max_unseen_output: u64,
+    pub is_stream: bool,
     tokens: Rc<TokenMeter>,
     /// With the present attempt's origin.
     labels: TokenLabels,
@@ -51,6 +54,7 @@ impl GenerationMeter {
     ) -> Self {
         Self {
             max_unseen_output: 0,
+            is_stream: false,
             tokens: tokens.clone(),
             labels,
             context: context.clone(),
@@ -113,6 +117,14 @@ impl GenerationMeter {
         }))
     }
 
+    /// What the origin may have generated before it sent a token.
+    fn unseen_output(&self) -> u64 {
+        let waited = self.first_token_at.unwrap_or_else(Instant::now) - self.attempt_began;
+        let seconds = waited.as_secs_f64() - if self.is_stream { READING_SECONDS } else { 0.0 };
+        self.max_unseen_output
+            .min((seconds * UNSEEN_TOKENS_PER_SECOND).ceil() as u64)
+    }
+
     fn record_given_up(&mut self) {
         for (origin, reported) in std::mem::take(&mut self.given_up) {
             let mut labels = TokenLabels {
@@ -155,6 +167,7 @@ impl GenerationMeter {
 impl Drop for GenerationMeter {
     fn drop(&mut self) {
         let input = self.estimated_input.unwrap_or_default();
+        let unseen = self.unseen_output();
         let tokens = match &mut self.answer {
             Some(answer) => {
                 let mut tokens = answer.finish(input);
@@ -169,20 +182,20 @@ impl Drop for GenerationMeter {
                     self.outcome = TokenCount::Completed;
                 } else if answer.is_cut_short() && matches!(self.outcome, TokenCount::Completed) {
                     self.outcome = TokenCount::Failed;
+                } else if matches!(self.outcome, TokenCount::Cancelled) && !answer.is_output_final()
+                {
+                    tokens.output += unseen;
+                    tokens.estimated += unseen;
                 }
                 tokens
             }
             // The client left, but the origin had the prompt.
-            None if matches!(self.outcome, TokenCount::Cancelled) => {
-                let written = self.attempt_began.elapsed().as_secs_f64() * UNSEEN_TOKENS_PER_SECOND;
-                let output = self.max_unseen_output.min(written.ceil() as u64);
-                Tokens {
-                    input,
-                    output,
-                    estimated: input + output,
-                    ..Tokens::default()
-                }
-            }
+            None if matches!(self.outcome, TokenCount::Cancelled) => Tokens {
+                input,
+                output: unseen,
+                estimated: input + unseen,
+                ..Tokens::default()
+            },
             None => Tokens::default(),
         };
         if self.labels.origin.is_empty() || self.estimated_input.is_none() && tokens.input == 0 {

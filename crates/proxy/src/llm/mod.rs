@@ -114,7 +114,7 @@ impl Llm {
         );
         let principal = request.extensions().get::<Principal>().cloned();
         let key = principal.as_ref().and_then(|it| it.managed.as_deref());
-        admission::check_api(key, &api, &request, caller)?;
+        admission::check_api(principal.as_ref(), &api, &request, caller)?;
         request.headers_mut().insert(ACCEPT_ENCODING, "identity");
 
         let is_known = api.is_counted() || api == Api::CountTokens;
@@ -197,7 +197,7 @@ impl Llm {
             generation.key = principal.map(|it| it.name.to_string());
             generation.model.clone_from(&prompt.model);
         }
-        admission::check_prompt(key, &prompt)?;
+        admission::check_prompt(key, api, &prompt)?;
 
         let mut plan = Plan {
             is_stream: prompt.is_stream,
@@ -227,7 +227,8 @@ impl Llm {
         let estimate = api.is_counted().then_some(prompt.estimated_input);
         let mut meter =
             GenerationMeter::new(&self.tokens, labels, estimate, charge, &caller.context);
-        if !prompt.is_stream && api.is_counted() && *api != Api::Embeddings {
+        meter.is_stream = prompt.is_stream;
+        if api.is_counted() && *api != Api::Embeddings {
             meter.max_unseen_output = prompt.max_output.unwrap_or(menshen_keys::ASSUMED_OUTPUT);
         }
 

@@ -6,29 +6,41 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::Uri;
+use menshen_exchange::headers::Name;
 use menshen_exchange::headers::names::{
     CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, IF_MODIFIED_SINCE, IF_NONE_MATCH,
 };
 use menshen_exchange::{Body, Caller, Failure, Request, RequestHead, Response};
 use menshen_keys::ActiveKey;
 use menshen_llm::{Api, ErrorShape, ModelEntry, parse_model_list, render_model_list};
+use proxy_config::UpstreamMember;
 use tokio::time::timeout;
 
 use super::{Llm, unknown_model};
 use crate::buffered_body::examine;
+use crate::route::is_plain;
 
 /// An origin that takes longer is left out of the list.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_LIST_BYTES: usize = 4 << 20;
 
-/// The request that asks an origin for its whole list.
-fn list_request(api: &Api, request: Request) -> Result<RequestHead, Failure> {
+const ANTHROPIC_VERSION: Name = Name::from_static("anthropic-version");
+
+/// The request that asks an origin for its whole list, in the origin's own API.
+fn list_request(
+    api: &Api,
+    request: &RequestHead,
+    origin: &UpstreamMember,
+) -> Result<RequestHead, Failure> {
+    let is_anthropic =
+        (origin.is_anthropic()).unwrap_or(ErrorShape::for_head(request) == ErrorShape::Anthropic);
     // Anthropic's comes in pages, of 20 unless more are asked for.
-    let query = match ErrorShape::for_head(&request.head) {
-        ErrorShape::Anthropic => Some("limit=1000"),
-        ErrorShape::OpenAi => request.uri().query(),
+    let query = if is_anthropic {
+        Some("limit=1000")
+    } else {
+        request.uri.query()
     };
-    let path = request.uri().path().trim_end_matches('/');
+    let path = request.uri.path().trim_end_matches('/');
     let path = match api {
         Api::Model(_) => path
             .rfind("/models/")
@@ -39,8 +51,12 @@ fn list_request(api: &Api, request: Request) -> Result<RequestHead, Failure> {
     let uri = uri.map_err(|_| Failure::Malformed("the path is too long"))?;
     let mut head = RequestHead {
         uri,
-        ..request.head
+        ..request.clone()
     };
+    if is_anthropic {
+        head.headers
+            .insert_if_absent(ANTHROPIC_VERSION, "2023-06-01");
+    }
     for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, CONTENT_LENGTH] {
         head.headers.remove(name);
     }
@@ -52,11 +68,11 @@ impl Llm {
     async fn fetch_list(
         &self,
         origin: usize,
-        head: &RequestHead,
+        head: RequestHead,
         caller: &Caller,
     ) -> Result<Vec<ModelEntry>, Result<Response, Failure>> {
         const NO_LIST: Failure = Failure::OriginMalformed("it is not a list of models");
-        let request = Request::from_parts(head.clone(), Body::empty());
+        let request = Request::from_parts(head, Body::empty());
         let response = self
             .failover
             .fetch_from(origin, request, caller)
@@ -80,15 +96,13 @@ impl Llm {
         key: Option<&ActiveKey>,
         caller: &Caller,
     ) -> Result<Response, Failure> {
-        let (head, members) = (
-            list_request(api, request)?,
-            &self.failover.settings().members,
-        );
+        let members = &self.failover.settings().members;
         let lists = members.iter().enumerate().map(async |(origin, member)| {
             if !member.models.is_open_ended() {
                 return Ok(Vec::new());
             }
-            let list = timeout(LIST_TIMEOUT, self.fetch_list(origin, &head, caller)).await;
+            let head = list_request(api, &request.head, member).map_err(Err)?;
+            let list = timeout(LIST_TIMEOUT, self.fetch_list(origin, head, caller)).await;
             let mut list = list.map_err(|_| Err(Failure::ResponseTimeout(LIST_TIMEOUT)))??;
             list.retain(|it| member.models.has(&it.id));
             Ok(list)
@@ -110,9 +124,19 @@ impl Llm {
             key.is_none_or(|key| key.allows_model(&it.id)) && seen.insert(it.id.clone())
         });
         let document = match api {
-            Api::Model(id) => (models.into_iter().find(|it| it.id == *id))
-                .ok_or_else(|| unknown_model(id))?
-                .render(),
+            Api::Model(id) => match models.into_iter().find(|it| it.id == *id) {
+                Some(model) => model.render(),
+                // An alias is in no list.
+                None => {
+                    let is_allowed = key.is_none_or(|key| key.allows_model(id))
+                        && is_plain(request.uri().path());
+                    let origin = members
+                        .iter()
+                        .position(|it| is_allowed && it.models.has(id));
+                    let origin = origin.ok_or_else(|| unknown_model(id))?;
+                    return self.failover.fetch_from(origin, request, caller).await;
+                }
+            },
             _ => render_model_list(models),
         };
         let mut response = Response::new(Bytes::from(document.to_string()).into());

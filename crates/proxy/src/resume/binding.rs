@@ -70,10 +70,6 @@ impl Binding {
             headers.get(HOST).map_or(&[][..], |it| it.as_bytes()),
             (head.uri.path_and_query()).map_or(&[], |it| it.as_str().as_bytes()),
         ];
-        let is_mcp = ["mcp-session-id", "mcp-protocol-version"].into_iter();
-        let is_mcp = is_mcp
-            .map(Name::from_static)
-            .any(|it| headers.contains_key(it));
         Self {
             caller: digest(
                 url.into_iter()
@@ -81,7 +77,7 @@ impl Binding {
                     .chain(pairs),
             ),
             method: match head.method {
-                Method::GET | Method::POST if is_mcp => String::new(),
+                Method::GET | Method::POST if super::mcp::is_mcp(headers) => String::new(),
                 _ => head.method.to_string(),
             },
             cookies,

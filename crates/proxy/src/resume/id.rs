@@ -54,7 +54,7 @@ impl fmt::Display for StreamId {
 
 /// Written `STREAM.OFFSET`, or `STREAM.OFFSET.ORIGIN_ID`.
 #[derive(Debug, PartialEq)]
-pub(super) struct EventId<'a> {
+pub struct EventId<'a> {
     pub stream: StreamId,
     /// The length of the stream up to the end of this event.
     pub offset: u64,

@@ -6,6 +6,7 @@ mod binding;
 mod framer;
 mod id;
 mod log;
+mod mcp;
 mod process_link;
 mod protocol;
 mod reader;
@@ -29,8 +30,8 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
 use self::binding::{Binding, Digest, IDEMPOTENCY_KEY};
-use self::id::EventId;
-pub use self::id::StreamId;
+pub use self::framer::Framer;
+pub use self::id::{EventId, StreamId};
 use self::protocol::Opened;
 pub use self::protocol::{Action, POLL_TIME, Query, Reply};
 use self::reader::{Holder, Reader};
@@ -119,6 +120,10 @@ impl Resume {
         {
             return Ok(response);
         }
+        // A server allows one such stream, so holding it open would lock its client out.
+        if request.method() == Method::GET && mcp::is_mcp(request.headers()) {
+            return self.next.fetch(request, caller).await;
+        }
         // Ids cannot be added to a compressed stream, nor a compressed answer given to any retry.
         if request.method() != Method::GET || accepts_event_stream(request.headers()) {
             request.headers_mut().insert(ACCEPT_ENCODING, "identity");
@@ -163,6 +168,7 @@ impl Resume {
             max_unread: self.max_unread,
             context: caller.context.clone(),
             join_key,
+            closing_cancels: mcp::closing_cancels(&head.headers),
         }
     }
 

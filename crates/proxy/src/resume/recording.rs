@@ -42,6 +42,8 @@ pub struct Terms {
     /// How many of the owner's answers may go on without a reader, on each worker.
     pub max_unread: usize,
     pub join_key: Option<Digest>,
+    /// A client that hangs up has cancelled, as if by a reset.
+    pub closing_cancels: bool,
     /// That of the fetch from the origin.
     pub context: Rc<RequestContext>,
 }
@@ -411,7 +413,9 @@ impl Recording {
             state.local_readers = state.local_readers.saturating_sub(is_local.into());
             state.last_seen = Instant::now();
             state.wake_readers();
-            let is_cancelled = is_reset && state.readers == 0 && state.end.is_none();
+            let is_cancelled = (is_reset || self.terms.closing_cancels)
+                && state.readers == 0
+                && state.end.is_none();
             state.wake_task();
             drop(state);
             match is_cancelled {

@@ -11,7 +11,8 @@ use menshen_exchange::headers::names::{CONTENT_ENCODING, CONTENT_LENGTH};
 use menshen_exchange::{Body, Failure, Response, Timer};
 use tokio::time::Instant;
 
-const COMMENT: &[u8] = b":\n\n";
+/// Without a blank line, which OpenAI's SDK takes for an event once it has seen an id.
+const COMMENT: &[u8] = b":\n";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A compressed stream, or one with a declared length, is left unchanged.

@@ -416,6 +416,9 @@ export const chineseMessages = {
   "its ID token is not valid": "它的 ID 令牌无效",
   "its ID token is for another sign-in": "它的 ID 令牌属于另一次登录",
   "its user info is of someone else": "它的用户信息属于别人",
+  "it left out your groups as too many; let it send only those assigned to this application":
+    "你所在的组太多，它没有发送；请让它只发送分配给本应用的组",
+  "it has not verified your email address": "它尚未验证你的电子邮件地址",
   "none of its keys signed it": "签名不属于它的任何密钥",
   "it is for another client": "它属于另一个客户端",
   "there is no person {}": "没有人员 {}",

@@ -5,6 +5,7 @@ They need Linux and the packages in requirements.txt. The binary is target/dist/
 MENSHEN_TEST_DATA to name a folder with models/ and faces/ in it.
 """
 
+import ctypes
 import os
 import resource
 import shlex
@@ -13,7 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +25,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 NODE_PORT, STATIC_ORIGIN_PORT, EVENT_ORIGIN_PORT = 24440, 24000, 24001
 START_SECONDS = 60
+CLONE_NEWNET = 0x40000000
 
 
 def binary() -> str:
@@ -65,6 +68,14 @@ def populate(config: Path, people: int) -> None:
 def raise_file_limit() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def isolate() -> None:
+    """Enters a new network namespace. Loopback's default 64 KiB MTU would allow unrealistically large QUIC packets."""
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
+        sys.exit(f"a network namespace needs root: {os.strerror(ctypes.get_errno())}")
+    subprocess.run(["ip", "link", "set", "lo", "up", "mtu", "1500"], check=True)
+    raise_file_limit()
 
 
 def process_tree(pid: int) -> list[psutil.Process]:
@@ -144,7 +155,7 @@ class Node:
 
     def start(self) -> None:
         log = self.folder / "stderr"
-        with log.open("wb") as stderr:
+        with log.open("ab") as stderr:
             self.process = subprocess.Popen([*self.serve, self.config], stdout=subprocess.PIPE, stderr=stderr)
         assert self.process.stdout
         # The node prints a line once it has bound its ports, so no other process can be answering on them.
@@ -160,7 +171,7 @@ class Node:
     def stop(self) -> None:
         """Sends SIGKILL. The data folder remains for the next `start`."""
         self.process.kill()
-        self.process.communicate()
+        self.process.__exit__(None, None, None)
 
     def command(self, *words: str | Path) -> list[str | Path]:
         """Returns a `menshen` command line for this node."""
@@ -181,3 +192,18 @@ class Node:
         self.admin.put("/v1/zones/default", json={"liveness": liveness}).raise_for_status()
         gate = self.admin.post("/v1/gates", json={"id": "entrance", **settings}).raise_for_status().json()
         return {"authorization": f"Bearer {gate['token']}", "content-type": "image/jpeg"}
+
+
+@contextmanager
+def capped(node: Node, mebibytes: int) -> Iterator[None]:
+    """Caps the node's memory in a child of this process's cgroup."""
+    groups = {line.split(":")[1]: line.split(":")[2] for line in Path("/proc/self/cgroup").read_text().splitlines()}
+    kind, file = ("memory", "memory.limit_in_bytes") if "memory" in groups else ("", "memory.max")
+    (group := Path(f"/sys/fs/cgroup/{kind}{groups[kind]}/menshen-{os.getpid()}")).mkdir()
+    try:
+        (group / file).write_text(str(mebibytes << 20))
+        (group / "cgroup.procs").write_text(str(node.process.pid))
+        yield
+    finally:
+        node.stop()
+        group.rmdir()

@@ -6,23 +6,26 @@ It needs root. docs/endurance.md has the method, and harness.py the set-up.
 import asyncio
 import io
 import json
-import os
 import struct
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
-from pathlib import Path
 
-from harness import NODE_PORT, Node, peak_rss_bytes, test_data
+import jwt
+from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric import ec
+from harness import NODE_PORT, STATIC_ORIGIN_PORT, Node, capped, peak_rss_bytes, test_data
 from PIL import Image
 
 KIB, MIB = 1 << 10, 1 << 20
 PLAIN, ADMIN = NODE_PORT + 2, NODE_PORT + 500
 FACE = test_data("faces/staff/00061/1.jpg").read_bytes()
+JSON = "Content-Type: application/json\r\n"
+ORIGIN, SIGNER = f"http://127.0.0.1:{STATIC_ORIGIN_PORT}", ec.generate_private_key(ec.SECP256R1())
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Ask:
     fields: str = ""
     # The body is padded to this size with spaces, and sent without Content-Length.
     size: int = 0
+    token: str = ""
+    # What is too much is another server's answer, so the client gets 503.
+    is_relayed: bool = False
 
 
 def ask(line: str, **fields: object) -> Ask:
@@ -80,8 +86,58 @@ def days(count: int) -> list[str]:
     return [str(date(2030, 1, 1) + timedelta(2 * day)) for day in range(count)]
 
 
+def leave(person_days: int) -> Ask:
+    rows = "".join(f"{it},annual,2030-01-01,2032-09-26\n" for it in names(person_days // 1000))
+    return Ask("POST /v1/leave", f"id,type,from,to\n{rows}".encode())
+
+
+def rota(person_days: int) -> Ask:
+    rows = "".join(f"{it}{',off' * 250}\n" for it in names(person_days // 250))
+    return Ask("POST /v1/rota", f"id,{','.join(days(250))}\n{rows}".encode())
+
+
+def holidays(rows: int) -> Ask:
+    """A calendar has room for half as many, so each date comes more than once."""
+    return Ask("POST /v1/calendars/h/import", "\n".join(["date", *days(1000) * (rows // 1000)]).encode())
+
+
+async def answer(request: web.BaseRequest) -> web.StreamResponse:
+    """Reads any body, and answers with a key set of `keys` keys that is padded to `bytes`."""
+    async for _ in request.content.iter_any():
+        pass
+    key = jwt.algorithms.ECAlgorithm.to_jwk(SIGNER.public_key(), as_dict=True)
+    text = json.dumps({"keys": [key] * int(request.query.get("keys", 1))})
+    return web.Response(text=text.ljust(int(request.query.get("bytes", 0))), content_type="application/json")
+
+
+def reloaded(node: Node, extra: str, file_size: int = 0) -> Ask:
+    """Adds to the node's config, which may name `page.html`."""
+    (node.folder / "page.html").write_text("x" * file_size)
+    node.config.write_text(node.config_text + extra)
+    return Ask("POST /v1/reload")
+
+
+def guarded(node: Node, guard: str, what: str, amount: int) -> Ask:
+    """Calls a new route, whose guard asks the origin."""
+    path, guard = f"/{len(node.config_text)}", guard.replace("URL", f"{ORIGIN}/?{what}={amount}")
+    node.config_text += f'[[site.route]]\npath = "{path}"\nreply = "ok"\n{guard}\n'
+    node.config.write_text(node.config_text)
+    node.admin.post("/v1/reload").raise_for_status()
+    token = jwt.encode({"iss": "us", "aud": "us", "exp": int(time.time()) + 600}, SIGNER, "ES256")
+    return Ask(f"GET {path}", token=f"Bearer {token}", is_relayed=True)
+
+
+def nth_key(node: Node, count: int) -> Ask:
+    """Writes the earlier ones into the node's file, which it reads before each change."""
+    stored = json.loads((file := node.data / "api-keys.json").read_text())
+    stored["keys"] = [stored["keys"][0] | {"name": it, "sha256": it.zfill(64)} for it in names(count - 1)]
+    file.write_text(json.dumps(stored))
+    return ask("POST /v1/keys", name="last")
+
+
 # The limit, an amount just under it and one far over, where it is sent, and how.
-LIMITS: list[tuple[str, int, int, int, Callable[[int], Ask]]] = [
+Limit = tuple[str, int, int, int, Callable[[int], Ask]]
+LIMITS: list[Limit] = [
     ("A head's bytes", 31 * KIB, 50 * MIB, PLAIN, lambda n: Ask("GET /fixed", fields=f"X: {'x' * n}\r\n")),
     ("Its fields", 124, 5000, PLAIN, lambda n: Ask("GET /fixed", fields="X: x\r\n" * n)),
     ("A frame's bytes", 8 * MIB, 4096 * MIB, PLAIN, lambda n: Ask("POST /v1/recognize", FACE, size=n)),
@@ -136,7 +192,54 @@ LIMITS: list[tuple[str, int, int, int, Callable[[int], Ask]]] = [
     ("A roster's rows", 99_999, 1_500_000, ADMIN, roster),
     ("Its bytes", 16 * MIB, 4096 * MIB, ADMIN, lambda n: Ask(roster(1).line, roster(1).body, size=n)),
     ("Its MiB, unpacked", 255, 2000, ADMIN, workbook),
+    (
+        "A leave's days",
+        1100,
+        40_000,
+        ADMIN,
+        lambda n: Ask(
+            "POST /v1/people/a/leave",
+            json.dumps(
+                {"type": "annual", "from": "2030-01-01", "to": str(date(2030, 1, 1) + timedelta(n - 1))}
+            ).encode(),
+        ),
+    ),
+    ("A leave file's days", 500_000, 90_000_000, ADMIN, leave),
+    ("A rota file's days", 500_000, 3_900_000, ADMIN, rota),
+    ("A holiday file's rows", 2000, 99_000, ADMIN, holidays),
+    (
+        "A prompt's bytes",
+        64 * MIB,
+        4096 * MIB,
+        PLAIN,
+        lambda n: Ask("POST /llm/chat/completions", b'{"model":"m"}', JSON, n),
+    ),
+    ("A key's name", 64, 60_000, ADMIN, lambda n: ask("POST /v1/keys", name="k" * n)),
+    ("Its models", 64, 5000, ADMIN, lambda n: ask("POST /v1/keys", name=f"many{n}", models=names(n))),
+    ("A model's name", 256, 60_000, ADMIN, lambda n: ask("POST /v1/keys", name=f"long{n}", models=["m" * n])),
 ]
+
+
+def node_limits(node: Node) -> list[Limit]:
+    """The limits on what the node reads from its own files and from other servers."""
+    page = '[[site.route]]\npath = "/page"\nreply = "ok"\nerror_pages = { 404 = "page.html" }\n'
+    hook = f'[[webhook]]\nurl = "{ORIGIN}/{{}}"\nsecret = "whsec_{"A" * 32}"\n'.format
+    issuer = 'jwt = { jwks = "URL", issuer = "us", audience = "us" }'
+    return [
+        ("A key set's bytes", 256 * KIB, 100 * MIB, PLAIN, lambda n: guarded(node, issuer, "bytes", n)),
+        ("Its keys", 100, 1500, PLAIN, lambda n: guarded(node, issuer, "keys", n)),
+        (
+            "A forward-auth answer",
+            64 * KIB,
+            100 * MIB,
+            PLAIN,
+            lambda n: guarded(node, 'forward_auth.url = "URL"', "bytes", n),
+        ),
+        ("An error page", MIB, 100 * MIB, ADMIN, lambda n: reloaded(node, page, n)),
+        ("Webhooks", 32, 5000, ADMIN, lambda n: reloaded(node, "".join(map(hook, names(n))))),
+        ("A config's bytes", 15 * MIB, 100 * MIB, ADMIN, lambda n: reloaded(node, "#" * n)),
+        ("Managed keys", 10_000, 10_001, ADMIN, lambda n: nth_key(node, n)),
+    ]
 
 
 async def send(port: int, token: str, it: Ask) -> int:
@@ -145,9 +248,7 @@ async def send(port: int, token: str, it: Ask) -> int:
     framing = "Transfer-Encoding: chunked" if it.size else f"Content-Length: {len(it.body)}"
 
     async def write() -> None:
-        head = (
-            f"{it.line} HTTP/1.1\r\nHost: localhost\r\nAuthorization: {token}\r\n{framing}\r\n{it.fields}\r\n".encode()
-        )
+        head = f"{it.line} HTTP/1.1\r\nHost: localhost\r\nAuthorization: {it.token or token}\r\n{framing}\r\n{it.fields}\r\n".encode()
         if not it.size:
             return writer.write(head + it.body)
         writer.write(head + b"%x\r\n%b\r\n" % (len(it.body), it.body))
@@ -166,39 +267,28 @@ async def send(port: int, token: str, it: Ask) -> int:
         writer.transport.abort()
 
 
-@contextmanager
-def capped(node: Node) -> Iterator[None]:
-    """Caps the node's memory in a child of this process's cgroup."""
-    groups = {line.split(":")[1]: line.split(":")[2] for line in Path("/proc/self/cgroup").read_text().splitlines()}
-    kind, file = ("memory", "memory.limit_in_bytes") if "memory" in groups else ("", "memory.max")
-    (group := Path(f"/sys/fs/cgroup/{kind}{groups[kind]}/menshen-{os.getpid()}")).mkdir()
-    try:
-        (group / file).write_text(str(1024 * MIB))
-        (group / "cgroup.procs").write_text(str(node.process.pid))
-        yield
-    finally:
-        node.stop()
-        group.rmdir()
-
-
 async def main() -> bool:
     more = f'[[site.route]]\npath = "/fixed"\nreply = "ok"\n[[listener]]\naddress = "127.0.0.1:{PLAIN}"\ntls = false\n'
+    more += f'[[site.route]]\npath = "/llm/"\nllm = true\norigins = ["{ORIGIN}"]\n'
+    await (origin := web.ServerRunner(web.Server(answer))).setup()
+    await web.TCPSite(origin, "127.0.0.1", STATIC_ORIGIN_PORT).start()
     is_good = True
-    with Node(gates=True, extra=more) as node, capped(node):
+    with Node(gates=True, extra=more) as node, capped(node, 1024):
         tokens = {PLAIN: node.add_gate()["authorization"], ADMIN: node.admin.headers["authorization"]}
         for kind, count in (("groups", 256), ("campuses", 16)):
             for name in names(count):
                 node.admin.put(f"/v1/{kind}/{name}", json={}).raise_for_status()
         for name in names(256):
             node.admin.post("/v1/gates", json={"id": name}).raise_for_status()
-        for name, under, over, port, make in LIMITS:
+        node.admin.post("/v1/roster", content=roster(2000).body).raise_for_status()
+        for name, under, over, port, make in LIMITS + node_limits(node):
             taken, too_much = await send(port, tokens[port], make(under)), make(over)
             began, refused = time.monotonic(), await send(port, tokens[port], too_much)
             print(
                 f"{name}: {under:,} gets {taken}, and {over:,} gets {refused} in {1000 * (time.monotonic() - began):.0f} ms",
                 flush=True,
             )
-            is_good &= taken < 300 and 400 <= refused < 500
+            is_good &= taken < 300 and (refused == 503 if too_much.is_relayed else 400 <= refused < 500)
         for what, each in (
             ("8 MiB", Ask("POST /v1/recognize", FACE, size=8 * MIB)),
             ("25 megapixels", Ask("POST /v1/recognize", picture(25))),

@@ -1,6 +1,5 @@
 """Menshen, nginx and HAProxy with one worker each, on a private loopback with 1,500-byte packets."""
 
-import ctypes
 import json
 import os
 import random
@@ -28,19 +27,28 @@ from harness import (
     STATIC_ORIGIN_PORT,
     Node,
     binary,
+    isolate,
     process_tree,
-    raise_file_limit,
     require,
     rss_kib,
     test_data,
 )
 
 # The scripts in this folder reach harness.py through this module.
-__all__ = ["EVENT_ORIGIN_PORT", "NODE_PORT", "STATIC_ORIGIN_PORT", "Node", "binary", "require", "rss_kib", "test_data"]
+__all__ = [
+    "EVENT_ORIGIN_PORT",
+    "NODE_PORT",
+    "STATIC_ORIGIN_PORT",
+    "Node",
+    "binary",
+    "isolate",
+    "require",
+    "rss_kib",
+    "test_data",
+]
 
 # As in the configs under peers/.
 NGINX_PORT, NGINX_WIDE_PORT, HAPROXY_PORT = 24443, 24444, 24446
-CLONE_NEWNET = 0x40000000
 PROTOCOLS = {"HTTP/1.1": "--h1", "HTTP/2": "--alpn-list=h2", "HTTP/3": "--alpn-list=h3"}
 # Fixed, because the servers' defaults differ.
 CRYPTO = ["--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--groups=X25519"]
@@ -100,14 +108,6 @@ def bare_server(layer: str, bytes_or_origin_port: int) -> Iterator[Server]:
                 yield Server(layer, 24442, int(process.stdout.readline()))
             finally:
                 process.kill()
-
-
-def isolate() -> None:
-    """Enters a new network namespace. Loopback's default 64 KiB MTU would allow unrealistically large QUIC packets."""
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
-        sys.exit(f"a network namespace needs root: {os.strerror(ctypes.get_errno())}")
-    subprocess.run(["ip", "link", "set", "lo", "up", "mtu", "1500"], check=True)
-    raise_file_limit()
 
 
 def wait_until(condition: Callable[[], bool]) -> None:

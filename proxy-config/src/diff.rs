@@ -162,6 +162,7 @@ fn upstream_changes(old: &Upstream, new: &Upstream) -> Vec<&'static str> {
             resume: "resume",
             affinity: "affinity",
             grpc_web: "grpc_web",
+            buffer_requests: "buffer_requests",
             parents: "parents",
         }
     )

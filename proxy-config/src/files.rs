@@ -19,6 +19,8 @@ pub struct Files {
     pub fallback: Option<String>,
     /// Gives the path below `root`.
     pub rewrite: Option<Rewrite>,
+    /// `/about` is `about.html`.
+    pub clean_urls: bool,
     pub dot_files: bool,
     pub outside_links: bool,
     pub compress: bool,
@@ -33,6 +35,7 @@ impl Files {
             index: vec!["index.html".into()],
             fallback: None,
             rewrite: None,
+            clean_urls: false,
             dot_files: false,
             outside_links: false,
             compress: false,
@@ -55,6 +58,7 @@ impl Files {
             .doc_link(PAGE)
             .get();
         let mut flag = |name, about| route.key(name, about).doc_link(PAGE).get_or(false);
+        let clean_urls = flag("clean_urls", "Serves `about.html` for `/about`.");
         let dot_files = flag("dot_files", "Serves names that begin with a dot.");
         let outside_links = flag("outside_links", "Follows links that leave the folder.");
         let internal = flag("internal", "Serves only an origin's `X-Accel-Redirect`.");
@@ -62,6 +66,7 @@ impl Files {
             for key in [
                 "index",
                 "fallback",
+                "clean_urls",
                 "dot_files",
                 "outside_links",
                 "internal",
@@ -117,6 +122,7 @@ impl Files {
             rewrite: Rewrite::read(route, regex),
             compress: crate::upstream::read_compress(route),
             fallback,
+            clean_urls,
             dot_files,
             outside_links,
             internal,

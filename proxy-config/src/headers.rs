@@ -98,6 +98,9 @@ impl HeaderEdits {
                 "x-forwarded-for",
                 "x-forwarded-host",
                 "x-key-name",
+                // They would choose whom the origin's credential bills.
+                "openai-organization",
+                "openai-project",
             ];
             let others = API_KEY_HEADERS
                 .into_iter()

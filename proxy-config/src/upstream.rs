@@ -55,6 +55,8 @@ pub struct Upstream {
     /// How long an answer waits for its client to come back.
     pub resume: Option<Duration>,
     pub grpc_web: bool,
+    /// `None` buffers only forms, JSON and XML.
+    pub buffer_requests: Option<bool>,
     pub parents: Option<Box<Self>>,
 }
 
@@ -113,6 +115,7 @@ impl Upstream {
             failover: Failover::default(),
             resume: None,
             grpc_web: false,
+            buffer_requests: None,
             parents: None,
         }
     }
@@ -287,6 +290,14 @@ impl Upstream {
                 .key("grpc_web", "Translates browsers' gRPC-Web into gRPC.")
                 .doc_link("proxy.md#grpc")
                 .get_or(default.grpc_web),
+            buffer_requests: section
+                .key(
+                    "buffer_requests",
+                    "Reads a body that has no `Content-Length` before sending it on.",
+                )
+                .describe_default("Forms, JSON and XML")
+                .doc_link("proxy.md#uploads-without-a-length")
+                .get(),
             parents: None,
             members: default.members,
         };

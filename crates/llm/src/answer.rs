@@ -23,6 +23,7 @@ pub(crate) struct Events {
     has_data: bool,
     has_event: bool,
     has_token: bool,
+    has_begun: bool,
     has_ended: bool,
     is_closed: bool,
     has_failed: bool,
@@ -117,6 +118,7 @@ impl Events {
             _ => event.delta,
         };
         self.has_event = true;
+        self.has_begun |= event.kind == EventType::PartStart;
         self.has_token |= text.tokens() > 0;
         self.estimated_output += text.tokens();
         self.has_failed |= event.kind == EventType::Error;
@@ -171,6 +173,11 @@ impl AnswerScanner {
     /// Whether text, reasoning or a tool's arguments have arrived.
     pub fn has_token(&self) -> bool {
         self.events.has_token
+    }
+
+    /// Whether the model is at work, although it may show nothing yet.
+    pub fn has_begun(&self) -> bool {
+        self.events.has_begun
     }
 
     /// Whether the stream's very last event has arrived, so that no usage can follow.
@@ -317,6 +324,10 @@ mod tests {
             5,
         );
         assert!(scanner.has_event() && !scanner.has_token() && !scanner.has_failed());
+        assert!(!scanner.has_begun());
+        let thinking =
+            json!({ "type": "response.output_item.added", "item": { "type": "reasoning" } });
+        assert!(scan(true, &stream(&[thinking]), 5).1.has_begun());
 
         let (_, scanner) = scan(
             true,

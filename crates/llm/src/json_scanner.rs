@@ -7,7 +7,7 @@ use crate::estimate::TextSize;
 
 const MAX_USAGE_BYTES: usize = 64 << 10;
 /// The length of the longest name or `type` that matters.
-const MAX_WORD: usize = 20;
+const MAX_WORD: usize = 26;
 
 /// A member's name.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -48,6 +48,8 @@ pub enum EventType {
     Absent,
     /// Anthropic's first, whose count of output is only a start.
     MessageStart,
+    /// The model has begun a part of its answer, which may be reasoning that it does not show.
+    PartStart,
     Last,
     Error,
     Other,
@@ -154,6 +156,7 @@ impl JsonScanner {
             (Member::Type, 1) if self.found.kind != EventType::Error => {
                 self.found.kind = match self.word() {
                     b"message_start" => EventType::MessageStart,
+                    b"content_block_start" | b"response.output_item.added" => EventType::PartStart,
                     b"message_stop" | b"response.completed" | b"response.incomplete" => {
                         EventType::Last
                     }

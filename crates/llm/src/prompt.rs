@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use crate::estimate::prompt_tokens;
 
-const MEMBERS: [&str; 17] = [
+const MEMBERS: [&str; 19] = [
     "model",
     "stream",
     "stream_options",
@@ -33,6 +33,8 @@ const MEMBERS: [&str; 17] = [
     "tools",
     "fallbacks",
     "models",
+    "previous_response_id",
+    "conversation",
 ];
 const MAX_STREAM_OPTIONS: usize = 4 << 10;
 /// How much of each opening message tells one conversation from another.
@@ -45,6 +47,10 @@ pub struct Prompt {
     pub model: Option<String>,
     /// Those of its tools and fallbacks. One that cannot be told is `*`.
     pub other_models: Vec<String>,
+    /// The id of the stored response or conversation that it continues.
+    pub continues: Option<String>,
+    /// Whether it needs that, a file or anything else that one account has stored.
+    pub cites_stored: bool,
     pub is_stream: bool,
     /// The provider answers at once and generates afterwards, so no tokens are seen.
     pub is_background: bool,
@@ -87,7 +93,12 @@ impl Prompt {
         ];
         let texts = texts.iter().filter_map(|name| members.get(name));
         members.hash_conversation(conversation);
+        let continues = members.continues();
+        let cites = |name: &&str| memchr::memmem::find(body, name.as_bytes()).is_some();
         Ok(Self {
+            cites_stored: continues.is_some()
+                || ["file_id\"", "\"vector_store_ids\""].iter().any(cites),
+            continues,
             other_models: members.other_models(),
             is_stream: members.read("stream") == Some(true),
             is_background: members
@@ -162,6 +173,17 @@ impl<'a> Members<'a> {
 
     fn read<T: Deserialize<'a>>(&self, name: &str) -> Option<T> {
         serde_json::from_str(self.get(name)?.get()).ok()
+    }
+
+    fn continues(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Conversation {
+            id: String,
+        }
+        let id = self
+            .read("previous_response_id")
+            .or_else(|| self.read("conversation"));
+        id.or_else(|| Some(self.read::<Conversation>("conversation")?.id))
     }
 
     /// Anthropic's advisor tool and `fallbacks`, OpenAI's image tool and OpenRouter's `models`.

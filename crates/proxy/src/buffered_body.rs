@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
-use http_body::Body as _;
-use http_body_util::BodyExt;
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use menshen_exchange::headers::names::{CONTENT_LENGTH, EXPECT};
 use menshen_exchange::headers::{GrpcKind, has_content_type};
 use menshen_exchange::{
-    BodyTimeout, Caller, CollectError, Failure, Headers, Refusal, Request, RequestHead, collect,
+    Body, BodyTimeout, Caller, CollectError, Failure, Headers, Refusal, Request, RequestHead,
+    collect,
 };
 use proxy_config::Limits;
 
@@ -92,6 +94,35 @@ impl BodyBuffer {
             head.headers.insert(CONTENT_LENGTH, bytes.len() as u64);
         }
         Ok((head, reservation.attach_to(bytes)))
+    }
+
+    /// A body that is too large, or has trailers, goes on as a stream from its start.
+    pub async fn read_if_it_fits(
+        &self,
+        request: Request,
+        caller: &Caller,
+    ) -> Result<Request, Failure> {
+        let (mut head, mut body) = self.accept(request, caller)?.into_parts();
+        head.headers.remove(EXPECT);
+        let mut reservation = self.memory.reservation(self.memory.owner_of(&head, caller));
+        let mut start = Vec::new();
+        while let Some(frame) = body.frame().await.transpose()? {
+            let fits = |data: &&Bytes| {
+                start.len() + data.len() <= self.limits.prompt_size && reservation.grow(data.len())
+            };
+            let Some(data) = frame.data_ref().filter(fits) else {
+                let start = Some(reservation.attach_to(start.into())).filter(|it| !it.is_empty());
+                let read = start.map(Frame::data).into_iter().chain([frame]).map(Ok);
+                let whole = StreamBody::new(stream::iter(read).chain(BodyStream::new(body)));
+                return Ok(Request::from_parts(head, Body::new(whole)));
+            };
+            start.extend_from_slice(data);
+        }
+        head.headers.insert(CONTENT_LENGTH, start.len() as u64);
+        Ok(Request::from_parts(
+            head,
+            reservation.attach_to(start.into()).into(),
+        ))
     }
 
     /// Reads and drops a body, since many clients send all of it before they read anything.

@@ -30,8 +30,10 @@ use crate::llm::{Llm, TokenMeter};
 use crate::meter::{Account, Meter, OriginMeter};
 use crate::parents::Parents;
 use crate::pipeline::{Pipeline, PipelineHandle, Route, Site, Target};
+use crate::request_buffering::RequestBuffering;
 use crate::resume::{Recordings, Relay, Resume};
 use crate::rewrite::Rewrite;
+use crate::route::RewriteGuard;
 use crate::route::SiteRoutes;
 use crate::route_resources::RouteResources;
 use crate::upstream::{
@@ -362,6 +364,7 @@ impl WorkerState {
             None if settings.failover.is_on() => Rc::new(failover(origins)),
             None => Rc::new(origins),
         };
+        stages = RequestBuffering::layer(settings, &builder.bodies, stages);
         let labels = [("site", &*site.name()), ("route", &route.name())];
         if settings.compress {
             stages = Rc::new(CompressionMetrics::new(
@@ -405,6 +408,7 @@ impl WorkerState {
             stages: Encoding::layer(settings, &builder.codecs, stages),
             stream_types: settings.stream_types.clone(),
             loop_token,
+            rewrite_guard: RewriteGuard::new(site, route),
         }
     }
 }

@@ -24,6 +24,7 @@ mod meter;
 pub mod normalise;
 mod parents;
 mod pipeline;
+mod request_buffering;
 mod response_edits;
 pub mod resume;
 mod rewrite;

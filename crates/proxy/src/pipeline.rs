@@ -29,7 +29,7 @@ use crate::limit::{Limiter, Permit, RequestSource, client_address};
 use crate::matched::Matched;
 use crate::meter::{Account, Meter, RequestMeter};
 use crate::parents::TIER;
-use crate::route::SiteRoutes;
+use crate::route::{RewriteGuard, SiteRoutes};
 use crate::{
     auth, cors, direct_response, error_page, forwarding, header_variables, normalise, route,
     welcome,
@@ -96,6 +96,7 @@ pub(super) enum Target {
         stages: Rc<dyn Fetch>,
         loop_token: LoopToken,
         stream_types: Vec<String>,
+        rewrite_guard: Option<Box<RewriteGuard>>,
     },
     Files {
         stages: Rc<dyn Fetch>,
@@ -364,7 +365,14 @@ impl Pipeline {
     ) -> Result<Response, Failure> {
         let prefix = &*route.settings.path;
         match &route.target {
-            Target::Origins { stages, .. } => {
+            Target::Origins {
+                stages,
+                rewrite_guard,
+                ..
+            } => {
+                if let Some(guard) = rewrite_guard {
+                    guard.check(&site.routes, &route.settings, request)?;
+                }
                 if route.authenticator.is_none() {
                     self.sanitize(request, caller);
                 }

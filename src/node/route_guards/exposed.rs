@@ -67,10 +67,13 @@ impl RouteRecord {
     fn from_route(site: &Site, route: &Route) -> Self {
         let access = if route.rejects_all()
             || matches!(route.service, Service::Gates | Service::Redirect(_))
-            || matches!(&route.service, Service::Files(files) if files.internal)
         {
             Access::NeedsNone
-        } else if route.is_guarded() || site.addresses.has_allow() || site.client_ca.is_some() {
+        } else if route.is_guarded()
+            || site.addresses.has_allow()
+            || site.client_ca.is_some()
+            || matches!(&route.service, Service::Files(files) if files.internal)
+        {
             Access::Guarded
         } else if route.public {
             Access::Public
@@ -102,6 +105,11 @@ impl RouteRecord {
 
     fn is_guarded(&self) -> bool {
         self.access == Access::Guarded
+    }
+
+    fn holds_folder_of(&self, other: &Self) -> bool {
+        let pair = self.origins.first().zip(other.origins.first());
+        pair.is_some_and(|(own, other)| own.starts_with('/') && Path::new(other).starts_with(own))
     }
 
     fn shares_origin_with(&self, other: &Self) -> bool {
@@ -187,6 +195,8 @@ fn exposed_in<'a>(
     let mut found = Vec::new();
     for was in old.routes.iter().filter(|it| it.is_guarded()) {
         let nearest = (!names.contains(&was.name)).then(|| new.longest_prefix(&was.path));
+        let is_still_hidden =
+            (new.routes.iter()).any(|it| it.is_guarded() && it.holds_folder_of(was));
         for (index, route) in new.routes.iter().enumerate() {
             let before = earlier.get(&route.name);
             let itself = before.filter(|_| is_same);
@@ -196,6 +206,12 @@ fn exposed_in<'a>(
             let inherits = shares
                 && nearest
                     .is_some_and(|it| route.path.len() >= it && was.path.starts_with(&route.path));
+            // Its files were hidden from the route for a folder above them.
+            let inherits = inherits
+                || nearest.is_some()
+                    && !is_still_hidden
+                    && route.holds_folder_of(was)
+                    && route.origins != was.origins;
             let opens = match route.access {
                 Access::Guarded | Access::NeedsNone => false,
                 // An existing `public = true` was not meant for the inherited paths.

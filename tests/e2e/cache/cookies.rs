@@ -69,3 +69,29 @@ async fn a_route_can_ignore_cookies_and_no_cache() {
         .start_get("/");
     assert_eq!(origin.next().await.header("cookie"), "id=alice");
 }
+
+#[tokio::test]
+async fn a_script_fetched_with_a_cookie_is_shared_only_if_it_is_a_file() {
+    let mut origin = Origin::start().await;
+    let node = caching(&origin).start().await;
+    let (anyone, ann) = (node.h2(), node.h2().with_header("cookie", "id=ann"));
+    let script = ("content-type", "text/javascript");
+    let dated = ("last-modified", "Fri, 01 May 2026 00:00:00 GMT");
+
+    miss(&ann, &mut origin, "/me.js", &[script, FRESH], "ann").await;
+    miss(&anyone, &mut origin, "/me.js", &[], "nobody").await;
+
+    miss(&ann, &mut origin, "/app.js", &[script, FRESH, dated], "app").await;
+    assert_eq!(hit(&anyone, "/app.js").await.text(), "app");
+
+    for _ in 0..2 {
+        miss(
+            &anyone,
+            &mut origin,
+            "/live",
+            &[FRESH, ("x-accel-expires", "0")],
+            "now",
+        )
+        .await;
+    }
+}

@@ -197,3 +197,25 @@ async fn after_its_first_token_a_stream_is_never_replaced() {
     assert!(events.try_next().await.is_err());
     assert!(!second.has_pending_request());
 }
+
+#[tokio::test]
+async fn a_stored_object_is_found_at_any_origin_and_is_not_called_missing_while_one_fails() {
+    let ([mut first, mut second], node) =
+        two_origins("llm = true\nretry_on = [500]", ["", ""]).await;
+    let follow_up = r#"{"model":"m","previous_response_id":"resp_1"}"#;
+    let with_file = r#"{"model":"m","messages":[{"content":[{"file_id":"file-1"}]}]}"#;
+    for (method, path, body) in [
+        (Method::GET, "/v1/files/file-XjGxS3KTG0uNmNOK362iJu", ""),
+        (Method::POST, "/v1/responses", follow_up),
+        (Method::POST, CHAT, with_file),
+    ] {
+        for (statuses, expected) in [([400, 200], 200), ([404, 404], 404), ([500, 404], 503)] {
+            let response = node.h2().start(method.clone(), path, full(body));
+
+            first.respond(statuses[0], &[JSON], full("{}")).await;
+            second.respond(statuses[1], &[JSON], full("{}")).await;
+
+            assert_eq!(reply_to(response).await.status, expected, "{path}");
+        }
+    }
+}

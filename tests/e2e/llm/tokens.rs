@@ -166,3 +166,24 @@ async fn a_cancelled_stream_pays_for_a_long_silence_before_its_first_token() {
         [30, 30]
     );
 }
+
+#[tokio::test]
+async fn a_cancelled_response_pays_for_the_stored_one_that_it_continues() {
+    let (mut origin, node) = proxy_with(|setup| setup.route("llm = true")).await;
+    let ask = |body: Value| {
+        node.h2()
+            .start(Method::POST, "/v1/responses", full(body.to_string()))
+    };
+    let first = ask(json!({ "model": "m" }));
+    let stored =
+        json!({ "id": "resp_1", "usage": { "input_tokens": 50_000, "output_tokens": 10 } });
+    origin.respond(200, &[JSON], full(stored.to_string())).await;
+    reply_to(first).await;
+
+    let second = ask(json!({ "model": "m", "stream": true, "previous_response_id": "resp_1" }));
+    let mut visit = origin.next().await;
+    drop(second);
+
+    soon(visit.cancelled()).await;
+    assert_eq!(totals(&node, ["input_tokens"]).await, [100_010]);
+}

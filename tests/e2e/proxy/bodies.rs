@@ -220,3 +220,27 @@ async fn small_frames_behind_a_stalled_client_keep_no_read_buffers(protocol: Pro
         "token".repeat(3000)
     );
 }
+
+#[apply(every_protocol)]
+async fn a_form_without_a_length_gets_one_unless_it_is_too_large_to_hold(protocol: Protocol) {
+    let (mut origin, node) = proxy_with(|it| it.top_level("limits.prompt_size = '1MiB'")).await;
+    let client = node
+        .client(protocol)
+        .with_header("content-type", "multipart/form-data; boundary=b");
+    for (length, declared) in [(300_000, "300000"), (3 << 20, "")] {
+        let (upload, body) = feed();
+        let response = client.start(Method::POST, "/", body);
+        tokio::spawn(async move {
+            for piece in noise(length).chunks(50_000) {
+                upload.send(piece.to_vec()).await;
+            }
+        });
+
+        let mut visit = origin.next().await;
+
+        assert_eq!(visit.header("content-length"), declared);
+        assert!(visit.read().await.unwrap() == noise(length));
+        visit.respond_ok("");
+        assert_eq!(reply_to(response).await.status, 200);
+    }
+}

@@ -294,7 +294,7 @@ async fn a_guarded_file_is_not_served_as_an_index_a_compressed_copy_or_by_anothe
             "[[site.route]]\nregex = '^/members/.*html$'\n{guarded}"
         ))
         .route(&route("/sent/", "files = 'www/uploads'\ninternal = true"))
-        .route(&route("/again/", "files = 'www'"));
+        .route(&route("/again/", "files = 'www'\nclean_urls = true"));
     for name in [
         "staff/a",
         "report.txt",
@@ -312,6 +312,10 @@ async fn a_guarded_file_is_not_served_as_an_index_a_compressed_copy_or_by_anothe
         "/report.txt.%67z",
         "/again/report.txt",
         "/again/staff/a",
+        "/again/report.txt.gz",
+        "/again/members/index.html",
+        "/again/members/",
+        "/again/members/index",
         "/link/a",
         "/uploads/a",
     ] {
@@ -353,5 +357,64 @@ async fn explain_names_the_file_and_the_password_check() {
         .await;
     for text in ["www/a.txt", "basic_auth"] {
         prints(&node, "explain https://localhost/staff/a.txt", text).await;
+    }
+}
+
+#[tokio::test]
+async fn a_clean_url_gets_its_page_or_meets_the_pages_guard() {
+    let node = site("clean_urls = true")
+        .route("[[site.route]]\nregex = '^/hr/open'\nfiles = 'www'")
+        .route("[[site.route]]\nregex = '^/hr/.*html$'\nfiles = 'www'\napi_keys = {}")
+        .file("www/v1.2.html", "notes")
+        .file("www/hr/pay.html", "secret")
+        .file("www/hr/v1.2.html", "secret")
+        .file("www/hr/open.html", "open")
+        .start()
+        .await;
+    let client = node.h2();
+
+    assert_eq!(client.get("/v1.2").await.text(), "notes");
+    assert_eq!(client.get("/hr/open.html").await.text(), "open");
+    assert_eq!(
+        client.get("/hr/pay").await.header("location"),
+        "/hr/pay.html"
+    );
+    assert_eq!(client.get("/hr/v1.2").await.status, 404);
+}
+
+#[tokio::test]
+async fn a_file_that_is_rolled_back_is_no_longer_the_clients_copy() {
+    let node = site("").start().await;
+    let date = node.h2().get("/").await.header("last-modified").to_owned();
+    let client = node.h2().with_header("if-modified-since", &date);
+    assert_eq!(client.get("/").await.status, 304);
+
+    let file = File::options()
+        .write(true)
+        .open(node.path("www/index.html"));
+    file.unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+
+    assert_eq!(client.get("/").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_reload_does_not_publish_internal_files() {
+    let internal = route("/sent/", "files = 'www/uploads'\ninternal = true");
+    let node = site("")
+        .route(&internal)
+        .file("www/uploads/a", "secret")
+        .start()
+        .await;
+
+    for (old, new) in [
+        ("internal = true", "# open"),
+        (
+            "path = \"/sent/\"\nfiles = 'www/uploads'\n# open",
+            "path = '/x'\nreply = ''",
+        ),
+    ] {
+        node.edit_config(old, new);
+        let refusal = node.admin().post("/v1/reload", "").await;
+        assert_contains(refusal.text(), "would now be open to anyone");
     }
 }

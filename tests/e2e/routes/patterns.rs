@@ -81,3 +81,28 @@ async fn a_pattern_opens_no_guarded_prefix_and_its_own_guard_holds_for_other_spe
         assert_eq!(node.h2().get(path).await.status, 200, "{path}");
     }
 }
+
+#[tokio::test]
+async fn a_rewrite_reaches_a_guarded_path_only_if_it_names_it_or_is_public() {
+    let origin = Origin::start().await.echoing();
+    let to = |keys: &str| format!("origins = ['http://{}']\n{keys}", origin.address);
+    let node = Node::proxying(&origin)
+        .route(&route("/admin/", &to("api_keys = {}")))
+        .route(&pattern("^/en/(.*)$", &to("rewrite = '/${1}'")))
+        .route(&route("/v1/", &to("rewrite = '/'")))
+        .route(&route("/help/", &to("rewrite = '/admin/help/'")))
+        .route(&route("/open/", &to("rewrite = '/'\npublic = true")))
+        .start()
+        .await;
+    for (path, status) in [
+        ("/en/admin/x", 403),
+        ("/en/%41dmin", 403),
+        ("/v1/admin/x?a", 403),
+        ("/en/shop/admin/", 200),
+        ("/v1/administer", 200),
+        ("/help/x", 200),
+        ("/open/admin/x", 200),
+    ] {
+        assert_eq!(node.h2().get(path).await.status, status, "{path}");
+    }
+}

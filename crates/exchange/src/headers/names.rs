@@ -110,6 +110,7 @@ known_names! {
     VIA = "via",
     WWW_AUTHENTICATE = "www-authenticate",
     X_ACCEL_BUFFERING = "x-accel-buffering",
+    X_ACCEL_EXPIRES = "x-accel-expires",
     X_ACCEL_REDIRECT = "x-accel-redirect",
     X_CONTENT_TYPE_OPTIONS = "x-content-type-options",
     X_FORWARDED_FOR = "x-forwarded-for",

@@ -54,7 +54,7 @@ impl<'a> Opening<'a> {
             return;
         }
         let has_begun = |it: &AnswerScanner| match self.is_llm {
-            true => it.has_token() || it.has_ended() || it.has_failed(),
+            true => it.has_token() || it.has_begun() || it.has_ended() || it.has_failed(),
             false => it.has_event(),
         };
         while !has_begun(&self.scanner) && self.held.len() < MAX_HELD {

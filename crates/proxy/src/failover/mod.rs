@@ -38,6 +38,8 @@ pub struct Plan<'a> {
     pub affinity: Option<u64>,
     pub model: &'a str,
     pub is_stream: bool,
+    /// It names a stored object, which only one of the origins has.
+    pub seeks_object: bool,
 }
 
 /// A request that can be sent more than once.
@@ -169,6 +171,7 @@ impl Failover {
         let mut origin = self.choose(&head, &plan, caller)?.first;
         // An origin that was never reached is passed over for free.
         let mut retries = self.settings().retries;
+        let mut all_lack_object = true;
         loop {
             plan.eligible &= !(1 << origin);
             let mut request = Request::from_parts(head.clone(), attempts.begin(origin));
@@ -194,7 +197,12 @@ impl Failover {
                     Ok(())
                 }
             };
+            // OpenAI answers 400 for an unknown `previous_response_id`.
+            let lacks_object = plan.seeks_object
+                && matches!(opening.outcome(), Some(Ok(it)) if matches!(it.status().as_u16(), 400 | 404));
+            all_lack_object &= lacks_object;
             let cause = match &verdict {
+                _ if lacks_object => Some(("it lacks the stored object".into(), true)),
                 Err(patience) => Some((Failure::FirstTokenTimeout(*patience).to_string(), false)),
                 Ok(()) => self.cause_to_move_on(&opening, &head),
             };
@@ -205,6 +213,12 @@ impl Failover {
                 cause.filter(|(_, is_free)| plan.eligible != 0 && (*is_free || retries > 0));
             let next = cause.and_then(|it| Some((it, self.choose(&head, &plan, caller).ok()?)));
             let Some(((cause, is_free), next)) = next else {
+                if lacks_object && !(all_lack_object && plan.eligible == 0) {
+                    let detail = "the origin that may have this stored object is failing or paused";
+                    let refusal =
+                        Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "origins_busy", detail);
+                    return Err(refusal.retry_after(Duration::from_secs(1)).into());
+                }
                 return opening.into_response().await;
             };
             attempts.give_up(opening.into_reported());
@@ -258,6 +272,7 @@ impl Failover {
             affinity: None,
             model: "",
             is_stream: accepts_event_stream(request.headers()),
+            seeks_object: false,
         };
         if !self.bodies.accepts(&request, caller) {
             return self.send_once(request, &plan, caller).await;

@@ -20,6 +20,7 @@ use menshen_runtime::memory_budget::MemoryBudget;
 use menshen_runtime::thread_pool::{Pool, PoolError};
 use rustix::fs::{Mode, OFlags};
 
+use super::guards::Hidden;
 use super::media_type;
 use crate::encoding::Coding;
 
@@ -42,8 +43,7 @@ pub struct Disk {
 pub struct Folder {
     pub settings: proxy_config::Files,
     pub private: Arc<[PathBuf]>,
-    /// What stricter routes serve. Links are not yet resolved, since a release may switch them.
-    pub guarded: Vec<PathBuf>,
+    pub hidden: Hidden,
 }
 
 /// Device, inode, length, and the times of the last write and of the last change.
@@ -127,8 +127,7 @@ impl Folder {
         use rustix::io::Errno;
         let opened = path.canonicalize().and_then(|real| {
             let is_inside = self.settings.outside_links || real.starts_with(root);
-            let mut guarded = self.guarded.iter().filter_map(|it| it.canonicalize().ok());
-            let is_guarded = guarded.any(|it| real.starts_with(&it) && !root.starts_with(&it));
+            let is_guarded = self.hidden.covers(root, &real);
             if !is_inside || is_guarded || self.private.iter().any(|it| real.starts_with(it)) {
                 return Err(Errno::NOENT.into());
             }
@@ -191,15 +190,18 @@ impl Disk {
             let alone = Folder {
                 settings: folder.settings.clone(),
                 private: folder.private.clone(),
-                guarded: Vec::new(),
+                hidden: Hidden::default(),
             };
             return self.load(&alone, parent, &root);
         }
         let path = root.join(OsStr::from_bytes(name));
         let index = (folder.settings.index.iter()).map(|it| (path.join(it), true, false));
+        let is_page = folder.settings.clean_urls && !name.is_empty() && !name.ends_with(b"/");
+        let page = is_page.then(|| (path.with_added_extension("html"), false, false));
         let fallback = (folder.settings.fallback.iter()).map(|it| (root.join(it), false, true));
         for (path, is_index, is_fallback) in [(path.clone(), false, false)]
             .into_iter()
+            .chain(page)
             .chain(index)
             .chain(fallback)
         {

@@ -91,7 +91,7 @@ impl Files {
             folder: Arc::new(Folder {
                 settings: settings.clone(),
                 private: private.clone(),
-                guarded: guards::guarded_paths(site, route),
+                hidden: guards::Hidden::for_route(site, route),
             }),
             disk: disk.clone(),
             hot: RefCell::default(),

@@ -9,7 +9,7 @@ use http::{Method, StatusCode};
 use menshen_exchange::headers::list_items;
 use menshen_exchange::headers::names::{
     CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, DATE, ETAG, IF_MATCH,
-    IF_UNMODIFIED_SINCE, LAST_MODIFIED, RANGE,
+    IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, LAST_MODIFIED, RANGE,
 };
 use menshen_exchange::{Body, Caller, Failure, Headers, Refusal, Request, Response, Throughput};
 
@@ -64,7 +64,12 @@ pub fn respond(
     }
     let (head, mut range) = (&mut response.head, 0..*length);
     head.headers = headers.clone();
-    if is_not_modified(asked, headers) {
+    // A rollback restores an older file, which is a change too.
+    let has_other_date = || {
+        !asked.contains_key(IF_NONE_MATCH)
+            && date_header(asked, IF_MODIFIED_SINCE) != date_header(headers, LAST_MODIFIED)
+    };
+    if is_not_modified(asked, headers) && !has_other_date() {
         head.status = StatusCode::NOT_MODIFIED;
         head.headers
             .retain(|name| ![CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING].contains(&name));

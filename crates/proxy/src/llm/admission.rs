@@ -22,7 +22,7 @@ fn forbidden(code: &'static str, detail: impl Into<String>) -> Failure {
 }
 
 /// Whether the path names one stored object, by an id that is too long to guess.
-fn names_object(path: &str) -> bool {
+pub fn names_object(path: &str) -> bool {
     let mut words = path.split(|it: char| !it.is_ascii_alphanumeric());
     is_plain(path) && words.any(|it| it.len() >= MIN_ID_LENGTH)
 }

@@ -15,6 +15,7 @@ use menshen_keys::Charge;
 use menshen_llm::{AnswerScanner, UsageFilter};
 use menshen_metrics::{TokenCount, TokenLabels};
 
+use super::stored_contexts;
 use super::token_meter::{Series, TokenMeter};
 use crate::buffered_body::is_json;
 
@@ -42,6 +43,8 @@ pub struct GenerationMeter {
     /// Set once an origin has accepted the request.
     answer: Option<AnswerScanner>,
     outcome: TokenCount,
+    /// For an answer that is stored: its opening, and the conversation that it adds to.
+    stored: Option<Box<(Vec<u8>, Option<String>)>>,
 }
 
 impl GenerationMeter {
@@ -66,7 +69,14 @@ impl GenerationMeter {
             first_token_at: None,
             answer: None,
             outcome: TokenCount::Cancelled,
+            stored: None,
         }
+    }
+
+    /// Remembers the answer's size, for the requests that continue it.
+    pub fn follow_context(&mut self, continues: Option<&str>) {
+        let conversation = continues.filter(|it| !it.starts_with("resp_"));
+        self.stored = Some(Box::new((Vec::new(), conversation.map(str::to_owned))));
     }
 
     pub fn begin_attempt(&mut self, origin: &str) {
@@ -201,6 +211,14 @@ impl Drop for GenerationMeter {
         if self.labels.origin.is_empty() || self.estimated_input.is_none() && tokens.input == 0 {
             return;
         }
+        if let Some((opening, conversation)) = self.stored.as_deref().filter(|_| tokens.input > 0) {
+            let ids = [
+                stored_contexts::response_id(opening),
+                conversation.as_deref().map(str::as_bytes),
+            ];
+            (ids.into_iter().flatten())
+                .for_each(|id| stored_contexts::remember(id, tokens.total()));
+        }
         self.record_given_up();
         let series = self.series(&self.labels);
         series.add_tokens(tokens);
@@ -228,6 +246,12 @@ impl MeteredAnswer {
         let Some(answer) = &mut meter.answer else {
             return data;
         };
+        if let Some((opening, _)) = meter.stored.as_deref_mut() {
+            opening.extend(
+                data.iter()
+                    .take(stored_contexts::OPENING_BYTES - opening.len()),
+            );
+        }
         match &mut self.filter {
             Some(filter) => data = filter.feed(answer, &data),
             None => answer.feed(&data),

@@ -4,6 +4,7 @@
 mod admission;
 mod generation;
 mod models;
+mod stored_contexts;
 mod token_meter;
 
 use std::hash::Hasher;
@@ -158,6 +159,7 @@ impl Llm {
             affinity: self.settings.affinity.then(|| affinity_of_caller(head)),
             model: "",
             is_stream: false,
+            seeks_object: admission::names_object(head.uri.path()),
         }
     }
 
@@ -186,11 +188,14 @@ impl Llm {
             let mut conversation = StableHasher::default();
             Prompt::parse(body, &mut conversation).map(|it| (it, conversation.finish()))
         });
-        let (prompt, conversation) = match parsed.await? {
+        let (mut prompt, conversation) = match parsed.await? {
             Ok(parsed) => parsed,
             Err(_) if *api == Api::Other => Default::default(),
             Err(problem) => return Err(bad_request(problem)),
         };
+        if let Some(id) = &prompt.continues {
+            prompt.estimated_input += stored_contexts::tokens_of(id.as_bytes());
+        }
         let key = principal.and_then(|it| it.managed.as_deref());
         {
             let generation = &mut caller.context.stream_state().generation;
@@ -203,6 +208,7 @@ impl Llm {
             is_stream: prompt.is_stream,
             ..self.plan_without_model(&head)
         };
+        plan.seeks_object = plan.seeks_object && *api == Api::Other || prompt.cites_stored;
         if let Some(model) = &prompt.model {
             (plan.model, plan.eligible) = (model, self.origins_where(|it| it.models.has(model)));
             if plan.eligible == 0 {
@@ -228,6 +234,9 @@ impl Llm {
         let mut meter =
             GenerationMeter::new(&self.tokens, labels, estimate, charge, &caller.context);
         meter.is_stream = prompt.is_stream;
+        if *api == Api::Responses {
+            meter.follow_context(prompt.continues.as_deref());
+        }
         if api.is_counted() && *api != Api::Embeddings {
             meter.max_unseen_output = prompt.max_output.unwrap_or(menshen_keys::ASSUMED_OUTPUT);
         }

@@ -5,6 +5,7 @@ mod mapping;
 mod path;
 mod patterns;
 mod prefix_rewrite;
+mod rewrite_guard;
 mod site;
 mod spelling;
 
@@ -15,6 +16,7 @@ pub use self::mapping::{PathMapping, expand};
 use self::path::PathMode;
 pub use self::path::{escape, is_plain};
 pub use self::prefix_rewrite::{escape_path, replace_prefix};
+pub use self::rewrite_guard::RewriteGuard;
 pub use self::site::SiteRoutes;
 
 pub struct Routes<T> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use menshen_exchange::Headers;
 use menshen_exchange::headers::Value;
-use menshen_exchange::headers::names::{CACHE_CONTROL, CDN_CACHE_CONTROL};
+use menshen_exchange::headers::names::{CACHE_CONTROL, CDN_CACHE_CONTROL, X_ACCEL_EXPIRES};
 use sfv::{Dictionary, ListEntry, Parser};
 
 /// RFC 9111 §1.2.2.
@@ -64,7 +64,10 @@ impl Directives {
     }
 
     pub fn from_response(headers: &Headers) -> Self {
-        Self::targeted(headers).unwrap_or_else(|| Self::from_request(headers))
+        let mut directives = Self::targeted(headers).unwrap_or_else(|| Self::from_request(headers));
+        // Applications that were written for nginx forbid caching this way.
+        directives.private |= headers.get(X_ACCEL_EXPIRES).is_some_and(|it| it == "0");
+        directives
     }
 
     pub fn forbid_storing(&self, status: StatusCode) -> bool {

@@ -164,8 +164,13 @@ impl Lifetime {
             // §3.5 also allows `must-revalidate`, but applications send that for strictness, not
             // for sharing.
             shared_with_authorized: directives.public || directives.s_maxage.is_some(),
+            // A script that is generated for one user has no date, as a file has.
             store_with_cookies: is_public
-                || is_static_asset && !is_error && stated.is_some() && !fresh_for.is_zero(),
+                || is_static_asset
+                    && headers.contains_key(LAST_MODIFIED)
+                    && !is_error
+                    && stated.is_some()
+                    && !fresh_for.is_zero(),
             serve_with_cookies: is_public || (is_static_asset || is_media) && status.is_success(),
         };
         let can_be_validated = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);

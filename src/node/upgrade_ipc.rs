@@ -75,6 +75,9 @@ impl PeerProcess {
                 match serde_json::from_str(&line) {
                     Ok(IpcMessage::CatchUp(number)) => {
                         services.catch_up().await;
+                        let cache = services.cache.clone();
+                        let _ =
+                            tokio::task::spawn_blocking(move || cache.empty_if_handed_over()).await;
                         let _ = write_message(&writer, &IpcMessage::CaughtUp(number));
                     }
                     Ok(IpcMessage::CaughtUp(number)) => {

@@ -27,12 +27,9 @@ pub async fn post(
     JsonBody(order): JsonBody<PurgeOrder>,
 ) -> Result<Json<Purged>, Problem> {
     let purge = order.to_purge().map_err(bad_request)?;
-    admin
-        .hooks
-        .audit(actor, "cache.purge", json!(order))
-        .await?;
-    admin.hooks.purge_edges(order).await?;
-    let purged = tokio::task::spawn_blocking(move || admin.node.cache.purge(&purge)).await;
+    // First, so that a full disk cannot keep an object alive.
+    let cache = admin.node.cache.clone();
+    let purged = tokio::task::spawn_blocking(move || cache.purge(&purge)).await;
     let failed = |_| {
         Problem::new(
             StatusCode::INTERNAL_SERVER_ERROR,
@@ -43,5 +40,10 @@ pub async fn post(
     let purged = purged
         .map_err(failed)?
         .ok_or_else(crate::reload::draining_problem)?;
+    admin
+        .hooks
+        .audit(actor, "cache.purge", json!(order))
+        .await?;
+    admin.hooks.purge_edges(order).await?;
     Ok(Json(Purged { purged }))
 }

@@ -124,6 +124,26 @@ async fn the_disk_cache_passes_to_the_new_process_and_stopping_that_stops_the_ol
 }
 
 #[tokio::test]
+async fn the_old_process_does_not_serve_what_the_new_one_has_purged() {
+    let mut origin = Origin::start().await;
+    let node = node_with(&origin).route("cache = true").start().await;
+    let client = node.client(Protocol::H1);
+    let response = client.start_get("/events/page");
+    let fresh = [("cache-control", "max-age=600"), ("cache-tag", "a")];
+    origin.respond(200, &fresh, full("old")).await;
+    reply_to(response).await;
+    let _origin = origin.echoing();
+
+    node.upgrade().await;
+    command(&node, "purge --tag a").await;
+
+    // On a slow machine the old process has closed the connection by now.
+    if let Ok(response) = soon(client.start_get("/events/page")).await {
+        assert_ne!(Reply::read(response).await.unwrap().text(), "old");
+    }
+}
+
+#[tokio::test]
 async fn the_old_process_feeds_the_new_ones_events_and_knows_of_a_revocation_before_it_is_confirmed()
  {
     let building = Building::synthetic(Protocol::H2).await;

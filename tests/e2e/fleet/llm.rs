@@ -151,3 +151,24 @@ async fn a_budget_is_shared_and_each_node_overshoots_only_until_it_hears_of_the_
         eventually(async || client.post(CHAT, prompt("m")).await.status == 401).await;
     }
 }
+
+#[tokio::test]
+async fn a_centre_that_has_yet_to_reach_the_bus_does_not_call_a_stream_expired() {
+    let mut fleet = Fleet::start().await;
+    let clients = fleet.clients("").await;
+    let (_feed, id) = begin_and_leave(&fleet.nodes[1], &clients[1], &mut fleet.origin).await;
+    fleet.nats.kill().await;
+
+    fleet.nodes[0].stop().await;
+    fleet.nodes[0].restart().await;
+
+    let key = create_key(&fleet.nodes[0], "other").await;
+    let client = fleet.nodes[0]
+        .h2()
+        .bearer(&key)
+        .with_header("last-event-id", &id);
+    assert_eq!(
+        api_error(&soon(client.post(CHAT, prompt("m"))).await),
+        "503 stream_unreachable"
+    );
+}

@@ -113,6 +113,12 @@ impl CentreTasks<'_> {
         };
         let _permit = row_permits.acquire_many(rows as u32).await?;
         let forged = services.store.write(move |db| {
+            // The edge sends it again behind those that were lost, so that the feed keeps its order.
+            if journal == Journal::Events
+                && after > db.archived_positions(node.serial)?[journal as usize].number
+            {
+                return Ok(0);
+            }
             let forged = match (load, frames) {
                 (BatchPayload::Events(rows), _) => db.archive_events(&node, rows)?,
                 (BatchPayload::Audit(rows), _) => db.archive_audit(&node, rows).map(|()| 0)?,

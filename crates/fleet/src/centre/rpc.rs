@@ -94,7 +94,16 @@ impl CentreTasks<'_> {
                 channel.open(Label::Request, &message.payload)?;
             let answer = self.handle_request(node, campus, request).await;
             let answer = answer.unwrap_or_else(|error| RpcResponse::Refused(format!("{error:#}")));
-            channel.seal(Label::Response(&nonce), &answer)?
+            let sealed = channel.seal(Label::Response(&nonce), &answer)?;
+            if sealed.len() > self.client.max_payload() {
+                let why = format!(
+                    "an answer of {} bytes is over NATS's max_payload; raise that",
+                    sealed.len()
+                );
+                channel.seal(Label::Response(&nonce), &RpcResponse::Refused(why))?
+            } else {
+                sealed
+            }
         };
         Ok(self.client.publish(to, sealed).await?)
     }

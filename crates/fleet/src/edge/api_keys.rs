@@ -16,6 +16,7 @@ impl EdgeTasks<'_> {
             None => None,
             Some(_) => match self.rpc.request(RpcRequest::ApiKeys).await? {
                 RpcResponse::Text(text) => Some(text),
+                RpcResponse::Refused(why) => bail!("it says: {why}"),
                 _ => bail!("it did not send them"),
             },
         };

@@ -174,7 +174,11 @@ impl EdgeTasks<'_> {
                 archived,
             })
         });
-        noted.await?;
+        if let Err(error) = noted.await {
+            // A full disk must not keep a revoked key or a purged object alive.
+            self.pongs.send_replace(Some(pong));
+            return Err(error.into());
+        }
         self.edge
             .search_sender
             .set_enabled(pong.faces == Faces::Centre);

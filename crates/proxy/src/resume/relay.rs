@@ -35,6 +35,7 @@ pub struct Relay {
     older_processes: ArcSwap<Vec<u32>>,
     /// Zero until an upgrade has replaced this process.
     successor: AtomicU32,
+    is_in_fleet: bool,
     fleet: ArcSwapOption<Sender<FleetCall>>,
 }
 
@@ -51,6 +52,7 @@ impl Relay {
             node: 0.into(),
             older_processes: ArcSwap::default(),
             successor: 0.into(),
+            is_in_fleet: config.fleet.is_some(),
             fleet: ArcSwapOption::default(),
         }
     }
@@ -129,7 +131,11 @@ impl Relay {
 
     async fn ask_fleet(&self, query: Query) -> Reply {
         let (Some(fleet), (reply, replied)) = (self.fleet.load_full(), oneshot::channel()) else {
-            return Reply::Gone;
+            return if self.is_in_fleet {
+                Reply::Unreachable
+            } else {
+                Reply::Gone
+            };
         };
         let _ = fleet.send((query, reply)).await;
         replied.await.unwrap_or(Reply::Unreachable)

@@ -146,6 +146,14 @@ impl Storage {
         Some(purged.len())
     }
 
+    /// Blocks. A process that has been replaced still answers on its open connections, and does not
+    /// learn what its successor purges.
+    pub fn empty_if_handed_over(&self) {
+        if self.handed_over.load(Ordering::SeqCst) {
+            self.purge_memory(&Purge::everything(), &mut HashSet::new());
+        }
+    }
+
     /// The URL of each write from now on, for as long as the receiver lives.
     pub fn subscribe_to_writes(&self) -> mpsc::Receiver<String> {
         let (sender, receiver) = mpsc::channel(WRITE_QUEUE_SIZE);

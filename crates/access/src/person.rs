@@ -67,6 +67,8 @@ pub struct RosterValues {
     pub shift: Option<(Option<RuleId>,)>,
     /// Set if a roster omitted them: the `valid_until` that this gave them, and the previous one.
     pub missed: Option<(Moment, Option<Moment>)>,
+    /// The campus for which the last roster with them was imported.
+    pub imported_for: Option<CampusId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

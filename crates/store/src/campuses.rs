@@ -136,14 +136,13 @@ impl Db {
     }
 
     /// A campus with an assumed time zone adopts that of its first edge, which its gates have been
-    /// using, unless the centre also serves gates there.
+    /// using, unless the centre has made most of the decisions there.
     pub fn adopt_edge_time_zone(&self, campus: &CampusId, name: &str) -> Result<(), StoreError> {
         let old = self.campus_settings(campus)?;
         let sql = "
-            SELECT EXISTS (
-                SELECT 1 FROM (SELECT zone, node FROM events ORDER BY number DESC LIMIT 10000) JOIN zones ON zone = id
-                WHERE node IS NULL AND coalesce(settings ->> 'campus', 'default') = ?
-            )";
+            SELECT total(node IS NULL) > total(node IS NOT NULL)
+            FROM (SELECT zone, node FROM events ORDER BY number DESC LIMIT 10000) JOIN zones ON zone = id
+            WHERE coalesce(settings ->> 'campus', 'default') = ?";
         if !old.is_assumed {
             return Ok(());
         }

@@ -7,7 +7,8 @@ use rusqlite::Connection;
 use crate::StoreError;
 
 /// Format N is the first N steps. A released step is never edited: add the next one, and a
-/// fixture of the new format beside `fixtures/format-1.sql`.
+/// fixture of the new format beside `fixtures/format-1.sql`. The last release's process keeps
+/// running during an upgrade, so its queries must still work after the step.
 pub(super) const STEPS: &[&str] = &[
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
@@ -68,6 +69,28 @@ mod tests {
         migrate(&mut sql, &[FIRST, second]).unwrap();
         migrate(&mut sql, &[FIRST, second]).unwrap();
         assert_eq!(value(&sql), Ok(2));
+    }
+
+    #[test]
+    fn the_first_releases_process_keeps_its_anti_passback_through_an_upgrade() {
+        let mut sql = Connection::open_in_memory().unwrap();
+        migrate(&mut sql, STEPS).unwrap();
+        let state = || {
+            let read =
+                "SELECT direction, passback_until, (SELECT until FROM presence) FROM passages";
+            sql.query_row(read, [], |row| {
+                <(String, Option<i64>, Option<i64>)>::try_from(row)
+            })
+        };
+
+        let enter =
+            "INSERT OR REPLACE INTO presence (person, zone, until) VALUES (x'01', 'lab', ?)";
+        sql.execute(enter, [i64::MAX]).unwrap();
+        assert_eq!(state(), Ok(("in".into(), Some(i64::MAX), Some(i64::MAX))));
+
+        let leave = "DELETE FROM presence WHERE person = x'01' AND zone = 'lab'";
+        sql.execute(leave, []).unwrap();
+        assert_eq!(state(), Ok(("out".into(), None, None)));
     }
 
     #[test]

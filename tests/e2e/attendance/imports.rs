@@ -221,3 +221,53 @@ async fn holidays_come_from_a_table_or_icalendar_and_add_to_those_that_are_there
     .await;
     output.assert_fails_with("nested");
 }
+
+#[tokio::test]
+async fn a_column_that_changes_a_rows_meaning_is_read_or_refused() {
+    let node = office().await;
+    for (line, file, expected) in [
+        (
+            "leave import",
+            "id,type,from,approved\n007,annual,2099-01-19,no",
+            "skipped",
+        ),
+        (
+            "leave import",
+            "id,type,from,genehmigt\n007,annual,2099-01-19,no",
+            "head it approved",
+        ),
+        (
+            "leave import",
+            "id,type,from,days\n007,annual,2099-01-19,5",
+            "several days, and no last one",
+        ),
+        (
+            "leave import",
+            "id,type,from,Ende\n007,annual,2099-01-19,23.01.2099",
+            "D1 is not understood",
+        ),
+        (
+            "rota import",
+            "id,date,shift\n007,2099-01-19,Night\n007,2099-01-19,off",
+            "row 2 gives them another",
+        ),
+        (
+            "calendars import default",
+            "date,name,isOffDay\n2099-01-17,春节,false",
+            "workday 2099-01-17",
+        ),
+        (
+            "calendars import default",
+            "日期,节日,是否上班\n2099-01-19,春节,否",
+            "holiday 2099-01-19",
+        ),
+        (
+            "calendars import default",
+            "date,name,frei\n2099-01-17,Fest,no",
+            "head it workday",
+        ),
+    ] {
+        let output = import(&node, &format!("{line} --dry-run"), file).await;
+        assert_contains(&(output.stdout + &output.stderr), expected);
+    }
+}

@@ -266,3 +266,27 @@ async fn a_file_that_is_cut_in_its_last_row_changes_no_card() {
         "matched a, unknown_card"
     );
 }
+
+#[tokio::test]
+async fn each_offices_roster_ends_only_the_people_that_it_had() {
+    let node = without_models().await;
+    for campus in ["berlin", "shanghai"] {
+        command(&node, &format!("campuses set {campus}")).await;
+    }
+    let ended = async |campus: &str, rows: &str| {
+        let flags = format!("--campus {campus} --end-missing --json");
+        let output = import(&node, &format!("id,name,campus\n{rows}"), &flags).await;
+        let report: Value = serde_json::from_str(&output.stdout).unwrap();
+        columns(&report["missing"], &["id", "ended"])
+    };
+
+    for _ in 0..2 {
+        assert_eq!(ended("berlin", "jo,Jo,").await, [""; 0]);
+        assert_eq!(
+            ended("shanghai", "li,Li,\nwu,Wu,shanghai;berlin").await,
+            [""; 0]
+        );
+    }
+
+    assert_eq!(ended("shanghai", "li,Li,").await, ["wu true"]);
+}

@@ -464,15 +464,17 @@ export const chineseMessages = {
   "{} has {} under another name; if this is the same person, rename them with `menshen people set`, and if not, erase the old one first":
     "{} 已以另一个姓名存在 {}；若是同一人，请修改其姓名，否则请先抹除原人员",
   "{} is taken as one group; put ; between several": "{} 被视为一个分组；多个分组请用分号隔开",
+  "if they have left, give their last day too; until then they count as absent":
+    "如果此人已离职，请同时给出最后工作日；否则会一直记为缺勤",
   "this withdraws the consent of {} and erases their face, which no roster undoes":
     "这会撤回 {} 的同意并抹除其人脸，名册无法撤销",
+  "id, name, first_name, last_name, group, card, consent, valid_from, valid_until, campus, shift, status, active, photo or ignore":
+    "id、name、first_name、last_name、group、card、consent、valid_from、valid_until、campus、shift、status、active、photo 或 ignore",
+  "{} is not HEADING=FIELD, where a field is {}": "{} 不是“表头=字段”的形式，字段可以是 {}",
   "add them with `menshen people add`": "请手动添加此人",
   "they were erased on {}; if they are back, {}": "此人已于 {} 被抹除；如果回来了，{}",
   "it looks like {}; if it is someone else, {}": "它看起来像 {}；如果是另一个人，{}",
   "it looks like {} but for its zeros; if it is someone else, {}": "除前导零外它与 {} 相同；如果是另一个人，{}",
-  "id, name, first_name, last_name, group, card, consent, valid_from, valid_until, campus, shift, status, active, photo or ignore":
-    "id、name、first_name、last_name、group、card、consent、valid_from、valid_until、campus、shift、status、active、photo 或 ignore",
-  "{} is not HEADING=FIELD, where a field is {}": "{} 不是“表头=字段”的形式，字段可以是 {}",
   "{} could show {} or {}; rename it": "{} 可能是 {} 也可能是 {}；请重命名",
   "there is no photo {}": "没有照片 {}",
   "{} could be {} or {}; give its folder too": "{} 可能是 {} 或 {}；请同时写上文件夹",
@@ -516,6 +518,7 @@ export const chineseMessages = {
   "{} is half a day, and a calendar has whole ones; import it as leave": "{} 是半天，而日历只有整天；请作为休假导入",
   "a column date, or from and to": "日期列，或开始和结束日期列",
   "it has over {} rows": "它超过 {} 行",
+  "write yes or no": "请填写是或否",
   "its parts are nested over {} deep": "它的嵌套超过 {} 层",
   "it is not a whole iCalendar file; it may have been cut short": "它不是完整的 iCalendar 文件，可能被截断了",
   "it has over {} events": "它超过 {} 个事件",
@@ -529,15 +532,19 @@ export const chineseMessages = {
     "其状态为 {}；已登记的休假在取消之前仍然有效",
   "{} does not say whether it is approved": "{} 没有说明是否已批准",
   "it has no first day": "缺少开始日期",
+  "it has several days, and no last one": "有多天，却没有最后一天",
   "{} does not say which half; write am or pm": "{} 没有说明是哪半天；请写上午或下午",
   "it has half a day, and does not say which; write am or pm after a date":
     "含有半天，但没有说明是哪半天；请在日期后写上午或下午",
+  "the column at {} is not understood, and may matter; head it {}, or delete it":
+    "无法识别 {1} 处的列，而它可能影响结果；请把表头改为 {2}，或删除该列",
   "{}; it needs {}": "{}；它需要{}",
   "the row is hidden": "此行被隐藏",
   "{} has a time; write the day alone, or with am or pm after it for half a day":
     "{} 含有时间；请只写日期，半天则在后面加上午或下午",
   "the columns id, date and shift, or id and one for each day": "工号、日期和班次列，或工号加每天一列",
   "it has no date": "缺少日期",
+  "row {} gives them another shift then": "第 {1} 行在同一时间为此人安排了另一个班次",
   "two columns are for {}; put each month in a file of its own": "有两列都是 {}；请每个月单独一个文件",
   "{} comes after a later day; put each month in a file of its own, or head the columns with dates":
     "{} 排在更晚的日期之后；请每个月单独一个文件，或用完整日期作表头",

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::Timestamp;
 use menshen_access::{
-    CampusId, Card, ErasureCause, Grant, GroupId, NameError, Names, Person, PersonId, PersonKey,
-    Profile, Zone,
+    CampusId, Card, Grant, GroupId, NameError, Names, Person, PersonId, PersonKey, Profile, Status,
+    Zone,
 };
 use menshen_spreadsheet::cell_name;
 use menshen_store::{Db, Store, StoreError, StoredName};
@@ -16,14 +16,13 @@ use super::columns::Column;
 use super::merge::{Merge, MergeMode, Merged, inherited_by_new_holder};
 use super::report::{Effect, Outcome, Report, RowReport};
 use super::rows::{Entry, Row, RowError};
-use super::{Roster, missing};
+use super::{Roster, missing, new_id};
 use crate::{
     MAX_CAMPUSES, MAX_CARDS, MAX_GROUPS, PeopleError, PersonChange, PersonUpdate, TokenScope,
 };
 
 /// Kept small, because a gate's write may have to wait for the transaction.
 const ROWS_PER_WRITE: usize = 32;
-const MAX_PADDED_ID_LEN: usize = 12;
 /// A roster may be truncated if it lacks more than this many people and more than one in this many.
 const DEFAULT_MISSING_LIMIT: usize = 10;
 
@@ -148,8 +147,11 @@ impl Import {
 
     async fn report_missing(&self, store: &Store, report: &mut Report) -> Result<(), StoreError> {
         let named = self.roster.rows.iter().flat_map(|row| &row.entry);
-        let mut campuses =
-            BTreeSet::from_iter(named.flat_map(|it| it.update.campuses.iter().flatten().cloned()));
+        // Someone who also works at another campus does not make this that campus's roster.
+        let named = named
+            .flat_map(|it| &it.update.campuses)
+            .filter(|it| it.len() == 1);
+        let mut campuses = BTreeSet::from_iter(named.flatten().cloned());
         let has_blanks = self
             .roster
             .rows
@@ -165,7 +167,13 @@ impl Import {
             .filter_map(|it| known.find_in_any_case(it))
             .collect();
         let listed = self.ids.keys().cloned().collect();
-        report.missing = missing::find(store, &self.by, (&self.roster, &listed, campuses)).await?;
+        report.missing = missing::find(
+            store,
+            &self.by,
+            (&self.roster, &listed),
+            (&self.options.campus, campuses),
+        )
+        .await?;
 
         let leavers = report
             .missing
@@ -375,7 +383,7 @@ impl Import {
         let (db, mut remark) = (context.db, None);
         let old = db.person_by_id(id)?;
         let id_problem = match &old {
-            None => self.check_new_id(db, id)?,
+            None => new_id::objection(db, id, &self.ids)?,
             Some(old) => (old.profile.visit.as_ref()).map(|_| format!("{id} is a visitor's id")),
         };
         if let Some(id_problem) = id_problem {
@@ -394,7 +402,7 @@ impl Import {
         }
         let Merged {
             update,
-            listing,
+            mut listing,
             differences,
         } = self.merge(
             context,
@@ -403,6 +411,7 @@ impl Import {
             incoming.clone(),
             self.options.merge_mode(),
         )?;
+        listing.imported_for = Some(self.options.campus.clone());
         let mut plan = PersonChange::prepare(db, id, update)?;
         plan.new.listing = Some(listing.into());
         plan.check(db, &context.token_scope, |card, holder| {
@@ -456,6 +465,13 @@ impl Import {
             let why = format!("{group} is taken as one group; put ; between several");
             remark.get_or_insert(self.roster.row_error(Column::Group, why));
         }
+        let was_active = old
+            .as_ref()
+            .is_some_and(|it| it.profile.status == Status::Active);
+        if was_active && plan.new.status == Status::Suspended && plan.new.valid_until.is_none() {
+            let why = "if they have left, give their last day too; until then they count as absent";
+            remark.get_or_insert(self.roster.row_error(Column::Status, why));
+        }
         if !report.consent && old.is_some_and(|old| old.photos > 0) {
             let what = format!(
                 "this withdraws the consent of {id} and erases their face, which no roster undoes"
@@ -466,42 +482,6 @@ impl Import {
             plan.commit(db, &self.by.id)?;
         }
         Ok(remark)
-    }
-
-    fn check_new_id(&self, db: &Db, id: &PersonId) -> Result<Option<String>, StoreError> {
-        let by_hand = "add them with `menshen people add`";
-        if let Some(receipt) = db.receipts(id)?.pop()
-            && receipt.cause != ErasureCause::VisitEnded
-        {
-            let day = db.time_zone().to_datetime(receipt.erased_at).date();
-            return Ok(Some(format!(
-                "they were erased on {day}; if they are back, {by_hand}"
-            )));
-        }
-        let digits = id.as_str();
-        for other in [digits.to_uppercase(), digits.to_lowercase()]
-            .iter()
-            .flat_map(|it| it.parse())
-        {
-            if !self.ids.contains_key(&other) && db.person_key(&other)?.is_some() {
-                return Ok(Some(format!(
-                    "it looks like {other}; if it is someone else, {by_hand}"
-                )));
-            }
-        }
-        if digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            let bare = digits.trim_start_matches('0');
-            for padded in (bare.len()..=MAX_PADDED_ID_LEN)
-                .flat_map(|width| format!("{bare:0>width$}").parse())
-            {
-                if !self.ids.contains_key(&padded) && db.person_key(&padded)?.is_some() {
-                    return Ok(Some(format!(
-                        "it looks like {padded} but for its zeros; if it is someone else, {by_hand}"
-                    )));
-                }
-            }
-        }
-        Ok(None)
     }
 
     /// Whether the holder's own row removes the card, so that the order of rows does not matter.

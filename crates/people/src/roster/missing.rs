@@ -13,11 +13,13 @@ use crate::{PersonChange, PersonUpdate, TokenScope};
 const PAGE_SIZE: usize = 2000;
 const PEOPLE_PER_WRITE: usize = 32;
 
-/// `listed` holds the ids of the roster's rows, in their stored spelling.
+/// `listed` holds the ids of the roster's rows, in their stored spelling. The roster is imported for
+/// `campus`, and has rows for `campuses`.
 pub async fn find(
     store: &Store,
     by: &Grant,
-    (roster, listed, campuses): (&Roster, &BTreeSet<PersonId>, BTreeSet<CampusId>),
+    (roster, listed): (&Roster, &BTreeSet<PersonId>),
+    (campus, campuses): (&CampusId, BTreeSet<CampusId>),
 ) -> Result<Vec<Missing>, StoreError> {
     let now = Timestamp::now();
     let (mut missing, mut next) = (Vec::new(), Some(PeopleCursor::default()));
@@ -31,8 +33,13 @@ pub async fn find(
         });
         let people;
         (people, next) = read.await?;
+        let is_another_rosters = |it: &Profile| {
+            let last = it.listing.as_ref().and_then(|it| it.imported_for.as_ref());
+            last.is_some_and(|it| it != campus) && it.campuses.iter().any(|it| it != campus)
+        };
         let is_missing = |it: &Profile| {
             it.status == Status::Active
+                && !is_another_rosters(it)
                 && it
                     .valid_until
                     .is_none_or(|end| end.end(store.time_zone()) > now)

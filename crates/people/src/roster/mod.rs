@@ -6,6 +6,7 @@ mod export;
 mod headings;
 mod merge;
 mod missing;
+mod new_id;
 mod photo_matching;
 mod report;
 mod rows;

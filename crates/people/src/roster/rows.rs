@@ -127,7 +127,13 @@ impl Roster {
                 let name = |place| cell_name(table.header.number, place);
                 return Err(RosterError::DuplicateColumn(name(first), name(place)));
             }
-            if let (None, Cell::Text(text), false) = (column, heading, heading.is_blank())
+            // As in German lists, where "Name" beside a first name is the last one.
+            let has =
+                |column| (table.header.cells.iter()).any(|it| mapping.column(it) == Some(column));
+            let is_spare = column == Some(Column::FirstName) && !has(Column::LastName);
+            if let Cell::Text(text) = heading
+                && (column.is_none() || is_spare)
+                && !heading.is_blank()
                 && text != "photo_count"
                 && mapping.explicit_column(heading).is_none()
             {

@@ -200,6 +200,19 @@ SELECT person, zone, (SELECT latest FROM clock), 'in', until, 1 FROM presence WH
 ON CONFLICT (person, zone) DO UPDATE SET passback_until = excluded.passback_until;
 DROP TABLE presence;
 
+-- During an upgrade, the first release's process goes on deciding, by these columns.
+CREATE VIEW presence AS
+SELECT person, zone, passback_until AS until FROM passages WHERE passback_until IS NOT NULL;
+CREATE TRIGGER presence_begun INSTEAD OF INSERT ON presence BEGIN
+    INSERT OR REPLACE INTO passages (person, zone, at, direction, passback_until, is_local)
+    VALUES (NEW.person, NEW.zone, 1000 * unixepoch(), 'in', NEW.until, 1);
+END;
+CREATE TRIGGER presence_ended INSTEAD OF DELETE ON presence BEGIN
+    UPDATE passages SET passback_until = NULL WHERE person = OLD.person AND zone = OLD.zone;
+    INSERT OR REPLACE INTO passages (person, zone, at, direction, is_local)
+    SELECT OLD.person, OLD.zone, 1000 * unixepoch(), 'out', 1 WHERE OLD.until > 1000 * unixepoch();
+END;
+
 -- The visitors' log, which outlasts each visitor's own record.
 CREATE TABLE visits (
     number     INTEGER PRIMARY KEY AUTOINCREMENT,

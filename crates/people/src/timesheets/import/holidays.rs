@@ -6,11 +6,16 @@ use jiff::civil::Date;
 use menshen_access::{Calendar, Holiday, Workday};
 use menshen_spreadsheet::Cell;
 
-use super::{FROM, ReadOptions, Row, RowError, TO, column, day, icalendar, is_one_of};
+use super::{
+    FROM, NO, ReadOptions, Row, RowError, TO, YES, check_unread, column, day, icalendar, is_one_of,
+    is_yes_or_no,
+};
 
 pub(super) const MAX_ROWS: usize = 2000;
 const TYPE: &str = "type kind daytype 类型 安排";
 const NAME: &str = "name holiday holidayname description summary 名称 节日 节假日 假期";
+const IS_WORKED: &str = "workday isworkday workingday 是否上班 是否补班 是否工作日";
+const IS_OFF: &str = "isoffday offday dayoff isholiday 是否放假 是否休息";
 const WORKDAY: &str = "workday workingday work makeup makeupday makeupworkday 班 上班 工作日";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -111,6 +116,13 @@ pub fn read_holidays(
     if table.rows.len() > MAX_ROWS {
         return Err(format!("it has over {MAX_ROWS} rows"));
     }
+    let [is_worked, is_off] = [IS_WORKED, IS_OFF].map(|it| column(&table.header.cells, it));
+    check_unread(
+        &table,
+        &[from, to, kind, name, is_worked, is_off],
+        "workday",
+        |it| from.is_some() && is_yes_or_no(it),
+    )?;
     if from.is_none() {
         from = Some(0);
         to = dated(&table.header.cells[1..])
@@ -127,10 +139,24 @@ pub fn read_holidays(
         .unwrap_or((&text, &text));
         let [first, last] =
             [first, last].map(|it| day(it, cells.order).map_err(|why| cells.row_error(from, why)));
+        let is_workday = match (cells.text(is_worked)?, cells.text(is_off)?) {
+            (worked, off) if is_one_of(&worked, YES) || is_one_of(&off, NO) => true,
+            (worked, off)
+                if (worked.is_empty() || is_one_of(&worked, NO))
+                    && (off.is_empty() || is_one_of(&off, YES)) =>
+            {
+                false
+            }
+            _ => return Err(cells.row_error(is_worked.or(is_off), "write yes or no")),
+        };
         Entry::for_span(
             first?,
             cells.date(to)?.unwrap_or(last?),
-            &[&cells.text(kind)?, &cells.text(name)?],
+            &[
+                &cells.text(kind)?,
+                &cells.text(name)?,
+                if is_workday { "workday" } else { "" },
+            ],
         )
     }))
 }

@@ -90,6 +90,45 @@ fn column(header: &[Cell], headings: &str) -> Option<usize> {
         .find_map(|heading| words.iter().position(|it| it == heading))
 }
 
+const YES: &str = "yes y true 是";
+const NO: &str = "no n false 否";
+
+/// Refuses a column that would be passed over, although every value in it passes `fits`, so that
+/// it may change what the rows mean. `wanted` is the heading under which it would be read.
+fn check_unread(
+    table: &Table,
+    read: &[Option<usize>],
+    wanted: &str,
+    fits: impl Fn(&Cell) -> bool,
+) -> Result<(), String> {
+    let all_fit = |place: &usize| {
+        let mut values = (table.rows.iter().filter_map(|it| it.cells.get(*place)))
+            .filter(|it| !it.is_blank())
+            .peekable();
+        values.peek().is_some() && values.all(&fits)
+    };
+    let mut unread = (0..table.header.cells.len()).filter(|it| !read.contains(&Some(*it)));
+    unread.find(all_fit).map_or(Ok(()), |place| {
+        let name = cell_name(table.header.number, place);
+        Err(format!(
+            "the column at {name} is not understood, and may matter; head it {wanted}, or delete it"
+        ))
+    })
+}
+
+fn is_yes_or_no(cell: &Cell) -> bool {
+    matches!(cell, Cell::Text(text) if is_one_of(text, YES) || is_one_of(text, NO))
+}
+
+fn is_date(cell: &Cell) -> bool {
+    match cell {
+        Cell::Text(text) => day(text, Some(DateOrder::Dmy))
+            .or_else(|_| day(text, Some(DateOrder::Mdy)))
+            .is_ok(),
+        other => matches!(other, Cell::Date(_)),
+    }
+}
+
 fn id_column(header: &[Cell]) -> Option<usize> {
     column(header, crate::roster::ID_HEADINGS)
 }

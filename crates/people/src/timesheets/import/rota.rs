@@ -1,12 +1,16 @@
 //! Parses a rota: one row per person and day, or a grid with one column per day.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use jiff::civil::Date;
 use menshen_access::{Names, RuleId};
 use menshen_attendance::{Edit, parse_assignment};
 use menshen_spreadsheet::{Cell, cell_name};
 
 use super::{
-    FROM, Outcome, PersonRow, ReadOptions, RowError, RowReader, TO, column, day, id_column,
+    FROM, Outcome, PersonRow, ReadOptions, RowError, RowReader, TO, check_unread, column, day,
+    id_column, is_date,
 };
 
 const SHIFT: &str = "shift shifts hours duty rota 班次 排班";
@@ -41,11 +45,28 @@ pub fn read_rota(
     };
     if is_list(&header.cells) {
         let [from, to, shift] = [FROM, TO, SHIFT].map(|it| column(&header.cells, it));
+        check_unread(&table, &[id, from, shift], "to", |it| {
+            to.is_none() && is_date(it)
+        })?;
+        let seen = RefCell::new(HashMap::new());
         return Ok(read_options.parse_rows(&table.rows, |cells| {
             let first = cells
                 .date(from)?
                 .ok_or_else(|| cells.row_error(from, "it has no date"))?;
-            let edit = assign(cells, first..=cells.date(to)?.unwrap_or(first), shift)?;
+            let dates = first..=cells.date(to)?.unwrap_or(first);
+            let edit = assign(cells, dates.clone(), shift)?;
+            let own = (cells.line.number, cells.text(shift)?.to_lowercase());
+            if edit.is_some() {
+                let mut seen = seen.borrow_mut();
+                let (row, other) = seen
+                    .entry((cells.person(id)?, dates))
+                    .or_insert(own.clone());
+                if *other != own.1 {
+                    return Err(
+                        cells.row_error(shift, format!("row {row} gives them another shift then"))
+                    );
+                }
+            }
             Ok((cells.person(id)?, Vec::from_iter(edit)))
         }));
     }

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use menshen_osdp::wiegand::Bits;
 use menshen_osdp::{ControlPanel, Deframer, Key, Peripheral, Port, Report};
 
-/// What comes after each command.
+/// It is never silent, which the panel would wait out.
 struct Line<'a> {
     replies: std::slice::Iter<'a, Vec<u8>>,
     unread: &'a [u8],
@@ -16,11 +16,14 @@ struct Line<'a> {
 
 impl Port for Line<'_> {
     fn send(&mut self, _: &[u8]) -> io::Result<()> {
-        self.unread = self.replies.next().ok_or(io::ErrorKind::BrokenPipe)?;
+        self.unread = &[];
         Ok(())
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.unread.is_empty() {
+            self.unread = self.replies.next().ok_or(io::ErrorKind::BrokenPipe)?;
+        }
         self.unread.read(buffer)
     }
 }

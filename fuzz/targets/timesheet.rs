@@ -10,6 +10,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         ..Default::default()
     };
     let _ = read_leave(bytes, &options);
-    let _ = read_rota(bytes, &options, &Default::default());
+    let _ = read_rota(
+        bytes,
+        &options,
+        &menshen_access::Names::new("shift", "night".parse()),
+    );
     let _ = read_holidays(bytes, &options, jiff::civil::date(2027, 1, 1));
 });

@@ -1,7 +1,7 @@
 //! Plays an MP4 or Matroska file at its own pace, as a camera would send it.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -18,6 +18,7 @@ use super::video::Sink;
 /// A longer pause in a file is cut short.
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PICTURE_BYTES: u64 = 16 << 20;
+const MAX_INDEX_BYTES: u64 = 64 << 20;
 const DAMAGED: &str = "its video is damaged";
 const OTHER_CODEC: &str = "its video is neither H.264 nor H.265";
 
@@ -58,7 +59,8 @@ impl Container {
 }
 
 fn open_matroska(file: File) -> Result<VideoFile> {
-    let mut reader = MatroskaFile::open(BufReader::new(file)).context(DAMAGED)?;
+    let limit = 2 * file.metadata()?.len();
+    let mut reader = MatroskaFile::open(Limited(BufReader::new(file), limit)).context(DAMAGED)?;
     let video = reader.tracks().iter().find_map(|it| match it.codec_id() {
         "V_MPEG4/ISO/AVC" => Some((Codec::H264, it)),
         "V_MPEGH/ISO/HEVC" => Some((Codec::H265, it)),
@@ -87,8 +89,28 @@ fn open_matroska(file: File) -> Result<VideoFile> {
     })
 }
 
+/// Ends after a number of bytes, wherever they were read. Both parsers would read some damaged
+/// files in a circle.
+struct Limited<R>(R, u64);
+
+impl<R: Read> Read for Limited<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.by_ref().take(self.1).read(buffer)?;
+        self.1 -= count as u64;
+        Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Limited<R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
+}
+
 fn open_mp4(file: File) -> Result<VideoFile> {
-    let mp4 = Mp4::read(BufReader::new(&file), file.metadata()?.len()).context(DAMAGED)?;
+    let length = file.metadata()?.len();
+    let reader = Limited(BufReader::new(&file), MAX_INDEX_BYTES.min(2 * length));
+    let mp4 = Mp4::read(reader, length).context(DAMAGED)?;
     let video =
         mp4.tracks()
             .values()
@@ -187,4 +209,20 @@ fn read_config(codec: Codec, mut config: &[u8]) -> Option<(usize, Vec<u8>)> {
         (0..count).try_for_each(|_| copy_unit(config, 2, &mut sets))?;
     }
     Some((usize::from(length_bytes) + 1, sets))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_mp4_with_a_box_of_no_size_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let boxes = b"\0\0\0\x10ftypisom\0\0\0\0\0\0\0\x18moov\0\0\0\x10trak\0\0\0\0none";
+        std::fs::write(&file, boxes).unwrap();
+
+        let error = Container::Mp4.open(file.path()).err().unwrap();
+
+        assert_eq!(error.to_string(), DAMAGED);
+    }
 }

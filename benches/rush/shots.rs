@@ -46,17 +46,23 @@ struct Film {
     known: Option<Bytes>,
 }
 
+impl Film {
+    fn file(&self, index: usize) -> Result<Bytes> {
+        let index = self.last + 1 - self.frames + index;
+        match self.known.clone().filter(|_| index == self.last) {
+            Some(file) => Ok(file),
+            None => camera::frame(&self.approach, index, self.size),
+        }
+    }
+}
+
 impl Camera for Film {
     fn frames(&self) -> usize {
         self.frames
     }
 
     fn frame(&mut self, index: usize) -> Result<Frame> {
-        let index = self.last + 1 - self.frames + index;
-        match self.known.clone().filter(|_| index == self.last) {
-            Some(frame) => Ok(Frame::from_file(frame)),
-            None => camera::frame(&self.approach, index, self.size).map(Frame::from_file),
-        }
+        self.file(index).map(Frame::from_file)
     }
 
     fn name(&self, index: usize) -> String {
@@ -124,7 +130,7 @@ impl Shots {
         let known = known
             .filter(|_| size == FULL_HD)
             .and_then(|mut shot| shot.frames.pop());
-        let mut film = Box::new(Film {
+        let film = Box::new(Film {
             approach,
             size,
             last: BURST - 1 - back,
@@ -133,7 +139,7 @@ impl Shots {
         });
         match sends {
             Sends::FullFrame => Ok(Some(Payload {
-                frames: vec![film.frame(0)?],
+                frames: vec![film.file(0)?],
                 framing: Framing::Whole,
                 stages: Vec::new(),
             })),

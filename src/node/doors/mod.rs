@@ -319,7 +319,7 @@ impl Doors {
         if stranded > 0 {
             tracing::warn!(
                 "{stranded} people have photos enrolled with another embedder, \
-                 which this one cannot match; go back to it, and change with `menshen embedder upgrade`"
+                 and are not matched until their templates are made again; `menshen embedder upgrade` leaves no such gap"
             );
         }
         if self.config.embedder.is_some() || self.plan.active.is_some() {

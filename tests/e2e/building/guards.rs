@@ -113,7 +113,7 @@ async fn ending_a_visit_stops_its_code_and_frees_its_card_even_before_it_begins(
         .await;
         // The visitor may have been erased by now.
         assert!(
-            [&format!("expired {id}"), "bad_code"].contains(&&*answer),
+            [&format!("expired {id}"), "revoked"].contains(&&*answer),
             "{answer}"
         );
     }

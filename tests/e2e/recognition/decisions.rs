@@ -157,7 +157,7 @@ async fn a_photo_is_recognised_however_it_was_saved() {
 
 #[tokio::test]
 #[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
-async fn another_embedder_matches_no_old_template_and_going_back_loses_nothing() {
+async fn another_embedder_makes_its_own_templates_and_going_back_loses_nothing() {
     let mut building = Building::new(Protocol::H2).await;
     let file = building.node.path("menshen.toml");
     let config = fs::read_to_string(&file).unwrap();
@@ -167,13 +167,14 @@ async fn another_embedder_matches_no_old_template_and_going_back_loses_nothing()
     building.node.restart().await;
     building
         .node
-        .wait_for_log("enrolled with another embedder")
+        .wait_for_log("made new templates of 1 earlier photos")
         .await;
-    enrol(&building.node, "bob", photo(BOB, 1)).await;
     assert_eq!(
-        decide(&building.gate(), photo(ANN, 1)).await,
+        decide(&building.gate(), photo(BOB, 1)).await,
         "deny unknown"
     );
+    enrol(&building.node, "bob", photo(BOB, 1)).await;
+    assert_eq!(decide(&building.gate(), photo(ANN, 1)).await, "allow ann");
     assert_eq!(decide(&building.gate(), photo(BOB, 2)).await, "allow bob");
 
     fs::write(&file, config).unwrap();

@@ -86,6 +86,12 @@ impl Node {
                 ExitReason::Replaced(successor) => {
                     drop(watchdog);
                     state.finish_streams(successor, &mut events.stop).await;
+                    // systemd starts the node again only once this parent of its main process has gone.
+                    ensure!(
+                        !successor.has_crashed() || !systemd::is_listening(),
+                        "process {} has ended unexpectedly",
+                        successor.process
+                    );
                 }
                 _ => {
                     systemd::stopping();

@@ -32,3 +32,7 @@ pub async fn feed_watchdog() {
         tokio::time::sleep(interval / 3).await;
     }
 }
+
+pub fn is_listening() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some()
+}

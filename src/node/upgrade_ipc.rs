@@ -140,6 +140,10 @@ impl PeerProcess {
         std::future::pending().await
     }
 
+    pub fn has_crashed(&self) -> bool {
+        !self.is_alive() && self.received.borrow().message != Some(IpcMessage::Stop)
+    }
+
     fn is_alive(&self) -> bool {
         self.received.has_changed().is_ok()
     }

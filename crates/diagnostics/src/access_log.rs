@@ -2,6 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -73,6 +74,10 @@ impl Line {
 }
 
 fn append_to(path: &Path) -> Result<File> {
+    // Under systemd it is a socket, which cannot be opened by name.
+    if path == Path::new("/dev/stdout") {
+        return Ok(io::stdout().as_fd().try_clone_to_owned()?.into());
+    }
     let mut options = OpenOptions::new();
     let opened = options.append(true).create(true).mode(0o640).open(path);
     opened.with_context(|| format!("cannot open {} (telemetry.access_log)", path.display()))

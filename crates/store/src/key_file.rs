@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use crate::lock::FolderLock;
@@ -29,7 +30,14 @@ pub(super) fn moved_location(folder: &Path, key: &str) -> Option<PathBuf> {
 }
 
 pub(super) fn write_pointer(folder: &Path, key: &Path) -> Result<(), StoreError> {
-    write_secret(&folder.join(POINTER), &key.to_string_lossy())
+    write_secret(&folder.join(POINTER), &key.to_string_lossy())?;
+    give_to_owner_of(folder, &folder.join(POINTER));
+    Ok(())
+}
+
+/// So that the node can read what root has written for it. Others may not do this, and need not.
+pub(super) fn give_to_owner_of(folder: &Path, file: &Path) {
+    let _ = fs::metadata(folder).and_then(|it| chown(file, Some(it.uid()), None));
 }
 
 pub(super) fn is_inside(settings: &StoreSettings) -> bool {
@@ -47,6 +55,10 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
     if fs::canonicalize(place).is_ok_and(|place| place == to) {
         return Ok(target);
     }
+    // The pointer is all that says where a key is that cannot be read just now.
+    if current != folder.join(NAME) && !target.exists() {
+        fs::metadata(&current).map_err(|cause| StoreError::file(&current, cause))?;
+    }
     let is_key = |name: &OsStr| {
         let rest = name.to_str().and_then(|name| name.strip_prefix(NAME));
         rest.is_some_and(|rest| ["", ".next"].contains(&rest) || rest.starts_with(".until-"))
@@ -63,6 +75,7 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
             Some(_) => {}
             None => write_secret(&copy, &key)?,
         }
+        give_to_owner_of(folder, &copy);
     }
     write_pointer(folder, &target)?;
     for old in names.iter().map(|name| place.join(name)) {
@@ -80,5 +93,21 @@ pub fn move_key(folder: &Path, to: &Path) -> Result<PathBuf, StoreError> {
 pub fn try_move_key(folder: &Path, to: &Path) {
     if let Err(error) = move_key(folder, to) {
         tracing::warn!("the master key stays where it is: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_out_of_reach_is_not_forgotten() {
+        let [folder, keys] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let away = Path::new("/not/mounted/master.key");
+        write_pointer(folder.path(), away).unwrap();
+
+        move_key(folder.path(), keys.path()).unwrap_err();
+
+        assert_eq!(locate(folder.path()), away);
     }
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use menshen_access::TokenId;
 use serde_json::json;
 
+use crate::key_file::give_to_owner_of;
 use crate::keys::{Key, STORE_KEYS, next_key_file};
 use crate::lock::FolderLock;
 use crate::{AuditAction, Db, StoreError, StoreSettings, db, read_secret, write_secret};
@@ -32,11 +33,15 @@ pub fn rotate(settings: &StoreSettings, new_key: Option<&Path>) -> Result<Rotate
         let (next, old_key) = (next_key_file(file), file.with_added_extension(until));
         write_secret(&old_key, &read_secret(file)?.unwrap_or_default())?;
         db.reseal(&Key::read_or_create(&next)?)?;
+        [&old_key, &next]
+            .iter()
+            .for_each(|it| give_to_owner_of(&settings.folder, it));
         fs::rename(&next, file).map_err(|cause| StoreError::file(file, cause))?;
         let new_key = file.clone();
         return Ok(Rotated { new_key, old_key });
     };
     db.reseal(&Key::read_or_create(new_key)?)?;
+    give_to_owner_of(&settings.folder, new_key);
     Ok(Rotated {
         new_key: new_key.to_owned(),
         old_key: file.clone(),

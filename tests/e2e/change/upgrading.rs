@@ -5,6 +5,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
 
+use rustix::process::Signal;
+
 use super::*;
 use crate::recognition::photos::*;
 use crate::recognition::support::*;
@@ -141,6 +143,21 @@ async fn the_old_process_does_not_serve_what_the_new_one_has_purged() {
     if let Ok(response) = soon(client.start_get("/events/page")).await {
         assert_ne!(Reply::read(response).await.unwrap().text(), "old");
     }
+}
+
+#[tokio::test]
+async fn under_systemd_the_old_process_makes_way_when_the_new_one_crashes() {
+    let mut origin = Origin::start().await;
+    let mut node = node_with(&origin)
+        .env("NOTIFY_SOCKET", "/nowhere")
+        .start()
+        .await;
+    let _stream = Open::stream(&node.h2(), &mut origin).await;
+    node.upgrade().await;
+
+    node.signal(Signal::KILL);
+
+    assert_eq!(node.exit_status().await.code(), Some(1));
 }
 
 #[tokio::test]

@@ -295,7 +295,11 @@ fn write_gate_folder(folder: &Path, config: &toml::Table, ca: Option<&Path>) -> 
         .mode(0o700)
         .create(folder)?;
     fs::write(folder.join("gate.toml"), config.to_string())?;
-    fs::write(folder.join("menshen-gate.service"), UNIT)?;
+    // systemd then finds the program in /usr/bin too.
+    fs::write(
+        folder.join("menshen-gate.service"),
+        UNIT.replace("/usr/local/bin/", ""),
+    )?;
     ca.map(|ca| fs::copy(ca, folder.join("ca.pem")))
         .transpose()?;
     Ok(())

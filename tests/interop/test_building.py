@@ -43,9 +43,11 @@ class Api:
             body = json.dumps(body).encode()
         status, kind, reply = self.send(method, f"/v1/{route.format(id=id)}?{query}", body)
         described = operation["responses"][str(status) if status < 400 else "default"]
-        content = described["content"][kind]
+        content = described["content"][kind.partition(";")[0]]
         if kind == "application/zip":
             assert zipfile.ZipFile(io.BytesIO(reply)).namelist()
+        elif kind.startswith("text/csv"):
+            assert "," in reply.decode()
         else:
             self.check(json.loads(reply), content)
         return status
@@ -90,6 +92,7 @@ def test_the_document_is_valid_and_the_node_keeps_to_it(api):
         if "get" in item and path not in ("/v1/events", "/v1/roster"):
             status = api.call("GET", path.removeprefix("/v1/"), id="a", query=queries.get(path, ""))
             refusals = {"/v1/attempts/{id}": 400, "/v1/attempts/{id}/image": 400, "/v1/traces/{id}": 400}
+            refusals |= {"/v1/backups/{id}": 404, "/v1/imports/{id}": 404, "/v1/events/{id}/face": 404}
             refusals |= {f"/v1/{name}": 409 for name in ("nodes", "changes", "rollout")}
             assert status == refusals.get(path, 200), path
     assert api.call("DELETE", "people/{id}", id="a") == 200

@@ -28,6 +28,7 @@ from doors import RELAY, SECRET, Gate
 from playwright.sync_api import expect
 from selenium import webdriver
 from selenium.common import TimeoutException
+from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 AXE = ROOT / "crates/console/node_modules/axe-core/axe.min.js"
@@ -166,7 +167,7 @@ def test_every_view_opens_in_firefox_and_a_form_and_the_live_feed_work(busy):
             wait_for(
                 "document.querySelector('main :is(section, .table, .empty)') && !document.querySelector('[aria-busy=true], [role=alert]')"
             )
-        for name, keys in [("id", "fox"), ("name", "Fay Fox"), ("cards", "4711\n")]:
+        for name, keys in [("id", "fox"), ("name", "Fay Fox"), ("cards", "4711" + Keys.ENTER)]:
             firefox.find_element("name", name).send_keys(keys)
         wait_for("location.hash === '#/person?id=fox'")
         firefox.find_element("link text", "Live").click()

@@ -270,8 +270,6 @@ def test_the_browser_gate_asks_for_a_movement_and_films_it(node, head, rng, page
     page.add_init_script(f"const films = {json.dumps(films)}; {CAMERA}")
     page.goto(node.banner["console"])
     page.get_by_role("link", name="Browser gate").click()
-    page.get_by_label("Check liveness, as a real gate does").check()
-    page.get_by_label("Ask for a head movement too").check()
     for button in ("Use the camera", "Try to pass"):
         page.get_by_role("button", name=button).click()
 

@@ -56,6 +56,8 @@ function check(fields, values, element) {
 /** @template T @param {FormProps<T>} props */
 function Form({ fields, folded = [], initial = {}, submit, isDangerous, isFinal, onSubmit, answer, onEdit, below }) {
   const [typed, setTyped] = useState(/** @type {Values} */ ({}));
+  // A card reader types its number and Enter before anything is drawn.
+  const latest = useRef(typed);
   const [mistakes, setMistakes] = useState(/** @type {Record<string, string>} */ ({}));
   const [done, setDone] = useState(/** @type {{result: T, typed: Values} | undefined} */ (undefined));
   const [element, action] = [useRef(/** @type {HTMLFormElement | null} */ (null)), useAction()];
@@ -73,7 +75,8 @@ function Form({ fields, folded = [], initial = {}, submit, isDangerous, isFinal,
 
   /** @param {true} [confirm] */
   const send = (confirm) => {
-    const { read, errors } = check(all, values, element.current);
+    const typed = latest.current;
+    const { read, errors } = check(all, { ...initial, ...typed }, element.current);
     setMistakes(errors);
     setDone(undefined);
     setTries(tries + 1);
@@ -91,7 +94,8 @@ function Form({ fields, folded = [], initial = {}, submit, isDangerous, isFinal,
     const set = (/** @type {unknown} */ value) => {
       action.clear();
       setMistakes({ ...mistakes, [field.name]: "" });
-      setTyped((last) => ({ ...last, [field.name]: value }));
+      latest.current = { ...latest.current, [field.name]: value };
+      setTyped(latest.current);
       onEdit?.({ ...values, [field.name]: value });
     };
     return html`<${Input} key=${field.name} field=${field} value=${values[field.name]} set=${set} error=${errors[field.name]} />`;

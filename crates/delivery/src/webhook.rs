@@ -23,16 +23,8 @@ const MAX_RESPONSE: u64 = 64 << 10;
 /// Returns only with a failure.
 pub async fn deliver(settings: &Webhook, to: &Destination) -> Result<()> {
     let ca = settings.ca.clone();
-    let trust = spawn_blocking(move || menshen_net::tls::trust(ca.as_deref())).await??;
-    let agent = ureq::Agent::config_builder()
-        .proxy(None)
-        .tls_config(trust)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .user_agent("menshen")
-        .timeout_global(Some(TIMEOUT))
-        .build()
-        .new_agent();
+    let agent =
+        spawn_blocking(move || menshen_net::tls::blocking_client(ca.as_deref(), TIMEOUT)).await??;
     let key = hmac::Key::new(hmac::HMAC_SHA256, &settings.key());
     loop {
         let mut page = to.next_page().await?;

@@ -9,6 +9,8 @@ use serde_json::json;
 
 use crate::Api;
 
+pub const ANTHROPIC_VERSION: Name = Name::from_static("anthropic-version");
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ErrorShape {
     OpenAi,
@@ -17,9 +19,7 @@ pub enum ErrorShape {
 
 impl ErrorShape {
     pub fn for_head(head: &RequestHead) -> Self {
-        let is_anthropic = head
-            .headers
-            .contains_key(Name::from_static("anthropic-version"))
+        let is_anthropic = head.headers.contains_key(ANTHROPIC_VERSION)
             || Api::of(&head.method, head.uri.path()) == Api::Messages;
         match is_anthropic {
             true => Self::Anthropic,

@@ -12,7 +12,7 @@ mod usage_filter;
 
 pub use answer::AnswerScanner;
 pub use api::Api;
-pub use error_shape::ErrorShape;
+pub use error_shape::{ANTHROPIC_VERSION, ErrorShape};
 pub use model_list::{ModelEntry, parse_model_list, render_model_list};
 pub use prompt::Prompt;
 pub use usage_filter::UsageFilter;

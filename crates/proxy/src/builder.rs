@@ -33,8 +33,7 @@ use crate::pipeline::{Pipeline, PipelineHandle, Route, Site, Target};
 use crate::request_buffering::RequestBuffering;
 use crate::resume::{Recordings, Relay, Resume};
 use crate::rewrite::Rewrite;
-use crate::route::RewriteGuard;
-use crate::route::SiteRoutes;
+use crate::route::{RewriteGuard, SiteRoutes};
 use crate::route_resources::RouteResources;
 use crate::upstream::{
     UpstreamRegistry, Upstreams, auth_upstream_name, parents_name, upstream_name,

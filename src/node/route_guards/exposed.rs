@@ -195,8 +195,8 @@ fn exposed_in<'a>(
     let mut found = Vec::new();
     for was in old.routes.iter().filter(|it| it.is_guarded()) {
         let nearest = (!names.contains(&was.name)).then(|| new.longest_prefix(&was.path));
-        let is_still_hidden =
-            (new.routes.iter()).any(|it| it.is_guarded() && it.holds_folder_of(was));
+        let is_uncovered = nearest.is_some()
+            && !(new.routes.iter()).any(|it| it.is_guarded() && it.holds_folder_of(was));
         for (index, route) in new.routes.iter().enumerate() {
             let before = earlier.get(&route.name);
             let itself = before.filter(|_| is_same);
@@ -208,10 +208,7 @@ fn exposed_in<'a>(
                     .is_some_and(|it| route.path.len() >= it && was.path.starts_with(&route.path));
             // Its files were hidden from the route for a folder above them.
             let inherits = inherits
-                || nearest.is_some()
-                    && !is_still_hidden
-                    && route.holds_folder_of(was)
-                    && route.origins != was.origins;
+                || is_uncovered && route.holds_folder_of(was) && route.origins != was.origins;
             let opens = match route.access {
                 Access::Guarded | Access::NeedsNone => false,
                 // An existing `public = true` was not meant for the inherited paths.

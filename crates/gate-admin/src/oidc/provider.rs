@@ -76,15 +76,7 @@ fn json<T: DeserializeOwned>(response: Result<Response<ureq::Body>, ureq::Error>
 
 impl<'a> Provider<'a> {
     pub fn discover(settings: &'a Oidc) -> Result<Self> {
-        let agent = ureq::Agent::config_builder()
-            .proxy(None)
-            .tls_config(menshen_net::tls::trust(settings.ca.as_deref())?)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .user_agent("menshen")
-            .timeout_global(Some(TIMEOUT))
-            .build()
-            .new_agent();
+        let agent = menshen_net::tls::blocking_client(settings.ca.as_deref(), TIMEOUT)?;
         let issuer = settings.issuer.trim_end_matches('/');
         let metadata: Metadata = json(
             agent

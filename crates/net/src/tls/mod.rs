@@ -49,12 +49,24 @@ pub fn system_trust() -> ureq::tls::TlsConfig {
     trust_in(&rustls_native_certs::load_native_certs().certs)
 }
 
-/// The same, or else the certificates in this file.
-pub fn trust(ca: Option<&std::path::Path>) -> Result<ureq::tls::TlsConfig> {
-    ca.map_or_else(
-        || Ok(system_trust()),
-        |file| Ok(trust_in(&pem::read_certificates(file)?)),
-    )
+/// For calls that carry a secret, which no proxy or redirect may get. It trusts the certificates in
+/// `ca`, or else what the system does.
+pub fn blocking_client(
+    ca: Option<&std::path::Path>,
+    timeout: std::time::Duration,
+) -> Result<ureq::Agent> {
+    let trust = match ca {
+        Some(file) => trust_in(&pem::read_certificates(file)?),
+        None => system_trust(),
+    };
+    let config = ureq::Agent::config_builder()
+        .proxy(None)
+        .tls_config(trust)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .user_agent("menshen")
+        .timeout_global(Some(timeout));
+    Ok(config.build().new_agent())
 }
 
 fn trust_in(roots: &[CertificateDer]) -> ureq::tls::TlsConfig {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use http::StatusCode;
 use menshen_exchange::{Failure, Request, Response};
 use percent_encoding::percent_decode_str;
-use proxy_config::{Conditions, PathPattern, Rewrite, Route, Service};
+use proxy_config::{PathPattern, Rewrite, Route, Service};
 
 use crate::direct_response::redirect_response;
 use crate::encoding::Coding;
@@ -21,9 +21,8 @@ pub struct Hidden {
     paths: Vec<PathBuf>,
     /// Each with its route's folder.
     patterns: Vec<(PathBuf, PathPattern)>,
-    /// The route's own conditions, if they match whole paths below its folder.
-    own: Option<Conditions>,
-    own_path: String,
+    /// The route's own exact path or pattern, if that names whole paths below its folder.
+    own: Option<(String, Option<PathPattern>)>,
 }
 
 impl Hidden {
@@ -35,10 +34,8 @@ impl Hidden {
             };
             if std::ptr::eq(other, route) {
                 let is_direct = route.conditions.is_pattern() && files.rewrite.is_none();
-                (hidden.own, hidden.own_path) = (
-                    is_direct.then(|| route.conditions.clone()),
-                    route.path.clone(),
-                );
+                hidden.own =
+                    is_direct.then(|| (route.path.clone(), route.conditions.regex.clone()));
             } else if files.internal || !route.is_as_strict_as(other) {
                 let whole = other.conditions.exact.then_some(&*other.path);
                 let below = files.rewrite.as_ref().map_or(whole, Rewrite::as_prefix);
@@ -68,9 +65,10 @@ impl Hidden {
         let url_below = |folder: &Path| {
             Some([b"/", file.strip_prefix(folder).ok()?.as_os_str().as_bytes()].concat())
         };
-        let is_named = (self.own.as_ref().zip(url_below(root))).is_some_and(|(own, url)| {
-            (own.regex.as_ref()).map_or(self.own_path.as_bytes() == url, |it| it.matches(&url))
-        });
+        let is_named =
+            (self.own.as_ref().zip(url_below(root))).is_some_and(|((path, regex), url)| {
+                (regex.as_ref()).map_or(path.as_bytes() == url, |it| it.matches(&url))
+            });
         let matches = |(folder, pattern): &(PathBuf, PathPattern)| {
             let folder = folder
                 .canonicalize()
@@ -119,10 +117,11 @@ pub fn check_other_urls(
             .map(|it| redirect_response(StatusCode::TEMPORARY_REDIRECT, it))
             .transpose();
     }
-    let page = format!("{}.html", target.path());
-    let has_extension = Path::new(target.path()).extension().is_some();
-    if files.clean_urls && is_guarded(&page) && !has_extension {
-        return redirect_response(StatusCode::TEMPORARY_REDIRECT, page).map(Some);
+    if files.clean_urls && Path::new(target.path()).extension().is_none() {
+        let page = format!("{}.html", target.path());
+        if is_guarded(&page) {
+            return redirect_response(StatusCode::TEMPORARY_REDIRECT, page).map(Some);
+        }
     }
     let original = Coding::ALL.iter().find_map(|it| {
         decoded

@@ -43,10 +43,11 @@ pub fn check_api(
         && is_plain(path)
         && !caller.websocket
         && (request.method().is_idempotent() || path.ends_with("/cancel"));
-    let has_limits = (principal.managed.as_ref()).is_some_and(|key| !key.limits.is_unlimited());
-    let detail = if is_stored_response {
+    if is_stored_response {
         return Ok(());
-    } else if has_limits {
+    }
+    let has_limits = (principal.managed.as_ref()).is_some_and(|key| !key.limits.is_unlimited());
+    let detail = if has_limits {
         "a key with limits can call only chat, responses, embeddings and messages"
     } else if request.method().is_safe() && !caller.websocket && !names_object(path) {
         "a list would show what other keys have stored; ask for each object by its id"

@@ -6,13 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::Uri;
-use menshen_exchange::headers::Name;
 use menshen_exchange::headers::names::{
     CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, IF_MODIFIED_SINCE, IF_NONE_MATCH,
 };
 use menshen_exchange::{Body, Caller, Failure, Request, RequestHead, Response};
 use menshen_keys::ActiveKey;
-use menshen_llm::{Api, ErrorShape, ModelEntry, parse_model_list, render_model_list};
+use menshen_llm::{
+    ANTHROPIC_VERSION, Api, ErrorShape, ModelEntry, parse_model_list, render_model_list,
+};
 use proxy_config::UpstreamMember;
 use tokio::time::timeout;
 
@@ -23,8 +24,6 @@ use crate::route::is_plain;
 /// An origin that takes longer is left out of the list.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_LIST_BYTES: usize = 4 << 20;
-
-const ANTHROPIC_VERSION: Name = Name::from_static("anthropic-version");
 
 /// The request that asks an origin for its whole list, in the origin's own API.
 fn list_request(

@@ -152,7 +152,7 @@ impl ReadOptions {
     fn parse_rows<T>(
         &self,
         lines: &[Line],
-        read: impl Fn(&RowReader<'_>) -> Result<T, RowError>,
+        mut read: impl FnMut(&RowReader<'_>) -> Result<T, RowError>,
     ) -> Vec<Row<T>> {
         let row = |line: &Line| Row {
             number: line.number,

@@ -1,6 +1,5 @@
 //! Parses a rota: one row per person and day, or a grid with one column per day.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 
 use jiff::civil::Date;
@@ -48,7 +47,7 @@ pub fn read_rota(
         check_unread(&table, &[id, from, shift], "to", |it| {
             to.is_none() && is_date(it)
         })?;
-        let seen = RefCell::new(HashMap::new());
+        let mut seen = HashMap::new();
         return Ok(read_options.parse_rows(&table.rows, |cells| {
             let first = cells
                 .date(from)?
@@ -57,7 +56,6 @@ pub fn read_rota(
             let edit = assign(cells, dates.clone(), shift)?;
             let own = (cells.line.number, cells.text(shift)?.to_lowercase());
             if edit.is_some() {
-                let mut seen = seen.borrow_mut();
                 let (row, other) = seen
                     .entry((cells.person(id)?, dates))
                     .or_insert(own.clone());

@@ -134,7 +134,7 @@ class Node:
                 models = '{test_data("models")}'
             """
         self.config_text += extra
-        self.serve = [binary(), "serve", "--json", "--config"]
+        self.serve: list[str | Path] = [binary(), "serve", "--json", "--config"]
 
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="menshen-bench-"))
@@ -196,13 +196,15 @@ class Node:
 
 @contextmanager
 def capped(node: Node, mebibytes: int) -> Iterator[None]:
-    """Caps the node's memory in a child of this process's cgroup."""
+    """Caps the node's memory in a child of this process's cgroup, and restarts it there, since its defaults follow the cap."""
     groups = {line.split(":")[1]: line.split(":")[2] for line in Path("/proc/self/cgroup").read_text().splitlines()}
     kind, file = ("memory", "memory.limit_in_bytes") if "memory" in groups else ("", "memory.max")
     (group := Path(f"/sys/fs/cgroup/{kind}{groups[kind]}/menshen-{os.getpid()}")).mkdir()
     try:
         (group / file).write_text(str(mebibytes << 20))
-        (group / "cgroup.procs").write_text(str(node.process.pid))
+        node.stop()
+        node.serve = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs", *node.serve]
+        node.start()
         yield
     finally:
         node.stop()

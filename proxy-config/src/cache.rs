@@ -25,7 +25,7 @@ pub struct Cache {
 impl Default for Cache {
     fn default() -> Self {
         Self {
-            memory: 256 << 20,
+            memory: crate::memory_share(256 << 20),
             disk: 1 << 30,
             dir: None,
         }
@@ -37,7 +37,9 @@ impl Cache {
         let default = Self::default();
         let memory = section
             .key("memory", "All the memory that it takes.")
-            .size_or(16 << 20..=1 << 43, default.memory);
+            .describe_default("An eighth of memory, up to 256 MiB")
+            .size(16 << 20..=1 << 43)
+            .unwrap_or(default.memory);
         let disk = section
             .key("disk", "The disk tier's size; 0 for none.")
             .size_or(0..=1 << 43, default.disk);

@@ -50,10 +50,10 @@ impl Default for Limits {
             ipv6_prefix: 64,
             // Above what OpenAI and Anthropic accept.
             prompt_size: 64 << 20,
-            prompt_memory: 512 << 20,
+            prompt_memory: crate::memory_share(512 << 20),
             // About 50,000 events of OpenAI's chat.
             resume_size: 16 << 20,
-            resume_memory: 1 << 30,
+            resume_memory: crate::memory_share(1 << 30),
         }
     }
 }
@@ -171,7 +171,9 @@ impl Limits {
             prompt_memory: section
                 .key("prompt_memory", "For all such bodies on the node.")
                 .doc_link("llm.md#memory")
-                .size_or(1 << 20..=usize::MAX >> 1, default.prompt_memory),
+                .describe_default("An eighth of memory, up to 512 MiB")
+                .size(1 << 20..=usize::MAX >> 1)
+                .unwrap_or(default.prompt_memory),
             resume_size: section
                 .key(
                     "resume_size",
@@ -182,7 +184,9 @@ impl Limits {
             resume_memory: section
                 .key("resume_memory", "For all such answers on the node.")
                 .doc_link("llm.md#memory")
-                .size_or(1 << 20..=usize::MAX >> 1, default.resume_memory),
+                .describe_default("An eighth of memory, up to 1 GiB")
+                .size(1 << 20..=usize::MAX >> 1)
+                .unwrap_or(default.resume_memory),
         }
     }
 }

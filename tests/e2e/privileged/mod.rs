@@ -5,6 +5,7 @@ mod full_disk;
 mod gate_day;
 mod gate_marks;
 mod marks;
+mod memory_cap;
 mod namespaces;
 mod offload;
 mod slow_link;

@@ -40,7 +40,7 @@ use tokio_util::task::TaskTracker;
 use crate::request::ValidatedAttempt;
 use crate::{Answer, AttemptRequest, GateError};
 
-/// The memory budget for attempts that are uploading or queued. Attendance has one and other
+/// The largest memory budget for attempts that are uploading or queued. Attendance has one and other
 /// purposes have another, so that neither can crowd the other out.
 const ATTEMPT_MEMORY: usize = 256 << 20;
 /// A separate budget for card-only and code-only attempts, so that uploads cannot block them.
@@ -101,7 +101,8 @@ impl Dispatcher {
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
         // One gate may have half.
-        let memory = ATTEMPT_MEMORY.max(2 * config.gate_image.for_attempt().bytes);
+        let memory = proxy_config::memory_share(ATTEMPT_MEMORY)
+            .max(2 * config.gate_image.for_attempt().bytes);
         // Memory runs out before this queue does.
         let offloader = Offloader(Arc::new(Pool::start(
             "unpack",

@@ -4,7 +4,7 @@ use menshen_access::{PersonKey, Reason, Score, Template};
 use zeroize::Zeroizing;
 
 use crate::Candidate;
-use crate::gallery::Nearest;
+use crate::gallery::{Gallery, Nearest};
 
 /// The lead over the runner-up without which two people cannot be told apart.
 const MIN_LEAD: f32 = 0.08;
@@ -75,6 +75,13 @@ pub fn identify(nearest: Nearest, threshold: Score) -> Result<PersonKey, Reason>
         true => Err(Reason::NearTie),
         false => Ok(best.person),
     }
+}
+
+/// The two were enrolled with faces that match each other. Light and pose then decide which of them
+/// leads, and by how much.
+pub fn are_twins(nearest: Nearest, gallery: &Gallery, same_person: Score) -> bool {
+    let likeness = || gallery.compare(nearest[1]?.person, &gallery.row(nearest[0]?.person)?);
+    likeness().is_some_and(|it| it.score >= same_person)
 }
 
 /// The sum of a person's templates, whose direction is their row in the gallery.

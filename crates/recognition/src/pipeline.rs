@@ -323,7 +323,13 @@ impl<'a> Pipeline<'a> {
 
         // Access rules apply later, in the store. If only the admitted groups were searched, an
         // outsider could match a look-alike among them.
-        let identified = matching::identify(nearest, threshold);
+        let same_person = query.model.thresholds.same_person(query.gallery.people());
+        let identified = match matching::identify(nearest, threshold) {
+            Ok(_) if matching::are_twins(nearest, query.gallery, same_person) => {
+                Err(Reason::NearTie)
+            }
+            identified => identified,
+        };
         self.finding.reason = identified.err().unwrap_or(Reason::Matched);
         let suspect = matching::near_match(nearest, query.threshold).filter(|_| looks_spoofed);
         if let Some(person) = identified.ok().or(suspect)

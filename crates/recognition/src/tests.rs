@@ -97,7 +97,7 @@ fn the_whole_campus_is_searched_whatever_groups_the_zone_admits() {
     let mut fixture = Fixture::new();
     fixture.zone.groups = groups(&["lab", "guards"]);
     fixture.enrol(0, face(0), "default", &["lab"]);
-    fixture.enrol(1, like(0, 0.6), "default", &["sales"]);
+    fixture.enrol(1, like(0, 0.5), "default", &["sales"]);
     fixture.enrol(2, face(2), "north", &["lab"]);
     let outcome = |vector| {
         let finding = fixture.show(vector, None);
@@ -105,8 +105,21 @@ fn the_whole_campus_is_searched_whatever_groups_the_zone_admits() {
     };
 
     assert_eq!(outcome(face(0)), (Reason::Matched, Some(key(0))));
-    assert_eq!(outcome(like(0, 0.6)), (Reason::Matched, Some(key(1))));
+    assert_eq!(outcome(like(0, 0.5)), (Reason::Matched, Some(key(1))));
     assert_eq!(outcome(face(2)), (Reason::Unknown, None));
+}
+
+#[test]
+#[cfg_attr(not(test_data), ignore = "needs MENSHEN_TEST_DATA")]
+fn no_lead_tells_twins_apart_but_a_claim_does() {
+    let mut fixture = Fixture::new();
+    fixture.enrol(0, face(0), "default", &[]);
+    fixture.enrol(1, like(0, 0.7), "default", &[]);
+
+    for vector in [face(0), like(0, 0.7)] {
+        assert_eq!(fixture.show(vector, None).reason, Reason::NearTie);
+    }
+    assert_eq!(fixture.show(face(0), Some(1)).person, Some(key(1)));
 }
 
 #[test]

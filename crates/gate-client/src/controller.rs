@@ -179,14 +179,17 @@ impl Controller {
                 },
             }
         };
-        timeout_at(budget.at(TOTAL_FRACTION), deciding)
-            .await
-            .unwrap_or_else(|_| {
-                Ok(fallback(
-                    Reason::Deadline,
-                    "Try again: the gate cannot decide in time",
-                ))
-            })
+        // A slow gate or disk delays a punch, and must not drop it.
+        let until = match self.can_defer(intent) {
+            true => began + budget.time.max(ONE_OFF_DEADLINE) + MAX_NODE_WAIT,
+            false => budget.at(TOTAL_FRACTION),
+        };
+        timeout_at(until, deciding).await.unwrap_or_else(|_| {
+            Ok(fallback(
+                Reason::Deadline,
+                "Try again: the gate cannot decide in time",
+            ))
+        })
     }
 
     /// After a `retry` it sends the next best frame, or more frames if liveness is in doubt, while
@@ -342,11 +345,7 @@ impl Controller {
         } else {
             decide_offline().await
         };
-        let purpose = intent
-            .purpose
-            .or(gate_config.as_ref().map(|it| it.gate.purpose));
-        let can_wait =
-            purpose == Some(Purpose::Attendance) && !is_limited && self.outbox.can_store_attempts();
+        let can_wait = !is_limited && self.can_defer(intent);
         match (offline_result, shed) {
             (Some(Ok(local)), _) => self.commit(local).await,
             _ if can_wait => {
@@ -367,6 +366,12 @@ impl Controller {
             }
             _ => Err(anyhow!(why)),
         }
+    }
+
+    fn can_defer(&self, intent: &Intent) -> bool {
+        let of_gate = || self.state.gate_config().map(|it| it.gate.purpose);
+        intent.purpose.or_else(of_gate) == Some(Purpose::Attendance)
+            && self.outbox.can_store_attempts()
     }
 
     /// Stores attendance that cannot be decided now, for a node to match later.

@@ -162,6 +162,30 @@ async fn attendance_outlasts_an_outage_without_the_right_offline() {
 }
 
 #[tokio::test]
+async fn a_punch_is_kept_by_a_gate_that_is_too_slow_for_its_deadline() {
+    let mut node = office(Node::with_models(Models::Synthetic)).await;
+    let device = Device::at(&node, &[], "").await;
+    command(&node, "gates set door --purpose attendance").await;
+    device.sync().await;
+    // Decoding 24 megapixels of noise takes longer than the deadline.
+    let mut noise = vec![0; 6000 * 4000 * 3];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let huge = models::Image::from_rgb(6000, 4000, noise).unwrap();
+    device.write("frame.jpg", huge.encode_jpeg(80).unwrap());
+
+    node.kill().await;
+    let answer = device.command("--deadline-ms 100 frame.jpg").await.json();
+    node.restart().await;
+
+    assert_eq!(told(&answer), "pending queued offline");
+    eventually(async || {
+        device.sync().await;
+        json_of(&node, "events").await.as_array().unwrap().len() == 1
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_copy_loses_whoever_has_left() {
     let mut node = office(Node::with_models(Models::None)).await;
     let device = Device::at(&node, &["offline"], "deadline_ms = 1500").await;

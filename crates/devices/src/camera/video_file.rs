@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -50,12 +51,18 @@ impl Container {
 
     pub fn open(self, path: &Path) -> Result<VideoFile> {
         let file = File::open(path)?;
-        let open = || match self {
+        unless_damaged(|| match self {
             Self::Matroska => open_matroska(file),
             Self::Mp4 => open_mp4(file),
-        };
-        std::panic::catch_unwind(open).ok().context(DAMAGED)?
+        })
     }
+}
+
+/// Both parsers panic at some damaged files.
+fn unless_damaged<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(parse))
+        .ok()
+        .context(DAMAGED)?
 }
 
 fn open_matroska(file: File) -> Result<VideoFile> {
@@ -85,7 +92,9 @@ fn open_matroska(file: File) -> Result<VideoFile> {
         codec,
         config,
         quarter_turns: 0,
-        pictures: Box::new(std::iter::from_fn(move || next().transpose())),
+        pictures: Box::new(std::iter::from_fn(move || {
+            unless_damaged(&mut next).transpose()
+        })),
     })
 }
 
@@ -224,5 +233,27 @@ mod tests {
         let error = Container::Mp4.open(file.path()).err().unwrap();
 
         assert_eq!(error.to_string(), DAMAGED);
+    }
+
+    #[test]
+    fn a_matroska_block_of_unknown_size_is_refused() {
+        let element = |id: &[u8], parts: &[&[u8]]| {
+            let body = parts.concat();
+            [id, &[0x80 | body.len() as u8], &body].concat()
+        };
+        let versions = b"\x42\x87\x81\x02\x42\x85\x81\x02";
+        let head = element(b"\x1a\x45\xdf\xa3", &[b"\x42\x82\x88matroska", versions]);
+        let info = element(b"\x15\x49\xa9\x66", &[b"\x4d\x80\x81a\x57\x41\x81a"]);
+        let numbers = b"\xd7\x81\x01\x73\xc5\x81\x01\x83\x81\x01";
+        let codec = b"\x86\x8fV_MPEG4/ISO/AVC\x63\xa2\x87\x01\x42\0\x1e\xff\xe0\0";
+        let tracks = element(b"\x16\x54\xae\x6b", &[&element(b"\xae", &[numbers, codec])]);
+        let cluster = element(b"\x1f\x43\xb6\x75", &[b"\xe7\x81\0\xa0\xff\xa1\x80"]);
+        let segment = element(b"\x18\x53\x80\x67", &[&info, &tracks, &cluster]);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, [head, segment].concat()).unwrap();
+
+        let video = Container::Matroska.open(file.path()).unwrap();
+
+        assert_eq!(video.play(&|_| true).unwrap_err().to_string(), DAMAGED);
     }
 }

@@ -1,10 +1,12 @@
-"""Kills, cuts off and fills the disks of a centre, two edges and NATS under mixed load, and checks what must hold.
+"""Kills, cuts off and fills the disks of a centre and two edges, and kills NATS and Mosquitto, under mixed load.
 
-It needs root, and nats-server, ip and nft on PATH. docs/endurance.md has the method, and harness.py the set-up.
+It needs root, and nats-server, mosquitto, mosquitto_sub, ip and nft on PATH.
+docs/endurance.md has the method, and harness.py the set-up.
 usage: python benches/faults.py [SEED]
 """
 
 import asyncio
+import json
 import os
 import random
 import sqlite3
@@ -15,6 +17,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import httpx
 from harness import NODE_PORT, Node, isolate, require
@@ -53,7 +56,8 @@ class Member(Node):
             extra = f'{routes("2m", parents)}{fleet}role = "edge"\njoin_token_file = "token"'
         else:
             listener = f'[[listener]]\naddress = "0.0.0.0:{PARENT_PORT}"\ntls = false\n'
-            extra = f'{routes("2m")}{listener}{WEBHOOK}{fleet}role = "centre"'
+            broker = f'[mqtt]\nurl = "mqtt://{self.link}:1883"\n'
+            extra = f'{routes("2m")}{listener}{WEBHOOK}{broker}{fleet}role = "centre"'
         super().__init__(NODE_PORT + number, workers=2, gates=True, extra=extra)
 
     def start(self) -> None:
@@ -69,11 +73,9 @@ class Member(Node):
         super().__exit__()
 
 
-class Nats:
-    name = "NATS"
-
-    def __init__(self, folder: str) -> None:
-        self.command = ["nats-server", "--jetstream", "--store_dir", folder]
+class Program:
+    def __init__(self, name: str, *command: str | Path) -> None:
+        self.name, self.command = name, command
         self.start()
 
     def start(self) -> None:
@@ -82,6 +84,30 @@ class Nats:
     def stop(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+def start_broker(folder: Path) -> Program:
+    """It writes each message to disk, for a subscriber whose session it keeps."""
+    lines = ["listener 1883", "allow_anonymous true", "user root", "max_queued_messages 0", "persistence true"]
+    lines += [f"persistence_location {folder}", "autosave_on_changes true", "autosave_interval 1"]
+    (config := folder / "mosquitto.conf").write_text("\n".join(lines))
+    return Program("Mosquitto", "mosquitto", "-c", config)
+
+
+async def subscribe(arrivals: dict[str, int]) -> None:
+    """Notes the place of each trace id among the broker's first arrivals."""
+    words = ["mosquitto_sub", "-c", "-i", "trial", "-q", "1", "-t", "menshen/gates/+/event"]
+    while True:
+        process = await asyncio.create_subprocess_exec(*words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        assert process.stdout
+        try:
+            async for line in process.stdout:
+                arrivals.setdefault(json.loads(line)["trace_id"], len(arrivals))
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+        await asyncio.sleep(0.2)
 
 
 @contextmanager
@@ -110,7 +136,7 @@ class Trial:
         self.purged, self.leave_days, self.closed_export = 0, 0, b""
 
     @asynccontextmanager
-    async def killed(self, victim: Member | Nats) -> AsyncIterator[None]:
+    async def killed(self, victim: Member | Program) -> AsyncIterator[None]:
         victim.stop()
         if isinstance(victim, Member):
             self.load.kills[victim].append(time.monotonic())
@@ -243,7 +269,7 @@ class Trial:
         self.load.check(await self.close(), "a month can be closed after all")
         await self.add_leave()
 
-    async def suffer(self, number: int, victim: Member | Nats, faults: tuple[str, ...]) -> None:
+    async def suffer(self, number: int, victim: Member | Program, faults: tuple[str, ...]) -> None:
         """Revokes and purges just before the faults and during them, and checks everything afterwards."""
         names = f"early{number}", f"late{number}"
         early, late = [await self.new_key(name, 10**9) for name in names]
@@ -261,13 +287,14 @@ class Trial:
                 await asyncio.sleep(PLAN.uniform(2, 8))
                 if fault == "full":
                     await self.check_keys("a node with a full disk refuses dead keys")
-        await asyncio.gather(self.check_keys(), self.check_purge(), self.check_spending(), self.load.check_webhook())
+        await asyncio.gather(self.check_keys(), self.check_purge(), self.check_spending(), self.load.check_events())
         self.load.check(await self.export() == self.closed_export, "a closed month exports the same")
 
 
-async def run(nats: Nats, nodes: list[Member], gate: str) -> bool:
+async def run(programs: list[Program], nodes: list[Member], gate: str) -> bool:
     async with traffic(list(nodes)) as load:
         trial = Trial(load, nodes)
+        subscriber = asyncio.create_task(subscribe(load.arrivals.setdefault("the broker", {})))
         key = await trial.new_key("load", 10**12)
         await trial.spend_a_key("spent")
         for node in nodes:
@@ -279,30 +306,33 @@ async def run(nats: Nats, nodes: list[Member], gate: str) -> bool:
         for _ in range(12):
             load.repeat(0.2, load.stream, key)
         await trial.interrupt_closings()
-        plan: list[tuple[Member | Nats, tuple[str, ...]]] = [(nats, ("killed",))]
+        plan: list[tuple[Member | Program, tuple[str, ...]]] = [(it, ("killed",)) for it in programs]
         plan += [(node, (fault,)) for node in nodes for fault in ("killed", "full", "cut off")]
         plan += [(node, ("cut off", "killed")) for node in nodes[:2]]
         PLAN.shuffle(plan)
         for number, (victim, faults) in enumerate(plan):
             await trial.suffer(number, victim, faults)
         await load.finish()
+        subscriber.cancel()
         await trial.check_spending()
         return load.report()
 
 
 def main() -> bool:
-    require("nats-server", "ip", "nft")
+    require("nats-server", "mosquitto", "mosquitto_sub", "ip", "nft")
     os.environ["TZ"] = "UTC"
     isolate()
     with ExitStack() as stack:
-        nats = Nats(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.callback(nats.stop)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        programs = [Program("NATS", "nats-server", "--jetstream", "--store_dir", folder), start_broker(folder)]
+        for program in programs:
+            stack.callback(program.stop)
         nodes = [centre := stack.enter_context(Member(0))]
         gate = asyncio.run(add_door(centre))
         for number in (1, 2):
             token = centre.admin.post("/v1/nodes", json={"id": f"edge-{number}"}).raise_for_status().json()["token"]
             nodes.append(stack.enter_context(Member(number, token)))
-        return asyncio.run(run(nats, nodes, gate))
+        return asyncio.run(run(programs, nodes, gate))
 
 
 if __name__ == "__main__":

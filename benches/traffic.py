@@ -126,6 +126,7 @@ class Traffic:
         # The node that began each whole answer, by question.
         self.answered: dict[str, Node] = {}
         self.decided: dict[Node, list[str]] = defaultdict(list)
+        self.arrivals = {"the webhook": self.origin.delivered}
         # The oldest version of an object that a node may still serve.
         self.oldest: Counter[tuple[Node, str]] = Counter()
 
@@ -226,22 +227,25 @@ class Traffic:
         if answer.get("decision") in ("allow", "deny"):
             self.decided[node].append(answer["trace_id"])
 
-    async def check_webhook(self) -> None:
+    async def check_events(self) -> None:
+        await asyncio.gather(*(self.check_arrivals(*each) for each in self.arrivals.items()))
+
+    async def check_arrivals(self, destination: str, arrived: dict[str, int]) -> None:
         decided = {node: list(traces) for node, traces in self.decided.items()}
 
         async def has_all() -> bool:
-            return all(trace in self.origin.delivered for traces in decided.values() for trace in traces)
+            return all(trace in arrived for traces in decided.values() for trace in traces)
 
-        await self.until("every decision reaches the webhook", has_all)
+        await self.until(f"every decision reaches {destination}", has_all)
         for node, traces in decided.items():
-            places = [self.origin.delivered[trace] for trace in traces if trace in self.origin.delivered]
+            places = [arrived[trace] for trace in traces if trace in arrived]
             overtaken = [pair for pair in itertools.pairwise(places) if pair[0] > pair[1]]
-            self.check(not overtaken, "a node's decisions arrive in order", (node.port, overtaken))
+            self.check(not overtaken, f"a node's decisions reach {destination} in order", (node.port, overtaken))
 
     async def finish(self) -> None:
         self.is_over = True
         await asyncio.gather(*self.jobs)
-        await self.check_webhook()
+        await self.check_events()
 
     def report(self) -> bool:
         print(*(f"{count:,} {what}" for what, count in sorted(self.counts.items())), sep="\n")

@@ -4,15 +4,17 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
+use toml::de::DeTable;
 
 use crate::listener::overlap;
 use crate::section::{Section, read_document};
 use crate::site::SiteContext;
 use crate::uplink::DnsServer;
+use crate::value::Value;
 use crate::{
-    Acme, Cache, ConfigError, Delivery, Diagnostic, Files, Fleet, FleetRole, Limits, Listener,
-    Oidc, Origin, OriginHost, Quota, Recognition, Route, Service, Site, Source, Telemetry, Uplink,
-    Upstream, WarmUp, quota, read_text,
+    Acme, Cache, ConfigError, Delivery, Diagnostic, Files, Fleet, FleetRole, HostPattern, Limits,
+    Listener, Oidc, Origin, OriginHost, Quota, Recognition, Route, Service, Site, Source,
+    Telemetry, Uplink, Upstream, WarmUp, quota, read_text,
 };
 
 const MISSING_SITE_HINT: &str = "at least one [[site]], with hosts and a [[site.route]]";
@@ -317,6 +319,18 @@ impl Config {
             top.require("site", MISSING_SITE_HINT);
             top.accept("site");
         })
+    }
+
+    /// The hosts that a rollout's sites name, whether or not the rest is valid.
+    pub fn listed_hosts(text: &str) -> Vec<HostPattern> {
+        let (table, _) = DeTable::parse_recoverable(text);
+        let sites = table.get_ref().get("site");
+        let sites = sites.and_then(|it| it.get_ref().as_array());
+        let lists = sites.into_iter().flatten();
+        let lists = lists.filter_map(|site| site.get_ref().get("hosts")?.get_ref().as_array());
+        let hosts = lists.flatten().map(|it| HostPattern::read(it.get_ref()));
+        let hosts = hosts.flatten().filter(|it| *it != HostPattern::Any);
+        hosts.collect()
     }
 
     pub fn has_role(&self, role: FleetRole) -> bool {

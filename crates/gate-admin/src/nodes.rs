@@ -30,7 +30,7 @@ pub struct NodeOrder {
     /// Default: `default`.
     campus: Option<CampusId>,
     /// The names and addresses that it may get certificates for. `*.a.test` covers every name under
-    /// `a.test`. Default: any.
+    /// `a.test`. Default: those that it asks for on its first day, and later any that no other campus has.
     #[serde(default)]
     names: Vec<String>,
 }
@@ -110,20 +110,8 @@ pub async fn list(State(admin): AdminState) -> Result<Json<Nodes>, Problem> {
     Ok(Json(Nodes { nodes }))
 }
 
-/// Invite an edge; its join token is returned only once
-#[utoipa::path(post, path = "/v1/nodes", request_body = NodeOrder, responses((status = 201, body = Node)))]
-pub async fn add(
-    State(admin): AdminState,
-    Extension(by): CallerGrant,
-    JsonBody(order): JsonBody<NodeOrder>,
-) -> Result<(StatusCode, Json<Node>), Problem> {
-    let centre = admin.centre()?;
-    let names = Vec::from_iter(
-        order
-            .names
-            .iter()
-            .map(|name| name.trim().to_ascii_lowercase()),
-    );
+fn parse_names(written: &[String]) -> Result<Vec<String>, Problem> {
+    let names = Vec::from_iter(written.iter().map(|name| name.trim().to_ascii_lowercase()));
     let is_name = |name: &String| {
         rustls::pki_types::ServerName::try_from(name.strip_prefix("*.").unwrap_or(name)).is_ok()
     };
@@ -132,6 +120,24 @@ pub async fn add(
             "names are at most {MAX_NAMES} host names, wildcards or addresses"
         )));
     }
+    Ok(names)
+}
+
+fn find_edge(db: &Db, id: &NodeId) -> Result<EdgeNode, Problem> {
+    let mut edges = db.edge_nodes()?.into_iter();
+    let edge = edges.find(|it| it.id == *id && !it.revoked);
+    edge.ok_or_else(|| not_found(format!("there is no edge {id}")))
+}
+
+/// Invite an edge; its join token is returned only once
+#[utoipa::path(post, path = "/v1/nodes", request_body = NodeOrder, responses((status = 201, body = Node)))]
+pub async fn add(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    JsonBody(order): JsonBody<NodeOrder>,
+) -> Result<(StatusCode, Json<Node>), Problem> {
+    let centre = admin.centre()?;
+    let names = parse_names(&order.names)?;
     let added = admin.store.write(move |db| {
         let members = db.edge_nodes()?;
         let id = menshen_store::StoredName::as_stored(&order.id, db)?;
@@ -184,6 +190,40 @@ pub async fn add(
     ))
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AllowedNames {
+    /// Host names, wildcards or addresses, as the edge's sites list them.
+    names: Vec<String>,
+}
+
+/// Let an edge get certificates for more names, whoever else has them
+#[utoipa::path(post, path = "/v1/nodes/{id}/names", request_body = AllowedNames, responses((status = 204)))]
+pub async fn allow(
+    State(admin): AdminState,
+    Extension(by): CallerGrant,
+    Id(id): Id<NodeId>,
+    JsonBody(allowed): JsonBody<AllowedNames>,
+) -> Result<StatusCode, Problem> {
+    admin.centre()?;
+    let names = parse_names(&allowed.names)?;
+    let allowed = admin.store.write(move |db| {
+        let mut edge = find_edge(db, &id)?;
+        for name in &names {
+            db.grant_host_name(name, Some(&edge.campus))?;
+            if !edge.names.is_empty() && !edge.names.contains(name) {
+                edge.names.push(name.clone());
+            }
+        }
+        edge.names = parse_names(&edge.names)?;
+        db.put_edge_node(&edge)?;
+        let detail = json!({ "id": id, "names": names });
+        write_audit(db, &by, "node.allow", None, detail)?;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    allowed.await
+}
+
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -202,11 +242,7 @@ pub async fn revoke(
 ) -> Result<StatusCode, Problem> {
     let centre = admin.centre()?.clone();
     let revoked = admin.store.write(move |db| {
-        let member = db
-            .edge_nodes()?
-            .into_iter()
-            .find(|it| it.id == id && !it.revoked);
-        let member = member.ok_or_else(|| not_found(format!("there is no edge {id}")))?;
+        let member = find_edge(db, &id)?;
         let is_pinned = db.campus_or_new(&member.campus)?.faces == menshen_access::Faces::Pinned;
         if is_pinned && member.public_key.is_some() && erase_faces != Some(true) {
             let detail = format!("{id} has the only copy of its faces, and would erase them; to go on, add --erase-faces, or ?erase_faces=true");

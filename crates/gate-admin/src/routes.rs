@@ -225,6 +225,7 @@ pub fn all(node: &Arc<NodeAdmin>) -> OpenApiRouter<Arc<Admin>> {
                 routes!(safeguards::confirm_retention),
                 routes!(nodes::add),
                 routes!(nodes::revoke),
+                routes!(nodes::allow),
                 routes!(campuses::put),
                 routes!(rollout::start),
                 routes!(rollout::stop),

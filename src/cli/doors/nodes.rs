@@ -35,6 +35,14 @@ pub struct Args {
 enum Command {
     /// Invite an edge and show its join token once
     Add(Add),
+    /// Let an edge get certificates for more names, whoever else has them
+    Allow {
+        /// The edge's id
+        id: NodeId,
+        /// Host names, wildcards or addresses, as its sites list them
+        #[arg(required = true, value_name = "NAME", value_delimiter = ',')]
+        names: Vec<String>,
+    },
     /// List the edges and their status
     List,
     /// List recent changes that may remove access, and which edges have applied each
@@ -60,7 +68,7 @@ struct Add {
     /// The campus that the edge serves [default: default]
     #[arg(long)]
     campus: Option<CampusId>,
-    /// The host names and addresses that it may get certificates for [default: any]
+    /// The host names and addresses that it may get certificates for [default: those that it asks for on its first day, and later any that no other campus has]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     names: Vec<String>,
     /// Write the token to this new file instead of showing it
@@ -83,6 +91,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                     new.id
                 ),
             )
+        }
+        Command::Allow { id, names } => {
+            let path = format!("nodes/{}/names", path_segment(id.as_str()));
+            let allowed = json!({ "names": names });
+            node.send_json(Method::POST, &path, &allowed)?;
+            let text = format!("Edge {id} may have {}.", names.join(", "));
+            node.print(&allowed, &text)
         }
         Command::List => node.print_table(&node.get("nodes")?["nodes"], &FIELDS),
         Command::Changes { limit } => {

@@ -33,7 +33,7 @@ const ROUTES: &str = "
     op*   GET log-level, PUT log-level, GET keys, POST keys, GET keys/{id}, PATCH keys/{id}, DELETE keys/{id}
     op    POST gates/{id}/certificate, DELETE gates/{id}/certificate
     opa*  GET nodes, GET changes, GET clock, GET retention, GET rollout, GET embedder, GET recognition
-    o     POST nodes, DELETE nodes/{id}, PUT campuses/{id}, POST rollout, DELETE rollout
+    o     POST nodes, DELETE nodes/{id}, POST nodes/{id}/names, PUT campuses/{id}, POST rollout, DELETE rollout
     o     PUT embedder, POST embedder/files, POST embedder/rollback
     op    GET gates/{id}/code
     ope   POST phones, DELETE phones/{id}

@@ -223,3 +223,16 @@ async fn an_unconfirmed_erasure_stays_listed_after_newer_changes_and_after_its_e
             .contains(&r#"erased [] ["one"]"#.to_owned())
     );
 }
+
+#[tokio::test]
+async fn a_zone_from_before_an_edges_upgrade_shows_its_campuss_time_zone() {
+    let pair = Pair::new().await;
+    command(&pair.centre, "campuses set default --time-zone Asia/Tokyo").await;
+    pair.settle().await;
+    let forget = "UPDATE zones SET settings = json_remove(settings, '$.time_zone')";
+    assert_eq!(pair.edge.store().execute(forget, []), Ok(1));
+
+    eventually(async || get(&pair.edge, "zones/default").await["time_zone"] == "Asia/Tokyo").await;
+    let zones = get(&pair.edge, "zones").await;
+    assert_eq!(zones["zones"][0]["time_zone"], "Asia/Tokyo");
+}

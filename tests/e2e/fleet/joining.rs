@@ -137,9 +137,7 @@ async fn one_credential_works_at_every_edge_and_a_subscriber_that_moves_is_told_
 async fn an_edge_gets_certificates_only_for_the_names_that_it_was_given() {
     let pair = Pair::new().await;
     let added = json_of(&pair.centre, "nodes add two --names localhost,*.two.test").await;
-    let sites = ["a.two.test", "bank.test"].map(|host| {
-        format!("[[site]]\nhosts = ['{host}']\nroute = [{{ path = '/', reply = '' }}]\n")
-    });
+    let sites = ["a.two.test", "bank.test"].map(site);
     let edge = pair
         .nats
         .edge_with("default", added["token"].as_str().unwrap())
@@ -154,7 +152,69 @@ async fn an_edge_gets_certificates_only_for_the_names_that_it_was_given() {
         ("a.two.test", true),
         ("bank.test", false),
     ] {
-        let client = edge.h2().with_server_name(name);
-        assert_eq!(!client.fails("/").await, is_trusted, "{name}");
+        assert_eq!(is_trusted_as(&edge, name).await, is_trusted, "{name}");
     }
+
+    command(&pair.centre, "nodes allow two bank.test").await;
+    command(&edge, "reload").await;
+    eventually(async || is_trusted_as(&edge, "bank.test").await).await;
+}
+
+fn site(host: &str) -> String {
+    format!("[[site]]\nhosts = ['{host}']\nroute = [{{ path = '/', reply = '' }}]\n")
+}
+
+async fn is_trusted_as(edge: &Node, name: &str) -> bool {
+    !edge.h2().with_server_name(name).fails("/").await
+}
+
+#[tokio::test]
+async fn after_its_first_day_an_edge_cannot_take_a_name_from_another_campus_or_the_centre() {
+    let nats = Nats::single().await.for_nodes_with(Models::None);
+    let centre = with_settable_clock(nats.node("centre", "centre")).route(&site("hq.test"));
+    let centre = centre.start().await;
+    command(&centre, "campuses set north").await;
+    let join = async |id, campus, hosts: &[&str]| {
+        let edge = nats.edge_with(campus, &invite(&centre, id, campus).await);
+        let sites = String::from_iter(hosts.iter().map(|it| site(it)));
+        with_settable_clock(edge).route(&sites).start().await
+    };
+    let theirs = ["both.test", "a.bank.test", "*.cdn.test", "later.test"];
+    let one = join("one", "default", &theirs).await;
+    let two = join("two", "north", &["both.test"]).await;
+    for (edge, name) in [(&one, "later.test"), (&two, "both.test")] {
+        eventually(async || is_trusted_as(edge, name).await).await;
+    }
+
+    for node in [&centre, &one, &two] {
+        node.write("offset", "+25h");
+    }
+    let taken = ["a.bank.test", "*.bank.test", "a.cdn.test", "hq.test"];
+    let added = String::from_iter(taken.iter().chain(&["own.test"]).map(|it| site(it)));
+    let last = "[recognition]";
+    two.reload(last, &format!("{added}{last}")).await;
+    two.wait_for_log("site own.test has a new certificate")
+        .await;
+    for name in taken {
+        let refusal = format!("another campus or the centre has [\"{name}\"]");
+        two.wait_for_log(&refusal).await;
+        assert!(!two.log().contains(&format!("site {name} has a new")));
+    }
+    command(&two, "clock --confirm").await;
+    eventually(async || {
+        let listed = command(&centre, "nodes list").await;
+        listed.stdout.contains("menshen nodes allow two")
+    })
+    .await;
+
+    command(&centre, "nodes allow two A.Bank.test").await;
+    command(&two, "reload").await;
+    two.wait_for_log("site a.bank.test has a new certificate")
+        .await;
+
+    let gates = "[[site]]\nhosts = ['*']\nroute = [{ path = '/v1/', service = 'gates' }]\n";
+    centre.write("sites.toml", site("later.test") + gates);
+    command(&centre, "rollout sites.toml --campus north --soak 1s").await;
+    two.wait_for_log("site later.test has a new certificate")
+        .await;
 }

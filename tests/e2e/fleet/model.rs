@@ -63,17 +63,6 @@ struct World {
     tolerated: [BTreeSet<usize>; 2],
 }
 
-fn with_settable_clock(setup: NodeBuilder) -> NodeBuilder {
-    let library = tools::libfaketime();
-    (setup
-        .file("offset", "+0")
-        .env("LD_PRELOAD", library.to_str().unwrap()))
-    .env("FAKETIME_TIMESTAMP_FILE", "offset")
-    .env("FAKETIME_NO_CACHE", "1")
-    .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-    .env("FAKETIME_FORCE_MONOTONIC_FIX", "0")
-}
-
 impl World {
     async fn new() -> Self {
         let nats = Nats::single().await;

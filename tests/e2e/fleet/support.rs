@@ -318,3 +318,15 @@ pub async fn restore(node: &mut Node, backup: &str) {
     assert!(restored.success, "{restored:?}");
     node.restart_unready().await;
 }
+
+/// Its file `offset` then moves its clock.
+pub fn with_settable_clock(setup: NodeBuilder) -> NodeBuilder {
+    let library = tools::libfaketime();
+    (setup
+        .file("offset", "+0")
+        .env("LD_PRELOAD", library.to_str().unwrap()))
+    .env("FAKETIME_TIMESTAMP_FILE", "offset")
+    .env("FAKETIME_NO_CACHE", "1")
+    .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    .env("FAKETIME_FORCE_MONOTONIC_FIX", "0")
+}

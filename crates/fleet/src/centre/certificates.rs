@@ -1,14 +1,16 @@
 //! Certificates for edges: signed by the centre's own CA, or ordered once over ACME for all edges.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use menshen_net::tls::acme::Challenges;
-use menshen_net::tls::{Validity, acme, read_bundle};
+use menshen_net::tls::{LOOPBACK_NAMES, Validity, acme, certificate_names, read_bundle};
 use menshen_store::Db;
 use menshen_store::fleet::EdgeNode;
+use proxy_config::HostPattern;
 use tokio::time::{sleep, timeout};
 
 use super::{Centre, lock};
@@ -40,6 +42,17 @@ impl AcmeOrders {
     }
 }
 
+/// Another spelling of a name would pass for it at a client, and not be found among the claims.
+fn is_canonical(name: &str) -> bool {
+    match name.parse::<IpAddr>() {
+        Ok(address) => address.to_string() == name,
+        Err(_) => (name.strip_prefix("*.").unwrap_or(name).split('.')).all(|label| {
+            let is_plain = |it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
+            !label.is_empty() && label.bytes().all(is_plain)
+        }),
+    }
+}
+
 fn is_name_allowed(node: &EdgeNode, name: &str) -> bool {
     let covers = |allowed: &String| {
         allowed == name
@@ -47,11 +60,42 @@ fn is_name_allowed(node: &EdgeNode, name: &str) -> bool {
                 .strip_prefix('*')
                 .is_some_and(|end| end.starts_with('.') && name.ends_with(end))
     };
-    node.names.is_empty() || node.names.iter().any(covers)
+    is_canonical(name) && (node.names.is_empty() || node.names.iter().any(covers))
 }
 
 impl Centre {
-    pub(super) fn certificate(
+    /// Leaves out the names that another campus or the centre has.
+    async fn claim_names(
+        &self,
+        node: &EdgeNode,
+        names: &mut Vec<String>,
+        handles: &ProxyHandles,
+    ) -> Result<()> {
+        let config = handles.builder.borrow().config.clone();
+        let (edge, mut asked) = (node.clone(), names.clone());
+        asked.retain(|it| !LOOPBACK_NAMES.contains(&it.as_str()));
+        let claim = self.services.store.write(move |db| {
+            let hosts = config.sites.iter().flat_map(|site| site.hosts.clone());
+            // The admin address has the machine's names.
+            let of_centre = certificate_names(&Vec::from_iter(hosts.chain([HostPattern::Any])));
+            db.claim_host_names(&edge, &asked, &of_centre)
+        });
+        let taken = claim.await?;
+        if taken.is_empty() {
+            return Ok(());
+        }
+        let why = format!(
+            "another campus or the centre has {taken:?}; to share, run `menshen nodes allow {} NAME…`",
+            node.id.as_str()
+        );
+        // A site that matches any host asks for its machine's addresses too, and needs few of them.
+        ensure!(names.iter().any(|it| it == "localhost"), why);
+        tracing::warn!("edge {} gets fewer names than it asked for: {why}", node.id);
+        names.retain(|it| !taken.contains(it));
+        Ok(())
+    }
+
+    pub(super) async fn certificate(
         &self,
         node: &EdgeNode,
         mut names: Vec<String>,
@@ -67,7 +111,9 @@ impl Centre {
         // allowed are dropped from a private certificate.
         if names.is_empty() || is_public && !refused.is_empty() {
             bail!("this edge may not have the names {refused:?}");
-        } else if !is_public {
+        }
+        self.claim_names(node, &mut names, handles).await?;
+        if !is_public {
             return Ok(RpcResponse::Text(
                 self.services.authority.issue_to_edge(names)?,
             ));
@@ -154,5 +200,20 @@ impl Centre {
         };
         let pem = acme::order(names, settings, &config.data_dir, publish_challenges).await?;
         Ok(menshen_runtime::files::write_atomic(&file, &pem, 0o600)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_one_spelling() {
+        for name in ["a.test", "*.a-b.test", "pop_1", "10.0.0.1", "fe80::1"] {
+            assert!(is_canonical(name), "{name}");
+        }
+        for name in ["A.test", "a.test.", "a*.test", "*.*.test", "*", "fe80:0::1"] {
+            assert!(!is_canonical(name), "{name}");
+        }
     }
 }

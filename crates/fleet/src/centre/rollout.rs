@@ -106,6 +106,9 @@ impl Rollout {
             .filter_map(|it| it.sites)
             .chain(db.kv_get(DEFAULT_SITES_KEY)?);
         db.kv_prune("sites", &Vec::from_iter(in_use.map(|it| sites_key(&it))))?;
+        for host in proxy_config::Config::listed_hosts(text) {
+            db.grant_host_name(&host.to_string(), terms.campus.as_ref())?;
+        }
         let sites = crate::wire::sites_digest(text);
         let state = RolloutState::Running;
         let stage = Stage::One;

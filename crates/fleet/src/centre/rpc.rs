@@ -127,6 +127,7 @@ impl CentreTasks<'_> {
                         detail: json!({ "id": node.id }),
                     };
                     db.audit(&TokenId::node(), action)?;
+                    db.begin_edge_setup(&node)?;
                     Ok(db.put_edge_node(&EdgeNode {
                         public_key: Some(public_key),
                         ..node
@@ -203,6 +204,7 @@ impl CentreTasks<'_> {
             RpcRequest::Certificate { names, is_public } => {
                 self.centre
                     .certificate(&node, names, is_public, self.handles)
+                    .await
             }
             RpcRequest::Refer(search) => self.handle_remote_search(campus, *search).await,
             RpcRequest::Learn(photo) => {

@@ -129,7 +129,7 @@ impl EdgeTasks<'_> {
                     .clock_jump()
                     .map(menshen_store::describe_clock_jump))
                 .or(services.migration.progress().obstacle)
-                .or(self.edge.certificate_error.load().as_deref().cloned())
+                .or(self.edge.certificate_problem())
                 .or(services
                     .enroller
                     .lacks_sface()

@@ -13,8 +13,9 @@ mod uploads;
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use arc_swap::ArcSwapOption;
 use futures_util::StreamExt;
 use menshen_access::Faces;
@@ -29,6 +30,15 @@ use crate::crypto::NodeKeys;
 use crate::wire::{Ping, Pong, RpcRequest, RpcResponse};
 use crate::{FleetServices, ProxyHandles, bus, retry_forever};
 
+/// A site that still wants its certificate asks again within this.
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(120);
+
+struct CertificateRefusal {
+    names: Vec<String>,
+    why: String,
+    at: Instant,
+}
+
 pub struct Edge {
     settings: proxy_config::Fleet,
     services: FleetServices,
@@ -38,7 +48,7 @@ pub struct Edge {
     search_sender: RemoteSearchClient,
     search_requests: Mutex<Option<mpsc::Receiver<RemoteSearchCall>>>,
     /// Why the centre rejected the latest certificate request.
-    certificate_error: ArcSwapOption<String>,
+    certificate_refusal: ArcSwapOption<CertificateRefusal>,
     is_revoked: AtomicBool,
 }
 
@@ -72,7 +82,7 @@ impl Edge {
         );
         Ok(Self {
             keys: NodeKeys::load(&services.store).await?,
-            certificate_error: ArcSwapOption::empty(),
+            certificate_refusal: ArcSwapOption::empty(),
             is_revoked: join_state
                 .identity
                 .as_ref()
@@ -108,18 +118,27 @@ impl Edge {
             };
             match self.request(request).await {
                 Ok(RpcResponse::Text(pem)) => {
-                    self.certificate_error.store(None);
+                    self.certificate_refusal
+                        .rcu(|it| it.clone().filter(|it| it.names != names));
                     return Ok(pem);
                 }
                 Ok(RpcResponse::Refused(why)) => {
-                    self.certificate_error
-                        .store(Some(format!("it has no certificate: {why}").into()));
-                    bail!("the centre says: {why}")
+                    let error = anyhow!("the centre says: {why}");
+                    let at = Instant::now();
+                    self.certificate_refusal
+                        .store(Some(CertificateRefusal { names, why, at }.into()));
+                    return Err(error);
                 }
                 Ok(RpcResponse::Revoked) => bail!("the centre has revoked this edge"),
                 _ => tokio::time::sleep(crate::RETRY_DELAY / 4).await,
             }
         }
+    }
+
+    fn certificate_problem(&self) -> Option<String> {
+        let refusal = self.certificate_refusal.load_full()?;
+        (refusal.at.elapsed() < REFUSAL_LIFETIME)
+            .then(|| format!("it has no certificate: {}", refusal.why))
     }
 
     /// Sends a learned photo to the centre. Best effort: the person's next visit yields another.

@@ -54,7 +54,7 @@ pub struct SiteCertificate {
 
 impl SiteCertificate {
     pub fn names(&self) -> Vec<String> {
-        names(&self.hosts)
+        certificate_names(&self.hosts)
     }
 
     pub fn is_public(&self) -> bool {
@@ -137,7 +137,7 @@ impl SiteCertificates {
                 _ => match stored() {
                     Some(key) => (Identity::new(key).into(), false),
                     None => (
-                        Identity::new(authority.issue(names(&site.hosts))?).into(),
+                        Identity::new(authority.issue(certificate_names(&site.hosts))?).into(),
                         true,
                     ),
                 },
@@ -215,7 +215,8 @@ impl Certificates {
     pub fn renew_self_issued(&self, authority: &Authority) -> Result<()> {
         for site in &self.sites.load_full().all {
             if site.is_self_issued.load(Ordering::Relaxed) {
-                site.identity.replace(authority.issue(names(&site.hosts))?);
+                site.identity
+                    .replace(authority.issue(certificate_names(&site.hosts))?);
             }
         }
         Ok(())
@@ -281,14 +282,17 @@ fn load_stored(
     by_name
 }
 
-fn names(hosts: &[HostPattern]) -> Vec<String> {
+pub const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+/// `"*"` stands for this machine's name and addresses.
+pub fn certificate_names(hosts: &[HostPattern]) -> Vec<String> {
     let mut names = BTreeSet::new();
     for host in hosts {
         if *host != HostPattern::Any {
             names.insert(host.to_string());
             continue;
         }
-        names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
+        names.extend(LOOPBACK_NAMES.map(String::from));
         let machine = gethostname::gethostname()
             .to_string_lossy()
             .to_ascii_lowercase();

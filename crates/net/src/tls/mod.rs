@@ -15,7 +15,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 pub use authority::{AUTHORITY_FILES, Authority};
-pub use certificates::{Certificates, FLEET_FOLDER, SiteCertificate, SiteCertificates};
+pub use certificates::{
+    Certificates, FLEET_FOLDER, LOOPBACK_NAMES, SiteCertificate, SiteCertificates,
+    certificate_names,
+};
 pub use client_auth::{fingerprint, set_client_chain};
 pub use client_authorities::ClientAuthorities;
 pub use identity::{Identity, Validity};

@@ -25,7 +25,7 @@ pub struct EdgeNode {
     pub serial: u32,
     pub id: NodeId,
     pub campus: CampusId,
-    /// The host names that it may get certificates for. Empty allows any.
+    /// The host names that it may get certificates for. If empty, it claims them as it asks.
     pub names: Vec<String>,
     /// The secret in its join token, and when that expires.
     pub invitation: ([u8; 32], Timestamp),

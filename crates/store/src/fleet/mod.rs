@@ -5,6 +5,7 @@
 mod applying;
 mod archive;
 mod edge_nodes;
+mod host_names;
 mod record_versions;
 mod repair;
 mod replica_state;

@@ -70,7 +70,8 @@ def test_tokens_backups_webhooks_and_the_audit_log(node, tab):
     expect(dialog).to_contain_text(re.compile(r"All \d+ entries are intact"))
 
 
-def test_a_providers_groups_give_roles_and_someone_in_none_stays_out(node, start, tab):
+def with_provider(node, start, tab, roles):
+    """Returns a function that signs someone in."""
     port, node.admin = free_port(), f"127.0.0.1:{free_port()}"
     start("node", ROOT / "tests/interop/oidc-provider.mjs", str(port), f"http://{node.admin}/")
     oidc = f"""
@@ -78,12 +79,10 @@ def test_a_providers_groups_give_roles_and_someone_in_none_stays_out(node, start
         issuer = "http://127.0.0.1:{port}"
         client_id = "menshen"
         client_secret = "a secret: of +theirs"
-        role = [{{ group = "admins", role = "owner" }}, {{ group = "security", role = "guard", zones = ["vault"] }}]
+        {roles}
     """
     office(node, GATES_SITE + oidc)
     wait_for_port(port)
-    answers = []
-    tab.on("request", lambda request: "?code=" in request.url and answers.append(request.url))
 
     def sign_in(login):
         tab.context.clear_cookies()
@@ -94,6 +93,26 @@ def test_a_providers_groups_give_roles_and_someone_in_none_stays_out(node, start
         press(tab, "Sign-in")
         press(tab, "Continue")
 
+    return sign_in
+
+
+def test_an_email_address_gives_a_role_only_if_the_provider_has_verified_it(node, start, tab):
+    roles = ", ".join(f"{{ group = '{it}@example.com', role = 'auditor' }}" for it in ("eve", "gus"))
+    sign_in = with_provider(node, start, tab, f"groups_claim = 'email'\nrole = [{roles}]")
+
+    sign_in("eve")
+    expect(tab.get_by_role("alert")).to_contain_text("it has not verified your email address")
+    sign_in("gus")
+    expect(tab.get_by_role("complementary")).to_contain_text("gus@example.com Auditor")
+
+
+def test_a_providers_groups_give_roles_and_someone_in_none_stays_out(node, start, tab):
+    roles = "role = [{ group = 'admins', role = 'owner' }, { group = 'security', role = 'guard', zones = ['vault'] }]"
+    sign_in, answers = with_provider(node, start, tab, roles), []
+    tab.on("request", lambda request: "?code=" in request.url and answers.append(request.url))
+
+    sign_in("busy")
+    expect(tab.get_by_role("alert")).to_contain_text("it left out your groups as too many")
     sign_in("eve")
     expect(tab.get_by_role("alert")).to_contain_text(
         'none of your groups has a role here; the provider\'s claim groups lists ["staff"]'

@@ -171,7 +171,7 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for name in self.iter().map(T::as_ref) {
             alike
-                .entry(confusable_skeleton(name))
+                .entry(confusable_skeleton(name).to_lowercase())
                 .or_default()
                 .push(name.to_owned());
         }
@@ -180,5 +180,17 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
     }
 }
 
-/// A kind of name, and stored names of that kind that look the same.
+/// A kind of name, and stored names of that kind that look the same, or differ only in case.
 pub type Collision = (&'static str, Vec<String>);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_differ_only_in_case_collide() {
+        let found = Names::new("group", ["Sales", "sales", "scales"]).collisions();
+
+        assert_eq!(found, [("group", vec!["Sales".into(), "sales".into()])]);
+    }
+}

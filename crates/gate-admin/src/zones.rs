@@ -9,7 +9,7 @@ use menshen_access::{Gate, Grant, Schedule, Zone, ZoneId};
 use menshen_admin::input::{JsonBody, merge_fields};
 use menshen_exchange::Problem;
 use menshen_exchange::problem::{bad_request, forbidden, in_use, not_found};
-use menshen_store::{Db, StoredName, name_problem};
+use menshen_store::{Db, StoreError, StoredName, name_problem};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -28,6 +28,14 @@ pub fn find_zone(db: &Db, by: &Grant, id: &ZoneId) -> Result<Zone, Problem> {
         .require(&id)
         .map_err(|error| not_found(error.to_string()))?;
     (db.zone(&id)?).ok_or_else(|| not_found(format!("there is no zone {id}")))
+}
+
+/// A zone that an edge got before it was upgraded has none of its own, and goes by its campus's.
+fn with_time_zone(db: &Db, mut zone: Zone) -> Result<Zone, StoreError> {
+    if zone.time_zone.is_none() {
+        zone.time_zone = db.replica_state()?.and_then(|it| it.time_zone);
+    }
+    Ok(zone)
 }
 
 /// An error message if the zone uses anti-passback and this gate has no direction.
@@ -62,7 +70,13 @@ pub async fn list(
     State(admin): AdminState,
     Extension(by): CallerGrant,
 ) -> Result<Json<Zones>, Problem> {
-    let mut zones = admin.store.read_bulk(Db::zones).await?;
+    let all = |db: &Db| -> Result<_, StoreError> {
+        db.zones()?
+            .into_iter()
+            .map(|it| with_time_zone(db, it))
+            .collect()
+    };
+    let mut zones: Vec<Zone> = admin.store.read_bulk(all).await?;
     zones.retain(|zone| by.covers_zone(&zone.id));
     let versions = zones
         .iter()
@@ -80,7 +94,7 @@ pub async fn get(
 ) -> Result<WithEtag<Zone>, Problem> {
     let zone = admin
         .store
-        .read_bulk(move |db| find_zone(db, &by, &id))
+        .read_bulk(move |db| Ok::<_, Problem>(with_time_zone(db, find_zone(db, &by, &id)?)?))
         .await?;
     Ok(WithEtag(version(&zone), zone))
 }

@@ -175,6 +175,15 @@ pub fn run(settings: &Settings, intent: Intent) -> Result<()> {
     Ok(())
 }
 
+/// The wait before an input is opened again.
+fn delay_after(read: &Result<()>, last: Duration) -> Duration {
+    match read {
+        Ok(()) => POLL_INTERVAL / 4,
+        Err(error) if error.is::<WrongLogin>() => (last * 8).clamp(RETRY_DELAY, MAX_LOGIN_DELAY),
+        Err(_) => RETRY_DELAY,
+    }
+}
+
 impl Runner {
     /// Logs and reports to the node when a part fails or recovers.
     fn set_fault(&self, part: Component, name: &str, outcome: Result<()>) {
@@ -201,13 +210,7 @@ impl Runner {
         let mut delay = RETRY_DELAY;
         loop {
             let read = read().with_context(|| format!("cannot read {name}"));
-            delay = match &read {
-                Ok(()) => POLL_INTERVAL / 4,
-                Err(error) if error.is::<WrongLogin>() => {
-                    (delay * 8).clamp(RETRY_DELAY, MAX_LOGIN_DELAY)
-                }
-                Err(_) => RETRY_DELAY,
-            };
+            delay = delay_after(&read, delay);
             if read.is_err() {
                 self.set_fault(part, name, read);
             }
@@ -271,5 +274,21 @@ impl Runner {
         if self.relay_commands.try_send(command).is_err() {
             tracing::error!("the relay is too slow, and the door was not opened");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_password_is_tried_ever_less_often_and_a_lost_camera_every_second() {
+        let refused = Err(WrongLogin).context("cannot read the camera");
+        let waits = std::iter::successors(Some(RETRY_DELAY), |it| Some(delay_after(&refused, *it)));
+        let seconds = Vec::from_iter(waits.skip(1).take(5).map(|it| it.as_secs()));
+        let lost = Err(anyhow::anyhow!("it does not answer"));
+
+        assert_eq!(seconds, [8, 64, 512, 1800, 1800]);
+        assert_eq!(delay_after(&lost, MAX_LOGIN_DELAY), RETRY_DELAY);
     }
 }

@@ -12,6 +12,6 @@ configMapGenerator:
   - name: menshen-edge
     files: [edge.toml]
 images:
-  - { name: menshen, newName: registry.example.com/menshen, newTag: 0.1.0 }
+  - { name: menshen, newName: registry.example.com/menshen, newTag: 0.2.0 }
 # For an image that was built with the wgpu feature:
 # patches: [{ path: gpu.yaml }]

@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -34,6 +34,7 @@ audit_retention = "30000d"
 """
 TODAY = datetime.datetime.now(datetime.timezone(datetime.timedelta(hours=8))).date()
 DAY = datetime.timedelta(days=1)
+CLOSED = f"{TODAY - 2 * DAY:%Y-%m}"
 CHANGES = f"""calendars set default --holidays 2027-02-05..2027-02-12 --workdays 2027-02-20
 schedules set office --hours 'mon-fri 07:30-20:00'
 shifts set default --hours 09:00-18:00 --grace-minutes 5
@@ -43,19 +44,28 @@ zones set lab --groups 研发,guards --schedule office --group-schedules guards=
 gates add lab --zone lab --direction in --rights offline,events
 people set bob --status blocked
 people add gone --name Gone --cards 9
-attendance correct 00123 {TODAY - 2 * DAY} --in 09:00 --out 18:00 --note Forgot"""
+attendance correct 00123 {TODAY - 2 * DAY} --in 09:00 --out 18:00 --note Forgot
+campuses set north --time-zone Europe/Berlin
+people set 00123 --pin 4711
+shifts set night --hours 22:00-06:00 --rota '4 on, 4 off' --rota-start {TODAY}
+people set 00123 --shift night --from {TODAY + 60 * DAY}
+leave add 00123 {TODAY + 10 * DAY} {TODAY + 20 * DAY} --type annual
+rota set 00123 {TODAY + 30 * DAY} night
+attendance close {CLOSED} --force
+visitors add --name 李娜 --host 00123 --zones lab --valid-from 2098-01-01T09:00 --valid-until 2098-01-01T18:00
+keys create search --models 'gpt-*' --budget 5M/day"""
 SPAN = f"--since {TODAY - DAY} --until {TODAY + DAY}"
 LOOKS = ["people list", "people show 00123", "people show p0", "people receipts gone", "gates list", "zones list"]
 LOOKS += ["schedules list", "calendars list", "shifts list", f"events {SPAN}"]
 LOOKS += [f"attendance --person 00123 --from {TODAY - 2 * DAY} --to {TODAY - 2 * DAY}"]
+AHEAD = f"--from {TODAY} --to {TODAY + 90 * DAY}"
+LOOKS += ["campuses list", "people history 00123", f"leave list {AHEAD}", f"rota list --person 00123 {AHEAD}"]
+LOOKS += ["attendance months", f"attendance --month {CLOSED}", "keys list"]
 GATE_CHANGES = """zones set default --max-stale-seconds 2000000000
 people add ann --name Ann --cards 7
 people add bob --name Bob --cards 8
 people set bob --status blocked
 people add 0012 --name Narrow --cards 12"""
-# Only the first release takes these.
-SLIPS = """people add ００１２ --name Wide --cards 13
-zones set lab --groups nobody"""
 GATE_CONFIG = """ca = "data/ca.pem"
 token_file = "gate.token"
 state_dir = "state"
@@ -108,9 +118,6 @@ def fill_gate(folder: Path) -> None:
     with serving(folder) as run:
         for line in GATE_CHANGES.splitlines():
             run(line)
-        for line in SLIPS.splitlines():
-            with suppress(subprocess.CalledProcessError):
-                run(line)
         (folder / "gate.token").write_text(run("gates add door --rights offline --counts-attendance")["token"])
         run("gate sync --config gate.toml")
     for card in (7, 8):

@@ -31,6 +31,7 @@ time_zone = "Asia/Shanghai"
 access_deadline = "60s"
 event_retention = "30000d"
 audit_retention = "30000d"
+visitor_log_retention = "30000d"
 """
 TODAY = datetime.datetime.now(datetime.timezone(datetime.timedelta(hours=8))).date()
 DAY = datetime.timedelta(days=1)
@@ -48,11 +49,10 @@ attendance correct 00123 {TODAY - 2 * DAY} --in 09:00 --out 18:00 --note Forgot
 campuses set north --time-zone Europe/Berlin
 people set 00123 --pin 4711
 shifts set night --hours 22:00-06:00 --rota '4 on, 4 off' --rota-start {TODAY}
-people set 00123 --shift night --from {TODAY + 60 * DAY}
+people set 00123 --shift night --from {TODAY - 90 * DAY} --until {TODAY - 80 * DAY} --confirm
 leave add 00123 {TODAY + 10 * DAY} {TODAY + 20 * DAY} --type annual
 rota set 00123 {TODAY + 30 * DAY} night
 attendance close {CLOSED} --force
-visitors add --name 李娜 --host 00123 --zones lab --valid-from 2098-01-01T09:00 --valid-until 2098-01-01T18:00
 keys create search --models 'gpt-*' --budget 5M/day"""
 SPAN = f"--since {TODAY - DAY} --until {TODAY + DAY}"
 LOOKS = ["people list", "people show 00123", "people show p0", "people receipts gone", "gates list", "zones list"]
@@ -60,7 +60,9 @@ LOOKS += ["schedules list", "calendars list", "shifts list", f"events {SPAN}"]
 LOOKS += [f"attendance --person 00123 --from {TODAY - 2 * DAY} --to {TODAY - 2 * DAY}"]
 AHEAD = f"--from {TODAY} --to {TODAY + 90 * DAY}"
 LOOKS += ["campuses list", "people history 00123", f"leave list {AHEAD}", f"rota list --person 00123 {AHEAD}"]
-LOOKS += ["attendance months", f"attendance --month {CLOSED}", "keys list"]
+LOOKS += ["attendance months", f"attendance --month {CLOSED}", "keys list", f"visitors log {SPAN}"]
+# A hash of all fields, and text for people.
+MAY_CHANGE = {"version", "notices"}
 GATE_CHANGES = """zones set default --max-stale-seconds 2000000000
 people add ann --name Ann --cards 7
 people add bob --name Bob --cards 8
@@ -83,7 +85,8 @@ def serving(folder: Path) -> Iterator[Callable]:
         def run(line: str):
             at_gate = ["--node", f"https://{banner['listeners'][0]['address']}"]
             where = at_gate if line.startswith("gate ") else ["--admin", banner["admin"]]
-            return json.loads(subprocess.check_output([BINARY, *shlex.split(line), "--json", *where], cwd=folder))
+            printed = subprocess.check_output([BINARY, *shlex.split(line), "--json", *where], cwd=folder)
+            return json.loads(printed, object_hook=lambda it: {key: it[key] for key in it if key not in MAY_CHANGE})
 
         try:
             banner = json.loads(node.stdout.readline())
@@ -104,6 +107,8 @@ def fill_node(folder: Path) -> None:
         for card in (7, 8, 9, 10):
             run(f"gate --ca ca.pem --token-file gate.token --card {card}")
         run("people erase gone")
+        visitor = run(f"visitors add --name 李娜 --host 00123 --zones lab --valid-until {TODAY + DAY}T18:00")
+        run(f"visitors end {visitor['id']}")
         time.sleep(4)
         shown = {line: run(line) for line in LOOKS}
         usage = f"usage --by gate {SPAN}"

@@ -12,7 +12,7 @@ use crate::building::present;
 use crate::gate::support::{told, url};
 use crate::harness::*;
 
-const RELEASES: [&str; 1] = ["0.1.0"];
+const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
 
 fn unpack(release: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -43,7 +43,7 @@ fn has_all_of(now: &Value, then: &Value) -> bool {
 
 async fn is_whole(folder: TempDir) {
     let shown = fs::read_to_string(folder.path().join("shown.json")).unwrap();
-    // Its zones set no target, so they use the current default.
+    // The first release's zones set no target, so they use the current default.
     let [then, now] = ["0.002", "0.0001"].map(|it| format!("\"false_accept_target\": {it}"));
     let shown: Value = serde_json::from_str(&shown.replace(&then, &now)).unwrap();
     let node = Node::serve(folder, &["--config", "menshen.toml"]).await;

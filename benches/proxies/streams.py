@@ -94,8 +94,10 @@ def fan_out() -> Iterator[Row]:
             select.epoll() as poll,
             httpx.Client(verify=insecure("http/1.1"), trust_env=False) as gate,
         ):
-            port, headers = node.port, node.add_gate(rights=["events"])
-            opened = (subscribe(port, headers["authorization"], streams) for _ in range(SUBSCRIBERS // streams))
+            port, headers = node.port, node.add_gate()
+            opened = (
+                subscribe(port, node.admin.headers["authorization"], streams) for _ in range(SUBSCRIBERS // streams)
+            )
             connections = {connection.fileno(): connection for connection in opened}
             for descriptor in connections:
                 poll.register(descriptor, select.EPOLLIN | select.EPOLLET)

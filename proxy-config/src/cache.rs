@@ -12,6 +12,7 @@ use crate::section::Section;
 use crate::value::{Value, quoted};
 
 const MIN_DISK: usize = 32 << 20;
+const MAX_DEFAULT_MEMORY: usize = 256 << 20;
 
 /// Shared by every route that caches.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,7 +26,7 @@ pub struct Cache {
 impl Default for Cache {
     fn default() -> Self {
         Self {
-            memory: crate::memory_share(256 << 20),
+            memory: crate::memory_share(MAX_DEFAULT_MEMORY),
             disk: 1 << 30,
             dir: None,
         }
@@ -37,9 +38,7 @@ impl Cache {
         let default = Self::default();
         let memory = section
             .key("memory", "All the memory that it takes.")
-            .describe_default("An eighth of memory, up to 256 MiB")
-            .size(16 << 20..=1 << 43)
-            .unwrap_or(default.memory);
+            .size_or_memory_share(16 << 20..=1 << 43, MAX_DEFAULT_MEMORY);
         let disk = section
             .key("disk", "The disk tier's size; 0 for none.")
             .size_or(0..=1 << 43, default.disk);

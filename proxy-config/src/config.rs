@@ -314,15 +314,12 @@ impl Config {
     }
 
     /// Checks a rollout's syntax and top level. Only an edge can check the files and uplinks it names.
-    pub fn check_sites(text: &str) -> Result<(), Vec<Diagnostic>> {
+    /// Returns the hosts that its sites name.
+    pub fn check_sites(text: &str) -> Result<Vec<HostPattern>, Vec<Diagnostic>> {
         read_document(text, Path::new(""), |top| {
             top.require("site", MISSING_SITE_HINT);
             top.accept("site");
-        })
-    }
-
-    /// The hosts that a rollout's sites name, whether or not the rest is valid.
-    pub fn listed_hosts(text: &str) -> Vec<HostPattern> {
+        })?;
         let (table, _) = DeTable::parse_recoverable(text);
         let sites = table.get_ref().get("site");
         let sites = sites.and_then(|it| it.get_ref().as_array());
@@ -330,7 +327,7 @@ impl Config {
         let lists = lists.filter_map(|site| site.get_ref().get("hosts")?.get_ref().as_array());
         let hosts = lists.flatten().map(|it| HostPattern::read(it.get_ref()));
         let hosts = hosts.flatten().filter(|it| *it != HostPattern::Any);
-        hosts.collect()
+        Ok(hosts.collect())
     }
 
     pub fn has_role(&self, role: FleetRole) -> bool {

@@ -32,7 +32,7 @@ impl Key<'_, '_> {
     }
 
     /// Describes a default that is not a value.
-    pub fn describe_default(mut self, words: &'static str) -> Self {
+    pub fn describe_default(mut self, words: &str) -> Self {
         if let Some(row) = self.row() {
             row.default = Some(words.to_owned());
         }
@@ -86,6 +86,14 @@ impl Key<'_, '_> {
     pub fn size_or(mut self, range: RangeInclusive<usize>, default: usize) -> usize {
         self.show_default(&Size(default as u64));
         self.size(range).unwrap_or(default)
+    }
+
+    /// The default is [`memory_share`](crate::memory_share) of `most`.
+    pub fn size_or_memory_share(self, range: RangeInclusive<usize>, most: usize) -> usize {
+        let size = Size(most as u64).to_toml().replace('"', "");
+        (self.describe_default(&format!("An eighth of memory, up to {size}")))
+            .size(range)
+            .unwrap_or_else(|| crate::memory_share(most))
     }
 
     pub fn duration_or(mut self, range: RangeInclusive<Duration>, default: Duration) -> Duration {

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use crate::section::Section;
 
+const MAX_DEFAULT_PROMPT_MEMORY: usize = 512 << 20;
+const MAX_DEFAULT_RESUME_MEMORY: usize = 1 << 30;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
     pub connections: usize,
@@ -50,10 +53,10 @@ impl Default for Limits {
             ipv6_prefix: 64,
             // Above what OpenAI and Anthropic accept.
             prompt_size: 64 << 20,
-            prompt_memory: crate::memory_share(512 << 20),
+            prompt_memory: crate::memory_share(MAX_DEFAULT_PROMPT_MEMORY),
             // About 50,000 events of OpenAI's chat.
             resume_size: 16 << 20,
-            resume_memory: crate::memory_share(1 << 30),
+            resume_memory: crate::memory_share(MAX_DEFAULT_RESUME_MEMORY),
         }
     }
 }
@@ -171,9 +174,7 @@ impl Limits {
             prompt_memory: section
                 .key("prompt_memory", "For all such bodies on the node.")
                 .doc_link("llm.md#memory")
-                .describe_default("An eighth of memory, up to 512 MiB")
-                .size(1 << 20..=usize::MAX >> 1)
-                .unwrap_or(default.prompt_memory),
+                .size_or_memory_share(1 << 20..=usize::MAX >> 1, MAX_DEFAULT_PROMPT_MEMORY),
             resume_size: section
                 .key(
                     "resume_size",
@@ -184,9 +185,7 @@ impl Limits {
             resume_memory: section
                 .key("resume_memory", "For all such answers on the node.")
                 .doc_link("llm.md#memory")
-                .describe_default("An eighth of memory, up to 1 GiB")
-                .size(1 << 20..=usize::MAX >> 1)
-                .unwrap_or(default.resume_memory),
+                .size_or_memory_share(1 << 20..=usize::MAX >> 1, MAX_DEFAULT_RESUME_MEMORY),
         }
     }
 }

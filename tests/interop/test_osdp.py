@@ -159,3 +159,26 @@ def test_a_door_controller_sets_its_key_and_gets_the_card_of_a_recognised_face(n
         os.write(gate.process.stdin.fileno(), (node.folder / "ann.jpg").read_bytes())
         assert gate.admitted()["card"] == "068,55881"
         assert panel.get_event(0, 60) == CARD
+
+
+def test_a_door_controller_is_not_told_of_a_key_that_the_gate_cannot_store(node, start):
+    start_node(node, rights="cards")
+    line = Line()
+    gate = Gate(node, start, f"frames = '-'\n[osdp_controller]\nport = '{line.port}'\nkey_file = '/proc/no.key'")
+    replies, read = [], line.read
+    line.read = lambda count: replies.append(read(count)) or replies[-1]
+
+    with running(osdp.ControlPanel([osdp.PDInfo(address=0, channel=line, scbk=KEY)], osdp.LogLevel.Error)):
+        assert "cannot write" in gate.command("pair").stderr
+    replies.append(read(4096))
+
+    # A frame's fifth byte is its control byte, and a security block comes before its code.
+    def codes(stream):
+        while (at := stream.find(b"\x53")) >= 0:
+            size = int.from_bytes(stream[at + 2 : at + 4], "little")
+            frame, stream = stream[at : at + size], stream[at + size :]
+            yield frame[5 + (frame[5] if frame[4] & 8 else 0)]
+
+    keyset, rmac_i = 0x75, 0x78
+    assert keyset in codes(line.written)
+    assert list(codes(b"".join(replies)))[-1] == rmac_i

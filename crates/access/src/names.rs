@@ -170,6 +170,7 @@ impl<T: AsRef<str> + Clone + Ord> Names<T> {
     pub fn collisions(&self) -> Vec<Collision> {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for name in self.iter().map(T::as_ref) {
+            // Folding the case last joins the names that look alike, too.
             alike
                 .entry(confusable_skeleton(name).to_lowercase())
                 .or_default()

@@ -100,7 +100,7 @@ pub async fn start(
     let text =
         String::from_utf8(body.into()).map_err(|_| bad_request("the body is TOML, in UTF-8"))?;
     let text = text.trim_start_matches('\u{feff}').to_owned();
-    Config::check_sites(&text).map_err(|mistakes| {
+    let hosts = Config::check_sites(&text).map_err(|mistakes| {
         bad_request(ConfigError::Mistakes {
             file: "sites".into(),
             mistakes,
@@ -134,7 +134,7 @@ pub async fn start(
                 "no edge has joined that could try it",
             ));
         }
-        let rollout = Rollout::start(db, &text, terms)?;
+        let rollout = Rollout::start(db, &text, &hosts, terms)?;
         write_audit(
             db,
             &by,

@@ -83,7 +83,7 @@ impl Db {
         person: PersonKey,
         correction: &Correction,
     ) -> Result<(), StoreError> {
-        let sealed = self.seal_row(CORRECTIONS, person, correction)?;
+        let sealed = self.row_sealer(CORRECTIONS, person)?(correction)?;
         let sql = "INSERT INTO corrections (person, date, made_at, sealed) VALUES (?, ?, ?, ?)";
         let date = correction.date;
         let made_at = Millis(self.latest_plausible(correction.made_at));
@@ -114,7 +114,7 @@ impl Db {
         person: PersonKey,
         records: &DayRecords,
     ) -> Result<(), StoreError> {
-        self.check_writable()?;
+        let seal = self.row_sealer(DAYS, person)?;
         for (date, record) in records {
             let date = date.to_string();
             if *record == DayRecord::default() {
@@ -123,10 +123,9 @@ impl Db {
                     (person, date),
                 )?;
             } else {
-                let sealed = self.seal_row(DAYS, person, record)?;
                 self.execute(
                     "INSERT OR REPLACE INTO person_days VALUES (?, ?, ?)",
-                    (person, date, sealed),
+                    (person, date, seal(record)?),
                 )?;
             }
         }
@@ -136,18 +135,19 @@ impl Db {
         }
     }
 
-    fn seal_row(
+    fn row_sealer<T: Serialize>(
         &self,
         (_, what): (&str, &'static str),
         person: PersonKey,
-        row: &impl Serialize,
-    ) -> Result<Vec<u8>, StoreError> {
+    ) -> Result<impl Fn(&T) -> Result<Vec<u8>, StoreError> + use<T>, StoreError> {
         self.check_writable()?;
         let secret = self
             .secret(person)?
             .ok_or(StoreError::Damaged("person key"))?;
-        let json = serde_json::to_vec(row).map_err(|_| StoreError::Damaged(what))?;
-        secret.seal(what, &person.0, &json)
+        Ok(move |row: &T| {
+            let json = serde_json::to_vec(row).map_err(|_| StoreError::Damaged(what))?;
+            secret.seal(what, &person.0, &json)
+        })
     }
 
     fn open_rows<T: DeserializeOwned>(

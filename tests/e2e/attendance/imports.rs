@@ -271,3 +271,35 @@ async fn a_column_that_changes_a_rows_meaning_is_read_or_refused() {
         assert_contains(&(output.stdout + &output.stderr), expected);
     }
 }
+
+#[tokio::test]
+async fn long_leave_of_several_people_is_imported_whole_and_a_backward_range_buys_no_room() {
+    let node = office().await;
+    commands(&node, "people add 008 --name Bo\npeople add 009 --name Cy").await;
+    let rows = |id, count| format!("{id},annual,2097-01-01,2099-01-31\n").repeat(count);
+    let file = |rows: &[String]| format!("id,type,from,to\n{}", rows.concat());
+
+    let output = import(
+        &node,
+        "leave import",
+        file(&[
+            rows("009", 1),
+            rows("007", 1),
+            rows("008", 1),
+            rows("009", 1),
+        ]),
+    )
+    .await;
+
+    assert_eq!(
+        outcomes(&output),
+        ["changed", "changed", "changed", "unchanged"]
+    );
+    assert_eq!(
+        columns_of(&node, "leave list --month 2099-01", &["id", "to"]).await,
+        ["007 2099-01-31", "008 2099-01-31", "009 2099-01-31"]
+    );
+    let backward = "007,annual,2999-01-01,2000-01-01\n".repeat(3);
+    let output = import(&node, "leave import", file(&[rows("007", 700), backward])).await;
+    output.assert_fails_with("at most 500000 days");
+}

@@ -74,13 +74,11 @@ impl Centre {
         let config = handles.builder.borrow().config.clone();
         let (edge, mut asked) = (node.clone(), names.clone());
         asked.retain(|it| !LOOPBACK_NAMES.contains(&it.as_str()));
-        let claim = self.services.store.write(move |db| {
-            let hosts = config.sites.iter().flat_map(|site| site.hosts.clone());
-            // The admin address has the machine's names.
-            let of_centre = certificate_names(&Vec::from_iter(hosts.chain([HostPattern::Any])));
-            db.claim_host_names(&edge, &asked, &of_centre)
-        });
-        let taken = claim.await?;
+        let hosts = config.sites.iter().flat_map(|site| site.hosts.clone());
+        // The admin address has the machine's names.
+        let of_centre = certificate_names(&Vec::from_iter(hosts.chain([HostPattern::Any])));
+        let claim = move |db: &Db| db.claim_host_names(&edge, &asked, &of_centre);
+        let taken = self.services.store.write(claim).await?;
         if taken.is_empty() {
             return Ok(());
         }

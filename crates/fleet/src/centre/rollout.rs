@@ -9,6 +9,7 @@ use menshen_access::{CampusId, Digest, TokenId};
 use menshen_metrics::HealthSummary;
 use menshen_store::fleet::{EdgeNode, FleetCampus};
 use menshen_store::{AuditAction, Db, StoreError};
+use proxy_config::HostPattern;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -99,14 +100,19 @@ impl Rollout {
     }
 
     /// Replaces the latest rollout, which must have ended.
-    pub fn start(db: &Db, text: &str, terms: RolloutOptions) -> Result<Self, StoreError> {
+    pub fn start(
+        db: &Db,
+        text: &str,
+        hosts: &[HostPattern],
+        terms: RolloutOptions,
+    ) -> Result<Self, StoreError> {
         let in_use = db
             .campuses()?
             .into_iter()
             .filter_map(|it| it.sites)
             .chain(db.kv_get(DEFAULT_SITES_KEY)?);
         db.kv_prune("sites", &Vec::from_iter(in_use.map(|it| sites_key(&it))))?;
-        for host in proxy_config::Config::listed_hosts(text) {
+        for host in hosts {
             db.grant_host_name(&host.to_string(), terms.campus.as_ref())?;
         }
         let sites = crate::wire::sites_digest(text);

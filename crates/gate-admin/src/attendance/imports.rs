@@ -29,8 +29,9 @@ use super::planning::PlannedDaysChange;
 use crate::path_id::Id;
 use crate::{Admin, AdminState, CallerGrant};
 
-/// Kept small, because a gate's write may have to wait for the transaction.
+/// Both are kept small, because a gate's write may have to wait for the transaction.
 const PEOPLE_PER_WRITE: usize = 16;
+const DAYS_PER_WRITE: i64 = 1000;
 /// The total over all rows of a file.
 const MAX_DAYS: i64 = 500_000;
 
@@ -141,18 +142,7 @@ impl Admin {
             .iter()
             .flat_map(|it| &it.parsed)
             .flat_map(|(_, edits)| edits);
-        if edits
-            .map(|it| {
-                1 + it
-                    .dates()
-                    .end()
-                    .duration_since(*it.dates().start())
-                    .as_hours()
-                    / 24
-            })
-            .sum::<i64>()
-            > MAX_DAYS
-        {
+        if count_days(edits) > MAX_DAYS {
             return Err(bad_file(format!(
                 "a file has at most {MAX_DAYS} days of people; split it"
             )));
@@ -169,11 +159,7 @@ impl Admin {
             .store
             .read_bulk(move |db| group_by_person(db, read))
             .await?;
-        let batches = Vec::from_iter(
-            people
-                .chunks(PEOPLE_PER_WRITE)
-                .map(Arc::<[PersonEdits]>::from),
-        );
+        let batches = into_batches(people);
         let (mut rows, mut days) = (Vec::new(), Vec::new());
         for batch in &batches {
             let (by, batch, wants_days) =
@@ -220,6 +206,33 @@ impl Admin {
 
 fn bad_file(detail: String) -> Problem {
     Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "bad_file", detail)
+}
+
+/// A range that ends before it starts counts as none, so that it cannot offset the others.
+fn count_days<'a>(edits: impl Iterator<Item = &'a Edit>) -> i64 {
+    let hours = edits
+        .map(Edit::dates)
+        .map(|it| it.end().duration_since(*it.start()).as_hours());
+    hours.map(|it| (1 + it / 24).max(0)).sum()
+}
+
+/// One person's rows stay together, since a later one may undo an earlier.
+fn into_batches(people: Vec<PersonEdits>) -> Vec<Arc<[PersonEdits]>> {
+    let (mut batches, mut days) = (Vec::<Vec<PersonEdits>>::new(), 0);
+    for person in people {
+        let own = count_days(person.1.iter().flat_map(|(_, edits)| edits));
+        days += own;
+        match batches.last_mut() {
+            Some(last) if last.len() < PEOPLE_PER_WRITE && days <= DAYS_PER_WRITE => {
+                last.push(person)
+            }
+            _ => {
+                batches.push(vec![person]);
+                days = own;
+            }
+        }
+    }
+    batches.into_iter().map(Arc::from).collect()
 }
 
 /// Also returns the rows that could not be parsed.

@@ -75,7 +75,9 @@ impl Db {
         names: &[String],
         of_centre: &[String],
     ) -> Result<Vec<String>, StoreError> {
-        let mut claimant = self.kv_get(&claimant_key(edge))?.unwrap_or(Claimant {
+        let stored: Option<Claimant> = self.kv_get(&claimant_key(edge))?;
+        let claims_before = stored.as_ref().map(|it| it.claims);
+        let mut claimant = stored.unwrap_or(Claimant {
             may_share_until: Timestamp::now() + FIRST_RENEWALS,
             claims: 0,
         });
@@ -106,7 +108,10 @@ impl Db {
                 self.grant_host_name(name, Some(&edge.campus))?;
             }
         }
-        self.kv_put(&claimant_key(edge), &claimant)?;
+        // A renewal writes nothing, so it works on a full disk.
+        if claims_before != Some(claimant.claims) {
+            self.kv_put(&claimant_key(edge), &claimant)?;
+        }
         Ok(refused)
     }
 }

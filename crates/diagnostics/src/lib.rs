@@ -18,13 +18,13 @@ mod trace;
 mod window;
 
 pub use doctor::{Breakdown, Checkup, Finding, ModelHealth};
-pub use history::FILE as HISTORY_FILE;
 pub use history::activity::Minutes;
 pub use history::generations::{TokenRow, TokenUsage};
 pub use history::spending::SpendingLine;
 pub use history::timeline::Timeline;
 pub use history::usage::UsageLine;
 pub use history::usage_report::{Grouping, Usage, UsageRow};
+pub use history::{FILE as HISTORY_FILE, catch_up as catch_up_history};
 pub use period::{Period, parse_time};
 pub use route_metrics::RouteTraffic;
 pub use service::Telemetry;

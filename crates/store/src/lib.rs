@@ -60,7 +60,7 @@ pub use alarms::Alarm;
 use arc_swap::ArcSwap;
 pub use attempts::{Attempt, AttemptContext, Idempotency, Recorded};
 pub use audit::{AuditAction, AuditEntry, ChainLink, Tampering};
-pub use backup::{Backup, NewerStore, restore};
+pub use backup::{Backup, NewerStore, Restored, restore};
 use bytes::Bytes;
 pub use campuses::CampusSettings;
 pub use captures::{Capture, CaptureKind, CaptureNumber};

@@ -1,5 +1,6 @@
 //! `menshen backup`, and the commands that work directly on a data folder.
 
+use std::fmt::Display;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -13,6 +14,9 @@ use serde_json::{Value, json};
 
 use crate::cli::admin_client::{AdminArgs, AdminClient};
 use crate::cli::output::print_line;
+
+/// JSON has them all.
+const MAX_NAMED: usize = 50;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -29,11 +33,11 @@ pub struct RestoreArgs {
     /// The master key of the backup [default: the key of --later, or the node's]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    /// The old data folder, whose later erasures, revocations, blocks and rules are kept
+    /// The old data folder, whose later erasures, revocations, blocks, rules and records are kept
     /// [default: the key's folder]
     #[arg(long, value_name = "DIR")]
     later: Option<PathBuf>,
-    /// Restore without the old data folder, which undoes those later changes
+    /// Restore even if the old data folder is lost, which then undoes those later changes
     #[arg(long)]
     accept_stale: bool,
     #[command(flatten)]
@@ -108,11 +112,12 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
         .or(of_later.as_ref().filter(|it| it.exists())))
     .unwrap_or(&settings.master_key);
     let beside_key = std::path::absolute(key)?.with_file_name("");
+    let old_folder = args.later.as_deref().unwrap_or(&beside_key);
     let later = NewerStore {
-        folder: Some(args.later.as_deref().unwrap_or(&beside_key)),
+        folder: Some(old_folder),
         accepts_stale: args.accept_stale,
     };
-    let is_stale = menshen_store::restore(
+    let restored = menshen_store::restore(
         (file, key),
         &settings,
         later,
@@ -124,17 +129,42 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
     )
     .with_context(|| format!("cannot restore {file:?}"))?;
     let folder = &settings.folder;
-    let state = match is_stale {
-        true => {
-            "Every erasure, revocation, block, lockdown and change of rule since the backup is undone: make those again."
-        }
-        false => {
-            "Whatever was taken away since the backup stays away, and the events and the audit log go on. Whatever else was added since is only in the old folder."
-        }
-    };
-    let reply = json!({ "data_dir": folder.to_string_lossy(), "stale": is_stale });
-    args.node
-        .print(reply, format!("Restored {file:?} into {folder:?}. {state}"))
+    let mut lines = vec![format!("Restored {file:?} into {folder:?}.")];
+    lines.push(String::from(match restored.is_stale {
+        true => "Every erasure, revocation, block, lockdown and change of rule since the backup is undone: make those again.",
+        false => "Whatever was taken away since the backup stays away, and attendance, the events and the audit log go on. Cards, photos, gates, tokens and visitors that were added since, and new names, are only in the old folder.",
+    }));
+    let usage_error = (restored.has_newer_store)
+        .then(|| menshen_diagnostics::catch_up_history(folder, old_folder).err())
+        .flatten()
+        .map(|it| format!("{it:#}"));
+    lines.extend(usage_error.iter().map(|why| {
+        format!(
+            "Usage and spending are as of the backup, since the later ones cannot be read: {why}"
+        )
+    }));
+    lines.extend(list(
+        "Enrol these people again, or import them with --allow-widening",
+        &restored.incomplete_people,
+    ));
+    lines.extend(list("Add these gates again", &restored.missing_gates));
+    let reply = json!({
+        "data_dir": folder.to_string_lossy(),
+        "stale": restored.is_stale,
+        "incomplete_people": restored.incomplete_people,
+        "missing_gates": restored.missing_gates,
+        "usage_error": usage_error,
+    });
+    args.node.print(reply, lines.join("\n"))
+}
+
+fn list(title: &str, ids: &[impl Display]) -> Option<String> {
+    let named = Vec::from_iter(ids.iter().take(MAX_NAMED).map(ToString::to_string)).join(", ");
+    match ids.len() {
+        0 => None,
+        1..=MAX_NAMED => Some(format!("{title}: {named}.")),
+        all => Some(format!("{title}: {named} and {} more.", all - MAX_NAMED)),
+    }
 }
 
 pub fn move_key(MoveArgs { to, node }: MoveArgs) -> Result<()> {

@@ -141,3 +141,46 @@ async fn a_month_that_is_not_over_is_closed_only_by_force_and_an_erasure_says_wh
     )
     .await;
 }
+
+#[tokio::test]
+async fn a_restore_keeps_the_attendance_of_someone_who_joined_after_the_backup() {
+    let mut office = Office::new().await;
+    commands(
+        &office.node,
+        "people erase ann --yes\nbackup b.bak\ngates add side",
+    )
+    .await;
+    let add = format!(
+        "people add ann --name Ann --cards 7 --valid-from {}",
+        day(-6)
+    );
+    command(&office.node, &add).await;
+    command(&office.node, "people add bo --name Bo").await;
+    command(
+        &office.node,
+        &format!("leave add ann {} --type sick", day(-3)),
+    )
+    .await;
+    office.works(-4).await;
+    let fields = ["status", "worked_minutes", "leave_minutes"];
+    let before = office.week(&fields).await;
+    assert!(
+        before.contains(&"present 550 0".into()) && before.contains(&"excused 0 540".into()),
+        "{before:?}"
+    );
+    let node = &mut office.node;
+    node.stop().await;
+    std::fs::rename(node.path("data"), node.path("old")).unwrap();
+
+    let restored = offline(
+        node,
+        "restore b.bak --config menshen.toml --later old --json",
+    )
+    .await;
+    node.restart_unready().await;
+
+    assert_eq!(restored.json()["incomplete_people"], json!(["ann", "bo"]));
+    assert_eq!(restored.json()["missing_gates"], json!(["side"]));
+    assert_eq!(json_of(node, "people show ann").await["cards"], json!([]));
+    assert_eq!(office.week(&fields).await, before);
+}

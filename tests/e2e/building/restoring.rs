@@ -231,8 +231,10 @@ async fn a_restore_keeps_the_history_the_keys_place_and_the_blocks_of_newcomers(
     assert_eq!(columns_of(&node, "events", &["reason"]).await, ["matched"]);
     prints(&node, "audit list", "people.import").await;
     command(&node, "audit verify").await;
-    command(&node, "people import hr.csv").await;
+    assert_eq!(rows_of(&node, "events --person c").await.len(), 1);
     let lobby = door(&node, &lobby).await;
+    assert_eq!(present(&lobby, "card=3", "").await, "unknown_card");
+    command(&node, "people import hr.csv --allow-widening").await;
     for (card, answer) in [(1, "blocked a"), (2, "revoked b"), (3, "matched c")] {
         assert_eq!(present(&lobby, &format!("card={card}"), "").await, answer);
     }

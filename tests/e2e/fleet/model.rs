@@ -20,24 +20,27 @@ struct Person {
     has_left: bool,
     /// The last roster listed them as having left. A roster that repeats this changes nothing.
     is_listed_as_left: bool,
-    has_lost_card: bool,
+    has_card: bool,
 }
 
 type People = [Option<Person>; PEOPLE];
 
 fn may_enter(people: &People) -> BTreeSet<usize> {
-    let may = |it: Person| it.is_in_date && !it.is_blocked && !it.has_left && !it.has_lost_card;
+    let may = |it: Person| it.is_in_date && !it.is_blocked && !it.has_left && it.has_card;
     (0..PEOPLE)
         .filter(|at| people[*at].is_some_and(may))
         .collect()
 }
 
-/// A restore keeps the more restrictive value of each field.
+/// A restore keeps the more restrictive value of each field. Someone who has joined since has
+/// events, so stays, with a card only if their status shuts them out.
 fn restored(backup: People, now: People) -> People {
     std::array::from_fn(|at| {
-        let (then, now) = backup[at]
-            .zip(now[at])
-            .filter(|(then, now)| then.enrolled_at == now.enrolled_at)?;
+        let now = now[at]?;
+        let Some(then) = backup[at].filter(|it| it.enrolled_at == now.enrolled_at) else {
+            let has_card = now.has_card && (now.is_blocked || now.has_left);
+            return Some(Person { has_card, ..now });
+        };
         Some(Person {
             is_blocked: then.is_blocked || now.is_blocked,
             is_listed_as_left: then.is_listed_as_left,
@@ -96,7 +99,7 @@ impl World {
             is_blocked: false,
             has_left: false,
             is_listed_as_left: false,
-            has_lost_card: false,
+            has_card: true,
         };
         let line = match (rng.u8(..14), &mut self.people[at]) {
             (0..=3, None) => {
@@ -127,8 +130,8 @@ impl World {
                     }
                 )
             }
-            (2, Some(person)) => {
-                person.has_lost_card = true;
+            (2, Some(person)) if person.has_card => {
+                person.has_card = false;
                 format!("people lost-card p{at} {}", at + 1)
             }
             (0..=3, Some(_)) => {

@@ -273,3 +273,22 @@ async fn a_mistake_in_a_keys_terms_names_its_cause_and_makes_no_key() {
         json!([])
     );
 }
+
+#[tokio::test]
+async fn a_restore_gives_no_budget_back() {
+    let (mut origin, mut node) = managed().await;
+    let key = create_key(&node, "team --budget 1k/month").await;
+    spend(&node.h2().bearer(&key), &mut origin, 600, 100).await;
+    command(&node, "backup b.bak").await;
+    spend(&node.h2().bearer(&key), &mut origin, 300, 100).await;
+    node.stop().await;
+    std::fs::rename(node.path("data"), node.path("old")).unwrap();
+
+    let restored = offline(&node, "restore b.bak --config menshen.toml --later old").await;
+    assert!(restored.success, "{restored:?}");
+    node.restart().await;
+
+    let refused = soon(node.h2().bearer(&key).post(CHAT, prompt("m"))).await;
+    assert_eq!(api_error(&refused), "429 insufficient_quota");
+    prints(&node, "keys list", "1100").await;
+}

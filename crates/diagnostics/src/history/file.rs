@@ -1,6 +1,6 @@
-//! Opens `telemetry.db` and migrates it to the current schema.
+//! Opens `telemetry.db`, and brings its schema or a restored copy up to date.
 
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
@@ -48,6 +48,38 @@ pub fn open_writer(file: &Path) -> Result<Connection> {
         let _ = sql.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);");
     }
     Ok(sql)
+}
+
+/// Adds what the data folder `newer` has recorded to one that was restored from its backup, so
+/// that no usage is lost and no budget is given back.
+pub fn catch_up(restored: &Path, newer: &Path) -> Result<()> {
+    let (newer, copy) = (newer.join(FILE), restored.join(".newer-telemetry.db"));
+    if !newer.exists() {
+        return Ok(());
+    }
+    let merge = || {
+        // An older release may have written it, and the original is left as it is.
+        let path = copy.as_os_str().as_encoded_bytes();
+        connect(&newer)?.execute("VACUUM INTO CAST(? AS TEXT)", [path])?;
+        drop(open_writer(&copy)?);
+        let mut sql = open_writer(&restored.join(FILE))?;
+        sql.execute("ATTACH CAST(? AS TEXT) AS newer", [path])?;
+        let merging = sql.transaction()?;
+        let tables: Vec<String> = merging
+            .prepare("SELECT name FROM sqlite_schema WHERE type = 'table'")?
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        // Every row has a key and only grows, so the newer one includes the older.
+        for table in tables {
+            merging.execute_batch(&format!(
+                "INSERT OR REPLACE INTO main.{table} SELECT * FROM newer.{table}"
+            ))?;
+        }
+        Ok(merging.commit()?)
+    };
+    let merged = merge();
+    let _ = fs::remove_file(&copy);
+    merged
 }
 
 pub fn open_reader(file: &Path) -> rusqlite::Result<Connection> {

@@ -24,8 +24,8 @@ use menshen_metrics::{
 };
 use rusqlite::{Connection, TransactionBehavior};
 
-pub use self::file::FILE;
 pub(super) use self::file::open_reader;
+pub use self::file::{FILE, catch_up};
 use self::generations::GenerationLine;
 use crate::activity::Activity;
 use crate::period::{minute_of, start_of};

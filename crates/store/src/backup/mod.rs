@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use newer_store::NewerStore;
-pub use restore::{RestoreError, restore};
+pub use restore::{RestoreError, Restored, restore};
 use tempfile::TempDir;
 
 use crate::spool::{DeletionHold, FileName, Spool};

@@ -1,15 +1,16 @@
 //! During a restore, reapplies the erasures and revocations that the original store has made since
-//! the backup.
+//! the backup, and copies its records.
 
 use std::fs::DirEntry;
 use std::path::Path;
 
 use menshen_access::{
-    Calendar, ErasureCause, Gate, PersonKey, Schedule, ShiftRecord, Status, TokenId,
+    Calendar, ErasureCause, Gate, PersonId, PersonKey, Schedule, ShiftRecord, Status, TokenId,
 };
 use rusqlite::types::Value;
 
 use crate::error::default_if_damaged;
+use crate::sql_types::Millis;
 use crate::{Db, Rule, StoreError, StoreSettings, db};
 
 #[derive(Debug, Clone, Copy)]
@@ -82,7 +83,7 @@ impl Db {
             self.restrict_to_newer(newer, key)?;
         }
         for key in newer.query_all::<PersonKey>("SELECT key FROM people", [], |row| row.get(0))? {
-            self.copy_if_restricted(newer, key)?;
+            self.copy_newcomer(newer, key)?;
         }
         let sql = "SELECT id, lookup, erased_at, receipt FROM receipts";
         for row in
@@ -193,9 +194,10 @@ impl Db {
         Ok(())
     }
 
-    /// Copies someone who was added and then restricted since the backup, with nothing that opens a
-    /// door. Otherwise the next roster import would add them unrestricted.
-    fn copy_if_restricted(&self, newer: &Db, key: PersonKey) -> Result<(), StoreError> {
+    /// Copies someone who was added since the backup, with nothing that opens a door, if they have
+    /// records or were restricted. Otherwise those records would be lost, and the next roster import
+    /// would add them unrestricted.
+    fn copy_newcomer(&self, newer: &Db, key: PersonKey) -> Result<(), StoreError> {
         let Some(mut profile) = default_if_damaged(newer.person(key))?.map(|it| it.profile) else {
             return Ok(());
         };
@@ -204,7 +206,14 @@ impl Db {
             || !(profile.lost_cards.is_empty() && profile.former_cards.is_empty())
             || profile.withdrawn_at.is_some()
             || profile.valid_until != listed_end;
-        if !has_lost || profile.visit.is_some() || self.person_key(&profile.id)?.is_some() {
+        if profile.visit.is_some() || self.person_key(&profile.id)?.is_some() {
+            return Ok(());
+        }
+        let sql = "
+            SELECT EXISTS (SELECT 1 FROM events WHERE person = ?1)
+                OR EXISTS (SELECT 1 FROM person_days WHERE person = ?1)
+                OR EXISTS (SELECT 1 FROM corrections WHERE person = ?1)";
+        if !(has_lost || newer.query_one(sql, [key], |row| row.get(0))?) {
             return Ok(());
         }
         if profile.status == Status::Active {
@@ -212,7 +221,26 @@ impl Db {
             profile.listing.iter_mut().for_each(|it| it.cards = None);
         }
         profile.code_serial = profile.code_serial.wrapping_add(1);
-        self.put_person_as(key, profile).map(drop)
+        self.put_person_as(key, profile)?;
+        let sql = "UPDATE people SET added_at = ? WHERE key = ?";
+        self.execute(sql, (Millis(newer.added_at(key)?), key))
+            .map(drop)
+    }
+
+    /// The staff who are missing here, or lack a card or a face that the newer store has.
+    pub(super) fn incomplete_people(&self, newer: &Db) -> Result<Vec<PersonId>, StoreError> {
+        let (mut ids, sql) = (Vec::new(), "SELECT key FROM people WHERE NOT visitor");
+        for key in newer.query_all::<PersonKey>(sql, [], |row| row.get(0))? {
+            let Some(last) = default_if_damaged(newer.person(key))? else {
+                continue;
+            };
+            let is_whole = default_if_damaged(self.person(key))?.is_some_and(|own| {
+                own.profile.cards.is_superset(&last.profile.cards)
+                    && (own.photos > 0 || last.photos == 0)
+            });
+            ids.extend((!is_whole).then_some(last.profile.id));
+        }
+        Ok(ids)
     }
 
     fn restrict_to_newer(&self, newer: &Db, key: PersonKey) -> Result<(), StoreError> {

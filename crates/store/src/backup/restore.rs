@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use jiff::Timestamp;
-use menshen_access::{DoorCommands, Gate, TokenId};
+use menshen_access::{DoorCommands, Gate, GateId, PersonId, TokenId};
 use serde_json::json;
 
 use super::encryption::decrypt;
@@ -43,15 +43,25 @@ pub enum RestoreError {
     Io(#[from] io::Error),
 }
 
+#[derive(Debug)]
+pub struct Restored {
+    /// Revocations made since the backup may be undone.
+    pub is_stale: bool,
+    pub has_newer_store: bool,
+    /// A restore grants nothing, so these people's newer cards and faces are left behind.
+    pub incomplete_people: Vec<PersonId>,
+    pub missing_gates: Vec<GateId>,
+}
+
 /// `key` is the backup's master key. It is copied to where the settings expect it, unless the newer
 /// store kept its key outside the data folder. `carried_over` are files to take from the newer data
-/// folder. Returns whether the store is stale.
+/// folder.
 pub fn restore(
     (backup, key): (&Path, &Path),
     settings: &StoreSettings,
     newer: NewerStore<'_>,
     carried_over: &[&str],
-) -> Result<bool, RestoreError> {
+) -> Result<Restored, RestoreError> {
     let master = Key::read(key)?.ok_or_else(|| RestoreError::NoKey(key.to_owned()))?;
     let open = || decrypt(File::open(backup)?, &master);
     io::copy(&mut open()?, &mut io::sink())?;
@@ -77,8 +87,8 @@ pub fn restore(
         master_key: key.to_owned(),
         ..settings.clone()
     };
-    let is_stale = bring_up_to_date(&unpacked, newer, folder)?;
-    for name in carried_over.iter().filter(|_| !is_stale) {
+    let restored = bring_up_to_date(&unpacked, newer, folder)?;
+    for name in carried_over.iter().filter(|_| !restored.is_stale) {
         let last = newer
             .folder
             .map_or(Ok(None), |it| read_secret(&it.join(name)))?;
@@ -112,7 +122,7 @@ pub fn restore(
         fs::rename(scratch.path().join(&name), folder.join(&name))?;
     }
     File::open(folder)?.sync_all()?;
-    Ok(is_stale)
+    Ok(restored)
 }
 
 fn refuse_existing(
@@ -123,12 +133,12 @@ fn refuse_existing(
     (files.find(|file| file.exists())).map_or(Ok(()), |file| Err(RestoreError::AlreadyExists(file)))
 }
 
-/// Returns whether the store is stale. Opening it also checks its format and its key.
+/// Opening the store also checks its format and its key.
 fn bring_up_to_date(
     settings: &StoreSettings,
     newer: NewerStore<'_>,
     beside: &Path,
-) -> Result<bool, RestoreError> {
+) -> Result<Restored, RestoreError> {
     let db = Db::open(settings)?;
     let scratch = tempfile::Builder::new()
         .prefix(SCRATCH_PREFIX)
@@ -146,7 +156,24 @@ fn bring_up_to_date(
     };
     let is_stale = last.is_none() && !db.has_replica_state()?;
     finish_restore(&db, last.as_ref(), is_stale)?;
-    Ok(is_stale)
+    let mut restored = Restored {
+        is_stale,
+        has_newer_store: last.is_some(),
+        incomplete_people: Vec::new(),
+        missing_gates: Vec::new(),
+    };
+    // An edge is sent them by its centre.
+    if let Some(last) = last
+        && !db.has_replica_state()?
+    {
+        restored.incomplete_people = db.incomplete_people(&last)?;
+        for gate in last.gates()? {
+            if db.gate(gate.key)?.is_none() {
+                restored.missing_gates.push(gate.id);
+            }
+        }
+    }
+    Ok(restored)
 }
 
 fn finish_restore(db: &Db, last: Option<&Db>, is_stale: bool) -> Result<(), StoreError> {

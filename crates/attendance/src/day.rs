@@ -44,6 +44,8 @@ pub enum Check {
     /// One stay is over six hours longer than the shift.
     LongStay,
     UnpairedPunch,
+    /// They worked for at least half of their leave, which may be paid twice.
+    WorkedOnLeave,
 }
 
 /// A time to the second, with its campus's UTC offset.
@@ -162,6 +164,10 @@ impl Day {
         };
         let owed = day.apply_leave(plan, leave);
         day.count_time(plan, stays, leave != [None; 2]);
+        let twice = day.worked_minutes + day.leave_minutes - day.due_minutes;
+        if day.leave_minutes > 0 && 2 * twice >= day.leave_minutes {
+            day.check = Some(Check::WorkedOnLeave);
+        }
         day.count_lateness(plan, &plan.core.within(&owed), stays, now);
         // With flexible hours, a half day has no fixed midday.
         if plan.daily_minutes.is_some() {

@@ -48,7 +48,7 @@ pub struct LeaveOrder {
 }
 
 impl LeaveOrder {
-    fn normalized_kind(&self) -> String {
+    pub fn normalized_kind(&self) -> String {
         normalize_name(&self.kind)
             .trim_end_matches(['.', '。'])
             .to_lowercase()
@@ -88,7 +88,7 @@ impl Edit {
         if to < from {
             return Err(format!("it ends on {to}, before it begins on {from}"));
         } else if from.year() < 1970 || to.year() > 8000 || to >= add_days(from, MAX_DAYS) {
-            return Err(format!("it may be of up to {MAX_DAYS} days, from 1970 on"));
+            return Err(format!("a range has at most {MAX_DAYS} days, from 1970 on"));
         }
         let Self::Leave(order) = self else {
             return Ok(());

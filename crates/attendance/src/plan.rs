@@ -139,7 +139,6 @@ impl AttendanceRules {
         let hours = place(&parts);
         let basis = if parts.is_empty() { &usual } else { &parts };
         let pattern = place(basis);
-        let begins = basis.iter().map(|it| it.start).min().unwrap_or(0);
 
         let (mut fixed, mut floating) = ([Vec::new(), Vec::new()], Vec::new());
         for rest in shift
@@ -149,10 +148,16 @@ impl AttendanceRules {
         {
             match rest.time {
                 BreakTime::Fixed(ref part) => {
-                    let is_after_midnight = part.end <= begins
-                        && basis.iter().any(|it| it.end > part.start + DAY as i32);
-                    let later = DAY as i32 * i32::from(is_after_midnight);
-                    fixed[usize::from(rest.is_paid)].push(part.start + later..part.end + later);
+                    // A longer day's lunch is not taken from the end or start of a half day.
+                    let is_for_longer_days = !is_between_work(part, basis)
+                        && shift.is_some_and(|shift| {
+                            (0..7)
+                                .filter(|day| rest.week[*day])
+                                .any(|day| is_between_work(part, &shift.usual_parts(date, day)))
+                        });
+                    if !is_for_longer_days {
+                        fixed[usize::from(rest.is_paid)].push(place_break(part, basis));
+                    }
                 }
                 BreakTime::Floating { minutes, after } => floating.push(FloatingBreak {
                     minutes: minutes.into(),
@@ -197,6 +202,19 @@ impl AttendanceRules {
             time_zone: zone,
         }
     }
+}
+
+/// Moves a break to the next day if it falls in these hours after midnight.
+fn place_break(rest: &MinuteRange, hours: &[MinuteRange]) -> MinuteRange {
+    let is_after_midnight = hours.iter().all(|it| rest.end <= it.start)
+        && hours.iter().any(|it| it.end > rest.start + DAY as i32);
+    let later = DAY as i32 * i32::from(is_after_midnight);
+    rest.start + later..rest.end + later
+}
+
+fn is_between_work(rest: &MinuteRange, hours: &[MinuteRange]) -> bool {
+    let rest = place_break(rest, hours);
+    hours.iter().any(|it| it.start < rest.start) && hours.iter().any(|it| it.end > rest.end)
 }
 
 fn span_on(date: Date, part: &MinuteRange, zone: &TimeZone) -> Span {

@@ -307,6 +307,56 @@ fn a_day_that_may_hide_a_missed_punch_is_marked_until_it_is_corrected() {
 }
 
 #[test]
+fn work_during_leave_is_marked() {
+    let rules = rules("09:00-17:00".into());
+    for (list, kind, half, check) in [
+        ("09:00 17:00", "annual", None, Some(Check::WorkedOnLeave)),
+        (
+            "09:00 17:00",
+            "annual",
+            Some(Half::First),
+            Some(Check::WorkedOnLeave),
+        ),
+        ("12:45 17:30", "annual", Some(Half::First), None),
+        ("09:00 09:20", "sick", None, None),
+        ("09:00 17:00", "excused", None, None),
+    ] {
+        let mut facts = facts(list);
+        let order = LeaveOrder {
+            kind: kind.into(),
+            from: MONDAY,
+            half,
+            ..LeaveOrder::default()
+        };
+        Edit::Leave(order).apply(&mut facts.records).unwrap();
+
+        assert_eq!(
+            day_of(&facts, &rules, MONDAY).unwrap().check,
+            check,
+            "{list} {kind}"
+        );
+    }
+}
+
+#[test]
+fn a_half_day_does_not_lose_a_longer_days_lunch() {
+    for (monday, lunch, due) in [
+        ("09:00-13:00", "12:00-13:00", 240),
+        ("09:00-12:30", "12:00-13:00", 210),
+        ("12:00-18:00", "12:00-13:00", 360),
+        ("09:00-14:00", "12:00-13:00", 240),
+        ("09:00-13:00", "mon 12:00-13:00", 180),
+    ] {
+        let hours = [format!("mon {monday}"), "tue-fri 09:00-18:00".into()];
+        let rules = rules(json!({ "hours": hours, "breaks": [lunch] }));
+
+        let day = day_of(&facts(""), &rules, MONDAY).unwrap();
+
+        assert_eq!(day.due_minutes, due, "{monday} with {lunch}");
+    }
+}
+
+#[test]
 fn leave_and_work_on_one_day_make_no_overtime_or_early_leaving() {
     let flexible =
         json!({ "hours": ["07:00-20:00"], "core": ["10:00-16:00"], "daily_minutes": 480 });

@@ -83,7 +83,7 @@ pub struct ReportFilter {
     /// The first day
     #[arg(long, value_name = "DATE", value_parser = menshen_text::dates::day)]
     from: Option<Date>,
-    /// The last day [default: today]
+    /// The last day [default: today, or the end of the month of a later --from]
     #[arg(long, value_name = "DATE", requires = "from", value_parser = menshen_text::dates::day)]
     to: Option<Date>,
     /// Only this person

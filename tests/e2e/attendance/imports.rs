@@ -303,3 +303,53 @@ async fn long_leave_of_several_people_is_imported_whole_and_a_backward_range_buy
     let output = import(&node, "leave import", file(&[rows("007", 700), backward])).await;
     output.assert_fails_with("at most 500000 days");
 }
+
+#[tokio::test]
+async fn a_row_that_would_shorten_or_move_leave_says_that_the_rest_stays() {
+    let node = office().await;
+    command(&node, "leave add 007 2099-01-10 2099-01-20 --type annual").await;
+    for (rows, expected) in [
+        (&["10,2099-01-12"][..], &["007 skipped"][..]),
+        (&["15,2099-01-25"], &["007 rejected"]),
+        (&["12,2099-01-10"], &["007 rejected"]),
+        (&["10,2099-01-12", "13,2099-01-20"], &["007 unchanged"; 2]),
+        (&["21,2099-01-22"], &["007 changed"]),
+        (&["10,2099-01-23"], &["007 changed"]),
+    ] {
+        let rows = String::from_iter(rows.iter().map(|it| format!("007,Annual,2099-01-{it}\n")));
+
+        let output = import(&node, "leave import", format!("id,type,from,to\n{rows}")).await;
+
+        let report: Value = serde_json::from_str(&output.stdout).unwrap();
+        assert_eq!(
+            columns(&report["rows"], &["id", "outcome"]),
+            expected,
+            "{rows}"
+        );
+    }
+    assert_eq!(
+        columns_of(&node, "leave list --from 2099-01-01", &["from", "to"]).await,
+        ["2099-01-10 2099-01-23"]
+    );
+}
+
+#[tokio::test]
+async fn a_rota_does_not_guess_at_a_shifts_days_off_and_ignores_spare_columns() {
+    let node = office().await;
+    let output = try_command(&node, "rota set 007 2099-02-02 default --to 2099-02-15").await;
+    output.assert_fails_with("default is off on 2099-02-07");
+    command(&node, "rota set 007 2099-02-07 default --to 2099-02-08").await;
+    command(&node, "rota set 007 2099-02-09 night --to 2099-02-22").await;
+
+    let line = "rota import --month 2099-02";
+    let output = import(&node, line, "id,27,28,29,30,31\n007,off,night,night,,\n").await;
+    output.assert_fails_with("has no day 29");
+    assert!(
+        import(&node, line, "id,27,28,29,30,31\n007,off,night,,,\n")
+            .await
+            .success
+    );
+
+    let planned = json_of(&node, "rota list --from 2099-02-27").await;
+    assert_eq!(columns(&planned, &["kind"]), ["rest", "working"]);
+}

@@ -181,7 +181,11 @@ export const chineseMessages = {
   "{} is too far from {}": "{} 与 {} 相差太远",
   "not due": "无需出勤",
   "it ends on {}, before it begins on {}": "结束日期 {} 早于开始日期 {}",
-  "it may be of up to {} days, from 1970 on": "最长 {} 天，且不早于 1970 年",
+  "a range has at most {} days, from 1970 on": "最长 {} 天，且不早于 1970 年",
+  "they also have this leave on {}, and an import shortens none; cancel the days that no longer apply":
+    "此人在 {} 也有这段休假，导入不会缩短休假；请取消不再适用的日期",
+  "{} is off on {}, but a rota would have them work every day; give only the working days, or change their shift for those dates":
+    "班次 {} 在 {} 休息，而排班会让此人每天上班；请只填工作日，或更改此人在这段时间的班次",
   "leave needs a type, such as annual, of up to {} characters": "休假需要类型（如年假），最多 {} 个字符",
   "a note has at most {} characters": "备注最多 {} 个字符",
   "give a half of each day, or ends at midday, and not both": "“每天半天”和“在中午起止”只能选一种",

@@ -115,6 +115,7 @@ export const chinese = {
   "Captures wait for their match": "抓拍仍在等待比对",
   "Only the centre has all the punches": "只有中心节点有全部打卡记录",
   "An unusually long stay": "停留时间异常长",
+  "Worked while on leave": "休假期间有出勤",
   "A punch has no pair": "有打卡没有配对",
   "A day": "每天",
   "A month": "每月",

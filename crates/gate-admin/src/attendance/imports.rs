@@ -18,7 +18,7 @@ use menshen_people::timesheets::import::{
 use menshen_people::timesheets::{Alteration, Reporter};
 use menshen_people::{PeopleError, TokenScope};
 use menshen_spreadsheet::{Encoding, Encodings};
-use menshen_store::{Db, StoredName};
+use menshen_store::{Db, StoreError, StoredName};
 use menshen_text::dates::DateOrder;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -249,7 +249,7 @@ fn group_by_person(
                 .push((row.number, edits)),
             Err(fault) => refused.push(ImportedRow::new(
                 row.number,
-                None,
+                row.person,
                 Err::<(_, &[Edit]), _>(fault),
             )),
         }
@@ -279,7 +279,7 @@ fn plan(
         };
         for (number, edits) in rows {
             let result = match &mut change {
-                Ok(change) => change.add(db, edits)?.map_err(RowError::rejected),
+                Ok(change) => add_row(db, change, edits, rows)?,
                 Err(fault) => Err(fault.clone()),
             };
             report.push(ImportedRow::new(
@@ -291,6 +291,29 @@ fn plan(
         changes.extend(change);
     }
     Ok((changes, report))
+}
+
+/// Returns whether the row changes anything. `rows` are all of that person's.
+fn add_row(
+    db: &Db,
+    change: &mut PlannedDaysChange,
+    edits: &[Edit],
+    rows: &[(usize, Vec<Edit>)],
+) -> Result<Result<bool, RowError>, StoreError> {
+    for edit in edits {
+        let all = rows.iter().flat_map(|(_, edits)| edits);
+        if let Some(day) = change.leave_left_over(db, edit, all)? {
+            let outcome = match PlannedDaysChange::new(change.person.clone()).add(db, edits)? {
+                Ok(false) => Outcome::Skipped,
+                _ => Outcome::Rejected,
+            };
+            let why = format!(
+                "they also have this leave on {day}, and an import shortens none; cancel the days that no longer apply"
+            );
+            return Ok(Err(RowError(outcome, why)));
+        }
+    }
+    Ok(change.add(db, edits)?.map_err(RowError::rejected))
 }
 
 fn find_zero_padded_id(db: &Db, token_scope: &TokenScope<'_>, id: &PersonId) -> Option<PersonId> {

@@ -22,7 +22,7 @@ pub struct ScopeQuery {
     /// Such as 2026-12. Default, unless `from` is given: this month.
     pub month: Option<String>,
     pub from: Option<Date>,
-    /// The last day. Default: today.
+    /// The last day. Default: today, or the end of the month of a later `from`.
     pub to: Option<Date>,
     pub person: Option<PersonId>,
     /// Only the days on which each person was in this group.
@@ -57,6 +57,9 @@ impl ScopeQuery {
     fn dates(&self, today: Date) -> Result<RangeInclusive<Date>, Problem> {
         let (first, last) = match (&self.month, self.from, self.to) {
             (None, None, None) => return Ok(Month::containing(today).dates()),
+            (None, Some(from), None) if from > today => {
+                (from, *Month::containing(from).dates().end())
+            }
             (None, Some(from), to) => (from, to.unwrap_or(today)),
             (Some(name), None, None) => return name.parse().map(Month::dates).map_err(bad_request),
             _ => return Err(bad_request("give month, or from and to")),

@@ -131,7 +131,7 @@ pub fn read_holidays(
         name = Some(1 + usize::from(to.is_some()));
         table.rows.insert(0, table.header);
     }
-    Ok(read_options.parse_rows(&table.rows, |cells| {
+    Ok(read_options.parse_rows(&table.rows, None, |cells| {
         let text = cells.text(from)?;
         let (first, last) = (["..", "~", "～", "至", " to ", " - "]
             .iter()

@@ -43,6 +43,7 @@ pub fn read(text: &str, years: RangeInclusive<i16>) -> Result<Vec<Row<Vec<Entry>
     }
     Ok((events.iter().zip(1..).map(|(event, number)| Row {
         number,
+        person: None,
         parsed: entries(event, &years),
     }))
     .collect())

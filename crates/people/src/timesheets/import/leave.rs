@@ -38,7 +38,7 @@ pub fn read_leave(bytes: &[u8], read_options: &ReadOptions) -> Result<Vec<Person
     check_unread(&table, &read, "approved", |it| {
         status.is_none() && is_yes_or_no(it)
     })?;
-    Ok(read_options.parse_rows(&table.rows, |cells| {
+    Ok(read_options.parse_rows(&table.rows, id, |cells| {
         let (person, said) = (cells.person(id)?, cells.text(status)?);
         if is_one_of(&said, NOT_APPROVED) {
             return Err(RowError(Outcome::Skipped, format!("its status is {said:?}; leave that is recorded already stays until `leave cancel`")));

@@ -56,6 +56,8 @@ impl RowError {
 #[derive(Debug, Clone)]
 pub struct Row<T> {
     pub number: usize,
+    /// Known even if the rest of the row cannot be used.
+    pub person: Option<PersonId>,
     pub parsed: Result<T, RowError>,
 }
 
@@ -152,17 +154,22 @@ impl ReadOptions {
     fn parse_rows<T>(
         &self,
         lines: &[Line],
+        id_column: Option<usize>,
         mut read: impl FnMut(&RowReader<'_>) -> Result<T, RowError>,
     ) -> Vec<Row<T>> {
-        let row = |line: &Line| Row {
-            number: line.number,
-            parsed: match line.is_hidden {
-                true => Err(RowError(Outcome::Skipped, "the row is hidden".to_owned())),
-                false => read(&RowReader {
-                    line,
-                    order: self.date_order,
-                }),
-            },
+        let row = |line: &Line| {
+            let cells = RowReader {
+                line,
+                order: self.date_order,
+            };
+            Row {
+                number: line.number,
+                person: cells.person(id_column).ok(),
+                parsed: match line.is_hidden {
+                    true => Err(RowError(Outcome::Skipped, "the row is hidden".to_owned())),
+                    false => read(&cells),
+                },
+            }
         };
         lines.iter().map(row).collect()
     }

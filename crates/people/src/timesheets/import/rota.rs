@@ -9,7 +9,7 @@ use menshen_spreadsheet::{Cell, cell_name};
 
 use super::{
     FROM, Outcome, PersonRow, ReadOptions, RowError, RowReader, TO, check_unread, column, day,
-    id_column, is_date,
+    id_column, is_date, word,
 };
 
 const SHIFT: &str = "shift shifts hours duty rota 班次 排班";
@@ -48,7 +48,7 @@ pub fn read_rota(
             to.is_none() && is_date(it)
         })?;
         let mut seen = HashMap::new();
-        return Ok(read_options.parse_rows(&table.rows, |cells| {
+        return Ok(read_options.parse_rows(&table.rows, id, |cells| {
             let first = cells
                 .date(from)?
                 .ok_or_else(|| cells.row_error(from, "it has no date"))?;
@@ -68,12 +68,17 @@ pub fn read_rota(
             Ok((cells.person(id)?, Vec::from_iter(edit)))
         }));
     }
+    // A form for 31 days has empty columns in a shorter month.
+    let is_spare = |index: usize, cell: &Cell| {
+        matches!(cell, Cell::Text(text) if matches!(word(text).trim_end_matches('日'), "29" | "30" | "31"))
+            && (table.rows.iter().filter_map(|it| it.cells.get(index))).all(Cell::is_blank)
+    };
     let mut days = Vec::new();
     for (index, cell) in header
         .cells
         .iter()
         .enumerate()
-        .filter(|(_, it)| names_a_day(it))
+        .filter(|(index, it)| names_a_day(it) && !is_spare(*index, it))
     {
         let date = day_of_heading(cell, read_options)
             .map_err(|why| format!("{}: {why}", cell_name(header.number, index)))?;
@@ -90,7 +95,7 @@ pub fn read_rota(
         }
         days.push((index, date));
     }
-    Ok(read_options.parse_rows(&table.rows, |cells| {
+    Ok(read_options.parse_rows(&table.rows, id, |cells| {
         // Skip a row of weekday names under the dates.
         if cells.text(id)?.is_empty() && cells.line.number == header.number + 1 {
             return Err(RowError(Outcome::Skipped, "it has no id".to_owned()));

@@ -1,6 +1,6 @@
 """Benchmarks an import, and a search among ten million events.
 
-docs/performance.md has the method, and harness.py the set-up. It needs two cores and 4 GB of disk.
+docs/performance.md has the method, and harness.py the set-up. It needs two cores and 5 GB of disk.
 Exits 1 if a target is missed.
 """
 

@@ -120,7 +120,11 @@ export const WORDS = {
     at_edge: "Only the centre has all the punches",
   },
   /** @satisfies {Record<Api["Check"], string>} */
-  check: { long_stay: "An unusually long stay", unpaired_punch: "A punch has no pair", worked_on_leave: "Worked while on leave" },
+  check: {
+    long_stay: "An unusually long stay",
+    unpaired_punch: "A punch has no pair",
+    worked_on_leave: "Worked while on leave",
+  },
   /** @satisfies {Record<Api["BudgetPeriod"], string>} */
   budget: { day: "A day", month: "A month" },
   audited: {

@@ -71,6 +71,16 @@ fn facts(list: &str) -> MonthRecords {
     }
 }
 
+fn take_leave(facts: &mut MonthRecords, kind: &str, half: Option<Half>) {
+    let order = LeaveOrder {
+        kind: kind.into(),
+        from: MONDAY,
+        half,
+        ..LeaveOrder::default()
+    };
+    Edit::Leave(order).apply(&mut facts.records).unwrap();
+}
+
 fn day_of(facts: &MonthRecords, rules: &AttendanceRules, date: Date) -> Option<Day> {
     facts
         .days(rules, Timestamp::MAX)
@@ -322,13 +332,7 @@ fn work_during_leave_is_marked() {
         ("09:00 17:00", "excused", None, None),
     ] {
         let mut facts = facts(list);
-        let order = LeaveOrder {
-            kind: kind.into(),
-            from: MONDAY,
-            half,
-            ..LeaveOrder::default()
-        };
-        Edit::Leave(order).apply(&mut facts.records).unwrap();
+        take_leave(&mut facts, kind, half);
 
         assert_eq!(
             day_of(&facts, &rules, MONDAY).unwrap().check,
@@ -365,13 +369,7 @@ fn leave_and_work_on_one_day_make_no_overtime_or_early_leaving() {
         (json!("08:00-17:00"), "excused", None, 300),
     ] {
         let mut facts = facts("08:00 12:00");
-        let order = LeaveOrder {
-            kind: kind.into(),
-            from: MONDAY,
-            half,
-            ..LeaveOrder::default()
-        };
-        Edit::Leave(order).apply(&mut facts.records).unwrap();
+        take_leave(&mut facts, kind, half);
 
         let day = day_of(&facts, &rules(shift), MONDAY).unwrap();
 
